@@ -1,0 +1,1 @@
+"""One implementation for each port. Driver errors become ours here."""

@@ -1,0 +1,1 @@
+"""The `safepoint` command: one thin module for each group of commands."""

@@ -1,0 +1,180 @@
+"""Every error that safepoint raises. Each has a stable `code`, and a message without customer content."""
+
+from typing import Any, ClassVar
+
+
+class SafepointError(Exception):
+    """The base of every safepoint error."""
+
+    code: ClassVar[str] = "safepoint_error"
+
+
+class ConfigError(SafepointError):
+    """A setting, the policy file or the local stack needs attention."""
+
+    code = "config_error"
+
+
+class InvalidArgument(SafepointError, ValueError):
+    """An id, name or option was refused. Nothing was written."""
+
+    code = "invalid_argument"
+
+
+class UnstorableValue(InvalidArgument):
+    """The value at `path` would not come back equal. Nothing was written."""
+
+    code = "unstorable_value"
+
+    def __init__(self, path: str, why: str) -> None:
+        super().__init__(f"Cannot store {path}: {why}. Nothing was written.")
+        self.path = path
+
+
+class StateTooLarge(SafepointError):
+    """A record would pass the size limit. Nothing was written."""
+
+    code = "state_too_large"
+
+    def __init__(self, size: int, limit: int) -> None:
+        super().__init__(
+            f"This record needs {size:,} bytes and the limit is {limit:,}. Nothing was written. "
+            "Keep large values in object storage and store a reference to them."
+        )
+        self.size = size
+        self.limit = limit
+
+
+class StateMismatch(SafepointError):
+    """The stored state does not fit the model or version that the code asked for."""
+
+    code = "state_mismatch"
+
+
+class Unavailable(SafepointError):
+    """A server did not answer in time. If this ended a write, its outcome is unknown."""
+
+    code = "unavailable"
+
+
+class LogGap(Unavailable):
+    """Postgres and the log no longer meet, so a run's history cannot be trusted to be whole."""
+
+    code = "log_gap"
+
+
+class BadRecord(SafepointError):
+    """Bytes on a topic or in Postgres that are not a record this version can read."""
+
+    code = "bad_record"
+
+
+class NotFound(SafepointError, LookupError):
+    """No such run, checkpoint, review, effect, agent or dead letter."""
+
+    code = "not_found"
+
+
+class RunNotFound(NotFound):
+    """No run has this id in this tenant."""
+
+    code = "run_not_found"
+
+
+class RunBusy(SafepointError):
+    """A live owner held the run for the whole wait."""
+
+    code = "run_busy"
+
+
+class RunExists(SafepointError):
+    """The run was expected to be new."""
+
+    code = "run_exists"
+
+
+class RunFinished(SafepointError):
+    """The run has ended. `status` says how, and `result` holds its result or the reason it failed."""
+
+    code = "run_finished"
+
+    def __init__(self, run_id: str, status: str, result: Any = None) -> None:
+        super().__init__(f"Run {run_id!r} has ended as {status}. Read its result, or start a run with another id.")
+        self.status = status
+        self.result = result
+
+
+class RunClosed(SafepointError):
+    """The run was used after its block ended."""
+
+    code = "run_closed"
+
+
+class CustomerMismatch(SafepointError):
+    """The run belongs to another customer."""
+
+    code = "customer_mismatch"
+
+
+class LeaseLost(SafepointError):
+    """Another writer took the run. Nothing more from this one counts."""
+
+    code = "lease_lost"
+
+
+class DuplicateStep(SafepointError):
+    """One name was used for two steps, or two sleeps, in one opening."""
+
+    code = "duplicate_step"
+
+
+class EffectConflict(SafepointError):
+    """An effect's name was used again with other arguments."""
+
+    code = "effect_conflict"
+
+
+class EffectRejected(SafepointError):
+    """Raise this from an effect when the provider said no. It is recorded, and raised again on every later call."""
+
+    code = "effect_rejected"
+
+
+class EffectInDoubt(SafepointError):
+    """The effects in `names` may or may not have happened."""
+
+    code = "effect_in_doubt"
+
+    def __init__(self, message: str, names: list[str]) -> None:
+        super().__init__(message)
+        self.names = names
+
+
+class ForkIsInert(SafepointError):
+    """A fork tried to touch the outside world."""
+
+    code = "fork_is_inert"
+
+
+class ProposalConflict(SafepointError):
+    """A proposal's name was used again with another action."""
+
+    code = "proposal_conflict"
+
+
+class AssessmentRequired(SafepointError):
+    """A reviewer tried to decide before giving their own assessment."""
+
+    code = "assessment_required"
+
+
+class AlreadyDecided(SafepointError):
+    """The review or effect was closed first, by someone or something else."""
+
+    code = "already_decided"
+
+
+class ResultPending(SafepointError, TimeoutError):
+    """The run had not ended by the deadline. It carries on."""
+
+    code = "result_pending"

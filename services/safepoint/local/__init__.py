@@ -1,0 +1,1 @@
+"""The local stack: installs and runs Kafka, Redis and Postgres on loopback."""

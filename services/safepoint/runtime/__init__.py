@@ -1,0 +1,1 @@
+"""What the consumers share: batches, retries, dead letters and logging."""
