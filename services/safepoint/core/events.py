@@ -1,0 +1,163 @@
+"""The records of a run, as they cross the wire: a header that routes, and content that belongs to the customer."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+from safepoint.core.limits import NAME_BYTES_MAX
+
+Name = Annotated[str, StringConstraints(min_length=1, max_length=NAME_BYTES_MAX, pattern=r"^[^\x00]*$")]
+Hash = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
+# Microseconds since 1970, up to the year 2255. Times are shown and set deadlines; they never give order.
+Instant = Annotated[int, Field(ge=0, le=2**53)]
+Confidence = Annotated[float, Field(ge=0, le=1, strict=True, allow_inf_nan=False)]
+
+
+class Tier(StrEnum):
+    EPHEMERAL = "ephemeral"
+    DURABLE = "durable"
+    SUPERVISOR_REVIEW = "supervisor_review"
+
+
+class Status(StrEnum):
+    """A run's lifecycle, named as in the A2A protocol."""
+
+    SUBMITTED = "submitted"
+    WORKING = "working"
+    INPUT_REQUIRED = "input-required"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELED = "canceled"
+
+
+class Kind(StrEnum):
+    # On the chain: each names its parent.
+    SUBMIT = "submit"  # A run waits for a worker.
+    FORK = "fork"  # A run starts as a copy of another.
+    FENCE = "fence"  # A writer takes over.
+    CHECKPOINT = "checkpoint"
+    INTENT = "intent"  # An effect is about to be tried.
+    RESULT = "result"
+    DOUBT = "doubt"  # An effect's outcome is unknown.
+    CLAIM = "claim"
+    PROPOSAL = "proposal"
+    HANDOFF = "handoff"
+    TIMER = "timer"  # A wait's deadline is fixed.
+    PARK = "park"  # A worker lets go of the run.
+    END = "end"
+    RETRY = "retry"  # An operator gives a failed run back to the workers.
+    # Answers: written without the lease, so they have no parent.
+    VERDICT = "verdict"
+    ASSESSMENT = "assessment"
+    DECISION = "decision"
+    SIGNAL = "signal"
+    CANCEL = "cancel"
+    # An ephemeral checkpoint, which only the tracer reads.
+    NOTE = "note"
+
+
+ANSWERS = frozenset({Kind.VERDICT, Kind.ASSESSMENT, Kind.DECISION, Kind.SIGNAL, Kind.CANCEL})
+
+
+class Outcome(StrEnum):
+    # Of a claim, at the gate.
+    COMMITTED = "committed"
+    QUEUED_FOR_REVIEW = "queued_for_review"
+    BLOCKED = "blocked"
+    # Of a review.
+    APPROVED = "approved"
+    OVERRIDDEN = "overridden"
+    ESCALATED = "escalated"
+    EXPIRED = "expired"
+    # Of an effect.
+    APPLIED = "applied"
+    NOT_APPLIED = "not_applied"
+    REJECTED = "rejected"
+    # Of a handoff.
+    HANDED_BACK = "handed_back"
+    # Of a worker's attempt.
+    ADOPTED = "adopted"
+    AWAITING_INPUT = "awaiting_input"
+    SLEEPING = "sleeping"
+    INTERRUPTED = "interrupted"
+    CRASHED = "crashed"
+    # Of a run.
+    COMPLETED = "completed"
+    FAILED = "failed"
+
+
+class Header(BaseModel):
+    """What the consumers need. It holds ids and names, and none of the customer's content."""
+
+    v: Literal[1]
+    kind: Kind
+    tenant: Name
+    run: Name
+    parent: Hash | None = None
+    at: Instant
+    event: Name
+    tier: Tier = Tier.DURABLE
+    name: Name | None = Field(None, description="The step, effect, field, proposal, queue or signal.")
+    subject: Hash | None = Field(None, description="The record that this one answers or continues.")
+    outcome: Outcome | None = None
+    actor: Name | None = Field(None, description="The person who answered.")
+    customer: Name | None = None
+    agent: Name | None = None
+    inert: bool = Field(False, description="A fork that may not start effects.")
+    began: Instant | None = Field(None, description="When the step or effect started.")
+    due: Instant | None = Field(None, description="When the review expires, or the run wakes.")
+    seen: int | None = Field(None, ge=0, description="How many answers the run had read when it parked.")
+    snapshot: bool = False
+    attributes: dict[str, Any] | None = None
+    dropped: list[str] | None = Field(None, description="Attributes that could not be encoded.")
+    digest: Hash = Field(description="Of the content's bytes.")
+
+
+class Snapshot(BaseModel):
+    state: Any
+    journal: dict[str, Any] = Field(description="As it stood before this record.")
+
+
+class Content(BaseModel):
+    salt: str
+    patch: list[dict[str, Any]] | None = None
+    snapshot: Snapshot | None = None
+    version: int | None = Field(None, description="The state's version, when it changes.")
+    steps: list[str] | None = Field(None, description="Steps completed since the parent.")
+    waits: dict[str, tuple[int, int]] | None = Field(None, description="For each signal: values taken, waits ended.")
+    data: Any = Field(None, description="Depends on the record's kind.")
+
+
+@dataclass(slots=True)
+class Record:
+    """A checked record. Its content stays as bytes until someone needs it."""
+
+    id: str
+    header: Header
+    raw: bytes
+
+
+class Evidence(BaseModel):
+    """Where a claim or a proposal comes from."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    source: str
+    excerpt: str = ""
+    retrieved_at: datetime | None = None
+
+
+class Claim(BaseModel):
+    value: Any
+    confidence: Confidence
+    evidence: list[Evidence]
+
+
+class Proposal(BaseModel):
+    conclusion: Any
+    action: Any
+    confidence: Confidence
+    evidence: list[Evidence]

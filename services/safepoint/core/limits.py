@@ -1,0 +1,27 @@
+"""Every bound, with its reason. docs/limits.md lists them for users."""
+
+# Ids and names are indexed in Postgres, which refuses index rows over about 2,700 bytes.
+NAME_BYTES_MAX = 512
+# One record, before compression. A snapshot is one record, so this bounds a run's state too.
+RECORD_BYTES_MAX = 8 * 1024 * 1024
+# Above a record, to leave room for its dead letter, which holds it in base64.
+MESSAGE_BYTES_MAX = 12 * 1024 * 1024
+# Below what the JSON parsers accept. It also stops a value that contains itself.
+DEPTH_MAX = 100
+# Attributes travel on spans, and OpenTelemetry keeps at most 128 on each.
+ATTRIBUTES_MAX = 64
+ATTRIBUTE_BYTES_MAX = 16 * 1024
+# Ephemeral checkpoints waiting for Kafka. Past either bound new ones are shed, and counted.
+EPHEMERAL_QUEUE_MAX = 50_000
+EPHEMERAL_QUEUE_BYTES_MAX = 32 * 1024 * 1024
+# A small state is cheaper to patch than to write again, however many patches it has.
+SNAPSHOT_AFTER_BYTES_MIN = 8 * 1024
+# Providers commonly forget an idempotency key after a day; past that a retry could act twice.
+IDEMPOTENCY_KEY_SECONDS = 24 * 3600
+# How long a released run reopens from Redis. After that it opens from Postgres and the log.
+HOT_COPY_SECONDS = 3600
+STAGED_CONTEXT_SECONDS = 120
+RECENT_INTERACTIONS = 3
+# The longest wait, sleep or expiry: ten years. It keeps every deadline a valid timestamp.
+DURATION_SECONDS_MAX = 10 * 365 * 24 * 3600
+LIST_ROWS_MAX = 10_000

@@ -1,0 +1,277 @@
+"""What the SDK and the consumers need from Kafka, Redis, Postgres and the clock.
+
+Every call ends by a deadline. One that cannot be served raises `Unavailable`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, StrEnum, auto
+from typing import Protocol
+
+from safepoint.core.events import Kind, Record, Status
+from safepoint.core.head import Head, Subject
+from safepoint.core.names import RunRef
+
+
+class Topic(StrEnum):
+    CHECKPOINTS = "checkpoints"  # The log of record: every run's chain and its answers, in one order.
+    STEPS = "steps"  # Ephemeral checkpoints.
+    CLAIMS = "claims"  # Copies of claim records, so that the gate reads nothing else.
+    CONTACTS = "contacts"
+    PROFILES = "profiles"
+    DEAD_LETTERS = "dead-letters"
+
+
+Partition = tuple[Topic, int]
+
+
+@dataclass(slots=True)
+class Message:
+    topic: Topic
+    partition: int
+    offset: int
+    key: bytes | None
+    value: bytes | None
+    headers: Sequence[tuple[str, bytes | None]] = ()
+    at: int = 0
+
+
+@dataclass(slots=True)
+class Page:
+    messages: list[Message]
+    next: int  # Where the following page starts.
+    end: int  # Past the partition's last acknowledged message.
+
+
+class Log(Protocol):
+    async def partitions(self, topic: Topic) -> int: ...
+
+    async def partition_of(self, topic: Topic, key: bytes) -> int: ...
+
+    async def append(
+        self, topic: Topic, key: bytes | None, value: bytes | None, headers: Sequence[tuple[str, bytes | None]] = ()
+    ) -> int:
+        """Return the offset once every in-sync replica has it. After `Unavailable` it may still land, even twice."""
+
+    async def append_all(self, topic: Topic, messages: Sequence[tuple[bytes, bytes]]) -> None:
+        """Append keys and values, in order for each key."""
+
+    async def read(self, topic: Topic, partition: int, offset: int, key: bytes | None = None) -> Page:
+        """One page from `offset`, without waiting for more. Raises `LogGap` if the offset is not in the log."""
+
+    async def bounds(self, topic: Topic, partition: int) -> tuple[int, int]:
+        """The first offset still held, and the end."""
+
+    async def close(self) -> None: ...
+
+
+class LeaseState(Enum):
+    HELD = auto()
+    WATCHED = auto()  # Held, but someone is cancelling the run: each write must be confirmed in the log.
+    GONE = auto()  # Expired or wiped, and nobody else has it.
+    TAKEN = auto()
+
+
+@dataclass(slots=True, eq=False)
+class Lease:
+    key: str
+    token: str  # Random, and used for one acquisition only.
+    # Called on the event loop when a renewal finds anything but HELD.
+    on_change: Callable[[LeaseState], None] | None = None
+
+
+@dataclass(slots=True)
+class Grant:
+    hot_copy: bytes | None  # Present only after a clean release on this incarnation of the server.
+
+
+class HotTier(Protocol):
+    async def acquire(self, lease: Lease) -> Grant | None:
+        """None if the run is held. Takes the hot copy away, and renews the lease until it is released or lost."""
+
+    async def check(self, lease: Lease) -> LeaseState: ...
+
+    async def release(self, lease: Lease, hot_copy: bytes | None = None) -> None:
+        """Stops renewing. Does nothing else unless the lease is still held."""
+
+    def abandon(self, lease: Lease) -> None:
+        """Stop renewing, and let the lease expire."""
+
+    async def held(self, keys: Sequence[str]) -> list[bool]: ...
+
+    async def watch(self, key: str) -> None:
+        """Drop the run's hot copy, and make its leases WATCHED for a while."""
+
+    async def stage(self, contexts: Sequence[tuple[str, bytes, float]]) -> None:
+        """Store each key's value for so many seconds."""
+
+    async def staged(self, key: str) -> bytes | None: ...
+
+    async def unstage(self, keys: Sequence[str]) -> None: ...
+
+    async def hint(self, names: Sequence[str]) -> None:
+        """Tell listeners to look again. A hint may be lost, so they also poll."""
+
+    def listen(self, on_hint: Callable[[str], None]) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+# Hinted by the persister when a run may have become runnable. Other hints are run keys.
+WORK_HINT = "work"
+
+
+@dataclass(slots=True)
+class Entry:
+    """An accepted record and its place. Sorting by (depth, answer) gives log order."""
+
+    depth: int  # Chain records so far, this one included.
+    answer: int  # 0 on the chain; answers count from 1.
+    record: Record
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """Which of a run's records to load."""
+
+    chain: bool = False  # From the last snapshot.
+    whole: bool = False  # With `chain`: from the root.
+    answers_after: int | None = None
+
+
+HEAD_ONLY = Scope()
+LATEST = Scope(chain=True, answers_after=0)
+EVERYTHING = Scope(chain=True, whole=True, answers_after=0)
+
+
+@dataclass(slots=True)
+class Stored:
+    """A run as of one offset of its partition, read in one snapshot."""
+
+    head: Head
+    offset: int
+    partitions: int  # How many the namespace was created with.
+    entries: list[Entry]
+
+
+@dataclass(slots=True)
+class RunRow:
+    ref: RunRef
+    head: Head
+
+
+@dataclass(slots=True)
+class ReviewRow:
+    ref: RunRef
+    subject: Subject
+
+    @property
+    def status(self) -> str:
+        return self.subject.closed_as or "open"
+
+
+@dataclass(slots=True)
+class ProfileRow:
+    key: str
+    tenant: str
+    customer: str
+    addresses: list[str]  # Their keys.
+    raw: bytes
+
+
+@dataclass(slots=True)
+class Changes:
+    """One batch of the persister's, stored whole or not at all."""
+
+    offsets: dict[Partition, tuple[int, int]] = field(default_factory=dict)  # From, to.
+    runs: dict[str, RunRow] = field(default_factory=dict)
+    entries: list[tuple[str, Entry]] = field(default_factory=list)
+    rejected: list[tuple[str, Record, str]] = field(default_factory=list)
+    reviews: dict[str, ReviewRow] = field(default_factory=dict)
+    profiles: dict[str, ProfileRow] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class RunFilter:
+    tenant: str | None = None  # None for every tenant.
+    status: Status | None = None
+    customer: str | None = None
+    agent: str | None = None
+    open_only: bool = False
+    with_open_effects: bool = False
+    before: tuple[int, str] | None = None  # The creation time and key of the previous page's last run.
+    limit: int = 100
+
+
+@dataclass(frozen=True, slots=True)
+class ReviewFilter:
+    tenant: str | None = None
+    id: str | None = None
+    run_key: str | None = None
+    kind: Kind | None = None
+    open_at: int | None = None  # Only those that are open, and not yet expired at this time.
+    limit: int = 100
+
+
+@dataclass(slots=True)
+class CustomerRows:
+    """What is stored about a customer."""
+
+    profile: bytes | None
+    session: RunRow | None  # The open run that changed last.
+    session_entries: list[Entry]  # Its claims, and the verdicts and decisions on them.
+    recent: list[Record]  # The end records of the latest completed runs, newest first.
+
+
+class Store(Protocol):
+    async def load(self, key: str, partition: int, scope: Scope) -> Stored: ...
+
+    async def offsets(self) -> dict[Partition, int]: ...
+
+    async def heads(self, keys: Sequence[str]) -> tuple[dict[Partition, int], dict[str, Head]]:
+        """The offsets and these runs' heads, from one snapshot."""
+
+    async def commit(self, changes: Changes) -> bool:
+        """False, with nothing stored, if any offset is no longer where the changes start from."""
+
+    async def runs(self, where: RunFilter) -> list[RunRow]:
+        """Newest first."""
+
+    async def runnable(
+        self, agents: Sequence[str], now: int, after: tuple[int, str] | None, limit: int
+    ) -> list[tuple[int, RunRef]]:
+        """Runs that a worker should hold, with their `runnable_at`, ordered by it and by key."""
+
+    async def reviews(self, where: ReviewFilter) -> list[ReviewRow]:
+        """By deadline, then oldest first."""
+
+    async def customers_at(self, addresses: Sequence[str]) -> dict[str, list[str]]:
+        """For each address key that is known, its customers."""
+
+    async def customers(
+        self, customers: Sequence[tuple[str, str]], except_run: str | None = None
+    ) -> list[CustomerRows]:
+        """For each tenant and customer, in order. Forks are left out."""
+
+    async def close(self) -> None: ...
+
+
+Clock = Callable[[], int]
+"""Microseconds since 1970."""
+
+
+@dataclass(slots=True)
+class Backend:
+    namespace: str
+    log: Log
+    hot: HotTier
+    store: Store
+    now: Clock
+    timeout_seconds: float = 5
+
+    async def close(self) -> None:
+        await self.log.close()
+        await self.hot.close()
+        await self.store.close()

@@ -1,0 +1,196 @@
+"""Turns users' values into JSON trees, or refuses them with the path of the part that would not survive.
+
+A *frozen* tree is plain JSON data that nobody mutates. Frozen trees share their unchanged parts, so two of
+them are compared by identity, and a long conversation is held once however often it is saved.
+"""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import orjson
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from pydantic_core import to_jsonable_python
+
+from safepoint.core.errors import UnstorableValue
+from safepoint.core.limits import ATTRIBUTE_BYTES_MAX, ATTRIBUTES_MAX, DEPTH_MAX
+from safepoint.core.names import hash_of
+
+Json = Any
+
+_INT_MIN, _INT_MAX = -(2**63), 2**64 - 1
+_NOTHING: Any = object()
+
+
+class _Refused(Exception):
+    """Collects the path on the way out, so that the common case builds none."""
+
+    def __init__(self, why: str) -> None:
+        self.why = why
+        self.steps: list[object] = []
+
+
+def subscript(key: object) -> str:
+    """One step of a path. Keys can be customer content, so only those that look like names are shown."""
+    if isinstance(key, int) and -1_000_000 < key < 1_000_000:
+        return f"[{key}]"
+    if isinstance(key, str) and len(key) <= 64 and sum(map(str.isdigit, key)) < 6 and "@" not in key:
+        return f"[{key!a}]"
+    return "[...]"
+
+
+def freeze(value: Any, path: str, previous: Json = _NOTHING) -> Json:
+    """A frozen copy that equals `value`, sharing with `previous` whatever has not changed."""
+    try:
+        return _freeze(value, previous, 0)
+    except _Refused as refused:
+        steps = refused.steps[::-1][:20]
+        raise UnstorableValue(path + "".join(map(subscript, steps)), refused.why) from None
+
+
+def thaw(frozen: Json) -> Any:
+    """A copy that the caller may change."""
+    return orjson.loads(orjson.dumps(frozen))
+
+
+def same(value: Any, frozen: Json) -> bool:
+    # Equality alone takes True for 1 and 1 for 1.0; the bytes alone take a tuple for a list and NaN for None.
+    try:
+        return bool(value == frozen) and orjson.dumps(value) == orjson.dumps(frozen)
+    except (TypeError, ValueError, RecursionError):
+        return False
+
+
+def _freeze(value: Any, previous: Any, depth: int) -> Json:
+    if isinstance(value, str):
+        text = _text(value)
+        return previous if type(previous) is str and previous == text else text
+    if value is None or value is True or value is False:
+        return value
+    if isinstance(value, dict | list):
+        if depth >= DEPTH_MAX:
+            raise _Refused(f"it contains itself, or is nested more than {DEPTH_MAX} deep")
+        if isinstance(value, dict):
+            return _freeze_dict(value, previous if type(previous) is dict else _NOTHING, depth + 1)
+        return _freeze_list(value, previous if type(previous) is list else _NOTHING, depth + 1)
+    if isinstance(value, int):
+        if not _INT_MIN <= value <= _INT_MAX:
+            raise _Refused("the integer needs more than 64 bits; store it as a string")
+        return int(value)
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise _Refused("JSON has no NaN or infinity; store None or a string")
+        return float(value)
+    raise _Refused(
+        f"a {type(value).__name__} would not come back from JSON as it is; "
+        "convert it, or declare its type in a pydantic model"
+    )
+
+
+def _text(value: str) -> str:
+    if not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            raise _Refused("the text holds half of a surrogate pair; was it cut inside an emoji?") from None
+    return value if type(value) is str else str.__str__(value)
+
+
+def _freeze_dict(value: dict[Any, Any], previous: Any, depth: int) -> Json:
+    if previous is _NOTHING:
+        previous = {}
+    elif same(value, previous):
+        return previous
+    frozen = {}
+    for key, item in value.items():
+        try:
+            if not isinstance(key, str):
+                raise _Refused(f"JSON keys are strings, and this one is of type {type(key).__name__}")
+            frozen[_text(key)] = _freeze(item, previous.get(key, _NOTHING), depth)
+        except _Refused as refused:
+            refused.steps.append(key)
+            raise
+    return frozen
+
+
+def _freeze_list(value: list[Any], previous: Any, depth: int) -> Json:
+    frozen: list[Json] = []
+    if previous is _NOTHING:
+        previous = []
+    elif len(value) >= len(previous) and same(value[: len(previous)], previous):
+        if len(value) == len(previous):
+            return previous
+        frozen = previous.copy()
+    for index in range(len(frozen), len(value)):
+        try:
+            frozen.append(_freeze(value[index], previous[index] if index < len(previous) else _NOTHING, depth))
+        except _Refused as refused:
+            refused.steps.append(index)
+            raise
+    return frozen
+
+
+def through_json(value: Any, path: str, *, typed_keys: bool = False) -> Json:
+    """Like `freeze`, but models, tuples, sets, dates and decimals take their JSON form.
+
+    With `typed_keys`, keys that are not strings pass too, for a caller whose type turns them back.
+    """
+    return freeze(_simplify(value, path, typed_keys, 0), path)
+
+
+def _simplify(value: Any, path: str, typed_keys: bool, depth: int) -> Any:
+    if value is None or isinstance(value, str | int | float) or depth >= DEPTH_MAX:
+        return value
+    if isinstance(value, BaseModel):
+        return _simplify(value.model_dump(warnings=False), path, True, depth + 1)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        items = {
+            _key_text(key, path) if typed_keys else key: _simplify(item, path + subscript(key), typed_keys, depth + 1)
+            for key, item in value.items()
+        }
+        if len(items) != len(value):
+            raise UnstorableValue(path, "two of its keys are the same once they are strings")
+        return items
+    if isinstance(value, list | tuple | set | frozenset):
+        members = [_simplify(item, f"{path}[{index}]", typed_keys, depth + 1) for index, item in enumerate(value)]
+        # A set's order differs between processes.
+        return sorted(members, key=repr) if isinstance(value, set | frozenset) else members
+    if isinstance(value, Secret | SecretStr | SecretBytes):
+        raise UnstorableValue(path, "a secret would come back masked")
+    try:
+        return to_jsonable_python(value, bytes_mode="base64" if typed_keys else "utf8")
+    except ValueError:
+        raise UnstorableValue(path, f"a {type(value).__name__} has no JSON form") from None
+
+
+def _key_text(key: object, path: str) -> str:
+    return key if isinstance(key, str) else str(_simplify(key, path, True, 0))
+
+
+def fingerprint(frozen: Json) -> str:
+    return hash_of(orjson.dumps(frozen, option=orjson.OPT_SORT_KEYS))
+
+
+def span_attributes(attributes: Mapping[str, Any]) -> tuple[dict[str, Json], list[str], int]:
+    """The attributes that fit on a span, the names of the others, and the size of the former.
+
+    Telemetry must not fail a call, so what does not fit is named on the span instead of refused.
+    """
+    kept: dict[str, Json] = {}
+    dropped: list[str] = []
+    total_bytes = 0
+    for name, value in attributes.items():
+        try:
+            frozen = value if type(value) is str else through_json(value, name)
+            size = len(orjson.dumps((name, frozen)))
+        except (UnstorableValue, TypeError):
+            size = ATTRIBUTE_BYTES_MAX + 1
+        if total_bytes + size <= ATTRIBUTE_BYTES_MAX and len(kept) < ATTRIBUTES_MAX:
+            kept[name] = frozen
+            total_bytes += size
+        elif len(dropped) < ATTRIBUTES_MAX:
+            dropped.append(ascii(name[:64])[1:-1])
+    return kept, dropped, total_bytes
