@@ -1,0 +1,72 @@
+"""`safepoint dev`: the local stack."""
+
+import asyncio
+import shlex
+import sys
+from typing import TYPE_CHECKING
+
+import typer
+
+from safepoint.cli.output import JsonFlag, errors, print_json, print_table
+from safepoint.core.errors import ConfigError
+
+if TYPE_CHECKING:
+    from safepoint.local import Stack
+
+app = typer.Typer(help="Run Kafka, Redis and Postgres on this machine, with no Docker.", no_args_is_help=True)
+
+
+@app.command()
+def up(json: JsonFlag = False) -> None:
+    """Install and start what is missing, and create the namespace's topics and tables."""
+    stack = _stack()
+    if not stack.is_up():
+        errors.print(f"Starting the local stack in {stack.directory}")
+    stack.up()
+
+    from safepoint.adapters.migrate import migrate
+
+    asyncio.run(migrate(stack.settings()))
+    _print_status(stack, json)
+
+
+@app.command()
+def down(json: JsonFlag = False) -> None:
+    """Stop the servers. Kafka and Postgres keep their data."""
+    stack = _stack()
+    stack.down()
+    _print_status(stack, json)
+
+
+@app.command()
+def status(json: JsonFlag = False) -> None:
+    """Show which servers answer."""
+    _print_status(_stack(), json)
+
+
+@app.command()
+def env(json: JsonFlag = False) -> None:
+    """Print the settings, for `eval "$(safepoint dev env)"`."""
+    stack = _stack()
+    if all(server.state == "down" for server in stack.status()):
+        raise ConfigError(f"The local stack in {stack.directory} is not running. Start it with `safepoint dev up`.")
+    if json:
+        print_json(stack.environment())
+    else:
+        sys.stdout.writelines(f"export {name}={shlex.quote(value)}\n" for name, value in stack.environment().items())
+
+
+def _stack() -> "Stack":
+    # Imported late, so that other commands do not pay for it.
+    from safepoint.local import Stack
+
+    return Stack()
+
+
+def _print_status(stack: "Stack", json: bool) -> None:
+    servers = stack.status()
+    if json:
+        print_json({"home": stack.directory, "up": all(each.state == "up" for each in servers), "servers": servers})
+    else:
+        rows = [(each.name, each.state, each.port, each.pid, each.log_file and str(each.log_file)) for each in servers]
+        print_table(["server", "state", "port", "pid", "log"], rows)

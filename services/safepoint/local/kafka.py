@@ -1,0 +1,161 @@
+"""A local Kafka node, which is both a broker and a KRaft controller."""
+
+import io
+import shutil
+import socket
+import struct
+from pathlib import Path
+
+from safepoint.local.commands import run
+from safepoint.local.files import read_if_present, write_private
+from safepoint.local.plan import Plan
+from safepoint.local.ports import HOST
+from safepoint.local.server import Server
+from safepoint.local.tools import Tools
+
+_JVM_OPTIONS = [
+    "-Xms256m",
+    "-Xmx1g",
+    "-XX:+UseG1GC",
+    "-XX:MaxGCPauseMillis=20",
+    # The optimising compiler would take a core from the clients for minutes after every start.
+    "-XX:TieredStopAtLevel=1",
+    "-XX:-UsePerfData",
+    "-XX:+ExitOnOutOfMemoryError",
+    "-Djava.awt.headless=true",
+    "-Djava.net.preferIPv4Stack=true",
+    "-Dlog4j2.configurationFile=log4j2.properties",
+]
+
+_LOGGING = """\
+appender.out.type=Console
+appender.out.name=out
+appender.out.layout.type=PatternLayout
+appender.out.layout.pattern=%d %p %m (%c{1})%n
+rootLogger.level=WARN
+rootLogger.appenderRef.out.ref=out
+"""
+
+
+class Broker(Server):
+    """A node of a larger cluster answers only while a majority of the nodes is running."""
+
+    def __init__(self, index: int, stack_directory: Path, plan: Plan, tools: Tools) -> None:
+        self.node_id = index + 1
+        super().__init__(f"kafka-{self.node_id}", stack_directory, plan, tools)
+        self._own = plan.brokers[index]
+        self._advertised_file = self.directory / "advertised-port"
+
+    @property
+    def port(self) -> int:
+        return self._own.client
+
+    @property
+    def advertised_port(self) -> int:
+        """The port that clients are told to use."""
+        return int(read_if_present(self._advertised_file) or self.port)
+
+    def advertise(self, port: int | None) -> None:
+        """From the next start, send clients to `port`, where a proxy listens. Other nodes still connect directly."""
+        with self._lock():
+            write_private(self._advertised_file, str(port or ""))
+
+    def answers(self) -> bool:
+        return self.node_id in self.live_nodes()
+
+    def live_nodes(self) -> set[int]:
+        """The ids of the brokers that this node believes to be serving. Empty if it does not answer."""
+        # Metadata, version 4: no client id, no topics, and none to be created.
+        request = struct.pack(">hhihi?", 3, 4, 1, -1, 0, False)
+        try:
+            with socket.create_connection((HOST, self.port), timeout=2) as link, link.makefile("rb") as replies:
+                link.sendall(struct.pack(">i", len(request)) + request)
+                (size,) = struct.unpack(">I", replies.read(4))
+                cluster_id, nodes = _parse_metadata(replies.read(min(size, 65_536)))
+        except (OSError, struct.error):
+            return set()
+        return nodes if cluster_id == self._plan.cluster_id.encode() else set()
+
+    def _ports(self) -> list[int]:
+        return [self._own.client, self._own.replication, self._own.controller]
+
+    def _prepare(self) -> list[str | Path]:
+        # Java gets only relative paths: its class path and Kafka's lists have no escape for ":" or ",".
+        libs = self.directory / "libs"
+        libs.unlink(missing_ok=True)
+        libs.symlink_to(self._tools.kafka_libs())
+        write_private(self.directory / "log4j2.properties", _LOGGING)
+        java: list[str | Path] = [self._tools.java(), *_JVM_OPTIONS, "-cp", "libs/*"]
+        if not self.data_dir.exists():
+            self._format(java)
+        self._configure(self.data_dir)
+        return [*java, "kafka.Kafka", "server.properties"]
+
+    def _format(self, java: list[str | Path]) -> None:
+        """Format aside and rename, so that `data_dir` exists only when it is whole."""
+        staging = self.directory / "staging"
+        shutil.rmtree(staging, ignore_errors=True)
+        self._configure(staging)
+        arguments = ["format", f"--cluster-id={self._plan.cluster_id}", "--config=server.properties"]
+        run(
+            "format Kafka's storage",
+            [*java, "kafka.tools.StorageTool", *arguments],
+            advice=f"Check the free space and permissions of {self.directory}.",
+            cwd=self.directory,
+        )
+        staging.rename(self.data_dir)
+
+    def _configure(self, data_dir: Path) -> None:
+        nodes, own = self._plan.brokers, self._own
+        copies = min(len(nodes), 3)
+        in_sync = copies // 2 + 1
+        peers = f"REPLICATION://{HOST}:{own.replication},CONTROLLER://{HOST}:{own.controller}"
+        properties = {
+            "process.roles": "broker,controller",
+            "node.id": self.node_id,
+            "log.dirs": data_dir.name,
+            "controller.quorum.voters": ",".join(f"{n}@{HOST}:{node.controller}" for n, node in enumerate(nodes, 1)),
+            "listeners": f"CLIENT://{HOST}:{own.client},{peers}",
+            "advertised.listeners": f"CLIENT://{HOST}:{self.advertised_port},{peers}",
+            "listener.security.protocol.map": "CLIENT:PLAINTEXT,REPLICATION:PLAINTEXT,CONTROLLER:PLAINTEXT",
+            "inter.broker.listener.name": "REPLICATION",
+            "controller.listener.names": "CONTROLLER",
+            "auto.create.topics.enable": "false",
+            "message.max.bytes": 16 * 2**20,
+            "replica.fetch.max.bytes": 16 * 2**20,
+            "default.replication.factor": copies,
+            "min.insync.replicas": in_sync,
+            "offsets.topic.replication.factor": copies,
+            "offsets.topic.num.partitions": 3,
+            "transaction.state.log.replication.factor": copies,
+            "transaction.state.log.min.isr": in_sync,
+            "transaction.state.log.num.partitions": 3,
+            "share.coordinator.state.topic.replication.factor": copies,
+            "share.coordinator.state.topic.min.isr": in_sync,
+            "group.initial.rebalance.delay.ms": 0,
+            "group.min.session.timeout.ms": 1000,
+            # A killed node keeps its partitions, and cannot register again, until its session has run out.
+            "broker.session.timeout.ms": 2000,
+            "broker.heartbeat.interval.ms": 400,
+            # The defaults reserve 128 MB of heap, and 20 MB of index files for each partition.
+            "log.cleaner.dedupe.buffer.size": 16 * 2**20,
+            "log.index.size.max.bytes": 2**20,
+        }
+        write_private(self.directory / "server.properties", "".join(f"{k}={v}\n" for k, v in properties.items()))
+
+
+def _parse_metadata(reply: bytes) -> tuple[bytes, set[int]]:
+    """The cluster id and the broker ids in a version 4 Metadata reply."""
+    stream = io.BytesIO(reply[8:])  # Past the correlation id and the throttle time.
+
+    def number() -> int:
+        return int(struct.unpack(">i", stream.read(4))[0])
+
+    def string() -> bytes:
+        return stream.read(max(0, struct.unpack(">h", stream.read(2))[0]))
+
+    nodes = set()
+    for _ in range(number()):
+        node_id, _host, _port, _rack = number(), string(), number(), string()
+        nodes.add(node_id)
+    return string(), nodes

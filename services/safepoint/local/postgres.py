@@ -1,0 +1,79 @@
+"""The local Postgres. Its durability settings are the stock ones, because benchmarks run on it."""
+
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from safepoint.local.account import hand_over, require_reachable, unprivileged
+from safepoint.local.commands import plain_environment, run
+from safepoint.local.files import make_directory, write_private
+from safepoint.local.ports import HOST
+from safepoint.local.server import Server
+
+_USER = _DATABASE = "safepoint"
+
+
+class Postgres(Server):
+    # Under root, `nobody` passes through this directory to the data.
+    _directory_mode = 0o711
+    # SIGTERM would wait for every client to leave.
+    _stop_signal = signal.SIGINT
+
+    @property
+    def port(self) -> int:
+        return self._plan.postgres_port
+
+    @property
+    def url(self) -> str:
+        return f"postgresql://{_USER}:{self._plan.postgres_password}@{HOST}:{self.port}/{_DATABASE}"
+
+    def answers(self) -> bool:
+        target = f"host={HOST} port={self.port} user={_USER} dbname={_DATABASE} gssencmode=disable connect_timeout=3"
+        try:
+            subprocess.run(
+                [self._tools.servers() / "psql", "--no-psqlrc", "--no-password", "--command=SELECT 1", target],
+                env=plain_environment() | {"PGPASSWORD": self._plan.postgres_password},
+                input=b"",
+                capture_output=True,
+                timeout=10,
+                check=True,
+            )
+        except subprocess.SubprocessError:
+            return False
+        return True
+
+    def _spawn_options(self) -> dict[str, Any]:
+        return unprivileged()
+
+    def _prepare(self) -> list[str | Path]:
+        require_reachable(self.directory)
+        if not self.data_dir.exists():
+            self._create_cluster()
+        # Data that root copied back from a backup belongs to root.
+        hand_over(self.data_dir)
+        # Ours is not running, and Postgres would take a zombie or a reused id in this file for a live server.
+        (self.data_dir / "postmaster.pid").unlink(missing_ok=True)
+        options = [f"listen_addresses={HOST}", f"port={self.port}", "unix_socket_directories=", "max_connections=300"]
+        return [self._tools.servers() / "postgres", "-D", self.data_dir, *(f"--{option}" for option in options)]
+
+    def _create_cluster(self) -> None:
+        """Build it aside and rename it, so that `data_dir` exists only when it is whole."""
+        programs = self._tools.servers()
+        staging = self.directory / "staging"
+        shutil.rmtree(staging, ignore_errors=True)
+        make_directory(staging, 0o700)
+        write_private(staging / "password", self._plan.postgres_password)
+        hand_over(staging)
+        options = {"advice": f"Check the free space and permissions of {self.directory}.", "cwd": staging}
+        initdb = [f"--username={_USER}", "--pwfile=password", "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"]
+        self._run([programs / "initdb", "--pgdata=data", *initdb], options)
+        single = ["--single", "-D", "data", "--exit_on_error=on", "postgres"]
+        self._run([programs / "postgres", *single], options | {"feed": f"CREATE DATABASE {_DATABASE}\n"})
+        (staging / "data").rename(self.data_dir)
+        shutil.rmtree(staging)
+
+    @staticmethod
+    def _run(command: list[str | Path], options: dict[str, Any]) -> None:
+        run("create the Postgres database", command, **options, **unprivileged())

@@ -1,0 +1,137 @@
+"""One set of servers, with its data, logs and ports in one directory."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from safepoint.core.errors import ConfigError
+from safepoint.local.account import require_reachable
+from safepoint.local.files import locked, make_directory, read_if_present, write_private
+from safepoint.local.kafka import Broker
+from safepoint.local.plan import PLAN_FILE, Plan, new_plan, read_plan
+from safepoint.local.ports import HOST
+from safepoint.local.postgres import Postgres
+from safepoint.local.process import wait_for
+from safepoint.local.redis import Redis
+from safepoint.local.server import START_SECONDS_MAX, Server, ServerStatus
+from safepoint.local.tools import Tools
+from safepoint.settings import STACK_ENV_FILE, Settings, default_home, load_settings
+
+_LOCK_SECONDS_MAX = 600
+
+
+class Stack:
+    """With no `directory`, this is the stack of `safepoint dev`. With no `brokers`, as many as it had, or one."""
+
+    def __init__(
+        self, directory: Path | str | None = None, tools: Tools | None = None, brokers: int | None = None
+    ) -> None:
+        if brokers is not None and brokers < 1:
+            raise ConfigError(f"A stack needs at least one broker, not {brokers}.")
+        self.directory = Path(directory).absolute() if directory else default_home()
+        self.tools = tools or Tools()
+        self._brokers_wanted = brokers
+        self._plan_file = self.directory / PLAN_FILE
+        self._env_file = self.directory / STACK_ENV_FILE
+
+    @cached_property
+    def brokers(self) -> list[Broker]:
+        return [Broker(index, self.directory, self._plan, self.tools) for index in range(len(self._plan.brokers))]
+
+    @cached_property
+    def redis(self) -> Redis:
+        return Redis("redis", self.directory, self._plan, self.tools)
+
+    @cached_property
+    def postgres(self) -> Postgres:
+        return Postgres("postgres", self.directory, self._plan, self.tools)
+
+    @property
+    def servers(self) -> list[Server]:
+        return [*self.brokers, self.redis, self.postgres]
+
+    def up(self) -> None:
+        """Install and start whatever is missing, and return once every server answers."""
+        require_reachable(self.directory)
+        require_reachable(self.tools.directory)
+        servers = self.servers
+        self.tools.install()
+        with locked(self.directory / "stack.lock", _LOCK_SECONDS_MAX):
+            # Before anything starts: the other nodes of a cluster would wait in vain for one that cannot.
+            for server in servers:
+                server.check_ports()
+            _together([server.start for server in servers])
+            self._await_cluster()
+            dotenv = "".join(f"{name}={value}\n" for name, value in self.environment().items())
+            if read_if_present(self._env_file) != dotenv:
+                write_private(self._env_file, dotenv)
+
+    def down(self) -> None:
+        """Stop the servers and keep their data."""
+        if self._exists():
+            with locked(self.directory / "stack.lock", _LOCK_SECONDS_MAX):
+                self._env_file.unlink(missing_ok=True)
+                _together([server.stop for server in self.servers])
+
+    def status(self) -> list[ServerStatus]:
+        if not self._exists():
+            return [ServerStatus(name, "down") for name in ("kafka-1", "redis", "postgres")]
+        return [server.status() for server in self.servers]
+
+    def is_up(self) -> bool:
+        return all(each.state == "up" for each in self.status())
+
+    def environment(self) -> dict[str, str]:
+        """The variables that point safepoint at these servers."""
+        return {
+            "SAFEPOINT_KAFKA": ",".join(f"{HOST}:{broker.advertised_port}" for broker in self.brokers),
+            "SAFEPOINT_REDIS_URL": self.redis.url,
+            "SAFEPOINT_POSTGRES_URL": self.postgres.url,
+        }
+
+    def settings(self, **overrides: Any) -> Settings:
+        """Settings for these servers, such as `stack.settings(namespace="test")`."""
+        addresses = {name.removeprefix("SAFEPOINT_").lower(): value for name, value in self.environment().items()}
+        return load_settings(**(addresses | overrides))
+
+    def _exists(self) -> bool:
+        return read_if_present(self._plan_file) is not None
+
+    @cached_property
+    def _plan(self) -> Plan:
+        """Made on first use, so that ports are known before the servers start."""
+        plan = read_plan(self._plan_file)
+        if plan is None:
+            make_directory(self.directory)
+            with locked(self.directory / "plan.lock", _LOCK_SECONDS_MAX):
+                plan = read_plan(self._plan_file) or self._create_plan()
+        if self._brokers_wanted not in (None, len(plan.brokers)):
+            raise ConfigError(
+                f"The stack in {self.directory} has {len(plan.brokers)} broker(s), not {self._brokers_wanted}. "
+                "Use another directory for a cluster of another size."
+            )
+        return plan
+
+    def _create_plan(self) -> Plan:
+        if old := sorted(each.parent.name for each in self.directory.glob("*/server.log")):
+            raise ConfigError(
+                f"{self._plan_file} is missing, and the servers' data cannot be opened without it. "
+                f"Restore it, or stop the servers and delete {', '.join(old)} in {self.directory} to start afresh."
+            )
+        plan = new_plan(self._brokers_wanted or 1)
+        write_private(self._plan_file, plan.model_dump_json(indent=2) + "\n")
+        return plan
+
+    def _await_cluster(self) -> None:
+        """A replicated topic cannot be created until every node has joined."""
+        everyone = {broker.node_id for broker in self.brokers}
+        if not wait_for(lambda: all(broker.live_nodes() == everyone for broker in self.brokers), START_SECONDS_MAX):
+            raise ConfigError(f"The Kafka nodes did not form a cluster. See {self.brokers[0].log_file}.")
+
+
+def _together(jobs: Sequence[Callable[[], None]]) -> None:
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        for future in [pool.submit(job) for job in jobs]:
+            future.result()
