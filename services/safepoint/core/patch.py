@@ -80,7 +80,7 @@ def _child(path: str, key: str) -> str:
     return f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
 
 
-class _Append(jsonpatch.PatchOperation):  # type: ignore[misc]
+class _Append(jsonpatch.PatchOperation):
     def apply(self, document: Any) -> Any:
         parent, key = self.pointer.to_last(document)
         if key is None:
@@ -89,7 +89,7 @@ class _Append(jsonpatch.PatchOperation):  # type: ignore[misc]
         return document
 
 
-class _JsonPatch(jsonpatch.JsonPatch):  # type: ignore[misc]
+class _JsonPatch(jsonpatch.JsonPatch):
     operations = MappingProxyType({**jsonpatch.JsonPatch.operations, "append": _Append})
 
 

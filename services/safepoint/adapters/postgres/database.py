@@ -1,0 +1,119 @@
+"""Connections to Postgres, with deadlines, and its errors as ours. Nothing here outlives a transaction."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import AsyncIterator
+from importlib.resources import files
+from typing import Any
+
+import asyncpg
+
+from safepoint.adapters.tasks import Breaker
+from safepoint.adapters.urls import address_of
+from safepoint.core.errors import ConfigError, Unavailable
+from safepoint.settings import Settings
+
+_POOL_MAX = 8
+_CONNECT_SECONDS = 2
+_DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+_DROPPED = (asyncpg.PostgresConnectionError, asyncpg.OperatorInterventionError, asyncpg.InterfaceError, ConnectionError)
+
+
+@functools.cache
+def sql(namespace: str, path: str) -> str:
+    # Settings allows only letters, digits, "_" and "-" in a namespace.
+    return (files("safepoint.adapters.postgres") / path).read_text().replace("{schema}", f'"{namespace}"')
+
+
+class Dropped(Unavailable):
+    """The connection ended. Another may work."""
+
+
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._pool: Any = None
+        self._breaker = Breaker(self._ping)
+
+    def query(self, name: str) -> str:
+        return sql(self._settings.namespace, f"queries/{name}.sql")
+
+    async def fetch(self, name: str, *arguments: Any) -> list[Any]:
+        """For reads, which are safe to repeat on a fresh connection."""
+        await self._breaker.admit()
+        try:
+            return await self._fetch(self.query(name), arguments)
+        except Dropped:
+            await self._pool.expire_connections()
+            return await self._fetch(self.query(name), arguments)
+
+    async def _fetch(self, query: str, arguments: tuple[Any, ...]) -> list[Any]:
+        async with self.connection(self._settings.timeout_seconds) as connection:
+            rows: list[Any] = await connection.fetch(query, *arguments)
+            return rows
+
+    async def _ping(self) -> None:
+        await self._fetch("SELECT 1", ())
+
+    @contextlib.asynccontextmanager
+    async def connection(self, timeout_seconds: float) -> AsyncIterator[Any]:
+        try:
+            if self._pool is None:
+                self._pool = await self._create_pool()
+            async with asyncio.timeout(timeout_seconds):
+                connection = await self._pool.acquire()
+                try:
+                    yield connection
+                except asyncio.CancelledError:
+                    # A polite release waits for the server, which may be what timed out.
+                    connection.terminate()
+                    raise
+                finally:
+                    await self._pool.release(connection, timeout=1)
+        except asyncpg.ClientConfigurationError:
+            raise self._bad_url() from None
+        except (asyncpg.UndefinedTableError, asyncpg.InvalidSchemaNameError):
+            raise Unavailable(
+                f"Postgres has no tables for the namespace {self._settings.namespace}. "
+                "Check SAFEPOINT_NAMESPACE, or run `safepoint migrate`."
+            ) from None
+        except _DRIVER_ERRORS as error:
+            failure = (Dropped if isinstance(error, _DROPPED) else Unavailable)(
+                f"Postgres at {address_of(self._settings.postgres_url)} did not answer ({type(error).__name__}). "
+                "Check SAFEPOINT_POSTGRES_URL, or start the local stack with `safepoint dev up`."
+            )
+            if isinstance(error, TimeoutError):
+                self._breaker.trip(failure)
+            raise failure from None
+
+    async def _create_pool(self) -> Any:
+        return await asyncpg.create_pool(
+            min_size=0,
+            max_size=_POOL_MAX,
+            connect=self._connect,
+            reset=_no_reset,
+            max_queries=1_000_000,
+        )
+
+    async def _connect(self, *_: Any, **__: Any) -> Any:
+        try:
+            # No named statements, so PgBouncer may give each transaction another session.
+            return await asyncpg.connect(self._settings.postgres_url, timeout=_CONNECT_SECONDS, statement_cache_size=0)
+        except ValueError:
+            raise self._bad_url() from None
+
+    def _bad_url(self) -> ConfigError:
+        return ConfigError(
+            "SAFEPOINT_POSTGRES_URL is not a Postgres URL. Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE."
+        )
+
+    async def close(self) -> None:
+        await self._breaker.close()
+        pool, self._pool = self._pool, None
+        if pool is not None:
+            pool.terminate()
+
+
+async def _no_reset(connection: Any) -> None:
+    """Sessions hold no state, so a release needs no round trip."""

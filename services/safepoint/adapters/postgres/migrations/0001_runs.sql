@@ -1,0 +1,86 @@
+-- Everything here is a fold of the checkpoints and profiles topics. Times are microseconds since 1970.
+-- Records are bytea because jsonb refuses NUL and rewrites numbers, which would break their hashes.
+
+-- How far each partition is stored. It moves in the same transaction as the rows, so a restored snapshot
+-- knows where to heal from.
+CREATE TABLE {schema}.offsets (
+    topic text NOT NULL,
+    partition integer NOT NULL,
+    next_offset bigint NOT NULL DEFAULT 0,
+    PRIMARY KEY (topic, partition)
+) WITH (fillfactor = 10);
+
+-- `head` is the fold's state. The other columns are read from it, for queries. `updated_at` has no index,
+-- so that most boundaries update the row in place.
+CREATE TABLE {schema}.runs (
+    key uuid PRIMARY KEY,
+    tenant text NOT NULL,
+    id text NOT NULL,
+    customer text,
+    agent text,
+    fork boolean NOT NULL,
+    status text NOT NULL,
+    has_open_effects boolean NOT NULL,
+    snapshot_depth integer NOT NULL,
+    created_at bigint NOT NULL,
+    updated_at bigint NOT NULL,
+    ended_at bigint,
+    runnable_at bigint,
+    head bytea NOT NULL
+) WITH (fillfactor = 70);
+CREATE INDEX runs_by_age ON {schema}.runs (tenant, created_at, key);
+CREATE INDEX runs_by_status ON {schema}.runs (tenant, status, created_at, key);
+CREATE INDEX runs_by_customer ON {schema}.runs (tenant, customer, ended_at) WHERE customer IS NOT NULL;
+CREATE INDEX runs_with_open_effects ON {schema}.runs (tenant, created_at, key) WHERE has_open_effects;
+CREATE INDEX runs_runnable ON {schema}.runs (runnable_at, key) WHERE runnable_at IS NOT NULL;
+
+-- Accepted records, as written, compressed with zstd. The primary key allows one record at each place in a
+-- chain, and its order is the log's.
+CREATE TABLE {schema}.records (
+    run uuid NOT NULL,
+    id uuid NOT NULL,
+    depth integer NOT NULL,
+    answer integer NOT NULL,
+    kind text NOT NULL,
+    body bytea NOT NULL,
+    PRIMARY KEY (run, depth, answer)
+);
+ALTER TABLE {schema}.records ALTER COLUMN body SET STORAGE EXTERNAL;
+CREATE UNIQUE INDEX records_answers ON {schema}.records (run, answer) WHERE answer > 0;
+
+-- What the fold refused, other than repeats of accepted records: a fenced writer's last words, a late decision.
+CREATE TABLE {schema}.rejected (
+    run uuid NOT NULL,
+    id uuid NOT NULL,
+    cause text NOT NULL,
+    body bytea NOT NULL,
+    PRIMARY KEY (run, id)
+);
+
+CREATE TABLE {schema}.reviews (
+    id uuid PRIMARY KEY,
+    run uuid NOT NULL,
+    tenant text NOT NULL,
+    run_id text NOT NULL,
+    kind text NOT NULL,
+    status text NOT NULL,
+    since bigint NOT NULL,
+    due bigint,
+    subject bytea NOT NULL
+);
+CREATE INDEX reviews_open ON {schema}.reviews (tenant, due, since) WHERE status = 'open';
+CREATE INDEX reviews_by_run ON {schema}.reviews (run);
+
+CREATE TABLE {schema}.profiles (
+    key uuid PRIMARY KEY,
+    tenant text NOT NULL,
+    customer text NOT NULL,
+    body bytea NOT NULL
+);
+
+CREATE TABLE {schema}.addresses (
+    address uuid NOT NULL,
+    profile uuid NOT NULL,
+    PRIMARY KEY (address, profile)
+);
+CREATE INDEX addresses_by_profile ON {schema}.addresses (profile);

@@ -1,0 +1,13 @@
+-- A run and its partition's offset, in one statement so that they come from one snapshot.
+-- $1 run, $2 partition, $3 with the chain, $4 from its root, $5 with answers after this one.
+SELECT -1 AS depth,
+       (SELECT count(*)::integer FROM {schema}.offsets WHERE topic = 'checkpoints') AS answer,
+       (SELECT head FROM {schema}.runs WHERE key = $1) AS body,
+       (SELECT next_offset FROM {schema}.offsets WHERE topic = 'checkpoints' AND partition = $2) AS next_offset
+UNION ALL
+SELECT depth, answer, body, NULL FROM {schema}.records
+WHERE $3 AND run = $1 AND answer = 0
+  AND depth >= CASE WHEN $4 THEN 0 ELSE (SELECT snapshot_depth FROM {schema}.runs WHERE key = $1) END
+UNION ALL
+SELECT depth, answer, body, NULL FROM {schema}.records WHERE run = $1 AND answer > 0 AND answer > $5
+ORDER BY depth, answer

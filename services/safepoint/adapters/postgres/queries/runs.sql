@@ -1,0 +1,11 @@
+-- Planned with its values, so the unused filters fall away.
+SELECT tenant, id, head FROM {schema}.runs
+WHERE ($1::text IS NULL OR tenant = $1)
+  AND ($2::text IS NULL OR status = $2)
+  AND ($3::text IS NULL OR customer = $3)
+  AND ($4::text IS NULL OR agent = $4)
+  AND (NOT $5 OR ended_at IS NULL)
+  AND (NOT $6 OR has_open_effects)
+  AND ($7::bigint IS NULL OR (created_at, key) < ($7, $8::uuid))
+ORDER BY created_at DESC, key DESC
+LIMIT $9

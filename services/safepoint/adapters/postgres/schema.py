@@ -1,0 +1,27 @@
+"""Creates and upgrades a namespace's tables, in one transaction."""
+
+from importlib.resources import files
+
+from safepoint.adapters.postgres.database import Database, sql
+from safepoint.core.ports import Topic
+from safepoint.settings import Settings
+
+_MIGRATION_SECONDS = 600
+
+
+async def migrate_schema(settings: Settings, partitions: dict[Topic, int]) -> list[str]:
+    """Returns the migrations that were new."""
+    database = Database(settings)
+    applied = []
+    try:
+        async with database.connection(_MIGRATION_SECONDS) as connection, connection.transaction():
+            await connection.execute(database.query("begin_migration"))
+            for name in sorted(each.name for each in (files(__package__) / "migrations").iterdir()):
+                if await connection.fetchval(database.query("record_migration"), name):
+                    await connection.execute(sql(settings.namespace, f"migrations/{name}"))
+                    applied.append(name)
+            for topic in (Topic.CHECKPOINTS, Topic.PROFILES):
+                await connection.execute(database.query("seed_offsets"), topic.value, partitions[topic])
+    finally:
+        await database.close()
+    return applied

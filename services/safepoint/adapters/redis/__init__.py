@@ -1,0 +1,1 @@
+"""The hot tier: leases, hot copies, staged context and hints."""

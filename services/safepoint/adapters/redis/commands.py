@@ -1,0 +1,55 @@
+"""Key names, and the commands that run the lease scripts."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+
+from safepoint.core.limits import HOT_COPY_SECONDS
+from safepoint.core.ports import Lease, LeaseState
+from safepoint.settings import Settings
+
+Command = tuple[str | bytes | int, ...]
+
+_STATES = {
+    ord("H"): LeaseState.HELD,
+    ord("W"): LeaseState.WATCHED,
+    ord("G"): LeaseState.GONE,
+    ord("T"): LeaseState.TAKEN,
+}
+
+
+def _script(name: str) -> bytes:
+    """Sent whole with EVAL, so that a server that has forgotten its scripts needs no handling."""
+    folder = files("safepoint.adapters.redis") / "scripts"
+    source = (folder / "incarnation.lua").read_bytes() + (folder / f"{name}.lua").read_bytes()
+    return b"\n".join(line.strip() for line in source.splitlines() if not line.lstrip().startswith(b"--"))
+
+
+_ACQUIRE, _CHECK, _RELEASE = map(_script, ("acquire", "check", "release"))
+
+
+class Commands:
+    def __init__(self, settings: Settings) -> None:
+        self._namespace = settings.namespace
+        self._lease_ms = round(settings.lease_seconds * 1000)
+        self.channel = f"{settings.namespace}:hints"
+
+    def key(self, owner: str, part: str) -> str:
+        # The braces put a run's keys in one cluster slot.
+        return f"{self._namespace}:{{{owner}}}:{part}"
+
+    def acquire(self, lease: Lease) -> Command:
+        return ("EVAL", _ACQUIRE, 3, *self._run_keys(lease), lease.token, self._lease_ms)
+
+    def check(self, leases: Sequence[Lease], *, renew: bool) -> Command:
+        keys = [self.key(lease.key, part) for lease in leases for part in ("lease", "watch")]
+        return ("EVAL", _CHECK, len(keys), *keys, self._lease_ms if renew else 0, *(lease.token for lease in leases))
+
+    def release(self, lease: Lease, hot_copy: bytes | None) -> Command:
+        return ("EVAL", _RELEASE, 3, *self._run_keys(lease), lease.token, hot_copy or b"", HOT_COPY_SECONDS)
+
+    def _run_keys(self, lease: Lease) -> list[str]:
+        return [self.key(lease.key, part) for part in ("lease", "hot", "watch")]
+
+
+def lease_states(reply: bytes) -> list[LeaseState]:
+    return [_STATES[letter] for letter in reply]

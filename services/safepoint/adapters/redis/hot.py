@@ -1,0 +1,135 @@
+"""The HotTier port on Redis."""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from redis.exceptions import RedisError
+
+from safepoint.adapters.redis.commands import Command, Commands, lease_states
+from safepoint.adapters.redis.renewer import Renewer
+from safepoint.adapters.redis.wire import TIMEOUT_SECONDS, Wire, make_connection, unreachable
+from safepoint.adapters.tasks import Background, Batcher
+from safepoint.core.errors import Unavailable
+from safepoint.core.ports import Grant, Lease, LeaseState
+from safepoint.settings import Settings
+
+_RESUBSCRIBE_SECONDS = 0.5
+_HINT_SILENCE_SECONDS = 30
+
+
+class RedisHotTier:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._commands = Commands(settings)
+        self._renewer = Renewer(settings, self._commands)
+        # Checks are on every boundary's path, so they do not queue behind hot copies.
+        self._wire, self._check_wire = Wire(settings), Wire(settings)
+        self._pipeline: Batcher[Command, Any] = Batcher(self._wire.send)
+        self._checks: Batcher[Lease, LeaseState] = Batcher(self._check_all)
+        self._background = Background()
+        self._listeners: list[Callable[[str], None]] = []
+
+    async def acquire(self, lease: Lease) -> Grant | None:
+        try:
+            reply = await self._pipeline(self._commands.acquire(lease))
+        except Unavailable:
+            # Under a new token: the first attempt could yet arrive, and revive a lease that was lost in between.
+            lease.token = secrets.token_hex(16)
+            reply = await self._pipeline(self._commands.acquire(lease))
+        if self._accepted(reply) == 0:
+            return None
+        self._renewer.add(lease)
+        return Grant(reply if isinstance(reply, bytes) else None)
+
+    async def check(self, lease: Lease) -> LeaseState:
+        return await self._checks(lease)
+
+    async def _check_all(self, leases: list[Lease]) -> list[LeaseState]:
+        command = [self._commands.check(leases, renew=False)]
+        try:
+            (reply,) = await self._check_wire.send(command)
+        except Unavailable:
+            (reply,) = await self._check_wire.send(command)
+        return lease_states(self._accepted(reply))
+
+    async def release(self, lease: Lease, hot_copy: bytes | None = None) -> None:
+        self.abandon(lease)
+        await self._call(self._commands.release(lease, hot_copy))
+
+    def abandon(self, lease: Lease) -> None:
+        self._renewer.discard(lease)
+
+    async def held(self, keys: Sequence[str]) -> list[bool]:
+        # Nobody has the empty token, so each lease is either taken or gone.
+        states = await asyncio.gather(*(self._checks(Lease(key, "")) for key in keys))
+        return [state is LeaseState.TAKEN for state in states]
+
+    async def watch(self, key: str) -> None:
+        # Outlasts many renewals, each of which tells the holder.
+        seconds = max(60, round(2 * self._settings.lease_seconds))
+        await self._call(("SET", self._commands.key(key, "watch"), 1, "EX", seconds))
+        await self._call(("DEL", self._commands.key(key, "hot")))
+
+    async def stage(self, contexts: Sequence[tuple[str, bytes, float]]) -> None:
+        await self._call_all(
+            [
+                ("SET", self._commands.key(key, "context"), value, "PX", max(1, round(seconds * 1000)))
+                for key, value, seconds in contexts
+            ]
+        )
+
+    async def staged(self, key: str) -> bytes | None:
+        value: bytes | None = await self._call(("GET", self._commands.key(key, "context")))
+        return value
+
+    async def unstage(self, keys: Sequence[str]) -> None:
+        await self._call_all([("DEL", self._commands.key(key, "context")) for key in keys])
+
+    async def hint(self, names: Sequence[str]) -> None:
+        if names:
+            await self._call(("PUBLISH", self._commands.channel, " ".join(names)))
+
+    def listen(self, on_hint: Callable[[str], None]) -> None:
+        if not self._listeners:
+            self._background.start(self._receive_hints())
+        self._listeners.append(on_hint)
+
+    async def _receive_hints(self) -> None:
+        connection = make_connection(self._settings)
+        while True:
+            try:
+                await asyncio.wait_for(connection.send_command("SUBSCRIBE", self._commands.channel), TIMEOUT_SECONDS)
+                # After a silence, subscribe afresh: a dead connection is silent too.
+                while message := await connection.read_response(timeout=_HINT_SILENCE_SECONDS):
+                    for name in message[2].decode(errors="replace").split() if message[0] == b"message" else ():
+                        for listener in self._listeners:
+                            listener(name)
+            except (RedisError, OSError):
+                await asyncio.sleep(_RESUBSCRIBE_SECONDS)
+            finally:
+                await connection.disconnect(nowait=True)
+
+    async def _call(self, command: Command) -> Any:
+        """For commands that may run twice. The second try replaces a connection that a restart left dead."""
+        try:
+            return self._accepted(await self._pipeline(command))
+        except Unavailable:
+            return self._accepted(await self._pipeline(command))
+
+    async def _call_all(self, commands: list[Command]) -> None:
+        await asyncio.gather(*map(self._call, commands))
+
+    def _accepted(self, reply: Any) -> Any:
+        if isinstance(reply, RedisError):
+            raise unreachable(self._settings, reply)
+        return reply
+
+    async def close(self) -> None:
+        self._renewer.stop()
+        await self._background.close()
+        await self._pipeline.idle()
+        await self._checks.idle()
+        await self._wire.close()
+        await self._check_wire.close()

@@ -1,0 +1,18 @@
+-- KEYS: lease and watch, for each run. ARGV: lease time in ms (0 leaves it as it is), then each run's token.
+-- Returns a letter for each run: Held, Watched, Gone or Taken.
+local states = {}
+for run = 1, #ARGV - 1 do
+  local lease = KEYS[2 * run - 1]
+  local found = redis.call('MGET', lease, KEYS[2 * run])
+  if found[1] == incarnation .. ARGV[run + 1] then
+    if ARGV[1] ~= '0' then
+      redis.call('PEXPIRE', lease, ARGV[1])
+    end
+    states[run] = found[2] and 'W' or 'H'
+  elseif found[1] and string.sub(found[1], 1, #incarnation) == incarnation then
+    states[run] = 'T'
+  else
+    states[run] = 'G'
+  end
+end
+return table.concat(states)

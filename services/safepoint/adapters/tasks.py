@@ -1,0 +1,109 @@
+"""Small asyncio tools that the adapters and the SDK share."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Generic, TypeVar
+
+from safepoint.core.errors import Unavailable
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+
+class Background:
+    """Owns tasks that nobody awaits, so that they are neither collected nor left running."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def start(self, work: Coroutine[Any, Any, Out]) -> asyncio.Task[Out]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def close(self, grace_seconds: float = 0) -> None:
+        if self._tasks and grace_seconds:
+            await asyncio.wait(self._tasks, timeout=grace_seconds)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+
+class Batcher(Generic[In, Out]):
+    """Serves calls that wait together with one request. A lone call is sent at once.
+
+    Its queue holds one item for each caller that is waiting.
+    """
+
+    def __init__(self, serve: Callable[[list[In]], Awaitable[list[Out]]], batch_max: int = 500) -> None:
+        self._serve = serve
+        self._batch_max = batch_max
+        self._waiting: list[tuple[In, asyncio.Future[Out]]] = []
+        self._draining: asyncio.Task[None] | None = None
+
+    def __call__(self, item: In) -> asyncio.Future[Out]:
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[Out] = loop.create_future()
+        self._waiting.append((item, future))
+        if self._draining is None:
+            self._draining = loop.create_task(self._drain())
+        return future
+
+    async def _drain(self) -> None:
+        try:
+            while self._waiting:
+                batch, self._waiting = self._waiting[: self._batch_max], self._waiting[self._batch_max :]
+                try:
+                    results = await self._serve([item for item, _ in batch])
+                except Exception as error:
+                    for _, future in batch:
+                        if not future.done():
+                            future.set_exception(error)
+                    continue
+                for (_, future), result in zip(batch, results, strict=True):
+                    if not future.done():
+                        future.set_result(result)
+        finally:
+            self._draining = None
+
+    async def idle(self) -> None:
+        if self._draining is not None:
+            await asyncio.wait([self._draining])
+
+
+class Breaker:
+    """After a timeout, fails calls quickly until a probe gets through, so a hung server costs one wait."""
+
+    # Long enough for a probe to clear a timeout that a blocked event loop caused.
+    _PATIENCE_SECONDS = 0.05
+
+    def __init__(self, probe: Callable[[], Awaitable[object]]) -> None:
+        self._probe = probe
+        self._background = Background()
+        self._probing: asyncio.Task[None] | None = None
+        self._message = ""
+
+    def trip(self, error: Unavailable) -> None:
+        self._message = str(error)
+        if self._probing is None:
+            self._probing = self._background.start(self._probe_until_it_answers())
+
+    async def admit(self) -> None:
+        if self._probing is not None:
+            await asyncio.wait([self._probing], timeout=self._PATIENCE_SECONDS)
+            if self._probing is not None:
+                raise Unavailable(self._message)
+
+    async def _probe_until_it_answers(self) -> None:
+        while True:
+            try:
+                await self._probe()
+            except Unavailable:
+                await asyncio.sleep(0.1)
+            else:
+                self._probing = None
+                return
+
+    async def close(self) -> None:
+        await self._background.close()
