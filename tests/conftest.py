@@ -2,9 +2,12 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 
+import asyncpg
 import pytest
+from aiokafka.admin import AIOKafkaAdminClient
 
 from safepoint.local import Stack, temporary_stack
 from safepoint.settings import Settings
@@ -43,10 +46,31 @@ def own_stack() -> Iterator[Stack]:
 
 
 @pytest.fixture
-async def settings(stack: Stack) -> Settings:
+async def settings(stack: Stack) -> AsyncIterator[Settings]:
     """A fresh, migrated namespace on the shared servers."""
     from safepoint.adapters.migrate import migrate
 
     fresh = stack.settings(namespace=f"test_{secrets.token_hex(6)}", lease_seconds=1)
     await migrate(fresh, partitions=3)
-    return fresh
+    yield fresh
+    await _drop_namespace(fresh)
+
+
+async def _drop_namespace(settings: Settings) -> None:
+    """Thousands of partitions left behind would slow the broker for later tests. Redis keys expire by themselves."""
+    admin = AIOKafkaAdminClient(bootstrap_servers=settings.kafka)
+    try:
+        await admin.start()
+        if topics := [topic for topic in await admin.list_topics() if settings.namespace in topic]:
+            await admin.delete_topics(topics)
+    finally:
+        await admin.close()
+    postgres = await asyncpg.connect(settings.postgres_url, timeout=30, server_settings={"lock_timeout": "2s"})
+    try:
+        query = "SELECT quote_ident(nspname) FROM pg_namespace WHERE strpos(nspname, $1) > 0"
+        for (schema,) in await postgres.fetch(query, settings.namespace):
+            # A connection that the test left open may still hold locks. That is no reason to fail it.
+            with suppress(asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError):
+                await postgres.execute(f"DROP SCHEMA {schema} CASCADE")
+    finally:
+        await postgres.close()

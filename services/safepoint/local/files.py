@@ -46,9 +46,11 @@ def read_if_present(path: Path) -> str | None:
 
 
 @contextmanager
-def locked(path: Path, timeout_seconds: float) -> Iterator[None]:
+def locked(path: Path, timeout_seconds: float) -> Iterator[int]:
+    """Hold a lock across threads and processes. A child given the descriptor keeps it held if this process dies."""
+    descriptors: list[int] = []
     try:
-        held = FileLock(path, mode=0o600).acquire(timeout=timeout_seconds)
+        held = FileLock(path, mode=0o600, on_acquired=descriptors.append).acquire(timeout=timeout_seconds)
     except Timeout:
         raise ConfigError(
             f"Another safepoint process has held {path} for {timeout_seconds:.0f} s. Let it finish or stop it."
@@ -56,7 +58,7 @@ def locked(path: Path, timeout_seconds: float) -> Iterator[None]:
     except OSError as error:
         raise _unwritable(path, error) from None
     with held:
-        yield
+        yield descriptors[-1]
 
 
 def _unwritable(path: Path, error: OSError) -> ConfigError:

@@ -56,7 +56,7 @@ def maven_on_path(java_home: Path) -> Path | None:
     return Path(found).absolute() if version and tuple(map(int, version.groups())) >= MAVEN_MIN else None
 
 
-def fetch_kafka(target: Path, *, maven: Path, java_home: Path, borrow_trust: bool, advice: str) -> None:
+def fetch_kafka(target: Path, *, maven: Path, java_home: Path, borrow_trust: bool, advice: str, lock: int) -> None:
     """Put Kafka's jars in `target`/libs. With `borrow_trust`, Java trusts the authorities that Python does."""
     (target / "pom.xml").write_text(_POM)
     options = "-XX:TieredStopAtLevel=1"
@@ -79,6 +79,7 @@ def fetch_kafka(target: Path, *, maven: Path, java_home: Path, borrow_trust: boo
         cwd=target,
         env=os.environ | {"JAVA_HOME": str(java_home), "MAVEN_OPTS": f"{options} {os.environ.get('MAVEN_OPTS', '')}"},
         umask=0o022,
+        pass_fds=[lock],
     )
     shutil.rmtree(target / "repository", ignore_errors=True)
 

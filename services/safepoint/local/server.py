@@ -130,7 +130,7 @@ class Server(ABC):
         if not process.wait_for(lambda: not any(map(process.is_alive, family)), _STOP_SECONDS_MAX):
             raise ConfigError(f"The local {self.name} (process {running.pid}) outlived SIGKILL. Check its disk.")
 
-    def _lock(self) -> AbstractContextManager[None]:
+    def _lock(self) -> AbstractContextManager[int]:
         make_directory(self.directory, self._directory_mode)
         return locked(self.directory / "server.lock", 2 * START_SECONDS_MAX)
 

@@ -20,6 +20,7 @@ from safepoint.local.tools import Tools
 from safepoint.settings import STACK_ENV_FILE, Settings, default_home, load_settings
 
 _LOCK_SECONDS_MAX = 600
+_SERVER_NAMES = ("kafka-1", "redis", "postgres")
 
 
 class Stack:
@@ -77,7 +78,7 @@ class Stack:
 
     def status(self) -> list[ServerStatus]:
         if not self._exists():
-            return [ServerStatus(name, "down") for name in ("kafka-1", "redis", "postgres")]
+            return [ServerStatus(name, "down") for name in _SERVER_NAMES]
         return [server.status() for server in self.servers]
 
     def is_up(self) -> bool:
@@ -115,11 +116,16 @@ class Stack:
         return plan
 
     def _create_plan(self) -> Plan:
-        if old := sorted(each.parent.name for each in self.directory.glob("*/server.log")):
+        if old := [name for name in _SERVER_NAMES if (self.directory / name / "server.lock").exists()]:
             raise ConfigError(
                 f"{self._plan_file} is missing, and the servers' data cannot be opened without it. "
                 f"Restore it, or stop the servers and delete {', '.join(old)} in {self.directory} to start afresh."
             )
+        for name in _SERVER_NAMES:
+            if (self.directory / name).exists():
+                raise ConfigError(
+                    f"{self.directory / name} was not made by safepoint. Set SAFEPOINT_HOME to a directory of its own."
+                )
         plan = new_plan(self._brokers_wanted or 1)
         write_private(self._plan_file, plan.model_dump_json(indent=2) + "\n")
         return plan

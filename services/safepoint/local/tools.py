@@ -12,6 +12,7 @@ from pathlib import Path
 
 from rich.console import Console
 
+from safepoint.core.errors import ConfigError
 from safepoint.local import java
 from safepoint.local.commands import run
 from safepoint.local.files import locked, make_directory
@@ -19,7 +20,7 @@ from safepoint.settings import default_home
 
 _INSTALL_SECONDS_MAX = 900
 _MARKER = ".installed"
-_ADVICE = "Check the network and any proxy settings, then try again: what is already installed is kept."
+_ADVICE = "If the network or a proxy is the cause, put that right and try again: what is already installed is kept."
 
 
 class Tools:
@@ -58,7 +59,9 @@ class Tools:
                 target,
                 java.KAFKA_VERSION,
                 f"Apache Kafka {java.KAFKA_VERSION} from Maven Central",
-                lambda: java.fetch_kafka(target, maven=maven, java_home=home, borrow_trust=downloaded, advice=_ADVICE),
+                lambda lock: java.fetch_kafka(
+                    target, maven=maven, java_home=home, borrow_trust=downloaded, advice=_ADVICE, lock=lock
+                ),
             )
         return target / "libs"
 
@@ -77,18 +80,19 @@ class Tools:
             # Conda packages have their prefix written into them, so a moved install must be made again.
             "\n".join([str(prefix.resolve()), *specs]),
             f"{title} from conda-forge",
-            lambda: run(
+            lambda lock: run(
                 f"install {title} from conda-forge",
                 [sys.executable, "-P", installer, prefix, self.directory / "cache", *specs],
                 advice=_ADVICE,
                 timeout_seconds=_INSTALL_SECONDS_MAX,
                 env=os.environ,
                 umask=0o022,
+                pass_fds=[lock],
             ),
         )
         return prefix
 
-    def _install(self, target: Path, recipe: str, title: str, fill: Callable[[], None]) -> None:
+    def _install(self, target: Path, recipe: str, title: str, fill: Callable[[int], None]) -> None:
         """Fill `target` once. The marker is written last, so whatever lacks it is thrown away and made again."""
         if _is_installed(target, recipe):
             return
@@ -96,13 +100,22 @@ class Tools:
         console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         console.print(f"Installing {title} (once) ...")
         started = time.monotonic()
-        with console.status("downloading"), locked(self.directory / "install.lock", 2 * _INSTALL_SECONDS_MAX):
+        with console.status("downloading"), locked(self.directory / "install.lock", 2 * _INSTALL_SECONDS_MAX) as lock:
             if not _is_installed(target, recipe):
-                shutil.rmtree(target, ignore_errors=True)
-                make_directory(target)
-                fill()
+                _start_empty(target)
+                fill(lock)
                 (target / _MARKER).write_bytes(os.fsencode(recipe))
         console.print(f"  done in {time.monotonic() - started:.0f} s")
+
+
+def _start_empty(target: Path) -> None:
+    """Delete only what an earlier install began: SAFEPOINT_HOME may have been pointed at someone's own files."""
+    begun = target.with_name(f".{target.name}.begun")
+    if target.exists() and not begun.exists() and not (target / _MARKER).exists():
+        raise ConfigError(f"{target} was not made by safepoint. Set SAFEPOINT_HOME to a directory of its own.")
+    begun.touch()
+    shutil.rmtree(target, ignore_errors=True)
+    make_directory(target)
 
 
 def _is_installed(target: Path, recipe: str) -> bool:

@@ -1,0 +1,37 @@
+"""`safepoint dev`."""
+
+import json
+import shlex
+
+import pytest
+from typer.testing import CliRunner
+
+from safepoint.cli.dev import app
+from safepoint.core.errors import ConfigError
+
+
+def dev(home, *arguments: str) -> str:
+    result = CliRunner().invoke(app, arguments, env={"SAFEPOINT_HOME": str(home)}, catch_exceptions=False)
+    assert result.exit_code == 0
+    return result.stdout
+
+
+def test_before_the_first_up_nothing_is_created(tmp_path):
+    home = tmp_path / "home"
+    assert json.loads(dev(home, "status", "--json"))["up"] is False
+    assert "down" in dev(home, "down")
+    with pytest.raises(ConfigError, match="safepoint dev up"):
+        dev(home, "env")
+    assert not home.exists()
+
+
+def test_status_and_env_describe_the_running_stack(stack):
+    home = stack.directory
+    if not (home / "tools").exists():
+        (home / "tools").symlink_to(stack.tools.directory)
+    status = json.loads(dev(home, "status", "--json"))
+    assert status["up"] is True
+    assert [each["pid"] for each in status["servers"]] == [server.pid for server in stack.servers]
+    exports = [shlex.split(line) for line in dev(home, "env").splitlines()]
+    assert exports == [["export", f"{name}={value}"] for name, value in stack.environment().items()]
+    assert json.loads(dev(home, "env", "--json")) == stack.environment()
