@@ -9,7 +9,7 @@ from safepoint.core.ports import Message, Topic
 
 
 class DeadLetter(BaseModel):
-    """A later letter for the same message replaces an earlier one, as when it is retried."""
+    """Each consumer that refuses a message writes one. A retry writes another, with `retried` set."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -29,6 +29,9 @@ class DeadLetter(BaseModel):
     @property
     def id(self) -> str:
         return f"{self.topic}:{self.partition}:{self.offset}"
+
+    def as_message(self) -> tuple[bytes, bytes]:
+        return self.id.encode(), self.model_dump_json().encode()
 
 
 def dead_letter(message: Message, consumer: str, cause: str, at: int) -> DeadLetter:

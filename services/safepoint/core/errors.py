@@ -105,7 +105,7 @@ class RunFinished(SafepointError):
 
 
 class RunClosed(SafepointError):
-    """The run was used after its block ended."""
+    """The run was used after its block ended, or after its worker let go of it."""
 
     code = "run_closed"
 

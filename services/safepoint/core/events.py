@@ -161,3 +161,14 @@ class Proposal(BaseModel):
     action: Any
     confidence: Confidence
     evidence: list[Evidence]
+
+
+class Briefing(BaseModel):
+    """What a person needs to carry on after a handoff."""
+
+    name: str
+    summary: str
+    customer: str | None
+    facts: dict[str, Any]
+    open_effects: list[str]
+    in_doubt_effects: list[str]

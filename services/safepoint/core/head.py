@@ -54,7 +54,8 @@ class Head:
     ended_at: int | None = None
     attempts: int = 0  # Adoptions by a worker since the run last made progress.
     awaiting_input: bool = False
-    parked_after: int | None = None  # While parked: the answers that it had read.
+    parked: bool = False
+    answers_seen: int | None = None  # If it parked to wait for input: the answers that it had read.
     wake_at: int | None = None
     subjects: dict[str, Subject] = field(default_factory=dict)
 
@@ -76,9 +77,9 @@ class Head:
         """
         if self.agent is None or self.fork or self.ended:
             return None
-        if self.parked_after is None:
+        if self.answers_seen is None:
             return self.wake_at or self.created_at
-        return self.created_at if self.answers > self.parked_after else self.wake_at
+        return self.created_at if self.answers > self.answers_seen else self.wake_at
 
     @property
     def open_effects(self) -> list[Subject]:
@@ -176,10 +177,12 @@ def _schedule(head: Head, header: Header) -> None:
     if kind is Kind.FENCE:
         if outcome is Outcome.ADOPTED:
             head.attempts += 1
-            head.wake_at, head.parked_after, head.awaiting_input = header.due, None, False
+            head.wake_at, head.parked, head.answers_seen, head.awaiting_input = header.due, False, None, False
         return
     head.awaiting_input = outcome is Outcome.AWAITING_INPUT
-    head.parked_after = header.seen
+    if head.parked:
+        head.wake_at = None
+    head.parked, head.answers_seen = kind is Kind.PARK, header.seen
     if kind is Kind.PARK:
         head.wake_at = header.due
         if outcome is Outcome.INTERRUPTED:

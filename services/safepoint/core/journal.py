@@ -11,6 +11,9 @@ from pydantic import BaseModel, Field
 from safepoint.core.events import ANSWERS, Content, Header, Kind, Outcome, Record, Tier
 from safepoint.core.values import Json, fingerprint
 
+# In place of a fingerprint, for a result that a fork was given.
+ANY_ARGUMENTS = "*"
+
 
 class EffectEntry(BaseModel):
     id: str  # Of the first intent.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from safepoint.core.errors import InvalidArgument
-from safepoint.core.limits import DURATION_SECONDS_MAX, NAME_BYTES_MAX
+from safepoint.core.limits import DURATION_SECONDS_MAX, LIST_ROWS_MAX, NAME_BYTES_MAX
 
 DEFAULT_TENANT = "default"
 
@@ -28,11 +28,21 @@ def check_name(name: object, what: str) -> str:
     return name
 
 
+def check_limit(limit: object) -> int:
+    if type(limit) is not int or not 1 <= limit <= LIST_ROWS_MAX:
+        raise InvalidArgument(f"`limit` must be a whole number from 1 to {LIST_ROWS_MAX:,}.")
+    return limit
+
+
 def seconds(duration: Duration, what: str) -> float:
     value = duration.total_seconds() if isinstance(duration, timedelta) else duration
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= DURATION_SECONDS_MAX:
         raise InvalidArgument(f"`{what}` must be a timedelta or a number of seconds, from 0 to ten years.")
     return float(value)
+
+
+def optional_seconds(duration: Duration | None, what: str) -> float | None:
+    return None if duration is None else seconds(duration, what)
 
 
 def microseconds(duration_seconds: float) -> int:

@@ -6,11 +6,11 @@ Every call ends by a deadline. One that cannot be served raises `Unavailable`.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from typing import Protocol
 
-from safepoint.core.events import Kind, Record, Status
+from safepoint.core.events import ANSWERS, Kind, Record, Status
 from safepoint.core.head import Head, Subject
 from safepoint.core.names import RunRef
 
@@ -19,6 +19,7 @@ class Topic(StrEnum):
     CHECKPOINTS = "checkpoints"  # The log of record: every run's chain and its answers, in one order.
     STEPS = "steps"  # Ephemeral checkpoints.
     CLAIMS = "claims"  # Copies of claim records, so that the gate reads nothing else.
+    HANDOFFS = "handoffs"  # Copies of accepted handoff records, for the notifier.
     CONTACTS = "contacts"
     PROFILES = "profiles"
     DEAD_LETTERS = "dead-letters"
@@ -132,6 +133,11 @@ class Entry:
     record: Record
 
 
+def entry_at(head: Head, record: Record) -> Entry:
+    """The entry for the record that `head` has just accepted."""
+    return Entry(head.depth, head.answers if record.header.kind in ANSWERS else 0, record)
+
+
 @dataclass(frozen=True, slots=True)
 class Scope:
     """Which of a run's records to load."""
@@ -204,6 +210,10 @@ class RunFilter:
     before: tuple[int, str] | None = None  # The creation time and key of the previous page's last run.
     limit: int = 100
 
+    def after(self, last: RunRow) -> RunFilter:
+        """The next page."""
+        return replace(self, before=(last.head.created_at, last.ref.key))
+
 
 @dataclass(frozen=True, slots=True)
 class ReviewFilter:
@@ -241,8 +251,8 @@ class Store(Protocol):
 
     async def runnable(
         self, agents: Sequence[str], now: int, after: tuple[int, str] | None, limit: int
-    ) -> list[tuple[int, RunRef]]:
-        """Runs that a worker should hold, with their `runnable_at`, ordered by it and by key."""
+    ) -> list[RunRow]:
+        """Runs that a worker should hold, ordered by `runnable_at` and key. `after` is the last page's last pair."""
 
     async def reviews(self, where: ReviewFilter) -> list[ReviewRow]:
         """By deadline, then oldest first."""

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
 from safepoint.core.errors import UnstorableValue
-from safepoint.core.limits import ATTRIBUTE_BYTES_MAX, ATTRIBUTES_MAX, DEPTH_MAX
+from safepoint.core.limits import ATTRIBUTE_BYTES_MAX, ATTRIBUTES_MAX, DEPTH_MAX, ERROR_CHARS_MAX
 from safepoint.core.names import hash_of
 
 Json = Any
@@ -168,6 +168,12 @@ def _simplify(value: Any, path: str, typed_keys: bool, depth: int) -> Any:
 
 def _key_text(key: object, path: str) -> str:
     return key if isinstance(key, str) else str(_simplify(key, path, True, 0))
+
+
+def error_text(error: BaseException, *, with_type: bool = True) -> str:
+    """An exception's text, fit to be stored. It may quote the customer, so it belongs in a record's content."""
+    text = f"{type(error).__name__}: {error}" if with_type else str(error)
+    return text[:ERROR_CHARS_MAX].encode(errors="backslashreplace").decode()
 
 
 def fingerprint(frozen: Json) -> str:

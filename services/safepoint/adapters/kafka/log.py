@@ -148,6 +148,6 @@ async def _stop(producer: Any) -> None:
         with contextlib.suppress(TimeoutError, errors.KafkaError):
             await asyncio.wait_for(producer.stop(), _CLOSE_SECONDS)
     finally:
-        await producer._sender.close()
-        await producer.client.close()
         producer._message_accumulator.fail_all(errors.ProducerClosed())
+        await producer.client.close()
+        await producer._sender.close()

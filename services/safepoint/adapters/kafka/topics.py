@@ -18,6 +18,7 @@ _RETENTION_DAYS = {
     Topic.PROFILES: 7,
     Topic.STEPS: 7,
     Topic.CLAIMS: 7,
+    Topic.HANDOFFS: 7,
     Topic.CONTACTS: 1,
     Topic.DEAD_LETTERS: 30,
 }

@@ -76,13 +76,13 @@ class PostgresStore:
     async def runs(self, where: RunFilter) -> list[RunRow]:
         filters = (where.tenant, where.status, where.customer, where.agent, where.open_only, where.with_open_effects)
         rows = await self._database.fetch("runs", *filters, *(where.before or (None, None)), where.limit)
-        return [RunRow(RunRef(tenant, run_id), _HEAD.validate_json(head)) for tenant, run_id, head in rows]
+        return list(map(_run, rows))
 
     async def runnable(
         self, agents: Sequence[str], now: int, after: tuple[int, str] | None, limit: int
-    ) -> list[tuple[int, RunRef]]:
+    ) -> list[RunRow]:
         rows = await self._database.fetch("runnable", agents, now, *(after or (None, None)), limit)
-        return [(runnable_at, RunRef(tenant, run_id)) for runnable_at, tenant, run_id in rows]
+        return list(map(_run, rows))
 
     async def reviews(self, where: ReviewFilter) -> list[ReviewRow]:
         filters = (where.tenant, where.id, where.run_key, where.kind, where.open_at, where.limit)
@@ -140,6 +140,10 @@ def _customer(tenant: str, row: Any) -> CustomerRows:
         session = RunRow(RunRef(tenant, row["session_id"]), _HEAD.validate_json(row["session_head"]))
     entries, recent = list(map(_entry, row["session_entries"])), list(map(_unpack, row["recent"]))
     return CustomerRows(row["profile"], session, entries, recent)
+
+
+def _run(row: Any) -> RunRow:
+    return RunRow(RunRef(row["tenant"], row["id"]), _HEAD.validate_json(row["head"]))
 
 
 def _entry(row: Any) -> Entry:

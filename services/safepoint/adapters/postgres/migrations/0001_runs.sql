@@ -30,6 +30,7 @@ CREATE TABLE {schema}.runs (
 ) WITH (fillfactor = 70);
 CREATE INDEX runs_by_age ON {schema}.runs (tenant, created_at, key);
 CREATE INDEX runs_by_status ON {schema}.runs (tenant, status, created_at, key);
+CREATE INDEX runs_open ON {schema}.runs (created_at, key) WHERE ended_at IS NULL;
 CREATE INDEX runs_by_customer ON {schema}.runs (tenant, customer, ended_at) WHERE customer IS NOT NULL;
 CREATE INDEX runs_with_open_effects ON {schema}.runs (tenant, created_at, key) WHERE has_open_effects;
 CREATE INDEX runs_runnable ON {schema}.runs (runnable_at, key) WHERE runnable_at IS NOT NULL;

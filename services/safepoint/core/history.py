@@ -1,0 +1,104 @@
+"""Questions about a run's whole history: where a checkpoint is, what it changed, and whether the chain is sound."""
+
+from datetime import datetime
+from typing import Any
+
+import orjson
+from jsonpointer import JsonPointer, JsonPointerException
+
+from safepoint.core.errors import BadRecord, InvalidArgument, NotFound
+from safepoint.core.events import ANSWERS, Outcome, Record
+from safepoint.core.head import Head, accept, rejection
+from safepoint.core.journal import ANY_ARGUMENTS, EffectEntry, Journal
+from safepoint.core.names import RunRef, to_datetime
+from safepoint.core.ports import Entry
+from safepoint.core.values import Json
+from safepoint.core.view import View
+
+_PREFIX_CHARS_MIN = 4
+_ADVICE = "`safepoint runs history` lists its checkpoints."
+
+
+def through(entries: list[Entry], at: str | datetime) -> list[Entry]:
+    """The history up to a record, given by the start of its id, or up to the first record after a time."""
+    if isinstance(at, datetime):
+        if at.tzinfo is None:
+            raise InvalidArgument("The time has no time zone. Add one, such as Z or +01:00.")
+        later = (index for index, entry in enumerate(entries) if to_datetime(entry.record.header.at) > at)
+        if (end := next(later, len(entries))) == 0:
+            raise NotFound(f"The run began after that time. {_ADVICE}")
+        return entries[:end]
+    if not isinstance(at, str) or len(at) < _PREFIX_CHARS_MIN:
+        raise InvalidArgument(f"Name a checkpoint by at least {_PREFIX_CHARS_MIN} characters of its id.")
+    matches = [index for index, entry in enumerate(entries) if entry.record.id.startswith(at)]
+    if not matches:
+        raise NotFound(f"The run has no checkpoint {at[:40]!r}. {_ADVICE}")
+    if len({entries[index].record.id for index in matches}) > 1:
+        raise InvalidArgument(f"More than one checkpoint starts with {at!r}. Give more of its id.")
+    return entries[: matches[0] + 1]
+
+
+def pointer_to(path: str) -> Any:
+    """From a JSON Pointer, or from a path with dots and brackets."""
+    try:
+        if path.startswith("/") or not path:
+            return JsonPointer(path)
+        return JsonPointer.from_parts(path.replace("[", ".").replace("]", "").split("."))
+    except JsonPointerException:
+        raise InvalidArgument('Write the path as "/card/status" or "card.status".') from None
+
+
+def set_paths(state: Json, values: dict[str, Json]) -> Json:
+    for path, value in values.items():
+        try:
+            state = pointer_to(path).set(state, value, inplace=bool(path))
+        except (JsonPointerException, LookupError, TypeError):
+            raise NotFound(f"The state has no place for {path!r}. `safepoint runs show` prints the state.") from None
+    return state
+
+
+def last_change(entries: list[Entry], path: str) -> Record:
+    pointer, absent = pointer_to(path), object()
+    view, before, changed_by = View(), None, None
+    for record in (entry.record for entry in entries if entry.record.header.kind not in ANSWERS):
+        view.apply(record)
+        value = pointer.resolve(view.state, absent) if view.state is not None else absent
+        now = None if value is absent else orjson.dumps(value, option=orjson.OPT_SORT_KEYS, default=lambda _: None)
+        if now != before:
+            before, changed_by = now, record
+    if changed_by is None:
+        raise NotFound("The run's state never had that path. `safepoint runs show` prints the state.")
+    return changed_by
+
+
+def chain_problem(ref: RunRef, entries: list[Entry], expected: Head) -> BadRecord | None:
+    """Fold the history again. Each record's own hashes were checked as it was read."""
+    head = Head()
+    for number, entry in enumerate(entries, start=1):
+        header = entry.record.header
+        why = "it belongs to another run" if (header.tenant, header.run) != (ref.tenant, ref.id) else None
+        if why := why or rejection(head, header):
+            return BadRecord(f"broken_chain: record {number}, {entry.record.id}, cannot follow those before it ({why})")
+        accept(head, entry.record)
+    if (head.id, head.depth, head.answers) != (expected.id, expected.depth, expected.answers):
+        return BadRecord(f"broken_chain: the run's head is {expected.id}, but records that lead to it are missing")
+    return None
+
+
+def forked_journal(journal: Journal, results: dict[str, Json]) -> Journal:
+    """What was settled carries over. What was open belongs to the original: its answers will not come here."""
+    open_claims = journal.open_claims
+    given = {
+        name: EffectEntry(id="", arguments=ANY_ARGUMENTS, key="", since=0, outcome=Outcome.APPLIED, value=value)
+        for name, value in results.items()
+    }
+    return journal.model_copy(
+        update={
+            "answers": 0,
+            "result": None,
+            "effects": {name: each for name, each in journal.effects.items() if each.outcome} | given,
+            "claims": {key: each for key, each in journal.claims.items() if each.outcome and key not in open_claims},
+            "proposals": {name: each for name, each in journal.proposals.items() if each.outcome},
+            "handoffs": {name: each for name, each in journal.handoffs.items() if each.outcome},
+        }
+    )

@@ -1,0 +1,20 @@
+"""Writes to a run without its lease, and reads back whether the record was accepted."""
+
+from safepoint.core.events import Record
+from safepoint.core.head import Rejection, rejection
+from safepoint.core.names import RunRef
+from safepoint.core.ports import Topic
+from safepoint.sdk.connection import Connection
+from safepoint.sdk.reader import Reader, Reading
+
+
+async def submit(connection: Connection, ref: RunRef, reading: Reading, record: Record) -> Rejection | None:
+    """None if it was accepted. `reading` moves past it, so that the caller can see what got in first."""
+    if why := rejection(reading.head, record.header):
+        return why
+    offset = await connection.backend.log.append(Topic.CHECKPOINTS, ref.key.encode(), record.raw)
+    await connection.hints.send(ref.key)
+    await Reader(connection.backend, ref).tail(reading, offset)
+    if any(entry.record.id == record.id for entry in reading.entries):
+        return None
+    return next(why for rejected, why in reading.rejected if rejected.id == record.id)

@@ -1,0 +1,229 @@
+"""The client: one for each process."""
+
+import contextlib
+import inspect
+import uuid
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any, Self, TypeVar, overload
+
+from pydantic import BaseModel
+
+from safepoint.adapters.policy_file import load_policy
+from safepoint.adapters.records import new_record
+from safepoint.adapters.servers import server_backend
+from safepoint.core.errors import ConfigError, CustomerMismatch, InvalidArgument, NotFound, RunExists, Unavailable
+from safepoint.core.events import Kind
+from safepoint.core.names import DEFAULT_TENANT, Duration, check_name, seconds
+from safepoint.core.policy import Policy
+from safepoint.core.ports import HEAD_ONLY, Backend, Topic
+from safepoint.core.values import through_json
+from safepoint.sdk.agents import Agent, AgentFunction
+from safepoint.sdk.answering import submit
+from safepoint.sdk.connection import Connection
+from safepoint.sdk.control import Control
+from safepoint.sdk.customers import Contacts, Profiles
+from safepoint.sdk.keeper import Migration, Schema, schema_for
+from safepoint.sdk.opening import Opening
+from safepoint.sdk.reader import Reader
+from safepoint.sdk.reviews import Reviews
+from safepoint.sdk.run import Run
+from safepoint.settings import Settings, load_settings
+
+Model = TypeVar("Model", bound=BaseModel)
+Function = TypeVar("Function", bound=AgentFunction)
+
+
+class Safepoint(Control):
+    """Use it inside `async with`, on one event loop. Each argument left out comes from its SAFEPOINT_* variable."""
+
+    def __init__(
+        self,
+        *,
+        kafka: str | None = None,
+        redis_url: str | None = None,
+        postgres_url: str | None = None,
+        namespace: str | None = None,
+        lease_seconds: float | None = None,
+        timeout_seconds: float | None = None,
+        config: str | Path | None = None,
+        policy: Policy | None = None,
+        tenant: str = DEFAULT_TENANT,
+    ) -> None:
+        self._settings = load_settings(
+            kafka=kafka,
+            redis_url=redis_url,
+            postgres_url=postgres_url,
+            namespace=namespace,
+            lease_seconds=lease_seconds,
+            timeout_seconds=timeout_seconds,
+            config=config,
+        )
+        self._policy = load_policy(self._settings.config) if policy is None else policy
+        self._backend_for: Callable[[Settings], Backend] = server_backend
+        self._agents: dict[str, Agent] = {}
+        self._live: Connection | None = None
+        self._blocks = 0
+        super().__init__(self._connected, check_name(tenant, "tenant"))
+        self.profiles = Profiles(self._connected, tenant)
+        self.contacts = Contacts(self._connected, tenant)
+        self.reviews = Reviews(self._connected, tenant)
+        self._shed_before = 0
+
+    async def __aenter__(self) -> Self:
+        if self._live is None:
+            self._live = Connection(self._backend_for(self._settings), self._policy)
+        self._blocks += 1
+        if self._blocks == 1:
+            try:
+                await self._live.reach()
+            except BaseException:
+                await self.__aexit__()
+                raise
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._blocks -= 1
+        if self._blocks == 0 and self._live is not None:
+            connection, self._live = self._live, None
+            await connection.close()
+            self._shed_before += connection.notes.shed
+
+    def _connected(self) -> Connection:
+        if self._live is None:
+            raise ConfigError("This Safepoint is not connected. Use it inside `async with sp:`.")
+        return self._live
+
+    @property
+    def shed_events(self) -> int:
+        """How many ephemeral checkpoints were dropped because Kafka could not take them."""
+        return self._shed_before + (self._live.notes.shed if self._live else 0)
+
+    @overload
+    def run(
+        self,
+        id: str | None = ...,
+        *,
+        customer: str | None = ...,
+        state: type[Model] | Model,
+        tenant: str | None = ...,
+        wait: Duration = ...,
+        new: bool = ...,
+        version: int = ...,
+        migrate: Migration | None = ...,
+    ) -> AbstractAsyncContextManager[Run[Model]]: ...
+
+    @overload
+    def run(
+        self,
+        id: str | None = ...,
+        *,
+        customer: str | None = ...,
+        state: type[dict[Any, Any]] | dict[str, Any] = ...,
+        tenant: str | None = ...,
+        wait: Duration = ...,
+        new: bool = ...,
+        version: int = ...,
+        migrate: Migration | None = ...,
+    ) -> AbstractAsyncContextManager[Run[dict[str, Any]]]: ...
+
+    def run(
+        self,
+        id: str | None = None,
+        *,
+        customer: str | None = None,
+        state: Any = dict,
+        tenant: str | None = None,
+        wait: Duration = 5,
+        new: bool = False,
+        version: int = 1,
+        migrate: Migration | None = None,
+    ) -> AbstractAsyncContextManager[Run[Any]]:
+        """Create or resume a run, for `async with`. Leaving the block saves the state and lets go of the run.
+
+        `wait` is how long to wait for another owner. A stored state of an older `version` goes through
+        `migrate(state, its_version)`.
+        """
+        connection, schema = self._connected(), schema_for(state, version, migrate)
+        opening = Opening(
+            connection.backend,
+            connection.background,
+            self._ref(f"run-{uuid.uuid4().hex}" if id is None else id, tenant),
+            schema.load,
+            customer=None if customer is None else check_name(customer, "customer"),
+            new=new,
+            minted=id is None,
+        )
+        return _held(connection, opening, schema, seconds(wait, "wait"))
+
+    def agent(
+        self, name: str, *, state: Any = dict, version: int = 1, migrate: Migration | None = None, attempts: int = 5
+    ) -> Callable[[Function], Function]:
+        """Register `async def fn(run, input)` for `safepoint worker`. What it returns finishes the run.
+
+        It is called from the top after every crash and every wait. After `attempts` crashes in a row with no step
+        or effect completed, the run fails.
+        """
+        schema = schema_for(state, version, migrate)
+        if check_name(name, "agent's name") in self._agents:
+            raise InvalidArgument(f"There is already an agent named {name!r}.")
+        if type(attempts) is not int or attempts < 1:
+            raise InvalidArgument("`attempts` must be a whole number, from 1.")
+
+        def register(fn: Function) -> Function:
+            if not _is_agent_function(fn):
+                raise InvalidArgument(f"The agent {name!r} must be defined as `async def fn(run, input)`.")
+            self._agents[name] = Agent(name, fn, schema, attempts)
+            return fn
+
+        return register
+
+    async def start(
+        self,
+        name: str,
+        id: str | None = None,
+        input: Any = None,
+        *,
+        customer: str | None = None,
+        tenant: str | None = None,
+    ) -> str:
+        """Queue a run for the workers that host the agent `name`, and return its id. A second start changes nothing.
+
+        A client that has registered agents starts only those; one that has none can start any.
+        """
+        if check_name(name, "agent's name") not in self._agents and self._agents:
+            raise NotFound(f"There is no agent {name!r}. This client has: {', '.join(sorted(self._agents))}.")
+        connection = self._connected()
+        backend, ref = connection.backend, self._ref(f"run-{uuid.uuid4().hex}" if id is None else id, tenant)
+        routing = {"agent": name, "customer": None if customer is None else check_name(customer, "customer")}
+        record = new_record(
+            backend, ref, Kind.SUBMIT, "run_submitted", {"input": through_json(input, "input")}, **routing
+        )
+        reading = None if id is None else await Reader(backend, ref).stored(HEAD_ONLY)
+        if reading is None or isinstance(reading, Unavailable):
+            # The parent rule lets only one root in, so this is safe without looking.
+            await backend.log.append(Topic.CHECKPOINTS, ref.key.encode(), record.raw)
+        elif await submit(connection, ref, reading, record):
+            if reading.head.agent != name or reading.head.fork:
+                raise RunExists(f"Run {ref.id!r} exists already, and is not a run of the agent {name!r}.")
+            if customer and reading.head.customer not in (None, customer):
+                raise CustomerMismatch(f"Run {ref.id!r} belongs to another customer. Check the id, or use a new one.")
+        return ref.id
+
+
+def _is_agent_function(fn: AgentFunction) -> bool:
+    return inspect.iscoroutinefunction(fn) and len(inspect.signature(fn).parameters) >= 2
+
+
+@contextlib.asynccontextmanager
+async def _held(
+    connection: Connection, opening: Opening[Any], schema: Schema[Any], wait_seconds: float
+) -> AsyncIterator[Run[Any]]:
+    run = await Run._open(connection, opening, schema, wait_seconds)
+    try:
+        yield run
+    except BaseException as error:
+        await run._leave(error)
+        raise
+    await run._leave(None)

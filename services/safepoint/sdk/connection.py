@@ -1,0 +1,60 @@
+"""What the runs and calls of one connected client share."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable
+
+from safepoint.adapters.tasks import Background
+from safepoint.core.errors import SafepointError, Unavailable
+from safepoint.core.policy import Policy
+from safepoint.core.ports import Backend, Topic
+from safepoint.sdk.hints import Hints
+from safepoint.sdk.notes import Notes
+
+_CATCH_UP_SECONDS = 2
+
+
+class Connection:
+    def __init__(self, backend: Backend, policy: Policy) -> None:
+        self.backend = backend
+        self.policy = policy
+        self.notes = Notes(backend)
+        self.hints = Hints(backend.hot)
+        self.background = Background()
+
+    async def reach(self) -> None:
+        """Fail early only if nothing could work. Some calls need no Kafka, and some no Redis."""
+        backend = self.backend
+        kafka = self.background.start(_attempt(backend.log.partitions(Topic.CHECKPOINTS)))
+        if await _attempt(backend.hot.held(["ping"])) and (error := await kafka):
+            raise error
+
+    async def persisted(self, topic: Topic, offsets: dict[int, int] | None = None) -> None:
+        """Give the persister a moment to store what is acknowledged, so that a query sees the caller's own writes."""
+        backend = self.backend
+        with contextlib.suppress(TimeoutError, Unavailable):
+            async with asyncio.timeout(_CATCH_UP_SECONDS):
+                if offsets is None:
+                    partitions = range(await backend.log.partitions(topic))
+                    bounds = await asyncio.gather(*(backend.log.bounds(topic, each) for each in partitions))
+                    offsets = {partition: end for partition, (_, end) in enumerate(bounds)}
+                while True:
+                    stored = await backend.store.offsets()
+                    if all(stored.get((topic, partition), 0) >= end for partition, end in offsets.items()):
+                        return
+                    await asyncio.sleep(0.015)
+
+    async def close(self) -> None:
+        try:
+            await self.notes.close()
+        finally:
+            await self.background.close()
+            await self.backend.close()
+
+
+async def _attempt(call: Awaitable[object]) -> SafepointError | None:
+    try:
+        await call
+    except SafepointError as error:
+        return error
+    return None

@@ -1,0 +1,181 @@
+"""Acts on runs from outside: signals, cancels, settlements, retries and forks."""
+
+import asyncio
+import contextlib
+import uuid
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from safepoint.adapters.records import new_content, new_record
+from safepoint.core.codec import seal
+from safepoint.core.errors import (
+    AlreadyDecided,
+    InvalidArgument,
+    NotFound,
+    ResultPending,
+    RunBusy,
+    RunExists,
+    RunFinished,
+    Unavailable,
+)
+from safepoint.core.events import Kind, Outcome, Status
+from safepoint.core.history import forked_journal
+from safepoint.core.names import Duration, check_name, seconds
+from safepoint.core.ports import EVERYTHING, HEAD_ONLY, LATEST, RunRow
+from safepoint.core.values import freeze, through_json
+from safepoint.core.view import fold
+from safepoint.sdk.answering import submit
+from safepoint.sdk.inspection import At, Inspection, entries_through
+from safepoint.sdk.reader import Reader
+
+Settlement = Literal["applied", "not_applied", "rejected"]
+
+
+class Control(Inspection):
+    async def signal(
+        self, id: str, signal: str, value: Any = None, *, signal_id: str | None = None, tenant: str | None = None
+    ) -> None:
+        """Send a value to `run.wait_for`. It is kept until taken. A second one with the same `signal_id` is ignored."""
+        connection, ref = self._connection(), self._ref(id, tenant)
+        check_name(signal, "signal's name")
+        signal_id = uuid.uuid4().hex if signal_id is None else check_name(signal_id, "signal's id")
+        data = {"id": signal_id, "value": freeze(value, "the signal's value")}
+        record = new_record(connection.backend, ref, Kind.SIGNAL, "signal_received", data, name=signal)
+        if await submit(connection, ref, await self._read(id, tenant, HEAD_ONLY), record):
+            reading = await self._read(id, tenant, LATEST)
+            journal = fold(reading.entries).journal
+            if signal not in journal.inboxes or signal_id not in journal.inboxes[signal].ids:
+                raise RunFinished(id, reading.head.status, journal.result)
+
+    async def cancel(self, id: str, *, reason: str | None = None, tenant: str | None = None) -> None:
+        """End the run as canceled. Once this returns, its owner starts no further effect."""
+        connection, ref = self._connection(), self._ref(id, tenant)
+        record = new_record(connection.backend, ref, Kind.CANCEL, "run_canceled", {"reason": freeze(reason, "reason")})
+        reading = await self._read(id, tenant, HEAD_ONLY)
+        if reading.head.ended in (None, Status.CANCELED):
+            # Before, so that no later write is confirmed without a look at the log; after, in case Redis lost that.
+            await connection.backend.hot.watch(ref.key)
+            await submit(connection, ref, reading, record)
+            await connection.backend.hot.watch(ref.key)
+        if reading.head.ended is not Status.CANCELED:
+            raise await self._finished(id, tenant)
+
+    async def result(self, id: str, *, wait: Duration = 60, tenant: str | None = None) -> Any:
+        """Wait for the run to complete. Raises `RunFinished` if it failed or was canceled, or `ResultPending`."""
+        connection, ref, loop = self._connection(), self._ref(id, tenant), asyncio.get_running_loop()
+        deadline = loop.time() + seconds(wait, "wait")
+        with connection.hints.bell(ref.key) as bell:
+            reading = await self._read(id, tenant, HEAD_ONLY)
+            while not reading.head.ended:
+                if loop.time() >= deadline:
+                    raise _pending(id, reading.head.status, reading.head.agent)
+                await bell.wait(deadline - loop.time())
+                with contextlib.suppress(Unavailable):
+                    await Reader(connection.backend, ref).follow(reading, None)
+                reading.entries.clear()
+        finished = await self._finished(id, tenant)
+        if finished.status != Status.COMPLETED:
+            raise finished
+        return finished.result
+
+    async def _finished(self, id: str, tenant: str | None) -> RunFinished:
+        reading = await self._read(id, tenant, LATEST)
+        return RunFinished(id, reading.head.status, fold(reading.entries).journal.result)
+
+    async def retry(self, id: str, *, actor: str | None = None, tenant: str | None = None) -> None:
+        """Open a failed run again, from its last safe boundary, with a fresh count of attempts."""
+        connection, ref = self._connection(), self._ref(id, tenant)
+        reading = await self._read(id, tenant, HEAD_ONLY)
+        if reading.head.ended is not Status.FAILED:
+            raise InvalidArgument(f"Only a failed run can be retried, and run {id!r} is {reading.head.status}.")
+        routing = {"parent": reading.head.id, "actor": None if actor is None else check_name(actor, "actor")}
+        await submit(
+            connection, ref, reading, new_record(connection.backend, ref, Kind.RETRY, "run_retried", **routing)
+        )
+        if reading.head.ended is Status.FAILED:
+            raise RunBusy(f"Run {id!r} was written to meanwhile. Try again.")
+
+    async def settle(
+        self,
+        id: str,
+        effect: str,
+        outcome: Settlement,
+        result: Any = None,
+        *,
+        actor: str | None = None,
+        note: str | None = None,
+        tenant: str | None = None,
+    ) -> None:
+        """Record what really happened to an effect in doubt.
+
+        "applied": the run gets `result`. "rejected": it gets `EffectRejected`. "not_applied": it may be tried again.
+        """
+        if outcome not in ("applied", "not_applied", "rejected"):
+            raise InvalidArgument('The outcome must be "applied", "not_applied" or "rejected".')
+        connection, ref = self._connection(), self._ref(id, tenant)
+        reading = await self._read(id, tenant, LATEST)
+        recorded = fold(reading.entries).journal.effects.get(effect)
+        if recorded is None:
+            raise NotFound(f"Run {id!r} has no effect {effect!r}. `safepoint runs show` lists its effects.")
+        if recorded.outcome is None and effect not in (await self._in_doubt([RunRow(ref, reading.head)]))[0]:
+            raise RunBusy(f"Effect {effect!r} is still running in a live worker. Settle it once that has stopped.")
+        value = result if outcome == "applied" else note or "An operator recorded that the provider refused it."
+        data = {"value": through_json(value, "result"), "note": freeze(note, "note")}
+        routing = {"name": effect, "subject": recorded.id or None, "outcome": Outcome(outcome)}
+        actor = None if actor is None else check_name(actor, "actor")
+        record = new_record(connection.backend, ref, Kind.DECISION, "effect_settled", data, actor=actor, **routing)
+        if await submit(connection, ref, reading, record):
+            standing = fold(reading.entries).journal.effects[effect]
+            if (standing.outcome, standing.value) != (outcome, data["value"]):
+                raise AlreadyDecided(f"Effect {effect!r} is already recorded as {standing.outcome}. That stands.")
+
+    async def fork(
+        self,
+        id: str,
+        at: At | None = None,
+        *,
+        new_id: str | None = None,
+        state: Mapping[str, Any] | Callable[[Any], Any] | None = None,
+        effects: Mapping[str, Any] | None = None,
+        live: bool = False,
+        tenant: str | None = None,
+    ) -> str:
+        """Copy a run as it was at a checkpoint, and return the copy's id. Open it with `run`.
+
+        `state` holds top-level fields to replace, or is a function that edits the state. `effects` gives effects
+        other results. No worker adopts a fork and it opens no review; without `live` it starts no effect either.
+        """
+        connection = self._connection()
+        ref = self._ref(f"fork-{uuid.uuid4().hex}" if new_id is None else new_id, tenant)
+        origin = await self._read(id, tenant, EVERYTHING)
+        if unknown := sorted(set(effects or ()) - set(fold(origin.entries).journal.effects)):
+            raise NotFound(f"Run {id!r} has no effects {unknown}. `safepoint runs show` lists its effects.")
+        entries = entries_through(origin.entries, at)
+        view = fold(entries)
+        journal = forked_journal(view.journal, through_json(dict(effects or {}), "effects"))
+        content = new_content(
+            snapshot={"state": _edited(view.state, state), "journal": journal.dump()},
+            data={"run": id, "checkpoint": entries[-1].record.id},
+        )
+        routing = {"snapshot": True, "inert": not live, "customer": origin.head.customer, "agent": origin.head.agent}
+        record = seal(ref, Kind.FORK, "run_forked", connection.backend.now(), content, **routing)
+        if await submit(connection, ref, await Reader(connection.backend, ref).read(HEAD_ONLY), record):
+            raise RunExists(f"Run {ref.id!r} exists already. Fork to another id.")
+        return ref.id
+
+
+def _edited(stored: Any, edit: Mapping[str, Any] | Callable[[Any], Any] | None) -> Any:
+    if edit is None:
+        return stored
+    state = {} if stored is None else stored
+    if callable(edit):
+        returned = edit(state)
+        return through_json(state if returned is None else returned, "state")
+    return through_json({**state, **edit}, "state")
+
+
+def _pending(run_id: str, status: Status, agent: str | None) -> ResultPending:
+    advice = "Wait longer with `wait=`."
+    if status is Status.SUBMITTED:
+        advice = f"Check that the persister is running, and a `safepoint worker` that hosts the agent {agent!r}."
+    return ResultPending(f"Run {run_id!r} has not ended: it is {status}. {advice}")

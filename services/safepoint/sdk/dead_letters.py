@@ -1,0 +1,34 @@
+"""Reads the dead-letter topic, and sends its messages round again."""
+
+import contextlib
+
+from safepoint.core.codec import parse, value_of
+from safepoint.core.dead_letters import DeadLetter
+from safepoint.core.errors import BadRecord, InvalidArgument
+from safepoint.core.ports import Backend, Topic
+
+
+async def read_dead_letters(backend: Backend) -> list[DeadLetter]:
+    """One for each refused message, oldest first, whichever consumers refused it and however often."""
+    letters: dict[str, DeadLetter] = {}
+    for partition in range(await backend.log.partitions(Topic.DEAD_LETTERS)):
+        offset, end = await backend.log.bounds(Topic.DEAD_LETTERS, partition)
+        while offset < end:
+            page = await backend.log.read(Topic.DEAD_LETTERS, partition, offset)
+            for message in page.messages:
+                with contextlib.suppress(BadRecord):
+                    letter = parse(DeadLetter, value_of(message))
+                    first = letters.setdefault(letter.id, letter)
+                    first.retried = first.retried or letter.retried
+                    first.consumer = ", ".join(sorted({*first.consumer.split(", "), *letter.consumer.split(", ")}))
+            offset = page.next
+    return list(letters.values())
+
+
+async def retry_dead_letter(backend: Backend, letter: DeadLetter) -> None:
+    """If it is refused again it comes back under a new id."""
+    if letter.too_large:
+        raise InvalidArgument(f"The message {letter.id} is over the size limit. Its sender must send a smaller one.")
+    await backend.log.append(letter.topic, letter.key, letter.value, letter.headers)
+    done = letter.model_copy(update={"retried": True, "key": None, "value": None, "headers": []})
+    await backend.log.append(Topic.DEAD_LETTERS, *done.as_message())

@@ -1,0 +1,62 @@
+"""Wakes waiters when Redis says that something has changed. A hint may be lost, so every waiter also polls."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+
+from safepoint.core.errors import Unavailable
+from safepoint.core.ports import HotTier
+
+_POLL_SECONDS_MIN = 0.02
+_POLL_SECONDS_MAX = 1.0
+
+
+class Bell:
+    __slots__ = ("_poll_seconds", "_rung")
+
+    def __init__(self) -> None:
+        self._rung = asyncio.Event()
+        self._poll_seconds = _POLL_SECONDS_MIN
+
+    def ring(self) -> None:
+        self._rung.set()
+
+    async def wait(self, seconds_max: float = _POLL_SECONDS_MAX) -> None:
+        """Until a hint, or the next poll. Polls grow further apart."""
+        timer = asyncio.get_running_loop().call_later(max(0, min(seconds_max, self._poll_seconds)), self.ring)
+        self._poll_seconds = min(2 * self._poll_seconds, _POLL_SECONDS_MAX)
+        try:
+            await self._rung.wait()
+        finally:
+            timer.cancel()
+        self._rung.clear()
+
+
+class Hints:
+    def __init__(self, hot: HotTier) -> None:
+        self._hot = hot
+        self._bells: dict[str, list[Bell]] = {}
+        self._listening = False
+
+    @contextlib.contextmanager
+    def bell(self, name: str) -> Iterator[Bell]:
+        if not self._listening:
+            self._listening = True
+            self._hot.listen(self.ring)
+        bell = Bell()
+        bells = self._bells.setdefault(name, [])
+        bells.append(bell)
+        try:
+            yield bell
+        finally:
+            bells.remove(bell)
+            if not bells:
+                del self._bells[name]
+
+    def ring(self, name: str) -> None:
+        for bell in self._bells.get(name, ()):
+            bell.ring()
+
+    async def send(self, name: str) -> None:
+        with contextlib.suppress(Unavailable):
+            await self._hot.hint([name])

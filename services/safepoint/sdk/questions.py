@@ -1,0 +1,172 @@
+"""What a run asks of the gate and of people: claims, proposals and handoffs."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from safepoint.adapters.records import new_record
+from safepoint.core.errors import InvalidArgument, ProposalConflict, Unavailable
+from safepoint.core.events import Evidence, Kind, Outcome, Tier
+from safepoint.core.journal import ClaimEntry, RequestEntry
+from safepoint.core.names import microseconds
+from safepoint.core.ports import EVERYTHING, Topic
+from safepoint.core.values import Json, fingerprint, freeze, thaw, through_json
+from safepoint.sdk.keeper import Keeper
+from safepoint.sdk.reader import Reader
+from safepoint.sdk.replies import Decision, Handoff, Verdict
+from safepoint.sdk.waits import Waits
+from safepoint.sdk.writer import Writer
+
+_EVIDENCE = TypeAdapter(list[Evidence])
+
+
+def _grounds(confidence: object, evidence: Sequence[Evidence]) -> dict[str, Json]:
+    if isinstance(confidence, bool) or not isinstance(confidence, int | float) or not 0 <= confidence <= 1:
+        raise InvalidArgument("`confidence` must be a number from 0 to 1, such as 0.82. Nothing was written.")
+    try:
+        checked = _EVIDENCE.validate_python(evidence)
+    except ValidationError:
+        raise InvalidArgument("`evidence` must be a list of Evidence(source=..., excerpt=...).") from None
+    items = [each.model_dump(exclude_none=True) for each in checked]
+    return {"confidence": float(confidence), "evidence": through_json(items, "evidence")}
+
+
+class Questions:
+    def __init__(self, writer: Writer, keeper: Keeper[Any], waits: Waits) -> None:
+        self._writer = writer
+        self._keeper = keeper
+        self._waits = waits
+
+    async def claim(
+        self, field: str, value: Any, confidence: float, evidence: Sequence[Evidence], wait: float
+    ) -> Verdict:
+        writer = self._writer
+        data = {"value": freeze(value, f"the claim on {field!r}"), **_grounds(confidence, evidence)}
+        same, claims = fingerprint(data), writer.journal.claims
+        await writer.ready()
+        made = next((key for key, each in claims.items() if each.field == field and each.fingerprint == same), None)
+
+        def judged() -> bool:
+            return claims[claim_id].outcome is not None or claim_id not in writer.journal.open_claims
+
+        if made is not None:
+            claim_id = made
+            await writer.flush()
+            if claim_id in writer.journal.open_claims:
+                await self._waits.listen()
+                await self._waits.until(judged, wait, parks=False)
+        else:
+            with self._waits.bell() as bell:
+                record = await self._keeper.save(Kind.CLAIM, "claim_made", data, name=field)
+                claim_id = record.id
+                await self._ask_the_gate(record.raw)
+                await self._waits.until(judged, wait, parks=False, asked=bell)
+        return _verdict(claim_id, claims[claim_id], is_open=claim_id in writer.journal.open_claims)
+
+    async def _ask_the_gate(self, claim: bytes) -> None:
+        """After the claim is on the chain, so that its verdict follows it in the log."""
+        with contextlib.suppress(Unavailable):
+            await self._writer.backend.log.append(Topic.CLAIMS, self._writer.ref.key.encode(), claim)
+
+    async def ask_again(self) -> None:
+        """An earlier opening may have died between writing a claim and sending it to the gate."""
+        writer = self._writer
+        if unjudged := {key for key, claim in writer.journal.open_claims.items() if claim.outcome is None}:
+            with contextlib.suppress(Unavailable):
+                for entry in (await Reader(writer.backend, writer.ref).read(EVERYTHING)).entries:
+                    if entry.record.id in unjudged:
+                        await self._ask_the_gate(entry.record.raw)
+
+    async def propose(
+        self,
+        name: str,
+        conclusion: Any,
+        action: Any,
+        confidence: float,
+        evidence: Sequence[Evidence],
+        wait: float,
+        expires: float | None,
+    ) -> Decision:
+        writer = self._writer
+        data = {
+            "conclusion": through_json(conclusion, "conclusion"),
+            "action": through_json(action, "action"),
+            **_grounds(confidence, evidence),
+        }
+        await writer.ready()
+        if name not in writer.journal.proposals:
+            due = None if expires is None else writer.backend.now() + microseconds(expires)
+            tier = Tier.SUPERVISOR_REVIEW
+            await self._keeper.save(Kind.PROPOSAL, "resolution_proposed", data, name=name, due=due, tier=tier)
+        proposal = writer.journal.proposals[name]
+        if proposal.fingerprint != fingerprint(data["action"]):
+            raise ProposalConflict(
+                f"Proposal {name!r} was made with another action, and its decision is bound to that one. "
+                "Propose this action under a new name."
+            )
+        await self._answered(proposal, wait)
+        if proposal.outcome is None and proposal.due is not None and writer.backend.now() >= proposal.due:
+            await self._expire(name, proposal)
+        return _decision(proposal)
+
+    async def _expire(self, name: str, proposal: RequestEntry) -> None:
+        """Expiry is a decision too. It races a reviewer's in the log, so that only one of them ever holds."""
+        backend, ref = self._writer.backend, self._writer.ref
+        routing = {"name": name, "subject": proposal.id, "outcome": Outcome.EXPIRED}
+        record = new_record(backend, ref, Kind.DECISION, "review_expired", {"value": None, "note": None}, **routing)
+        await backend.log.append(Topic.CHECKPOINTS, ref.key.encode(), record.raw)
+        await self._writer.refresh()
+
+    async def handoff(self, queue: str, summary: str, name: str, wait: float, running: set[str]) -> Handoff:
+        journal = self._writer.journal
+        await self._writer.ready()
+        if name not in journal.handoffs:
+            await self._waits.listen()
+        if name not in journal.handoffs:
+            effects = journal.open_effects
+            briefing = {
+                "name": name,
+                "summary": freeze(summary, "summary"),
+                "customer": self._writer.position.customer,
+                "facts": journal.facts,
+                "open_effects": [each for each in effects if each in running],
+                "in_doubt_effects": [each for each in effects if each not in running],
+            }
+            await self._keeper.save(Kind.HANDOFF, "handed_off", briefing, name=queue)
+        handoff = journal.handoffs[name]
+        if handoff.fingerprint != fingerprint(queue):
+            raise InvalidArgument(f"Handoff {name!r} went to another queue. Give this one its own `name=`.")
+        await self._answered(handoff, wait)
+        if handoff.outcome is None:
+            return Handoff("pending", handoff.id)
+        return Handoff("handed_back", handoff.id, thaw(handoff.value), handoff.reviewer, handoff.note)
+
+    async def _answered(self, request: RequestEntry, wait: float) -> None:
+        await self._writer.flush()
+        await self._waits.until(lambda: request.outcome is not None, wait, due=request.due)
+
+
+def _verdict(claim_id: str, claim: ClaimEntry, *, is_open: bool) -> Verdict:
+    match claim.outcome:
+        case Outcome.COMMITTED | Outcome.APPROVED:
+            return Verdict("committed", [], claim_id)
+        case Outcome.BLOCKED:
+            return Verdict("blocked", list(claim.reasons), claim_id)
+        case Outcome.OVERRIDDEN:
+            return Verdict("blocked", [*claim.reasons, "overridden"], claim_id)
+    if not is_open:
+        return Verdict("blocked", [*claim.reasons, "superseded"], claim_id)
+    return Verdict("pending" if claim.outcome is None else "queued_for_review", list(claim.reasons), claim_id)
+
+
+def _decision(proposal: RequestEntry) -> Decision:
+    if proposal.outcome is None:
+        return Decision("pending", proposal.id)
+    if proposal.outcome is Outcome.EXPIRED:
+        return Decision("expired", proposal.id)
+    approved = proposal.outcome is Outcome.APPROVED
+    return Decision(
+        "approved" if approved else "overridden", proposal.id, thaw(proposal.value), proposal.reviewer, proposal.note
+    )

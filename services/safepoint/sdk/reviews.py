@@ -1,0 +1,229 @@
+"""The reviewers' side. A reviewer sees the evidence and gives their own view before they are shown the agent's."""
+
+import builtins
+import re
+from datetime import datetime
+from typing import Any, Literal
+
+from safepoint.adapters.records import new_record
+from safepoint.core.errors import AlreadyDecided, AssessmentRequired, InvalidArgument, NotFound
+from safepoint.core.events import Evidence, Kind, Outcome, Record
+from safepoint.core.head import Head, Rejection, Subject, accept
+from safepoint.core.names import RunRef, check_limit, check_name, to_datetime
+from safepoint.core.ports import EVERYTHING, ReviewFilter, Topic
+from safepoint.core.values import freeze, through_json
+from safepoint.core.view import data_of
+from safepoint.sdk.answering import submit
+from safepoint.sdk.calls import Calls
+from safepoint.sdk.reader import Reader, Reading
+from safepoint.sdk.reports import Report
+
+KINDS = {
+    Kind.CLAIM: "claim",
+    Kind.PROPOSAL: "proposal",
+    Kind.CHECKPOINT: "checkpoint",
+    Kind.INTENT: "effect",
+    Kind.HANDOFF: "handoff",
+}
+_OUTCOMES = {"approve": Outcome.APPROVED, "override": Outcome.OVERRIDDEN, "escalate": Outcome.ESCALATED}
+_NOT_GIVEN: Any = object()
+
+
+class Review(Report):
+    """A line of the queue. It holds nothing of the agent's conclusion."""
+
+    id: str
+    run: str
+    tenant: str
+    kind: str
+    name: str
+    status: str  # open, expired, superseded, withdrawn, or how it was decided
+    opened_at: datetime
+    expires_at: datetime | None
+    escalations: int
+
+
+class ReviewEvent(Report):
+    """An assessment or a decision."""
+
+    what: str
+    reviewer: str | None
+    at: datetime
+    text: str | None
+    value: Any = None
+
+
+class ReviewDetails(Review):
+    """While `withheld`, `details` and `events` are empty: they would give the agent's conclusion away."""
+
+    evidence: list[Evidence]
+    withheld: bool
+    details: dict[str, Any]
+    events: list[ReviewEvent]
+
+
+class _Case:
+    """One review, as the log has it."""
+
+    def __init__(self, ref: RunRef, reading: Reading, review_id: str) -> None:
+        self.ref, self.reading, self.id = ref, reading, review_id
+
+    @property
+    def subject(self) -> Subject:
+        head, found = Head(), []
+        for entry in self.reading.entries:
+            found += [each for each in accept(head, entry.record) if each.id == self.id]
+        return found[-1]
+
+    @property
+    def record(self) -> Record:
+        return next(entry.record for entry in self.reading.entries if entry.record.id == self.id)
+
+    def answers(self, *kinds: Kind) -> list[Record]:
+        records = (entry.record for entry in self.reading.entries)
+        return [each for each in records if each.header.subject == self.id and each.header.kind in kinds]
+
+
+class Reviews(Calls):
+    async def list(
+        self, *, run: str | None = None, kind: str | None = None, limit: int = 100, tenant: str | None = None
+    ) -> builtins.list[Review]:
+        """The open reviews, by deadline and then by age."""
+        kinds = {name: stored for stored, name in KINDS.items()}
+        if kind is not None and kind not in kinds:
+            raise InvalidArgument(f"`kind` must be one of {', '.join(kinds)}.")
+        connection = self._connection()
+        run_key = None if run is None else self._ref(run, tenant).key
+        await connection.persisted(Topic.CHECKPOINTS)
+        now = connection.backend.now()
+        where = ReviewFilter(
+            self._tenant(tenant), run_key=run_key, kind=kinds.get(kind or ""), open_at=now, limit=check_limit(limit)
+        )
+        return [Review(**_summary(row.ref, row.subject, now)) for row in await connection.backend.store.reviews(where)]
+
+    async def show(self, id: str, *, reviewer: str | None = None, tenant: str | None = None) -> ReviewDetails:
+        """The evidence; and the agent's conclusion too, once `reviewer` has assessed or the review is closed."""
+        return self._details(await self._find(id, tenant), reviewer)
+
+    async def assess(self, id: str, text: str, *, reviewer: str, tenant: str | None = None) -> ReviewDetails:
+        """Store the reviewer's own conclusion from the evidence. Their first one stands."""
+        if not isinstance(text, str) or not text.strip():
+            raise InvalidArgument("Say what you would conclude from the evidence: the assessment is empty.")
+        case = await self._find(id, tenant)
+        why = await self._answer(case, Kind.ASSESSMENT, "review_assessed", {"note": freeze(text, "text")}, reviewer)
+        if why not in (None, Rejection.ALREADY_ASSESSED):
+            raise self._closed(case)
+        return self._details(case, reviewer)
+
+    async def decide(
+        self,
+        id: str,
+        decision: Literal["approve", "override", "escalate"],
+        *,
+        reviewer: str,
+        value: Any = _NOT_GIVEN,
+        note: str | None = None,
+        tenant: str | None = None,
+    ) -> ReviewDetails:
+        """The first decision stands. To override is to give the right `value`; a proposal without one is refused."""
+        if decision not in _OUTCOMES:
+            raise InvalidArgument(f"The decision must be one of {', '.join(_OUTCOMES)}.")
+        if value is not _NOT_GIVEN and decision != "override":
+            raise InvalidArgument("Only an override takes a value.")
+        case = await self._find(id, tenant)
+        if decision == "override" and value is _NOT_GIVEN and case.subject.kind is Kind.CLAIM:
+            raise InvalidArgument("To override a claim, give its right value. That value becomes the fact.")
+        return await self._decide(case, _OUTCOMES[decision], "review_decided", reviewer, value, note)
+
+    async def hand_back(
+        self, id: str, value: Any = None, *, reviewer: str, note: str | None = None, tenant: str | None = None
+    ) -> ReviewDetails:
+        """Return a handed-off case to its agent, whose `run.handoff` gets `value` and `note`."""
+        case = await self._find(id, tenant)
+        return await self._decide(case, Outcome.HANDED_BACK, "handed_back", reviewer, value, note)
+
+    async def _decide(
+        self, case: _Case, outcome: Outcome, event: str, reviewer: str, value: Any, note: str | None
+    ) -> ReviewDetails:
+        if note is not None and not isinstance(note, str):
+            raise InvalidArgument("`note` must be a string.")
+        data = {"value": None if value is _NOT_GIVEN else through_json(value, "value"), "note": freeze(note, "note")}
+        why = await self._answer(case, Kind.DECISION, event, data, reviewer, outcome)
+        standing = [
+            (each.header.actor, each.header.outcome, data_of(each)["value"]) for each in case.answers(Kind.DECISION)
+        ]
+        if why is None or standing[-1:] == [(reviewer, outcome, data["value"])]:
+            return self._details(case, reviewer)
+        if why is Rejection.NOT_ASSESSED:
+            raise AssessmentRequired(
+                f"Give your own conclusion from the evidence first: `safepoint reviews assess {case.id}`."
+            )
+        if why is Rejection.WRONG_ANSWER:
+            how = {Kind.INTENT: "`safepoint runs settle`", Kind.HANDOFF: "`safepoint reviews hand-back`"}
+            kind = case.subject.kind
+            raise InvalidArgument(
+                f"Review {case.id} is of the kind {KINDS[kind]!r}: use {how.get(kind, '`safepoint reviews decide`')}."
+            )
+        raise self._closed(case)
+
+    async def _answer(
+        self, case: _Case, kind: Kind, event: str, data: Any, reviewer: str, outcome: Outcome | None = None
+    ) -> Rejection | None:
+        connection = self._connection()
+        routing = {"name": case.subject.name, "subject": case.id, "actor": check_name(reviewer, "reviewer")}
+        record = new_record(connection.backend, case.ref, kind, event, data, outcome=outcome, **routing)
+        return await submit(connection, case.ref, case.reading, record)
+
+    def _closed(self, case: _Case) -> AlreadyDecided:
+        status = _summary(case.ref, case.subject, self._connection().backend.now())["status"]
+        deciders = [each.header.actor for each in case.answers(Kind.DECISION) if each.header.outcome == status]
+        by = f" by {deciders[-1]}" if any(deciders) else ""
+        return AlreadyDecided(f"Review {case.id} is already {status.replace('_', ' ')}{by}. That stands.")
+
+    async def _find(self, review_id: str, tenant: str | None) -> _Case:
+        connection, rows = self._connection(), []
+        if isinstance(review_id, str) and re.fullmatch(r"[0-9a-f]{32}", review_id):
+            where = ReviewFilter(self._tenant(tenant), id=review_id)
+            if not (rows := await connection.backend.store.reviews(where)):
+                await connection.persisted(Topic.CHECKPOINTS)
+                rows = await connection.backend.store.reviews(where)
+        if not rows:
+            raise NotFound(f"There is no review {str(review_id)[:40]!r}. `safepoint reviews list` shows the open ones.")
+        return _Case(rows[0].ref, await Reader(connection.backend, rows[0].ref).existing(EVERYTHING), review_id)
+
+    def _details(self, case: _Case, reviewer: str | None) -> ReviewDetails:
+        subject = case.subject
+        summary = _summary(case.ref, subject, self._connection().backend.now())
+        details = data_of(case.record) or {"attributes": case.record.header.attributes or {}}
+        evidence = details.pop("evidence", [])
+        for verdict in case.answers(Kind.VERDICT):
+            details["reasons"] = data_of(verdict)["reasons"]
+        has_conclusion = subject.kind in (Kind.CLAIM, Kind.PROPOSAL)
+        withheld = has_conclusion and summary["status"] == "open" and reviewer not in subject.assessors
+        events = [] if withheld else [_event(each) for each in case.answers(Kind.ASSESSMENT, Kind.DECISION)]
+        return ReviewDetails(
+            **summary, evidence=evidence, withheld=withheld, details={} if withheld else details, events=events
+        )
+
+
+def _summary(ref: RunRef, subject: Subject, now: int) -> dict[str, Any]:
+    expired = subject.due is not None and now >= subject.due
+    return {
+        "id": subject.id,
+        "run": ref.id,
+        "tenant": ref.tenant,
+        "kind": KINDS[subject.kind],
+        "name": subject.name,
+        "status": subject.closed_as or ("expired" if expired else "open"),
+        "opened_at": to_datetime(subject.since),
+        "expires_at": None if subject.due is None else to_datetime(subject.due),
+        "escalations": subject.escalations,
+    }
+
+
+def _event(record: Record) -> ReviewEvent:
+    header, data = record.header, data_of(record)
+    what = header.outcome or "assessed"
+    return ReviewEvent(
+        what=what, reviewer=header.actor, at=to_datetime(header.at), text=data["note"], value=data.get("value")
+    )

@@ -1,0 +1,102 @@
+"""A step is a transaction on the state, done once per run."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_exponential
+
+from safepoint.core.errors import DuplicateStep, InvalidArgument, SafepointError
+from safepoint.core.events import Kind, Tier
+from safepoint.sdk.connection import Connection
+from safepoint.sdk.keeper import Keeper, Transaction
+from safepoint.sdk.writer import Writer
+
+# Tasks that a step starts inherit this, which tells them from tasks that merely run beside it.
+_enclosing: ContextVar[Transaction | None] = ContextVar("safepoint_step", default=None)
+
+_BACKOFF = wait_exponential(multiplier=0.1, max=10)
+
+
+def check_retry(retry: object) -> int:
+    if type(retry) is not int or not 0 <= retry <= 1000:
+        raise InvalidArgument("`retry` is the number of further tries, from 0 to 1000.")
+    return retry
+
+
+def enclosing_step(keeper: Keeper[Any]) -> Transaction | None:
+    transaction = _enclosing.get()
+    return transaction if transaction is keeper.transaction else None
+
+
+class _ReturnedValue(TypeError):
+    """A mistake in the code, which another try would repeat."""
+
+
+def _worth_retrying(error: BaseException) -> bool:
+    return isinstance(error, Exception) and not isinstance(error, SafepointError | _ReturnedValue)
+
+
+class Steps:
+    def __init__(self, connection: Connection, writer: Writer, keeper: Keeper[Any]) -> None:
+        self._connection = connection
+        self._writer = writer
+        self._keeper = keeper
+        self._one_at_a_time = asyncio.Lock()
+        self._reached: set[str] = set()
+
+    async def run(self, name: str, work: Callable[[], Any], event: str, retry: int, timeout: float | None) -> None:
+        if enclosing_step(self._keeper):
+            raise InvalidArgument(f"Step {name!r} was started inside another step. Call its function directly there.")
+        async with self._one_at_a_time:
+            self._writer.check_open()
+            if name in self._reached:
+                raise DuplicateStep(f"Step {name!r} was reached twice in one opening. Give each its own `name=`.")
+            tier = self._connection.policy.tier_of(event)
+            if name in self._writer.journal.steps:
+                await self._writer.flush()
+            else:
+                await self._writer.ready()
+                await self._retrying(lambda: self._attempt(name, work, event, tier, timeout), retry)
+                if tier is not Tier.EPHEMERAL:
+                    await self._keeper.commit()
+            self._reached.add(name)
+
+    async def _retrying(self, attempt: Callable[[], Any], retry: int) -> None:
+        if not retry:
+            await attempt()
+            return
+        stop, again = stop_after_attempt(retry + 1), retry_if_exception(_worth_retrying)
+        async for trial in AsyncRetrying(stop=stop, wait=_BACKOFF, retry=again, reraise=True):
+            with trial:
+                await attempt()
+
+    async def _attempt(self, name: str, work: Callable[[], Any], event: str, tier: Tier, timeout: float | None) -> None:
+        keeper, began = self._keeper, self._writer.backend.now()
+        transaction = keeper.begin()
+        token = _enclosing.set(transaction)
+        try:
+            returned = work()
+            if inspect.isawaitable(returned):
+                returned = await (returned if timeout is None else asyncio.wait_for(returned, timeout))
+            if returned is not None:
+                raise _ReturnedValue(
+                    f"Step {name!r} returned a value, which a resumed run would not have. Put it in run.state."
+                )
+            keeper.complete(name)
+            if tier is Tier.EPHEMERAL:
+                self._connection.notes.add(self._writer.ref, event, {"name": name, "began": began})
+            else:
+                keeper.stage(Kind.CHECKPOINT, event, name=name, began=began, tier=stated(tier))
+        except BaseException:
+            keeper.undo(transaction, name)
+            raise
+        finally:
+            _enclosing.reset(token)
+
+
+def stated(tier: Tier) -> Tier | None:
+    """A header leaves out the usual tier."""
+    return None if tier is Tier.DURABLE else tier
