@@ -1,0 +1,1 @@
+"""Gives each claim its verdict."""

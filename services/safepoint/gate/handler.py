@@ -1,0 +1,44 @@
+"""Judges claims. It keeps no state: the fold drops a verdict that is not the first, or has no accepted claim."""
+
+import contextlib
+from collections.abc import Sequence
+
+from safepoint.adapters.records import new_record
+from safepoint.core.claims import judge
+from safepoint.core.codec import read_record, validate
+from safepoint.core.errors import BadRecord, Unavailable
+from safepoint.core.events import Claim, Kind, Record
+from safepoint.core.names import RunRef
+from safepoint.core.policy import GatePolicy
+from safepoint.core.ports import Backend, Message, Topic
+from safepoint.core.view import data_of
+from safepoint.runtime.handler import Handler
+
+
+def _read(message: Message) -> tuple[Record, Claim]:
+    record = read_record(message)
+    if record.header.kind is not Kind.CLAIM:
+        raise BadRecord(f"wrong_kind: expected a claim, and this is a {record.header.kind}")
+    return record, validate(Claim, data_of(record))
+
+
+class Gate(Handler):
+    name = "gate"
+    topics = (Topic.CLAIMS,)
+
+    def __init__(self, backend: Backend, policy: GatePolicy) -> None:
+        super().__init__(backend)
+        self._policy = policy
+
+    async def handle(self, messages: Sequence[Message]) -> None:
+        verdicts = [self._verdict(record, claim) for _, (record, claim) in await self.parse(messages, _read)]
+        await self.backend.log.append_all(Topic.CHECKPOINTS, verdicts)
+        with contextlib.suppress(Unavailable):  # Waiting runs also poll.
+            await self.backend.hot.hint([key.decode() for key, _ in verdicts])
+
+    def _verdict(self, record: Record, claim: Claim) -> tuple[bytes, bytes]:
+        ref = RunRef(record.header.tenant, record.header.run)
+        outcome, reasons = judge(claim, self._policy)
+        data = {"reasons": reasons, "policy": self._policy.model_dump(mode="json")}
+        routing = {"name": record.header.name, "subject": record.id, "outcome": outcome}
+        return ref.key.encode(), new_record(self.backend, ref, Kind.VERDICT, "claim_judged", data, **routing).raw

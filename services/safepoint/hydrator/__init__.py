@@ -1,0 +1,1 @@
+"""Stages a caller's context while the phone is still ringing."""

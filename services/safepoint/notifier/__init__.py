@@ -1,0 +1,1 @@
+"""Tells the contact centre of each handoff."""

@@ -1,0 +1,108 @@
+"""Posts each handoff to a webhook, signed as the Standard Webhooks specification says. Delivery is at least once."""
+
+import asyncio
+import base64
+import binascii
+import hmac
+from collections.abc import Sequence
+
+import httpx
+import orjson
+from pydantic import SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from safepoint.adapters.urls import address_of
+from safepoint.core.codec import read_record, validate
+from safepoint.core.errors import BadRecord, ConfigError, Unavailable
+from safepoint.core.events import Briefing, Kind
+from safepoint.core.names import to_datetime
+from safepoint.core.ports import Backend, Message, Topic
+from safepoint.core.view import data_of
+from safepoint.runtime.handler import Handler
+
+_TIMEOUT_SECONDS = 10
+_SECRET_BYTES_MIN = 24
+# The receiver objects to this one handoff. Any other failure may pass, so it is tried again.
+_REFUSALS = (400, 409, 410, 413, 422)
+
+
+class Webhook(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="SAFEPOINT_HANDOFF_", env_ignore_empty=True)
+
+    url: str | None = None
+    secret: SecretStr = SecretStr("")
+
+    def signing_key(self) -> bytes:
+        try:
+            key = base64.b64decode(self.secret.get_secret_value().removeprefix("whsec_"), validate=True)
+        except (binascii.Error, ValueError):
+            key = b""
+        if len(key) < _SECRET_BYTES_MIN:
+            raise ConfigError(
+                f"SAFEPOINT_HANDOFF_SECRET must be at least {_SECRET_BYTES_MIN} bytes in base64. "
+                "Make one with `openssl rand -base64 32`."
+            )
+        return key
+
+
+def _read(message: Message) -> tuple[str, bytes]:
+    """The delivery's id and body."""
+    record = read_record(message)
+    header = record.header
+    if header.kind is not Kind.HANDOFF:
+        raise BadRecord(f"wrong_kind: expected a handoff, and this is a {header.kind}")
+    data = {"id": record.id, "tenant": header.tenant, "run": header.run, "queue": header.name}
+    data |= dict(validate(Briefing, data_of(record)))
+    return record.id, orjson.dumps({"type": "safepoint.handoff", "timestamp": to_datetime(header.at), "data": data})
+
+
+class Notifier(Handler):
+    name = "notifier"
+    topics = (Topic.HANDOFFS,)
+
+    def __init__(self, backend: Backend, webhook: Webhook) -> None:
+        super().__init__(backend)
+        if not (webhook.url or "").startswith(("http://", "https://")):
+            raise ConfigError("Set SAFEPOINT_HANDOFF_URL to the http or https address that is told of handoffs.")
+        self._url, self._key = webhook.url or "", webhook.signing_key()
+        self._client = httpx.AsyncClient(timeout=_TIMEOUT_SECONDS)
+        self._done: set[int] = set()  # Within the batch in hand, so that a retry repeats only what failed.
+        self._batch: Sequence[Message] = ()
+
+    async def handle(self, messages: Sequence[Message]) -> None:
+        if messages is not self._batch:
+            self._batch, self._done = messages, set()
+        handoffs = enumerate(await self.parse(messages, _read))
+        deliveries = [
+            self._deliver(index, message, *post) for index, (message, post) in handoffs if index not in self._done
+        ]
+        for failure in await asyncio.gather(*deliveries, return_exceptions=True):
+            if failure is not None:
+                raise failure
+
+    async def _deliver(self, index: int, message: Message, handoff_id: str, body: bytes) -> None:
+        timestamp = str(self.backend.now() // 1_000_000)
+        signature = hmac.digest(self._key, f"{handoff_id}.{timestamp}.".encode() + body, "sha256")
+        headers = {
+            "content-type": "application/json",
+            "webhook-id": handoff_id,
+            "webhook-timestamp": timestamp,
+            "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+        }
+        try:
+            response = await self._client.post(self._url, content=body, headers=headers)
+        except httpx.HTTPError as error:
+            raise self._unavailable(type(error).__name__) from None
+        if response.status_code in _REFUSALS:
+            await self.dead_letter([(message, f"webhook_refused: the receiver answered {response.status_code}")])
+        elif not response.is_success:
+            raise self._unavailable(f"status {response.status_code}")
+        self._done.add(index)
+
+    def _unavailable(self, why: str) -> Unavailable:
+        return Unavailable(
+            f"The webhook at {address_of(self._url)} did not take a handoff ({why}). Check SAFEPOINT_HANDOFF_URL."
+        )
+
+    async def close(self) -> None:
+        await self._client.aclose()

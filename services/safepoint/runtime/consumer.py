@@ -1,0 +1,221 @@
+"""Runs a handler as a FastStream consumer. No offset moves past a record whose work is not done."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from aiokafka import TopicPartition, errors
+from faststream import AckPolicy
+from faststream.kafka import KafkaBroker
+from faststream.message import StreamMessage
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential
+
+from safepoint.adapters.kafka.common import client_options, topic_name, unreachable
+from safepoint.core.errors import LogGap
+from safepoint.core.ports import Message, Partition, Topic
+from safepoint.runtime.handler import Halt, Handler
+from safepoint.runtime.logs import describe_error, log
+from safepoint.settings import Settings
+
+_TICK_SECONDS = 1
+_STOP_SECONDS = 5
+# With the longest back-off, an outage is logged about twice a minute.
+_RETRIES_PER_LOG_LINE = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    batch_max: int = 2000
+    # How long the broker may hold records back to make a batch. A consumer that is woken by every record
+    # takes the processor from the agents that write them.
+    linger_ms: int = 0
+
+
+class Consumer:
+    def __init__(self, settings: Settings, handler: Handler, pace: Pace) -> None:
+        self._settings = settings
+        self._handler = handler
+        self._topics = {topic_name(settings, topic): topic for topic in handler.topics}
+        self._working = asyncio.Lock()
+        self._done: dict[TopicPartition, int] = {}
+        self._assigned: set[TopicPartition] | None = None
+        self._halted: Halt | None = None
+        self._stopping = asyncio.Event()
+        options = client_options(settings)
+        options["request_timeout_ms"] = max(10_000, options["request_timeout_ms"])  # Outlasts a rebalance.
+        self._broker = KafkaBroker(
+            **options,
+            consumer_only=True,
+            allow_auto_create_topics=False,
+            graceful_timeout=0.1,
+            apply_types=False,
+            logger=None,
+        )
+        self._subscriber: Any = self._broker.subscriber(
+            *self._topics,
+            group_id=f"{settings.namespace}.{handler.name}",
+            batch=True,
+            max_records=pace.batch_max,
+            batch_timeout_ms=1,
+            fetch_min_bytes=128 * 1024 if pace.linger_ms else 1,
+            fetch_max_wait_ms=pace.linger_ms or 500,
+            # Of compressed bytes. A larger record still arrives, alone.
+            fetch_max_bytes=2 * 1024 * 1024,
+            max_partition_fetch_bytes=512 * 1024,
+            auto_offset_reset="earliest",
+            ack_policy=AckPolicy.MANUAL,
+            session_timeout_ms=6000,
+            heartbeat_interval_ms=500,
+            no_reply=True,
+            # The stock parser fails a whole batch on one header that is not text.
+            parser=_parse_nothing,
+            decoder=_decode_nothing,
+        )
+        self._subscriber(self._on_batch)
+
+    async def run(self, stopping: asyncio.Event) -> None:
+        self._stopping = stopping
+        try:
+            await self._start()
+            while not stopping.is_set():
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(stopping.wait(), _TICK_SECONDS if self._assigned else 0.05)
+                await self._tick()
+        finally:
+            stopping.set()
+            await self._stop()
+        if self._halted:
+            raise self._halted
+
+    async def _start(self) -> None:
+        await self._handler.backend.log.partitions(Topic.CHECKPOINTS)
+        try:
+            await self._broker.start()
+        except (errors.KafkaError, OSError) as error:
+            raise unreachable(self._settings, error) from None
+        # FastStream sleeps after an empty poll for as long as it polled, and hears nothing meanwhile. So it is
+        # given a millisecond for that, and the poll itself is made long.
+        consumer = self._subscriber.consumer
+        poll = functools.partial(consumer.getmany, timeout_ms=1000)
+        consumer.getmany = lambda timeout_ms, max_records: poll(max_records=max_records)
+
+    async def _on_batch(self, records: Sequence[Any]) -> None:
+        topics = self._topics
+        messages = [
+            Message(
+                topics[each.topic],
+                each.partition,
+                each.offset,
+                each.key,
+                each.value,
+                each.headers,
+                each.timestamp * 1000,
+            )
+            for each in records
+        ]
+        ends = {
+            TopicPartition(*place): end
+            for place, end in {(e.topic, e.partition): e.offset + 1 for e in records}.items()
+        }
+
+        async def work() -> None:
+            stored = await self._handler.handle(messages)
+            await self._reposition(ends, stored)
+            self._done.update(ends if stored is None else {each: stored[self._partition(each)] for each in ends})
+
+        async with self._working:
+            if not self._stopping.is_set():
+                await self._until_it_works(work)
+
+    async def _until_it_works(self, work: Callable[[], Awaitable[None]]) -> None:
+        """FastStream would skip a batch whose handler raised, so this gives up only when the consumer is stopping."""
+        retrying = AsyncRetrying(
+            retry=retry_if_exception(lambda error: isinstance(error, Exception) and not isinstance(error, Halt)),
+            stop=lambda _: self._stopping.is_set(),
+            wait=wait_exponential(multiplier=0.05, max=1),
+            before_sleep=_log_failure,
+            retry_error_callback=lambda _: None,
+        )
+        try:
+            await retrying(work)
+        except Halt as halt:
+            self._halted = halt
+            self._stopping.set()
+
+    async def _tick(self) -> None:
+        consumer = self._subscriber.consumer
+        if (assigned := consumer.assignment()) != self._assigned:
+            self._assigned = assigned
+            if assigned:
+                log.info("ready", partitions=len(assigned))
+        await self._commit()
+
+        async def work() -> None:
+            if (stored := await self._handler.idle()) is not None:
+                positions = {}
+                with contextlib.suppress(TimeoutError, errors.KafkaError):
+                    async with asyncio.timeout(0.2):
+                        for each in consumer.assignment():
+                            positions[each] = await consumer.position(each)
+                await self._reposition(positions, stored)
+
+        if assigned and not self._working.locked():
+            async with self._working:
+                await self._until_it_works(work)
+
+    async def _reposition(
+        self, positions: Mapping[TopicPartition, int], stored: Mapping[Partition, int] | None
+    ) -> None:
+        """Go on from the handler's own offsets. This is how a restored Postgres heals."""
+        if stored is None:
+            return
+        for each, position in positions.items():
+            topic, number = partition = self._partition(each)
+            if (offset := stored.get(partition)) == position:
+                continue
+            first, end = await self._handler.backend.log.bounds(topic, number)
+            if offset is None or not first <= offset <= end:
+                raise LogGap(
+                    f"Postgres has {each.topic}, partition {number}, up to offset {offset}, but the log holds "
+                    f"{first} to {end}. Nothing more is stored, as it would have holes. Restore a Postgres snapshot "
+                    "younger than the topic's retention."
+                )
+            with contextlib.suppress(errors.IllegalStateError):  # It has gone to another copy.
+                self._subscriber.consumer.seek(each, offset)
+
+    def _partition(self, each: TopicPartition) -> Partition:
+        return self._topics[each.topic], each.partition
+
+    async def _commit(self) -> None:
+        """A commit that is lost only repeats work."""
+        consumer, done, self._done = self._subscriber.consumer, self._done, {}
+        if consumer is not None and (offsets := {each: done[each] for each in done.keys() & consumer.assignment()}):
+            try:
+                await asyncio.wait_for(consumer.commit(offsets), _TICK_SECONDS)
+            except (TimeoutError, errors.KafkaError):
+                self._done = offsets | self._done
+
+    async def _stop(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_STOP_SECONDS), self._working:
+                pass
+        await self._commit()
+        with contextlib.suppress(TimeoutError, errors.KafkaError):
+            await asyncio.wait_for(self._broker.stop(), _STOP_SECONDS)
+        await self._handler.close()
+
+
+def _log_failure(state: RetryCallState) -> None:
+    if state.attempt_number % _RETRIES_PER_LOG_LINE == 1 and state.outcome and (error := state.outcome.exception()):
+        (log.error if isinstance(error, LogGap) else log.warning)("retrying", error=describe_error(error))
+
+
+async def _parse_nothing(records: Any) -> StreamMessage[Any]:
+    return StreamMessage(raw_message=records, body=b"", message_id="batch", correlation_id="batch")
+
+
+async def _decode_nothing(message: StreamMessage[Any]) -> Any:
+    return message.raw_message

@@ -1,0 +1,1 @@
+"""Exports each checkpoint as an OpenTelemetry span."""
