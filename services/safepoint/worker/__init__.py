@@ -1,0 +1,1 @@
+"""Hosts users' agents: starts, adopts and wakes their runs."""

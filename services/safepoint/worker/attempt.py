@@ -1,0 +1,131 @@
+"""One go at one run: take it, call the agent from the top, and record how that ended."""
+
+import asyncio
+import contextlib
+from typing import Any
+
+from safepoint.core.errors import LeaseLost, SafepointError, StateTooLarge, Unavailable, UnstorableValue
+from safepoint.core.events import Kind, Outcome
+from safepoint.core.head import Head
+from safepoint.core.names import RunRef, microseconds
+from safepoint.core.values import error_text, thaw
+from safepoint.runtime.logs import describe_error, log
+from safepoint.sdk.agents import Agent
+from safepoint.sdk.connection import Connection
+from safepoint.sdk.opening import Opening
+from safepoint.sdk.run import Run
+
+_BACKOFF_SECONDS = 0.25
+_BACKOFF_SECONDS_MAX = 60
+# An effect that is cut off is left in doubt, so one in flight gets this long to record its result.
+_EFFECT_GRACE_SECONDS = 5
+_UNWIND_SECONDS = 2
+
+
+class NotRunnable(Exception):
+    """Postgres lagged: the log shows the run parked, or not yet due."""
+
+
+class Attempt:
+    def __init__(self, connection: Connection, agent: Agent, ref: RunRef) -> None:
+        self._connection = connection
+        self._agent = agent
+        self._ref = ref
+        self._number = 0
+        self._parked = False
+        self._let_go = asyncio.Event()
+
+    def let_go(self) -> None:
+        self._let_go.set()
+
+    async def run(self) -> None:
+        connection, schema = self._connection, self._agent.schema
+        opening = Opening(connection.backend, connection.background, self._ref, schema.load, adopt=self._adopt)
+        run = await Run._open(connection, opening, schema, wait_seconds=0)
+        writer = run._writer
+        try:
+            if self._number > self._agent.attempts:
+                await self._give_up(run, "its worker died")
+            else:
+                await self._call_agent(run)
+            await writer.flush()
+        finally:
+            # Without a hot copy, so that a parked run has nothing in Redis.
+            await writer.release(keep_hot=False)
+
+    def _adopt(self, head: Head) -> dict[str, Any]:
+        now = self._connection.backend.now()
+        if head.agent != self._agent.name or head.runnable_at is None or head.runnable_at > now:
+            raise NotRunnable
+        self._number = head.attempts + 1
+        # The fence carries the back-off, as a worker that is killed gets no chance to write one.
+        return {"outcome": Outcome.ADOPTED, "due": self._retry_at(self._number) if self._number > 1 else None}
+
+    def _retry_at(self, attempt: int) -> int:
+        seconds = min(_BACKOFF_SECONDS * 2 ** min(attempt - 1, 20), _BACKOFF_SECONDS_MAX)
+        return self._connection.backend.now() + microseconds(seconds)
+
+    async def _call_agent(self, run: Run[Any]) -> None:
+        writer = run._writer
+        writer.on_interrupt, run._waits.on_parked = self.let_go, self._on_parked
+        run._waits.draining = self._let_go.is_set()
+        task = asyncio.create_task(self._agent_then_finish(run))
+        task.add_done_callback(lambda _: self.let_go())
+        try:
+            await self._let_go.wait()
+            interrupted = not task.done()
+            if interrupted and not self._parked and not writer.lost:
+                await self._let_effects_finish(run, task)
+                interrupted = not task.done()
+        finally:
+            task.cancel()
+            await asyncio.wait([task], timeout=_UNWIND_SECONDS)
+        error = task.exception() if task.done() and not task.cancelled() else None
+        if writer.stopped is not None or writer.canceled:
+            return
+        with contextlib.suppress(UnstorableValue, StateTooLarge):
+            run._keeper.stage_on_leaving(cleanly=False)
+        now = writer.backend.now()
+        if interrupted or run._waits.draining or isinstance(error, Unavailable | LeaseLost):
+            # Not the agent's fault, so it does not count as an attempt.
+            due = now if error is None else self._retry_at(3)
+            writer.stage(Kind.PARK, "run_interrupted", outcome=Outcome.INTERRUPTED, due=due)
+        else:
+            await self._crashed(run, error or asyncio.CancelledError())
+        writer.stop()
+
+    async def _agent_then_finish(self, run: Run[Any]) -> None:
+        try:
+            result = await self._agent.fn(run, thaw(run._writer.journal.input))
+        except (SystemExit, KeyboardInterrupt) as error:  # Either would take the worker's other runs with it.
+            raise RuntimeError(f"The agent raised {type(error).__name__}.") from error
+        if run._writer.stopped is None:
+            await run.finish(result)
+
+    def _on_parked(self) -> None:
+        self._parked = True
+        self.let_go()
+
+    async def _let_effects_finish(self, run: Run[Any], task: asyncio.Task[None]) -> None:
+        run._waits.draining = True
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_EFFECT_GRACE_SECONDS):
+                while run._waits.working and not task.done():
+                    await asyncio.wait([task], timeout=0.01)
+
+    async def _crashed(self, run: Run[Any], error: BaseException) -> None:
+        writer = run._writer
+        # Progress in this attempt resets the count, so the log has the last word on it.
+        with contextlib.suppress(SafepointError):
+            await writer.flush()
+            await writer.refresh()
+            self._number = writer.position.reading.head.attempts
+        log.warning("the agent raised", run=self._ref.id, attempt=self._number, error=describe_error(error))
+        data, due = {"error": error_text(error)}, self._retry_at(max(self._number, 1))
+        writer.stage(Kind.PARK, "attempt_failed", data, outcome=Outcome.CRASHED, due=due)
+        if self._number >= self._agent.attempts:
+            await self._give_up(run, f"it raised {type(error).__name__}")
+
+    async def _give_up(self, run: Run[Any], last: str) -> None:
+        await run.fail(f"The agent crashed {self._agent.attempts} times in a row. The last time, {last}.")
+        log.error("run failed", run=self._ref.id, attempts=self._agent.attempts)

@@ -1,0 +1,112 @@
+"""Finds runs that need a worker, and attempts each. The lease decides between workers; there is no queue to lose."""
+
+import asyncio
+import contextlib
+import random
+
+from safepoint.core.errors import LeaseLost, RunBusy, RunFinished, StateMismatch, Unavailable
+from safepoint.core.names import RunRef, microseconds
+from safepoint.core.ports import WORK_HINT
+from safepoint.runtime.logs import describe_error, log
+from safepoint.sdk.client import Safepoint
+from safepoint.sdk.connection import Connection
+from safepoint.worker.attempt import Attempt, NotRunnable
+
+_POLL_SECONDS = 0.25
+_PAGE = 500
+# Postgres can list a run as runnable for a moment after the log has moved on.
+_STALE_SECONDS = 0.25
+# A run that this code cannot load waits for a worker that can.
+_UNLOADABLE_SECONDS = 30
+_HAND_BACK_SECONDS = 15
+
+
+class Worker:
+    def __init__(self, sp: Safepoint, concurrency: int = 100) -> None:
+        self._sp = sp
+        self._concurrency = concurrency
+        self._attempts: dict[str, tuple[Attempt, asyncio.Task[None]]] = {}
+        self._skipped_until: dict[str, int] = {}
+        self._outage = False
+        self._backlog = False
+
+    async def run(self, stopping: asyncio.Event) -> None:
+        """Until `stopping` is set. Then each run is handed back, for another worker to take at once."""
+        async with self._sp:
+            connection = self._sp._connected()
+            scanning = asyncio.create_task(self._scan_for_ever(connection))
+            scanning.add_done_callback(lambda _: stopping.set())
+            log.info("ready", agents=sorted(self._sp._agents), concurrency=self._concurrency)
+            try:
+                await stopping.wait()
+            finally:
+                scanning.cancel()
+                await self._hand_back()
+            with contextlib.suppress(asyncio.CancelledError):
+                await scanning
+
+    async def _scan_for_ever(self, connection: Connection) -> None:
+        with connection.hints.bell(WORK_HINT) as bell:
+            while True:
+                try:
+                    await self._scan(connection)
+                    self._outage = False
+                except Unavailable as error:
+                    if not self._outage:
+                        log.warning("cannot look for runs", error=str(error))
+                    self._outage = True
+                await bell.wait(_POLL_SECONDS)
+
+    async def _scan(self, connection: Connection) -> None:
+        backend, after = connection.backend, None
+        now = backend.now()
+        self._skipped_until = {key: until for key, until in self._skipped_until.items() if until > now}
+        while len(self._attempts) < self._concurrency:
+            page = await backend.store.runnable(list(self._sp._agents), now, after, _PAGE)
+            due = [run for run in page if run.ref.key not in self._attempts and run.ref.key not in self._skipped_until]
+            held = await backend.hot.held([run.ref.key for run in due])
+            free = [run for run, is_held in zip(due, held, strict=True) if not is_held]
+            room = self._concurrency - len(self._attempts)
+            # Among the oldest, but not the very same ones that every other worker is reaching for.
+            oldest = free[: 4 * room]
+            for run in random.sample(oldest, min(room, len(oldest))):
+                attempt = Attempt(connection, self._sp._agents[run.head.agent or ""], run.ref)
+                self._attempts[run.ref.key] = attempt, asyncio.create_task(self._attend(connection, attempt, run.ref))
+            if len(page) < _PAGE:
+                break
+            after = (page[-1].head.runnable_at or 0, page[-1].ref.key)
+        self._backlog = len(self._attempts) >= self._concurrency
+
+    async def _attend(self, connection: Connection, attempt: Attempt, ref: RunRef) -> None:
+        skip_seconds = 0.0
+        try:
+            await attempt.run()
+        except (RunBusy, LeaseLost):
+            pass
+        except (NotRunnable, RunFinished):
+            skip_seconds = _STALE_SECONDS
+        except Unavailable as error:
+            skip_seconds = 1
+            log.warning("run interrupted", run=ref.id, error=str(error))
+        except Exception as error:
+            skip_seconds = _UNLOADABLE_SECONDS
+            what = "cannot load run" if isinstance(error, StateMismatch) else "cannot attend run"
+            log.error(what, run=ref.id, error=describe_error(error))
+        finally:
+            del self._attempts[ref.key]
+        if skip_seconds:
+            self._skipped_until[ref.key] = connection.backend.now() + microseconds(skip_seconds)
+        if self._backlog:
+            connection.hints.ring(WORK_HINT)
+
+    async def _hand_back(self) -> None:
+        tasks = [task for _, task in self._attempts.values()]
+        for attempt, _ in self._attempts.values():
+            attempt.let_go()
+        if tasks:
+            try:
+                await asyncio.wait(tasks, timeout=_HAND_BACK_SECONDS)
+            finally:
+                for task in tasks:
+                    task.cancel()
+            await asyncio.wait(tasks, timeout=1)
