@@ -9,8 +9,10 @@ import asyncpg
 import pytest
 from aiokafka.admin import AIOKafkaAdminClient
 
+from safepoint.adapters.migrate import migrate
 from safepoint.local import Stack, temporary_stack
 from safepoint.settings import Settings
+from tests.support.pipeline import client, consumers
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -48,12 +50,23 @@ def own_stack() -> Iterator[Stack]:
 @pytest.fixture
 async def settings(stack: Stack) -> AsyncIterator[Settings]:
     """A fresh, migrated namespace on the shared servers."""
-    from safepoint.adapters.migrate import migrate
-
     fresh = stack.settings(namespace=f"test_{secrets.token_hex(6)}", lease_seconds=1)
     await migrate(fresh, partitions=3)
     yield fresh
     await _drop_namespace(fresh)
+
+
+@pytest.fixture
+async def sp(settings):
+    """A connected client. No consumer runs unless the test asks for `pipeline`."""
+    async with client(settings) as connected:
+        yield connected
+
+
+@pytest.fixture
+async def pipeline(settings):
+    async with consumers(settings, "persister", "gate", "hydrator"):
+        yield
 
 
 async def _drop_namespace(settings: Settings) -> None:

@@ -22,6 +22,14 @@ def print_json(data: Any) -> None:
     sys.stdout.write(to_json(data, indent=2).decode() + "\n")
 
 
+def report(data: Any, sentence: str, as_json: bool) -> None:
+    """How a command that changes something ends."""
+    if as_json:
+        print_json(data)
+    else:
+        console.print(cell(sentence), soft_wrap=True)
+
+
 def cell(value: Any) -> Text:
     if value is None:
         return Text("")
@@ -38,7 +46,8 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], *, empty:
     for row in rows:
         table.add_row(*map(cell, row))
     # A pipe has no width, and a folded id cannot be copied or searched for.
-    console.print(table if table.row_count else empty, width=None if console.is_terminal else 10_000, crop=False)
+    wide = console if console.is_terminal else Console(markup=False, emoji=False, highlight=False, width=10_000)
+    wide.print(table if table.row_count else empty)
 
 
 def print_fields(fields: dict[str, Any]) -> None:

@@ -51,6 +51,17 @@ class StateMismatch(SafepointError):
     code = "state_mismatch"
 
 
+class ContractViolation(SafepointError):
+    """The run does not meet this event's contract at `path`. Nothing was written."""
+
+    code = "contract_violation"
+
+    def __init__(self, event: str, path: str, why: str) -> None:
+        super().__init__(f"The contract of {event!r} is not met at {path}: {why}. Nothing was written.")
+        self.event = event
+        self.path = path
+
+
 class Unavailable(SafepointError):
     """A server did not answer in time. If this ended a write, its outcome is unknown."""
 

@@ -55,11 +55,12 @@ class Kind(StrEnum):
     DECISION = "decision"
     SIGNAL = "signal"
     CANCEL = "cancel"
+    OUTCOME = "outcome"  # Whether a claim turned out to be right.
     # An ephemeral checkpoint, which only the tracer reads.
     NOTE = "note"
 
 
-ANSWERS = frozenset({Kind.VERDICT, Kind.ASSESSMENT, Kind.DECISION, Kind.SIGNAL, Kind.CANCEL})
+ANSWERS = frozenset({Kind.VERDICT, Kind.ASSESSMENT, Kind.DECISION, Kind.SIGNAL, Kind.CANCEL, Kind.OUTCOME})
 
 
 class Outcome(StrEnum):
@@ -67,6 +68,9 @@ class Outcome(StrEnum):
     COMMITTED = "committed"
     QUEUED_FOR_REVIEW = "queued_for_review"
     BLOCKED = "blocked"
+    # Of a claim, in the end.
+    CORRECT = "correct"
+    INCORRECT = "incorrect"
     # Of a review.
     APPROVED = "approved"
     OVERRIDDEN = "overridden"
@@ -110,6 +114,8 @@ class Header(BaseModel):
     began: Instant | None = Field(None, description="When the step or effect started.")
     due: Instant | None = Field(None, description="When the review expires, or the run wakes.")
     seen: int | None = Field(None, ge=0, description="How many answers the run had read when it parked.")
+    confidence: Confidence | None = Field(None, description="Of a claim.")
+    sample_rate: Confidence | None = Field(None, description="Set on a committed claim's verdict if it was sampled.")
     snapshot: bool = False
     attributes: dict[str, Any] | None = None
     dropped: list[str] | None = Field(None, description="Attributes that could not be encoded.")

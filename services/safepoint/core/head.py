@@ -20,6 +20,24 @@ class Stage(StrEnum):
     HELD = "held"  # Waits for a person.
 
 
+class ReviewKind(StrEnum):
+    CLAIM = "claim"
+    SAMPLE = "sample"
+    PROPOSAL = "proposal"
+    CHECKPOINT = "checkpoint"
+    EFFECT = "effect"
+    HANDOFF = "handoff"
+
+
+_REVIEW_KINDS = {
+    Kind.CLAIM: ReviewKind.CLAIM,
+    Kind.PROPOSAL: ReviewKind.PROPOSAL,
+    Kind.CHECKPOINT: ReviewKind.CHECKPOINT,
+    Kind.INTENT: ReviewKind.EFFECT,
+    Kind.HANDOFF: ReviewKind.HANDOFF,
+}
+
+
 @dataclass(slots=True)
 class Subject:
     """Something on the chain that waits for an answer: a claim, proposal, effect, handoff or reviewed checkpoint."""
@@ -32,7 +50,12 @@ class Subject:
     due: int | None = None
     escalations: int = 0
     assessors: list[str] = field(default_factory=list)
+    sampled: bool = False  # A committed claim that a person checks all the same.
     closed_as: str | None = None
+
+    @property
+    def review_kind(self) -> ReviewKind:
+        return ReviewKind.SAMPLE if self.sampled else _REVIEW_KINDS[self.kind]
 
 
 @dataclass(slots=True)
@@ -120,6 +143,8 @@ def rejection(head: Head, header: Header) -> Rejection | None:
         return None if header.parent == head.id else Rejection.STALE_PARENT
     if head.id is None:
         return Rejection.NO_RUN
+    if header.kind is Kind.OUTCOME:
+        return None if header.subject else Rejection.NOT_OPEN
     if header.kind in (Kind.SIGNAL, Kind.CANCEL):
         # An operator may retry a failed run, so it still takes signals.
         over = head.ended and (header.kind is Kind.CANCEL or head.ended is not Status.FAILED)
@@ -211,7 +236,7 @@ def _open_and_close(head: Head, record: Record) -> Sequence[Subject]:
 
     if kind is Kind.CLAIM:
         earlier = [each for each in head.subjects.values() if each.kind is Kind.CLAIM and each.name == name]
-        changed += [_close(head, each, "superseded") for each in earlier]
+        changed += [_close(head, each, "superseded") for each in earlier if not each.sampled]
         add(Stage.PENDING)
     elif kind is Kind.HANDOFF or (header.tier is Tier.SUPERVISOR_REVIEW and kind in (Kind.PROPOSAL, Kind.CHECKPOINT)):
         if head.ended is not Status.CANCELED:
@@ -235,7 +260,7 @@ def _open_and_close(head: Head, record: Record) -> Sequence[Subject]:
 
 
 def _answer(head: Head, header: Header) -> Sequence[Subject]:
-    if header.kind is Kind.SIGNAL:
+    if header.kind in (Kind.SIGNAL, Kind.OUTCOME):
         return ()
     if header.kind is Kind.CANCEL:
         head.ended, head.ended_at = Status.CANCELED, header.at
@@ -244,8 +269,8 @@ def _answer(head: Head, header: Header) -> Sequence[Subject]:
     subject = head.subjects[header.subject or ""]
     if header.kind is Kind.ASSESSMENT:
         subject.assessors.append(header.actor or "")
-    elif header.outcome is Outcome.QUEUED_FOR_REVIEW:
-        subject.stage = Stage.HELD
+    elif header.outcome is Outcome.QUEUED_FOR_REVIEW or header.sample_rate:
+        subject.stage, subject.sampled = Stage.HELD, header.outcome is Outcome.COMMITTED
     elif header.outcome is Outcome.ESCALATED:
         subject.escalations += 1
         subject.assessors = []

@@ -31,6 +31,7 @@ class ClaimEntry(BaseModel):
     fingerprint: str
     outcome: Outcome | None = None
     reasons: list[str] = Field(default_factory=list)
+    sampled: bool = False  # Committed, and still to be checked by a person.
 
 
 class RequestEntry(BaseModel):
@@ -82,6 +83,10 @@ class Journal(BaseModel):
         latest = {claim.field: claim_id for claim_id, claim in self.claims.items()}
         waiting = (None, Outcome.QUEUED_FOR_REVIEW)
         return {each: self.claims[each] for each in latest.values() if self.claims[each].outcome in waiting}
+
+    @property
+    def facts_may_change(self) -> bool:
+        return bool(self.open_claims) or any(claim.sampled for claim in self.claims.values())
 
     @property
     def open_effects(self) -> list[str]:
@@ -152,13 +157,14 @@ class Journal(BaseModel):
         elif header.kind is Kind.VERDICT:
             claim = self.claims[header.subject or ""]
             claim.outcome, claim.reasons = header.outcome, data["reasons"]
+            claim.sampled = bool(header.sample_rate)
         elif header.kind is Kind.DECISION and header.outcome is not Outcome.ESCALATED:
             self._decide(header, data)
 
     def _decide(self, header: Header, data: Any) -> None:
         corrected = header.outcome in (Outcome.OVERRIDDEN, Outcome.HANDED_BACK)
         if claim := self.claims.get(header.subject or ""):
-            claim.outcome = header.outcome
+            claim.outcome, claim.sampled = header.outcome, False
             if corrected:
                 claim.value = data["value"]
         for request in (*self.proposals.values(), *self.handoffs.values()):

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from typing import Protocol
 
-from safepoint.core.events import ANSWERS, Kind, Record, Status
-from safepoint.core.head import Head, Subject
+from safepoint.core.events import ANSWERS, Outcome, Record, Status
+from safepoint.core.head import Head, ReviewKind, Subject
 from safepoint.core.names import RunRef
 
 
@@ -179,6 +179,21 @@ class ReviewRow:
 
 
 @dataclass(slots=True)
+class ClaimRow:
+    """How a claim fared, without its value. In `Changes`, None leaves what is stored as it is."""
+
+    id: str
+    ref: RunRef
+    field: str
+    at: int | None = None
+    confidence: float | None = None
+    verdict: Outcome | None = None
+    sample_rate: float | None = None  # The chance with which it was sampled, if it was.
+    reviewed: bool | None = None  # Approved, or overridden.
+    observed: bool | None = None  # From `Safepoint.outcome`. The latest stands.
+
+
+@dataclass(slots=True)
 class ProfileRow:
     key: str
     tenant: str
@@ -196,6 +211,7 @@ class Changes:
     entries: list[tuple[str, Entry]] = field(default_factory=list)
     rejected: list[tuple[str, Record, str]] = field(default_factory=list)
     reviews: dict[str, ReviewRow] = field(default_factory=dict)
+    claims: dict[str, ClaimRow] = field(default_factory=dict)
     profiles: dict[str, ProfileRow] = field(default_factory=dict)
 
 
@@ -220,8 +236,10 @@ class ReviewFilter:
     tenant: str | None = None
     id: str | None = None
     run_key: str | None = None
-    kind: Kind | None = None
+    kind: ReviewKind | None = None
+    escalated: bool | None = None
     open_at: int | None = None  # Only those that are open, and not yet expired at this time.
+    after: str | None = None  # The id of the previous page's last review.
     limit: int = 100
 
 
@@ -255,7 +273,16 @@ class Store(Protocol):
         """Runs that a worker should hold, ordered by `runnable_at` and key. `after` is the last page's last pair."""
 
     async def reviews(self, where: ReviewFilter) -> list[ReviewRow]:
-        """By deadline, then oldest first."""
+        """By deadline (those without one last), then oldest first, then by id."""
+
+    async def review_counts(self, tenant: str, now: int, count_max: int) -> dict[ReviewKind, int]:
+        """Open reviews of every kind. Counting stops at `count_max`, so a long queue costs no more."""
+
+    async def claims(self, tenant: str, limit: int) -> list[ClaimRow]:
+        """Claims that were reviewed or observed, newest first. Those of forks are never stored."""
+
+    async def claim_counts(self, tenant: str) -> dict[tuple[str, Outcome], int]:
+        """How many claims on each field got each verdict, whether or not their outcome is known."""
 
     async def customers_at(self, addresses: Sequence[str]) -> dict[str, list[str]]:
         """For each address key that is known, its customers."""

@@ -82,6 +82,19 @@ class Control(Inspection):
         reading = await self._read(id, tenant, LATEST)
         return RunFinished(id, reading.head.status, fold(reading.entries).journal.result)
 
+    async def outcome(self, id: str, field: str, *, correct: bool, tenant: str | None = None) -> None:
+        """Record whether the run's latest claim on `field` turned out to be right, for `safepoint calibrate`."""
+        if not isinstance(correct, bool):
+            raise InvalidArgument("`correct` must be True or False.")
+        connection, ref = self._connection(), self._ref(id, tenant)
+        reading = await self._read(id, tenant, LATEST)
+        claims = [key for key, claim in fold(reading.entries).journal.claims.items() if claim.field == field]
+        if not claims:
+            raise NotFound(f"Run {id!r} made no claim on {field!r}. `safepoint runs history` lists its claims.")
+        routing = {"name": field, "subject": claims[-1], "outcome": Outcome.CORRECT if correct else Outcome.INCORRECT}
+        record = new_record(connection.backend, ref, Kind.OUTCOME, "outcome_recorded", **routing)
+        await submit(connection, ref, reading, record)
+
     async def retry(self, id: str, *, actor: str | None = None, tenant: str | None = None) -> None:
         """Open a failed run again, from its last safe boundary, with a fresh count of attempts."""
         connection, ref = self._connection(), self._ref(id, tenant)

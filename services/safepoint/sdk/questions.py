@@ -54,12 +54,14 @@ class Questions:
         if made is not None:
             claim_id = made
             await writer.flush()
-            if claim_id in writer.journal.open_claims:
+            if claim_id in writer.journal.open_claims or claims[claim_id].sampled:
                 await self._waits.listen()
                 await self._waits.until(judged, wait, parks=False)
         else:
             with self._waits.bell() as bell:
-                record = await self._keeper.save(Kind.CLAIM, "claim_made", data, name=field)
+                record = await self._keeper.save(
+                    Kind.CLAIM, "claim_made", data, name=field, confidence=data["confidence"]
+                )
                 claim_id = record.id
                 await self._ask_the_gate(record.raw)
                 await self._waits.until(judged, wait, parks=False, asked=bell)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from safepoint.adapters.records import new_record
 from safepoint.core.errors import AlreadyDecided, AssessmentRequired, InvalidArgument, NotFound
 from safepoint.core.events import Evidence, Kind, Outcome, Record
-from safepoint.core.head import Head, Rejection, Subject, accept
+from safepoint.core.head import Head, Rejection, ReviewKind, Subject, accept
 from safepoint.core.names import RunRef, check_limit, check_name, to_datetime
 from safepoint.core.ports import EVERYTHING, ReviewFilter, Topic
 from safepoint.core.values import freeze, through_json
@@ -18,13 +18,6 @@ from safepoint.sdk.calls import Calls
 from safepoint.sdk.reader import Reader, Reading
 from safepoint.sdk.reports import Report
 
-KINDS = {
-    Kind.CLAIM: "claim",
-    Kind.PROPOSAL: "proposal",
-    Kind.CHECKPOINT: "checkpoint",
-    Kind.INTENT: "effect",
-    Kind.HANDOFF: "handoff",
-}
 _OUTCOMES = {"approve": Outcome.APPROVED, "override": Outcome.OVERRIDDEN, "escalate": Outcome.ESCALATED}
 _NOT_GIVEN: Any = object()
 
@@ -89,15 +82,18 @@ class Reviews(Calls):
         self, *, run: str | None = None, kind: str | None = None, limit: int = 100, tenant: str | None = None
     ) -> builtins.list[Review]:
         """The open reviews, by deadline and then by age."""
-        kinds = {name: stored for stored, name in KINDS.items()}
-        if kind is not None and kind not in kinds:
-            raise InvalidArgument(f"`kind` must be one of {', '.join(kinds)}.")
+        if kind is not None and kind not in set(ReviewKind):
+            raise InvalidArgument(f"`kind` must be one of {', '.join(ReviewKind)}.")
         connection = self._connection()
         run_key = None if run is None else self._ref(run, tenant).key
         await connection.persisted(Topic.CHECKPOINTS)
         now = connection.backend.now()
         where = ReviewFilter(
-            self._tenant(tenant), run_key=run_key, kind=kinds.get(kind or ""), open_at=now, limit=check_limit(limit)
+            self._tenant(tenant),
+            run_key=run_key,
+            kind=ReviewKind(kind) if kind else None,
+            open_at=now,
+            limit=check_limit(limit),
         )
         return [Review(**_summary(row.ref, row.subject, now)) for row in await connection.backend.store.reviews(where)]
 
@@ -162,7 +158,7 @@ class Reviews(Calls):
             how = {Kind.INTENT: "`safepoint runs settle`", Kind.HANDOFF: "`safepoint reviews hand-back`"}
             kind = case.subject.kind
             raise InvalidArgument(
-                f"Review {case.id} is of the kind {KINDS[kind]!r}: use {how.get(kind, '`safepoint reviews decide`')}."
+                f"Review {case.id} is of the kind '{case.subject.review_kind}': use {how.get(kind, '`safepoint reviews decide`')}."
             )
         raise self._closed(case)
 
@@ -212,7 +208,7 @@ def _summary(ref: RunRef, subject: Subject, now: int) -> dict[str, Any]:
         "id": subject.id,
         "run": ref.id,
         "tenant": ref.tenant,
-        "kind": KINDS[subject.kind],
+        "kind": subject.review_kind,
         "name": subject.name,
         "status": subject.closed_as or ("expired" if expired else "open"),
         "opened_at": to_datetime(subject.since),

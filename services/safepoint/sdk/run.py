@@ -273,7 +273,7 @@ class Run(Generic[State]):
         writer, state = await opening.open(wait_seconds)
         try:
             run = cls(connection, writer, schema, state)
-            if writer.journal.open_claims:  # They may have become facts while nobody held the run.
+            if writer.journal.facts_may_change:  # And may have, while nobody held the run.
                 await run._waits.listen()
                 connection.background.start(run._questions.ask_again())
         except BaseException:

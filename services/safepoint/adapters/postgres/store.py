@@ -11,12 +11,13 @@ from safepoint.adapters.postgres.database import Database
 from safepoint.core.codec import decode
 from safepoint.core.customers import customer_key
 from safepoint.core.errors import BadRecord
-from safepoint.core.events import Record
-from safepoint.core.head import Head, Subject
+from safepoint.core.events import Outcome, Record
+from safepoint.core.head import Head, ReviewKind, Subject
 from safepoint.core.limits import RECENT_INTERACTIONS
 from safepoint.core.names import RunRef
 from safepoint.core.ports import (
     Changes,
+    ClaimRow,
     CustomerRows,
     Entry,
     Partition,
@@ -32,6 +33,7 @@ from safepoint.settings import Settings
 
 _HEAD = TypeAdapter(Head)
 _SUBJECT = TypeAdapter(Subject)
+_NEVER = 2**63 - 1
 _COMMIT_SECONDS = 20
 # A frozen persister would otherwise hold its partitions' locks for as long as it is frozen.
 _BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'"
@@ -85,9 +87,25 @@ class PostgresStore:
         return list(map(_run, rows))
 
     async def reviews(self, where: ReviewFilter) -> list[ReviewRow]:
-        filters = (where.tenant, where.id, where.run_key, where.kind, where.open_at, where.limit)
-        rows = await self._database.fetch("reviews", *filters)
+        filters = (where.tenant, where.id, where.run_key, where.kind, where.escalated, where.open_at, where.after)
+        rows = await self._database.fetch("reviews", *filters, where.limit)
         return [ReviewRow(RunRef(tenant, run_id), _SUBJECT.validate_json(subject)) for tenant, run_id, subject in rows]
+
+    async def review_counts(self, tenant: str, now: int, count_max: int) -> dict[ReviewKind, int]:
+        rows = await self._database.fetch("review_counts", tenant, now, count_max, list(ReviewKind))
+        return {ReviewKind(kind): count for kind, count in rows}
+
+    async def claims(self, tenant: str, limit: int) -> list[ClaimRow]:
+        return [
+            ClaimRow(claim_id.hex, RunRef(tenant, run_id), field, at, confidence, verdict and Outcome(verdict), *rest)
+            for claim_id, run_id, field, at, confidence, verdict, *rest in await self._database.fetch(
+                "claims", tenant, limit
+            )
+        ]
+
+    async def claim_counts(self, tenant: str) -> dict[tuple[str, Outcome], int]:
+        rows = await self._database.fetch("claim_counts", tenant)
+        return {(field, Outcome(verdict)): count for field, verdict, count in rows}
 
     async def customers_at(self, addresses: Sequence[str]) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
@@ -113,6 +131,7 @@ def _rows(changes: Changes) -> Iterator[tuple[str, list[tuple[Any, ...]]]]:
     yield "save_records", [_record_row(key, entry) for key, entry in changes.entries]
     yield "save_rejected", [(key, record.id, cause, _pack(record)) for key, record, cause in changes.rejected]
     yield "save_reviews", list(map(_review_row, changes.reviews.values()))
+    yield "save_claims", list(map(_claim_row, changes.claims.values()))
     profiles = changes.profiles.values()
     yield "save_profiles", [(each.key, each.tenant, each.customer, each.raw) for each in profiles]
     yield "save_addresses", [(address, each.key) for each in profiles for address in each.addresses]
@@ -131,7 +150,13 @@ def _record_row(key: str, entry: Entry) -> tuple[Any, ...]:
 def _review_row(review: ReviewRow) -> tuple[Any, ...]:
     ref, subject = review.ref, review.subject
     names = (subject.id, ref.key, ref.tenant, ref.id)
-    return (*names, subject.kind, review.status, subject.since, subject.due, orjson.dumps(subject))
+    times = (subject.since, _NEVER if subject.due is None else subject.due)
+    return (*names, subject.review_kind, review.status, *times, subject.escalations > 0, orjson.dumps(subject))
+
+
+def _claim_row(claim: ClaimRow) -> tuple[Any, ...]:
+    names = (claim.id, claim.ref.key, claim.ref.tenant, claim.ref.id, claim.field)
+    return (*names, claim.at, claim.confidence, claim.verdict, claim.sample_rate, claim.reviewed, claim.observed)
 
 
 def _customer(tenant: str, row: Any) -> CustomerRows:

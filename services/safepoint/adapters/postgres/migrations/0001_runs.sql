@@ -66,11 +66,31 @@ CREATE TABLE {schema}.reviews (
     kind text NOT NULL,
     status text NOT NULL,
     since bigint NOT NULL,
-    due bigint,
+    due bigint NOT NULL,  -- The largest bigint if there is no deadline, so that one index range is the queue.
+    escalated boolean NOT NULL,
     subject bytea NOT NULL
 );
-CREATE INDEX reviews_open ON {schema}.reviews (tenant, due, since) WHERE status = 'open';
+CREATE INDEX reviews_open ON {schema}.reviews (tenant, due, since, id) WHERE status = 'open';
+CREATE INDEX reviews_open_by_kind ON {schema}.reviews (tenant, kind, due, since, id) WHERE status = 'open';
+CREATE INDEX reviews_escalated ON {schema}.reviews (tenant, due, since, id) WHERE status = 'open' AND escalated;
 CREATE INDEX reviews_by_run ON {schema}.reviews (run);
+
+-- Confidence against outcome. The claimed values stay in the records.
+CREATE TABLE {schema}.claims (
+    id uuid PRIMARY KEY,
+    run uuid NOT NULL,
+    tenant text NOT NULL,
+    run_id text NOT NULL,
+    field text NOT NULL,
+    at bigint,
+    confidence double precision,
+    verdict text,
+    sample_rate double precision,
+    reviewed boolean,
+    observed boolean
+);
+CREATE INDEX claims_by_field ON {schema}.claims (tenant, field, verdict);
+CREATE INDEX claims_with_outcomes ON {schema}.claims (tenant, at) WHERE reviewed IS NOT NULL OR observed IS NOT NULL;
 
 CREATE TABLE {schema}.profiles (
     key uuid PRIMARY KEY,

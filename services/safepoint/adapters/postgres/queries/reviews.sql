@@ -4,6 +4,8 @@ WHERE ($1::text IS NULL OR tenant = $1)
   AND ($2::uuid IS NULL OR id = $2)
   AND ($3::uuid IS NULL OR run = $3)
   AND ($4::text IS NULL OR kind = $4)
-  AND ($5::bigint IS NULL OR (status = 'open' AND (due IS NULL OR due > $5)))
-ORDER BY due, since
-LIMIT $6
+  AND ($5::boolean IS NULL OR escalated = $5)
+  AND ($6::bigint IS NULL OR (status = 'open' AND due > $6))
+  AND ($7::uuid IS NULL OR (due, since, id) > (SELECT due, since, id FROM {schema}.reviews WHERE id = $7))
+ORDER BY due, since, id
+LIMIT $8

@@ -1,0 +1,3 @@
+from safepoint.cli.main import main
+
+main()

@@ -1,0 +1,40 @@
+"""Options and plumbing that the commands share."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, TypeVar
+
+import orjson
+import typer
+
+from safepoint.core.errors import InvalidArgument
+from safepoint.sdk.client import Safepoint
+
+Result = TypeVar("Result")
+
+Tenant = Annotated[str, typer.Option(help="The tenant.", envvar="SAFEPOINT_TENANT")]
+Limit = Annotated[int, typer.Option(help="The most rows to print.")]
+
+
+def with_client(call: Callable[[Safepoint], Awaitable[Result]], tenant: str) -> Result:
+    async def connected() -> Result:
+        async with Safepoint(tenant=tenant) as sp:
+            return await call(sp)
+
+    return asyncio.run(connected())
+
+
+def json_option(text: str, option: str) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        raise InvalidArgument(
+            f"{option} takes JSON, and this is not ({error.msg}). Put a string in double quotes: '\"text\"'."
+        ) from None
+
+
+def assignments(pairs: list[str] | None, option: str) -> dict[str, Any]:
+    """From options of the form NAME=JSON."""
+    if any("=" not in pair for pair in pairs or ()):
+        raise InvalidArgument(f"Write {option} as NAME=JSON.")
+    return {name: json_option(text, option) for name, text in (pair.split("=", 1) for pair in pairs or ())}

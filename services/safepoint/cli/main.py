@@ -1,0 +1,41 @@
+"""The entry point. Errors of ours end as one line on standard error, and exit status 1."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from safepoint.cli import dead_letters, dev, migrate, reviews, runs, serve, worker
+from safepoint.cli.output import errors
+from safepoint.core.errors import SafepointError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(dev.app, name="dev")
+app.command()(migrate.migrate)
+app.command()(serve.serve)
+app.command()(worker.worker)
+app.add_typer(runs.app, name="runs")
+app.add_typer(reviews.app, name="reviews")
+app.add_typer(dead_letters.app, name="dead-letters")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"safepoint {version('safepoint')}")
+        raise typer.Exit
+
+
+@app.callback()
+def safepoint(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Checkpointing for customer-service AI agents. New here? Try `safepoint demo`."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="safepoint")
+    except SafepointError as error:
+        errors.print(f"Error ({error.code}): {error}")
+        sys.exit(1)

@@ -1,0 +1,25 @@
+import asyncio
+from typing import Annotated
+
+import typer
+
+from safepoint.adapters.migrate import migrate as migrate_namespace
+from safepoint.cli.output import JsonFlag, console, print_json
+from safepoint.settings import load_settings
+
+
+def migrate(
+    partitions: Annotated[
+        int, typer.Option(min=1, max=1024, help="For a new namespace. It cannot be changed afterwards.")
+    ] = 12,
+    as_json: JsonFlag = False,
+) -> None:
+    """Create or upgrade the namespace's topics and tables."""
+    settings = load_settings()
+    created = asyncio.run(migrate_namespace(settings, partitions=partitions))
+    if as_json:
+        print_json({"namespace": settings.namespace, "created": created})
+        return
+    for each in created:
+        console.print(f"Created {each}")
+    console.print(f"The namespace {settings.namespace} is up to date.")

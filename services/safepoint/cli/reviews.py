@@ -1,0 +1,119 @@
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from safepoint.cli.common import Limit, Tenant, json_option, with_client
+from safepoint.cli.output import JsonFlag, console, print_fields, print_json, print_table, report
+from safepoint.core.names import DEFAULT_TENANT
+from safepoint.sdk.reviews import ReviewDetails
+
+app = typer.Typer(no_args_is_help=True, help="Work the review queue: evidence first, then your own view, then decide.")
+
+ReviewId = Annotated[str, typer.Argument(metavar="ID", help="The review's id.")]
+Reviewer = Annotated[str, typer.Option(help="Your name, for the record.")]
+Note = Annotated[str | None, typer.Option(help="Why. The run gets it too.")]
+
+
+class Choice(StrEnum):
+    APPROVE = "approve"
+    OVERRIDE = "override"
+    ESCALATE = "escalate"
+
+
+@app.command("list")
+def list_reviews(
+    run: Annotated[str | None, typer.Option(help="Only this run's.")] = None,
+    kind: Annotated[str | None, typer.Option(help="claim, proposal, checkpoint, effect or handoff.")] = None,
+    limit: Limit = 100,
+    tenant: Tenant = DEFAULT_TENANT,
+    as_json: JsonFlag = False,
+) -> None:
+    """List the open reviews, by deadline and then by age."""
+    reviews = with_client(lambda sp: sp.reviews.list(run=run, kind=kind, limit=limit), tenant)
+    if as_json:
+        print_json(reviews)
+        return
+    rows = [(each.id, each.run, each.kind, each.name, each.opened_at, each.expires_at) for each in reviews]
+    print_table(["Review", "Run", "Kind", "Name", "Opened (UTC)", "Expires"], rows, empty="No open reviews.")
+
+
+@app.command()
+def show(
+    review: ReviewId,
+    reviewer: Annotated[str | None, typer.Option(help="Once you have assessed, shows the agent's conclusion.")] = None,
+    tenant: Tenant = DEFAULT_TENANT,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show a review's evidence."""
+    _print(with_client(lambda sp: sp.reviews.show(review, reviewer=reviewer), tenant), as_json)
+
+
+@app.command()
+def assess(
+    review: ReviewId,
+    text: Annotated[str, typer.Argument(help="What you would conclude from the evidence.")],
+    reviewer: Reviewer,
+    tenant: Tenant = DEFAULT_TENANT,
+    as_json: JsonFlag = False,
+) -> None:
+    """Give your own conclusion. Then you are shown the agent's, and may decide."""
+    _print(with_client(lambda sp: sp.reviews.assess(review, text, reviewer=reviewer), tenant), as_json)
+
+
+@app.command()
+def decide(
+    review: ReviewId,
+    decision: Annotated[Choice, typer.Argument(case_sensitive=False)],
+    reviewer: Reviewer,
+    value: Annotated[
+        str | None,
+        typer.Option(metavar="JSON", help="For override: the right value or action. Without it a proposal is refused."),
+    ] = None,
+    note: Note = None,
+    tenant: Tenant = DEFAULT_TENANT,
+    as_json: JsonFlag = False,
+) -> None:
+    """Decide a review that you have assessed. The first decision stands."""
+    given = {} if value is None else {"value": json_option(value, "--value")}
+    details = with_client(
+        lambda sp: sp.reviews.decide(review, decision.value, reviewer=reviewer, note=note, **given), tenant
+    )
+    outcome = "escalated: it starts again with the next reviewer" if details.status == "open" else details.status
+    report(details, f"Review {details.id} is {outcome}.", as_json)
+
+
+@app.command("hand-back")
+def hand_back(
+    review: ReviewId,
+    reviewer: Reviewer,
+    value: Annotated[str, typer.Option(metavar="JSON", help="What the agent gets back.")] = "null",
+    note: Note = None,
+    tenant: Tenant = DEFAULT_TENANT,
+    as_json: JsonFlag = False,
+) -> None:
+    """Return a handed-off case to its agent."""
+    returned = json_option(value, "--value")
+    details = with_client(lambda sp: sp.reviews.hand_back(review, returned, reviewer=reviewer, note=note), tenant)
+    report(details, f"Run {details.run} is back with its agent.", as_json)
+
+
+def _print(review: ReviewDetails, as_json: bool) -> None:
+    if as_json:
+        print_json(review)
+        return
+    print_fields(review.model_dump(include={"id", "run", "kind", "name", "status", "opened_at", "expires_at"}))
+    if review.evidence:
+        console.print()
+        rows = [(each.source, each.excerpt, each.retrieved_at) for each in review.evidence]
+        print_table(["Source", "Excerpt", "Retrieved"], rows)
+    console.print()
+    if review.withheld:
+        console.print("Based on this evidence, what would you conclude?", style="bold")
+        console.print(f'safepoint reviews assess {review.id} --reviewer NAME "YOUR CONCLUSION"', soft_wrap=True)
+    else:
+        print_fields({name.replace("_", " "): value for name, value in review.details.items()})
+    if review.events:
+        console.print()
+        rows_of_events = [(each.at, each.reviewer, each.what, each.text, each.value) for each in review.events]
+        print_table(["At (UTC)", "Reviewer", "Did", "Said", "Value"], rows_of_events)

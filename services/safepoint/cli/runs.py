@@ -1,0 +1,208 @@
+import getpass
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, cast
+
+import orjson
+import typer
+
+from safepoint.cli.common import Limit, Tenant, assignments, json_option, with_client
+from safepoint.cli.output import JsonFlag, console, print_fields, print_json, print_table, report
+from safepoint.core.errors import InvalidArgument
+from safepoint.core.events import Status
+from safepoint.core.history import set_paths
+from safepoint.core.names import DEFAULT_TENANT
+from safepoint.sdk import control
+from safepoint.sdk.reports import Checkpoint
+
+app = typer.Typer(no_args_is_help=True, help="Read runs, travel through their history, and put stuck ones right.")
+
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+Actor = Annotated[str | None, typer.Option(help="Who is recorded as doing this. By default, your login name.")]
+_CHECKPOINT_HELP = "A checkpoint: the start of its id, or an ISO 8601 time."
+
+
+class Settlement(StrEnum):
+    APPLIED = "applied"
+    NOT_APPLIED = "not-applied"
+    REJECTED = "rejected"
+
+
+def _at(text: str) -> str | datetime:
+    if not any(mark in text for mark in "-:"):
+        return text.lower()
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        raise InvalidArgument(f"{text!r} is neither a checkpoint's id nor a time like 2026-03-02T09:40:00Z.") from None
+
+
+@app.command("list")
+def list_runs(
+    status: Annotated[Status | None, typer.Option(case_sensitive=False)] = None,
+    customer: str | None = None,
+    agent: str | None = None,
+    in_doubt: Annotated[bool, typer.Option("--in-doubt", help="Only runs with an effect in doubt.")] = False,
+    limit: Limit = 100,
+    tenant: Tenant = DEFAULT_TENANT,
+    as_json: JsonFlag = False,
+) -> None:
+    """List runs, newest first."""
+    runs = with_client(
+        lambda sp: sp.runs(status=status, customer=customer, agent=agent, in_doubt=in_doubt, limit=limit), tenant
+    )
+    if as_json:
+        print_json(runs)
+        return
+    rows = [(r.id, r.status, r.customer, r.agent, r.last_event, r.updated_at, ", ".join(r.in_doubt)) for r in runs]
+    print_table(
+        ["Run", "Status", "Customer", "Agent", "Last event", "Updated (UTC)", "In doubt"], rows, empty="No runs."
+    )
+
+
+@app.command()
+def show(
+    run: RunId,
+    at: Annotated[str | None, typer.Option(help=f"Print only the state, as it was. {_CHECKPOINT_HELP}")] = None,
+    tenant: Tenant = DEFAULT_TENANT,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show a run: its status, facts, steps, effects and state."""
+    if at is not None:
+        print_json(with_client(lambda sp: sp.state(run, _at(at)), tenant))
+        return
+    details = with_client(lambda sp: sp.describe(run), tenant)
+    if as_json:
+        print_json(details)
+        return
+    print_fields(
+        {
+            name.replace("_", " "): value
+            for name, value in details
+            if name not in ("state", "effects") and value is not False
+        }
+    )
+    if details.effects:
+        console.print()
+        rows = [(each.name, each.status, each.idempotency_key, each.result) for each in details.effects]
+        print_table(["Effect", "Status", "Idempotency key", "Result"], rows)
+    console.print("\nstate", style="bold")
+    print_json(details.state)
+
+
+@app.command()
+def history(
+    run: RunId,
+    everything: Annotated[bool, typer.Option("--all", help="Add openings, verdicts, decisions and signals.")] = False,
+    path: Annotated[
+        str | None, typer.Option(help="Only the checkpoint that last changed this part of the state.")
+    ] = None,
+    tenant: Tenant = DEFAULT_TENANT,
+    as_json: JsonFlag = False,
+) -> None:
+    """List a run's safe boundaries, oldest first."""
+    entries: list[Checkpoint]
+    if path is None:
+        entries = with_client(lambda sp: sp.history(run, everything=everything), tenant)
+    else:
+        entries = [with_client(lambda sp: sp.last_change(run, path), tenant)]
+    if as_json:
+        print_json(entries)
+        return
+    rows = [(each.id[:10], each.at, each.event, each.name, each.tier, each.outcome, each.actor) for each in entries]
+    print_table(["Checkpoint", "At (UTC)", "Event", "Name", "Tier", "Outcome", "By"], rows, empty="No boundaries yet.")
+
+
+@app.command()
+def diff(
+    run: RunId,
+    before: Annotated[str, typer.Argument(help=_CHECKPOINT_HELP)],
+    after: Annotated[str | None, typer.Argument(help="By default, the latest.")] = None,
+    tenant: Tenant = DEFAULT_TENANT,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show how the state changed between two checkpoints."""
+    patch = with_client(lambda sp: sp.diff(run, _at(before), None if after is None else _at(after)), tenant)
+    if as_json:
+        print_json(patch)
+        return
+    rows = [
+        (each["op"], each["path"], orjson.dumps(each["value"]).decode() if "value" in each else "") for each in patch
+    ]
+    print_table(["Change", "Path", "Value"], rows, empty="No change.")
+
+
+@app.command()
+def fork(
+    run: RunId,
+    at: Annotated[str | None, typer.Option(help=f"{_CHECKPOINT_HELP} By default, the latest.")] = None,
+    new_id: Annotated[str | None, typer.Option("--id", help="The fork's id.")] = None,
+    state: Annotated[list[str] | None, typer.Option("--set", metavar="PATH=JSON", help="Edit the state.")] = None,
+    effect: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=JSON", help="Give an effect another result.")
+    ] = None,
+    live: Annotated[bool, typer.Option("--live", help="Let the fork start effects on the outside world.")] = False,
+    tenant: Tenant = DEFAULT_TENANT,
+    as_json: JsonFlag = False,
+) -> None:
+    """Copy a run as it was at a checkpoint."""
+    edits, effects = assignments(state, "--set"), assignments(effect, "--effect")
+    edit = (lambda stored: set_paths(stored, edits)) if edits else None
+    fork_id = with_client(
+        lambda sp: sp.fork(run, None if at is None else _at(at), new_id=new_id, state=edit, effects=effects, live=live),
+        tenant,
+    )
+    report({"id": fork_id, "origin": run, "live": live}, f"Forked as {fork_id}", as_json)
+
+
+@app.command()
+def cancel(run: RunId, reason: str | None = None, tenant: Tenant = DEFAULT_TENANT, as_json: JsonFlag = False) -> None:
+    """End a run as canceled. Its owner starts no further effect."""
+    with_client(lambda sp: sp.cancel(run, reason=reason), tenant)
+    report({"id": run, "status": Status.CANCELED}, "Canceled.", as_json)
+
+
+@app.command()
+def retry(run: RunId, actor: Actor = None, tenant: Tenant = DEFAULT_TENANT, as_json: JsonFlag = False) -> None:
+    """Open a failed run again, from its last safe boundary."""
+    with_client(lambda sp: sp.retry(run, actor=actor or getpass.getuser()), tenant)
+    report({"id": run, "retried": True}, "The run is open again.", as_json)
+
+
+@app.command()
+def signal(
+    run: RunId,
+    name: str,
+    value: Annotated[str, typer.Argument(metavar="JSON")] = "null",
+    signal_id: Annotated[str | None, typer.Option(help="A second signal with the same id is ignored.")] = None,
+    tenant: Tenant = DEFAULT_TENANT,
+    as_json: JsonFlag = False,
+) -> None:
+    """Send a value to a run that waits, or will wait, for it."""
+    with_client(lambda sp: sp.signal(run, name, json_option(value, "The value"), signal_id=signal_id), tenant)
+    report({"id": run, "signal": name}, "Sent.", as_json)
+
+
+@app.command()
+def verify(run: RunId, tenant: Tenant = DEFAULT_TENANT, as_json: JsonFlag = False) -> None:
+    """Check a run's hash chain. Exits 1 if a record was changed or is missing."""
+    records = with_client(lambda sp: sp.verify(run), tenant)
+    report({"id": run, "ok": True, "records": records}, f"The chain is sound: {records:,} records.", as_json)
+
+
+@app.command()
+def settle(
+    run: RunId,
+    effect: Annotated[str, typer.Argument(help="The effect's name.")],
+    outcome: Annotated[Settlement, typer.Argument(case_sensitive=False, help="What really happened.")],
+    result: Annotated[str, typer.Option(metavar="JSON", help="For `applied`: what the run gets back.")] = "null",
+    note: str | None = None,
+    actor: Actor = None,
+    tenant: Tenant = DEFAULT_TENANT,
+    as_json: JsonFlag = False,
+) -> None:
+    """Record what really happened to an effect in doubt. After `not-applied` the run may try it again."""
+    value, who = json_option(result, "--result"), actor or getpass.getuser()
+    settlement = cast(control.Settlement, outcome.replace("-", "_"))
+    with_client(lambda sp: sp.settle(run, effect, settlement, value, actor=who, note=note), tenant)
+    report({"id": run, "effect": effect, "outcome": settlement}, f"Recorded as {outcome}.", as_json)

@@ -1,0 +1,56 @@
+import asyncio
+from typing import Annotated
+
+import typer
+import uvloop
+
+from safepoint.cli.output import JsonFlag, console, print_json, print_table
+from safepoint.runtime.lifetime import stop_on_signals
+from safepoint.sdk.client import Safepoint
+from safepoint.worker.check import Check, check_open_runs
+from safepoint.worker.loading import load_client
+
+
+def worker(
+    target: Annotated[str, typer.Argument(metavar="MODULE:OBJECT", help="The Safepoint client that has the agents.")],
+    concurrency: Annotated[int, typer.Option(min=1, max=100_000, help="The most runs to hold at once.")] = 100,
+    check: Annotated[
+        bool, typer.Option("--check", help="Only list the open runs that this code could not load, and exit 1 if any.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Host agents: start their runs, wake parked ones and adopt those of dead workers."""
+    sp = load_client(target)
+    if check:
+        _report(asyncio.run(_check(sp)), as_json)
+    else:
+        uvloop.run(_work(sp, concurrency))
+
+
+async def _work(sp: Safepoint, concurrency: int) -> None:
+    from safepoint.runtime.logs import configure_logging, log
+    from safepoint.worker.worker import Worker
+
+    configure_logging("worker")
+    await Worker(sp, concurrency).run(stop_on_signals())
+    log.info("stopped")
+
+
+async def _check(sp: Safepoint) -> Check:
+    async with sp:
+        return await check_open_runs(sp)
+
+
+def _report(check: Check, as_json: bool) -> None:
+    if as_json:
+        print_json(check)
+    else:
+        if check.problems:
+            print_table(
+                ["Tenant", "Run", "Agent", "Problem"], [(p.tenant, p.run, p.agent, p.problem) for p in check.problems]
+            )
+        console.print(f"{check.checked - len(check.problems):,} of {check.checked:,} open runs would load.")
+        for agent, count in check.other_agents.items():
+            console.print(f"{count:,} open runs are for the agent {agent!r}, which this code does not have.")
+    if check.problems:
+        raise typer.Exit(1)

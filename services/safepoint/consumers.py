@@ -1,0 +1,26 @@
+"""The pipeline's consumers, each with the pace that suits its work."""
+
+from collections.abc import Callable
+
+from safepoint.adapters.policy_file import load_policy
+from safepoint.core.ports import Backend
+from safepoint.gate.handler import Gate
+from safepoint.hydrator.handler import Hydrator
+from safepoint.notifier.handler import Notifier, Webhook
+from safepoint.persister.handler import Persister
+from safepoint.runtime.consumer import Consumer, Pace
+from safepoint.runtime.handler import Handler
+from safepoint.settings import Settings
+from safepoint.tracer.exporter import HttpExporter
+from safepoint.tracer.handler import Tracer
+
+
+def build_consumer(name: str, settings: Settings, backend: Backend) -> Consumer:
+    builders: dict[str, Callable[[], tuple[Handler, Pace]]] = {
+        "persister": lambda: (Persister(backend), Pace(linger_ms=20)),
+        "gate": lambda: (Gate(backend, load_policy(settings.config).gate), Pace(batch_max=500)),
+        "hydrator": lambda: (Hydrator(backend), Pace(batch_max=500)),
+        "tracer": lambda: (Tracer(backend, HttpExporter()), Pace(linger_ms=250)),
+        "notifier": lambda: (Notifier(backend, Webhook()), Pace(batch_max=20)),
+    }
+    return Consumer(settings, *builders[name]())
