@@ -1,8 +1,15 @@
-"""Which event earns which tier, and what the gate asks of a claim: the contents of safepoint.toml."""
+"""The contents of safepoint.toml: each event's tier and contract, and what the gate asks of a claim."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from collections.abc import Mapping
+from typing import Annotated, Self
 
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from pydantic_core import PydanticCustomError
+
+from safepoint.core import contracts
+from safepoint.core.contracts import Contract, Facts
 from safepoint.core.events import Confidence, Name, Tier
+from safepoint.core.values import Json, fingerprint
 
 DEFAULT_TIERS = {
     "tool_called": Tier.EPHEMERAL,
@@ -13,14 +20,77 @@ DEFAULT_TIERS = {
     "resolution_proposed": Tier.SUPERVISOR_REVIEW,
 }
 
+DEFAULT_MARKERS = (
+    "probably",
+    "possibly",
+    "maybe",
+    "perhaps",
+    "might",
+    "not sure",
+    "unsure",
+    "not certain",
+    "uncertain",
+    "unclear",
+    "I think",
+    "I guess",
+)
+
+Count = Annotated[int, Field(ge=0, le=1000, strict=True)]
+Share = Confidence
+Phrases = tuple[Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)], ...]
+
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class GatePolicy(Section):
+class Rule(Section):
+    """What the gate asks of one claim."""
+
     threshold: Confidence = 0.82
-    min_sources: int = Field(1, ge=0, strict=True)
+    block_below: Confidence = 0.0
+    min_sources: Count = 1
+    required_sources: Phrases = ()
+    uncertainty_markers: Phrases = DEFAULT_MARKERS
+    sample_rate: Share = 0.0
+
+
+class FieldPolicy(Section):
+    """A field's exceptions to the overall rule. What it leaves out is inherited."""
+
+    threshold: Confidence | None = None
+    block_below: Confidence | None = None
+    min_sources: Count | None = None
+    required_sources: Phrases | None = None
+    uncertainty_markers: Phrases | None = None
+    sample_rate: Share | None = None
+
+
+class GatePolicy(Rule):
+    name: Name = "default"
+    fields: dict[Name, FieldPolicy] = Field(default_factory=dict)
+
+    def rule_for(self, field: str | None) -> Rule:
+        overall = {setting: getattr(self, setting) for setting in Rule.model_fields}
+        own = self.fields[field].model_dump(exclude_none=True) if field in self.fields else {}
+        return Rule.model_construct(**overall | own)
+
+    @property
+    def label(self) -> str:
+        """How verdicts name this policy. Any change of a setting changes it."""
+        return f"{self.name}@{fingerprint(self.model_dump(mode='json'))[:12]}"
+
+    @model_validator(mode="after")
+    def _blocks_only_below_the_threshold(self) -> Self:
+        for field in (None, *self.fields):
+            rule = self.rule_for(field)
+            if rule.block_below > rule.threshold:
+                raise PydanticCustomError(
+                    "block_below",
+                    "block_below ({block_below}) must not be above threshold ({threshold}){where}",
+                    {**rule.model_dump(), "where": f" in gate.fields.{field}" if field else ""},
+                )
+        return self
 
 
 class Policy(Section):
@@ -28,6 +98,19 @@ class Policy(Section):
 
     tiers: dict[Name, Tier] = Field(default_factory=dict)
     gate: GatePolicy = GatePolicy()
+    contracts: dict[Name, Contract] = Field(default_factory=dict)
 
     def tier_of(self, event: str) -> Tier:
         return self.tiers.get(event) or DEFAULT_TIERS.get(event, Tier.EPHEMERAL)
+
+    def check_contract(self, event: str, state: Json, facts: Facts) -> None:
+        """Raise `ContractViolation` unless the frozen state and the facts meet the event's contract, if it has one."""
+        if contract := self.contracts.get(event):
+            contracts.check(event, contract, state, facts)
+
+    def with_contracts(self, added: Mapping[str, Contract]) -> "Policy":
+        """A copy in which each event must meet these contracts as well as its own."""
+        merged = dict(self.contracts)
+        for event, contract in Policy(contracts=dict(added)).contracts.items():
+            merged[event] = (*contracts.requirements(merged.get(event, ())), *contracts.requirements(contract))
+        return Policy(tiers=self.tiers, gate=self.gate, contracts=merged)

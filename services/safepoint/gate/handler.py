@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Sequence
 
 from safepoint.adapters.records import new_record
-from safepoint.core.claims import judge
+from safepoint.core.claims import is_sampled, judge
 from safepoint.core.codec import read_record, validate
 from safepoint.core.errors import BadRecord, Unavailable
-from safepoint.core.events import Claim, Kind, Record
+from safepoint.core.events import Claim, Kind, Outcome, Record
 from safepoint.core.names import RunRef
 from safepoint.core.policy import GatePolicy
 from safepoint.core.ports import Backend, Message, Topic
@@ -29,6 +29,7 @@ class Gate(Handler):
     def __init__(self, backend: Backend, policy: GatePolicy) -> None:
         super().__init__(backend)
         self._policy = policy
+        self._label = policy.label
 
     async def handle(self, messages: Sequence[Message]) -> None:
         verdicts = [self._verdict(record, claim) for _, (record, claim) in await self.parse(messages, _read)]
@@ -38,7 +39,14 @@ class Gate(Handler):
 
     def _verdict(self, record: Record, claim: Claim) -> tuple[bytes, bytes]:
         ref = RunRef(record.header.tenant, record.header.run)
-        outcome, reasons = judge(claim, self._policy)
-        data = {"reasons": reasons, "policy": self._policy.model_dump(mode="json")}
-        routing = {"name": record.header.name, "subject": record.id, "outcome": outcome}
+        rule = self._policy.rule_for(record.header.name)
+        outcome, reasons = judge(claim, rule)
+        data = {"reasons": reasons, "policy": self._label, "rule": rule.model_dump(mode="json")}
+        sampled = outcome is Outcome.COMMITTED and is_sampled(record.id, rule)
+        routing = {
+            "name": record.header.name,
+            "subject": record.id,
+            "outcome": outcome,
+            "sample_rate": rule.sample_rate if sampled else None,
+        }
         return ref.key.encode(), new_record(self.backend, ref, Kind.VERDICT, "claim_judged", data, **routing).raw

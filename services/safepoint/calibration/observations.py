@@ -1,0 +1,20 @@
+"""Claims whose outcome is known, and the thresholds that they tell apart."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import groupby
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    id: str  # A claim's id, or a file's row.
+    confidence: float
+    correct: bool
+    weight: float = 1.0  # How many claims it stands for.
+    run: str | None = None
+
+
+def by_threshold(observations: Iterable[Observation]) -> list[tuple[float, list[Observation]]]:
+    """Each confidence with its observations, highest first. No threshold can part claims that are tied."""
+    ranked = sorted(observations, key=lambda each: each.confidence, reverse=True)
+    return [(confidence, list(tied)) for confidence, tied in groupby(ranked, lambda each: each.confidence)]
