@@ -1,14 +1,25 @@
 """Reads safepoint.toml."""
 
 import tomllib
+from difflib import get_close_matches
 from pathlib import Path
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 from safepoint.core.errors import ConfigError
-from safepoint.core.policy import Policy
+from safepoint.core.policy import FieldPolicy, GatePolicy, Policy
 
 DEFAULT_PATH = Path("safepoint.toml")
+
+# In TOML's words, where pydantic's are Python's.
+_EXPECTED = {
+    "tuple_type": 'expected a list of strings, such as ["a", "b"]',
+    "dict_type": "expected a table",
+    "model_type": "expected a table",
+    "float_type": "expected a number from 0 to 1 without quotes, such as 0.82",
+    "int_type": "expected a whole number without quotes",
+}
 
 
 def load_policy(path: Path | None) -> Policy:
@@ -25,9 +36,15 @@ def load_policy(path: Path | None) -> Policy:
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{path} is not valid TOML: {error}.") from None
     except ValidationError as error:
-        problems = [
-            f"{'.'.join(map(str, each['loc']))}: "
-            + ("there is no such setting" if each["type"] == "extra_forbidden" else each["msg"])
-            for each in error.errors()
-        ]
-        raise ConfigError(f"Correct {path}. {'; '.join(problems)}.") from None
+        problems = (f"{'.'.join(map(str, each['loc']))}: {_problem(each)}." for each in error.errors())
+        raise ConfigError(f"Correct {path}. {' '.join(problems)}") from None
+
+
+def _problem(error: ErrorDetails) -> str:
+    if error["type"] != "extra_forbidden":
+        return _EXPECTED.get(error["type"], error["msg"][0].lower() + error["msg"][1:])
+    *table, key = error["loc"]
+    settings = list((Policy if not table else GatePolicy if len(table) == 1 else FieldPolicy).model_fields)
+    if close := get_close_matches(str(key).lower(), settings, n=1):
+        return f"there is no such setting; the nearest is {close[0]}"
+    return f"there is no such setting here, only {', '.join(settings)}"

@@ -61,15 +61,22 @@ def _field_report(
     report = build_report(field, observations, threshold, None if blind else max_error)
     decisions = [each.reviewed for each in claims if each.reviewed is not None]
     overridden = decisions.count(False)
+    # A reviewer must not learn from a report what a review that is still open withholds.
+    withheld = {each.id for each in claims if _awaits_review(each)}
     return report.model_copy(
         update={
             "max_error": max_error,
+            "confident_wrong": [each for each in report.confident_wrong if each.id not in withheld],
             "reviewed": len(decisions),
             "overridden": overridden,
             "override_rate": overridden / len(decisions) if decisions else None,
             "warnings": _warnings(strata, made, whole=whole),
         }
     )
+
+
+def _awaits_review(claim: ClaimRow) -> bool:
+    return claim.reviewed is None and (claim.verdict == Outcome.QUEUED_FOR_REVIEW or bool(claim.sample_rate))
 
 
 def _weighted(known: list[ClaimRow], made: int | None) -> list[Observation]:

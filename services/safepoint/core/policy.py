@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
 
 from safepoint.core import contracts
 from safepoint.core.contracts import Contract, Facts
+from safepoint.core.errors import InvalidArgument
 from safepoint.core.events import Confidence, Name, Tier
 from safepoint.core.values import Json, fingerprint
 
@@ -111,6 +112,11 @@ class Policy(Section):
     def with_contracts(self, added: Mapping[str, Contract]) -> "Policy":
         """A copy in which each event must meet these contracts as well as its own."""
         merged = dict(self.contracts)
-        for event, contract in Policy(contracts=dict(added)).contracts.items():
+        try:
+            checked = Policy.model_validate({"contracts": added}).contracts
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InvalidArgument(f"{'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
+        for event, contract in checked.items():
             merged[event] = (*contracts.requirements(merged.get(event, ())), *contracts.requirements(contract))
         return Policy(tiers=self.tiers, gate=self.gate, contracts=merged)
