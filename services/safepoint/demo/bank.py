@@ -118,9 +118,9 @@ class Bank:
 
 @contextlib.asynccontextmanager
 async def running_bank() -> AsyncIterator[Bank]:
-    async with running(await start_python("stand-in bank", "-m", "safepoint.demo.bank")) as child:
-        async with Bank((await child.expect("ready"))["url"]) as bank:
-            yield bank
+    child = await start_python("stand-in bank", "-m", "safepoint.demo.bank")
+    async with running(child), Bank((await child.expect("ready"))["url"]) as bank:
+        yield bank
 
 
 def main() -> None:

@@ -1,0 +1,55 @@
+"""Offers the review console once the story is told."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import sys
+
+from rich.console import Console
+
+from safepoint.core.errors import Unavailable
+from safepoint.settings import Settings
+
+_ANSWER_SECONDS = 600
+_STOP_SECONDS = 10
+
+
+async def offer_console(settings: Settings, console: Console) -> None:
+    """Returns if the answer is no, or when Ctrl-C cancels it, which is the way to leave the console."""
+    console.print("\nA review is waiting. Open the console and decide it? [Y/n] ", style="bold", end="")
+    with contextlib.suppress(asyncio.CancelledError):
+        if await _says_yes():
+            console.print("Starting the console. Follow its sign-in link, and press Ctrl-C here when you are done.")
+            await _serve(settings)
+
+
+async def _says_yes() -> bool:
+    # A thread blocked in input() could not be cancelled.
+    loop, typed = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sys.stdin, typed.set)
+    try:
+        await asyncio.wait_for(typed.wait(), _ANSWER_SECONDS)
+    except TimeoutError:
+        return False
+    finally:
+        loop.remove_reader(sys.stdin)
+    line = sys.stdin.readline()
+    return bool(line) and line.strip().lower() in ("", "y", "yes")
+
+
+async def _serve(settings: Settings) -> None:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = (sys.executable, "-P", "-m", "safepoint", "serve", "console", "--port", str(port))
+    child = await asyncio.create_subprocess_exec(*command, env=os.environ | settings.as_environment())
+    try:
+        if status := await child.wait():
+            raise Unavailable(f"The console ended with status {status}. Its last lines, above, say why.")
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            child.terminate()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(child.wait(), _STOP_SECONDS)
+            child.kill()
+        await child.wait()
