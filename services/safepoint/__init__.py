@@ -31,7 +31,7 @@ from safepoint.core.errors import (
     UnstorableValue,
 )
 from safepoint.core.events import Evidence, Status, Tier
-from safepoint.core.policy import GatePolicy, Policy
+from safepoint.core.policy import FieldPolicy, GatePolicy, Policy
 from safepoint.sdk.client import Safepoint
 from safepoint.sdk.replies import Decision, Handoff, Signal, Sleep, Verdict
 from safepoint.sdk.reports import Checkpoint, RunDetails, RunSummary
@@ -53,6 +53,7 @@ __all__ = [
     "EffectInDoubt",
     "EffectRejected",
     "Evidence",
+    "FieldPolicy",
     "ForkIsInert",
     "GatePolicy",
     "Handoff",

@@ -22,7 +22,7 @@ async def consumers(settings, *names):
     backend, stopping = server_backend(settings), asyncio.Event()
     tasks = [asyncio.create_task(build_consumer(name, settings, backend).run(stopping)) for name in names]
     try:
-        yield
+        yield tasks
     finally:
         stopping.set()
         try:

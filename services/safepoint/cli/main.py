@@ -6,15 +6,17 @@ from typing import Annotated
 
 import typer
 
-from safepoint.cli import dead_letters, dev, migrate, reviews, runs, serve, worker
+from safepoint.cli import calibrate, dead_letters, demo, dev, migrate, reviews, runs, serve, worker
 from safepoint.cli.output import errors
 from safepoint.core.errors import SafepointError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(demo.demo)
 app.add_typer(dev.app, name="dev")
 app.command()(migrate.migrate)
 app.command()(serve.serve)
 app.command()(worker.worker)
+app.command()(calibrate.calibrate)
 app.add_typer(runs.app, name="runs")
 app.add_typer(reviews.app, name="reviews")
 app.add_typer(dead_letters.app, name="dead-letters")

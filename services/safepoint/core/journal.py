@@ -31,6 +31,7 @@ class ClaimEntry(BaseModel):
     fingerprint: str
     outcome: Outcome | None = None
     reasons: list[str] = Field(default_factory=list)
+    policy: str | None = None
     sampled: bool = False  # Committed, and still to be checked by a person.
 
 
@@ -49,6 +50,7 @@ class RequestEntry(BaseModel):
 class Inbox(BaseModel):
     ids: set[str] = Field(default_factory=set)
     values: dict[int, Any] = Field(default_factory=dict)  # By order of arrival; those taken are gone.
+    sent_at: dict[int, int] = Field(default_factory=dict)
     taken: int = 0
     waits_ended: int = 0
 
@@ -143,6 +145,7 @@ class Journal(BaseModel):
         inbox = self.inboxes.setdefault(signal, Inbox())
         for index in range(inbox.taken, taken):
             inbox.values.pop(index, None)
+            inbox.sent_at.pop(index, None)
         for index in range(inbox.waits_ended, waits_ended):
             self.timers.pop(signal_timer(signal, index), None)
         inbox.taken, inbox.waits_ended = taken, waits_ended
@@ -152,12 +155,12 @@ class Journal(BaseModel):
             inbox = self.inboxes.setdefault(header.name or "", Inbox())
             if data["id"] not in inbox.ids:
                 if len(inbox.ids) >= inbox.taken:
-                    inbox.values[len(inbox.ids)] = data["value"]
+                    inbox.values[len(inbox.ids)], inbox.sent_at[len(inbox.ids)] = data["value"], header.at
                 inbox.ids.add(data["id"])
         elif header.kind is Kind.VERDICT:
             claim = self.claims[header.subject or ""]
             claim.outcome, claim.reasons = header.outcome, data["reasons"]
-            claim.sampled = bool(header.sample_rate)
+            claim.policy, claim.sampled = data["policy"], bool(header.sample_rate)
         elif header.kind is Kind.DECISION and header.outcome is not Outcome.ESCALATED:
             self._decide(header, data)
 

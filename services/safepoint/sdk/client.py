@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import uuid
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, Self, TypeVar, overload
@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from safepoint.adapters.policy_file import load_policy
 from safepoint.adapters.records import new_record
 from safepoint.adapters.servers import server_backend
+from safepoint.core.contracts import Contract
 from safepoint.core.errors import ConfigError, CustomerMismatch, InvalidArgument, NotFound, RunExists, Unavailable
 from safepoint.core.events import Kind
 from safepoint.core.names import DEFAULT_TENANT, Duration, check_name, seconds
@@ -49,6 +50,7 @@ class Safepoint(Control):
         timeout_seconds: float | None = None,
         config: str | Path | None = None,
         policy: Policy | None = None,
+        contracts: Mapping[str, Contract] | None = None,
         tenant: str = DEFAULT_TENANT,
     ) -> None:
         self._settings = load_settings(
@@ -60,7 +62,8 @@ class Safepoint(Control):
             timeout_seconds=timeout_seconds,
             config=config,
         )
-        self._policy = load_policy(self._settings.config) if policy is None else policy
+        policy = load_policy(self._settings.config) if policy is None else policy
+        self._policy = policy.with_contracts(contracts) if contracts else policy
         self._backend_for: Callable[[Settings], Backend] = server_backend
         self._agents: dict[str, Agent] = {}
         self._live: Connection | None = None

@@ -86,7 +86,7 @@ class Effects:
         if self._writer.position.reading.head.inert:
             raise ForkIsInert(
                 f"Effect {call.name!r} has no recorded result, and this run is a fork. "
-                "Fork with `effects=` to give it one, or with `live=True` to let it act."
+                "Fork with `effects=` or `new_effects=` to give it one, or with `live=True` to let it act."
             )
         await self.refuse_while_in_doubt(f"effect {call.name!r} may start")
         await self._keeper.prepare()

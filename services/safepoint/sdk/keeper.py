@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from safepoint.core.errors import InvalidArgument, StateMismatch
 from safepoint.core.events import Kind, Record
+from safepoint.core.policy import Policy
 from safepoint.core.typed import StateType, state_type
 from safepoint.core.values import Json, thaw, through_json
 from safepoint.core.view import View
@@ -64,6 +65,7 @@ def schema_for(declared: Any, version: int, migrate: Migration | None) -> Schema
 class Transaction:
     """What a step needs to be undone."""
 
+    step: str
     state: Json
     consumed: dict[str, Cursor]
     last_step: tuple[Json, dict[str, Cursor]] | None
@@ -71,11 +73,12 @@ class Transaction:
 
 
 class Keeper(Generic[State]):
-    def __init__(self, writer: Writer, schema: Schema[State], state: State) -> None:
+    def __init__(self, writer: Writer, policy: Policy, schema: Schema[State], state: State) -> None:
         self.state = state
         self.transaction: Transaction | None = None
         self.unsaved_steps: list[str] = []
         self._writer = writer
+        self._policy = policy
         self._schema = schema
         stored = writer.view.state
         self._captured = schema.type.capture(state, None) if stored is None else stored
@@ -95,8 +98,14 @@ class Keeper(Generic[State]):
         if self._cursors and self.transaction is None:
             self._consumed = dict(self._cursors)
 
+    def check_contract(self, event: str) -> None:
+        """Against the last capture. Inside a step that is the state as at its start, which is what is saved."""
+        if event in self._policy.contracts:
+            self._policy.check_contract(event, self._captured, lambda: self._writer.journal.facts)
+
     def stage(self, kind: Kind, event: str, data: Json = None, **routing: Any) -> Record:
         """Stage a boundary that saves the last capture."""
+        self.check_contract(event)
         saving = Saving(self._captured, self._schema.version, self.unsaved_steps, self._unsaved_waits())
         record = self._writer.stage(kind, event, data, saving, **routing)
         self._saved, self.unsaved_steps, self._last_step = self._captured, [], None
@@ -131,9 +140,9 @@ class Keeper(Generic[State]):
         if self._captured is not self._saved or self.unsaved_steps or self._unsaved_waits():
             self.stage(Kind.CHECKPOINT, "state_saved")
 
-    def begin(self) -> Transaction:
+    def begin(self, step: str) -> Transaction:
         self.capture()
-        self.transaction = Transaction(self._captured, self._consumed, self._last_step)
+        self.transaction = Transaction(step, self._captured, self._consumed, self._last_step)
         return self.transaction
 
     def complete(self, step: str) -> None:
@@ -143,10 +152,10 @@ class Keeper(Generic[State]):
         self.unsaved_steps.append(step)
         self._last_step = (self._captured, self._consumed)
 
-    def undo(self, transaction: Transaction, step: str) -> None:
+    def undo(self, transaction: Transaction) -> None:
         self.transaction = None
-        if step in self.unsaved_steps:
-            self.unsaved_steps.remove(step)
+        if transaction.step in self.unsaved_steps:
+            self.unsaved_steps.remove(transaction.step)
         self._captured, self._consumed = transaction.state, transaction.consumed
         self._last_step = transaction.last_step if self.unsaved_steps else None
         self._cursors.update(transaction.cursors)

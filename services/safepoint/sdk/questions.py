@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from safepoint.adapters.records import new_record
-from safepoint.core.errors import InvalidArgument, ProposalConflict, Unavailable
+from safepoint.core.errors import InvalidArgument, ProposalConflict, SafepointError
 from safepoint.core.events import Evidence, Kind, Outcome, Tier
 from safepoint.core.journal import ClaimEntry, RequestEntry
 from safepoint.core.names import microseconds
@@ -38,6 +38,10 @@ class Questions:
         self._writer = writer
         self._keeper = keeper
         self._waits = waits
+        # Claims that the gate may not have. Their bytes, unless they are an earlier opening's.
+        self._unasked: dict[str, bytes | None] = {
+            claim_id: None for claim_id, claim in writer.journal.open_claims.items() if claim.outcome is None
+        }
 
     async def claim(
         self, field: str, value: Any, confidence: float, evidence: Sequence[Evidence], wait: float
@@ -56,30 +60,36 @@ class Questions:
             await writer.flush()
             if claim_id in writer.journal.open_claims or claims[claim_id].sampled:
                 await self._waits.listen()
+                await self.ask_the_gate()
                 await self._waits.until(judged, wait, parks=False)
         else:
             with self._waits.bell() as bell:
-                record = await self._keeper.save(
-                    Kind.CLAIM, "claim_made", data, name=field, confidence=data["confidence"]
-                )
-                claim_id = record.id
-                await self._ask_the_gate(record.raw)
+                await self._keeper.prepare()
+                record = self._keeper.stage(Kind.CLAIM, "claim_made", data, name=field, confidence=data["confidence"])
+                claim_id, self._unasked[record.id] = record.id, record.raw
+                await self._keeper.commit()
+                await self.ask_the_gate()
                 await self._waits.until(judged, wait, parks=False, asked=bell)
         return _verdict(claim_id, claims[claim_id], is_open=claim_id in writer.journal.open_claims)
 
-    async def _ask_the_gate(self, claim: bytes) -> None:
-        """After the claim is on the chain, so that its verdict follows it in the log."""
-        with contextlib.suppress(Unavailable):
-            await self._writer.backend.log.append(Topic.CLAIMS, self._writer.ref.key.encode(), claim)
-
-    async def ask_again(self) -> None:
-        """An earlier opening may have died between writing a claim and sending it to the gate."""
+    async def ask_the_gate(self) -> None:
+        """Send the gate a copy of each claim that it may lack. What cannot be sent now is sent by the next call."""
+        if not self._unasked:
+            return
         writer = self._writer
-        if unjudged := {key for key, claim in writer.journal.open_claims.items() if claim.outcome is None}:
-            with contextlib.suppress(Unavailable):
-                for entry in (await Reader(writer.backend, writer.ref).read(EVERYTHING)).entries:
-                    if entry.record.id in unjudged:
-                        await self._ask_the_gate(entry.record.raw)
+        waiting = writer.journal.open_claims
+        self._unasked = {key: raw for key, raw in self._unasked.items() if key in waiting and not waiting[key].outcome}
+        copies = dict(self._unasked)
+        with contextlib.suppress(SafepointError):
+            # Only once they are on the chain, so that each verdict follows its claim in the log.
+            await writer.flush()
+            if None in copies.values():
+                entries = (await Reader(writer.backend, writer.ref).read(EVERYTHING)).entries
+                copies |= {entry.record.id: entry.record.raw for entry in entries if entry.record.id in copies}
+            for claim_id, raw in copies.items():
+                if claim_id in self._unasked:
+                    await writer.backend.log.append(Topic.CLAIMS, writer.ref.key.encode(), raw)
+                    self._unasked.pop(claim_id, None)
 
     async def propose(
         self,
@@ -153,14 +163,14 @@ class Questions:
 def _verdict(claim_id: str, claim: ClaimEntry, *, is_open: bool) -> Verdict:
     match claim.outcome:
         case Outcome.COMMITTED | Outcome.APPROVED:
-            return Verdict("committed", [], claim_id)
+            return Verdict("committed", [], claim_id, claim.policy)
         case Outcome.BLOCKED:
-            return Verdict("blocked", list(claim.reasons), claim_id)
+            return Verdict("blocked", list(claim.reasons), claim_id, claim.policy)
         case Outcome.OVERRIDDEN:
-            return Verdict("blocked", [*claim.reasons, "overridden"], claim_id)
+            return Verdict("blocked", [*claim.reasons, "overridden"], claim_id, claim.policy)
     if not is_open:
-        return Verdict("blocked", [*claim.reasons, "superseded"], claim_id)
-    return Verdict("pending" if claim.outcome is None else "queued_for_review", list(claim.reasons), claim_id)
+        return Verdict("blocked", [*claim.reasons, "superseded"], claim_id, claim.policy)
+    return Verdict("queued_for_review" if claim.outcome else "pending", list(claim.reasons), claim_id, claim.policy)
 
 
 def _decision(proposal: RequestEntry) -> Decision:

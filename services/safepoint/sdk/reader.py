@@ -57,6 +57,8 @@ class Reader:
         except Unavailable as outage:
             return outage
         await self._check_partitions(stored)
+        if scope.chain:
+            _check_unbroken(self._ref, stored)
         return Reading(stored.head, stored.offset, stored.entries)
 
     async def follow(self, reading: Reading, through: int | None) -> None:
@@ -128,6 +130,18 @@ class Reader:
                 f"The checkpoints topic has {now} partitions, and this namespace was created with {stored.partitions}. "
                 "Runs can no longer be found in the log. The count must not change: use a new namespace for another."
             )
+
+
+def _check_unbroken(ref: RunRef, stored: Stored) -> None:
+    """A missing row would otherwise give a wrong state, or hide an effect, without a sign."""
+    chain = [entry.record for entry in stored.entries if not entry.answer]
+    start = chain[0].header.parent if chain and chain[0].header.snapshot else None
+    parents = [*(record.header.parent for record in chain), stored.head.id]
+    if parents != [start, *(record.id for record in chain)] or len(stored.entries) - len(chain) != stored.head.answers:
+        raise BadRecord(
+            f"broken_chain: Postgres lacks a record of run {ref.id!r}, or has one out of place. "
+            "Restore a Postgres snapshot from before the damage: the persister refills it from the log."
+        )
 
 
 def _is_whole(reading: Reading) -> bool:

@@ -17,6 +17,7 @@ class Verdict(_Reply):
     status: Literal["committed", "queued_for_review", "blocked", "pending"]
     reasons: list[str]
     id: str
+    policy: str | None = None  # The name and hash of the gate's policy that judged it.
 
 
 @dataclass(frozen=True, slots=True)

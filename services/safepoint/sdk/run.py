@@ -36,7 +36,7 @@ class Run(Generic[State]):
     def __init__(self, connection: Connection, writer: Writer, schema: Schema[State], state: State) -> None:
         self._connection = connection
         self._writer = writer
-        self._keeper = Keeper(writer, schema, state)
+        self._keeper = Keeper(writer, connection.policy, schema, state)
         self._steps = Steps(connection, writer, self._keeper)
         self._waits = Waits(connection, writer, self._keeper)
         self._effects = Effects(writer, self._keeper, self._waits)
@@ -97,7 +97,11 @@ class Run(Generic[State]):
         if tier is not Tier.EPHEMERAL:
             with self._waits.call():
                 await self._keeper.save(Kind.CHECKPOINT, event, tier=stated(tier), **routing)
-        elif self._connection.notes.add(writer.ref, event, routing, size):
+            return
+        if event in self._connection.policy.contracts:
+            self._keeper.capture()
+            self._keeper.check_contract(event)
+        if self._connection.notes.add(writer.ref, event, routing, size):
             await asyncio.sleep(0)
 
     async def step(
@@ -115,13 +119,14 @@ class Run(Generic[State]):
         """
         if name is None and not (name := getattr(fn, "__name__", "")).isidentifier():
             raise InvalidArgument("This step's function has no name of its own. Pass `name=`.")
-        await self._steps.run(
-            check_name(name, "step's name"),
-            lambda: fn(self, *args),
-            check_name(event, "event"),
-            check_retry(retry),
-            optional_seconds(timeout, "timeout"),
-        )
+        with self._waits.step():
+            await self._steps.run(
+                check_name(name, "step's name"),
+                lambda: fn(self, *args),
+                check_name(event, "event"),
+                check_retry(retry),
+                optional_seconds(timeout, "timeout"),
+            )
 
     @overload
     async def effect(
@@ -258,6 +263,7 @@ class Run(Generic[State]):
             await asyncio.gather(writer.backend.hot.unstage(stale), self._connection.hints.send(writer.ref.key))
 
     async def _stage_end(self, status: Status, data: dict[str, Any]) -> None:
+        await self._questions.ask_the_gate()  # No later opening will.
         if status is Status.COMPLETED:
             await self._effects.refuse_while_in_doubt("the run may finish")
             await self._keeper.prepare()
@@ -275,7 +281,7 @@ class Run(Generic[State]):
             run = cls(connection, writer, schema, state)
             if writer.journal.facts_may_change:  # And may have, while nobody held the run.
                 await run._waits.listen()
-                connection.background.start(run._questions.ask_again())
+                connection.background.start(run._questions.ask_the_gate())
         except BaseException:
             await writer.release(keep_hot=False)
             raise

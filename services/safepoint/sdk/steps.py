@@ -75,7 +75,7 @@ class Steps:
 
     async def _attempt(self, name: str, work: Callable[[], Any], event: str, tier: Tier, timeout: float | None) -> None:
         keeper, began = self._keeper, self._writer.backend.now()
-        transaction = keeper.begin()
+        transaction = keeper.begin(name)
         token = _enclosing.set(transaction)
         try:
             returned = work()
@@ -87,11 +87,12 @@ class Steps:
                 )
             keeper.complete(name)
             if tier is Tier.EPHEMERAL:
+                keeper.check_contract(event)
                 self._connection.notes.add(self._writer.ref, event, {"name": name, "began": began})
             else:
                 keeper.stage(Kind.CHECKPOINT, event, name=name, began=began, tier=stated(tier))
         except BaseException:
-            keeper.undo(transaction, name)
+            keeper.undo(transaction)
             raise
         finally:
             _enclosing.reset(token)
