@@ -1,0 +1,188 @@
+"""The HotTier port in memory.
+
+A lease has no expiry for as long as its holder renews it and can reach the server. So neither a blocked event
+loop nor a clock that jumps by days takes a run from a live owner.
+"""
+
+import asyncio
+import math
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+from safepoint.adapters.memory.link import Link, Server
+from safepoint.core.limits import HOT_COPY_SECONDS
+from safepoint.core.ports import Clock, Grant, Lease, LeaseState
+
+Value = TypeVar("Value")
+
+_OURS = (LeaseState.HELD, LeaseState.WATCHED)
+
+
+class Expiring(Generic[Value]):
+    def __init__(self, now: Clock) -> None:
+        self.items: dict[str, tuple[Value, float]] = {}
+        self._now = now
+
+    def put(self, key: str, value: Value, seconds: float) -> None:
+        self.items[key] = value, self._now() + seconds * 1_000_000
+
+    def get(self, key: str) -> Value | None:
+        item = self.items.get(key)
+        return item[0] if item and item[1] > self._now() else None
+
+    def pop(self, key: str) -> Value | None:
+        value = self.get(key)
+        self.items.pop(key, None)
+        return value
+
+
+class MemoryRedis(Server):
+    name = "Redis"
+
+    def __init__(self, now: Clock) -> None:
+        self.leases: Expiring[str] = Expiring(now)
+        self.hot_copies: Expiring[bytes] = Expiring(now)
+        self.watches: Expiring[bool] = Expiring(now)
+        self.contexts: Expiring[bytes] = Expiring(now)
+        self.listeners: list[Callable[[str], None]] = []
+
+    def wipe(self) -> None:
+        for table in (self.leases, self.hot_copies, self.watches, self.contexts):
+            table.items.clear()
+
+    def expire_unrenewed_leases(self) -> None:
+        self.leases.items = {key: item for key, item in self.leases.items.items() if item[1] == math.inf}
+
+    def acquire(self, lease: Lease, seconds: float) -> Grant | None:
+        if self.leases.get(lease.key) is not None:
+            return None
+        self.leases.put(lease.key, lease.token, seconds)
+        hot_copy = self.hot_copies.pop(lease.key)
+        return Grant(None if self.watches.get(lease.key) else hot_copy)
+
+    def check(self, lease: Lease) -> LeaseState:
+        holder = self.leases.get(lease.key)
+        if holder != lease.token:
+            return LeaseState.GONE if holder is None else LeaseState.TAKEN
+        return LeaseState.WATCHED if self.watches.get(lease.key) else LeaseState.HELD
+
+    def extend(self, lease: Lease, seconds: float) -> LeaseState:
+        if (state := self.check(lease)) in _OURS:
+            self.leases.put(lease.key, lease.token, seconds)
+        return state
+
+    def release(self, lease: Lease, hot_copy: bytes | None) -> None:
+        if (state := self.check(lease)) in _OURS:
+            self.leases.pop(lease.key)
+            if hot_copy and state is LeaseState.HELD:
+                self.hot_copies.put(lease.key, hot_copy, HOT_COPY_SECONDS)
+
+    def watch(self, key: str, seconds: float) -> None:
+        self.watches.put(key, True, seconds)
+        self.hot_copies.pop(key)
+
+    def publish(self, names: Sequence[str]) -> None:
+        for name in names:
+            for listener in self.listeners:
+                listener(name)
+
+
+class MemoryHotTier:
+    def __init__(self, redis: MemoryRedis, link: Link, lease_seconds: float) -> None:
+        self._redis = redis
+        self._link = link
+        self._lease_seconds = lease_seconds
+        self._renewed: dict[Lease, bool] = {}  # Whether the last renewal got through.
+        self._next_renewal: asyncio.TimerHandle | None = None
+        self._listeners: list[Callable[[str], None]] = []
+        link.on_cut.append(self._lapse_if_cut_off)
+        redis.listeners.append(self._hear)
+
+    async def acquire(self, lease: Lease) -> Grant | None:
+        redis = self._redis
+        grant = await self._link.call(redis, "acquire", lambda: redis.acquire(lease, self._lease_seconds))
+        if grant is not None:
+            self._renewed[lease] = False
+            self._renew(lease)
+            self._schedule_renewal()
+        return grant
+
+    async def check(self, lease: Lease) -> LeaseState:
+        return await self._link.call(self._redis, "check", lambda: self._redis.check(lease))
+
+    async def release(self, lease: Lease, hot_copy: bytes | None = None) -> None:
+        self.abandon(lease)
+        await self._link.call(self._redis, "release", lambda: self._redis.release(lease, hot_copy))
+
+    def abandon(self, lease: Lease) -> None:
+        if self._renewed.pop(lease, False):
+            self._redis.extend(lease, self._lease_seconds)
+
+    def _renew(self, lease: Lease) -> LeaseState | None:
+        if not self._link.reaches(self._redis):
+            return None
+        self._renewed[lease] = True
+        return self._redis.extend(lease, math.inf)
+
+    def _schedule_renewal(self) -> None:
+        if self._renewed and self._next_renewal is None:
+            interval_seconds = min(self._lease_seconds / 4, 1)
+            self._next_renewal = asyncio.get_running_loop().call_later(interval_seconds, self._renew_all)
+
+    def _renew_all(self) -> None:
+        self._next_renewal = None
+        for lease in list(self._renewed):
+            state = self._renew(lease)
+            if state is not None and state is not LeaseState.HELD and lease.on_change is not None:
+                lease.on_change(state)
+        self._schedule_renewal()
+
+    def _lapse_if_cut_off(self) -> None:
+        if not self._link.reaches(self._redis):
+            for lease in [lease for lease, renewed in self._renewed.items() if renewed]:
+                self._renewed[lease] = False
+                self._redis.extend(lease, self._lease_seconds)
+
+    async def held(self, keys: Sequence[str]) -> list[bool]:
+        if not keys:
+            return []
+        leases = self._redis.leases
+        return await self._link.call(self._redis, "held", lambda: [leases.get(key) is not None for key in keys])
+
+    async def watch(self, key: str) -> None:
+        await self._link.call(self._redis, "watch", lambda: self._redis.watch(key, max(60, 2 * self._lease_seconds)))
+
+    async def stage(self, contexts: Sequence[tuple[str, bytes, float]]) -> None:
+        def put_all() -> None:
+            for context in contexts:
+                self._redis.contexts.put(*context)
+
+        if contexts:
+            await self._link.call(self._redis, "stage", put_all)
+
+    async def staged(self, key: str) -> bytes | None:
+        return await self._link.call(self._redis, "staged", lambda: self._redis.contexts.get(key))
+
+    async def unstage(self, keys: Sequence[str]) -> None:
+        if keys:
+            await self._link.call(self._redis, "unstage", lambda: [self._redis.contexts.pop(key) for key in keys])
+
+    async def hint(self, names: Sequence[str]) -> None:
+        if names:
+            await self._link.call(self._redis, "hint", lambda: self._redis.publish(names))
+
+    def listen(self, on_hint: Callable[[str], None]) -> None:
+        self._listeners.append(on_hint)
+
+    def _hear(self, name: str) -> None:
+        if self._link.reaches(self._redis):
+            for listener in self._listeners:
+                listener(name)
+
+    async def close(self) -> None:
+        for lease in list(self._renewed):
+            self.abandon(lease)
+        if self._next_renewal is not None:
+            self._next_renewal.cancel()
+        if self._hear in self._redis.listeners:
+            self._redis.listeners.remove(self._hear)

@@ -1,0 +1,70 @@
+"""The Log port in memory."""
+
+from collections.abc import Callable, Sequence
+
+from safepoint.adapters.kafka.log import partition_for
+from safepoint.adapters.memory.link import Link, Server
+from safepoint.core.errors import LogGap, Unavailable
+from safepoint.core.limits import MESSAGE_BYTES_MAX
+from safepoint.core.ports import Clock, Message, Page, Partition, Topic
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+
+class MemoryKafka(Server):
+    name = "Kafka"
+
+    def __init__(self, now: Clock, partitions: int, page_messages: int = 500) -> None:
+        self.partitions = partitions
+        self.messages: dict[Partition, list[Message]] = {(t, n): [] for t in Topic for n in range(partitions)}
+        self.on_append: list[Callable[[Message], None]] = []
+        self._now = now
+        self._page_messages = page_messages
+
+    def append(self, topic: Topic, key: bytes | None, value: bytes | None, headers: Headers = ()) -> int:
+        if len(value or b"") > MESSAGE_BYTES_MAX:
+            raise Unavailable(f"Kafka refused a message of more than {MESSAGE_BYTES_MAX} bytes.")
+        partition = partition_for(key or b"", self.partitions)
+        messages = self.messages[topic, partition]
+        message = Message(topic, partition, len(messages), key, value, tuple(headers), self._now())
+        messages.append(message)
+        for notice in self.on_append:
+            notice(message)
+        return message.offset
+
+    def read(self, topic: Topic, partition: int, offset: int, key: bytes | None = None) -> Page:
+        messages = self.messages[topic, partition]
+        if not 0 <= offset <= len(messages):
+            raise LogGap(f"The log has no offset {offset} in partition {partition} of {topic}.")
+        page = messages[offset : offset + self._page_messages]
+        return Page([each for each in page if key in (None, each.key)], offset + len(page), len(messages))
+
+
+class MemoryLog:
+    def __init__(self, kafka: MemoryKafka, link: Link) -> None:
+        self._kafka = kafka
+        self._link = link
+
+    async def partitions(self, topic: Topic) -> int:
+        return self._kafka.partitions
+
+    async def partition_of(self, topic: Topic, key: bytes) -> int:
+        return partition_for(key, self._kafka.partitions)
+
+    async def append(self, topic: Topic, key: bytes | None, value: bytes | None, headers: Headers = ()) -> int:
+        kafka = self._kafka
+        return await self._link.call(kafka, "append", lambda: kafka.append(topic, key, value, headers), (topic, value))
+
+    async def append_all(self, topic: Topic, messages: Sequence[tuple[bytes, bytes]]) -> None:
+        kafka = self._kafka
+        if messages:
+            await self._link.call(kafka, "append_all", lambda: [kafka.append(topic, *each) for each in messages])
+
+    async def read(self, topic: Topic, partition: int, offset: int, key: bytes | None = None) -> Page:
+        return await self._link.call(self._kafka, "read", lambda: self._kafka.read(topic, partition, offset, key))
+
+    async def bounds(self, topic: Topic, partition: int) -> tuple[int, int]:
+        return await self._link.call(self._kafka, "bounds", lambda: (0, len(self._kafka.messages[topic, partition])))
+
+    async def close(self) -> None:
+        """There is no connection to close."""

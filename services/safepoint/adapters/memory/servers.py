@@ -1,0 +1,20 @@
+"""One namespace's servers in memory, and backends on them."""
+
+from safepoint.adapters.memory.hot import MemoryHotTier, MemoryRedis
+from safepoint.adapters.memory.link import Link
+from safepoint.adapters.memory.log import MemoryKafka, MemoryLog
+from safepoint.adapters.memory.store import MemoryPostgres, MemoryStore
+from safepoint.core.ports import Backend, Clock
+
+
+class MemoryServers:
+    def __init__(self, now: Clock, partitions: int = 3, page_messages: int = 500) -> None:
+        self.now = now
+        self.kafka = MemoryKafka(now, partitions, page_messages)
+        self.redis = MemoryRedis(now)
+        self.postgres = MemoryPostgres(partitions)
+
+    def backend(self, link: Link | None = None, lease_seconds: float = 3, timeout_seconds: float = 5) -> Backend:
+        link = link or Link()
+        log, hot = MemoryLog(self.kafka, link), MemoryHotTier(self.redis, link, lease_seconds)
+        return Backend("memory", log, hot, MemoryStore(self.postgres, link), self.now, timeout_seconds)

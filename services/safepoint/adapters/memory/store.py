@@ -1,0 +1,83 @@
+"""The Store port in memory."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from safepoint.adapters.memory.link import Link, Server
+from safepoint.adapters.memory.tables import Tables
+from safepoint.core.events import Outcome
+from safepoint.core.head import Head, ReviewKind
+from safepoint.core.ports import (
+    Changes,
+    ClaimRow,
+    CustomerRows,
+    Partition,
+    ReviewFilter,
+    ReviewRow,
+    RunFilter,
+    RunRow,
+    Scope,
+    Stored,
+    Topic,
+)
+
+Result = TypeVar("Result")
+
+
+class MemoryPostgres(Server):
+    name = "Postgres"
+
+    def __init__(self, partitions: int) -> None:
+        self.tables = Tables({(t, n): 0 for t in (Topic.CHECKPOINTS, Topic.PROFILES) for n in range(partitions)})
+
+
+class MemoryStore:
+    def __init__(self, postgres: MemoryPostgres, link: Link) -> None:
+        self._postgres = postgres
+        self._link = link
+
+    async def load(self, key: str, partition: int, scope: Scope) -> Stored:
+        return await self._query(lambda tables: tables.load(key, partition, scope))
+
+    async def offsets(self) -> dict[Partition, int]:
+        return await self._query(lambda tables: dict(tables.offsets))
+
+    async def heads(self, keys: Sequence[str]) -> tuple[dict[Partition, int], dict[str, Head]]:
+        return await self._query(lambda tables: tables.heads(keys))
+
+    async def commit(self, changes: Changes) -> bool:
+        return await self._link.call(self._postgres, "commit", lambda: self._postgres.tables.commit(changes))
+
+    async def runs(self, where: RunFilter) -> list[RunRow]:
+        return await self._query(lambda tables: tables.find_runs(where))
+
+    async def runnable(
+        self, agents: Sequence[str], now: int, after: tuple[int, str] | None, limit: int
+    ) -> list[RunRow]:
+        return await self._query(lambda tables: tables.runnable(agents, now, after, limit))
+
+    async def reviews(self, where: ReviewFilter) -> list[ReviewRow]:
+        return await self._query(lambda tables: tables.find_reviews(where))
+
+    async def review_counts(self, tenant: str, now: int, count_max: int) -> dict[ReviewKind, int]:
+        return await self._query(lambda tables: tables.review_counts(tenant, now, count_max))
+
+    async def claims(self, tenant: str, limit: int) -> list[ClaimRow]:
+        return await self._query(lambda tables: tables.known_claims(tenant, limit))
+
+    async def claim_counts(self, tenant: str) -> dict[tuple[str, Outcome], int]:
+        return await self._query(lambda tables: tables.claim_counts(tenant))
+
+    async def customers_at(self, addresses: Sequence[str]) -> dict[str, list[str]]:
+        return await self._query(lambda tables: tables.customers_at(addresses))
+
+    async def customers(
+        self, customers: Sequence[tuple[str, str]], except_run: str | None = None
+    ) -> list[CustomerRows]:
+        return await self._query(lambda tables: [tables.customer(*each, except_run) for each in customers])
+
+    async def _query(self, query: Callable[[Tables], Result]) -> Result:
+        return await self._link.call(self._postgres, "query", lambda: query(self._postgres.tables))
+
+    async def close(self) -> None:
+        """There is no connection to close."""

@@ -1,0 +1,177 @@
+"""What Postgres holds, and its queries. No stored value changes in place, so a shallow copy is a snapshot."""
+
+import copy
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Self
+
+import orjson
+from pydantic import TypeAdapter
+
+from safepoint.core.customers import customer_key
+from safepoint.core.events import Kind, Outcome, Record, Status
+from safepoint.core.head import Head, ReviewKind
+from safepoint.core.limits import RECENT_INTERACTIONS
+from safepoint.core.ports import (
+    Changes,
+    ClaimRow,
+    CustomerRows,
+    Entry,
+    Partition,
+    ProfileRow,
+    ReviewFilter,
+    ReviewRow,
+    RunFilter,
+    RunRow,
+    Scope,
+    Stored,
+    Topic,
+)
+
+_HEAD = TypeAdapter(Head)
+_NEVER = 2**63 - 1
+_ABOUT_CLAIMS = (Kind.CLAIM, Kind.VERDICT, Kind.DECISION)
+
+
+@dataclass(slots=True)
+class Tables:
+    offsets: dict[Partition, int]
+    runs: dict[str, RunRow] = field(default_factory=dict)
+    entries: dict[str, tuple[Entry, ...]] = field(default_factory=dict)
+    rejected: dict[tuple[str, str], tuple[Record, str]] = field(default_factory=dict)
+    reviews: dict[str, ReviewRow] = field(default_factory=dict)
+    claims: dict[str, ClaimRow] = field(default_factory=dict)
+    profiles: dict[str, ProfileRow] = field(default_factory=dict)
+
+    def snapshot(self) -> Self:
+        return replace(self, **{table.name: getattr(self, table.name).copy() for table in fields(self)})
+
+    def load(self, key: str, partition: int, scope: Scope) -> Stored:
+        head = _copied(self.runs[key]).head if key in self.runs else Head()
+
+        def wanted(entry: Entry) -> bool:
+            if entry.answer:
+                return scope.answers_after is not None and entry.answer > scope.answers_after
+            return scope.chain and (scope.whole or entry.depth >= head.snapshot_depth)
+
+        partitions = sum(topic is Topic.CHECKPOINTS for topic, _ in self.offsets)
+        entries = list(filter(wanted, self.entries.get(key, ())))
+        return Stored(head, self.offsets.get((Topic.CHECKPOINTS, partition), 0), partitions, entries)
+
+    def heads(self, keys: Sequence[str]) -> tuple[dict[Partition, int], dict[str, Head]]:
+        return dict(self.offsets), {key: _copied(self.runs[key]).head for key in keys if key in self.runs}
+
+    def commit(self, changes: Changes) -> bool:
+        if any(self.offsets.get(partition) != start for partition, (start, _) in changes.offsets.items()):
+            return False
+        self.offsets |= {partition: end for partition, (_, end) in changes.offsets.items()}
+        self.runs |= {key: _copied(run) for key, run in changes.runs.items()}
+        for key, entry in changes.entries:
+            self.entries[key] = (*self.entries.get(key, ()), entry)
+        for key, record, cause in changes.rejected:
+            if all(entry.record.id != record.id for entry in self.entries.get(key, ())):
+                self.rejected.setdefault((key, record.id), (record, cause))
+        self.reviews |= {key: _copied_review(review) for key, review in changes.reviews.items()}
+        for key, claim in changes.claims.items():
+            news = {name: getattr(claim, name) for name in ("verdict", "sample_rate", "reviewed", "observed")}
+            self.claims[key] = replace(self.claims.get(key, claim), **{k: v for k, v in news.items() if v is not None})
+        self.profiles |= changes.profiles
+        return True
+
+    def find_runs(self, where: RunFilter) -> list[RunRow]:
+        found = [
+            run
+            for run in self.runs.values()
+            if where.tenant in (None, run.ref.tenant)
+            and where.status in (None, run.head.status)
+            and where.customer in (None, run.head.customer)
+            and where.agent in (None, run.head.agent)
+            and not (where.open_only and run.head.ended)
+            and (not where.with_open_effects or run.head.open_effects)
+            and (where.before is None or (run.head.created_at, run.ref.key) < where.before)
+        ]
+        found.sort(key=lambda run: (run.head.created_at, run.ref.key), reverse=True)
+        return list(map(_copied, found[: where.limit]))
+
+    def runnable(self, agents: Sequence[str], now: int, after: tuple[int, str] | None, limit: int) -> list[RunRow]:
+        places = [
+            (at, key)
+            for key, run in self.runs.items()
+            if run.head.agent in agents and (at := run.head.runnable_at) is not None and at <= now
+        ]
+        page = sorted(place for place in places if after is None or place > after)[:limit]
+        return [_copied(self.runs[key]) for _, key in page]
+
+    def find_reviews(self, where: ReviewFilter) -> list[ReviewRow]:
+        after = self.reviews.get(where.after or "")
+        found = [
+            review
+            for review in self.reviews.values()
+            if where.tenant in (None, review.ref.tenant)
+            and where.id in (None, review.subject.id)
+            and where.run_key in (None, review.ref.key)
+            and where.kind in (None, review.subject.review_kind)
+            and where.escalated in (None, review.subject.escalations > 0)
+            and (where.open_at is None or (review.status == "open" and _place(review)[0] > where.open_at))
+            and (where.after is None or (after is not None and _place(review) > _place(after)))
+        ]
+        return list(map(_copied_review, sorted(found, key=_place)[: where.limit]))
+
+    def review_counts(self, tenant: str, now: int, count_max: int) -> dict[ReviewKind, int]:
+        queue = ReviewFilter(tenant, open_at=now, limit=count_max)
+        return {kind: len(self.find_reviews(replace(queue, kind=kind))) for kind in ReviewKind}
+
+    def known_claims(self, tenant: str, limit: int) -> list[ClaimRow]:
+        known = [
+            replace(claim)
+            for claim in self.claims.values()
+            if claim.ref.tenant == tenant and claim.at is not None and (claim.reviewed, claim.observed) != (None, None)
+        ]
+        return sorted(known, key=lambda claim: claim.at or 0, reverse=True)[:limit]
+
+    def claim_counts(self, tenant: str) -> dict[tuple[str, Outcome], int]:
+        claims = self.claims.values()
+        return dict(
+            Counter((each.field, each.verdict) for each in claims if each.ref.tenant == tenant and each.verdict)
+        )
+
+    def customers_at(self, addresses: Sequence[str]) -> dict[str, list[str]]:
+        profiles = self.profiles.values()
+        found = {address: [each.customer for each in profiles if address in each.addresses] for address in addresses}
+        return {address: customers for address, customers in found.items() if customers}
+
+    def customer(self, tenant: str, customer: str, except_run: str | None) -> CustomerRows:
+        runs = [
+            run
+            for run in self.runs.values()
+            if (run.ref.tenant, run.head.customer) == (tenant, customer) and not run.head.fork
+        ]
+        still_open = [run for run in runs if not run.head.ended and run.ref.key != except_run]
+        session = max(still_open, key=lambda run: run.head.updated_at, default=None)
+        completed = [run for run in runs if run.head.ended is Status.COMPLETED]
+        completed.sort(key=lambda run: run.head.ended_at or 0, reverse=True)
+        profile = self.profiles.get(customer_key(tenant, customer))
+        return CustomerRows(
+            profile.raw if profile else None,
+            _copied(session) if session else None,
+            self._of_kinds(session, _ABOUT_CLAIMS) if session else [],
+            [self._of_kinds(run, (Kind.END,))[-1].record for run in completed[:RECENT_INTERACTIONS]],
+        )
+
+    def _of_kinds(self, run: RunRow, kinds: Sequence[Kind]) -> list[Entry]:
+        return [entry for entry in self.entries[run.ref.key] if entry.record.header.kind in kinds]
+
+
+def _place(review: ReviewRow) -> tuple[int, int, str]:
+    subject = review.subject
+    return _NEVER if subject.due is None else subject.due, subject.since, subject.id
+
+
+def _copied(run: RunRow) -> RunRow:
+    """Callers fold records into the heads that they are given."""
+    return RunRow(run.ref, _HEAD.validate_json(orjson.dumps(run.head)))
+
+
+def _copied_review(review: ReviewRow) -> ReviewRow:
+    return ReviewRow(review.ref, copy.deepcopy(review.subject))

@@ -1,0 +1,244 @@
+"""The real SDK, worker and handlers, on servers in memory."""
+
+import asyncio
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Callable, Coroutine
+from datetime import UTC, datetime
+from typing import Any, Literal, Self, get_args
+
+from safepoint.adapters.memory.link import Server
+from safepoint.adapters.memory.servers import MemoryServers
+from safepoint.core.errors import ConfigError, InvalidArgument
+from safepoint.core.names import Duration, seconds, to_datetime
+from safepoint.core.policy import Policy
+from safepoint.core.ports import Backend, Partition
+from safepoint.gate.handler import Gate
+from safepoint.hydrator.handler import Hydrator
+from safepoint.persister.handler import Persister
+from safepoint.runtime.handler import Handler
+from safepoint.sdk.client import Safepoint
+from safepoint.sdk.connection import Connection
+from safepoint.settings import Settings
+from safepoint.testing.clock import MovableClock
+from safepoint.testing.process import Process, tasks_belong_to_processes
+from safepoint.testing.pump import Pump
+from safepoint.testing.side_effects import SideEffect, current_side_effects
+from safepoint.testing.spans import Collector, Span
+from safepoint.tracer.handler import Tracer
+from safepoint.worker.worker import Worker
+
+Part = Literal["kafka", "redis", "postgres", "persister", "gate", "hydrator", "tracer", "worker"]
+
+_CONSUMERS: tuple[Part, ...] = ("persister", "gate", "hydrator", "tracer")
+# Longer than any pause that the SDK makes to batch its work.
+_PAUSE_SECONDS = 0.025
+# Turns of the event loop without a write, after which nothing is under way. A takeover needs about a dozen.
+_QUIET_TURNS = 60
+_SETTLE_SECONDS_MAX = 30
+
+
+class World:
+    """Use it inside `async with`. `sp` is your own client, or else the world makes one."""
+
+    def __init__(self, sp: Safepoint | None = None) -> None:
+        self.sp = sp or Safepoint(policy=Policy())
+        self.side_effects: list[SideEffect] = []
+        self._collector = Collector()
+        self._clients: dict[Safepoint, Process] = {}
+        self._services: dict[Part, tuple[Process, asyncio.Task[None]]] = {}
+        self._pumps: dict[Part, Pump] = {}
+        self._offsets: defaultdict[Part, dict[Partition, int]] = defaultdict(dict)
+        self._stop_worker = asyncio.Event()
+        self._new_process: Callable[[], Process] = Process
+        self._exits = contextlib.AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        self._clock = MovableClock(datetime.now(UTC))
+        self._servers = MemoryServers(self._clock)
+        self._stores: dict[Part, Server] = {
+            "kafka": self._servers.kafka,
+            "redis": self._servers.redis,
+            "postgres": self._servers.postgres,
+        }
+        async with contextlib.AsyncExitStack() as self._exits:
+            self._exits.enter_context(tasks_belong_to_processes())
+            self._exits.callback(current_side_effects.set, current_side_effects.get())
+            current_side_effects.set(self.side_effects)
+            await self._connect(self.sp)
+            for name in _CONSUMERS:
+                self._launch_consumer(name)
+            self._launch_worker()
+            self._exits = self._exits.pop_all()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        async with self._exits:
+            try:
+                self._raise_failures()
+            finally:
+                for name in list(self._services):
+                    await self._kill_service(name)
+                self._servers.kafka.up = True  # Or each client would wait to send its ephemeral checkpoints.
+
+    @property
+    def now(self) -> datetime:
+        return to_datetime(self._clock())
+
+    async def attach(self, sp: Safepoint) -> Safepoint:
+        """Make your own client `world.sp` until the world ends. The gate takes its policy, the worker its agents."""
+        if sp not in self._clients:
+            await self._connect(sp)
+        self.sp = sp
+        for name in ("gate", "worker"):
+            if name in self._services:
+                await self.crash(name)
+        return sp
+
+    async def client(self, **options: Any) -> Safepoint:
+        """Another connected client, as in another process. `options` go to `Safepoint`."""
+        sp = Safepoint(**{"policy": self.sp._policy} | options)
+        await self._connect(sp)
+        return sp
+
+    async def spans(self) -> list[Span]:
+        """What the tracer has exported, oldest first, once the world has settled."""
+        await self.settle()
+        return sorted(self._collector.spans.values(), key=lambda span: span.ended_ns)
+
+    async def advance(self, duration: Duration) -> None:
+        """Move the clock, and the event loop's with it. Whatever falls due has happened when this returns."""
+        jump_seconds = seconds(duration, "duration")
+        await self.settle()
+        self._clock.jump(jump_seconds)
+        await self.settle()
+
+    async def settle(self) -> None:
+        """Let the consumers and the worker do all that they can do now. It does not wait for your own I/O."""
+        deadline = time.monotonic() + _SETTLE_SECONDS_MAX
+        await self._until_quiet(deadline)
+        while True:
+            self._clock.jump(_PAUSE_SECONDS)
+            if not await self._until_quiet(deadline):
+                return self._raise_failures()
+
+    async def _until_quiet(self, deadline: float) -> bool:
+        """True if anything was written meanwhile."""
+        first = seen = self._written()
+        turns = 0
+        while turns < _QUIET_TURNS:
+            if time.monotonic() > deadline:
+                raise ConfigError("The world does not settle: something writes checkpoints without a pause.")
+            await asyncio.sleep(0)
+            turns, seen = (turns + 1 if seen == self._written() else 0), self._written()
+        return seen != first
+
+    def _written(self) -> int:
+        consumed = sum(sum(offsets.values()) for offsets in self._offsets.values())
+        return consumed + sum(map(len, self._servers.kafka.messages.values()))
+
+    async def stop(self, part: Part) -> None:
+        """Stop a store, a consumer or the worker. Redis loses its data; the worker hands its runs back."""
+        if _checked(part) in self._stores:
+            self._stores[part].up = False
+            if part == "redis":
+                self._servers.redis.wipe()
+        elif part in self._services:
+            if part == "worker":
+                self._stop_worker.set()
+                await self._services[part][1]
+            await self._kill_service(part)
+
+    async def start(self, part: Part) -> None:
+        """Start it again, and let the world catch up."""
+        if _checked(part) in self._stores:
+            self._stores[part].up = True
+            for pump in self._pumps.values():
+                pump.wake()
+        elif part not in self._services:
+            self._launch(part)
+        await self.settle()
+
+    async def crash(self, victim: Safepoint | Part | None = None) -> None:
+        """Kill a client (by default `world.sp`), a consumer or the worker, as `kill -9` would, and start it again.
+
+        Its open runs raise `Crashed` from then on, and their leases are left to expire: `advance` the clock.
+        """
+        victim = self.sp if victim is None else victim
+        if isinstance(victim, Safepoint):
+            await self._replace_connection(victim)
+        elif _checked(victim) in self._stores:
+            await self.stop(victim)
+            await self.start(victim)
+        else:
+            await self._kill_service(victim)
+            self._launch(victim)
+
+    async def _connect(self, sp: Safepoint) -> None:
+        if sp._live is not None:
+            raise ConfigError("This Safepoint is connected already. Give it to the world before `async with sp:`.")
+        self._exits.callback(setattr, sp, "_backend_for", sp._backend_for)
+        self._clients[sp] = self._new_process()
+        sp._backend_for = lambda settings: self._backend(self._clients[sp], settings)
+        await self._exits.enter_async_context(sp)
+        self._exits.callback(self._clock.jump, _PAUSE_SECONDS)  # Sends what is queued without the wait.
+
+    async def _replace_connection(self, sp: Safepoint) -> None:
+        if sp not in self._clients:
+            raise InvalidArgument("That client is not in this world. Use `world.attach` or `world.client`.")
+        process, connection = self._clients[sp], sp._connected()
+        process.kill()
+        await process.unwound()
+        self._clients[sp] = self._new_process()
+        sp._live = Connection(sp._backend_for(sp._settings), sp._policy)
+        await connection.background.close()
+        await connection.backend.close()
+
+    def _backend(self, process: Process, settings: Settings) -> Backend:
+        return self._servers.backend(process, settings.lease_seconds, settings.timeout_seconds)
+
+    def _launch(self, name: Part) -> None:
+        if name == "worker":
+            self._launch_worker()
+        else:
+            self._launch_consumer(name)
+
+    def _launch_consumer(self, name: Part) -> None:
+        process = Process()
+        backend = self._servers.backend(process)
+        handlers: dict[Part, Callable[[], Handler]] = {
+            "persister": lambda: Persister(backend),
+            "gate": lambda: Gate(backend, self.sp._policy.gate),
+            "hydrator": lambda: Hydrator(backend),
+            "tracer": lambda: Tracer(backend, self._collector),
+        }
+        self._pumps[name] = Pump(self._servers.kafka, handlers[name](), self._offsets[name])
+        self._spawn(name, process, self._pumps[name].run())
+
+    def _launch_worker(self) -> None:
+        process, self._stop_worker = self._new_process(), asyncio.Event()
+        host = Safepoint(**self.sp._settings.model_dump(), policy=self.sp._policy)
+        host._agents = self.sp._agents  # Shared, so that an agent that is registered later is hosted too.
+        host._backend_for = lambda settings: self._backend(process, settings)
+        self._spawn("worker", process, Worker(host).run(self._stop_worker))
+
+    def _spawn(self, name: Part, process: Process, work: Coroutine[Any, Any, None]) -> None:
+        self._services[name] = process, process.spawn(work)
+
+    async def _kill_service(self, name: Part) -> None:
+        if name in self._services:
+            process, _ = self._services.pop(name)
+            process.kill()
+            await process.unwound()
+
+    def _raise_failures(self) -> None:
+        for process, task in self._services.values():
+            if task.done() and not process.dead:
+                task.result()
+
+
+def _checked(part: Part) -> Part:
+    if part not in get_args(Part):
+        raise InvalidArgument(f"The world has no part {part!r}. It has: {', '.join(get_args(Part))}.")
+    return part

@@ -1,0 +1,1 @@
+from pytest_safepoint import world  # noqa: F401
