@@ -24,7 +24,7 @@ class Choice(StrEnum):
 @app.command("list")
 def list_reviews(
     run: Annotated[str | None, typer.Option(help="Only this run's.")] = None,
-    kind: Annotated[str | None, typer.Option(help="claim, proposal, checkpoint, effect or handoff.")] = None,
+    kind: Annotated[str | None, typer.Option(help="claim, sample, proposal, checkpoint, effect or handoff.")] = None,
     limit: Limit = 100,
     tenant: Tenant = DEFAULT_TENANT,
     as_json: JsonFlag = False,
@@ -108,7 +108,12 @@ def _print(review: ReviewDetails, as_json: bool) -> None:
         rows = [(each.source, each.excerpt, each.retrieved_at) for each in review.evidence]
         print_table(["Source", "Excerpt", "Retrieved"], rows)
     console.print()
-    if review.withheld:
+    if review.withheld and review.id not in review.assess_first:
+        console.print(
+            "The rest could give away another conclusion of this run. Assess these first, and pass --reviewer:"
+        )
+        console.print("\n".join(review.assess_first))
+    elif review.withheld:
         console.print("Based on this evidence, what would you conclude?", style="bold")
         console.print(f'safepoint reviews assess {review.id} --reviewer NAME "YOUR CONCLUSION"', soft_wrap=True)
     else:

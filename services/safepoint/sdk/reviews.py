@@ -47,12 +47,28 @@ class ReviewEvent(Report):
 
 
 class ReviewDetails(Review):
-    """While `withheld`, `details` and `events` are empty: they would give the agent's conclusion away."""
+    """While `withheld`, `details` and `events` are empty: they would give away what the agent concluded.
 
+    `assess_first` holds the ids of the reviews that keep them so: this one, or others of the same run.
+    """
+
+    customer: str | None
+    agent: str | None
+    escalated_by: list[str]
     evidence: list[Evidence]
     withheld: bool
+    assess_first: list[str]
     details: dict[str, Any]
     events: list[ReviewEvent]
+
+
+def unassessed(head: Head, reviewer: str | None, now: int) -> list[Subject]:
+    """The run's open conclusions that `reviewer` must not learn yet. A claim still at the gate may become one."""
+    return [
+        each
+        for each in head.subjects.values()
+        if each.kind in (Kind.CLAIM, Kind.PROPOSAL) and reviewer not in each.assessors and not _expired(each, now)
+    ]
 
 
 class _Case:
@@ -95,7 +111,7 @@ class Reviews(Calls):
             open_at=now,
             limit=check_limit(limit),
         )
-        return [Review(**_summary(row.ref, row.subject, now)) for row in await connection.backend.store.reviews(where)]
+        return [Review(**summarize(row.ref, row.subject, now)) for row in await connection.backend.store.reviews(where)]
 
     async def show(self, id: str, *, reviewer: str | None = None, tenant: str | None = None) -> ReviewDetails:
         """The evidence; and the agent's conclusion too, once `reviewer` has assessed or the review is closed."""
@@ -156,10 +172,8 @@ class Reviews(Calls):
             )
         if why is Rejection.WRONG_ANSWER:
             how = {Kind.INTENT: "`safepoint runs settle`", Kind.HANDOFF: "`safepoint reviews hand-back`"}
-            kind = case.subject.kind
-            raise InvalidArgument(
-                f"Review {case.id} is of the kind '{case.subject.review_kind}': use {how.get(kind, '`safepoint reviews decide`')}."
-            )
+            command = how.get(case.subject.kind, "`safepoint reviews decide`")
+            raise InvalidArgument(f"Review {case.id} is of the kind '{case.subject.review_kind}': use {command}.")
         raise self._closed(case)
 
     async def _answer(
@@ -171,7 +185,7 @@ class Reviews(Calls):
         return await submit(connection, case.ref, case.reading, record)
 
     def _closed(self, case: _Case) -> AlreadyDecided:
-        status = _summary(case.ref, case.subject, self._connection().backend.now())["status"]
+        status = summarize(case.ref, case.subject, self._connection().backend.now())["status"]
         deciders = [each.header.actor for each in case.answers(Kind.DECISION) if each.header.outcome == status]
         by = f" by {deciders[-1]}" if any(deciders) else ""
         return AlreadyDecided(f"Review {case.id} is already {status.replace('_', ' ')}{by}. That stands.")
@@ -188,29 +202,49 @@ class Reviews(Calls):
         return _Case(rows[0].ref, await Reader(connection.backend, rows[0].ref).existing(EVERYTHING), review_id)
 
     def _details(self, case: _Case, reviewer: str | None) -> ReviewDetails:
-        subject = case.subject
-        summary = _summary(case.ref, subject, self._connection().backend.now())
+        subject, head, now = case.subject, case.reading.head, self._connection().backend.now()
         details = data_of(case.record) or {"attributes": case.record.header.attributes or {}}
         evidence = details.pop("evidence", [])
         for verdict in case.answers(Kind.VERDICT):
             details["reasons"] = data_of(verdict)["reasons"]
-        has_conclusion = subject.kind in (Kind.CLAIM, Kind.PROPOSAL)
-        withheld = has_conclusion and summary["status"] == "open" and reviewer not in subject.assessors
-        events = [] if withheld else [_event(each) for each in case.answers(Kind.ASSESSMENT, Kind.DECISION)]
+        for doubt in case.answers(Kind.DOUBT):
+            details |= data_of(doubt) or {}
+        assess_first = _in_the_way(subject, head, reviewer, now)
+        answers = case.answers(Kind.ASSESSMENT, Kind.DECISION)
         return ReviewDetails(
-            **summary, evidence=evidence, withheld=withheld, details={} if withheld else details, events=events
+            **summarize(case.ref, subject, now),
+            customer=head.customer,
+            agent=head.agent,
+            escalated_by=[each.header.actor or "" for each in answers if each.header.outcome is Outcome.ESCALATED],
+            evidence=evidence,
+            withheld=bool(assess_first),
+            assess_first=assess_first,
+            details={} if assess_first else details,
+            events=[] if assess_first else list(map(_event, answers)),
         )
 
 
-def _summary(ref: RunRef, subject: Subject, now: int) -> dict[str, Any]:
-    expired = subject.due is not None and now >= subject.due
+def _in_the_way(subject: Subject, head: Head, reviewer: str | None, now: int) -> list[str]:
+    """A briefing, an effect's arguments or a superseded claim may repeat a conclusion that is still under review."""
+    ids = [each.id for each in unassessed(head, reviewer, now)]
+    if subject.id in ids:
+        return [subject.id]
+    return [] if subject.kind in (Kind.CLAIM, Kind.PROPOSAL) and reviewer in subject.assessors else ids
+
+
+def _expired(subject: Subject, now: int) -> bool:
+    return subject.due is not None and now >= subject.due
+
+
+def summarize(ref: RunRef, subject: Subject, now: int) -> dict[str, Any]:
+    """The fields of a `Review`."""
     return {
         "id": subject.id,
         "run": ref.id,
         "tenant": ref.tenant,
         "kind": subject.review_kind,
         "name": subject.name,
-        "status": subject.closed_as or ("expired" if expired else "open"),
+        "status": subject.closed_as or ("expired" if _expired(subject, now) else "open"),
         "opened_at": to_datetime(subject.since),
         "expires_at": None if subject.due is None else to_datetime(subject.due),
         "escalations": subject.escalations,

@@ -1,0 +1,129 @@
+"""One review's page and its forms. All that it shows comes from `Reviews.show`, which does the withholding."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from starlette.responses import Response
+
+from safepoint.console.correction import inputs_for, read_value
+from safepoint.console.visit import Visit, redirect, signed_in
+from safepoint.core.errors import AlreadyDecided, AssessmentRequired, InvalidArgument, RunBusy
+from safepoint.core.head import ReviewKind
+from safepoint.sdk.control import Settlement
+from safepoint.sdk.reviews import ReviewDetails
+
+_SETTLEMENTS: dict[str, Settlement] = {"applied": "applied", "not_applied": "not_applied", "rejected": "rejected"}
+
+
+@signed_in
+async def show(visit: Visit) -> Response:
+    return _page(visit, await _load(visit))
+
+
+@signed_in
+async def assess(visit: Visit) -> Response:
+    return await _answer(visit, _assess)
+
+
+@signed_in
+async def decide(visit: Visit) -> Response:
+    return await _answer(visit, _decide)
+
+
+async def _load(visit: Visit) -> ReviewDetails:
+    return await visit.reviews.show(visit.request.path_params["id"], reviewer=visit.viewer.name)
+
+
+def _page(visit: Visit, review: ReviewDetails, status: int = 200, problem: str | None = None) -> Response:
+    return visit.render(
+        "review.html",
+        status,
+        review=review,
+        assessment=_own_assessment(review, visit.viewer.name),
+        why_not=visit.viewer.why_not(review.escalated_by),
+        inputs=inputs_for(_correctable(review)),
+        form=visit.form,
+        problem=problem,
+    )
+
+
+async def _answer(visit: Visit, act: Callable[[Visit, ReviewDetails], Awaitable[None]]) -> Response:
+    review = await _load(visit)
+    if why_not := visit.viewer.why_not(review.escalated_by):
+        return _page(visit, review, 403, f"Nothing was saved. {why_not}")
+    try:
+        if review.status != "open":
+            raise AlreadyDecided("The review is closed.")
+        await act(visit, review)
+    except InvalidArgument as error:
+        return _page(visit, review, 400, str(error))
+    except AssessmentRequired:
+        return _page(visit, await _load(visit), 409, "Nothing was saved. Give your own conclusion first.")
+    except RunBusy:
+        return _page(visit, review, 409, "Nothing was saved. The agent is trying this effect again.")
+    except AlreadyDecided:
+        review = await _load(visit)
+        return _page(visit, review, 409, _too_late(review, visit.viewer.name))
+    return redirect(f"/reviews/{review.id}")
+
+
+async def _assess(visit: Visit, review: ReviewDetails) -> None:
+    await visit.reviews.assess(review.id, visit.form.get("text", "").strip(), reviewer=visit.viewer.name)
+
+
+async def _decide(visit: Visit, review: ReviewDetails) -> None:
+    name, choice, note = visit.viewer.name, visit.form.get("decision", ""), visit.form.get("note", "").strip() or None
+    if review.kind == ReviewKind.HANDOFF:
+        await visit.reviews.hand_back(review.id, _optional_value(visit), reviewer=name, note=note)
+    elif review.kind == ReviewKind.EFFECT:
+        if choice not in _SETTLEMENTS:
+            raise InvalidArgument("Choose what happened to the effect.")
+        result = _optional_value(visit) if choice == "applied" else None
+        await visit.runs.settle(review.run, review.name, _SETTLEMENTS[choice], result, actor=name, note=note)
+    elif review.withheld:
+        # Before any check of the value, whose errors would tell of the agent's.
+        raise AssessmentRequired("The agent's conclusion is withheld.")
+    elif choice == "approve":
+        await visit.reviews.decide(review.id, "approve", reviewer=name, note=note)
+    elif choice == "escalate":
+        await visit.reviews.decide(review.id, "escalate", reviewer=name, note=note)
+    elif choice == "override" or (choice == "refuse" and review.kind in (ReviewKind.PROPOSAL, ReviewKind.CHECKPOINT)):
+        value = _corrected(review, visit) if choice == "override" else None
+        if note is None:
+            raise InvalidArgument("Give a reason for going against the agent.")
+        await visit.reviews.decide(review.id, "override", reviewer=name, value=value, note=note)
+    else:
+        raise InvalidArgument("Choose a decision.")
+
+
+def _correctable(review: ReviewDetails) -> Any:
+    return review.details.get("action" if review.kind == ReviewKind.PROPOSAL else "value")
+
+
+def _corrected(review: ReviewDetails, visit: Visit) -> Any:
+    original = _correctable(review)
+    value = read_value(original, visit.form)
+    # By their inputs, as Python holds 1 and True to be equal.
+    if inputs_for(value) == inputs_for(original):
+        raise InvalidArgument("This is the agent's own value. Change it, or approve.")
+    return value
+
+
+def _optional_value(visit: Visit) -> Any:
+    return read_value(None, visit.form) if visit.form.get("value", "").strip() else None
+
+
+def _own_assessment(review: ReviewDetails, name: str) -> str | None:
+    """In the present round."""
+    for event in reversed(review.events):
+        if event.what == "escalated":
+            break
+        if event.what == "assessed" and event.reviewer == name:
+            return event.text
+    return None
+
+
+def _too_late(review: ReviewDetails, name: str) -> str:
+    decider = next((each.reviewer for each in review.events if each.what == review.status), None)
+    by = "" if decider is None else " by you" if decider == name else f" by {decider}"
+    return f"This review was already {review.status.replace('_', ' ')}{by}. That stands, and this form was not saved."

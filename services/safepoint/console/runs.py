@@ -1,0 +1,71 @@
+"""The list of runs, and each run's page."""
+
+import asyncio
+import re
+
+from starlette.responses import Response
+
+from safepoint.console.timeline import outline, story
+from safepoint.console.visit import Visit, signed_in
+from safepoint.core.errors import InvalidArgument
+from safepoint.core.events import Status
+from safepoint.core.head import Stage, Subject
+from safepoint.core.names import RunRef, check_name
+from safepoint.core.ports import EVERYTHING, RunFilter
+from safepoint.core.view import data_of
+from safepoint.sdk.reader import Reader, Reading
+from safepoint.sdk.reviews import unassessed
+
+PAGE_ROWS = 50
+_FORK_DEPTH_MAX = 20
+
+
+@signed_in
+async def list_runs(visit: Visit) -> Response:
+    status, customer, before = visit.query("status"), visit.query("customer"), visit.query("before")
+    if status is not None and status not in set(Status):
+        raise InvalidArgument(f"The status must be one of {', '.join(Status)}.")
+    cursor = re.fullmatch(r"([0-9]{1,17})-([0-9a-f]{32})", before or "")
+    if before and not cursor:
+        raise InvalidArgument("This link to a page of runs is damaged. Start from the first page.")
+    where = RunFilter(
+        visit.viewer.tenant,
+        status=Status(status) if status else None,
+        customer=customer and check_name(customer, "customer"),
+        before=(int(cursor[1]), cursor[2]) if cursor else None,
+        limit=PAGE_ROWS + 1,
+    )
+    rows = await visit.backend.store.runs(where)
+    return visit.render("runs.html", runs=rows[:PAGE_ROWS], more=len(rows) > PAGE_ROWS, where=where, statuses=Status)
+
+
+@signed_in
+async def show(visit: Visit) -> Response:
+    ref, page = RunRef(visit.viewer.tenant, visit.query("id") or ""), visit.query("page") or "1"
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", page):
+        raise InvalidArgument("The page must be a whole number, from 1.")
+    # One reading decides what is withheld and fills the page, so that no claim can slip in between.
+    reading = await Reader(visit.backend, ref).existing(EVERYTHING)
+    if assess_first := await _assess_first(visit, reading):
+        shown = outline(reading.entries, {each.id for each in assess_first})
+        return visit.render("run_withheld.html", ref=ref, head=reading.head, assess_first=assess_first, outline=shown)
+    held = [each for each in reading.head.subjects.values() if each.stage is Stage.HELD and not reading.head.fork]
+    trace_url = visit.site.settings.trace_url
+    return visit.render(
+        "run.html",
+        ref=ref,
+        head=reading.head,
+        held=[each for each in held if each.due is None or each.due > visit.backend.now()],
+        story=await asyncio.to_thread(story, reading.entries, int(page)),
+        trace=trace_url and trace_url.replace("{trace_id}", ref.key),
+    )
+
+
+async def _assess_first(visit: Visit, reading: Reading) -> list[Subject]:
+    """A fork opens no review, but it holds a copy of its origin's state."""
+    for _ in range(_FORK_DEPTH_MAX):
+        if not reading.head.fork:
+            return unassessed(reading.head, visit.viewer.name, visit.backend.now())
+        origin = RunRef(visit.viewer.tenant, data_of(reading.entries[0].record)["run"])
+        reading = await Reader(visit.backend, origin).read(EVERYTHING)
+    raise InvalidArgument("This run is too many forks from its origin to show here. Use `safepoint runs show`.")
