@@ -18,8 +18,6 @@ _JVM_OPTIONS = [
     "-Xmx1g",
     "-XX:+UseG1GC",
     "-XX:MaxGCPauseMillis=20",
-    # The optimising compiler would take a core from the clients for minutes after every start.
-    "-XX:TieredStopAtLevel=1",
     "-XX:-UsePerfData",
     "-XX:+ExitOnOutOfMemoryError",
     "-Djava.awt.headless=true",
@@ -39,6 +37,9 @@ rootLogger.appenderRef.out.ref=out
 
 class Broker(Server):
     """A node of a larger cluster answers only while a majority of the nodes is running."""
+
+    # From the next start, use Java's optimising compiler. It takes a core from the clients for minutes.
+    full_jit = False
 
     def __init__(self, index: int, stack_directory: Path, plan: Plan, tools: Tools) -> None:
         self.node_id = index + 1
@@ -85,7 +86,8 @@ class Broker(Server):
         libs.unlink(missing_ok=True)
         libs.symlink_to(self._tools.kafka_libs())
         write_private(self.directory / "log4j2.properties", _LOGGING)
-        java: list[str | Path] = [self._tools.java(), *_JVM_OPTIONS, "-cp", "libs/*"]
+        compiler = f"-XX:TieredStopAtLevel={4 if self.full_jit else 1}"
+        java: list[str | Path] = [self._tools.java(), *_JVM_OPTIONS, compiler, "-cp", "libs/*"]
         if not self.data_dir.exists():
             self._format(java)
         self._configure(self.data_dir)

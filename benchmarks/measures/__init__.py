@@ -1,0 +1,27 @@
+"""Every measure, by its name for `--only`, in the order in which they run."""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from benchmarks.measures import boundaries, opening, round_trips, storage, throughput
+from benchmarks.results import Section
+from benchmarks.rig import Rig
+
+
+class Measure(NamedTuple):
+    title: str  # Formatted with the sizes.
+    take: Callable[[Rig, Section], Awaitable[None]]
+
+
+# Those that load in bulk come last, so that the servers' tidying up disturbs no latency.
+MEASURES = {
+    "boundary": Measure("Durable boundary, turns 1 to {turns}", boundaries.boundary),
+    "storage": Measure("Bytes in Postgres for {long_turns} turns", storage.storage),
+    "conversations": Measure("Durable boundary, recorded conversations", boundaries.recorded),
+    "long": Measure("Durable boundary at turn {long_turns}", boundaries.long_run),
+    "ephemeral": Measure("Ephemeral checkpoint", boundaries.ephemeral),
+    "claim": Measure("Claim to verdict", round_trips.claim),
+    "contact": Measure("Contact event to staged context", round_trips.contact),
+    "throughput": Measure("{concurrent_runs} runs in one process", throughput.throughput),
+    "open": Measure("Opening a run of {turns} turns", opening.opening),
+}

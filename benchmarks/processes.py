@@ -1,0 +1,65 @@
+"""Child processes, with their output in a file and their use of the machine."""
+
+import asyncio
+import contextlib
+import os
+import re
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+
+import psutil
+
+from benchmarks.timing import check, until
+
+_ROOT = Path(__file__).parent.parent
+
+
+class Child:
+    def __init__(self, process: asyncio.subprocess.Process, output: Path) -> None:
+        self.process = process
+        self._output = output
+        self._usage = psutil.Process(process.pid)
+
+    def output(self) -> str:
+        return self._output.read_text(errors="replace")
+
+    def check_alive(self) -> None:
+        if self.process.returncode is not None:
+            check(False, f"a child process keeps running. It ended with: {self.output()[-2000:]}")
+
+    async def says(self, pattern: str) -> str:
+        """Wait for the pattern in its output, and return the first match."""
+
+        async def said() -> object:
+            self.check_alive()
+            return re.search(pattern, self.output())
+
+        await until(said, f"a child process prints {pattern!r}")
+        return str(re.findall(pattern, self.output())[0])
+
+    def megabytes(self) -> float:
+        return self._usage.memory_info().rss / 1e6
+
+    def cpu_seconds(self) -> float:
+        return sum(self._usage.cpu_times()[:2])
+
+
+@contextlib.asynccontextmanager
+async def python_module(*arguments: str, environment: Mapping[str, str]) -> AsyncIterator[Child]:
+    with tempfile.NamedTemporaryFile(prefix="safepoint-bench-") as output:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", *arguments),
+            env={**os.environ, "PYTHONUNBUFFERED": "1", **environment},
+            cwd=_ROOT,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+        )
+        try:
+            yield Child(process, Path(output.name))
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()

@@ -1,0 +1,47 @@
+"""How much work each measure does."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Sizes:
+    repeats: int = 5
+    slow_repeats: int = 3  # Where one repeat takes many seconds.
+    conversations: int = 6  # In each repeat.
+    calls: int = 40  # In each repeat.
+    warm_up_seconds: float = 10
+    turns: int = 40
+    long_turns: int = 500
+    concurrent_runs: int = 64
+    backlog: int = 100_000
+    open_runs: int = 10_000
+    stored_runs: int = 100_000
+    history: int = 1000
+    parked: int = 100_000
+    idle_seconds: float = 8
+    reviews: int = 100_000
+    few_reviews: int = 1000
+    drain: int = 1_000_000
+    burst: int = 20_000
+
+
+FULL = Sizes()
+QUICK = Sizes(
+    repeats=3,
+    slow_repeats=1,
+    conversations=1,
+    calls=8,
+    warm_up_seconds=1,
+    long_turns=100,
+    concurrent_runs=16,
+    backlog=5000,
+    open_runs=300,
+    stored_runs=2000,
+    history=200,
+    parked=2000,
+    idle_seconds=3,
+    reviews=2000,
+    few_reviews=200,
+    drain=30_000,
+    burst=3000,
+)
