@@ -1,0 +1,139 @@
+"""The agents under test. A run's id seeds its shape, so every process that opens it takes the same path.
+
+Each step adds a fresh mark to the state's trail. A step that was acknowledged and then lost, or done twice,
+therefore leaves a trail that is no prefix of the final one.
+"""
+
+import asyncio
+import contextlib
+import random
+import secrets
+
+from safepoint import Evidence, Unavailable
+
+BANK_VARIABLE = "CHAOS_BANK"
+HOSTED_AGENT = "refund"
+DOCUMENTS = ("receipt", "photo")
+
+_EVIDENCE = [Evidence(source="transcript:4", excerpt="It is gone")]
+_THINK_SECONDS_MAX = 0.3
+_RETRY_SECONDS = 0.2
+
+
+class Case:
+    """One opening of a run."""
+
+    def __init__(self, run, bank, tell):
+        self._run, self._bank, self._tell = run, bank, tell
+        self._chance = chance = random.Random(run.id)
+        self._confidence = 0.4 if chance.random() < 0.05 else 0.95
+        self._in_doubt = bank.look_up if chance.random() < 0.3 else "retry"
+        self._carries_on = chance.random() < 0.5  # After Unavailable. The others leave, and open the run again.
+        self._has_two_turns = chance.random() < 0.3
+        self._hands_off = chance.random() < 0.2
+
+    @contextlib.contextmanager
+    def opening(self):
+        self._say("opened", trail=self._trail())
+        try:
+            yield self
+        finally:
+            self._say("left")
+
+    async def replace_card(self, pause):
+        """For `sp.run`. False if it leaves the run open, as after a chat's first turn."""
+        await pause("opened")
+        is_first_turn = not self._trail()
+        await self._step("verify")
+        await pause("verified")
+        await self._step("find_card")
+        await self._run.checkpoint("tool_called")
+        if self._has_two_turns and is_first_turn:
+            return False
+        await self._claim("card_stolen")
+        await self._step("order", self._order, "order_card", None)
+        await self._finish()
+        return True
+
+    async def refund(self):
+        """For a worker. It parks for each document, for the decision and for the handoff."""
+        await self._step("verify")
+        await self._claim("item_damaged")
+        for number in range(len(DOCUMENTS)):
+            await self._step(f"document-{number}", self._take_document)
+        await self._step("approve", self._propose)
+        if self._hands_off:
+            await self._step("hand_off", self._hand_off)
+        await self._step("order", self._order, "refund", self._run.state["action"])
+        await self._finish()
+
+    async def _step(self, name, work=None, *arguments):
+        async def step(run):
+            await self._think()
+            if work:
+                await work(*arguments)
+            run.state["trail"] = [*self._trail(), f"{name}:{secrets.token_hex(4)}"]
+
+        await self._patiently(lambda: self._run.step(step, name=name))
+        self._say("step", trail=self._trail())
+
+    async def _claim(self, field):
+        def claim():
+            return self._run.claim(field, True, confidence=self._confidence, evidence=_EVIDENCE)
+
+        while True:
+            verdict = await self._patiently(claim)
+            self._say("claim", id=verdict.id, status=verdict.status, facts=dict(self._run.facts))
+            if verdict.status != "pending":
+                return
+
+    async def _order(self, operation, action):
+        async def call(arguments, *, idempotency_key):
+            # Slow on both sides, so that kills land before the bank has acted and after.
+            await self._think()
+            reply = await self._bank.call(operation, arguments, idempotency_key=idempotency_key)
+            await self._think()
+            return reply
+
+        arguments = {"run": self._run.id, "action": action}
+        self._run.state["order"] = await self._run.effect("order", call, arguments, in_doubt=self._in_doubt)
+        self._say("effect", value=self._run.state["order"])
+
+    async def _take_document(self):
+        signal = await self._run.wait_for("document")
+        self._run.state["documents"] = [*self._run.state.get("documents", []), signal.value]
+
+    async def _propose(self):
+        decision = await self._run.propose(
+            "refund", "Refund", action={"amount": 40}, confidence=0.9, evidence=_EVIDENCE
+        )
+        self._say("decision", id=decision.id, status=decision.status, action=decision.action)
+        self._run.state["action"] = decision.action
+
+    async def _hand_off(self):
+        handoff = await self._run.handoff("returns", "Arrange the pick-up")
+        self._say("decision", id=handoff.id, status=handoff.status, action=handoff.value)
+
+    async def _finish(self):
+        result = dict(self._run.state)
+        await self._patiently(lambda: self._run.finish(result))
+        self._say("finished", result=result)
+
+    async def _patiently(self, call):
+        while True:
+            try:
+                return await call()
+            except Unavailable as error:
+                if not self._carries_on:
+                    raise
+                self._tell.error(self._run.id, error)
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _think(self):
+        await asyncio.sleep(self._chance.uniform(0, _THINK_SECONDS_MAX))
+
+    def _trail(self):
+        return self._run.state.get("trail", [])
+
+    def _say(self, what, **fields):
+        self._tell(self._run.id, what, **fields)

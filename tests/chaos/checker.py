@@ -1,0 +1,220 @@
+"""Compares the log with everything else. It must import nothing from safepoint."""
+
+import json
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+import cramjam
+
+from tests.chaos.log_fold import fold
+
+# What a fault may rightly cause. Any other error is a violation.
+_EXPECTED_ERRORS = ("Unavailable", "Dropped", "LeaseLost", "RunBusy")
+_CONFIDENCE_MIN = 0.82
+
+
+@dataclass(frozen=True)
+class Violation:
+    kind: str
+    run: str
+    detail: str
+
+
+@dataclass
+class Finding:
+    violations: list[Violation]
+    counts: dict[str, int]
+    errors: dict[str, int]  # That callers were given, by type.
+
+
+def check(evidence):
+    log = fold(evidence.log)
+    told, stored = _by_run(evidence.told), _by_run(evidence.records)
+    claims, reviews = _by_run(evidence.claims), _by_run(evidence.reviews)
+    calls = _by_run({"run": call["arguments"]["run"], **call} for call in evidence.ledger)
+    statuses = {row["id"]: row["status"] for row in evidence.runs}
+    violations = [Violation(kind, "", detail) for kind, detail in _overall(evidence, log)]
+    for run in sorted({*evidence.begun, *log.runs, *told, *stored, *calls}):
+        history = log.runs[run]
+        found = (
+            *_boundaries(history, told[run]),
+            *_one_history(history, stored[run]),
+            *_effects(history, calls[run], told[run]),
+            *_facts(history, told[run]),
+            *_answers(history, told[run]),
+            *_tables(history, statuses.get(run), claims[run], reviews[run]),
+            *_deliveries(history, evidence),
+            *_errors(told[run]),
+            *(_ending(history) if run else ()),
+        )
+        violations += [Violation(kind, run, detail) for kind, detail in dict.fromkeys(found)]
+    errors = Counter(line["type"] for line in evidence.told if line["what"] == "error")
+    return Finding(violations, _counts(evidence, log), dict(errors))
+
+
+def _by_run(rows):
+    grouped = defaultdict(list)
+    for row in rows:
+        grouped[row["run"]].append(row)
+    return grouped
+
+
+def _data(record):
+    return record["content"]["data"]
+
+
+def _overall(evidence, log):
+    if log.damaged:
+        yield "damaged_record", f"{log.damaged} messages of the log fail their hashes"
+    if evidence.unstored:
+        yield "stall", f"Postgres is {evidence.unstored} messages behind the log"
+    for letter in evidence.dead_letters:
+        yield "dead_letter", letter[:300].decode(errors="replace")
+    for crash in evidence.crashes:
+        yield "crash", crash
+
+
+def _boundaries(history, told):
+    trail, ids = history.state.get("trail", []), {record["id"] for record in history.accepted}
+    for line in told:
+        what = line["what"]
+        if "trail" in line and trail[: len(line["trail"])] != line["trail"]:
+            kind = "forked_history" if what == "opened" else "lost_boundary"
+            yield kind, f"a caller was told {line['trail']}, and the log has {trail}"
+        if "id" in line and line["id"] not in ids:
+            yield "lost_boundary", f"the subject of an acknowledged {what} is not in the log"
+        if what == "started" and not history.of_kind("submit"):
+            yield "lost_boundary", "an acknowledged start is not in the log"
+        if what == "finished" and (not history.end or _data(history.end)["result"] != line["result"]):
+            yield "lost_boundary", f"a caller was told of the result {line['result']}, which the log does not have"
+
+
+def _one_history(history, stored):
+    steps = Counter(step for record in history.chain for step in record["content"].get("steps", ()))
+    if repeated := [step for step, count in steps.items() if count > 1]:
+        yield "forked_history", f"steps completed twice: {repeated}"
+    in_postgres = [bytes(cramjam.zstd.decompress(row["body"])) for row in stored]
+    in_log = [record["raw"] for record in history.accepted]
+    if extra := Counter(in_postgres) - Counter(in_log):
+        events = [json.loads(raw)["event"] for raw in extra]
+        yield "forked_history", f"Postgres accepted what the log's rules refuse: {events}"
+    if missing := Counter(in_log) - Counter(in_postgres):
+        yield "lost_boundary", f"Postgres lacks {missing.total()} of {len(in_log)} accepted records"
+    if not extra and not missing and in_postgres != in_log:
+        yield "forked_history", "Postgres has the records in another order"
+
+
+def _effects(history, calls, told):
+    """Each run has one effect. Every call needs an accepted intent of its own, and none may follow the result."""
+    intents, results = history.of_kind("intent"), history.of_kind("result")
+    kinds = [record["kind"] for record in history.chain]
+    if len(calls) > len(intents):
+        yield "repeated_effect", f"the bank saw {len(calls)} calls for {len(intents)} accepted intents"
+    if results and "intent" in kinds[kinds.index("result") :]:
+        yield "repeated_effect", "an intent follows the recorded result"
+    applied = [call["result"] for call in calls if call["applied"]]
+    if len(applied) > 1:
+        yield "repeated_effect", f"the bank acted {len(applied)} times"
+    if intents and any(call["key"] != _data(intents[0])["key"] for call in calls):
+        yield "repeated_effect", "a call did not carry the intent's key"
+    recorded = [_data(record)["value"] for record in results]
+    if (recorded or history.end) and recorded != applied:
+        yield "wrong_result", f"the log has the results {recorded}, and the bank gave {applied}"
+    if any(line["what"] == "effect" and line["value"] not in recorded for line in told):
+        yield "lost_boundary", "an effect returned a result that the log does not have"
+
+
+def _facts(history, told):
+    facts = {}
+    for claim in history.of_kind("claim"):
+        verdict = history.verdicts.get(claim["id"], {}).get("outcome")
+        if verdict == "committed" and claim["confidence"] < _CONFIDENCE_MIN:
+            yield "fact_without_verdict", f"the gate committed a claim of confidence {claim['confidence']}"
+        if verdict == "committed" or history.decisions.get(claim["id"], {}).get("outcome") == "approved":
+            facts[claim["name"]] = _data(claim)["value"]
+    for line in told:
+        if line["what"] == "claim":
+            if not line["facts"].items() <= facts.items() or (line["status"] == "committed" and not facts):
+                yield "fact_without_verdict", f"a run had the facts {line['facts']}, and the log supports {facts}"
+            if line["status"] != "pending" and line["id"] not in history.verdicts:
+                yield "fact_without_verdict", f"a claim was {line['status']}, and the log has no verdict on it"
+
+
+def _answers(history, told):
+    signals = list({_data(each)["id"]: _data(each)["value"] for each in history.of_kind("signal")}.values())
+    if history.end and (taken := history.state.get("documents", [])) != signals:
+        yield "wrong_answer", f"the run took the signals {taken}, and the log has {signals}"
+    for line in told:
+        if line["what"] == "signalled" and line["value"] not in signals:
+            yield "lost_boundary", f"the acknowledged signal {line['value']!r} is not in the log"
+        if line["what"] in ("decision", "decided"):
+            decision = history.decisions.get(line["id"])
+            if decision is None or decision["outcome"] != line["status"]:
+                yield "wrong_answer", f"a caller was told {line['status']!r}, which is not the decision in the log"
+            elif line["what"] == "decision" and line["action"] != _decided_action(history, decision):
+                yield "wrong_answer", f"the run was given {line['action']}, which is not what was decided"
+
+
+def _decided_action(history, decision):
+    if decision["outcome"] != "approved":
+        return _data(decision)["value"]
+    return next(_data(each)["action"] for each in history.chain if each["id"] == decision["subject"])
+
+
+def _tables(history, status, claims, reviews):
+    if history.end and status != history.end["outcome"]:
+        yield "wrong_table", f"the run is {history.end['outcome']} in the log, and {status} in Postgres"
+    verdicts = {each["id"]: history.verdicts.get(each["id"], {}).get("outcome") for each in history.of_kind("claim")}
+    if verdicts != {row["id"]: row["verdict"] for row in claims}:
+        yield "wrong_table", "the claims table does not have the log's verdicts"
+    held = [each["id"] for each in history.chain if each["kind"] in ("proposal", "handoff")]
+    held += [key for key, verdict in verdicts.items() if verdict == "queued_for_review"]
+    statuses = {key: history.decisions.get(key, {}).get("outcome", "open") for key in held}
+    if statuses != {row["id"]: row["status"] for row in reviews}:
+        yield "wrong_table", "the reviews table does not have the log's reviews"
+
+
+def _deliveries(history, evidence):
+    for record in history.accepted:
+        if evidence.spans.get(record["id"]) != (record["run"], record["event"]):
+            yield "missing_span", f"{record['event']} {record['id']}"
+        if record["kind"] == "handoff" and record["id"] not in evidence.webhooks:
+            yield "missing_webhook", record["id"]
+
+
+def _errors(told):
+    for line in told:
+        if line["what"] == "error" and line["type"] not in _EXPECTED_ERRORS:
+            yield "unexpected_error", f"{line['type']}: {line['message']}"
+
+
+def _ending(history):
+    if history.end is None:
+        yield "stall", f"the run never ended; its last events: {[each['event'] for each in history.accepted[-4:]]}"
+    elif history.end["outcome"] != "completed":
+        yield "failed_run", str(_data(history.end)["result"])
+
+
+def _counts(evidence, log):
+    """How much was checked, and how often the faults made the safeguards work."""
+    accepted = [record for history in log.runs.values() for record in history.accepted]
+    kinds, events = Counter(each["kind"] for each in accepted), Counter(each["event"] for each in accepted)
+    return {
+        "runs": len(evidence.begun),
+        "hosted_runs": kinds["submit"],
+        "records_accepted": len(accepted),
+        "records_refused": log.refused,
+        "records_repeated": log.repeats,
+        "acknowledgements": sum(line["what"] not in ("opening", "left", "paused", "error") for line in evidence.told),
+        "resumes": events["run_resumed"],
+        "leases_retaken": events["lease_retaken"],
+        "parkings": events["run_parked"],
+        "signals": kinds["signal"],
+        "verdicts": kinds["verdict"],
+        "decisions": kinds["decision"],
+        "effects_retried": events["effect_retried"],
+        "effects_looked_up": events["effect_looked_up"],
+        "bank_calls": len(evidence.ledger),
+        "bank_calls_applied": sum(call["applied"] for call in evidence.ledger),
+        "spans": len(evidence.spans),
+    }

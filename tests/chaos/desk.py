@@ -1,0 +1,64 @@
+"""The people around hosted runs: they start them, send their documents and decide their reviews."""
+
+import asyncio
+import random
+
+from safepoint import NotFound, Unavailable
+from tests.chaos.cases import DOCUMENTS, HOSTED_AGENT
+
+_REVIEWER = "reviewer"
+_POLL_SECONDS = 0.5
+_DOCUMENT_SECONDS_MAX = 1.5
+
+
+class Desk:
+    def __init__(self, sp, tell):
+        self._sp, self._tell = sp, tell
+
+    async def open_case(self, run_id):
+        chance = random.Random(run_id)
+        await self._patiently(run_id, lambda: self._sp.start(HOSTED_AGENT, run_id, customer=f"customer-{run_id}"))
+        self._tell(run_id, "started")
+        for name in DOCUMENTS:
+            # So a document comes before its wait, during the parking, or after it; and now and then twice.
+            await asyncio.sleep(chance.uniform(0, _DOCUMENT_SECONDS_MAX))
+            for _ in range(2 if chance.random() < 0.2 else 1):
+                await self._patiently(run_id, lambda n=name: self._sp.signal(run_id, "document", n, signal_id=n))
+            self._tell(run_id, "signalled", value=name)
+
+    async def review_for_ever(self):
+        deciding = {}
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                deciding = {key: task for key, task in deciding.items() if not task.done()}
+                for review in await self._patiently("", self._sp.reviews.list):
+                    if review.id not in deciding:
+                        deciding[review.id] = tasks.create_task(self._review(review))
+                await asyncio.sleep(_POLL_SECONDS)
+
+    async def _review(self, review):
+        """A restored Postgres lists a decided review again, and it gets the same answer."""
+        reviews = self._sp.reviews
+        try:
+            if review.kind == "handoff":
+                details = await reviews.hand_back(review.id, {"pick_up": "Monday"}, reviewer=_REVIEWER)
+            else:
+                if (await reviews.show(review.id)).status == "open":
+                    await reviews.assess(review.id, "The evidence supports it", reviewer=_REVIEWER)
+                if review.kind == "proposal" and random.Random(review.run).random() < 0.3:
+                    details = await reviews.decide(review.id, "override", reviewer=_REVIEWER, value={"amount": 25})
+                else:
+                    details = await reviews.decide(review.id, "approve", reviewer=_REVIEWER)
+            self._tell(review.run, "decided", id=review.id, status=details.status)
+        except NotFound:
+            pass  # Postgres was restored, and will list it again once it has healed.
+        except Exception as error:
+            self._tell.error(review.run, error)
+
+    async def _patiently(self, run_id, call):
+        while True:
+            try:
+                return await call()
+            except Exception as error:  # The checker knows which of them a fault may cause.
+                self._tell.error(run_id, error)
+                await asyncio.sleep(_POLL_SECONDS if isinstance(error, Unavailable) else 10 * _POLL_SECONDS)

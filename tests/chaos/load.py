@@ -1,0 +1,89 @@
+"""Feeds runs to the writers and the workers at a steady rate, and moves a call when its writer is lost."""
+
+import asyncio
+import contextlib
+import random
+import time
+
+from tests.chaos.desk import Desk
+from tests.chaos.evidence import POSTGRES_ERRORS, connect
+from tests.chaos.rig import PATIENCE_SECONDS
+from tests.support.pipeline import client
+
+_HOSTED_SHARE = 0.2
+_CONTESTED_SHARE = 0.05  # Given to two writers at once.
+_UNFINISHED_MAX = 300
+_TICK_SECONDS = 0.05
+
+
+class Load:
+    def __init__(self, rig, seed, runs_per_second):
+        self.begun = []
+        self._rig, self._seed, self._rate = rig, seed, runs_per_second
+        self._chance = random.Random(f"{seed} load")
+        self._calls = {}  # For each unfinished plain run, the writers that have it.
+        self._hosted = set()
+        self._tasks = []
+
+    @property
+    def unfinished(self):
+        return len(self._calls) + len(self._hosted)
+
+    async def run(self, runs, faults_are_done):
+        """Begin at least `runs`, and more for as long as faults are still to come. Returns early if nothing ends."""
+        async with client(self._rig.settings) as sp:
+            desk = Desk(sp, self._rig.tell)
+            self._tasks = [asyncio.create_task(each) for each in (desk.review_for_ever(), self._watch_hosted())]
+            try:
+                await self._feed(desk, runs, faults_are_done)
+            finally:
+                for task in self._tasks:
+                    task.cancel()
+                await asyncio.wait(self._tasks)
+
+    async def _feed(self, desk, runs, faults_are_done):
+        start = progress_at = time.monotonic()
+        ended = 0
+        while (now := time.monotonic()) - progress_at < PATIENCE_SECONDS:
+            wants_more = len(self.begun) < runs or not faults_are_done()
+            if not (wants_more or self.unfinished):
+                return
+            due = int((now - start) * self._rate) - len(self.begun)
+            for _ in range(min(due, _UNFINISHED_MAX - self.unfinished) if wants_more else 0):
+                self._begin(desk)
+            self._route_calls()
+            if len(self.begun) - self.unfinished > ended:
+                ended, progress_at = len(self.begun) - self.unfinished, now
+            await asyncio.sleep(_TICK_SECONDS)
+
+    def _begin(self, desk):
+        draw = self._chance.random()
+        run_id = f"{'refund' if draw < _HOSTED_SHARE else 'call'}-{self._seed}-{len(self.begun)}"
+        self.begun.append(run_id)
+        if draw < _HOSTED_SHARE:
+            self._hosted.add(run_id)
+            self._tasks.append(asyncio.create_task(desk.open_case(run_id)))
+            return
+        self._calls[run_id] = self._rig.fleet.usable("writer") if draw > 1 - _CONTESTED_SHARE else []
+        for writer in self._calls[run_id]:
+            writer.order(run=run_id)
+
+    def _route_calls(self):
+        finished, writers = self._rig.told.catch_up().finished, self._rig.fleet.usable("writer")
+        for run_id, serving in list(self._calls.items()):
+            if run_id in finished:
+                del self._calls[run_id]
+            elif writers and not any(each.usable for each in serving):
+                serving.append(random.Random(run_id).choice(writers))
+                serving[-1].order(run=run_id)
+
+    async def _watch_hosted(self):
+        """A worker that is killed just after a run's end tells nobody, so Postgres is asked."""
+        query = "SELECT id FROM runs WHERE id = ANY($1) AND ended_at IS NOT NULL"
+        while True:
+            with contextlib.suppress(*POSTGRES_ERRORS):
+                async with connect(self._rig) as postgres:
+                    while True:
+                        self._hosted -= {row["id"] for row in await postgres.fetch(query, list(self._hosted))}
+                        await asyncio.sleep(0.5)
+            await asyncio.sleep(0.5)

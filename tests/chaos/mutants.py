@@ -1,0 +1,55 @@
+"""Each takes one safeguard out of the product, by patching the process that it runs in."""
+
+import importlib
+import sys
+from unittest.mock import patch
+
+MUTANT_VARIABLE = "CHAOS_MUTANT"
+
+
+def no_fence():
+    """An opener takes the lease and reads the head, and writes nothing to shut the last writer out."""
+    from safepoint.sdk.opening import Opening
+    from safepoint.sdk.position import Position
+    from safepoint.sdk.writer import Writer
+
+    async def enter(self, lease, reader, reading, deadline):
+        position = Position.after(reading)
+        loaded = self._admit(position)
+        reading.entries, reading.rejected = [], []
+        return Writer(self.backend, self.background, self.ref, lease, position), loaded
+
+    patch.object(Opening, "_fence", enter).start()
+
+
+def no_parent_rule():
+    """Every fold accepts a chain record, whatever its parent."""
+    from safepoint.core.head import Rejection, rejection
+
+    def lenient(head, header):
+        why = rejection(head, header)
+        return None if why is Rejection.STALE_PARENT else why
+
+    importlib.import_module("safepoint.consumers")
+    for name, module in list(sys.modules.items()):
+        if name.startswith("safepoint.") and vars(module).get("rejection") is rejection:
+            patch.object(module, "rejection", lenient).start()
+
+
+def no_transactional_offsets():
+    """The persister goes by its consumer group's position, and not by the offsets stored with the rows."""
+    from safepoint.persister import handler
+    from safepoint.runtime.consumer import Consumer
+
+    def whatever_came(messages, stored):
+        ends = {(each.topic, each.partition): each.offset + 1 for each in messages}
+        return {partition: (stored[partition], end) for partition, end in ends.items()}
+
+    async def stay(self, positions, stored):
+        pass
+
+    patch.object(handler, "_spans", whatever_came).start()
+    patch.object(Consumer, "_reposition", stay).start()
+
+
+MUTANTS = {"no-fence": no_fence, "no-parent-rule": no_parent_rule, "no-transactional-offsets": no_transactional_offsets}

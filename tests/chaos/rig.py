@@ -1,0 +1,127 @@
+"""A fresh namespace on a private stack, with its proxies, stand-ins and processes."""
+
+import asyncio
+import base64
+import contextlib
+import secrets
+import shutil
+from dataclasses import dataclass
+from http import HTTPStatus
+from pathlib import Path
+
+from safepoint.adapters.migrate import migrate
+from safepoint.demo.bank import Bank, running_bank
+from safepoint.demo.collector import Collector, running_collector
+from safepoint.demo.loopback import serving
+from safepoint.local import Stack, free_ports, temporary_stack
+from safepoint.settings import Settings
+from tests.chaos.cases import BANK_VARIABLE
+from tests.chaos.fleet import Fleet
+from tests.chaos.mutants import MUTANT_VARIABLE
+from tests.chaos.proxy import Proxy, running_proxy
+from tests.chaos.told import FILE_VARIABLE, Teller, Told
+from tests.support.waiting import until
+
+PATIENCE_SECONDS = 120
+
+_PROJECT = Path(__file__).parents[2]
+
+
+@contextlib.contextmanager
+def proxied_stack(brokers):
+    """Its brokers send clients to ports on which a rig's proxies will listen."""
+    with temporary_stack(brokers=brokers, start=False) as stack:
+        planned = {port for server in stack.servers for port in server._ports()}
+        spare = set(free_ports(len(planned) + brokers)) - planned
+        for broker in stack.brokers:
+            broker.advertise(spare.pop())
+        stack.up()
+        yield stack
+
+
+@dataclass
+class Rig:
+    stack: Stack
+    settings: Settings
+    proxies: dict[str, list[Proxy]]
+    fleet: Fleet
+    tell: Teller
+    told: Told
+    bank: Bank
+    collector: Collector
+    webhooks: set[str]  # The ids of the handoffs that were delivered.
+
+    def live_runs(self, *members):
+        """How many runs are open now in these processes, or in any."""
+        pids = {each.pid for each in members or self.fleet.usable()}
+        return sum(pid in pids for pid in self.told.catch_up().holders.values())
+
+    def links(self, server, member):
+        ports = member.local_ports()
+        return [link for proxy in self.proxies[server] for link in proxy.links if link.client_port in ports]
+
+    async def copy_postgres(self):
+        postgres = self.stack.postgres
+        await asyncio.to_thread(postgres.stop)
+        await asyncio.to_thread(shutil.rmtree, self._old_copy, ignore_errors=True)
+        await asyncio.to_thread(shutil.copytree, postgres.data_dir, self._old_copy)
+        await asyncio.to_thread(postgres.start)
+
+    async def restore_postgres(self):
+        """The data that it replaces becomes the old copy for the next time."""
+        postgres = self.stack.postgres
+        await asyncio.to_thread(postgres.kill)
+        replaced = postgres.data_dir.rename(postgres.directory / "replaced")
+        self._old_copy.rename(postgres.data_dir)
+        replaced.rename(self._old_copy)
+        await asyncio.to_thread(postgres.start)
+
+    @property
+    def _old_copy(self):
+        return self.stack.postgres.directory / "old-copy"
+
+
+@contextlib.asynccontextmanager
+async def running_rig(stack, roles, directory, *, lease_seconds=3, partitions=6, mutant=None):
+    """Clients go through proxies if the stack is a `proxied_stack`. `directory` gets the round's own logs."""
+    directory.mkdir(parents=True)
+    async with contextlib.AsyncExitStack() as held:
+        proxies, addresses = await _start_proxies(stack, held)
+        settings = stack.settings(namespace=f"chaos_{secrets.token_hex(4)}", lease_seconds=lease_seconds, **addresses)
+        await migrate(settings, partitions=partitions)
+        bank = await held.enter_async_context(running_bank())
+        collector = held.enter_context(running_collector())
+        webhooks, told_file = set(), directory / "told.jsonl"
+
+        def take_webhook(request):
+            webhooks.add(request.headers["webhook-id"])
+            return HTTPStatus.OK, b""
+
+        environment = {
+            **settings.as_environment(),
+            **collector.environment,
+            "SAFEPOINT_HANDOFF_URL": held.enter_context(serving(take_webhook, "text/plain")),
+            "SAFEPOINT_HANDOFF_SECRET": base64.b64encode(secrets.token_bytes(32)).decode(),
+            "PYTHONPATH": str(_PROJECT),
+            BANK_VARIABLE: bank.url,
+            FILE_VARIABLE: str(told_file),
+            MUTANT_VARIABLE: mutant or "",
+        }
+        tell = held.enter_context(contextlib.closing(Teller(told_file)))
+        told = held.enter_context(contextlib.closing(Told(told_file)))
+        log_file = held.enter_context((directory / "processes.jsonl").open("w", buffering=1))
+        fleet = await held.enter_async_context(Fleet(roles, environment, log_file))
+        await until(fleet.is_ready, PATIENCE_SECONDS)
+        yield Rig(stack, settings, proxies, fleet, tell, told, bank, collector, webhooks)
+
+
+async def _start_proxies(stack, held):
+    if stack.brokers[0].advertised_port == stack.brokers[0].port:
+        return {}, {}
+    brokers = [await held.enter_async_context(running_proxy(each.port, each.advertised_port)) for each in stack.brokers]
+    proxies, addresses = {"kafka": brokers}, {}
+    for server in (stack.redis, stack.postgres):
+        proxy = await held.enter_async_context(running_proxy(server.port))
+        proxies[server.name] = [proxy]
+        addresses[f"{server.name}_url"] = server.url.replace(f":{server.port}/", f":{proxy.port}/")
+    return proxies, addresses

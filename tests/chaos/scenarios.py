@@ -1,0 +1,52 @@
+"""Small, directed rounds. Each forces the one ordering in which a safeguard matters."""
+
+import functools
+
+from tests.chaos.evidence import connect, gather
+from tests.chaos.faults import holds_a_write
+from tests.chaos.rig import PATIENCE_SECONDS, running_rig
+from tests.support.waiting import until
+
+_eventually = functools.partial(until, timeout=PATIENCE_SECONDS)
+_CONSUMERS = ("persister", "gate", "tracer")
+
+
+async def late_write(stack, directory, mutant):
+    """A dead writer's step reaches Kafka after its successor has opened, and before the successor's own."""
+    roles, run = ("writer", "writer", *_CONSUMERS), "late-write"
+    async with running_rig(stack, roles, directory, lease_seconds=1, partitions=1, mutant=mutant) as rig:
+        first, second = rig.fleet.usable("writer")
+        first.order(run=run, pause="verified")
+        await _eventually(lambda: rig.told.first(run, "paused", first.pid))
+        links = rig.links("kafka", first)
+        for link in links:
+            link.hold_requests()
+        first.order(go=run)
+        await _eventually(lambda: holds_a_write(links))
+        first.end()
+        second.order(run=run, pause="opened")
+        await _eventually(lambda: rig.told.first(run, "paused", second.pid))
+        replies = {link: link.replies_seen for link in links if holds_a_write([link])}
+        for link in links:
+            link.release_requests()
+        await _eventually(lambda: all(link.replies_seen > before for link, before in replies.items()))
+        second.order(go=run)
+        await _eventually(lambda: run in rig.told.catch_up().finished)
+        return await gather(rig, [run])
+
+
+async def restored_postgres(stack, directory, mutant):
+    """Postgres goes back to before a run that it had stored, and then another run is written."""
+    async with running_rig(stack, ("writer", *_CONSUMERS), directory, partitions=1, mutant=mutant) as rig:
+        (writer,) = rig.fleet.usable("writer")
+        await rig.copy_postgres()
+        writer.order(run="before")
+        async with connect(rig) as postgres:
+            await _eventually(lambda: postgres.fetchval("SELECT count(ended_at) FROM runs"))
+        await rig.restore_postgres()
+        writer.order(run="after")
+        await _eventually(lambda: {"before", "after"} <= rig.told.catch_up().finished)
+        return await gather(rig, ["before", "after"])
+
+
+SCENARIOS = {"no-fence": late_write, "no-parent-rule": late_write, "no-transactional-offsets": restored_postgres}

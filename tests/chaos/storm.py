@@ -1,0 +1,77 @@
+"""The main part of a round: a steady load, with the faults spread over it."""
+
+import asyncio
+import json
+import random
+import time
+from dataclasses import dataclass
+
+from tests.chaos.evidence import Evidence, gather
+from tests.chaos.faults import FAULTS, Strike, plan
+from tests.chaos.fleet import CONSUMERS
+from tests.chaos.load import Load
+from tests.chaos.rig import PATIENCE_SECONDS, running_rig
+
+_ROLES = 2 * ("writer", "worker", *CONSUMERS)
+_PROGRESS_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Options:
+    seed: int
+    runs: int = 10_000
+    rate: float = 28
+    faults: int = 210
+    each: int = 5
+    kinds: tuple[str, ...] = tuple(FAULTS)
+    lease_seconds: float = 3
+
+
+@dataclass
+class Storm:
+    evidence: Evidence
+    strikes: dict[str, list[int]]  # For each kind: how many runs were open at each injection.
+    abandoned: list[str]  # Faults that found nothing to hit, or could not be undone.
+    logged_errors: dict[str, int]
+
+
+async def run_storm(stack, directory, options, progress=lambda text: None):
+    kinds = [kind for kind in options.kinds if FAULTS[kind].brokers_min <= len(stack.brokers)]
+    lanes = plan(kinds, options.each, options.faults, random.Random(f"{options.seed} plan"))
+    strikes, abandoned = {kind: [] for kind in kinds}, []
+    async with running_rig(stack, _ROLES, directory, lease_seconds=options.lease_seconds) as rig:
+        await rig.copy_postgres()
+        load, start = Load(rig, options.seed, options.rate), time.monotonic()
+
+        async def inject_in_turn(lane, order):
+            slot_seconds = options.runs / options.rate / len(order)
+            for index, kind in enumerate(order):
+                chance = random.Random(f"{options.seed} {lane} {index}")
+                await asyncio.sleep(start + (index + chance.uniform(0.1, 0.6)) * slot_seconds - time.monotonic())
+                strike, began = Strike(rig, chance), time.monotonic()
+                try:
+                    await asyncio.wait_for(FAULTS[kind].inject(strike), 2 * PATIENCE_SECONDS)
+                except Exception as error:
+                    abandoned.append(f"{kind}: {error!r}")
+                    return
+                strikes[kind].append(strike.live_runs)
+                with (directory / "faults.jsonl").open("a") as file:
+                    print(json.dumps({"kind": kind, "from": began, "to": time.monotonic()}), file=file)
+
+        async def show_progress():
+            while True:
+                await asyncio.sleep(_PROGRESS_SECONDS)
+                done = sum(map(len, strikes.values()))
+                progress(f"{len(load.begun) - load.unfinished:,} of {len(load.begun):,} runs ended, {done} faults")
+
+        injecting = [asyncio.create_task(inject_in_turn(*each)) for each in lanes.items()]
+        showing = asyncio.create_task(show_progress())
+        try:
+            await load.run(options.runs, lambda: all(task.done() for task in injecting))
+        finally:
+            for task in (*injecting, showing):
+                task.cancel()
+            await asyncio.wait([*injecting, showing])
+        await asyncio.to_thread(stack.up)  # A stall may have ended the round in the middle of a fault.
+        progress("reading the log, Postgres, the ledger and the spans")
+        return Storm(await gather(rig, load.begun), strikes, abandoned, dict(rig.fleet.logged_errors))

@@ -1,0 +1,82 @@
+"""A process that serves calls with plain `sp.run`. Each line of its standard input is an order:
+
+{"run": ID}                 take this run to its end
+{"run": ID, "pause": POINT} the same, but stop at that point
+{"go": ID}                  go on from there
+"""
+
+import asyncio
+import contextlib
+import json
+import os
+import random
+import sys
+from collections import defaultdict
+
+import uvloop
+
+from safepoint import RunFinished, Safepoint, Unavailable
+from safepoint.demo.bank import Bank
+from safepoint.demo.processes import announce
+from safepoint.runtime.logs import configure_logging
+from tests.chaos.cases import BANK_VARIABLE, Case
+from tests.chaos.told import FILE_VARIABLE, Teller
+
+_WAIT_SECONDS = 30
+_RETRY_SECONDS = 0.5
+
+
+class Writer:
+    def __init__(self, sp, bank, tell):
+        self._sp, self._bank, self._tell = sp, bank, tell
+        self._go = defaultdict(asyncio.Event)
+        self._serving = {}
+
+    def obey(self, order):
+        if "go" in order:
+            self._go[order["go"]].set()
+        elif (run_id := order["run"]) not in self._serving:
+            self._serving[run_id] = asyncio.create_task(self._serve(run_id, order.get("pause")))
+            self._serving[run_id].add_done_callback(lambda _: self._serving.pop(run_id))
+
+    async def _serve(self, run_id, pause_at):
+        async def pause(point):
+            if point == pause_at:
+                self._tell(run_id, "paused")
+                await self._go[run_id].wait()
+
+        chance = random.Random(run_id)
+        customer, is_announced = f"customer-{chance.randrange(2000)}", chance.random() < 0.2
+        if is_announced:
+            with contextlib.suppress(Unavailable):
+                await self._sp.contacts.send(run_id, customer=customer)
+        while True:
+            self._tell(run_id, "opening")
+            try:
+                async with self._sp.run(run_id, customer=customer, wait=_WAIT_SECONDS) as run:
+                    with Case(run, self._bank, self._tell).opening() as case:
+                        if is_announced:
+                            await run.context()
+                        if await case.replace_card(pause):
+                            return
+            except RunFinished as finished:
+                self._tell(run_id, "finished", result=finished.result)
+                return
+            except Exception as error:  # The checker knows which of them a fault may cause.
+                self._tell.error(run_id, error)
+                await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def serve():
+    orders = asyncio.StreamReader()
+    await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(orders), sys.stdin)
+    async with Safepoint() as sp, Bank(os.environ[BANK_VARIABLE]) as bank:
+        writer = Writer(sp, bank, Teller(os.environ[FILE_VARIABLE]))
+        announce("ready")
+        async for line in orders:
+            writer.obey(json.loads(line))
+
+
+def main():
+    configure_logging("writer")
+    uvloop.run(serve())
