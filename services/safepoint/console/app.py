@@ -12,7 +12,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from safepoint.console import queue, review, runs, sign_in
+from safepoint.console import calibration, queue, review, runs, sign_in
 from safepoint.console.guard import Guard
 from safepoint.console.oidc import Provider
 from safepoint.console.rendering import render
@@ -31,6 +31,7 @@ def build_app(site: Site) -> ASGIApp:
         Route("/reviews/{id}/decide", review.decide, methods=["POST"]),
         Route("/runs", runs.list_runs),
         Route("/run", runs.show),  # The id is in the query, as it may hold any character.
+        Route("/calibration", calibration.show),
         Route("/sign-in", sign_in.with_token, methods=["GET", "POST"]),
         Route("/sign-out", sign_in.sign_out, methods=["POST"]),
         Mount("/static", StaticFiles(packages=[("safepoint.console", "static")])),

@@ -18,7 +18,7 @@ _CHANGES_MAX = 40
 _TEXT_CHARS_MAX = 2000
 _STATE_CHARS_MAX = 50_000
 # Shown elsewhere, or of use only to the SDK.
-_UNSAID = frozenset({"evidence", "policy", "key", "id", "timer", "name", "customer"})
+_UNSAID = frozenset({"evidence", "rule", "key", "id", "timer", "name", "customer"})
 
 
 @dataclass(frozen=True, slots=True)

@@ -206,7 +206,7 @@ class Reviews(Calls):
         details = data_of(case.record) or {"attributes": case.record.header.attributes or {}}
         evidence = details.pop("evidence", [])
         for verdict in case.answers(Kind.VERDICT):
-            details["reasons"] = data_of(verdict)["reasons"]
+            details |= {name: data_of(verdict).get(name) for name in ("reasons", "policy")}
         for doubt in case.answers(Kind.DOUBT):
             details |= data_of(doubt) or {}
         assess_first = _in_the_way(subject, head, reviewer, now)

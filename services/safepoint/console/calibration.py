@@ -1,0 +1,47 @@
+"""Confidence against outcome, for one field at a time."""
+
+import asyncio
+from dataclasses import replace
+
+from starlette.responses import Response
+
+from safepoint.calibration.stored import CLAIMS_MAX, claim_reports
+from safepoint.console.charts import Axes, risk_axes
+from safepoint.console.visit import Visit, signed_in
+from safepoint.core.errors import InvalidArgument
+from safepoint.core.events import Outcome
+from safepoint.core.ports import ClaimRow
+
+_DEFAULT_PERCENT = "3"
+
+
+@signed_in
+async def show(visit: Visit) -> Response:
+    percent = visit.query("max_error_percent") or _DEFAULT_PERCENT
+    store, tenant, max_error = visit.backend.store, visit.viewer.tenant, _share(percent)
+    claims, counts = await asyncio.gather(store.claims(tenant, CLAIMS_MAX + 1), store.claim_counts(tenant))
+    known = [claim if _is_settled(claim) else replace(claim, confidence=None) for claim in claims]
+    reports = await asyncio.to_thread(claim_reports, known, counts, visit.site.connection.policy, max_error)
+    report = next((each for each in reports if each.group == visit.query("field")), reports[0] if reports else None)
+    return visit.render(
+        "calibration.html",
+        reports=reports,
+        report=report,
+        percent=percent,
+        unit=Axes(),
+        risk=report and risk_axes(report),
+    )
+
+
+def _is_settled(claim: ClaimRow) -> bool:
+    """A claim can have an outcome while its review is open. Even a mean gives its confidence away, if rows are few."""
+    return claim.reviewed is not None or not (claim.verdict == Outcome.QUEUED_FOR_REVIEW or claim.sample_rate)
+
+
+def _share(percent: str) -> float:
+    try:
+        if 0 < float(percent) < 100:
+            return float(percent) / 100
+    except ValueError:
+        pass
+    raise InvalidArgument("The error limit must be a percentage above 0 and below 100, such as 3.")
