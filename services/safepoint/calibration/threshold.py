@@ -3,7 +3,7 @@
 Thresholds are tested from the highest down, each by an exact binomial test of "its error is the limit or more".
 In such a fixed sequence a test that passes hands its significance level on to the next, and one that fails loses
 it, so the chance that any unsafe threshold passes is at most the level. With a single start, one unlucky error
-among the first few claims would end the search. So the level enters in equal parts at several starts (the fallback
+among the first few claims would end the search. So the level enters in parts at several starts (the fallback
 procedure), which are placed by counting claims, never by their outcomes.
 """
 
@@ -17,8 +17,10 @@ from safepoint.calibration.observations import Observation, by_threshold
 from safepoint.core.claims import draw
 
 SIGNIFICANCE = 0.05
-# The coverages at which a part of the level enters.
+# The coverage at which each part of the level enters. The rest is kept for the lowest threshold, which has every
+# claim to show for itself.
 _STARTS = (1 / 32, 1 / 8, 1 / 2)
+_PART = 0.3 * SIGNIFICANCE
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,13 +38,14 @@ def rows_needed(max_error: float, level: float = SIGNIFICANCE) -> int:
 
 def recommend_threshold(observations: Sequence[Observation], max_error: float) -> float | None:
     candidates = list(_candidates(observations))
-    part = SIGNIFICANCE / len(_STARTS)
-    trials_min = rows_needed(max_error, part)
-    recommended, level, entered = None, 0.0, 0
+    trials_min = rows_needed(max_error, _PART)
+    recommended, level, entered = None, 0.0, 0.0
     for candidate in candidates:
-        if candidate.trials >= trials_min or candidate is candidates[-1]:
-            due = sum(start <= candidate.coverage for start in _STARTS)
-            level, entered = level + (due - entered) * part, due
+        if candidate is candidates[-1]:
+            level += SIGNIFICANCE - entered
+        elif candidate.trials >= trials_min:
+            due = _PART * sum(start <= candidate.coverage for start in _STARTS)
+            level, entered = level + (due - entered), due
         if level and binomial_cdf(candidate.errors, candidate.trials, max_error) <= level:
             recommended = candidate.threshold
         else:
