@@ -79,7 +79,7 @@ def show(
         {
             name.replace("_", " "): value
             for name, value in details
-            if name not in ("state", "effects") and value is not False
+            if name not in ("state", "effects") and (name, value) != ("fork", False)
         }
     )
     if details.effects:
@@ -141,6 +141,9 @@ def fork(
     effect: Annotated[
         list[str] | None, typer.Option(metavar="NAME=JSON", help="Give an effect another result.")
     ] = None,
+    new_effect: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=JSON", help="Give a result to an effect the run never reached.")
+    ] = None,
     live: Annotated[bool, typer.Option("--live", help="Let the fork start effects on the outside world.")] = False,
     tenant: Tenant = DEFAULT_TENANT,
     as_json: JsonFlag = False,
@@ -148,8 +151,9 @@ def fork(
     """Copy a run as it was at a checkpoint."""
     edits, effects = assignments(state, "--set"), assignments(effect, "--effect")
     edit = (lambda stored: set_paths(stored, edits)) if edits else None
+    where, new_effects = None if at is None else _at(at), assignments(new_effect, "--new-effect")
     fork_id = with_client(
-        lambda sp: sp.fork(run, None if at is None else _at(at), new_id=new_id, state=edit, effects=effects, live=live),
+        lambda sp: sp.fork(run, where, new_id=new_id, state=edit, effects=effects, new_effects=new_effects, live=live),
         tenant,
     )
     report({"id": fork_id, "origin": run, "live": live}, f"Forked as {fork_id}", as_json)

@@ -1,4 +1,7 @@
 import asyncio
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 import typer
@@ -9,6 +12,9 @@ from safepoint.runtime.lifetime import stop_on_signals
 from safepoint.sdk.client import Safepoint
 from safepoint.worker.check import Check, check_open_runs
 from safepoint.worker.loading import load_client
+
+_EXIT_SECONDS = 2
+_SPARE_THREADS = 32
 
 
 def worker(
@@ -32,8 +38,14 @@ async def _work(sp: Safepoint, concurrency: int) -> None:
     from safepoint.worker.worker import Worker
 
     configure_logging("worker")
+    # Sync effects run on these. asyncio's own few would leave them queueing while their timeouts ran.
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(concurrency + _SPARE_THREADS))
     await Worker(sp, concurrency).run(stop_on_signals())
     log.info("stopped")
+    # Python would wait for ever on a tool that hangs in a thread, though its run has been handed back.
+    last_resort = threading.Timer(_EXIT_SECONDS, os._exit, [0])
+    last_resort.daemon = True
+    last_resort.start()
 
 
 async def _check(sp: Safepoint) -> Check:
@@ -51,6 +63,6 @@ def _report(check: Check, as_json: bool) -> None:
             )
         console.print(f"{check.checked - len(check.problems):,} of {check.checked:,} open runs would load.")
         for agent, count in check.other_agents.items():
-            console.print(f"{count:,} open runs are for the agent {agent!r}, which this code does not have.")
+            console.print(f"Not checked: {count:,} of the agent {agent!r}, which this code does not have.")
     if check.problems:
         raise typer.Exit(1)

@@ -1,5 +1,6 @@
 """Questions about a run's whole history: where a checkpoint is, what it changed, and whether the chain is sound."""
 
+import contextlib
 from datetime import datetime
 from typing import Any
 
@@ -40,12 +41,12 @@ def through(entries: list[Entry], at: str | datetime) -> list[Entry]:
 
 def pointer_to(path: str) -> Any:
     """From a JSON Pointer, or from a path with dots and brackets."""
-    try:
-        if path.startswith("/") or not path:
-            return JsonPointer(path)
-        return JsonPointer.from_parts(path.replace("[", ".").replace("]", "").split("."))
-    except JsonPointerException:
-        raise InvalidArgument('Write the path as "/card/status" or "card.status".') from None
+    if isinstance(path, str):
+        with contextlib.suppress(JsonPointerException):
+            if path.startswith("/") or not path:
+                return JsonPointer(path)
+            return JsonPointer.from_parts(path.replace("[", ".").replace("]", "").split("."))
+    raise InvalidArgument('Write the path as "/card/status" or "card.status".')
 
 
 def set_paths(state: Json, values: dict[str, Json]) -> Json:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import httpx
 import orjson
-from pydantic import SecretStr
+from pydantic import HttpUrl, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from safepoint.adapters.urls import address_of
@@ -31,6 +31,14 @@ class Webhook(BaseSettings):
 
     url: str | None = None
     secret: SecretStr = SecretStr("")
+
+    def address(self) -> str:
+        try:
+            return str(HttpUrl(self.url or ""))
+        except ValidationError:
+            raise ConfigError(
+                "Set SAFEPOINT_HANDOFF_URL to the http or https address that is told of handoffs."
+            ) from None
 
     def signing_key(self) -> bytes:
         try:
@@ -62,20 +70,17 @@ class Notifier(Handler):
 
     def __init__(self, backend: Backend, webhook: Webhook) -> None:
         super().__init__(backend)
-        if not (webhook.url or "").startswith(("http://", "https://")):
-            raise ConfigError("Set SAFEPOINT_HANDOFF_URL to the http or https address that is told of handoffs.")
-        self._url, self._key = webhook.url or "", webhook.signing_key()
-        self._client = httpx.AsyncClient(timeout=_TIMEOUT_SECONDS)
-        self._done: set[int] = set()  # Within the batch in hand, so that a retry repeats only what failed.
+        self._url, self._key = webhook.address(), webhook.signing_key()
+        self._client = httpx.AsyncClient(timeout=None)  # Its timeouts are for each read; ours is for the whole post.
         self._batch: Sequence[Message] = ()
+        # Of the batch in hand, so that a retry repeats only what failed.
+        self._undelivered: dict[int, tuple[Message, tuple[str, bytes]]] = {}
 
     async def handle(self, messages: Sequence[Message]) -> None:
         if messages is not self._batch:
-            self._batch, self._done = messages, set()
-        handoffs = enumerate(await self.parse(messages, _read))
-        deliveries = [
-            self._deliver(index, message, *post) for index, (message, post) in handoffs if index not in self._done
-        ]
+            self._undelivered = dict(enumerate(await self.parse(messages, _read)))
+            self._batch = messages
+        deliveries = [self._deliver(index, message, *post) for index, (message, post) in self._undelivered.items()]
         for failure in await asyncio.gather(*deliveries, return_exceptions=True):
             if failure is not None:
                 raise failure
@@ -90,14 +95,15 @@ class Notifier(Handler):
             "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
         }
         try:
-            response = await self._client.post(self._url, content=body, headers=headers)
-        except httpx.HTTPError as error:
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
+                response = await self._client.post(self._url, content=body, headers=headers)
+        except (httpx.HTTPError, TimeoutError) as error:
             raise self._unavailable(type(error).__name__) from None
         if response.status_code in _REFUSALS:
             await self.dead_letter([(message, f"webhook_refused: the receiver answered {response.status_code}")])
         elif not response.is_success:
             raise self._unavailable(f"status {response.status_code}")
-        self._done.add(index)
+        del self._undelivered[index]
 
     def _unavailable(self, why: str) -> Unavailable:
         return Unavailable(

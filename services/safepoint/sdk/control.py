@@ -25,7 +25,7 @@ from safepoint.core.ports import EVERYTHING, HEAD_ONLY, LATEST, RunRow
 from safepoint.core.values import freeze, through_json
 from safepoint.core.view import fold
 from safepoint.sdk.answering import submit
-from safepoint.sdk.inspection import At, Inspection, entries_through
+from safepoint.sdk.inspection import At, Inspection, entries_through, result_of
 from safepoint.sdk.reader import Reader
 
 Settlement = Literal["applied", "not_applied", "rejected"]
@@ -45,10 +45,12 @@ class Control(Inspection):
             reading = await self._read(id, tenant, LATEST)
             journal = fold(reading.entries).journal
             if signal not in journal.inboxes or signal_id not in journal.inboxes[signal].ids:
-                raise RunFinished(id, reading.head.status, journal.result)
+                raise RunFinished(id, reading.head.status, result_of(reading.head, journal))
 
     async def cancel(self, id: str, *, reason: str | None = None, tenant: str | None = None) -> None:
         """End the run as canceled. Once this returns, its owner starts no further effect."""
+        if reason is not None and not isinstance(reason, str):
+            raise InvalidArgument("`reason` must be a string.")
         connection, ref = self._connection(), self._ref(id, tenant)
         record = new_record(connection.backend, ref, Kind.CANCEL, "run_canceled", {"reason": freeze(reason, "reason")})
         reading = await self._read(id, tenant, HEAD_ONLY)
@@ -80,7 +82,7 @@ class Control(Inspection):
 
     async def _finished(self, id: str, tenant: str | None) -> RunFinished:
         reading = await self._read(id, tenant, LATEST)
-        return RunFinished(id, reading.head.status, fold(reading.entries).journal.result)
+        return RunFinished(id, reading.head.status, result_of(reading.head, fold(reading.entries).journal))
 
     async def outcome(self, id: str, field: str, *, correct: bool, tenant: str | None = None) -> None:
         """Record whether the run's latest claim on `field` turned out to be right, for `safepoint calibrate`."""
@@ -150,22 +152,31 @@ class Control(Inspection):
         new_id: str | None = None,
         state: Mapping[str, Any] | Callable[[Any], Any] | None = None,
         effects: Mapping[str, Any] | None = None,
+        new_effects: Mapping[str, Any] | None = None,
         live: bool = False,
         tenant: str | None = None,
     ) -> str:
         """Copy a run as it was at a checkpoint, and return the copy's id. Open it with `run`.
 
-        `state` holds top-level fields to replace, or is a function that edits the state. `effects` gives effects
-        other results. No worker adopts a fork and it opens no review; without `live` it starts no effect either.
+        `state` holds top-level fields to replace, or is a function that edits the state. `effects` gives the run's
+        effects other results, and `new_effects` gives results to effects that it never reached. No worker adopts a
+        fork and it opens no review; without `live` it starts no effect either.
         """
+        if not isinstance(live, bool):
+            raise InvalidArgument("`live` must be True or False.")
+        results, new_results = _results(effects, "effects"), _results(new_effects, "new_effects")
         connection = self._connection()
         ref = self._ref(f"fork-{uuid.uuid4().hex}" if new_id is None else new_id, tenant)
         origin = await self._read(id, tenant, EVERYTHING)
-        if unknown := sorted(set(effects or ()) - set(fold(origin.entries).journal.effects)):
-            raise NotFound(f"Run {id!r} has no effects {unknown}. `safepoint runs show` lists its effects.")
+        # A misspelt name would leave the real effect to be replayed or, in a live fork, started.
+        if unknown := sorted(results.keys() - fold(origin.entries).journal.effects.keys()):
+            raise NotFound(
+                f"Run {id!r} has no effects {unknown}. `safepoint runs show` lists its effects. "
+                "For one that it never reached, use `new_effects=` or --new-effect."
+            )
         entries = entries_through(origin.entries, at)
         view = fold(entries)
-        journal = forked_journal(view.journal, through_json(dict(effects or {}), "effects"))
+        journal = forked_journal(view.journal, new_results | results)
         content = new_content(
             snapshot={"state": _edited(view.state, state), "journal": journal.dump()},
             data={"run": id, "checkpoint": entries[-1].record.id},
@@ -177,18 +188,30 @@ class Control(Inspection):
         return ref.id
 
 
+def _results(given: Mapping[str, Any] | None, what: str) -> dict[str, Any]:
+    if given is not None and not isinstance(given, Mapping):
+        raise InvalidArgument(f"`{what}` must be a dict from an effect's name to its result.")
+    return {check_name(name, "effect's name"): through_json(value, what) for name, value in (given or {}).items()}
+
+
 def _edited(stored: Any, edit: Mapping[str, Any] | Callable[[Any], Any] | None) -> Any:
     if edit is None:
         return stored
     state = {} if stored is None else stored
     if callable(edit):
         returned = edit(state)
-        return through_json(state if returned is None else returned, "state")
-    return through_json({**state, **edit}, "state")
+        edited = through_json(state if returned is None else returned, "state")
+        if isinstance(edited, type(state)):
+            return edited
+    elif isinstance(edit, Mapping):
+        return through_json({**state, **edit}, "state")
+    raise InvalidArgument("`state` must be a dict of fields, or a function that edits the state or returns a new one.")
 
 
 def _pending(run_id: str, status: Status, agent: str | None) -> ResultPending:
     advice = "Wait longer with `wait=`."
     if status is Status.SUBMITTED:
         advice = f"Check that the persister is running, and a `safepoint worker` that hosts the agent {agent!r}."
+    elif status is Status.INPUT_REQUIRED:
+        advice = "It waits for a signal or a person, or for a worker that can load it. See `safepoint runs show`."
     return ResultPending(f"Run {run_id!r} has not ended: it is {status}. {advice}")

@@ -1,13 +1,15 @@
 """Reads runs without their leases: as they are, and as they were at any checkpoint."""
 
 import contextlib
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
 from safepoint.core.errors import InvalidArgument, Unavailable
-from safepoint.core.events import ANSWERS, Kind, Outcome, Status
+from safepoint.core.events import ANSWERS, Kind, Outcome, Record, Status
 from safepoint.core.head import Head, Stage
 from safepoint.core.history import chain_problem, last_change, through
+from safepoint.core.journal import Journal
 from safepoint.core.names import check_limit, check_name
 from safepoint.core.patch import Patch, make_patch
 from safepoint.core.ports import EVERYTHING, HEAD_ONLY, LATEST, Entry, RunFilter, RunRow, Scope, Topic
@@ -27,6 +29,16 @@ def entries_through(entries: list[Entry], at: At | None) -> list[Entry]:
 def _state(entries: list[Entry]) -> Any:
     state = fold(entries).state
     return {} if state is None else state
+
+
+def result_of(head: Head, journal: Journal) -> Any:
+    """A finish that lost the race to a cancel is on the chain, but is not the run's result."""
+    return None if head.ended is Status.CANCELED else journal.result
+
+
+def _last_data(records: Iterable[Record]) -> dict[str, Any]:
+    found = list(records)
+    return data_of(found[-1]) if found else {}
 
 
 class Inspection(Calls):
@@ -80,20 +92,23 @@ class Inspection(Calls):
             )
             for name, effect in journal.effects.items()
         ]
-        crashes = [each.record for each in reading.entries if each.record.header.outcome is Outcome.CRASHED]
+        records = [each.record for each in reading.entries]
         held = [each.id for each in run.head.subjects.values() if each.stage is Stage.HELD and not run.head.fork]
         return RunDetails.of(
             run.ref,
             run.head,
             in_doubt,
+            input=journal.input,
             state={} if view.state is None else view.state,
             version=journal.version or 1,
             facts=journal.facts,
             steps=sorted(journal.steps),
             effects=effects,
             open_reviews=held,
-            result=journal.result,
-            last_error=data_of(crashes[-1])["error"] if crashes else None,
+            result=result_of(run.head, journal),
+            last_error=_last_data(each for each in records if each.header.outcome is Outcome.CRASHED).get("error"),
+            cancel_reason=_last_data(each for each in records if each.header.kind is Kind.CANCEL).get("reason"),
+            forked_from=data_of(records[0]) if run.head.fork else None,
         )
 
     async def runs(

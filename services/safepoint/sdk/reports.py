@@ -79,7 +79,15 @@ class EffectReport(Report):
     result: Any
 
 
+class Origin(Report):
+    """What a fork was copied from."""
+
+    run: str
+    checkpoint: str
+
+
 class RunDetails(RunSummary):
+    input: Any
     state: Any
     version: int
     facts: dict[str, Any]
@@ -88,3 +96,5 @@ class RunDetails(RunSummary):
     open_reviews: list[str]
     result: Any
     last_error: str | None
+    cancel_reason: str | None
+    forked_from: Origin | None

@@ -5,9 +5,9 @@ from typing import Any
 from safepoint.core.errors import DuplicateStep
 from safepoint.core.events import Kind, Outcome
 from safepoint.core.journal import signal_timer
-from safepoint.core.names import microseconds
+from safepoint.core.names import key_of, microseconds
 from safepoint.core.values import thaw
-from safepoint.sdk.keeper import Keeper
+from safepoint.sdk.keeper import Keeper, Transaction
 from safepoint.sdk.replies import Signal, Sleep
 from safepoint.sdk.steps import enclosing_step
 from safepoint.sdk.waits import Waits
@@ -19,42 +19,45 @@ class Signals:
         self._writer = writer
         self._keeper = keeper
         self._waits = waits
-        self._slept: set[str] = set()
+        # The sleeps reached in this opening, each with the try of the step that it was in.
+        self._slept: dict[str, Transaction | None] = {}
 
     async def wait_for(self, signal: str, timeout: float | None, wait: float) -> Signal:
-        def arrived() -> bool:
-            inbox = self._writer.journal.inboxes.get(signal)
-            return inbox is not None and self._keeper.cursor(signal)[0] in inbox.values
+        timer = signal_timer(signal, self._keeper.cursor(signal)[1])
+        due = None if timeout is None else self._writer.journal.timers.get(timer)
 
-        due = None
-        if not arrived() and timeout is not None:
-            timer = signal_timer(signal, self._keeper.cursor(signal)[1])
+        def arrived() -> bool:
+            """One sent after the deadline is left for the next wait, however late a worker comes to look."""
+            inbox, index = self._writer.journal.inboxes.get(signal), self._keeper.cursor(signal)[0]
+            return inbox is not None and index in inbox.values and (due is None or inbox.sent_at[index] <= due)
+
+        if timeout is not None and not arrived():
             due = await self._deadline(timer, timeout, "wait_started", signal, Outcome.AWAITING_INPUT)
-        await self._waits.until(arrived, wait, due=due)
+        expired = await self._waits.until(arrived, wait, due=due)
         taken, waits_ended = self._keeper.cursor(signal)
         if arrived():
             reply = Signal("received", thaw(self._writer.journal.inboxes[signal].values[taken]))
             taken += 1
-        elif due is not None and self._writer.backend.now() >= due and await self._waits.listen():
-            if arrived():
-                return await self.wait_for(signal, None, 0)
+        elif expired:
             reply = Signal("expired")
-            taken, waits_ended = self._keeper.cursor(signal)
         else:
             return Signal("pending")
         self._keeper.advance(signal, (taken, waits_ended + 1), enclosing_step(self._keeper))
         return reply
 
     async def sleep(self, name: str, duration: float, wait: float) -> Sleep:
-        if name in self._slept:
+        within = enclosing_step(self._keeper)
+        timer = f"sleep:{key_of(within.step if within else '', name)}"
+        if timer in self._slept and self._slept[timer] is within:
             raise DuplicateStep(f"Sleep {name!r} was reached twice in one opening. Give each its own `name=`.")
-        due = await self._deadline(f"sleep:{name}", duration, "sleep_started", name, None)
-        await self._waits.until(None, wait, due=due)
-        if self._writer.backend.now() < due:
-            return Sleep("pending")
-        if not enclosing_step(self._keeper):  # A step may be tried again, and its sleeps with it.
-            self._slept.add(name)
-        return Sleep("elapsed")
+        self._slept[timer], elapsed = within, False
+        try:
+            due = await self._deadline(timer, duration, "sleep_started", name, None)
+            elapsed = await self._waits.until(None, wait, due=due)
+        finally:
+            if not elapsed:
+                self._slept.pop(timer, None)
+        return Sleep("elapsed" if elapsed else "pending")
 
     async def _deadline(self, timer: str, duration: float, event: str, name: str, outcome: Outcome | None) -> int:
         due = self._writer.journal.timers.get(timer)

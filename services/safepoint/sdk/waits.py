@@ -38,6 +38,7 @@ class Waits:
         self._writer = writer
         self._keeper = keeper
         self._calls = 0
+        self._steps = 0
         self._waiters: list[_Waiter] = []
 
     @contextlib.contextmanager
@@ -51,6 +52,15 @@ class Waits:
             yield
         finally:
             self._calls -= 1
+
+    @contextlib.contextmanager
+    def step(self) -> Iterator[None]:
+        """Around each step, with its retries and its checkpoint. Only a wait inside a step parks the run meanwhile."""
+        self._steps += 1
+        try:
+            yield
+        finally:
+            self._steps -= 1
 
     @contextlib.contextmanager
     def behind_another_call(self) -> Iterator[None]:
@@ -77,8 +87,8 @@ class Waits:
         due: int | None = None,
         parks: bool = True,
         asked: Bell | None = None,
-    ) -> None:
-        """Return once answered, at `due`, or after `wait_seconds` if the run cannot park.
+    ) -> bool:
+        """Return once answered, at `due`, or after `wait_seconds` if the run cannot park. True if `due` ended it.
 
         `asked` is a bell from before the question was sent: there is no point in looking until it rings.
         """
@@ -95,15 +105,18 @@ class Waits:
                     heard = answered is None or await self.listen(deadline - loop.time())
                     self._writer.check_open()
                     # An answer that came in time counts, so a deadline passes only once the log has been read.
-                    if (answered and answered()) or (overdue and heard):
-                        return
+                    if answered and answered():
+                        break
+                    if overdue and heard:
+                        return True
                     left = deadline - loop.time()
                     if left <= 0:
                         if not parks or self.on_parked is None:
-                            return
+                            break
                         waiter.may_park, left = True, _BUSY_POLL_SECONDS
                         await self._park_if_idle(self.on_parked)
                     await bell.wait(min(left, math.inf if overdue else self._seconds_to(due)))
+            return False
         finally:
             self._waiters.remove(waiter)
 
@@ -124,7 +137,7 @@ class Waits:
 
     def _idle(self) -> bool:
         waiters = self._waiters
-        in_other_step = self._keeper.transaction is not None and not any(each.in_step for each in waiters)
+        in_other_step = self._steps > 0 and not any(each.in_step for each in waiters)
         if self.working or in_other_step:
             return False
         return all(each.may_park and not (each.answered and each.answered()) for each in waiters)

@@ -29,6 +29,7 @@ class NotRunnable(Exception):
 class Attempt:
     def __init__(self, connection: Connection, agent: Agent, ref: RunRef) -> None:
         self._connection = connection
+        self.depth = 0  # The length of the run's chain, as far as this attempt saw it.
         self._agent = agent
         self._ref = ref
         self._number = 0
@@ -49,12 +50,13 @@ class Attempt:
             else:
                 await self._call_agent(run)
             await writer.flush()
+            self.depth = writer.position.depth
         finally:
             # Without a hot copy, so that a parked run has nothing in Redis.
             await writer.release(keep_hot=False)
 
     def _adopt(self, head: Head) -> dict[str, Any]:
-        now = self._connection.backend.now()
+        self.depth, now = head.depth, self._connection.backend.now()
         if head.agent != self._agent.name or head.runnable_at is None or head.runnable_at > now:
             raise NotRunnable
         self._number = head.attempts + 1

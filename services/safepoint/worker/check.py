@@ -3,14 +3,16 @@
 import asyncio
 from dataclasses import dataclass
 
-from safepoint.core.errors import SafepointError, Unavailable
-from safepoint.core.ports import LATEST, RunFilter, RunRow, Topic
+from safepoint.core.errors import Unavailable
+from safepoint.core.ports import LATEST, Backend, RunFilter, RunRow, Topic
 from safepoint.core.view import fold
+from safepoint.runtime.logs import describe_error
 from safepoint.sdk.client import Safepoint
 from safepoint.sdk.reader import Reader
 
 _PAGE = 200
 _AT_ONCE = 8
+_CATCH_UP_TIMEOUTS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +31,23 @@ class Check:
     other_agents: dict[str, int]
 
 
+async def _persister_caught_up(backend: Backend) -> None:
+    """The list of runs comes from Postgres. A check that missed some would pass a deploy that it should stop."""
+    topic = Topic.CHECKPOINTS
+    ends = {each: (await backend.log.bounds(topic, each))[1] for each in range(await backend.log.partitions(topic))}
+    try:
+        async with asyncio.timeout(_CATCH_UP_TIMEOUTS * backend.timeout_seconds):
+            while True:
+                stored = await backend.store.offsets()
+                if all(stored.get((topic, each), 0) >= end for each, end in ends.items()):
+                    return
+                await asyncio.sleep(0.05)
+    except TimeoutError:
+        raise Unavailable(
+            "Postgres is behind the log, so some open runs would go unchecked. Check that the persister is running."
+        ) from None
+
+
 async def check_open_runs(sp: Safepoint) -> Check:
     """Takes no lease and writes nothing."""
     connection, slots = sp._connected(), asyncio.Semaphore(_AT_ONCE)
@@ -42,10 +61,10 @@ async def check_open_runs(sp: Safepoint) -> Check:
             sp._agents[agent].schema.load(fold(reading.entries))
         except Unavailable:
             raise
-        except SafepointError as error:
-            problems.append(Problem(run.ref.tenant, run.ref.id, agent, str(error)))
+        except Exception as error:  # A model's own validators may raise anything.
+            problems.append(Problem(run.ref.tenant, run.ref.id, agent, describe_error(error)))
 
-    await connection.persisted(Topic.CHECKPOINTS)
+    await _persister_caught_up(connection.backend)
     where, checked = RunFilter(open_only=True, limit=_PAGE), 0
     while page := await connection.backend.store.runs(where):
         loads = []

@@ -14,6 +14,8 @@ def load_client(target: str) -> Safepoint:
         raise ConfigError(f"Name the client as MODULE:OBJECT, such as app.agents:sp, not {target!r}.")
     path = Path(module_name)
     if path.suffix == ".py":
+        if not path.is_file():
+            raise ConfigError(f"There is no file {module_name!r} here. Run this from your project's folder.")
         sys.path.insert(0, str(path.resolve().parent))
         module_name = path.stem
     else:
@@ -26,6 +28,8 @@ def load_client(target: str) -> Safepoint:
         if not f"{module_name}.".startswith(f"{error.name}."):
             raise ConfigError(f"The module {module_name} imports {error.name}, which is not installed.") from None
         raise ConfigError(f"There is no module {module_name!r} here. Run this from your project's folder.") from None
+    except ImportError as error:
+        raise ConfigError(f"The module {module_name} cannot be imported: {error}") from None
     client = getattr(module, attribute, None)
     if not isinstance(client, Safepoint):
         found = [name for name, value in vars(module).items() if isinstance(value, Safepoint)]

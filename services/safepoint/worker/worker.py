@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import random
+from dataclasses import dataclass
 
 from safepoint.core.errors import LeaseLost, RunBusy, RunFinished, StateMismatch, Unavailable
-from safepoint.core.names import RunRef, microseconds
-from safepoint.core.ports import WORK_HINT
+from safepoint.core.names import microseconds
+from safepoint.core.ports import WORK_HINT, RunRow
 from safepoint.runtime.logs import describe_error, log
 from safepoint.sdk.client import Safepoint
 from safepoint.sdk.connection import Connection
@@ -15,10 +16,20 @@ from safepoint.worker.attempt import Attempt, NotRunnable
 _POLL_SECONDS = 0.25
 _PAGE = 500
 # Postgres can list a run as runnable for a moment after the log has moved on.
-_STALE_SECONDS = 0.25
+_STALE_SECONDS = 1
 # A run that this code cannot load waits for a worker that can.
 _UNLOADABLE_SECONDS = 30
 _HAND_BACK_SECONDS = 15
+_ALONE_SECONDS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class _Skip:
+    until: int
+    below_depth: int | None  # Ends early, once Postgres has this much of the run's chain.
+
+    def covers(self, run: RunRow) -> bool:
+        return self.below_depth is None or run.head.depth < self.below_depth
 
 
 class Worker:
@@ -26,7 +37,8 @@ class Worker:
         self._sp = sp
         self._concurrency = concurrency
         self._attempts: dict[str, tuple[Attempt, asyncio.Task[None]]] = {}
-        self._skipped_until: dict[str, int] = {}
+        self._skips: dict[str, _Skip] = {}
+        self._suspect: tuple[str, int] = ("", 0)  # Its key, and until when it has its turn.
         self._outage = False
         self._backlog = False
 
@@ -60,33 +72,49 @@ class Worker:
     async def _scan(self, connection: Connection) -> None:
         backend, after = connection.backend, None
         now = backend.now()
-        self._skipped_until = {key: until for key, until in self._skipped_until.items() if until > now}
+        self._skips = {key: skip for key, skip in self._skips.items() if skip.until > now}
         while len(self._attempts) < self._concurrency:
             page = await backend.store.runnable(list(self._sp._agents), now, after, _PAGE)
-            due = [run for run in page if run.ref.key not in self._attempts and run.ref.key not in self._skipped_until]
+            due = [run for run in page if run.ref.key not in self._attempts and not self._is_skipped(run)]
             held = await backend.hot.held([run.ref.key for run in due])
             free = [run for run, is_held in zip(due, held, strict=True) if not is_held]
             room = self._concurrency - len(self._attempts)
             # Among the oldest, but not the very same ones that every other worker is reaching for.
             oldest = free[: 4 * room]
-            for run in random.sample(oldest, min(room, len(oldest))):
-                attempt = Attempt(connection, self._sp._agents[run.head.agent or ""], run.ref)
-                self._attempts[run.ref.key] = attempt, asyncio.create_task(self._attend(connection, attempt, run.ref))
+            for run in random.sample(oldest, len(oldest)) + free[4 * room :]:
+                if len(self._attempts) < self._concurrency and self._has_its_turn(run, now):
+                    attempt = Attempt(connection, self._sp._agents[run.head.agent or ""], run.ref)
+                    self._attempts[run.ref.key] = attempt, asyncio.create_task(self._attend(connection, attempt, run))
             if len(page) < _PAGE:
                 break
             after = (page[-1].head.runnable_at or 0, page[-1].ref.key)
         self._backlog = len(self._attempts) >= self._concurrency
 
-    async def _attend(self, connection: Connection, attempt: Attempt, ref: RunRef) -> None:
-        skip_seconds = 0.0
+    def _is_skipped(self, run: RunRow) -> bool:
+        return run.ref.key in self._skips and self._skips[run.ref.key].covers(run)
+
+    def _has_its_turn(self, run: RunRow, now: int) -> bool:
+        """A run that kills its worker costs each run beside it an attempt. So their last ones come one at a time."""
+        head = run.head
+        if head.parked or not 2 <= head.attempts == self._sp._agents[head.agent or ""].attempts - 1:
+            return True
+        key, until = self._suspect
+        if key in self._attempts and now < until:
+            return False
+        self._suspect = run.ref.key, now + microseconds(_ALONE_SECONDS)
+        return True
+
+    async def _attend(self, connection: Connection, attempt: Attempt, run: RunRow) -> None:
+        ref, skip_seconds, depth = run.ref, _STALE_SECONDS, None
         try:
-            await attempt.run()
+            with contextlib.suppress(NotRunnable):
+                await attempt.run()
+            depth = attempt.depth
         except (RunBusy, LeaseLost):
-            pass
-        except (NotRunnable, RunFinished):
-            skip_seconds = _STALE_SECONDS
+            depth = 0
+        except RunFinished:
+            depth = run.head.depth + 1
         except Unavailable as error:
-            skip_seconds = 1
             log.warning("run interrupted", run=ref.id, error=str(error))
         except Exception as error:
             skip_seconds = _UNLOADABLE_SECONDS
@@ -94,8 +122,7 @@ class Worker:
             log.error(what, run=ref.id, error=describe_error(error))
         finally:
             del self._attempts[ref.key]
-        if skip_seconds:
-            self._skipped_until[ref.key] = connection.backend.now() + microseconds(skip_seconds)
+        self._skips[ref.key] = _Skip(connection.backend.now() + microseconds(skip_seconds), depth)
         if self._backlog:
             connection.hints.ring(WORK_HINT)
 
