@@ -58,8 +58,8 @@ async def settings(stack: Stack) -> AsyncIterator[Settings]:
 
 @pytest.fixture
 async def sp(settings):
-    """A connected client. No consumer runs unless the test asks for `pipeline`."""
-    async with client(settings) as connected:
+    """A connected client whose leases outlast a stall of the machine. Ask for `pipeline` to have consumers."""
+    async with client(settings, lease_seconds=30, timeout_seconds=20) as connected:
         yield connected
 
 

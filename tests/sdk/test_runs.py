@@ -193,12 +193,14 @@ async def test_odd_ids_never_touch_another_run_or_tenant(sp, pipeline):
     assert [each.id for each in await until(lambda: sp.runs(tenant="a:b"))] == ["c"]
 
 
-async def test_a_live_owner_keeps_the_run_even_while_it_blocks_the_event_loop(sp, settings):
+async def test_a_live_owner_keeps_the_run_even_while_it_blocks_the_event_loop(settings):
+    settings = settings.model_copy(update={"lease_seconds": 1.5})
+
     async def rival():
         async with client(settings) as other, other.run("case", wait=3 * settings.lease_seconds):
             pass
 
-    async with sp.run("case") as run:
+    async with client(settings) as sp, sp.run("case") as run:
         attempt = asyncio.get_running_loop().run_in_executor(None, asyncio.run, rival())
         time.sleep(3 * settings.lease_seconds)  # The blocking tool under test.
         with pytest.raises(RunBusy):
@@ -212,7 +214,7 @@ async def test_a_writer_that_lost_the_run_learns_it_before_any_tool_runs(sp, set
     async with client(settings) as other:
         frozen = sp.run("case")
         loser = await frozen.__aenter__()
-        loser._writer.backend.hot.abandon(loser._writer._lease)  # Frozen: it renews nothing.
+        await sp._connected().backend.hot.release(loser._writer._lease)  # As if it had been frozen until it expired.
         held = other.run("case", wait=30)
         winner = await held.__aenter__()
         winner.state["by"] = "winner"

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from safepoint.cli import calibrate, dead_letters, demo, dev, migrate, reviews, runs, serve, worker
+from safepoint.cli import calibrate, dead_letters, demo, dev, migrate, reviews, runs, serve, tokens, worker
 from safepoint.cli.output import errors
 from safepoint.core.errors import SafepointError
 
@@ -19,6 +19,7 @@ app.command()(worker.worker)
 app.command()(calibrate.calibrate)
 app.add_typer(runs.app, name="runs")
 app.add_typer(reviews.app, name="reviews")
+app.add_typer(tokens.app, name="tokens")
 app.add_typer(dead_letters.app, name="dead-letters")
 
 
