@@ -52,7 +52,7 @@ class Deployment:
         self._http = httpx.AsyncClient(trust_env=False)
         self._exits = exits
 
-    async def _connect(self) -> None:
+    async def connect(self) -> None:
         await migrate(self.settings, partitions=PARTITIONS)
         schema = {"search_path": self.settings.namespace}
         self.postgres = await asyncpg.connect(self.settings.postgres_url, server_settings=schema)
@@ -131,6 +131,6 @@ class Deployment:
 async def deploy(settings: Settings, sink: str, *consumers: str) -> AsyncIterator[Deployment]:
     async with contextlib.AsyncExitStack() as exits:
         deployment = Deployment(settings, sink, exits)
-        await deployment._connect()
+        await deployment.connect()
         await deployment.serve(*consumers)
         yield deployment

@@ -29,15 +29,20 @@ class Child:
         if self.process.returncode is not None:
             check(False, f"a child process keeps running. It ended with: {self.output()[-2000:]}")
 
-    async def says(self, pattern: str) -> str:
+    async def says(self, pattern: str, seconds: float = 120) -> str:
         """Wait for the pattern in its output, and return the first match."""
 
         async def said() -> object:
             self.check_alive()
             return re.search(pattern, self.output())
 
-        await until(said, f"a child process prints {pattern!r}")
+        await until(said, f"a child process prints {pattern!r}", seconds=seconds)
         return str(re.findall(pattern, self.output())[0])
+
+    async def stop(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            self.process.kill()
+        await self.process.wait()
 
     def megabytes(self) -> float:
         return self._usage.memory_info().rss / 1e6
@@ -57,9 +62,8 @@ async def python_module(*arguments: str, environment: Mapping[str, str]) -> Asyn
             stdout=output,
             stderr=output,
         )
+        child = Child(process, Path(output.name))
         try:
-            yield Child(process, Path(output.name))
+            yield child
         finally:
-            with contextlib.suppress(ProcessLookupError):
-                process.kill()
-            await process.wait()
+            await child.stop()

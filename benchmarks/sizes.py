@@ -42,6 +42,6 @@ QUICK = Sizes(
     idle_seconds=3,
     reviews=2000,
     few_reviews=200,
-    drain=30_000,
+    drain=50_000,
     burst=3000,
 )

@@ -3,7 +3,18 @@
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from benchmarks.measures import boundaries, opening, round_trips, storage, throughput
+from benchmarks.measures import (
+    boundaries,
+    consumers,
+    open_runs,
+    opening,
+    parked,
+    review_queue,
+    round_trips,
+    scale,
+    storage,
+    throughput,
+)
 from benchmarks.results import Section
 from benchmarks.rig import Rig
 
@@ -24,4 +35,10 @@ MEASURES = {
     "contact": Measure("Contact event to staged context", round_trips.contact),
     "throughput": Measure("{concurrent_runs} runs in one process", throughput.throughput),
     "open": Measure("Opening a run of {turns} turns", opening.opening),
+    "open-runs": Measure("{open_runs:,} open runs in one process", open_runs.open_runs),
+    "parked": Measure("{parked:,} parked runs", parked.parked),
+    "scale": Measure("Ten times the runs or the history", scale.scale),
+    "queue": Measure("The console's queue page", review_queue.review_queue),
+    "copies": Measure("Copies of each consumer", consumers.copies),
+    "drain": Measure("Draining a backlog", consumers.drain),
 }
