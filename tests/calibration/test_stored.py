@@ -109,4 +109,6 @@ async def test_reviews_and_outcomes_reach_the_command(settings, sp, tmp_path):
     expected = {"rows": 3, "threshold": 0.7, "accuracy": 1 / 3, "coverage": 2 / 3, "error_rate": 0.5, "overridden": 1}
     assert {name: report[name] for name in expected} == approx(expected)
     assert [each["run"] for each in report["confident_wrong"]] == ["wrong"]
+    [kept] = await stored.stored_reports(store, "default", Policy(), keep=lambda claim: claim.ref.id != "wrong")
+    assert (kept.rows, kept.confident_wrong_count) == (2, 0)
     assert await stored.stored_reports(store, "another", Policy()) == []

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import groupby
 
 
@@ -12,6 +13,7 @@ class Observation:
     correct: bool
     weight: float = 1.0  # How many claims it stands for.
     run: str | None = None
+    at: datetime | None = None
 
 
 def by_threshold(observations: Iterable[Observation]) -> list[tuple[float, list[Observation]]]:

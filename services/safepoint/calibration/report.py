@@ -4,6 +4,7 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from datetime import datetime
 
 from pydantic import BaseModel
 
@@ -38,6 +39,7 @@ class Point(BaseModel):
 class WrongClaim(BaseModel):
     id: str
     run: str | None
+    at: datetime | None
     confidence: float
 
 
@@ -99,7 +101,9 @@ def build_report(
         bins=bins,
         risk_coverage=_evenly_spaced(curve),
         confident_wrong_count=len(wrong),
-        confident_wrong=[WrongClaim(id=each.id, run=each.run, confidence=each.confidence) for each in worst],
+        confident_wrong=[
+            WrongClaim(id=each.id, run=each.run, at=each.at, confidence=each.confidence) for each in worst
+        ],
     )
 
 

@@ -2,33 +2,42 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from safepoint.calibration.observations import Observation
 from safepoint.calibration.report import Report, build_report, check_max_error
 from safepoint.core.events import Outcome
+from safepoint.core.names import to_datetime
 from safepoint.core.policy import Policy
 from safepoint.core.ports import ClaimRow, Store
+
+Keep = Callable[[ClaimRow], bool]
 
 CLAIMS_MAX = 50_000
 
 _VERDICTS = {Outcome.COMMITTED: "committed", Outcome.QUEUED_FOR_REVIEW: "held", Outcome.BLOCKED: "blocked"}
 
 
-async def stored_reports(store: Store, tenant: str, policy: Policy, max_error: float | None = None) -> list[Report]:
-    """A report for each field that has an outcome, in the order of their names."""
+async def stored_reports(
+    store: Store, tenant: str, policy: Policy, max_error: float | None = None, *, keep: Keep | None = None
+) -> list[Report]:
+    """A report for each field that has an outcome, in the order of their names. `keep` chooses the outcomes."""
     check_max_error(max_error)
     claims = await store.claims(tenant, CLAIMS_MAX + 1)
     counts = await store.claim_counts(tenant)
-    return await asyncio.to_thread(claim_reports, claims, counts, policy, max_error)
+    return await asyncio.to_thread(claim_reports, claims, counts, policy, max_error, keep)
 
 
 def claim_reports(
-    claims: Sequence[ClaimRow], counts: Mapping[tuple[str, Outcome], int], policy: Policy, max_error: float | None
+    claims: Sequence[ClaimRow],
+    counts: Mapping[tuple[str, Outcome], int],
+    policy: Policy,
+    max_error: float | None,
+    keep: Keep | None = None,
 ) -> list[Report]:
     by_field = defaultdict(list)
     for claim in claims[:CLAIMS_MAX]:
-        if claim.confidence is not None and claim.verdict is not None:
+        if claim.confidence is not None and claim.verdict is not None and (keep is None or keep(claim)):
             by_field[claim.field].append(claim)
     return [
         _field_report(
@@ -98,6 +107,7 @@ def _weighted(known: list[ClaimRow], made: int | None) -> list[Observation]:
             bool(each.reviewed if each.observed is None else each.observed),
             weights[each.id],
             each.ref.id,
+            None if each.at is None else to_datetime(each.at),
         )
         for each in known
     ]
