@@ -83,7 +83,7 @@ class Replay:
                     elif event["event"] == "kill_point" and not killed:
                         await worker.kill()
                         killed = True
-                        self.kills.append(planned.pop(planned.index(tuple(event["point"]))))
+                        self.kills.append(planned.pop(planned.index(KillPoint(*event["point"]))))
                     on_progress()
                 if not killed and (left or worker.process.returncode):
                     raise worker.failure(f"ended with status {worker.process.returncode}")
