@@ -26,6 +26,7 @@ from safepoint.testing.process import Process, tasks_belong_to_processes
 from safepoint.testing.pump import Pump
 from safepoint.testing.side_effects import SideEffect, current_side_effects
 from safepoint.testing.spans import Collector, Span
+from safepoint.testing.threads import Threads
 from safepoint.tracer.handler import Tracer
 from safepoint.worker.worker import Worker
 
@@ -64,6 +65,7 @@ class World:
         }
         async with contextlib.AsyncExitStack() as self._exits:
             self._exits.enter_context(tasks_belong_to_processes())
+            self._threads = self._exits.enter_context(Threads())
             self._exits.callback(current_side_effects.set, current_side_effects.get())
             current_side_effects.set(self.side_effects)
             await self._connect(self.sp)
@@ -131,7 +133,8 @@ class World:
             if time.monotonic() > deadline:
                 raise ConfigError("The world does not settle: something writes checkpoints without a pause.")
             await asyncio.sleep(0)
-            turns, seen = (turns + 1 if seen == self._written() else 0), self._written()
+            busy = await self._threads.finish() or seen != self._written()
+            turns, seen = 0 if busy else turns + 1, self._written()
         return seen != first
 
     def _written(self) -> int:

@@ -1,0 +1,197 @@
+"""Runs a scenario once for each point at which its process could die, and compares how each go comes out."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+from typing import TypeVar
+
+from safepoint.adapters.memory.link import Server
+from safepoint.core.codec import decode
+from safepoint.core.errors import InvalidArgument, RunFinished
+from safepoint.core.events import ANSWERS, Header, Kind
+from safepoint.core.names import Duration, seconds
+from safepoint.core.ports import Topic
+from safepoint.sdk.client import Safepoint
+from safepoint.testing.outcome import Outcome, ProblemKind, differences, outcome_of
+from safepoint.testing.process import Process
+from safepoint.testing.world import World
+
+Result = TypeVar("Result")
+Scenario = Callable[[World], Awaitable[object]]
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    point: str
+    kind: ProblemKind
+    detail: str
+
+    def __str__(self) -> str:
+        return f"After a crash {self.point}: {self.detail}."
+
+
+@dataclass(frozen=True, slots=True)
+class CrashReport:
+    points: list[str]
+    problems: list[Problem]
+
+    def check(self) -> None:
+        """Fail the test if there is any problem."""
+        __tracebackhide__ = True
+        if self.problems:
+            raise AssertionError(str(self))
+
+    def __bool__(self) -> bool:
+        raise InvalidArgument("A crash report is neither true nor false. Call `check()`, or read `problems`.")
+
+    def __str__(self) -> str:
+        summary = f"Crash points: {len(self.points)}. Problems: {len(self.problems)}."
+        return "\n".join([summary, *map(str, self.problems)])
+
+
+async def crash_test(
+    scenario: Scenario,
+    sp: Safepoint | None = None,
+    *,
+    reset: Callable[[], object] | None = None,
+    ignore: Collection[str] = (),
+    timeout: Duration = 10,
+) -> CrashReport:
+    """Run `scenario(world)` in a fresh world for each crash point: before and after every boundary and effect.
+
+    If the scenario's own process dies, it is called again from the top; if the worker does, another takes over.
+    `reset` is called before each world, for your fakes. `ignore` names fields that may differ, at any depth.
+    `timeout` is the real time that each world is given.
+    """
+    if isinstance(ignore, str):
+        raise InvalidArgument('`ignore` is a list of field names, such as ["created_at"].')
+    timeout_seconds = seconds(timeout, "timeout")
+
+    async def trial(crash_at: int | None) -> _Trial:
+        if reset is not None and inspect.isawaitable(resetting := reset()):
+            await resetting
+        return _Trial(World(sp), scenario, crash_at, timeout_seconds)
+
+    calm = await trial(None)
+    expected = await calm.run()
+    if not calm.points:
+        raise InvalidArgument("The scenario wrote no checkpoint. Use `world.sp`, or pass your client as `sp`.")
+    for _, detail in differences(expected, await (await trial(None)).run(), ignore):
+        raise InvalidArgument(
+            f"The scenario comes out differently even without a crash: {detail}. "
+            "Put your fakes back with `reset=`, or name the fields that may differ in `ignore=`."
+        )
+    report = CrashReport([], [])
+    for index in range(len(calm.points)):
+        crashed = await trial(index)
+        try:
+            found = list(differences(expected, await crashed.run(), ignore))
+        except Exception as error:
+            if crashed.crash_point is None:
+                raise
+            found = [("failed", f"the scenario raised {type(error).__name__}: {str(error).rstrip('.')}")]
+        if crashed.crash_point is not None:
+            report.points.append(crashed.crash_point)
+            report.problems.extend(Problem(crashed.crash_point, *each) for each in found)
+    return report
+
+
+class _Trial:
+    def __init__(self, world: World, scenario: Scenario, crash_at: int | None, timeout_seconds: float) -> None:
+        self.points: list[str] = []
+        self.crash_point: str | None = None
+        self._world = world
+        self._scenario = scenario
+        self._crash_at = crash_at
+        self._timeout_seconds = timeout_seconds
+        self._victim: asyncio.Future[Process] = asyncio.get_running_loop().create_future()
+        world._new_process = lambda: _Doomed(self._reach)
+
+    async def run(self) -> Outcome:
+        async with self._world as world:
+            client = world._clients[world.sp]
+            try:
+                await self._play_through(client)
+                return await outcome_of(world)
+            finally:
+                await world.crash()  # Ends whatever the scenario has left running.
+
+    async def _play_through(self, client: Process) -> None:
+        world, deadline = self._world, time.monotonic() + self._timeout_seconds
+        playing = client.spawn(self._play())
+        await self._first_of([playing, self._victim], deadline)
+        if self._victim.done():
+            if self._victim.result() is client:
+                await world.crash()
+                playing = world._clients[world.sp].spawn(self._play())
+            else:
+                await world.crash("worker")
+            world._servers.redis.expire_unrenewed_leases()
+            await self._first_of([playing], deadline)
+        playing.result()
+        await world.advance(1)  # A worker that has just started finds its runs.
+
+    async def _play(self) -> None:
+        try:
+            await self._scenario(self._world)
+        except RunFinished as finished:
+            # Its first life got as far as ending the run.
+            if self.crash_point is None or finished.status == "canceled":
+                raise
+        await self._world.settle()
+
+    async def _first_of(self, futures: list[asyncio.Future[Result]], deadline: float) -> None:
+        """By the real clock, as the scenario may move the loop's."""
+        while not any(each.done() for each in futures):
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError(f"It had not ended after {self._timeout_seconds:g} s.")
+            await asyncio.wait(futures, timeout=left, return_when=asyncio.FIRST_COMPLETED)
+
+    def _reach(self, process: Process, point: str) -> None:
+        world = self._world
+        worker = world._services.get("worker")
+        if process is not world._clients[world.sp] and not (worker and process is worker[0]):
+            return
+        if len(self.points) == self._crash_at:
+            self.crash_point = f"{point} (point {len(self.points) + 1})"
+            process.kill()
+            self._victim.set_result(process)
+        self.points.append(point)
+        process.refuse_if_dead()
+
+
+class _Doomed(Process):
+    def __init__(self, reach: Callable[[Process, str], None]) -> None:
+        super().__init__()
+        self._reach = reach
+
+    async def call(self, server: Server, action: str, work: Callable[[], Result], about: object = None) -> Result:
+        self.refuse_if_dead()
+        before, after = _points(action, about)
+        if before:
+            self._reach(self, before)
+        result = await super().call(server, action, work, about)
+        if after:
+            self._reach(self, after)
+        return result
+
+
+def _points(action: str, about: object) -> tuple[str | None, str | None]:
+    match action, about:
+        case "release", _:
+            return "before the run is let go", None
+        case "append", (Topic.CHECKPOINTS, bytes(raw)) if (header := decode(raw).header).kind not in ANSWERS:
+            return _around(header)
+    return None, None
+
+
+def _around(header: Header) -> tuple[str, str]:
+    name = repr(header.name)
+    if header.kind is Kind.INTENT:
+        return f"before the effect {name} is begun", f"just before the effect {name} is called"
+    if header.kind is Kind.RESULT:
+        return f"just after the effect {name} was called", f"after the result of the effect {name} is saved"
+    boundary = f"{header.event} {name}" if header.name else header.event
+    return f"before {boundary} is saved", f"after {boundary} is saved"
