@@ -58,13 +58,24 @@ def set_paths(state: Json, values: dict[str, Json]) -> Json:
     return state
 
 
+def _json_at(value: Json, parts: list[str]) -> bytes | None:
+    """As bytes, which tell 1 from true and do not change with the state. jsonpointer would index into strings too."""
+    for part in parts:
+        if isinstance(value, dict) and part in value:
+            value = value[part]
+        elif isinstance(value, list) and part.isdecimal() and int(part) < len(value):
+            value = value[int(part)]
+        else:
+            return None
+    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+
+
 def last_change(entries: list[Entry], path: str) -> Record:
-    pointer, absent = pointer_to(path), object()
+    pointer = pointer_to(path)
     view, before, changed_by = View(), None, None
     for record in (entry.record for entry in entries if entry.record.header.kind not in ANSWERS):
         view.apply(record)
-        value = pointer.resolve(view.state, absent) if view.state is not None else absent
-        now = None if value is absent else orjson.dumps(value, option=orjson.OPT_SORT_KEYS, default=lambda _: None)
+        now = None if view.state is None else _json_at(view.state, pointer.parts)
         if now != before:
             before, changed_by = now, record
     if changed_by is None:

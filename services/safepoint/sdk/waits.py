@@ -138,7 +138,7 @@ class Waits:
     def _idle(self) -> bool:
         waiters = self._waiters
         in_other_step = self._steps > 0 and not any(each.in_step for each in waiters)
-        if self.working or in_other_step:
+        if self.working or in_other_step or self.draining:
             return False
         return all(each.may_park and not (each.answered and each.answered()) for each in waiters)
 

@@ -33,7 +33,6 @@ class Attempt:
         self._agent = agent
         self._ref = ref
         self._number = 0
-        self._parked = False
         self._let_go = asyncio.Event()
 
     def let_go(self) -> None:
@@ -69,16 +68,14 @@ class Attempt:
 
     async def _call_agent(self, run: Run[Any]) -> None:
         writer = run._writer
-        writer.on_interrupt, run._waits.on_parked = self.let_go, self._on_parked
+        writer.on_interrupt = run._waits.on_parked = self.let_go
         run._waits.draining = self._let_go.is_set()
         task = asyncio.create_task(self._agent_then_finish(run))
         task.add_done_callback(lambda _: self.let_go())
         try:
             await self._let_go.wait()
             interrupted = not task.done()
-            if interrupted and not self._parked and not writer.lost:
-                await self._let_effects_finish(run, task)
-                interrupted = not task.done()
+            await self._let_effects_finish(run)
         finally:
             task.cancel()
             await asyncio.wait([task], timeout=_UNWIND_SECONDS)
@@ -88,7 +85,7 @@ class Attempt:
         with contextlib.suppress(UnstorableValue, StateTooLarge):
             run._keeper.stage_on_leaving(cleanly=False)
         now = writer.backend.now()
-        if interrupted or run._waits.draining or isinstance(error, Unavailable | LeaseLost):
+        if interrupted or isinstance(error, Unavailable | LeaseLost):
             # Not the agent's fault, so it does not count as an attempt.
             due = now if error is None else self._retry_at(3)
             writer.stage(Kind.PARK, "run_interrupted", outcome=Outcome.INTERRUPTED, due=due)
@@ -104,16 +101,13 @@ class Attempt:
         if run._writer.stopped is None:
             await run.finish(result)
 
-    def _on_parked(self) -> None:
-        self._parked = True
-        self.let_go()
-
-    async def _let_effects_finish(self, run: Run[Any], task: asyncio.Task[None]) -> None:
+    async def _let_effects_finish(self, run: Run[Any]) -> None:
+        """Even if the agent has ended: one branch of a gather may raise while another is in an effect."""
         run._waits.draining = True
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_EFFECT_GRACE_SECONDS):
-                while run._waits.working and not task.done():
-                    await asyncio.wait([task], timeout=0.01)
+                while run._waits.working and run._writer.stopped is None:
+                    await asyncio.sleep(0.01)
 
     async def _crashed(self, run: Run[Any], error: BaseException) -> None:
         writer = run._writer
