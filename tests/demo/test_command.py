@@ -89,7 +89,8 @@ async def test_the_story_orders_one_card_and_asks_nothing_twice(start, stack, tm
             assert (run.status, len(run.steps), list(run.facts)) == ("completed", 6, ["intent"])
             assert [review.name for review in await sp.reviews.list()] == ["fuel_charge"]
         events = [each.event for each in history]
-        assert events[events.index("run_resumed") - 1] == "effect_started"
+        before_takeover = history[: events.index("run_resumed")]
+        assert [each.event for each in before_takeover if each.name == "order_card"] == ["effect_started"]
         drawn = re.findall(r"\d\.\d\d s  (\w+)", demo.text)
         assert sorted(drawn) == sorted([*events, "context_retrieved", "tool_called"])
 

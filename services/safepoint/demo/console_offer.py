@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import socket
 import sys
 
 from rich.console import Console
@@ -39,10 +38,10 @@ async def _says_yes() -> bool:
 
 
 async def _serve(settings: Settings) -> None:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = (sys.executable, "-P", "-m", "safepoint", "serve", "console", "--port", str(port))
-    child = await asyncio.create_subprocess_exec(*command, env=os.environ | settings.as_environment())
+    command = (sys.executable, "-P", "-m", "safepoint", "serve", "console", "--port", "0")  # Any free one.
+    # With the user's own console settings there might be no sign-in link, or one to another tenant.
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("SAFEPOINT_")}
+    child = await asyncio.create_subprocess_exec(*command, env=inherited | settings.as_environment())
     try:
         if status := await child.wait():
             raise Unavailable(f"The console ended with status {status}. Its last lines, above, say why.")

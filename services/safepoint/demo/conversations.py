@@ -137,7 +137,7 @@ def _calls(form: _Line) -> list[ToolCall]:
         if message.tool_calls:
             unanswered = []
             for index, each in enumerate(message.tool_calls):
-                tool = check_name(each.function.name, "name of a tool")
+                tool = check_name(each.function.name, f"name of a tool in `messages[{position}]`")
                 call = ToolCall(
                     name=f"{position}.{index} {tool[:64]}",
                     tool=tool,
