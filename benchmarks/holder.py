@@ -50,6 +50,7 @@ async def _hold(count: int) -> None:
 
     async with Safepoint() as sp, contextlib.AsyncExitStack() as exits:
         runs = await for_each(range(count // 10), open_run)
+        await asyncio.sleep(1)  # The consumers catch up.
         before, few = _resident_bytes(), len(runs)
         with_few = await boundaries()
         runs += await for_each(range(few, count), open_run)

@@ -38,7 +38,7 @@ _LOADS = {
     "tracer": _Load(Topic.CHECKPOINTS, preload.checkpoints, Deployment.spans),
     "gate": _Load(Topic.CLAIMS, preload.claims, lambda each: each.written(Topic.CHECKPOINTS), 0.15, 0.4),
     "hydrator": _Load(Topic.CONTACTS, preload.contacts, _contexts_staged, 0.15, 0.4),
-    "notifier": _Load(Topic.HANDOFFS, preload.handoffs, Deployment.webhooks, 0.008, 0.025),
+    "notifier": _Load(Topic.HANDOFFS, preload.handoffs, Deployment.webhooks, 0.004, 0.025),
 }
 
 
