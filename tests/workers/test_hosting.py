@@ -120,7 +120,7 @@ async def test_an_agent_that_keeps_raising_backs_off_fails_and_can_be_retried(sp
     async with hosting(sp):
         with pytest.raises(RunFinished) as failed:
             await sp.result(await sp.start("a", "r", "4111111111111111"))
-        assert "3 times" in failed.value.result
+        assert failed.value.result == "The agent crashed 3 times in a row. The last time, it raised ValueError."
         assert (await sp.describe("r")).last_error == "ValueError: bad card 4111111111111111"
         history = await sp.history("r", everything=True)
         pauses = [

@@ -123,5 +123,6 @@ class Attempt:
             await self._give_up(run, f"it raised {type(error).__name__}")
 
     async def _give_up(self, run: Run[Any], last: str) -> None:
+        run._waits.draining = False  # It shuts out the agent's calls, and this one is ours.
         await run.fail(f"The agent crashed {self._agent.attempts} times in a row. The last time, {last}.")
         log.error("run failed", run=self._ref.id, attempts=self._agent.attempts)
