@@ -7,7 +7,8 @@ import pytest
 from pydantic import BaseModel, Field, PrivateAttr, SecretStr, computed_field, field_validator
 
 from safepoint import InvalidArgument, StateMismatch, UnstorableValue
-from safepoint.core.typed import ResultType, state_type
+from safepoint.core.result_type import ResultType
+from safepoint.core.typed import state_type
 from safepoint.core.values import freeze, span_attributes, through_json
 
 LOOP = []
@@ -94,7 +95,7 @@ def test_a_model_comes_back_with_its_types():
     case = Case(menu={1: "billing"}, amount=decimal.Decimal("1.10"), on=datetime.date(2026, 3, 2), cardId="c-1")
     case._cache = 7
     kind = state_type(Case)
-    assert kind.restore(kind.capture(case, None)).model_dump() == case.model_dump()
+    assert kind.restore(kind.capture(case, None, {})).model_dump() == case.model_dump()
 
 
 @pytest.mark.parametrize(
@@ -118,10 +119,10 @@ def test_a_model_comes_back_with_its_types():
 @pytest.mark.filterwarnings("error")
 def test_a_model_that_would_not_come_back_equal_is_refused(change, path):
     kind, case = state_type(Case), Case(notes=["a"], items=[Item(), Item()])
-    before = kind.capture(case, None)
+    before = kind.capture(case, None, {})
     change(case)
     with pytest.raises(UnstorableValue) as refused:
-        kind.capture(case, before)
+        kind.capture(case, before, {})
     assert path in refused.value.path
     assert "4111" not in str(refused.value)
 

@@ -1,7 +1,8 @@
 """Small asyncio tools that the adapters and the SDK share."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, Generic, TypeVar
 
 from safepoint.core.errors import Unavailable
@@ -33,13 +34,19 @@ class Background:
 class Batcher(Generic[In, Out]):
     """Serves calls that wait together with one request. A lone call is sent at once.
 
-    Its queue holds one item for each caller that is waiting.
+    Its queue holds one item for each caller that is waiting. A batch weighs at most `weight_max`, or is one item.
     """
 
-    def __init__(self, serve: Callable[[list[In]], Awaitable[list[Out]]], batch_max: int = 500) -> None:
+    def __init__(
+        self,
+        serve: Callable[[list[In]], Awaitable[list[Out]]],
+        weight_max: int = 500,
+        weigh: Callable[[In], int] = lambda _: 1,
+    ) -> None:
         self._serve = serve
-        self._batch_max = batch_max
-        self._waiting: list[tuple[In, asyncio.Future[Out]]] = []
+        self._weight_max = weight_max
+        self._weigh = weigh
+        self._waiting: deque[tuple[In, asyncio.Future[Out]]] = deque()
         self._draining: asyncio.Task[None] | None = None
 
     def __call__(self, item: In) -> asyncio.Future[Out]:
@@ -51,25 +58,49 @@ class Batcher(Generic[In, Out]):
         return future
 
     async def _drain(self) -> None:
+        batch: dict[asyncio.Future[Out], In] = {}
         try:
-            while self._waiting:
-                batch, self._waiting = self._waiting[: self._batch_max], self._waiting[self._batch_max :]
+            while batch := self._next_batch():
                 try:
-                    results = await self._serve([item for item, _ in batch])
+                    results = await self._serve(list(batch.values()))
                 except Exception as error:
-                    for _, future in batch:
+                    for future in batch:
                         if not future.done():
                             future.set_exception(error)
                     continue
-                for (_, future), result in zip(batch, results, strict=True):
+                for future, result in zip(batch, results, strict=True):
                     if not future.done():
                         future.set_result(result)
         finally:
             self._draining = None
+            _fail_as_closed(batch)
 
-    async def idle(self) -> None:
-        if self._draining is not None:
-            await asyncio.wait([self._draining])
+    def _next_batch(self) -> dict[asyncio.Future[Out], In]:
+        batch: dict[asyncio.Future[Out], In] = {}
+        weight = 0
+        while self._waiting:
+            item, future = self._waiting[0]
+            if not future.cancelled():
+                weight += self._weigh(item)
+                if batch and weight > self._weight_max:
+                    break
+                batch[future] = item
+            self._waiting.popleft()
+        return batch
+
+    async def close(self) -> None:
+        if (draining := self._draining) is not None:
+            draining.cancel()
+            await asyncio.wait([draining])
+        _fail_as_closed(future for _, future in self._waiting)
+        self._waiting.clear()
+        self._draining = None
+
+
+def _fail_as_closed(futures: Iterable[asyncio.Future[Any]]) -> None:
+    for future in futures:
+        if not future.done():
+            future.set_exception(Unavailable("The client was closed while this call waited."))
 
 
 class Breaker:

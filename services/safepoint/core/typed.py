@@ -1,28 +1,34 @@
-"""Users' own types to frozen JSON and back: a run's state, and an effect's result."""
+"""A run's state, as a dict or a pydantic model, to frozen JSON and back."""
 
-import dataclasses
 import functools
-import inspect
-import math
 import typing
-from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar
 
 import orjson
-from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from safepoint.core.errors import InvalidArgument, StateMismatch, UnstorableValue
-from safepoint.core.values import Json, freeze, subscript, thaw, through_json
+from safepoint.core.mismatches import difference, first_problem, unknown_field
+from safepoint.core.values import Json, freeze, thaw, through_json
+from safepoint.core.witness import Witness
 
 State = TypeVar("State")
 Model = TypeVar("Model", bound=BaseModel)
+# For a model's list fields: the frozen items that were read back, and a witness to the live ones.
+Checked = dict[str, tuple[list[Json], Witness]]
+
+# A shorter list is as quick to read back whole.
+_WITNESSED_ITEMS_MIN = 4
 
 
 class StateType(Protocol[State]):
     def initial(self) -> State: ...
 
-    def capture(self, state: State, previous: Json) -> Json:
-        """A frozen tree that `restore` turns into an equal state. `previous` is an earlier capture."""
+    def capture(self, state: State, previous: Json, checked: Checked) -> Json:
+        """A frozen tree that `restore` turns into an equal state.
+
+        `previous` is an earlier capture, and `checked` is this call's own memory from one capture to the next.
+        """
 
     def restore(self, frozen: Json) -> State: ...
 
@@ -50,7 +56,7 @@ class _DictState:
     def initial(self) -> dict[str, Any]:
         return self.restore(self._start)
 
-    def capture(self, state: dict[str, Any], previous: Json) -> Json:
+    def capture(self, state: dict[str, Any], previous: Json, checked: Checked) -> Json:
         if not isinstance(state, dict):
             raise UnstorableValue("state", f"it must be a dict, and is a {type(state).__name__}")
         return freeze(state, "state", previous)
@@ -81,13 +87,37 @@ class _ModelState(Generic[Model]):
         except ValidationError as error:
             name = self._model.__name__
             raise InvalidArgument(
-                f"A new run starts from {name}(), but {_first_problem(error, name)[0]} has no default. "
+                f"A new run starts from {name}(), but {first_problem(error, name)[0]} has no default. "
                 f"Give it one, or pass the state to start from: state={name}(...)."
             ) from None
 
-    def capture(self, state: Model, previous: Json) -> Json:
+    def capture(self, state: Model, previous: Json, checked: Checked) -> Json:
         if not isinstance(state, self._model):
             raise UnstorableValue("state", f"it must be a {self._model.__name__}, and is a {type(state).__name__}")
+        lists = {name: live for name in _plain_lists(self._model) if type(live := state.__dict__.get(name)) is list}
+        for name, (frozen_items, witness) in list(checked.items()):
+            if name not in lists or frozen_items is not previous.get(name) or not witness.vouches_for(lists[name]):
+                del checked[name]
+        frozen = self._capture_growth(state, previous, checked) if checked else self._capture_all(state, previous)
+        for name, live in lists.items():
+            _, witness = checked.pop(name, None) or (None, Witness())
+            if len(live) >= _WITNESSED_ITEMS_MIN and name in frozen and witness.add(live[len(witness.items) :]):
+                checked[name] = (frozen[name], witness)
+        return frozen
+
+    def _capture_growth(self, state: Model, previous: Json, checked: Checked) -> Json:
+        """Leave out the items that were read back before, so that a turn costs the same in a long conversation."""
+        tails = {name: state.__dict__[name][len(items) :] for name, (items, _) in checked.items()}
+        before = previous | dict.fromkeys(tails, [])  # noqa: RUF024
+        try:
+            after = self._capture_all(state.model_copy(update=tails), before)
+        except UnstorableValue:
+            return self._capture_all(state, previous)  # For the right index in its path.
+        if after is before:
+            return previous
+        return after | {name: items + after[name] if after[name] else items for name, (items, _) in checked.items()}
+
+    def _capture_all(self, state: Model, previous: Json) -> Json:
         try:
             tree = self._dump(state)
         except ValueError:
@@ -98,8 +128,8 @@ class _ModelState(Generic[Model]):
         try:
             restored = self._load(frozen)
         except ValidationError as error:
-            raise UnstorableValue(*_first_problem(error, "state")) from None
-        if restored != state and (path := _difference(state, restored, "state")):
+            raise UnstorableValue(*first_problem(error, "state")) from None
+        if restored != state and (path := difference(state, restored, "state")):
             raise UnstorableValue(path, "it would come back from JSON as a different value; check its declared type")
         return frozen
 
@@ -108,9 +138,9 @@ class _ModelState(Generic[Model]):
         try:
             state = self._load(frozen)
         except ValidationError as error:
-            path, why = _first_problem(error, "state")
+            path, why = first_problem(error, "state")
             raise StateMismatch(f"The stored {path} does not fit {self._model.__name__}: {why}. {advice}") from None
-        if unknown := _unknown_field(frozen, self._dump(state), "state"):
+        if unknown := unknown_field(frozen, self._dump(state), "state"):
             raise StateMismatch(f"The stored {unknown} is not a field of {self._model.__name__}. {advice}")
         return state
 
@@ -130,96 +160,20 @@ class _ModelState(Generic[Model]):
         return self._model.model_validate_json(orjson.dumps(frozen), by_alias=False, by_name=True)
 
 
-def _first_problem(error: ValidationError, root: str) -> tuple[str, str]:
-    problem = error.errors(include_input=False, include_url=False)[0]
-    path = root + "".join(_attribute(step) for step in problem["loc"])
-    # A validator's own message may quote the value.
-    own_words = problem["type"] in ("value_error", "assertion_error")
-    return path, "a validator refused it" if own_words else problem["msg"]
-
-
-def _attribute(step: object) -> str:
-    shown = subscript(step)
-    return f".{step}" if isinstance(step, str) and step.isidentifier() and shown != "[...]" else shown
-
-
-def _difference(value: Any, restored: Any, path: str) -> str | None:
-    """The path of the first part that differs. Private attributes are not state, so they never do."""
-    if type(value) is type(restored) and (isinstance(value, BaseModel) or dataclasses.is_dataclass(value)):
-        value, restored = _fields(value), _fields(restored)
-    if isinstance(value, dict) and isinstance(restored, dict) and value.keys() == restored.keys():
-        pairs = [(path + _attribute(key), item, restored[key]) for key, item in value.items()]
-    elif isinstance(value, list | tuple) and type(value) is type(restored) and len(value) == len(restored):
-        pairs = [(f"{path}[{index}]", item, restored[index]) for index, item in enumerate(value)]
-    else:
-        both_nan = all(isinstance(each, float) and math.isnan(each) for each in (value, restored))
-        return None if both_nan or value == restored else path
-    return next(filter(None, (_difference(one, other, where) for where, one, other in pairs)), None)
-
-
-def _fields(value: Any) -> dict[str, Any]:
-    if isinstance(value, BaseModel):
-        return {name: getattr(value, name) for name in type(value).model_fields} | (value.model_extra or {})
-    return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
-
-
-def _unknown_field(stored: Json, kept: Json, path: str) -> str | None:
-    """The path of the first stored key that the model would drop."""
-    if stored == kept:
-        return None
-    if isinstance(stored, dict) and isinstance(kept, dict):
-        for key, item in stored.items():
-            where = path + _attribute(key)
-            if found := (_unknown_field(item, kept[key], where) if key in kept else where):
-                return found
-    elif isinstance(stored, list) and isinstance(kept, list):
-        for index, (item, other) in enumerate(zip(stored, kept, strict=False)):
-            if found := _unknown_field(item, other, f"{path}[{index}]"):
-                return found
-    return None
-
-
-class ResultType:
-    """Carries an effect's result through JSON and its function's return annotation."""
-
-    def __init__(self, fn: Callable[..., Any], name: str) -> None:
-        self._path = f"the result of effect {name!r}"
-        annotation = _return_annotation(fn)
-        try:
-            self._adapter = None if annotation is Any else _adapter_for(annotation)
-        except (PydanticUserError, TypeError):
-            raise InvalidArgument(
-                f"Effect {name!r} returns a type that pydantic cannot read from JSON. Return plain data or a model."
-            ) from None
-
-    def capture(self, result: Any) -> Json:
-        if self._adapter is None:
-            return through_json(result, self._path)
-        # Refuses, with its path, what pydantic would turn into null, mask or merge.
-        through_json(result, self._path, typed_keys=True)
-        tree = self._adapter.dump_python(result, mode="json", by_alias=False, round_trip=True, warnings=False)
-        return freeze(tree, self._path)
-
-    def restore(self, frozen: Json) -> Any:
-        if self._adapter is None:
-            return thaw(frozen)
-        try:
-            return self._adapter.validate_json(orjson.dumps(frozen), by_alias=False, by_name=True)
-        except ValidationError as error:
-            path, why = _first_problem(error, self._path)
-            raise StateMismatch(
-                f"The effect is recorded, but {path} does not fit its return annotation: {why}. Correct the annotation."
-            ) from None
-
-
-def _return_annotation(fn: Callable[..., Any]) -> Any:
-    try:
-        annotation = inspect.signature(fn, eval_str=True).return_annotation
-    except (NameError, TypeError, ValueError):
-        return Any
-    return Any if annotation in (inspect.Signature.empty, object) else annotation
-
-
 @functools.lru_cache(maxsize=1024)
-def _adapter_for(annotation: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(annotation)
+def _plain_lists(model: type[BaseModel]) -> tuple[str, ...]:
+    """The list fields whose items are valid one by one: no limit or validator looks at a list as a whole."""
+    hooks, fields = model.__pydantic_decorators__, model.model_fields
+    own_code = (
+        *(hooks.validators, hooks.field_validators, hooks.root_validators, hooks.model_validators),
+        *(hooks.field_serializers, hooks.model_serializers, model.__pydantic_custom_init__),
+        model.__pydantic_post_init__ and model.model_post_init.__name__ != "init_private_attributes",
+        any(hasattr(each, "func") for field in fields.values() for each in field.metadata),
+    )
+    if any(own_code) or model.__pydantic_root_model__:
+        return ()
+    return tuple(
+        name
+        for name, field in fields.items()
+        if typing.get_origin(field.annotation) is list and not field.metadata and field.exclude_if is None
+    )

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from safepoint.core.errors import InvalidArgument
-from safepoint.core.typed import ResultType
+from safepoint.core.result_type import ResultType
 from safepoint.core.values import fingerprint, through_json
 
 InDoubt = Literal["retry", "review"] | Callable[..., Any]

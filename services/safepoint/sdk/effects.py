@@ -14,6 +14,7 @@ from safepoint.core.errors import (
     EffectInDoubt,
     EffectRejected,
     ForkIsInert,
+    RunFinished,
     StateTooLarge,
     UnstorableValue,
 )
@@ -90,11 +91,17 @@ class Effects:
             )
         await self.refuse_while_in_doubt(f"effect {call.name!r} may start")
         await self._keeper.prepare()
-        self._keeper.stage(
-            Kind.INTENT, "effect_started", {"arguments": call.arguments, "key": call.key}, name=call.name
-        )
+        data = {"arguments": call.arguments, "key": call.key}
+        intent = self._keeper.stage(Kind.INTENT, "effect_started", data, name=call.name)
         self._never_called.add(call.name)
-        await self._keeper.commit()
+        try:
+            await self._keeper.commit()
+        except (RunFinished, asyncio.CancelledError):
+            if self._writer.canceled and self._writer.stopped is None:
+                # Or an operator would be sent after an effect that was never tried. Leaving the run sends it.
+                routing = {"name": call.name, "subject": intent.id, "outcome": Outcome.NOT_APPLIED}
+                self._writer.stage(Kind.RESULT, "effect_not_started", {"value": None}, **routing)
+            raise
         return self._writer.journal.effects[call.name]
 
     async def refuse_while_in_doubt(self, until_then: str) -> None:

@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 from safepoint.core.errors import InvalidArgument, StateMismatch
 from safepoint.core.events import Kind, Record
 from safepoint.core.policy import Policy
-from safepoint.core.typed import StateType, state_type
+from safepoint.core.typed import Checked, StateType, state_type
 from safepoint.core.values import Json, thaw, through_json
 from safepoint.core.view import View
 from safepoint.sdk.writer import Saving, Writer
@@ -80,8 +80,9 @@ class Keeper(Generic[State]):
         self._writer = writer
         self._policy = policy
         self._schema = schema
+        self._checked: Checked = {}
         stored = writer.view.state
-        self._captured = schema.type.capture(state, None) if stored is None else stored
+        self._captured = schema.type.capture(state, None, self._checked) if stored is None else stored
         self._saved = self._captured
         self._cursors: dict[str, Cursor] = {}  # Handed to the code.
         self._consumed: dict[str, Cursor] = {}  # Known to have left their mark on the captured state.
@@ -89,7 +90,7 @@ class Keeper(Generic[State]):
 
     def capture(self) -> None:
         if self.transaction is None:
-            frozen = self._schema.type.capture(self.state, self._captured)
+            frozen = self._schema.type.capture(self.state, self._captured, self._checked)
             if frozen is not self._captured:
                 self._captured = frozen
                 self.consume_signals()

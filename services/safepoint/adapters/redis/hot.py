@@ -129,7 +129,7 @@ class RedisHotTier:
     async def close(self) -> None:
         self._renewer.stop()
         await self._background.close()
-        await self._pipeline.idle()
-        await self._checks.idle()
+        await self._pipeline.close()
+        await self._checks.close()
         await self._wire.close()
         await self._check_wire.close()

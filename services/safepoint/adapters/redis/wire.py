@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any
 
+import hiredis
 from redis.asyncio import ConnectionPool
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
@@ -51,7 +52,7 @@ class Wire:
         replies: list[Any] = []
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
-                await connection.send_packed_command(connection.pack_commands(commands), check_health=False)
+                await connection.send_packed_command(b"".join(map(hiredis.pack_command, commands)), check_health=False)
                 for _ in commands:
                     try:
                         replies.append(await connection.read_response())

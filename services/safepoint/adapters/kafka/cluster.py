@@ -1,0 +1,70 @@
+"""A set of connections to the brokers, and which of them leads each partition."""
+
+import asyncio
+from typing import Any
+
+from aiokafka import TopicPartition, errors
+from aiokafka.client import AIOKafkaClient
+
+from safepoint.adapters.kafka.common import client_options, not_migrated, topic_name
+from safepoint.core.ports import Topic
+from safepoint.settings import Settings
+
+
+class Cluster:
+    def __init__(self, settings: Settings) -> None:
+        self.names = {topic: topic_name(settings, topic) for topic in Topic}
+        self.partition_counts: dict[Topic, int] = {}
+        self._settings = settings
+        self._client: Any = None
+        self._connecting = asyncio.Lock()
+
+    async def connect(self) -> None:
+        async with self._connecting:
+            if self._client is not None:
+                return
+            client = AIOKafkaClient(**client_options(self._settings))
+            try:
+                await client.bootstrap()
+                # Asking for a topic by name could create it, with one partition.
+                metadata = await client.fetch_all_metadata()
+                counts = {topic: len(metadata.partitions_for_topic(name) or ()) for topic, name in self.names.items()}
+                if missing := [topic for topic, count in counts.items() if not count]:
+                    raise not_migrated(self._settings, missing[0])
+                await client.set_topics(list(self.names.values()))
+            except BaseException:
+                await client.close()
+                raise
+            self._client, self.partition_counts = client, counts
+
+    async def leader(self, topic: Topic, partition: int) -> int:
+        if self._client is None:
+            await self.connect()
+        leader: int | None = self._client.cluster.leader_for_partition(TopicPartition(self.names[topic], partition))
+        if leader is None or leader < 0:
+            raise self.failure(errors.LeaderNotAvailableError.errno)
+        return leader
+
+    async def send(self, broker: int, request: Any) -> Any:
+        """A connection that fails or times out is closed, and the next request makes a new one."""
+        if (client := self._client) is None:
+            raise errors.KafkaConnectionError
+        try:
+            return await client.send(broker, request)
+        except errors.KafkaError:
+            self._look_again()
+            raise
+
+    def failure(self, code: int) -> Exception:
+        self._look_again()
+        error: Exception = errors.for_code(code)()
+        return error
+
+    def _look_again(self) -> None:
+        if self._client is not None:
+            self._client.force_metadata_update()
+
+    async def close(self) -> None:
+        client, self._client = self._client, None
+        if client is not None:
+            await client.close()

@@ -1,0 +1,103 @@
+"""Sends messages that wait together in one request, and a lone one at once.
+
+It uses aiokafka's connections and record format, but not its producer, whose scheduling costs as much as the
+broker does and whose failed batches linger. This one keeps nothing from one request to the next, so a failed
+delivery cannot touch a later one. It is not idempotent: every reader drops repeats anyway.
+"""
+
+import asyncio
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from aiokafka import errors
+from aiokafka.protocol.produce import ProduceRequest
+from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
+
+from safepoint.adapters.kafka.cluster import Cluster
+from safepoint.adapters.tasks import Batcher
+from safepoint.core.ports import Topic
+
+_ALL_IN_SYNC_REPLICAS = -1
+_REQUEST_BYTES = 1024 * 1024  # A larger message goes alone.
+# On less, zstd takes longer, here and in the broker, than the bytes that it saves.
+_COMPRESS_FROM_BYTES = 8 * 1024
+
+
+class Outgoing(NamedTuple):
+    topic: Topic
+    partition: int
+    key: bytes | None
+    value: bytes | None
+    headers: Sequence[tuple[str, bytes | None]]
+
+    def size(self) -> int:
+        return len(self.value or b"")
+
+
+class Producer:
+    def __init__(self, cluster: Cluster, timeout_seconds: float) -> None:
+        self._cluster = cluster
+        self._timeout_ms = round(timeout_seconds * 1000)
+        # One request is in flight to each broker, which keeps each partition in order.
+        self._brokers: dict[int, Batcher[Outgoing, int | Exception]] = {}
+
+    async def send(self, messages: Sequence[Outgoing]) -> int:
+        """Returns the last message's offset."""
+        acks: list[asyncio.Future[int | Exception]] = []
+        try:
+            for message in messages:
+                leader = await self._cluster.leader(message.topic, message.partition)
+                if leader not in self._brokers:
+                    serve = functools.partial(self._request, leader)
+                    self._brokers[leader] = Batcher(serve, _REQUEST_BYTES, Outgoing.size)
+                acks.append(self._brokers[leader](message))
+            for ack in acks:
+                if isinstance(offset := await ack, Exception):
+                    raise offset
+        except BaseException:
+            for ack in acks:
+                ack.cancel()  # Those that are still queued are then not sent.
+            raise
+        return offset
+
+    async def _request(self, broker: int, messages: list[Outgoing]) -> list[int | Exception]:
+        topics: dict[str, dict[int, list[Outgoing]]] = {}
+        places = []
+        for message in messages:
+            name = self._cluster.names[message.topic]
+            batch = topics.setdefault(name, {}).setdefault(message.partition, [])
+            places.append((name, message.partition, len(batch)))
+            batch.append(message)
+        data = [(name, [(number, _encode(batch)) for number, batch in each.items()]) for name, each in topics.items()]
+        try:
+            response = await self._cluster.send(
+                broker, ProduceRequest(None, _ALL_IN_SYNC_REPLICAS, self._timeout_ms, data)
+            )
+        except (errors.KafkaError, OSError) as error:
+            return [error] * len(messages)
+        firsts = {
+            (name, number): self._cluster.failure(code) if code else offset
+            for name, partitions in response.topics
+            for number, code, offset, *_ in partitions
+        }
+        return [
+            first if isinstance(first := firsts[name, number], Exception) else first + index
+            for name, number, index in places
+        ]
+
+    async def close(self) -> None:
+        for batcher in self._brokers.values():
+            await batcher.close()
+        await self._cluster.close()
+
+
+def _encode(messages: list[Outgoing]) -> bytes:
+    large = sum(map(Outgoing.size, messages)) >= _COMPRESS_FROM_BYTES
+    codec = DefaultRecordBatch.CODEC_ZSTD if large else DefaultRecordBatch.CODEC_NONE
+    builder = DefaultRecordBatchBuilder(
+        2, codec, is_transactional=0, producer_id=-1, producer_epoch=-1, base_sequence=-1, batch_size=2**30
+    )
+    for index, message in enumerate(messages):
+        builder.append(index, None, message.key, message.value, list(message.headers))
+    return bytes(builder.build())
