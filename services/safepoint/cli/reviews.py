@@ -108,16 +108,14 @@ def _print(review: ReviewDetails, as_json: bool) -> None:
         rows = [(each.source, each.excerpt, each.retrieved_at) for each in review.evidence]
         print_table(["Source", "Excerpt", "Retrieved"], rows)
     console.print()
-    if review.withheld and review.id not in review.assess_first:
-        console.print(
-            "The rest could give away another conclusion of this run. Assess these first, and pass --reviewer:"
-        )
-        console.print("\n".join(review.assess_first))
-    elif review.withheld:
+    if review.details:
+        print_fields({name.replace("_", " "): value for name, value in review.details.items()})
+    if review.id in review.assess_first:
         console.print("Based on this evidence, what would you conclude?", style="bold")
         console.print(f'safepoint reviews assess {review.id} --reviewer NAME "YOUR CONCLUSION"', soft_wrap=True)
-    else:
-        print_fields({name.replace("_", " "): value for name, value in review.details.items()})
+    elif review.withheld:
+        console.print("The rest could give away a conclusion under review. Assess these, then pass --reviewer:")
+        console.print("\n".join(review.assess_first))
     if review.events:
         console.print()
         rows_of_events = [(each.at, each.reviewer, each.what, each.text, each.value) for each in review.events]

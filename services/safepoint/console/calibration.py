@@ -1,11 +1,8 @@
 """Confidence against outcome, for one field at a time."""
 
-import asyncio
-from dataclasses import replace
-
 from starlette.responses import Response
 
-from safepoint.calibration.stored import CLAIMS_MAX, claim_reports
+from safepoint.calibration import stored_reports
 from safepoint.console.charts import Axes, risk_axes
 from safepoint.console.visit import Visit, signed_in
 from safepoint.core.errors import InvalidArgument
@@ -18,10 +15,8 @@ _DEFAULT_PERCENT = "3"
 @signed_in
 async def show(visit: Visit) -> Response:
     percent = visit.query("max_error_percent") or _DEFAULT_PERCENT
-    store, tenant, max_error = visit.backend.store, visit.viewer.tenant, _share(percent)
-    claims, counts = await asyncio.gather(store.claims(tenant, CLAIMS_MAX + 1), store.claim_counts(tenant))
-    known = [claim if _is_settled(claim) else replace(claim, confidence=None) for claim in claims]
-    reports = await asyncio.to_thread(claim_reports, known, counts, visit.site.connection.policy, max_error)
+    policy = visit.site.connection.policy
+    reports = await stored_reports(visit.backend.store, visit.viewer.tenant, policy, _share(percent), keep=_is_settled)
     report = next((each for each in reports if each.group == visit.query("field")), reports[0] if reports else None)
     return visit.render(
         "calibration.html",

@@ -1,5 +1,6 @@
 """The form in which a person gives a value. Each input states its type, so "007" and "true" are never guessed at."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -44,14 +45,15 @@ def _input(name: str, key: str | None, value: Any) -> Input:
     if isinstance(value, bool):
         return Input(name, key, "boolean", "yes" if value else "no", value)
     if isinstance(value, str):
-        return Input(name, key, "text", value, value)
+        # As a browser will send it back, if it is left alone.
+        return Input(name, key, "text", re.sub(r"\r\n?", "\n", value).replace("\0", "\ufffd"), value)
     return Input(name, key, "number" if isinstance(value, int | float) else "json", as_json(value), value)
 
 
 def _read(field: Input, form: Mapping[str, str]) -> Any:
     chosen, text = form.get(f"{field.name}-type", field.type), form.get(field.name, field.text)
     label = "The value" if field.key is None else f"“{field.key}”"
-    if (chosen, text) == (field.type, field.text.replace("\r\n", "\n")):
+    if (chosen, text) == (field.type, field.text):
         return field.original
     match chosen:
         case "text":

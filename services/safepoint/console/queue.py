@@ -7,7 +7,7 @@ from dataclasses import replace
 from starlette.responses import Response
 
 from safepoint.console.identity import Role
-from safepoint.console.visit import Visit, redirect, signed_in
+from safepoint.console.visit import Visit, signed_in
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.head import ReviewKind
 from safepoint.core.ports import ReviewFilter
@@ -47,7 +47,7 @@ async def go_to_next(visit: Visit) -> Response:
         where = replace(where, escalated=False)
     rows = await visit.backend.store.reviews(where) or await visit.backend.store.reviews(replace(where, after=None))
     others = [row.subject.id for row in rows if row.subject.id != where.after]
-    return redirect(f"/reviews/{others[0]}" if others else "/")
+    return visit.go_to(f"/reviews/{others[0]}" if others else "/")
 
 
 def _filter(visit: Visit) -> ReviewFilter:

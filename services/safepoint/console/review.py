@@ -6,7 +6,7 @@ from typing import Any
 from starlette.responses import Response
 
 from safepoint.console.correction import inputs_for, read_value
-from safepoint.console.visit import Visit, redirect, signed_in
+from safepoint.console.visit import Visit, signed_in
 from safepoint.core.errors import AlreadyDecided, AssessmentRequired, InvalidArgument, RunBusy
 from safepoint.core.head import ReviewKind
 from safepoint.sdk.control import Settlement
@@ -64,7 +64,7 @@ async def _answer(visit: Visit, act: Callable[[Visit, ReviewDetails], Awaitable[
     except AlreadyDecided:
         review = await _load(visit)
         return _page(visit, review, 409, _too_late(review, visit.viewer.name))
-    return redirect(f"/reviews/{review.id}")
+    return visit.go_to(f"/reviews/{review.id}")
 
 
 async def _assess(visit: Visit, review: ReviewDetails) -> None:

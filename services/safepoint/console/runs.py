@@ -56,7 +56,7 @@ async def show(visit: Visit) -> Response:
         ref=ref,
         head=reading.head,
         held=[each for each in held if each.due is None or each.due > visit.backend.now()],
-        story=await asyncio.to_thread(story, reading.entries, int(page)),
+        story=await asyncio.to_thread(story, reading.entries, int(page), visit.query("at")),
         trace=trace_url and trace_url.replace("{trace_id}", ref.key),
     )
 

@@ -47,9 +47,11 @@ class Story:
     decisions: list[Header]
 
 
-def story(entries: list[Entry], page: int) -> Story:
+def story(entries: list[Entry], page: int, at: str | None) -> Story:
+    """The page with the record `at`, if there is one, or else the page of this number."""
     pages = -(-len(entries) // PAGE_ENTRIES)
-    page = min(page, pages)
+    holding = (index // PAGE_ENTRIES + 1 for index, entry in enumerate(entries) if entry.record.id == at)
+    page = next(holding, min(page, pages))
     start = (page - 1) * PAGE_ENTRIES
     state, moments = fold(entries[:start]).state or {}, []
     for entry in entries[start : start + PAGE_ENTRIES]:

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from safepoint.console.identity import Viewer
-from safepoint.console.rendering import render
+from safepoint.console.rendering import render, url
 from safepoint.console.settings import ConsoleSettings
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.control import Control
@@ -43,8 +43,16 @@ class Visit:
     def query(self, name: str) -> str | None:
         return self.request.query_params.get(name) or None
 
+    @property
+    def filters(self) -> dict[str, str | None]:
+        """The queue's. They travel with each link and form, so that the next review is of the same kind."""
+        return {name: self.query(name) for name in ("kind", "escalated")}
+
     def render(self, template: str, status: int = 200, **context: Any) -> Response:
-        return render(self.request, template, status, **context)
+        return render(self.request, template, status, filters=self.filters, **context)
+
+    def go_to(self, path: str) -> Response:
+        return redirect(url(path, **self.filters))
 
 
 def site_of(request: Request) -> Site:

@@ -50,6 +50,7 @@ class ReviewDetails(Review):
     """While `withheld`, `details` and `events` are empty: they would give away what the agent concluded.
 
     `assess_first` holds the ids of the reviews that keep them so: this one, or others of the same run.
+    A handoff's caller cannot wait, so it keeps all but its summary and the facts that are under review.
     """
 
     customer: str | None
@@ -210,6 +211,8 @@ class Reviews(Calls):
         for doubt in case.answers(Kind.DOUBT):
             details |= data_of(doubt) or {}
         assess_first = _in_the_way(subject, head, reviewer, now)
+        if assess_first:
+            details = _bare_briefing(details, head, assess_first) if subject.kind is Kind.HANDOFF else {}
         answers = case.answers(Kind.ASSESSMENT, Kind.DECISION)
         return ReviewDetails(
             **summarize(case.ref, subject, now),
@@ -219,7 +222,7 @@ class Reviews(Calls):
             evidence=evidence,
             withheld=bool(assess_first),
             assess_first=assess_first,
-            details={} if assess_first else details,
+            details=details,
             events=[] if assess_first else list(map(_event, answers)),
         )
 
@@ -230,6 +233,14 @@ def _in_the_way(subject: Subject, head: Head, reviewer: str | None, now: int) ->
     if subject.id in ids:
         return [subject.id]
     return [] if subject.kind in (Kind.CLAIM, Kind.PROPOSAL) and reviewer in subject.assessors else ids
+
+
+def _bare_briefing(briefing: dict[str, Any], head: Head, assess_first: list[str]) -> dict[str, Any]:
+    under_review = {head.subjects[each].name for each in assess_first}
+    facts = {field: value for field, value in briefing["facts"].items() if field not in under_review}
+    return {name: briefing[name] for name in ("name", "customer", "open_effects", "in_doubt_effects")} | {
+        "facts": facts
+    }
 
 
 def _expired(subject: Subject, now: int) -> bool:

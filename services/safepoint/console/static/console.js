@@ -25,8 +25,12 @@ function shortcut(key, event) {
   const control = [...document.querySelectorAll("[data-key]")].find((each) => each.dataset.key === key);
   if (!control) return;
   event.preventDefault();
-  control.focus();
   control.click();
+  // Into the first field, so that what is typed next is not taken for more shortcuts.
+  const fields = [...(control.form?.querySelectorAll(".typed input, textarea") ?? [])];
+  const field = fields.find((each) => each.checkVisibility());
+  field?.focus();
+  if (field?.matches("input")) field.select();
 }
 
 // A second submit would only be told that it lost to the first.

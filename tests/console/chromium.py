@@ -1,0 +1,30 @@
+"""Real Chromium, kept from every host but this one."""
+
+import contextlib
+
+from playwright.async_api import async_playwright
+
+from tests.support.programs import debian_program
+
+_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@contextlib.asynccontextmanager
+async def chromium_page(**options):
+    program = debian_program("chromium", "chromium")
+    async with (
+        async_playwright() as playwright,
+        await playwright.chromium.launch(executable_path=program, args=_FLAGS) as browser,
+    ):
+        page = await browser.new_page(**options)
+        page.set_default_timeout(60_000)
+        yield page

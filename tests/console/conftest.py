@@ -1,0 +1,47 @@
+"""A console on real servers, and people signed in to it."""
+
+import contextlib
+
+import pytest
+
+from safepoint.console.identity import Role
+from safepoint.settings import Settings
+from tests.console.harness import console_app, person
+from tests.support.pipeline import consumers
+
+
+@pytest.fixture
+async def pipeline(settings):
+    async with consumers(settings, "persister", "gate"):
+        yield
+
+
+@pytest.fixture
+async def app(settings, pipeline):
+    async with console_app(settings) as built:
+        yield built
+
+
+@pytest.fixture
+async def sign_in(app):
+    async with contextlib.AsyncExitStack() as sessions:
+
+        async def signed_in(name, role=Role.REVIEWER, tenant="default"):
+            return await sessions.enter_async_context(person(app, name, role, tenant))
+
+        yield signed_in
+
+
+@pytest.fixture
+async def reviewer_alone(settings):
+    """A signed-in reviewer, with no consumer running."""
+    async with console_app(settings) as built, person(built, "reviewer", Role.REVIEWER) as browser:
+        yield browser
+
+
+@pytest.fixture
+def unused_servers(tmp_path):
+    """Settings that lead nowhere, for pages that read no data."""
+    return Settings(
+        kafka="127.0.0.1:0", redis_url=f"unix://{tmp_path}/redis", postgres_url=f"postgresql:///none?host={tmp_path}"
+    )

@@ -1,0 +1,57 @@
+import asyncio
+import signal
+import socket
+
+import httpx
+import psutil
+import pytest
+
+from safepoint import ConfigError
+from safepoint.console import settings as console_settings
+from safepoint.console.server import serve_console
+from safepoint.console.settings import ConsoleSettings
+from tests.console.harness import EVIDENCE, SECRET
+from tests.support.otlp import collector
+from tests.support.pipeline import process
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def busy_port():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        yield taken.getsockname()[1]
+
+
+async def test_a_busy_default_port_is_given_up_only_when_nobody_expects_it(unused_servers, busy_port, monkeypatch):
+    monkeypatch.setattr(console_settings, "DEFAULT_PORT", busy_port)
+    stopping, links = asyncio.Event(), []
+    stopping.set()
+    await serve_console(unused_servers, ConsoleSettings(), "default", stopping, links.append)
+    (link,) = map(httpx.URL, links)
+    assert link.host == "127.0.0.1"
+    assert link.port != busy_port
+    for chosen in (ConsoleSettings(port=busy_port), ConsoleSettings(secret=SECRET)):
+        with pytest.raises(ConfigError, match=f"port {busy_port}"):
+            await serve_console(unused_servers, chosen, "default", stopping, links.append)
+    await serve_console(unused_servers, ConsoleSettings(secret=SECRET, port=0), "default", stopping, links.append)
+    assert len(links) == 1  # With a secret, a link in the log would let its readers in.
+
+
+async def test_the_consumers_outlive_a_console_that_cannot_listen(sp, settings, busy_port, tmp_path):
+    log = tmp_path / "log"
+    with log.open("w") as output, collector() as traces:
+        env = {"OTEL_EXPORTER_OTLP_ENDPOINT": traces.url}
+        command = ["-m", "safepoint", "serve", "all", "--port", busy_port]
+        async with process(settings, *command, stderr=output, env=env) as parent:
+            try:
+                await until(lambda: "The consumers carry on" in log.read_text(), 120)
+                children = psutil.Process(parent.pid).children()
+                async with sp.run("case") as run:
+                    verdict = await run.claim("intent", "billing", confidence=0.9, evidence=EVIDENCE, wait=120)
+                assert verdict.status == "committed"
+            finally:
+                parent.send_signal(signal.SIGTERM)
+                await asyncio.wait_for(parent.wait(), 60)
+    assert parent.returncode == 0
+    assert not psutil.wait_procs(children, timeout=30)[1]
+    assert f"port {busy_port}" in log.read_text()
