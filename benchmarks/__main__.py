@@ -31,8 +31,11 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--quick", action="store_true", help="small sizes, to try things; the figures mean little")
     parser.add_argument("--conversations", type=Path, metavar="FILE", help='JSON Lines, each with a "messages" list')
     parser.add_argument("--out", type=Path, default=Path("build/bench"), metavar="FOLDER", help="default: %(default)s")
-    parser.add_argument("--full-jit", action="store_true", help="let the broker use Java's optimising compiler")
+    jit = "whether the broker uses Java's optimising compiler; it does unless --quick"
+    parser.add_argument("--full-jit", action=argparse.BooleanOptionalAction, help=jit)
     options = parser.parse_args(arguments)
+    if options.full_jit is None:
+        options.full_jit = not options.quick
     wanted = set(MEASURES) - {"conversations"} if options.only is None else set(options.only.split(","))
     if unknown := wanted - set(MEASURES):
         parser.error(f"There is no measure {min(unknown)!r}. Choose from: {', '.join(MEASURES)}.")

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 class Sizes:
     repeats: int = 5
     slow_repeats: int = 3  # Where one repeat takes many seconds.
-    conversations: int = 6  # In each repeat.
+    conversations: int = 5  # In each repeat.
     calls: int = 40  # In each repeat.
-    warm_up_seconds: float = 10
+    warm_up_seconds: float = 24  # The broker is at its best after some 15,000 requests.
     turns: int = 40
     long_turns: int = 500
     concurrent_runs: int = 64
@@ -22,7 +22,7 @@ class Sizes:
     reviews: int = 100_000
     few_reviews: int = 1000
     drain: int = 1_000_000
-    burst: int = 20_000
+    burst: int = 12_000
 
 
 FULL = Sizes()
@@ -42,6 +42,6 @@ QUICK = Sizes(
     idle_seconds=3,
     reviews=2000,
     few_reviews=200,
-    drain=50_000,
+    drain=70_000,
     burst=3000,
 )

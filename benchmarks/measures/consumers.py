@@ -36,8 +36,8 @@ class _Load:
 _LOADS = {
     "persister": _Load(Topic.CHECKPOINTS, preload.checkpoints, Deployment.stored),
     "tracer": _Load(Topic.CHECKPOINTS, preload.checkpoints, Deployment.spans),
-    "gate": _Load(Topic.CLAIMS, preload.claims, lambda each: each.written(Topic.CHECKPOINTS), 0.15, 0.4),
-    "hydrator": _Load(Topic.CONTACTS, preload.contacts, _contexts_staged, 0.15, 0.4),
+    "gate": _Load(Topic.CLAIMS, preload.claims, lambda each: each.written(Topic.CHECKPOINTS), 0.1, 0.4),
+    "hydrator": _Load(Topic.CONTACTS, preload.contacts, _contexts_staged, 0.1, 0.4),
     "notifier": _Load(Topic.HANDOFFS, preload.handoffs, Deployment.webhooks, 0.004, 0.025),
 }
 

@@ -38,7 +38,7 @@ rootLogger.appenderRef.out.ref=out
 class Broker(Server):
     """A node of a larger cluster answers only while a majority of the nodes is running."""
 
-    # From the next start, use Java's optimising compiler. It takes a core from the clients for minutes.
+    # From the next start, use Java's optimising compiler: a faster broker once warm, a slower one until then.
     full_jit = False
 
     def __init__(self, index: int, stack_directory: Path, plan: Plan, tools: Tools) -> None:
