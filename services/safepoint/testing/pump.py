@@ -17,7 +17,7 @@ class Pump:
         self._kafka = kafka
         self._handler = handler
         self._offsets = offsets
-        self._partitions = [(topic, number) for topic in handler.topics for number in range(kafka.partitions)]
+        self._partitions = [each for each in kafka.messages if each[0] in handler.topics]
         self._woken = asyncio.Event()
 
     def wake(self) -> None:

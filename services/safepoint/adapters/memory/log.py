@@ -15,8 +15,10 @@ class MemoryKafka(Server):
     name = "Kafka"
 
     def __init__(self, now: Clock, partitions: int, page_messages: int = 500) -> None:
-        self.partitions = partitions
-        self.messages: dict[Partition, list[Message]] = {(t, n): [] for t in Topic for n in range(partitions)}
+        self.partitions = dict.fromkeys(Topic, partitions) | {Topic.DEAD_LETTERS: 1}
+        self.messages: dict[Partition, list[Message]] = {
+            (topic, number): [] for topic in Topic for number in range(self.partitions[topic])
+        }
         self.on_append: list[Callable[[Message], None]] = []
         self._now = now
         self._page_messages = page_messages
@@ -24,7 +26,7 @@ class MemoryKafka(Server):
     def append(self, topic: Topic, key: bytes | None, value: bytes | None, headers: Headers = ()) -> int:
         if len(value or b"") > MESSAGE_BYTES_MAX:
             raise Unavailable(f"Kafka refused a message of more than {MESSAGE_BYTES_MAX} bytes.")
-        partition = partition_for(key or b"", self.partitions)
+        partition = partition_for(key or b"", self.partitions[topic])
         messages = self.messages[topic, partition]
         message = Message(topic, partition, len(messages), key, value, tuple(headers), self._now())
         messages.append(message)
@@ -46,10 +48,10 @@ class MemoryLog:
         self._link = link
 
     async def partitions(self, topic: Topic) -> int:
-        return self._kafka.partitions
+        return self._kafka.partitions[topic]
 
     async def partition_of(self, topic: Topic, key: bytes) -> int:
-        return partition_for(key, self._kafka.partitions)
+        return partition_for(key, self._kafka.partitions[topic])
 
     async def append(self, topic: Topic, key: bytes | None, value: bytes | None, headers: Headers = ()) -> int:
         kafka = self._kafka

@@ -1,0 +1,95 @@
+import secrets
+
+from safepoint.core.ports import Grant, Lease, LeaseState
+from tests.support.waiting import until
+
+
+def lease_on(key="run"):
+    return Lease(key, secrets.token_hex(16))
+
+
+async def test_a_lease_has_one_holder_and_a_hot_copy_is_granted_once(backend, other):
+    mine, theirs = lease_on(), lease_on()
+    assert await backend.hot.check(mine) is LeaseState.GONE
+    assert await backend.hot.acquire(mine) == Grant(None)
+    assert await other.hot.acquire(theirs) is None
+    await other.hot.release(theirs, b"not the holder's")
+    assert (await backend.hot.check(mine), await other.hot.check(theirs)) == (LeaseState.HELD, LeaseState.TAKEN)
+    assert await other.hot.held(["free", "run"]) == [False, True]
+    assert await other.hot.held([]) == []
+
+    await backend.hot.release(mine, b"\x00copy")
+    assert await backend.hot.check(mine) is LeaseState.GONE
+    assert await other.hot.acquire(theirs) == Grant(b"\x00copy")
+    await other.hot.release(theirs)
+    await backend.hot.release(mine, b"too late")
+    assert await backend.hot.acquire(lease_on()) == Grant(None)
+
+
+async def test_a_lease_lasts_until_it_is_abandoned_or_its_client_closes(backend, other, new_backend):
+    kept, abandoned, closing = lease_on("kept"), lease_on("abandoned"), new_backend()
+    await backend.hot.acquire(kept)
+    await backend.hot.acquire(abandoned)
+    await closing.hot.acquire(lease_on("closed"))
+    backend.hot.abandon(abandoned)
+    await closing.close()
+
+    async def both_expired():
+        return await other.hot.held(["abandoned", "closed"]) == [False, False]
+
+    await until(both_expired)
+    assert await backend.hot.check(kept) is LeaseState.HELD
+    await backend.hot.release(abandoned, b"too late")
+    assert await other.hot.acquire(lease_on("abandoned")) == Grant(None)
+
+
+async def test_a_renewal_tells_the_holder_what_it_finds(backend, other):
+    lease, found = lease_on(), []
+    lease.on_change = found.append
+    await backend.hot.acquire(lease)
+    await other.hot.watch("run")
+    await until(lambda: LeaseState.WATCHED in found)
+    await other.hot.release(Lease("run", lease.token))
+    await until(lambda: LeaseState.GONE in found)
+    await other.hot.acquire(lease_on())
+    await until(lambda: LeaseState.TAKEN in found)
+    assert LeaseState.HELD not in found
+
+
+async def test_a_watched_run_has_no_hot_copy(backend):
+    hot, first, second = backend.hot, lease_on(), lease_on()
+    await hot.acquire(first)
+    await hot.release(first, b"before")
+    await hot.watch("run")
+    assert await hot.acquire(second) == Grant(None)
+    assert await hot.check(second) is LeaseState.WATCHED
+    await hot.release(second, b"during")
+    assert await hot.acquire(lease_on()) == Grant(None)
+
+
+async def test_staged_context_lasts_until_it_expires_or_is_removed(backend, other):
+    await backend.hot.stage([])
+    await backend.hot.stage([("brief", b"0", 0.05), ("kept", b"old", 60), ("removed", b"2", 60)])
+    await backend.hot.stage([("kept", b"new", 60)])
+    await backend.hot.unstage([])
+    await backend.hot.unstage(["removed", "never staged"])
+
+    async def expired():
+        return await other.hot.staged("brief") is None
+
+    await until(expired)
+    assert (await other.hot.staged("kept"), await other.hot.staged("removed")) == (b"new", None)
+
+
+async def test_hints_reach_every_listener(backend, other):
+    first, second = [], []
+    other.hot.listen(first.append)
+    other.hot.listen(second.append)
+    await backend.hot.hint([])
+
+    async def heard():
+        await backend.hot.hint(["a", "b"])
+        return first
+
+    await until(heard)
+    assert first[:2] == second[:2] == ["a", "b"]
