@@ -157,6 +157,7 @@ async def test_a_large_value_is_stored_and_one_past_the_limit_is_refused(sp, set
         with pytest.raises(StateTooLarge, match=r"needs 10,6\d\d,\d\d\d bytes and the limit is 8,388,608"):
             await run.checkpoint("step_completed")
         del run.state["four"]
+    assert len(await sp.history("case")) == 3, "a change that was undone is not saved on leaving"
 
     async def stored():
         return await count_rows(settings, "records") == 4

@@ -65,6 +65,9 @@ class Log(Protocol):
     async def bounds(self, topic: Topic, partition: int) -> tuple[int, int]:
         """The first offset still held, and the end."""
 
+    async def ends(self, topic: Topic) -> dict[int, int]:
+        """The end of every partition."""
+
     async def close(self) -> None: ...
 
 

@@ -34,10 +34,7 @@ class Connection:
         backend = self.backend
         with contextlib.suppress(TimeoutError, Unavailable):
             async with asyncio.timeout(_CATCH_UP_SECONDS):
-                if offsets is None:
-                    partitions = range(await backend.log.partitions(topic))
-                    bounds = await asyncio.gather(*(backend.log.bounds(topic, each) for each in partitions))
-                    offsets = {partition: end for partition, (_, end) in enumerate(bounds)}
+                offsets = offsets or await backend.log.ends(topic)
                 while True:
                     stored = await backend.store.offsets()
                     if all(stored.get((topic, partition), 0) >= end for partition, end in offsets.items()):

@@ -13,7 +13,7 @@ from safepoint.core.errors import InvalidArgument, StateMismatch
 from safepoint.core.events import Kind, Record
 from safepoint.core.policy import Policy
 from safepoint.core.typed import Checked, StateType, state_type
-from safepoint.core.values import Json, thaw, through_json
+from safepoint.core.values import Json, same, thaw, through_json
 from safepoint.core.view import View
 from safepoint.sdk.writer import Saving, Writer
 
@@ -138,7 +138,8 @@ class Keeper(Generic[State]):
             self._captured, self._consumed = self._last_step
         else:
             return
-        if self._captured is not self._saved or self.unsaved_steps or self._unsaved_waits():
+        changed = self._captured is not self._saved and not same(self._captured, self._saved)
+        if changed or self.unsaved_steps or self._unsaved_waits():
             self.stage(Kind.CHECKPOINT, "state_saved")
 
     def begin(self, step: str) -> Transaction:

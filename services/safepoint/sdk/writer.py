@@ -277,7 +277,8 @@ class Writer:
         try:
             # A retake in flight would otherwise leave a lease that is renewed for ever.
             async with self._sending:
-                clean = keep_hot and not (self._unconfirmed or self.lost or self._watched or self.canceled)
+                unheard = self.position.reading.entries  # Left by a read that was interrupted.
+                clean = keep_hot and not (self._unconfirmed or unheard or self.lost or self._watched or self.canceled)
                 self.lost = self.lost or bool(self._unconfirmed)
                 await self._give_back(self.position.to_hot_copy() if clean else None)
         finally:

@@ -54,6 +54,19 @@ class Reader:
         ]
         return first, end
 
+    async def ends(self, topic: Topic, partitions: int) -> dict[int, int]:
+        led: dict[int, list[tuple[int, int]]] = {}
+        for partition in range(partitions):
+            led.setdefault(await self._cluster.leader(topic, partition), []).append((partition, _LATEST))
+        ends = {}
+        for leader, asked in led.items():
+            response = await self._cluster.send(leader, OffsetRequest(-1, 0, [(self._cluster.names[topic], asked)]))
+            for partition, code, _, end in response.topics[0][1]:
+                if code:
+                    raise self._cluster.failure(code)
+                ends[partition] = end
+        return ends
+
     async def _ask(self, topic: Topic, partition: int, request: Any) -> Any:
         """The leader's reply for the one partition in `request`."""
         response = await self._cluster.send(await self._cluster.leader(topic, partition), request)

@@ -32,6 +32,7 @@ CREATE INDEX runs_by_age ON {schema}.runs (tenant, created_at, key);
 CREATE INDEX runs_by_status ON {schema}.runs (tenant, status, created_at, key);
 CREATE INDEX runs_open ON {schema}.runs (created_at, key) WHERE ended_at IS NULL;
 CREATE INDEX runs_by_customer ON {schema}.runs (tenant, customer, ended_at) WHERE customer IS NOT NULL;
+CREATE INDEX runs_by_agent ON {schema}.runs (tenant, agent, created_at, key) WHERE agent IS NOT NULL;
 CREATE INDEX runs_with_open_effects ON {schema}.runs (tenant, created_at, key) WHERE has_open_effects;
 CREATE INDEX runs_runnable ON {schema}.runs (runnable_at, key) WHERE runnable_at IS NOT NULL;
 
@@ -48,6 +49,8 @@ CREATE TABLE {schema}.records (
 );
 ALTER TABLE {schema}.records ALTER COLUMN body SET STORAGE EXTERNAL;
 CREATE UNIQUE INDEX records_answers ON {schema}.records (run, answer) WHERE answer > 0;
+-- What a customer's context is made of, however long their runs are.
+CREATE INDEX records_for_context ON {schema}.records (run, kind) WHERE kind IN ('end', 'claim', 'verdict', 'decision');
 
 -- What the fold refused, other than repeats of accepted records: a fenced writer's last words, a late decision.
 CREATE TABLE {schema}.rejected (
