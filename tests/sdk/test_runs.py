@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 import math
 import random
 import time
@@ -23,6 +24,7 @@ from safepoint import (
     RunNotFound,
     StateMismatch,
     StateTooLarge,
+    Unavailable,
     UnstorableValue,
 )
 from safepoint.core.ports import Topic
@@ -295,3 +297,33 @@ async def test_storage_is_linear_a_resume_is_short_and_every_key_expires(sp, set
 async def test_a_client_must_be_connected(settings):
     with pytest.raises(ConfigError, match="async with sp"):
         await client(settings).status("case")
+
+
+@pytest.mark.parametrize("told_inside", [True, False])
+async def test_a_lost_run_is_reported_once_by_the_end_of_its_block(sp, settings, told_inside):
+    with contextlib.nullcontext() if told_inside else pytest.raises(LeaseLost):
+        async with sp.run("case") as run:
+            hot, lease = sp._connected().backend.hot, run._writer._lease
+            await hot.release(lease)
+            async with client(settings) as other, other.run("case", wait=0):
+                hot._renewer.add(lease)  # It thaws, and its next renewal finds out.
+                await until(lambda: run._writer.lost)
+            run.state["unsaved"] = True
+            if told_inside:
+                with pytest.raises(LeaseLost):
+                    await run.checkpoint("step_completed")
+    assert await sp.state("case") == {}
+
+
+async def test_a_lease_whose_reply_was_lost_is_not_taken_for_anothers(sp, monkeypatch):
+    hot = sp._connected().backend.hot
+    pipeline = hot._pipeline
+
+    async def lose_one_reply(command):
+        monkeypatch.undo()
+        await pipeline(command)
+        raise Unavailable
+
+    monkeypatch.setattr(hot, "_pipeline", lose_one_reply)
+    async with sp.run("case", new=True, wait=0) as run:
+        assert not run.resumed

@@ -23,6 +23,10 @@ class Background:
         task.add_done_callback(self._tasks.discard)
         return task
 
+    def is_running(self) -> bool:
+        """Whether the caller is one of these tasks."""
+        return asyncio.current_task() in self._tasks
+
     async def close(self, grace_seconds: float = 0) -> None:
         if self._tasks and grace_seconds:
             await asyncio.wait(self._tasks, timeout=grace_seconds)

@@ -290,10 +290,10 @@ class Run(Generic[State]):
     async def _leave(self, error: BaseException | None, *, keep_hot: bool = True) -> None:
         writer = self._writer
         try:
-            if error is None:
+            if error is None and not writer.owner_was_told:
                 await self._save_on_leaving()
             else:
-                # The caller's own exception is the one to report.
+                # The caller already has an exception, which is the one that matters.
                 with contextlib.suppress(SafepointError):
                     await self._save_completed_steps(error)
         finally:
@@ -307,10 +307,9 @@ class Run(Generic[State]):
                 with contextlib.suppress(SafepointError):
                     await self._save_completed_steps(error)
                 raise
-        if not self._writer.lost:
-            await self._writer.flush()
+        await self._writer.flush()
 
-    async def _save_completed_steps(self, error: BaseException) -> None:
+    async def _save_completed_steps(self, error: BaseException | None) -> None:
         if self._writer.stopped is None:
             with contextlib.suppress(SafepointError):
                 self._keeper.stage_on_leaving(cleanly=False)

@@ -66,9 +66,12 @@ class Writer:
         self.stalled = False
         self._watched = False
         self._lease_is_new = False
+        self._retake_in_doubt = False  # So a lease that looks taken may be our own.
+        self._released = False
         self._reacting = False
         self.lost = False
         self.canceled = False
+        self.owner_was_told = False  # That the run is lost or canceled.
         self._hold(lease)
 
     @property
@@ -82,8 +85,8 @@ class Writer:
     def check_open(self, kind: Kind = Kind.CHECKPOINT) -> None:
         if self.stopped is not None:
             raise self.stopped()
-        if self.canceled and kind not in _AFTER_CANCEL:
-            raise RunFinished(self.ref.id, Status.CANCELED)
+        if kind not in _AFTER_CANCEL:
+            self.raise_if_canceled()
 
     async def ready(self) -> None:
         """Finish what an earlier call left unsent, so that an outage cannot pile records up."""
@@ -183,10 +186,10 @@ class Writer:
                 return False
         except Unavailable:
             state = None
-        if state is LeaseState.TAKEN:
+        if state is LeaseState.TAKEN and not self._retake_in_doubt:
             raise self._lose()
         self._watched = self._watched or state is LeaseState.WATCHED
-        if state is None or self._watched or self._lease_is_new:
+        if state is None or self._watched or self._lease_is_new or self._retake_in_doubt:
             await self.refresh()
             if self.position.reading.head.id != self._unconfirmed[self._acknowledged - 1].id:
                 raise self._lose()
@@ -196,8 +199,13 @@ class Writer:
     async def _retake(self) -> None:
         """Someone may have come and gone while the lease was missing. A fence on our own last record finds out."""
         lease = new_lease(self.ref)
+        self._retake_in_doubt = True
         if await self.backend.hot.acquire(lease) is None:
+            raise Unavailable(f"The lease of run {self.ref.id!r} could not be taken again.")
+        if self._released:
+            self.backend.hot.abandon(lease)
             raise self._lose()
+        self._retake_in_doubt = False
         self.backend.hot.abandon(self._lease)
         self._hold(lease)
         self._lease_is_new = True
@@ -226,6 +234,7 @@ class Writer:
 
     def raise_if_canceled(self) -> None:
         if self.canceled:
+            self.owner_was_told = True
             raise RunFinished(self.ref.id, Status.CANCELED)
 
     def _hold(self, lease: Lease) -> None:
@@ -245,11 +254,11 @@ class Writer:
                 async with self._sending:
                     if lease is not self._lease or self.stopped is not None:
                         return
-                    if state is LeaseState.TAKEN:
+                    if state is LeaseState.TAKEN and not self._retake_in_doubt:
                         raise self._lose()
                     if state is LeaseState.GONE:
                         await self._retake()
-                await (self.refresh() if state is LeaseState.WATCHED else self.flush())
+                await (self.flush() if state is LeaseState.GONE else self.refresh())
         finally:
             self._reacting = False
 
@@ -261,6 +270,7 @@ class Writer:
         return self._lease_lost()
 
     def _lease_lost(self) -> LeaseLost:
+        self.owner_was_told = self.owner_was_told or not self._background.is_running()
         return LeaseLost(f"Run {self.ref.id!r} has moved to another writer. Stop here, or open it again.")
 
     def _interrupt(self) -> None:
@@ -282,6 +292,7 @@ class Writer:
                 self.lost = self.lost or bool(self._unconfirmed)
                 await self._give_back(self.position.to_hot_copy() if clean else None)
         finally:
+            self._released = True
             self.backend.hot.abandon(self._lease)
             self._lease.on_change = self.on_interrupt = None
 

@@ -37,8 +37,8 @@ class Commands:
         # The braces put a run's keys in one cluster slot.
         return f"{self._namespace}:{{{owner}}}:{part}"
 
-    def acquire(self, lease: Lease) -> Command:
-        return ("EVAL", _ACQUIRE, 3, *self._run_keys(lease), lease.token, self._lease_ms)
+    def acquire(self, lease: Lease, unanswered_token: str = "") -> Command:
+        return ("EVAL", _ACQUIRE, 3, *self._run_keys(lease), lease.token, self._lease_ms, unanswered_token)
 
     def check(self, leases: Sequence[Lease], *, renew: bool) -> Command:
         keys = [self.key(lease.key, part) for lease in leases for part in ("lease", "watch")]

@@ -36,8 +36,8 @@ class RedisHotTier:
             reply = await self._pipeline(self._commands.acquire(lease))
         except Unavailable:
             # Under a new token: the first attempt could yet arrive, and revive a lease that was lost in between.
-            lease.token = secrets.token_hex(16)
-            reply = await self._pipeline(self._commands.acquire(lease))
+            unanswered, lease.token = lease.token, secrets.token_hex(16)
+            reply = await self._pipeline(self._commands.acquire(lease, unanswered))
         if self._accepted(reply) == 0:
             return None
         self._renewer.add(lease)

@@ -1,7 +1,7 @@
--- KEYS: lease, hot copy, watch. ARGV: token, lease time in ms.
+-- KEYS: lease, hot copy, watch. ARGV: token, lease time in ms, the token of a try whose reply was lost.
 -- Returns 0 if the run is held, the hot copy if it was released cleanly, else 1.
 local holder = redis.call('GET', KEYS[1])
-if holder and string.sub(holder, 1, #incarnation) == incarnation then
+if holder and string.sub(holder, 1, #incarnation) == incarnation and holder ~= incarnation .. ARGV[3] then
   return 0
 end
 -- The copy is the mark of a clean release, so it goes before the lease is granted.
