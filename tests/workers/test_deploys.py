@@ -35,7 +35,7 @@ def release(settings, provider, steps, **schema):
             await run.effect(name, provider.act, name)
         run.state.done.append(name)
 
-    sp = client(settings)
+    sp = client(settings, lease_seconds=30)
 
     @sp.agent("a", **{"state": Before(acct="4471")} | schema)
     async def agent(run, _):

@@ -51,7 +51,7 @@ async def test_workers_share_the_load_and_keep_to_their_limits(sp, settings):
     running, peaks, calls, go = collections.Counter(), collections.Counter(), [], asyncio.Event()
 
     def worker(name, concurrency):
-        own = client(settings)
+        own = client(settings, lease_seconds=30)
 
         @own.agent("a")
         async def agent(run, _):

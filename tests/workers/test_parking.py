@@ -36,7 +36,7 @@ async def test_a_parked_run_holds_nothing_and_wakes_elsewhere_after_redis_and_th
     await trim_log(settings, Topic.CHECKPOINTS)
     assert await messages_of(settings, Topic.CHECKPOINTS) == []
 
-    other = client(settings)
+    other = client(settings, lease_seconds=30)
     other.agent("claim")(agent)
     async with hosting(other):
         await sp.signal("r", "documents", "photo.jpg")
