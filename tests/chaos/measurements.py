@@ -33,14 +33,14 @@ async def _failover(rig, chance, run):
     await until(rig.fleet.is_ready, PATIENCE_SECONDS)
     holder, waiter = rig.fleet.usable("writer")
     holder.order(run=run, pause="verified")
-    await until(lambda: rig.told.first(run, "paused", holder.pid), PATIENCE_SECONDS)
+    await until(lambda: rig.told.of(run, "paused", holder.pid), PATIENCE_SECONDS)
     waiter.order(run=run)
-    await until(lambda: rig.told.first(run, "opening", waiter.pid), PATIENCE_SECONDS)
+    await until(lambda: rig.told.of(run, "opening", waiter.pid), PATIENCE_SECONDS)
     await asyncio.sleep(chance.uniform(0, rig.settings.lease_seconds / 4))  # Anywhere between two renewals.
     killed_at = time.monotonic()
     holder.end()
-    opened = await until(lambda: rig.told.first(run, "opened", waiter.pid), PATIENCE_SECONDS)
-    return round(opened["at"] - killed_at, 3)
+    opened = await until(lambda: rig.told.of(run, "opened", waiter.pid), PATIENCE_SECONDS)
+    return round(opened[0]["at"] - killed_at, 3)
 
 
 class _Traffic:

@@ -103,6 +103,7 @@ async def running_rig(stack, roles, directory, *, lease_seconds=3, partitions=6,
             "SAFEPOINT_HANDOFF_URL": held.enter_context(serving(take_webhook, "text/plain")),
             "SAFEPOINT_HANDOFF_SECRET": base64.b64encode(secrets.token_bytes(32)).decode(),
             "PYTHONPATH": str(_PROJECT),
+            "PYTHONDONTWRITEBYTECODE": "",  # Compiling at each restart would take more time than the runs do.
             BANK_VARIABLE: bank.url,
             FILE_VARIABLE: str(told_file),
             MUTANT_VARIABLE: mutant or "",

@@ -17,7 +17,7 @@ async def late_write(stack, directory, mutant):
     async with running_rig(stack, roles, directory, lease_seconds=1, partitions=1, mutant=mutant) as rig:
         first, second = rig.fleet.usable("writer")
         first.order(run=run, pause="verified")
-        await _eventually(lambda: rig.told.first(run, "paused", first.pid))
+        await _eventually(lambda: rig.told.of(run, "paused", first.pid))
         links = rig.links("kafka", first)
         for link in links:
             link.hold_requests()
@@ -25,12 +25,16 @@ async def late_write(stack, directory, mutant):
         await _eventually(lambda: holds_a_write(links))
         first.end()
         second.order(run=run, pause="opened")
-        await _eventually(lambda: rig.told.first(run, "paused", second.pid))
+        await _eventually(lambda: rig.told.of(run, "paused", second.pid))
         replies = {link: link.replies_seen for link in links if holds_a_write([link])}
         for link in links:
             link.release_requests()
         await _eventually(lambda: all(link.replies_seen > before for link, before in replies.items()))
         second.order(go=run)
+        await _eventually(lambda: len(rig.told.of(run, "step", second.pid)) >= 2)
+        # Without its fence it would write on for ever, unheard. A third opening shows what the log kept.
+        second.end()
+        (await _eventually(lambda: rig.fleet.usable("writer")))[0].order(run=run)
         await _eventually(lambda: run in rig.told.catch_up().finished)
         return await gather(rig, [run])
 

@@ -30,7 +30,6 @@ class Told:
     def __init__(self, path: Path):
         self.lines = []
         self.holders = {}  # For each run that is open now, its process.
-        self.paused = set()
         self.finished = set()
         self._file = path.open("rb")
         self._rest = b""
@@ -45,17 +44,12 @@ class Told:
                     self.holders[run] = pid
                 case "left" if self.holders.get(run) == pid:
                     del self.holders[run]
-                case "paused":
-                    self.paused.add((run, pid))
                 case "finished":
                     self.finished.add(run)
         return self
 
-    def first(self, run, what, pid):
-        wanted = (run, what, pid)
-        return next(
-            (each for each in self.catch_up().lines if (each["run"], each["what"], each["pid"]) == wanted), None
-        )
+    def of(self, run, what, pid):
+        return [each for each in self.catch_up().lines if (each["run"], each["what"], each["pid"]) == (run, what, pid)]
 
     def close(self):
         self._file.close()

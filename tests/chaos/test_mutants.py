@@ -1,0 +1,31 @@
+"""With a safeguard taken out the checker must object, and with all of them in place it must not."""
+
+import pytest
+
+from tests.chaos.checker import check
+from tests.chaos.scenarios import SCENARIOS, late_write, restored_postgres
+
+
+@pytest.mark.parametrize(
+    ("mutant", "objection", "detail"),
+    [
+        ("no-fence", "lost_boundary", "a caller was told"),
+        ("no-parent-rule", "forked_history", "Postgres accepted"),
+        ("no-transactional-offsets", "lost_boundary", "Postgres lacks"),
+    ],
+)
+async def test_the_checker_objects_to_a_mutant(chaos_stack, tmp_path, mutant, objection, detail):
+    violations = check(await SCENARIOS[mutant](chaos_stack, tmp_path / "round", mutant)).violations
+
+    assert any(each.kind == objection and each.detail.startswith(detail) for each in violations), violations
+
+
+async def test_a_dead_writers_late_step_is_refused(chaos_stack, tmp_path):
+    finding = check(await late_write(chaos_stack, tmp_path / "round", mutant=None))
+
+    assert finding.violations == []
+    assert finding.counts["records_refused"] >= 1
+
+
+async def test_a_restored_postgres_is_refilled_from_the_log(chaos_stack, tmp_path):
+    assert check(await restored_postgres(chaos_stack, tmp_path / "round", mutant=None)).violations == []

@@ -1,0 +1,88 @@
+"""A short round, and the checker's objections to tampered copies of its evidence."""
+
+import asyncio
+import copy
+import json
+import random
+from collections import Counter
+
+import pytest
+
+from tests.chaos.checker import check
+from tests.chaos.faults import FAULTS, plan
+from tests.chaos.storm import Options, run_storm
+
+pytestmark = pytest.mark.timeout(900)
+
+
+@pytest.fixture(scope="module")
+def storm(chaos_stack, tmp_path_factory):
+    options = Options(seed=1, runs=150, rate=8, faults=0, each=1, lease_seconds=1)
+    return asyncio.run(run_storm(chaos_stack, tmp_path_factory.mktemp("chaos") / "storm", options))
+
+
+def test_every_promise_holds_through_one_fault_of_each_kind(storm):
+    finding = check(storm.evidence)
+
+    assert finding.violations == []
+    assert storm.abandoned == []
+    assert {kind: len(live) for kind, live in storm.strikes.items()} == dict.fromkeys(
+        FAULTS.keys() - {"lose-leader"}, 1
+    )
+    assert finding.counts["bank_calls_applied"] == finding.counts["runs"] >= 150
+    assert all(finding.counts[name] for name in ("hosted_runs", "parkings", "signals", "decisions", "resumes"))
+
+
+def drop_from_log(kind):
+    def tamper(evidence):
+        evidence.log = [raw for raw in evidence.log if json.loads(raw)["kind"] != kind]
+
+    return tamper
+
+
+def alter_a_record(evidence):
+    evidence.log[0] = evidence.log[0].replace(b'"salt":"', b'"salt":"x')
+
+
+def told_of(what, /, **fields):
+    return lambda evidence: next(line for line in evidence.told if line["what"] == what).update(fields)
+
+
+def call_the_bank_unrecorded(evidence):
+    evidence.ledger += [{**call, "applied": False} for call in evidence.ledger]
+
+
+@pytest.mark.parametrize(
+    ("objection", "tamper"),
+    [
+        ("lost_boundary", told_of("step", trail=["verify:never-stored"])),
+        ("lost_boundary", lambda evidence: evidence.records.pop()),
+        ("forked_history", lambda evidence: evidence.records.reverse()),
+        ("repeated_effect", call_the_bank_unrecorded),
+        ("wrong_result", lambda evidence: evidence.ledger.clear()),
+        ("fact_without_verdict", drop_from_log("verdict")),
+        ("wrong_answer", drop_from_log("signal")),
+        ("wrong_answer", told_of("decision", action={"amount": 4000})),
+        ("wrong_table", lambda evidence: evidence.reviews.pop()),
+        ("missing_span", lambda evidence: evidence.spans.clear()),
+        ("missing_webhook", lambda evidence: evidence.webhooks.clear()),
+        ("damaged_record", alter_a_record),
+        ("unexpected_error", told_of("left", what="error", type="KeyError", message="")),
+        ("stall", drop_from_log("end")),
+    ],
+)
+def test_the_checker_objects_to_tampered_evidence(storm, objection, tamper):
+    evidence = copy.deepcopy(storm.evidence)
+    tamper(evidence)
+
+    assert objection in {each.kind for each in check(evidence).violations}
+
+
+def test_the_full_round_plans_over_200_faults_and_five_of_each_kind():
+    options = Options(seed=1)
+    lanes = plan(options.kinds, options.each, options.faults, random.Random(1))
+    counts = Counter(kind for order in lanes.values() for kind in order)
+
+    assert counts.total() > 200
+    assert min(counts[kind] for kind in FAULTS) == 5
+    assert lanes == plan(options.kinds, options.each, options.faults, random.Random(1))
