@@ -5,7 +5,7 @@ import inspect
 import time
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from safepoint.adapters.memory.link import Server
 from safepoint.core.codec import decode
@@ -142,7 +142,7 @@ class _Trial:
                 raise
         await self._world.settle()
 
-    async def _first_of(self, futures: list[asyncio.Future[Result]], deadline: float) -> None:
+    async def _first_of(self, futures: list[asyncio.Future[Any]], deadline: float) -> None:
         """By the real clock, as the scenario may move the loop's."""
         while not any(each.done() for each in futures):
             if (left := deadline - time.monotonic()) <= 0:

@@ -100,7 +100,8 @@ class World:
 
     async def client(self, **options: Any) -> Safepoint:
         """Another connected client, as in another process. `options` go to `Safepoint`."""
-        sp = Safepoint(**{"policy": self.sp._policy} | options)
+        options.setdefault("policy", self.sp._policy)
+        sp = Safepoint(**options)
         await self._connect(sp)
         return sp
 

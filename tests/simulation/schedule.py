@@ -1,0 +1,66 @@
+"""Everything that a seed decides. Each seed turns on only some kinds of fault, which finds more than all at once."""
+
+import asyncio
+import random
+from collections import Counter
+
+from tests.simulation.network import LEASE_SECONDS
+
+# Each with its chance for each call, or for each operation of an agent.
+CALL_FAULTS = {"stall": 0.04, "lost reply": 0.04, "duplicate": 0.15, "cancelled call": 0.25}
+# These come at the moment that a process calls a server, which is when they do most harm.
+EVENTS = (
+    "crash",
+    "freeze",
+    "redis down",
+    "redis cut off",
+    "redis wiped",
+    "redis rolled back",
+    "postgres down",
+    "postgres restored",
+    "kafka down",
+    "kafka cut off",
+)
+_WEIGHTS = {"append": 3, "check": 2, "acquire": 0.3}
+
+
+class Schedule:
+    def __init__(self, seed, on_event):
+        self.random = draw = random.Random(seed)
+        self.stormy = True
+        self.injected = Counter()
+        self.trace = []
+        self._chances = {fault: chance * draw.choice((0, 0.3, 1, 2)) for fault, chance in CALL_FAULTS.items()}
+        self._events = draw.sample(EVENTS, draw.randint(1, 4))
+        self._event_chance = draw.choice((0.01, 0.03, 0.08))
+        # In a duel there are only writers, and they keep losing their leases.
+        self.duel = seed % 2 == 0
+        if self.duel:
+            self._chances["stall"] = draw.choice((0.05, 0.15))
+            self._events += draw.choices(("freeze", "redis wiped", "redis cut off"), k=4)
+            self._event_chance = draw.choice((0.04, 0.1))
+        self._on_event = on_event
+        self._loop = asyncio.get_running_loop()
+
+    def strikes(self, fault):
+        struck = self.stormy and self.random.random() < self._chances[fault]
+        if struck:
+            self.injected[fault] += 1
+        return struck
+
+    def latency(self):
+        return self.stall() if self.strikes("stall") else self.random.random() * 0.006
+
+    def stall(self):
+        return self.random.random() * self.random.choice((0.2, 1, 3)) * LEASE_SECONDS
+
+    def before_call(self, process, action):
+        weight = _WEIGHTS.get(action, 1) if process.name.startswith(("writer", "worker")) else 0.3
+        if self.stormy and self.random.random() < weight * self._event_chance:
+            event = self.random.choice(self._events)
+            self.injected[event] += 1
+            self.note(process.name, event.upper(), "before", action)
+            self._on_event(event, process)
+
+    def note(self, *words):
+        self.trace.append((self._loop.time(), words))

@@ -1,0 +1,56 @@
+from collections import Counter
+from contextlib import closing
+
+import pytest
+
+from tests.simulation.mutants import MUTANTS, mutated
+from tests.simulation.schedule import CALL_FAULTS, EVENTS
+from tests.simulation.simulation import simulate
+
+# A process that is killed as it starts leaves its coroutines unstarted.
+pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+
+SEEDS = range(400)
+DUELS = range(0, 4000, 2)
+PROMISES = {
+    "no boundary lost",
+    "one history",
+    "a step is done once",
+    "no effect without its intent",
+    "no recorded effect again",
+    "no effect after a cancel",
+    "no fact without a verdict",
+    "signals once, in order",
+    "one decision",
+    "the call goes on",
+}
+
+
+def test_the_promises_hold_under_every_schedule():
+    broken, injected, checked = {}, Counter(), Counter()
+    for result in simulate(SEEDS):
+        injected += result.schedule.injected
+        checked += result.ledger.checked
+        if result.ledger.violations:
+            broken[result.seed] = result.ledger.violations[0]
+    assert not broken, "Replay one with `python -m tests.simulation SEED`."
+    assert min(injected[fault] for fault in (*CALL_FAULTS, *EVENTS)) >= 50
+    assert min(checked[promise] for promise in PROMISES) >= 50
+
+
+def test_a_seed_replays_exactly():
+    first, second = ([result.story() for result in simulate(range(12))] for _ in range(2))
+    assert first == second
+    assert len(set(first)) == len(first)
+
+
+@pytest.mark.parametrize("mutant", MUTANTS)
+def test_the_checker_catches(mutant):
+    def loses_work(result):
+        return any(promise in ("no boundary lost", "one history") for promise, *_ in result.ledger.violations)
+
+    with mutated(mutant), closing(simulate(DUELS)) as results:
+        caught = next(filter(loses_work, results), None)
+    assert caught, "The mutant survived."
+    (intact,) = simulate([caught.seed])
+    assert not intact.ledger.violations

@@ -1,1 +1,0 @@
-from pytest_safepoint import world  # noqa: F401
