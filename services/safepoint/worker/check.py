@@ -34,7 +34,7 @@ class Check:
 async def _persister_caught_up(backend: Backend) -> None:
     """The list of runs comes from Postgres. A check that missed some would pass a deploy that it should stop."""
     topic = Topic.CHECKPOINTS
-    ends = {each: (await backend.log.bounds(topic, each))[1] for each in range(await backend.log.partitions(topic))}
+    ends = await backend.log.ends(topic)
     try:
         async with asyncio.timeout(_CATCH_UP_TIMEOUTS * backend.timeout_seconds):
             while True:
