@@ -1,4 +1,4 @@
-"""Connections to Postgres, with deadlines, and its errors as ours. Nothing here outlives a transaction."""
+"""Connections to Postgres, with deadlines, and its errors as ours."""
 
 import asyncio
 import contextlib
@@ -16,6 +16,8 @@ from safepoint.settings import Settings
 
 _POOL_MAX = 8
 _CONNECT_SECONDS = 2
+# Planning costs as much as running these queries, but a plan made for a small table must not outlive it.
+_PLAN_SECONDS = 5
 _DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 _DROPPED = (asyncpg.PostgresConnectionError, asyncpg.OperatorInterventionError, asyncpg.InterfaceError, ConnectionError)
 
@@ -34,6 +36,7 @@ class Database:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._pool: Any = None
+        self._behind_pooler = False
         self._breaker = Breaker(self._ping)
 
     def query(self, name: str) -> str:
@@ -97,9 +100,24 @@ class Database:
         )
 
     async def _connect(self, *_: Any, **__: Any) -> Any:
+        if not self._behind_pooler:
+            connection = await self._open(max_cached_statement_lifetime=_PLAN_SECONDS)
+            try:
+                # A pooler such as PgBouncer makes up the process id that it gives a client.
+                same_process = f"SELECT WHERE pg_backend_pid() = {int(connection.get_server_pid())}"
+                if await connection.execute(same_process, timeout=_CONNECT_SECONDS) == "SELECT 1":
+                    return connection
+            except BaseException:
+                connection.terminate()
+                raise
+            connection.terminate()
+            self._behind_pooler = True
+        # Each transaction may get another session, so statements cannot be kept.
+        return await self._open(statement_cache_size=0)
+
+    async def _open(self, **options: Any) -> Any:
         try:
-            # No named statements, so PgBouncer may give each transaction another session.
-            return await asyncpg.connect(self._settings.postgres_url, timeout=_CONNECT_SECONDS, statement_cache_size=0)
+            return await asyncpg.connect(self._settings.postgres_url, timeout=_CONNECT_SECONDS, **options)
         except ValueError:
             raise self._bad_url() from None
 

@@ -1,4 +1,4 @@
--- Planned with its values, so the unused filters fall away.
+-- Postgres plans this with its values, as that is far cheaper than a generic plan, so unused filters fall away.
 SELECT tenant, run_id, subject FROM {schema}.reviews
 WHERE ($1::text IS NULL OR tenant = $1)
   AND ($2::uuid IS NULL OR id = $2)

@@ -1,4 +1,4 @@
--- Planned with its values, so the unused filters fall away.
+-- Postgres plans this with its values, as that is far cheaper than a generic plan, so unused filters fall away.
 SELECT tenant, id, head FROM {schema}.runs
 WHERE ($1::text IS NULL OR tenant = $1)
   AND ($2::text IS NULL OR status = $2)
