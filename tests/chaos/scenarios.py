@@ -35,7 +35,12 @@ async def late_write(stack, directory, mutant):
         # Without its fence it would write on for ever, unheard. A third opening shows what the log kept.
         second.end()
         (await _eventually(lambda: rig.fleet.usable("writer")))[0].order(run=run)
-        await _eventually(lambda: run in rig.told.catch_up().finished)
+        # The SDK refuses to open a run whose stored chain has forked.
+        await _eventually(
+            lambda: any(
+                each["what"] == "finished" or each.get("type") == "BadRecord" for each in rig.told.catch_up().lines
+            )
+        )
         return await gather(rig, [run])
 
 
