@@ -4,8 +4,6 @@ import contextlib
 
 from playwright.async_api import async_playwright
 
-from tests.support.programs import debian_program
-
 _FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -19,12 +17,11 @@ _FLAGS = [
 
 
 @contextlib.asynccontextmanager
-async def chromium_page(**options):
-    program = debian_program("chromium", "chromium")
+async def chromium_page(program):
     async with (
         async_playwright() as playwright,
         await playwright.chromium.launch(executable_path=program, args=_FLAGS) as browser,
     ):
-        page = await browser.new_page(**options)
+        page = await browser.new_page()
         page.set_default_timeout(60_000)
         yield page

@@ -4,6 +4,7 @@ import asyncio
 
 import httpx
 import psutil
+import pytest
 from playwright.async_api import expect
 
 from safepoint import Evidence
@@ -11,13 +12,20 @@ from safepoint.worker.worker import Worker
 from tests.console.chromium import chromium_page
 from tests.console.harness import served
 from tests.support.pipeline import client
+from tests.support.programs import debian_program
 from tests.support.waiting import until
 
 MARKUP = '</textarea>"><b id="from-customer">charged {{ 1 + 1 }} times</b>'
 ACTION = {"order": "00123", "amount": 86.4, "memo": f"\n{MARKUP}", "label": MARKUP}
 
 
-async def test_two_phases_by_keyboard_alone_wake_the_parked_run(sp, settings, pipeline, tmp_path):
+@pytest.fixture(scope="module")
+def chromium():
+    return debian_program("chromium", "chromium")
+
+
+@pytest.mark.timeout(900)  # It may have to install Chromium.
+async def test_two_phases_by_keyboard_alone_wake_the_parked_run(chromium, sp, settings, pipeline, tmp_path):
     host, stopping, log = client(settings), asyncio.Event(), tmp_path / "log"
 
     @host.agent("support")
@@ -37,7 +45,7 @@ async def test_two_phases_by_keyboard_alone_wake_the_parked_run(sp, settings, pi
             async with served(settings, "console", "--port", "0", stderr=stderr) as (console, link):
                 sockets = psutil.Process(console.pid).net_connections()
                 assert [each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN] == ["127.0.0.1"]
-                async with chromium_page() as page:
+                async with chromium_page(chromium) as page:
                     complaints, hosts = [], set()
                     page.on("console", lambda message: complaints.append(message.text))
                     page.on("pageerror", complaints.append)

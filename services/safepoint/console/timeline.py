@@ -66,7 +66,7 @@ def story(entries: list[Entry], page: int, at: str | None) -> Story:
 
 def outline(entries: list[Entry], withheld: set[str]) -> list[tuple[Kind, int]]:
     """Only kinds and times, up to the first withheld conclusion. Even the name of a step can tell what it was."""
-    shown = []
+    shown: list[tuple[Kind, int]] = []
     for entry in entries:
         if entry.record.header.kind is not Kind.VERDICT:
             shown.append((entry.record.header.kind, entry.record.header.at))
