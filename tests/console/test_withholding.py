@@ -14,7 +14,7 @@ CONFIDENCES = ["0.4321", "0.9876", "0.6543"]
 HOLD = ["low_confidence", "under the threshold", "queued_for_review", "Queued for review", "Committed", "default@"]
 PLACES = [
     "state", "attribute", "step", "superseded", "held", "sampled", "effect", "argument", "returned", "doubted", "error",
-    "briefing", "conclusion", "action", "result",
+    "conclusion", "action", "result",
 ]  # fmt: skip
 
 
@@ -47,7 +47,7 @@ async def _plant(sp):
         await run.propose("fix", "planted-conclusion", action="planted-action", confidence=0.6543, evidence=EVIDENCE)
         with contextlib.suppress(EffectInDoubt):
             await run.effect("pay", fails, "planted-doubted", in_doubt="review")
-        await run.handoff("people", "planted-briefing")
+        await run.handoff("people", "The caller is waiting")
         await run.fail("planted-result")
     await sp.outcome("case", "mood", correct=False)
     await sp.fork("case", new_id="copy")
@@ -78,7 +78,8 @@ async def test_nothing_gives_a_conclusion_away_until_it_is_assessed(sp, settings
     assert "Based on this evidence, what would you conclude?" in seen
     assert _leaks(seen) == []
     assert "No outcomes yet" in seen
-    assert "a fact nobody reviews" in seen  # In the handoff's briefing.
+    assert "The caller is waiting" in seen
+    assert "a fact nobody reviews" in seen  # The briefing lacks only the sampled fact.
 
     refusals = [await first.assess(each, " ") for each in conclusions]
     refusals += [await first.decide(each, "approve") for each in conclusions]

@@ -50,7 +50,7 @@ class ReviewDetails(Review):
     """While `withheld`, `details` and `events` are empty: they would give away what the agent concluded.
 
     `assess_first` holds the ids of the reviews that keep them so: this one, or others of the same run.
-    A handoff's caller cannot wait, so it keeps all but its summary and the facts that are under review.
+    A handoff's caller cannot wait, so its briefing lacks only the facts that are being sampled.
     """
 
     customer: str | None
@@ -210,9 +210,14 @@ class Reviews(Calls):
             details |= {name: data_of(verdict).get(name) for name in ("reasons", "policy")}
         for doubt in case.answers(Kind.DOUBT):
             details |= data_of(doubt) or {}
-        assess_first = _in_the_way(subject, head, reviewer, now)
-        if assess_first:
-            details = _bare_briefing(details, head, assess_first) if subject.kind is Kind.HANDOFF else {}
+        if subject.kind is Kind.HANDOFF:
+            facts = details["facts"]
+            samples = [each for each in unassessed(head, reviewer, now) if each.sampled and each.name in facts]
+            assess_first = [each.id for each in samples]
+            for sample in samples:
+                facts.pop(sample.name, None)
+        elif assess_first := _in_the_way(subject, head, reviewer, now):
+            details = {}
         answers = case.answers(Kind.ASSESSMENT, Kind.DECISION)
         return ReviewDetails(
             **summarize(case.ref, subject, now),
@@ -228,19 +233,11 @@ class Reviews(Calls):
 
 
 def _in_the_way(subject: Subject, head: Head, reviewer: str | None, now: int) -> list[str]:
-    """A briefing, an effect's arguments or a superseded claim may repeat a conclusion that is still under review."""
+    """An effect's arguments or a superseded claim may repeat a conclusion that is still under review."""
     ids = [each.id for each in unassessed(head, reviewer, now)]
     if subject.id in ids:
         return [subject.id]
     return [] if subject.kind in (Kind.CLAIM, Kind.PROPOSAL) and reviewer in subject.assessors else ids
-
-
-def _bare_briefing(briefing: dict[str, Any], head: Head, assess_first: list[str]) -> dict[str, Any]:
-    under_review = {head.subjects[each].name for each in assess_first}
-    facts = {field: value for field, value in briefing["facts"].items() if field not in under_review}
-    return {name: briefing[name] for name in ("name", "customer", "open_effects", "in_doubt_effects")} | {
-        "facts": facts
-    }
 
 
 def _expired(subject: Subject, now: int) -> bool:
