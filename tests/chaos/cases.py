@@ -30,7 +30,7 @@ class Case:
         self._in_doubt = bank.look_up if chance.random() < 0.3 else "retry"
         self._carries_on = chance.random() < 0.5  # After Unavailable. The others leave, and open the run again.
         self._has_two_turns = chance.random() < 0.3
-        self._hands_off = chance.random() < 0.2
+        self._hands_off = chance.random() < 0.4
 
     @contextlib.contextmanager
     def opening(self):
@@ -47,8 +47,8 @@ class Case:
         await self._step("verify")
         await pause("verified")
         await self._step("find_card")
-        await self._run.checkpoint("tool_called")
         if self._has_two_turns and is_first_turn:
+            await self._run.checkpoint("tool_called")
             return False
         await self._claim("card_stolen")
         await self._step("order", self._order, "order_card", None)

@@ -187,15 +187,15 @@ async def restore_postgres(strike):
 class Fault:
     inject: Callable
     lane: str  # The faults of one lane take turns. Lanes overlap.
-    slow: bool = False
+    slow: bool = False  # Or costly to recover from. Such kinds do not make up the total.
     brokers_min: int = 1
 
 
 FAULTS = {
     **{f"kill-{role}": Fault(partial(end_process, role, signal.SIGKILL), f"{role}s") for role in _AGENT_ROLES},
     **{f"freeze-{role}": Fault(partial(freeze, role), f"{role}s") for role in _AGENT_ROLES},
-    "terminate-worker": Fault(partial(end_process, "worker", signal.SIGTERM), "workers"),
-    **{f"kill-{role}": Fault(partial(end_process, role, signal.SIGKILL), "consumers") for role in CONSUMERS},
+    "terminate-worker": Fault(partial(end_process, "worker", signal.SIGTERM), "workers", slow=True),
+    **{f"kill-{role}": Fault(partial(end_process, role, signal.SIGKILL), "consumers", slow=True) for role in CONSUMERS},
     "late-write": Fault(late_write, "network"),
     **{f"cut-{server}": Fault(partial(break_reply, server, stall=False), "network") for server in _CLIENTS},
     **{f"stall-{server}": Fault(partial(break_reply, server, stall=True), "network") for server in _CLIENTS},

@@ -10,9 +10,9 @@ from tests.chaos.evidence import POSTGRES_ERRORS, connect
 from tests.chaos.rig import PATIENCE_SECONDS
 from tests.support.pipeline import client
 
-_HOSTED_SHARE = 0.2
+_HOSTED_SHARE = 0.1
 _CONTESTED_SHARE = 0.05  # Given to two writers at once.
-_UNFINISHED_MAX = 300
+_BACKLOG_SECONDS = 7  # No run begins while this many seconds' worth are unfinished.
 _TICK_SECONDS = 0.05
 
 
@@ -49,7 +49,7 @@ class Load:
             if not (wants_more or self.unfinished):
                 return
             due = int((now - start) * self._rate) - len(self.begun)
-            for _ in range(min(due, _UNFINISHED_MAX - self.unfinished) if wants_more else 0):
+            for _ in range(min(due, round(_BACKLOG_SECONDS * self._rate) - self.unfinished) if wants_more else 0):
                 self._begin(desk)
             self._route_calls()
             if len(self.begun) - self.unfinished > ended:
