@@ -12,6 +12,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 
 SEEDS = range(400)
 DUELS = range(0, 4000, 2)
+# Tried first, to save time. A change to the SDK shifts every schedule, and then the search goes on.
+LIKELY_SEEDS = (58, 60, 66, 170, 738)
 PROMISES = {
     "no boundary lost",
     "one history",
@@ -49,7 +51,7 @@ def test_the_checker_catches(mutant):
     def loses_work(result):
         return any(promise in ("no boundary lost", "one history") for promise, *_ in result.ledger.violations)
 
-    with mutated(mutant), closing(simulate(DUELS)) as results:
+    with mutated(mutant), closing(simulate([*LIKELY_SEEDS, *DUELS])) as results:
         caught = next(filter(loses_work, results), None)
     assert caught, "The mutant survived."
     (intact,) = simulate([caught.seed])

@@ -1,6 +1,7 @@
 import asyncio
 import itertools
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
@@ -149,17 +150,22 @@ async def test_no_clean_up_gets_through():
     report.check()
 
 
-async def test_an_error_or_a_hang_after_a_crash_is_a_problem():
+async def test_an_error_or_a_hang_after_a_crash_is_a_problem(monkeypatch):
     held = await crash_test(in_a_run(lambda run: run.effect("order", order_card, "a-1", in_doubt="review")))
     assert [(problem.kind, "EffectInDoubt" in problem.detail) for problem in held.problems] == [("failed", True)] * 2
+
+    real_clock = SimpleNamespace(seconds=0, monotonic=lambda: real_clock.seconds)
+    monkeypatch.setattr("safepoint.testing.crashes.time", real_clock)
 
     async def hang_once_ended(world):
         try:
             await in_a_run(lambda run: run.finish())(world)
         except RunFinished:
+            real_clock.seconds += 61
+            await world.advance(61)
             await asyncio.Event().wait()
 
-    hung = await crash_test(hang_once_ended, timeout=1.5)
+    hung = await crash_test(hang_once_ended, timeout=60)
     assert [(problem.kind, "had not ended" in problem.detail) for problem in hung.problems] == [("failed", True)] * 2
 
 
