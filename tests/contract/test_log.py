@@ -28,6 +28,7 @@ async def test_an_append_is_read_back_as_it_was_written(backend, other):
     assert before <= first.at <= second.at <= backend.now()
     assert [await log.bounds(topic, each) for each in range(3)] == [(0, 0), (0, 2), (0, 0)]
     assert await log.ends(topic) == {0: 0, 1: 2, 2: 0}
+    assert await log.ends(topic, [1]) == {1: 2}
     assert await log.bounds(Topic.STEPS, 1) == (0, 0)
     await log.append(Topic.STEPS, None, b"no key")
     (keyless,) = await read_all(log, Topic.STEPS, await log.partition_of(Topic.STEPS, b""))

@@ -1,3 +1,4 @@
+import copy
 import datetime
 import decimal
 import math
@@ -12,7 +13,7 @@ from safepoint.core.typed import state_type
 from safepoint.core.values import freeze, span_attributes, through_json
 
 LOOP = []
-LOOP.append(LOOP)
+LOOP += [LOOP, LOOP]
 
 
 @pytest.mark.parametrize(
@@ -173,3 +174,17 @@ def test_attributes_that_cannot_be_encoded_are_named():
     kept, dropped, _ = span_attributes(attributes)
     assert kept == {"tool": "search", "n": 3}
     assert dropped == ["bad", "cut", "nan", "long"]
+
+
+def test_only_the_return_annotation_has_to_resolve():
+    def order(client: "OnlyForTheTypeChecker") -> "list[Item]": ...  # noqa: F821
+    def unknown() -> "Missing": ...  # noqa: F821
+
+    assert ResultType(order, "order").restore([{"text": "a"}]) == [Item(text="a")]
+    with pytest.raises(InvalidArgument, match="names Missing"):
+        ResultType(unknown, "order")
+
+
+def test_an_error_can_be_copied_with_its_fields():
+    error = copy.copy(UnstorableValue("state.x", "why"))
+    assert (error.path, str(error)) == ("state.x", str(UnstorableValue("state.x", "why")))

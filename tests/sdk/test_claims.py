@@ -5,7 +5,7 @@ import pytest
 from safepoint import Evidence, InvalidArgument, Unavailable
 from safepoint.core.ports import Topic
 from tests.support.pipeline import consumers
-from tests.support.stores import crashing, messages_of
+from tests.support.stores import crashing, messages_of, redis_of
 from tests.support.waiting import until
 
 SAID = [Evidence(source="transcript:12", excerpt="I can't find it")]
@@ -95,3 +95,21 @@ async def test_a_claim_whose_write_timed_out_is_judged_when_it_is_made_again(sp,
             patch.setattr(sp._connected().backend.log, "append", down)
             await run.claim("card", "lost", confidence=0.9, evidence=SAID)
         assert (await run.claim("card", "lost", confidence=0.9, evidence=SAID, wait=30)).status == "committed"
+
+
+async def test_going_back_to_an_earlier_value_is_a_new_claim_and_a_replay_of_that_is_not(sp, pipeline):
+    for _ in range(2):
+        async with sp.run("case") as run:
+            for value in ("lost", "stolen", "lost", "lost"):
+                assert (await run.claim("card", value, confidence=1, evidence=SAID, wait=30)).status == "committed"
+            assert run.facts == {"card": "lost"}
+    assert len(await sp.history("case")) == 3
+
+
+async def test_a_late_verdict_reaches_the_facts_of_an_open_run(sp, settings):
+    async with sp.run("case") as run:
+        assert (await run.claim("card", "lost", confidence=1, evidence=SAID, wait=0)).status == "pending"
+        async with redis_of(settings) as redis:
+            await until(lambda: redis.pubsub_channels(f"{settings.namespace}:*"))
+        async with consumers(settings, "gate"):
+            assert await until(lambda: run.facts) == {"card": "lost"}

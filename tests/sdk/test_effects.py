@@ -1,5 +1,6 @@
 import asyncio
 import math
+import threading
 
 import pytest
 from pydantic import BaseModel
@@ -192,7 +193,7 @@ async def test_mistakes_are_caught_before_the_intent_and_a_bad_result_is_left_in
             run.effect("card", lambda: None),
             run.effect("card", bank.order, object()),
             run.effect("card", bank.order, "card", in_doubt="ignore"),
-            run.effect("card", bank.order, "card", in_doubt=lambda: None),
+            run.effect("card", bank.order, "card", in_doubt=lambda item: None),
             run.effect("card", bank.order, "card", timeout=-1),
         ):
             with pytest.raises(InvalidArgument):
@@ -201,3 +202,19 @@ async def test_mistakes_are_caught_before_the_intent_and_a_bad_result_is_left_in
         with pytest.raises(UnstorableValue, match="'score'"):
             await run.effect("rate", lambda idempotency_key: {"score": math.nan})
     assert (await sp.describe("case")).in_doubt == ["rate"]
+
+
+async def test_results_that_outgrow_a_snapshot_together_do_not_stop_the_run(sp):
+    async with crashing(sp, "case") as run:
+        for number in range(5):
+            await run.effect(str(number), lambda idempotency_key: "x" * 2_000_000)
+        run.state["done"] = True
+        await run.checkpoint("step_completed")
+    assert await sp.state("case") == {"done": True}
+
+
+async def test_sync_effects_do_not_queue_for_a_thread(sp):
+    all_running = threading.Barrier(50, timeout=60)
+    async with sp.run("case") as run:
+        calls = [run.effect(str(number), lambda idempotency_key: all_running.wait()) for number in range(50)]
+        assert sorted(await asyncio.gather(*calls)) == list(range(50))

@@ -27,7 +27,7 @@ from safepoint import (
     Unavailable,
     UnstorableValue,
 )
-from safepoint.core.ports import Topic
+from safepoint.core.ports import Page, Topic
 from tests.support.pipeline import client
 from tests.support.stores import count_rows, crashing, messages_of, redis_keys, sql, wipe_redis
 from tests.support.waiting import until
@@ -327,3 +327,22 @@ async def test_a_lease_whose_reply_was_lost_is_not_taken_for_anothers(sp, monkey
     monkeypatch.setattr(hot, "_pipeline", lose_one_reply)
     async with sp.run("case", new=True, wait=0) as run:
         assert not run.resumed
+
+
+async def test_a_state_given_to_start_from_is_saved_even_if_nothing_changes_it(sp):
+    async with sp.run("case", state=Case(notes=["given"])):
+        pass
+    async with sp.run("case", state=Case) as run:
+        assert run.state.notes == ["given"]
+
+
+async def test_a_read_does_not_trust_the_end_that_a_new_leader_gives_with_a_page(sp, monkeypatch):
+    async with sp.run("case") as run:
+        run.state["turn"] = 1
+
+    async def behind(topic, partition, offset, key):
+        monkeypatch.undo()
+        return Page([], offset, end=offset)
+
+    monkeypatch.setattr(sp._connected().backend.log, "read", behind)
+    assert await sp.state("case") == {"turn": 1}

@@ -1,8 +1,9 @@
 import asyncio
 
 import pytest
+from pydantic import BaseModel
 
-from safepoint import DuplicateStep, InvalidArgument, UnstorableValue
+from safepoint import DuplicateStep, InvalidArgument, Unavailable, UnstorableValue
 from tests.support.stores import crashing
 
 
@@ -109,3 +110,57 @@ async def test_gathered_steps_run_one_at_a_time(sp):
     async with sp.run("case") as run:
         await asyncio.gather(*(run.step(increment, name=str(number)) for number in range(5)))
     assert await sp.state("case") == {"count": 5}
+
+
+class Basket(BaseModel):
+    cart: list[dict] = []
+    other: list = []
+
+
+@pytest.mark.parametrize("declared", [{"cart": [], "other": []}, Basket])
+async def test_references_into_the_state_survive_a_failed_step_and_other_objects_are_untouched(sp, declared):
+    catalogue, failures = ["not", "state"], [ConnectionError()]
+
+    async with sp.run("case", state=declared) as run:
+        fields = run.state if isinstance(run.state, dict) else vars(run.state)
+        cart, item = fields["cart"], {"count": 0}
+        cart.append(item)
+
+        async def flaky(run):
+            cart.append({"count": 5})
+            item["count"] += 1
+            if failures:
+                fields["other"] = catalogue
+                raise failures.pop()
+
+        await run.step(flaky, retry=1)
+    assert await sp.state("case") == {"cart": [{"count": 1}, {"count": 5}], "other": []}
+    assert catalogue == ["not", "state"]
+
+
+async def test_a_checkpoint_beside_a_step_saves_the_callers_change(sp):
+    async def slow(run):
+        await run.checkpoint("intent_confirmed")
+
+    async def beside(run):
+        run.state["verified"] = True
+        await run.checkpoint("account_verified")
+        return await sp.state("case", (await sp.history("case"))[-1])
+
+    async with sp.run("case") as run:
+        _, saved = await asyncio.gather(run.step(slow, event="tool_called"), beside(run))
+    assert saved == {"verified": True}
+
+
+async def test_an_ephemeral_step_needs_no_kafka_even_after_a_failed_boundary(sp, monkeypatch):
+    async def down(*_):
+        raise Unavailable
+
+    async with sp.run("case") as run:
+        with monkeypatch.context() as patch:
+            patch.setattr(sp._connected().backend.log, "append", down)
+            with pytest.raises(Unavailable):
+                await do(run, "durable")
+            await do(run, "cheap", event="tool_called")
+        await do(run, "durable")
+    assert await sp.state("case") == {"did": ["durable", "cheap"]}

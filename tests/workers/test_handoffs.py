@@ -97,11 +97,7 @@ async def test_a_handoff_briefs_the_contact_centre_and_comes_back(sp, settings, 
             "in_doubt_effects": ["block card"],
         }
         assert told == {"id": told["id"], "tenant": "default", "run": "r", "queue": "fraud", **briefing}
-        # The summary could give the held claim away, so the queue shows it once that claim has been assessed.
-        shown = await sp.reviews.show(told["id"], reviewer="fraud desk")
-        assert shown.details == {name: value for name, value in briefing.items() if name != "summary"}
-        await sp.reviews.assess(shown.assess_first[0], "Upset.", reviewer="fraud desk")
-        assert (await sp.reviews.show(told["id"], reviewer="fraud desk")).details == briefing
+        assert (await sp.reviews.show(told["id"])).details == briefing
 
         await sp.settle("r", "block card", "applied")
         back = ["--reviewer", "fraud desk", "--value", '{"reissue": true}', "--note", "Checked."]

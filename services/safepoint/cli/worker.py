@@ -1,7 +1,6 @@
 import asyncio
 import os
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 import typer
@@ -14,7 +13,6 @@ from safepoint.worker.check import Check, check_open_runs
 from safepoint.worker.loading import load_client
 
 _EXIT_SECONDS = 2
-_SPARE_THREADS = 32
 
 
 def worker(
@@ -38,8 +36,6 @@ async def _work(sp: Safepoint, concurrency: int) -> None:
     from safepoint.worker.worker import Worker
 
     configure_logging("worker")
-    # Sync effects run on these. asyncio's own few would leave them queueing while their timeouts ran.
-    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(concurrency + _SPARE_THREADS))
     await Worker(sp, concurrency).run(stop_on_signals())
     log.info("stopped")
     # Python would wait for ever on a tool that hangs in a thread, though its run has been handed back.

@@ -9,15 +9,16 @@ Compact JSON holds no raw line break, so a consumer finds the header without par
 hashes are over bytes as they were written. The salt makes the digest useless for guessing the content.
 """
 
+import functools
 from typing import Any, TypeVar
 
 import orjson
 from pydantic import BaseModel, ValidationError
 
-from safepoint.core.errors import BadRecord, StateTooLarge
+from safepoint.core.errors import BadRecord, InvalidArgument, StateTooLarge
 from safepoint.core.events import Content, Header, Kind, Record
 from safepoint.core.limits import RECORD_BYTES_MAX
-from safepoint.core.names import RunRef, hash_of, key_of
+from safepoint.core.names import RunRef, hash_of
 from safepoint.core.ports import Message
 
 VERSION = 1
@@ -79,9 +80,18 @@ def value_of(message: Message) -> bytes:
 def read_record(message: Message) -> Record:
     """Every reader of the log uses this, so all of them skip the same messages."""
     record = decode(value_of(message))
-    if message.key != key_of(record.header.tenant, record.header.run).encode():
+    try:
+        key = _key_of_run(record.header.tenant, record.header.run)
+    except InvalidArgument as error:
+        raise BadRecord(f"invalid_record: {error}") from None
+    if message.key != key:
         raise BadRecord("wrong_key: the message's key is not its run's")
     return record
+
+
+@functools.lru_cache(maxsize=4096)
+def _key_of_run(tenant: str, run_id: str) -> bytes:
+    return RunRef(tenant, run_id).key.encode()
 
 
 def content_of(record: Record) -> Content:

@@ -8,6 +8,10 @@ class SafepointError(Exception):
 
     code: ClassVar[str] = "safepoint_error"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The default calls the class with the message, which fails for those that take other arguments.
+        return type(self).__new__, (type(self), *self.args), self.__dict__
+
 
 class ConfigError(SafepointError):
     """A setting, the policy file or the local stack needs attention."""

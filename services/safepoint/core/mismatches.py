@@ -13,7 +13,7 @@ def first_problem(error: ValidationError, root: str) -> tuple[str, str]:
     problem = error.errors(include_input=False, include_url=False)[0]
     path = root + "".join(_attribute(step) for step in problem["loc"])
     # A validator's own message may quote the value.
-    own_words = problem["type"] in ("value_error", "assertion_error")
+    own_words = problem["type"] in ("value_error", "assertion_error", "union_tag_invalid")
     return path, "a validator refused it" if own_words else problem["msg"]
 
 

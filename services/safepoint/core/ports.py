@@ -43,7 +43,7 @@ class Message:
 class Page:
     messages: list[Message]
     next: int  # Where the following page starts.
-    end: int  # Past the partition's last acknowledged message.
+    end: int  # As the leader knows it. One that has just taken over may be behind.
 
 
 class Log(Protocol):
@@ -65,8 +65,8 @@ class Log(Protocol):
     async def bounds(self, topic: Topic, partition: int) -> tuple[int, int]:
         """The first offset still held, and the end."""
 
-    async def ends(self, topic: Topic) -> dict[int, int]:
-        """The end of every partition."""
+    async def ends(self, topic: Topic, partitions: Sequence[int] | None = None) -> dict[int, int]:
+        """Of these partitions, or of all. Each is past every message that was acknowledged before the call."""
 
     async def close(self) -> None: ...
 

@@ -32,9 +32,6 @@ class StateType(Protocol[State]):
 
     def restore(self, frozen: Json) -> State: ...
 
-    def overwrite(self, state: State, frozen: Json) -> State:
-        """Restore into `state` itself, so that references to it stay good."""
-
 
 def state_type(declared: Any) -> StateType[Any]:
     """`declared` is `dict`, a pydantic model class, or a value of either to start from."""
@@ -65,13 +62,6 @@ class _DictState:
         if not isinstance(frozen, dict):
             raise StateMismatch("The stored state is not an object. Open the run with the model that wrote it.")
         return typing.cast(dict[str, Any], thaw(frozen))
-
-    def overwrite(self, state: dict[str, Any], frozen: Json) -> dict[str, Any]:
-        if not isinstance(state, dict):
-            return self.restore(frozen)
-        state.clear()
-        state.update(thaw(frozen))
-        return state
 
 
 class _ModelState(Generic[Model]):
@@ -142,14 +132,6 @@ class _ModelState(Generic[Model]):
             raise StateMismatch(f"The stored {path} does not fit {self._model.__name__}: {why}. {advice}") from None
         if unknown := unknown_field(frozen, self._dump(state), "state"):
             raise StateMismatch(f"The stored {unknown} is not a field of {self._model.__name__}. {advice}")
-        return state
-
-    def overwrite(self, state: Model, frozen: Json) -> Model:
-        restored = self._load(frozen)
-        if type(state) is not self._model:
-            return restored
-        for slot in ("__dict__", "__pydantic_extra__", "__pydantic_fields_set__"):
-            object.__setattr__(state, slot, getattr(restored, slot))
         return state
 
     def _dump(self, state: Model) -> Json:

@@ -20,6 +20,7 @@ from safepoint.core.names import hash_of
 Json = Any
 
 _INT_MIN, _INT_MAX = -(2**63), 2**64 - 1
+_TOO_DEEP = f"it contains itself, or is nested more than {DEPTH_MAX} deep"
 _NOTHING: Any = object()
 
 
@@ -70,7 +71,7 @@ def _freeze(value: Any, previous: Any, depth: int) -> Json:
         return value
     if isinstance(value, dict | list):
         if depth >= DEPTH_MAX:
-            raise _Refused(f"it contains itself, or is nested more than {DEPTH_MAX} deep")
+            raise _Refused(_TOO_DEEP)
         if isinstance(value, dict):
             return _freeze_dict(value, previous if type(previous) is dict else _NOTHING, depth + 1)
         return _freeze_list(value, previous if type(previous) is list else _NOTHING, depth + 1)
@@ -140,10 +141,16 @@ def through_json(value: Any, path: str, *, typed_keys: bool = False) -> Json:
 
 
 def _simplify(value: Any, path: str, typed_keys: bool, depth: int) -> Any:
-    if value is None or isinstance(value, str | int | float) or depth >= DEPTH_MAX:
+    if value is None or isinstance(value, str | int | float):
         return value
+    if depth >= DEPTH_MAX:
+        raise UnstorableValue(path[:200], _TOO_DEEP)
     if isinstance(value, BaseModel):
-        return _simplify(value.model_dump(warnings=False), path, True, depth + 1)
+        try:
+            fields = value.model_dump(warnings=False)
+        except ValueError:
+            raise UnstorableValue(path, "pydantic cannot serialise it; does it contain itself?") from None
+        return _simplify(fields, path, True, depth + 1)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
     if isinstance(value, Mapping):

@@ -25,17 +25,25 @@ class Hydrator(Handler):
 
     async def handle(self, messages: Sequence[Message]) -> None:
         contacts = [contact for _, contact in await self.parse(messages, self._arrival) if contact is not None]
-        if not (customers := await self._customers(contacts)):
-            return
-        staged = []
-        for (tenant, customer), rows in zip(customers, await self.backend.store.customers(customers), strict=True):
-            try:
-                context = assemble_context(rows, staged=True).model_dump_json().encode()
-            except BadRecord as error:  # One damaged run must not hold up every other caller.
+        if customers := await self._customers(contacts):
+            await self._stage(customers)
+
+    async def _stage(self, customers: list[tuple[str, str]]) -> None:
+        try:
+            contexts = [assemble_context(rows, staged=True) for rows in await self.backend.store.customers(customers)]
+        except BadRecord as error:  # One damaged run must not hold up every other caller.
+            if len(customers) == 1:
                 log.error("context not staged", error=str(error))
             else:
-                staged.append((customer_key(tenant, customer), context, STAGED_CONTEXT_SECONDS))
-        await self.backend.hot.stage(staged)
+                for customer in customers:
+                    await self._stage([customer])
+            return
+        await self.backend.hot.stage(
+            [
+                (customer_key(*customer), context.model_dump_json().encode(), STAGED_CONTEXT_SECONDS)
+                for customer, context in zip(customers, contexts, strict=True)
+            ]
+        )
 
     def _arrival(self, message: Message) -> Contact | None:
         """None for other kinds of event, and for a contact so old that its context would have expired."""

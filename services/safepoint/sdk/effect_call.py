@@ -1,8 +1,11 @@
 """One call to `run.effect`: its arguments, checked before anything is written, and how to invoke its functions."""
 
 import asyncio
+import concurrent.futures
+import contextvars
 import functools
 import inspect
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
@@ -53,17 +56,41 @@ class EffectCall:
     def _look_up_call(self, look_up: Callable[..., Any], key: str) -> functools.partial[Any]:
         """A look-up takes what the effect takes, or only the key."""
         named = {"idempotency_key": key}
-        for args, kwargs in ((self._args, {**self._kwargs, **named}), ((), named), ((key,), {})):
+        for args, kwargs in ((self._args, {**self._kwargs, **named}), ((), named), ((), {"key": key})):
             if _accepts(look_up, args, kwargs):
                 return functools.partial(look_up, *args, **kwargs)
         raise InvalidArgument(
-            f"The look-up for effect {self.name!r} must take the effect's arguments, or only `idempotency_key`."
+            f"The look-up for effect {self.name!r} must take `idempotency_key`, alone or after the effect's arguments."
         )
 
     async def _run(self, call: functools.partial[Any]) -> Any:
         async with asyncio.timeout(self._timeout):
-            result = call() if inspect.iscoroutinefunction(call) else await asyncio.to_thread(call)
+            result = call() if inspect.iscoroutinefunction(call) else await _in_own_thread(call)
             return await result if inspect.isawaitable(result) else result
+
+
+class _ThreadPerCall(concurrent.futures.Executor):
+    """In a shared pool an effect could time out in the queue, and be in doubt though it was never called."""
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[Any]:
+        outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        outcome.set_running_or_notify_cancel()
+
+        def work() -> None:
+            try:
+                outcome.set_result(fn(*args, **kwargs))
+            except StopIteration as error:  # An asyncio future cannot carry one.
+                outcome.set_exception(RuntimeError(error))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        # A daemon, so that one that hangs does not keep the process alive.
+        threading.Thread(target=work, name="safepoint-effect", daemon=True).start()
+        return outcome
+
+
+def _in_own_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:
+    return asyncio.get_running_loop().run_in_executor(_ThreadPerCall(), contextvars.copy_context().run, call)
 
 
 def _accepts(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:

@@ -142,7 +142,7 @@ class Effects:
             if callable(call.in_doubt) and await self._look_up(call, call.in_doubt, effect):
                 return False
             if tries > retry:
-                raise self._in_doubt(call, "Call it again, or pass `retry=`.", failure) from failure
+                raise self._in_doubt(call, "Call it again, or pass `retry=` to `run.effect`.", failure) from failure
             if tries:
                 await asyncio.sleep(min(_BACKOFF_SECONDS * 2 ** min(tries - 1, 10), _BACKOFF_SECONDS_MAX))
         await self._writer.write(Kind.INTENT, "effect_retried", name=call.name, subject=effect.id)

@@ -21,6 +21,11 @@ class Bell:
     def ring(self) -> None:
         self._rung.set()
 
+    async def rung(self) -> None:
+        """Until a hint, with no polling."""
+        await self._rung.wait()
+        self._rung.clear()
+
     async def wait(self, seconds_max: float = _POLL_SECONDS_MAX) -> None:
         """Until a hint, or the next poll. Polls grow further apart."""
         timer = asyncio.get_running_loop().call_later(max(0, min(seconds_max, self._poll_seconds)), self.ring)

@@ -9,9 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from pydantic import BaseModel
+
 from safepoint.core.errors import InvalidArgument, StateMismatch
 from safepoint.core.events import Kind, Record
 from safepoint.core.policy import Policy
+from safepoint.core.rollback import Outline, outline, refill
 from safepoint.core.typed import Checked, StateType, state_type
 from safepoint.core.values import Json, same, thaw, through_json
 from safepoint.core.view import View
@@ -29,6 +32,7 @@ class Schema(Generic[State]):
     type: StateType[State]
     version: int
     migrate: Migration | None
+    starts_from_a_value: bool
 
     def load(self, view: View) -> State:
         if view.state is None:
@@ -58,7 +62,7 @@ def schema_for(declared: Any, version: int, migrate: Migration | None) -> Schema
         raise InvalidArgument("`version` must be a whole number, from 1.")
     if migrate is not None and not callable(migrate):
         raise InvalidArgument("`migrate` must be a function of the stored state and its version.")
-    return Schema(state_type(declared), version, migrate)
+    return Schema(state_type(declared), version, migrate, isinstance(declared, dict | BaseModel))
 
 
 @dataclass(slots=True)
@@ -66,6 +70,8 @@ class Transaction:
     """What a step needs to be undone."""
 
     step: str
+    live: Any
+    outline: Outline
     state: Json
     consumed: dict[str, Cursor]
     last_step: tuple[Json, dict[str, Cursor]] | None
@@ -83,7 +89,8 @@ class Keeper(Generic[State]):
         self._checked: Checked = {}
         stored = writer.view.state
         self._captured = schema.type.capture(state, None, self._checked) if stored is None else stored
-        self._saved = self._captured
+        # A model's defaults can be had again. A value that the caller gave cannot.
+        self._saved = stored if schema.starts_from_a_value else self._captured
         self._cursors: dict[str, Cursor] = {}  # Handed to the code.
         self._consumed: dict[str, Cursor] = {}  # Known to have left their mark on the captured state.
         self._last_step: tuple[Json, dict[str, Cursor]] | None = None
@@ -144,7 +151,9 @@ class Keeper(Generic[State]):
 
     def begin(self, step: str) -> Transaction:
         self.capture()
-        self.transaction = Transaction(step, self._captured, self._consumed, self._last_step)
+        self.transaction = Transaction(
+            step, self.state, outline(self.state), self._captured, self._consumed, self._last_step
+        )
         return self.transaction
 
     def complete(self, step: str) -> None:
@@ -161,7 +170,7 @@ class Keeper(Generic[State]):
         self._captured, self._consumed = transaction.state, transaction.consumed
         self._last_step = transaction.last_step if self.unsaved_steps else None
         self._cursors.update(transaction.cursors)
-        self.state = self._schema.type.overwrite(self.state, transaction.state)
+        self.state = refill(transaction.live, self._schema.type.restore(transaction.state), transaction.outline)
 
     def cursor(self, signal: str) -> Cursor:
         return self._cursors.get(signal) or self._saved_cursor(signal)

@@ -25,7 +25,8 @@ from safepoint.sdk.writer import Writer, new_lease
 
 Loaded = TypeVar("Loaded")
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS_MIN = 0.01
+_POLL_SECONDS_MAX = 0.15
 
 
 class _Overtaken(Exception):
@@ -47,7 +48,7 @@ class Opening(Generic[Loaded]):
 
     async def open(self, wait_seconds: float) -> tuple[Writer, Loaded]:
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + wait_seconds
+        deadline, poll_seconds = loop.time() + wait_seconds, _POLL_SECONDS_MIN
         while True:
             lease = new_lease(self.ref)
             if grant := await self.backend.hot.acquire(lease):
@@ -66,7 +67,8 @@ class Opening(Generic[Loaded]):
                     f"Run {self.ref.id!r} is held by a live owner, and was for {wait_seconds:g} s. "
                     "Try later, or pass a longer `wait`."
                 )
-            await asyncio.sleep(min(_POLL_SECONDS, deadline - loop.time()))
+            await asyncio.sleep(min(poll_seconds, deadline - loop.time()))
+            poll_seconds = min(2 * poll_seconds, _POLL_SECONDS_MAX)
 
     async def _enter(self, lease: Lease, grant: Grant, deadline: float) -> tuple[Writer, Loaded]:
         position = grant.hot_copy and Position.from_hot_copy(grant.hot_copy)

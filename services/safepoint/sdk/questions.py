@@ -38,6 +38,7 @@ class Questions:
         self._writer = writer
         self._keeper = keeper
         self._waits = waits
+        self._answered_claims: dict[str, str] = {}  # Their fields, by id, in the order of this opening's calls.
         # Claims that the gate may not have. Their bytes, unless they are an earlier opening's.
         self._unasked: dict[str, bytes | None] = {
             claim_id: None for claim_id, claim in writer.journal.open_claims.items() if claim.outcome is None
@@ -48,9 +49,9 @@ class Questions:
     ) -> Verdict:
         writer = self._writer
         data = {"value": freeze(value, f"the claim on {field!r}"), **_grounds(confidence, evidence)}
-        same, claims = fingerprint(data), writer.journal.claims
+        claims = writer.journal.claims
         await writer.ready()
-        made = next((key for key, each in claims.items() if each.field == field and each.fingerprint == same), None)
+        made = self._same_claim(field, fingerprint(data))
 
         def judged() -> bool:
             return claims[claim_id].outcome is not None or claim_id not in writer.journal.open_claims
@@ -70,7 +71,26 @@ class Questions:
                 await self._keeper.commit()
                 await self.ask_the_gate()
                 await self._waits.until(judged, wait, parks=False, asked=bell)
+        self._answered_claims[claim_id] = self._answered_claims.pop(claim_id, field)
+        self.keep_facts_current()
         return _verdict(claim_id, claims[claim_id], is_open=claim_id in writer.journal.open_claims)
+
+    def _same_claim(self, field: str, same: str) -> str | None:
+        """The stored claim that this one repeats. Going back to a value that was claimed in this opening is new."""
+        set_aside = set([key for key, name in self._answered_claims.items() if name == field][:-1])
+        claims = self._writer.journal.claims.items()
+        matches = (key for key, each in claims if each.field == field and each.fingerprint == same)
+        return next((key for key in matches if key not in set_aside), None)
+
+    def keep_facts_current(self) -> None:
+        if self._writer.journal.facts_may_change:
+            self._writer.listen_in_background(self._hear_late_answers)
+
+    async def _hear_late_answers(self) -> None:
+        with self._waits.bell() as bell, contextlib.suppress(SafepointError):
+            while self._writer.journal.facts_may_change:
+                await bell.rung()
+                await self._waits.listen()
 
     async def ask_the_gate(self) -> None:
         """Send the gate a copy of each claim that it may lack. What cannot be sent now is sent by the next call."""

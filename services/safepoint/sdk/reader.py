@@ -80,9 +80,13 @@ class Reader:
             raise
 
     async def tail(self, reading: Reading, through: int | None = None) -> None:
-        """Read to the partition's present end, and at least past `through`."""
+        """Read past the offset `through`, or else to the partition's present end."""
         partition = await self._partition()
-        end = max(await self._page(reading, partition), 0 if through is None else through + 1)
+        if through is None:
+            through = (await self._backend.log.ends(Topic.CHECKPOINTS, [partition]))[partition] - 1
+            if reading.offset == through + 1:
+                return
+        end = max(await self._page(reading, partition), through + 1)
         if reading.offset >= end:
             return
         try:

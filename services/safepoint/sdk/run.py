@@ -95,6 +95,7 @@ class Run(Generic[State]):
             kept, dropped, size = span_attributes(attributes)
             routing = {"attributes": kept or None, "dropped": dropped or None}
         if tier is not Tier.EPHEMERAL:
+            await self._steps.wait_for_other_step()
             with self._waits.call():
                 await self._keeper.save(Kind.CHECKPOINT, event, tier=stated(tier), **routing)
             return
@@ -282,6 +283,7 @@ class Run(Generic[State]):
             if writer.journal.facts_may_change:  # And may have, while nobody held the run.
                 await run._waits.listen()
                 connection.background.start(run._questions.ask_the_gate())
+                run._questions.keep_facts_current()
         except BaseException:
             await writer.release(keep_hot=False)
             raise

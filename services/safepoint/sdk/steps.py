@@ -8,7 +8,7 @@ from typing import Any
 
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from safepoint.core.errors import DuplicateStep, InvalidArgument, SafepointError
+from safepoint.core.errors import DuplicateStep, EffectInDoubt, InvalidArgument, RunBusy, SafepointError
 from safepoint.core.events import Kind, Tier
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.keeper import Keeper, Transaction
@@ -17,6 +17,7 @@ from safepoint.sdk.writer import Writer
 # Tasks that a step starts inherit this, which tells them from tasks that merely run beside it.
 _enclosing: ContextVar[Transaction | None] = ContextVar("safepoint_step", default=None)
 
+_OTHER_STEP_SECONDS = 60
 _BACKOFF = wait_exponential(multiplier=0.1, max=10)
 
 
@@ -36,6 +37,8 @@ class _ReturnedValue(TypeError):
 
 
 def _worth_retrying(error: BaseException) -> bool:
+    if isinstance(error, EffectInDoubt):  # The effect's own `in_doubt` decides what another try does.
+        return True
     return isinstance(error, Exception) and not isinstance(error, SafepointError | _ReturnedValue)
 
 
@@ -56,13 +59,27 @@ class Steps:
                 raise DuplicateStep(f"Step {name!r} was reached twice in one opening. Give each its own `name=`.")
             tier = self._connection.policy.tier_of(event)
             if name in self._writer.journal.steps:
-                await self._writer.flush()
+                if tier is not Tier.EPHEMERAL:
+                    await self._writer.flush()
             else:
-                await self._writer.ready()
+                if tier is not Tier.EPHEMERAL:
+                    await self._writer.ready()
                 await self._retrying(lambda: self._attempt(name, work, event, tier, timeout), retry)
                 if tier is not Tier.EPHEMERAL:
                     await self._keeper.commit()
             self._reached.add(name)
+
+    async def wait_for_other_step(self) -> None:
+        """A step beside the caller holds the state, so a checkpoint now would not save the caller's changes."""
+        if self._keeper.transaction is not None and not enclosing_step(self._keeper):
+            try:
+                async with asyncio.timeout(_OTHER_STEP_SECONDS), self._one_at_a_time:
+                    pass
+            except TimeoutError:
+                raise RunBusy(
+                    f"A step has held the state for {_OTHER_STEP_SECONDS} s, so this checkpoint could not save it. "
+                    "Checkpoint inside the step, or after it."
+                ) from None
 
     async def _retrying(self, attempt: Callable[[], Any], retry: int) -> None:
         if not retry:

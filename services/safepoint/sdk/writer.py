@@ -11,9 +11,11 @@ byte. It is *confirmed* when Kafka has acknowledged it and then one of two thing
 import asyncio
 import contextlib
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
+
+import orjson
 
 from safepoint.adapters.records import new_content
 from safepoint.adapters.tasks import Background
@@ -21,6 +23,7 @@ from safepoint.core.codec import seal, validate
 from safepoint.core.errors import LeaseLost, RunClosed, RunFinished, SafepointError, StateTooLarge, Unavailable
 from safepoint.core.events import Content, Kind, Record, Status
 from safepoint.core.journal import Journal
+from safepoint.core.limits import RECORD_BYTES_MAX
 from safepoint.core.names import RunRef
 from safepoint.core.patch import make_patch
 from safepoint.core.ports import Backend, Lease, LeaseState, Topic
@@ -69,6 +72,7 @@ class Writer:
         self._retake_in_doubt = False  # So a lease that looks taken may be our own.
         self._released = False
         self._reacting = False
+        self._listener: asyncio.Task[None] | None = None  # Ends with the opening.
         self.lost = False
         self.canceled = False
         self.owner_was_told = False  # That the run is lost or canceled.
@@ -121,17 +125,23 @@ class Writer:
             content["steps"] = saving.steps
         if saving.waits:
             content["waits"] = saving.waits
+        patched = None
         if view.state is not None:
             if patch := make_patch(view.state, saving.state):
                 content["patch"] = patch
             with contextlib.suppress(StateTooLarge):
-                record = seal(self.ref, kind, event, now, content, **routing)
-                # A run may always end, even one whose journal has outgrown a snapshot.
-                if kind is Kind.END or not view.needs_snapshot(len(record.raw)):
-                    return record
+                patched = seal(self.ref, kind, event, now, content, **routing)
+                if not view.needs_snapshot(len(patched.raw)):
+                    return patched
             content.pop("patch", None)
         content["snapshot"] = {"state": saving.state, "journal": view.journal.dump()}
-        return seal(self.ref, kind, event, now, content, snapshot=True, **routing)
+        try:
+            return seal(self.ref, kind, event, now, content, snapshot=True, **routing)
+        except StateTooLarge:
+            # The caller cannot shrink the journal, so only a state that is too large by itself is refused.
+            if patched is None or len(orjson.dumps(saving.state)) > RECORD_BYTES_MAX:
+                raise
+            return patched
 
     async def write(self, kind: Kind, event: str, data: Json = None, **routing: Any) -> Record:
         """Write a record that leaves the state as it was last saved."""
@@ -232,6 +242,10 @@ class Writer:
             return self._unconfirmed[index].header.parent == record_id
         return record_id == self.position.head
 
+    def listen_in_background(self, listener: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        if self.stopped is None and (self._listener is None or self._listener.done()):
+            self._listener = self._background.start(listener())
+
     def raise_if_canceled(self) -> None:
         if self.canceled:
             self.owner_was_told = True
@@ -284,6 +298,8 @@ class Writer:
     async def release(self, *, keep_hot: bool) -> None:
         """The release is clean, and leaves a hot copy, only if every record that was staged is confirmed."""
         self.stop()
+        if self._listener is not None:
+            self._listener.cancel()
         try:
             # A retake in flight would otherwise leave a lease that is renewed for ever.
             async with self._sending:

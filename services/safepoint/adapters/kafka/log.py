@@ -63,9 +63,9 @@ class KafkaLog:
     async def bounds(self, topic: Topic, partition: int) -> tuple[int, int]:
         return await self._by_deadline(lambda: self._reader.bounds(topic, partition))
 
-    async def ends(self, topic: Topic) -> dict[int, int]:
-        partitions = await self.partitions(topic)
-        return await self._by_deadline(lambda: self._reader.ends(topic, partitions))
+    async def ends(self, topic: Topic, partitions: Sequence[int] | None = None) -> dict[int, int]:
+        asked = partitions or range(await self.partitions(topic))
+        return await self._by_deadline(lambda: self._reader.ends(topic, asked))
 
     async def _by_deadline(self, attempt: Callable[[], Awaitable[Result]]) -> Result:
         """Ride out a restart or an election. A cluster that has never answered is reported at once."""

@@ -3,6 +3,7 @@
 A consumer would first wait out its own long poll, and cannot serve many readers at once.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from aiokafka import errors
@@ -54,9 +55,10 @@ class Reader:
         ]
         return first, end
 
-    async def ends(self, topic: Topic, partitions: int) -> dict[int, int]:
+    async def ends(self, topic: Topic, partitions: Sequence[int]) -> dict[int, int]:
+        """A new leader refuses this until it knows all that is acknowledged, whereas it would answer a fetch."""
         led: dict[int, list[tuple[int, int]]] = {}
-        for partition in range(partitions):
+        for partition in partitions:
             led.setdefault(await self._cluster.leader(topic, partition), []).append((partition, _LATEST))
         ends = {}
         for leader, asked in led.items():

@@ -68,10 +68,9 @@ class MemoryLog:
     async def bounds(self, topic: Topic, partition: int) -> tuple[int, int]:
         return await self._link.call(self._kafka, "bounds", lambda: (0, len(self._kafka.messages[topic, partition])))
 
-    async def ends(self, topic: Topic) -> dict[int, int]:
-        return {
-            partition: (await self.bounds(topic, partition))[1] for partition in range(await self.partitions(topic))
-        }
+    async def ends(self, topic: Topic, partitions: Sequence[int] | None = None) -> dict[int, int]:
+        asked = partitions or range(await self.partitions(topic))
+        return {partition: (await self.bounds(topic, partition))[1] for partition in asked}
 
     async def close(self) -> None:
         """There is no connection to close."""

@@ -1,0 +1,58 @@
+"""Puts a state back in place, so that references to its lists, dicts and models stay good after a failed step."""
+
+from collections import deque
+from itertools import islice
+from typing import Any
+
+from pydantic import BaseModel
+
+# The outermost ones are what code keeps references to. Remembering every one would cost each step the whole state.
+_CONTAINERS_MAX = 64
+
+# For each container, by id: itself, and a shallow copy of it.
+Outline = dict[int, tuple[Any, Any]]
+
+
+def outline(state: Any) -> Outline:
+    found: Outline = {}
+    waiting = deque([state])
+    while waiting and len(found) < _CONTAINERS_MAX:
+        node = waiting.popleft()
+        if type(node) in (dict, list):
+            members = node.copy()
+        elif isinstance(node, BaseModel):
+            members = node.__dict__.copy()
+        else:
+            continue
+        found[id(node)] = (node, members)
+        # Not into long lists: their items are still restored in place, but what is inside those is replaced.
+        if type(members) is dict or len(members) < 8:
+            waiting.extend(islice(members.values() if type(members) is dict else members, _CONTAINERS_MAX))
+    return found
+
+
+def refill(original: Any, wanted: Any, before: Outline, done: set[int] | None = None) -> Any:
+    """Make `original`, an object that was in the state when `before` was taken, equal `wanted`."""
+    done = set() if done is None else done
+    if type(original) is not type(wanted) or id(original) in done:
+        return wanted
+    _, members = before.get(id(original), (None, ()))
+    if isinstance(original, list):
+        done.add(id(original))
+        kept = [refill(old, new, before, done) for old, new in zip(members, wanted, strict=False)]
+        original[:] = kept + wanted[len(kept) :]
+    elif isinstance(original, dict | BaseModel):
+        done.add(id(original))
+        fields = wanted if isinstance(wanted, dict) else wanted.__dict__
+        fields = {
+            key: refill(members[key], new, before, done) if key in members else new for key, new in fields.items()
+        }
+        if isinstance(original, dict):
+            original.clear()
+            original.update(fields)
+        else:
+            object.__setattr__(original, "__dict__", fields)
+            object.__setattr__(original, "__pydantic_extra__", wanted.__pydantic_extra__)
+    else:
+        return wanted
+    return original
