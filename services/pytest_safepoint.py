@@ -15,7 +15,7 @@ except ImportError:  # AnyIO's plugin runs plain fixtures.
     fixture = pytest.fixture
 
 
-@fixture
+@fixture  # type: ignore[untyped-decorator]
 async def world() -> AsyncIterator["World"]:
     """Safepoint in memory: `world.sp` is a connected client, and the consumers and a worker are running."""
     from safepoint.testing import World

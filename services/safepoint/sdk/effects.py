@@ -99,7 +99,7 @@ class Effects:
         except (RunFinished, asyncio.CancelledError):
             if self._writer.canceled and self._writer.stopped is None:
                 # Or an operator would be sent after an effect that was never tried. Leaving the run sends it.
-                routing = {"name": call.name, "subject": intent.id, "outcome": Outcome.NOT_APPLIED}
+                routing: dict[str, Any] = {"name": call.name, "subject": intent.id, "outcome": Outcome.NOT_APPLIED}
                 self._writer.stage(Kind.RESULT, "effect_not_started", {"value": None}, **routing)
             raise
         return self._writer.journal.effects[call.name]

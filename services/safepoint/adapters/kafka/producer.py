@@ -53,8 +53,9 @@ class Producer:
                     self._brokers[leader] = Batcher(serve, _REQUEST_BYTES, Outgoing.size)
                 acks.append(self._brokers[leader](message))
             for ack in acks:
-                if isinstance(offset := await ack, Exception):
-                    raise offset
+                if isinstance(outcome := await ack, Exception):
+                    raise outcome
+                offset = outcome
         except BaseException:
             for ack in acks:
                 ack.cancel()  # Those that are still queued are then not sent.

@@ -49,10 +49,11 @@ class Wire:
 
     async def _exchange(self, commands: Sequence[Command]) -> list[Any]:
         connection = self._connection
+        packed = b"".join(map(hiredis.pack_command, commands))  # type: ignore[arg-type]
         replies: list[Any] = []
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
-                await connection.send_packed_command(b"".join(map(hiredis.pack_command, commands)), check_health=False)
+                await connection.send_packed_command(packed, check_health=False)
                 for _ in commands:
                     try:
                         replies.append(await connection.read_response())
