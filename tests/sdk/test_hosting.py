@@ -154,3 +154,19 @@ async def test_a_wrong_setting_is_named_with_no_traceback_and_no_password(settin
     assert setting in output.err
     assert output.err.count("\n") == 1
     assert "hunter2" not in output.err
+
+
+async def test_uvloops_error_for_a_closed_connection_is_an_outage_like_any_other(sp, monkeypatch):
+    def closed_once(owner, method):
+        def closed(*_, **__):
+            monkeypatch.delattr(owner, method)
+            raise RuntimeError("the handler is closed")
+
+        monkeypatch.setattr(owner, method, closed)
+
+    backend = sp._connected().backend
+    async with sp.run("case") as run:
+        closed_once(backend.log._writes._client, "send")
+        closed_once(backend.hot._check_wire._connection, "send_packed_command")
+        await run.checkpoint("account_verified")
+    assert [each.event for each in await sp.history("case")] == ["account_verified"]

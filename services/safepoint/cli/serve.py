@@ -8,7 +8,6 @@ from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
-import uvloop
 
 from safepoint.adapters.servers import server_backend
 from safepoint.cli.common import Tenant
@@ -43,13 +42,13 @@ def serve(
     settings = load_settings()
     given = {name: value for name, value in {"host": host, "port": port}.items() if value is not None}
     if service is Service.CONSOLE:
-        uvloop.run(_serve_console(settings, given, tenant))
+        asyncio.run(_serve_console(settings, given, tenant))
     elif service is Service.ALL:
-        uvloop.run(_serve_all([f"--{name}={value}" for name, value in (given | {"tenant": tenant}).items()]))
+        asyncio.run(_serve_all([f"--{name}={value}" for name, value in (given | {"tenant": tenant}).items()]))
     elif given:
         raise InvalidArgument(f"The {service} listens on no port. --host and --port are for the console.")
     else:
-        uvloop.run(_serve_one(service, settings))
+        asyncio.run(_serve_one(service, settings))
 
 
 async def _serve_console(settings: Settings, given: dict[str, Any], tenant: str) -> None:

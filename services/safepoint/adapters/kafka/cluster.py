@@ -54,6 +54,8 @@ class Cluster:
         except errors.KafkaError:
             self._look_again()
             raise
+        except RuntimeError as error:  # From uvloop, for a write to a connection that has just closed.
+            raise errors.KafkaConnectionError from error
 
     def failure(self, code: int) -> Exception:
         self._look_again()

@@ -18,8 +18,14 @@ _POOL_MAX = 8
 _CONNECT_SECONDS = 2
 # Planning costs as much as running these queries, but a plan made for a small table must not outlive it.
 _PLAN_SECONDS = 5
-_DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
-_DROPPED = (asyncpg.PostgresConnectionError, asyncpg.OperatorInterventionError, asyncpg.InterfaceError, ConnectionError)
+_DROPPED = (
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InterfaceError,
+    ConnectionError,
+    RuntimeError,  # From uvloop, for a write to a connection that has just closed.
+)
+_DRIVER_ERRORS = (*_DROPPED, asyncpg.PostgresError, asyncpg.InternalClientError, OSError)
 
 
 @functools.cache

@@ -9,7 +9,7 @@ from redis.exceptions import RedisError
 
 from safepoint.adapters.redis.commands import Command, Commands, lease_states
 from safepoint.adapters.redis.renewer import Renewer
-from safepoint.adapters.redis.wire import TIMEOUT_SECONDS, Wire, make_connection, unreachable
+from safepoint.adapters.redis.wire import CONNECTION_ERRORS, TIMEOUT_SECONDS, Wire, make_connection, unreachable
 from safepoint.adapters.tasks import Background, Batcher
 from safepoint.core.errors import Unavailable
 from safepoint.core.ports import Grant, Lease, LeaseState
@@ -106,7 +106,7 @@ class RedisHotTier:
                     for name in message[2].decode(errors="replace").split() if message[0] == b"message" else ():
                         for listener in self._listeners:
                             listener(name)
-            except (RedisError, OSError):
+            except CONNECTION_ERRORS:
                 await asyncio.sleep(_RESUBSCRIBE_SECONDS)
             finally:
                 await connection.disconnect(nowait=True)

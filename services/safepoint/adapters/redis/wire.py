@@ -18,6 +18,8 @@ from safepoint.settings import Settings
 
 # Short, because everything that Redis does for an open run can be done without it.
 TIMEOUT_SECONDS = 1.5
+# uvloop raises RuntimeError for a write to a connection that has just closed.
+CONNECTION_ERRORS = (RedisError, OSError, RuntimeError)
 
 
 def unreachable(settings: Settings, error: BaseException) -> Unavailable:
@@ -59,7 +61,7 @@ class Wire:
                         replies.append(await connection.read_response())
                     except ResponseError as error:
                         replies.append(error)
-        except (RedisError, OSError) as error:
+        except CONNECTION_ERRORS as error:
             await connection.disconnect(nowait=True)
             failure = unreachable(self._settings, error)
             if isinstance(error, TimeoutError):
