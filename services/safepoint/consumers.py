@@ -17,10 +17,10 @@ from safepoint.tracer.handler import Tracer
 
 def build_consumer(name: str, settings: Settings, backend: Backend) -> Consumer:
     builders: dict[str, Callable[[], tuple[Handler, Pace]]] = {
-        "persister": lambda: (Persister(backend), Pace(linger_ms=20)),
+        "persister": lambda: (Persister(backend), Pace(rest_ms_min=10, rest_ms_max=100)),
         "gate": lambda: (Gate(backend, load_policy(settings.config).gate), Pace(batch_max=500)),
         "hydrator": lambda: (Hydrator(backend), Pace(batch_max=500)),
-        "tracer": lambda: (Tracer(backend, HttpExporter()), Pace(linger_ms=250)),
+        "tracer": lambda: (Tracer(backend, HttpExporter()), Pace(rest_ms_min=250, rest_ms_max=500)),
         "notifier": lambda: (Notifier(backend, Webhook()), Pace(batch_max=20)),
     }
     return Consumer(settings, *builders[name]())

@@ -101,6 +101,13 @@ class Batcher(Generic[In, Out]):
         self._draining = None
 
 
+def unwrap(outcome: Out | Exception) -> Out:
+    """For a batch in which each item may fail alone."""
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
+
+
 def _fail_as_closed(futures: Iterable[asyncio.Future[Any]]) -> None:
     for future in futures:
         if not future.done():

@@ -22,6 +22,7 @@ from safepoint.settings import Settings
 
 _TICK_SECONDS = 1
 _STOP_SECONDS = 5
+_REST_MS_PER_RECORD = 0.75
 # With the longest back-off, an outage is logged about twice a minute.
 _RETRIES_PER_LOG_LINE = 30
 
@@ -29,15 +30,23 @@ _RETRIES_PER_LOG_LINE = 30
 @dataclass(frozen=True, slots=True)
 class Pace:
     batch_max: int = 2000
-    # How long the broker may hold records back to make a batch. A consumer that is woken by every record
-    # takes the processor from the agents that write them.
-    linger_ms: int = 0
+    # A consumer that is woken by every record takes the processor from the agents that write them. So after a
+    # batch that was not full it rests, for longer the busier the topic is. After a quiet spell it reacts at once.
+    rest_ms_min: float = 0
+    rest_ms_max: float = 0
+
+    def rest_seconds(self, records: int) -> float:
+        if not 0 < records < self.batch_max:
+            return 0
+        return min(self.rest_ms_min + records * _REST_MS_PER_RECORD, self.rest_ms_max) / 1000
 
 
 class Consumer:
     def __init__(self, settings: Settings, handler: Handler, pace: Pace) -> None:
         self._settings = settings
         self._handler = handler
+        self._pace = pace
+        self._rested_at = 0.0
         self._topics = {topic_name(settings, topic): topic for topic in handler.topics}
         self._working = asyncio.Lock()
         self._done: dict[TopicPartition, int] = {}
@@ -60,8 +69,6 @@ class Consumer:
             batch=True,
             max_records=pace.batch_max,
             batch_timeout_ms=1,
-            fetch_min_bytes=128 * 1024 if pace.linger_ms else 1,
-            fetch_max_wait_ms=pace.linger_ms or 500,
             # Of compressed bytes. A larger record still arrives, alone.
             fetch_max_bytes=2 * 1024 * 1024,
             max_partition_fetch_bytes=512 * 1024,
@@ -96,11 +103,20 @@ class Consumer:
             await self._broker.start()
         except (errors.KafkaError, OSError) as error:
             raise unreachable(self._settings, error) from None
-        # FastStream sleeps after an empty poll for as long as it polled, and hears nothing meanwhile. So it is
-        # given a millisecond for that, and the poll itself is made long.
         consumer = self._subscriber.consumer
-        poll = functools.partial(consumer.getmany, timeout_ms=1000)
-        consumer.getmany = lambda timeout_ms, max_records: poll(max_records=max_records)
+        consumer.getmany = functools.partial(self._poll, consumer, consumer.getmany)
+
+    async def _poll(self, consumer: Any, getmany: Callable[..., Awaitable[Any]], **_: Any) -> Any:
+        """In place of FastStream's poll, which sleeps after an empty one for as long as it polled, hearing nothing."""
+        loop = asyncio.get_running_loop()
+        if paused := consumer.paused():
+            await asyncio.sleep(self._rested_at - loop.time())
+            consumer.resume(*paused & consumer.assignment())
+        batches = await getmany(timeout_ms=1000, max_records=self._pace.batch_max)
+        if rest := self._pace.rest_seconds(sum(map(len, batches.values()))):
+            consumer.pause(*consumer.assignment())  # Or it would go on fetching, a record at a time.
+            self._rested_at = loop.time() + rest
+        return batches
 
     async def _on_batch(self, records: Sequence[Any]) -> None:
         topics = self._topics

@@ -88,4 +88,4 @@ class KafkaLog:
 
     async def close(self) -> None:
         await self._producer.close()
-        await self._reads.close()
+        await self._reader.close()

@@ -15,7 +15,7 @@ from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 
 from safepoint.adapters.kafka.cluster import Cluster
-from safepoint.adapters.tasks import Batcher
+from safepoint.adapters.tasks import Batcher, unwrap
 from safepoint.core.ports import Topic
 
 _ALL_IN_SYNC_REPLICAS = -1
@@ -53,9 +53,7 @@ class Producer:
                     self._brokers[leader] = Batcher(serve, _REQUEST_BYTES, Outgoing.size)
                 acks.append(self._brokers[leader](message))
             for ack in acks:
-                if isinstance(outcome := await ack, Exception):
-                    raise outcome
-                offset = outcome
+                offset = unwrap(await ack)
         except BaseException:
             for ack in acks:
                 ack.cancel()  # Those that are still queued are then not sent.

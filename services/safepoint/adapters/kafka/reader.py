@@ -3,8 +3,10 @@
 A consumer would first wait out its own long poll, and cannot serve many readers at once.
 """
 
+import asyncio
+import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from aiokafka import errors
 from aiokafka.protocol.fetch import FetchRequest
@@ -12,19 +14,52 @@ from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.record.memory_records import MemoryRecords
 
 from safepoint.adapters.kafka.cluster import Cluster
+from safepoint.adapters.tasks import Batcher, unwrap
 from safepoint.core.errors import LogGap
-from safepoint.core.ports import Message, Page, Topic
+from safepoint.core.ports import Message, Page, Partition, Topic
 
 # Kafka always returns the first batch whole, so this bounds memory without refusing a large record.
 _PAGE_BYTES = 256 * 1024
 _EARLIEST, _LATEST = -2, -1
 
 
+class _Ask(NamedTuple):
+    offset: int
+    key: bytes | None
+
+
 class Reader:
+    """Callers that wait together share a request, so that many runs opening at once do not queue behind each other."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
+        self._reads: dict[Partition, Batcher[_Ask, Page | Exception]] = {}
+        self._ends: Batcher[Partition, int | Exception] = Batcher(self._ends_together)
 
     async def read(self, topic: Topic, partition: int, offset: int, key: bytes | None) -> Page:
+        if (topic, partition) not in self._reads:
+            self._reads[topic, partition] = Batcher(functools.partial(self._read_together, topic, partition))
+        return unwrap(await self._reads[topic, partition](_Ask(offset, key)))
+
+    async def _read_together(self, topic: Topic, partition: int, asks: list[_Ask]) -> list[Page | Exception]:
+        pages: dict[int, Page | Exception] = {}
+        while waiting := {index: ask for index, ask in enumerate(asks) if index not in pages}:
+            first = min(ask.offset for ask in waiting.values())
+            try:
+                page = await self._fetch(topic, partition, first, {ask.key for ask in waiting.values()})
+            except LogGap as gap:
+                pages |= {index: gap for index, ask in waiting.items() if ask.offset == first}
+                continue
+            except (errors.KafkaError, OSError) as error:
+                pages |= dict.fromkeys(waiting, error)
+                continue
+            for index, (offset, key) in waiting.items():
+                if offset == first or offset < page.next or offset == page.next == page.end:
+                    own = [each for each in page.messages if each.offset >= offset and key in (None, each.key)]
+                    pages[index] = Page(own, page.next, page.end)
+        return [pages[index] for index in range(len(asks))]
+
+    async def _fetch(self, topic: Topic, partition: int, offset: int, keys: set[bytes | None]) -> Page:
         name = self._cluster.names[topic]
         request = FetchRequest(0, 0, _PAGE_BYTES, 0, [(name, [(partition, offset, _PAGE_BYTES)])])
         try:
@@ -40,7 +75,7 @@ class Reader:
         while batches.has_next():
             batch = batches.next_batch()
             for record in () if batch.is_control_batch else batch:
-                if (key is None or record.key == key) and record.offset >= offset:
+                if (None in keys or record.key in keys) and record.offset >= offset:
                     at = (record.timestamp or 0) * 1000
                     message = Message(topic, partition, record.offset, record.key, record.value, record.headers, at)
                     page.messages.append(message)
@@ -57,17 +92,30 @@ class Reader:
 
     async def ends(self, topic: Topic, partitions: Sequence[int]) -> dict[int, int]:
         """A new leader refuses this until it knows all that is acknowledged, whereas it would answer a fetch."""
-        led: dict[int, list[tuple[int, int]]] = {}
-        for partition in partitions:
-            led.setdefault(await self._cluster.leader(topic, partition), []).append((partition, _LATEST))
-        ends = {}
-        for leader, asked in led.items():
-            response = await self._cluster.send(leader, OffsetRequest(-1, 0, [(self._cluster.names[topic], asked)]))
-            for partition, code, _, end in response.topics[0][1]:
-                if code:
-                    raise self._cluster.failure(code)
-                ends[partition] = end
-        return ends
+        ends = await asyncio.gather(*(self._ends((topic, partition)) for partition in partitions))
+        return dict(zip(partitions, map(unwrap, ends), strict=True))
+
+    async def _ends_together(self, asked: list[Partition]) -> list[int | Exception]:
+        ends: dict[Partition, int | Exception] = {}
+        led: dict[tuple[int, Topic], list[int]] = {}
+        for topic, partition in set(asked):
+            try:
+                led.setdefault((await self._cluster.leader(topic, partition), topic), []).append(partition)
+            except (errors.KafkaError, OSError) as error:
+                ends[topic, partition] = error
+        for (leader, topic), partitions in led.items():
+            request = OffsetRequest(-1, 0, [(self._cluster.names[topic], [(each, _LATEST) for each in partitions])])
+            try:
+                for partition, code, _, end in (await self._cluster.send(leader, request)).topics[0][1]:
+                    ends[topic, partition] = self._cluster.failure(code) if code else end
+            except (errors.KafkaError, OSError) as error:
+                ends |= {(topic, partition): error for partition in partitions}
+        return [ends[each] for each in asked]
+
+    async def close(self) -> None:
+        for batcher in (*self._reads.values(), self._ends):
+            await batcher.close()
+        await self._cluster.close()
 
     async def _ask(self, topic: Topic, partition: int, request: Any) -> Any:
         """The leader's reply for the one partition in `request`."""
