@@ -17,7 +17,7 @@ from safepoint.tracer.handler import Tracer
 
 def build_consumer(name: str, settings: Settings, backend: Backend) -> Consumer:
     builders: dict[str, Callable[[], tuple[Handler, Pace]]] = {
-        "persister": lambda: (Persister(backend), Pace(rest_ms_min=10, rest_ms_max=100)),
+        "persister": lambda: (Persister(backend), Pace(rest_ms_min=10, rest_ms_max=60)),
         "gate": lambda: (Gate(backend, load_policy(settings.config).gate), Pace(batch_max=500)),
         "hydrator": lambda: (Hydrator(backend), Pace(batch_max=500)),
         "tracer": lambda: (Tracer(backend, HttpExporter()), Pace(rest_ms_min=250, rest_ms_max=500)),

@@ -1,6 +1,6 @@
 """Makes records, with the time and the salt that the core may not fetch for itself."""
 
-import secrets
+import os
 from typing import Any
 
 from safepoint.core.codec import seal
@@ -12,7 +12,7 @@ from safepoint.core.values import Json
 
 def new_content(**parts: Json) -> dict[str, Json]:
     """The salt also makes every record unique, which a fence relies on."""
-    content = {"salt": secrets.token_urlsafe(15)}
+    content = {"salt": os.urandom(12).hex()}
     for name, part in parts.items():
         if part is not None:
             content[name] = part

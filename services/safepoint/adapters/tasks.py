@@ -84,7 +84,7 @@ class Batcher(Generic[In, Out]):
         weight = 0
         while self._waiting:
             item, future = self._waiting[0]
-            if not future.cancelled():
+            if not future.done():  # Or its caller has given up.
                 weight += self._weigh(item)
                 if batch and weight > self._weight_max:
                     break
@@ -149,3 +149,31 @@ class Breaker:
 
     async def close(self) -> None:
         await self._background.close()
+
+
+class Deadlines:
+    """Fails futures with TimeoutError after one fixed time, with a single timer. One for each would cost more."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._watched: deque[tuple[float, asyncio.Future[Any]]] = deque()
+        self._timer: asyncio.TimerHandle | None = None
+
+    def watch(self, future: asyncio.Future[Any]) -> float:
+        """Returns the deadline, on the loop's clock."""
+        loop, watched = future.get_loop(), self._watched
+        while watched and watched[0][1].done():
+            watched.popleft()
+        deadline = loop.time() + self._seconds
+        watched.append((deadline, future))
+        if self._timer is None:
+            self._timer = loop.call_at(deadline, self._expire, loop, deadline)
+        return deadline
+
+    def _expire(self, loop: asyncio.AbstractEventLoop, now: float) -> None:
+        self._timer, watched = None, self._watched
+        while watched and (watched[0][0] <= now or watched[0][1].done()):
+            if not (future := watched.popleft()[1]).done():
+                future.set_exception(TimeoutError())
+        if watched:
+            self._timer = loop.call_at(watched[0][0], self._expire, loop, watched[0][0])

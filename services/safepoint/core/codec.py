@@ -40,7 +40,7 @@ def seal(ref: RunRef, kind: Kind, event: str, at: int, content: dict[str, Any], 
             fields[name] = value
     fields["digest"] = hash_of(body)
     # Checked as its readers will check it: a record that they refuse would strand every later one.
-    header = Header.model_validate(fields)
+    header = Header.__pydantic_validator__.validate_python(fields)
     line = orjson.dumps(fields)[1:-1]
     record_id = hash_of(line)
     raw = b"".join((_ID_PREFIX, record_id.encode(), b'",', line, _CONTENT_PREFIX, body, b"}"))

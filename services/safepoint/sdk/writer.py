@@ -34,6 +34,8 @@ from safepoint.sdk.reader import Reader
 
 # A cancelled run still records how its effects in flight came out.
 _AFTER_CANCEL = frozenset({Kind.RESULT, Kind.DOUBT, Kind.FENCE})
+# Most boundaries change only the state, and tell the journal nothing.
+_STATE_ONLY, _NO_NEWS = frozenset({"salt", "patch", "snapshot"}), Content(salt="")
 
 
 @dataclass(slots=True)
@@ -110,7 +112,7 @@ class Writer:
         else:
             record = self._seal_boundary(kind, event, content, saving, routing)
             view.state = saving.state
-        view.note(record, validate(Content, content))
+        view.note(record, _NO_NEWS if content.keys() <= _STATE_ONLY else validate(Content, content))
         position.extend(record)
         self._unconfirmed.append(record)
         return record

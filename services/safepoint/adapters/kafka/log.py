@@ -12,6 +12,7 @@ from safepoint.adapters.kafka.cluster import Cluster
 from safepoint.adapters.kafka.common import unreachable
 from safepoint.adapters.kafka.producer import Outgoing, Producer
 from safepoint.adapters.kafka.reader import Reader
+from safepoint.adapters.tasks import Deadlines
 from safepoint.core.errors import Unavailable
 from safepoint.core.limits import MESSAGE_BYTES_MAX
 from safepoint.core.ports import Page, Topic
@@ -36,6 +37,7 @@ class KafkaLog:
         self._reads, self._writes = Cluster(settings), Cluster(settings)
         self._reader = Reader(self._reads)
         self._producer = Producer(self._writes, settings.timeout_seconds)
+        self._deadlines = Deadlines(settings.timeout_seconds)
 
     async def partitions(self, topic: Topic) -> int:
         if not self._writes.partition_counts:
@@ -48,8 +50,16 @@ class KafkaLog:
     async def append(
         self, topic: Topic, key: bytes | None, value: bytes | None, headers: Sequence[tuple[str, bytes | None]] = ()
     ) -> int:
-        message = Outgoing(topic, await self.partition_of(topic, key or b""), key, value, headers)
-        return await self._by_deadline(lambda: self._producer.send((message,)))
+        count = self._writes.partition_counts.get(topic) or await self.partitions(topic)
+        message, deadline = Outgoing(topic, partition_for(key or b"", count), key, value, headers), None
+        if (ack := self._producer.send_by_known_route(message)) is not None:
+            deadline = self._deadlines.watch(ack)
+            try:
+                if isinstance(offset := await ack, int):
+                    return offset
+            except TimeoutError as error:
+                raise unreachable(self._settings, error) from None
+        return await self._by_deadline(lambda: self._producer.send((message,)), deadline)
 
     async def append_all(self, topic: Topic, messages: Sequence[tuple[bytes, bytes]]) -> None:
         if messages:
@@ -67,10 +77,12 @@ class KafkaLog:
         asked = partitions or range(await self.partitions(topic))
         return await self._by_deadline(lambda: self._reader.ends(topic, asked))
 
-    async def _by_deadline(self, attempt: Callable[[], Awaitable[Result]]) -> Result:
+    async def _by_deadline(self, attempt: Callable[[], Awaitable[Result]], deadline: float | None = None) -> Result:
         """Ride out a restart or an election. A cluster that has never answered is reported at once."""
         try:
-            async with asyncio.timeout(self._settings.timeout_seconds):
+            async with asyncio.timeout_at(
+                deadline or asyncio.get_running_loop().time() + self._settings.timeout_seconds
+            ):
                 while True:
                     try:
                         return await attempt()

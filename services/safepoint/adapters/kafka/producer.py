@@ -16,7 +16,7 @@ from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBat
 
 from safepoint.adapters.kafka.cluster import Cluster
 from safepoint.adapters.tasks import Batcher, unwrap
-from safepoint.core.ports import Topic
+from safepoint.core.ports import Partition, Topic
 
 _ALL_IN_SYNC_REPLICAS = -1
 _REQUEST_BYTES = 1024 * 1024  # A larger message goes alone.
@@ -41,6 +41,12 @@ class Producer:
         self._timeout_ms = round(timeout_seconds * 1000)
         # One request is in flight to each broker, which keeps each partition in order.
         self._brokers: dict[int, Batcher[Outgoing, int | Exception]] = {}
+        self._routes: dict[Partition, Batcher[Outgoing, int | Exception]] = {}
+
+    def send_by_known_route(self, message: Outgoing) -> asyncio.Future[int | Exception] | None:
+        """The usual case, with no look-up. None if `send` must find the partition's leader."""
+        route = self._routes.get((message.topic, message.partition))
+        return None if route is None else route(message)
 
     async def send(self, messages: Sequence[Outgoing]) -> int:
         """Returns the last message's offset."""
@@ -51,7 +57,8 @@ class Producer:
                 if leader not in self._brokers:
                     serve = functools.partial(self._request, leader)
                     self._brokers[leader] = Batcher(serve, _REQUEST_BYTES, Outgoing.size)
-                acks.append(self._brokers[leader](message))
+                route = self._routes[message.topic, message.partition] = self._brokers[leader]
+                acks.append(route(message))
             for ack in acks:
                 offset = unwrap(await ack)
         except BaseException:
@@ -74,12 +81,15 @@ class Producer:
                 broker, ProduceRequest(None, _ALL_IN_SYNC_REPLICAS, self._timeout_ms, data)
             )
         except (errors.KafkaError, OSError) as error:
+            self._routes.clear()
             return [error] * len(messages)
         firsts = {
             (name, number): self._cluster.failure(code) if code else offset
             for name, partitions in response.topics
             for number, code, offset, *_ in partitions
         }
+        if any(isinstance(first, Exception) for first in firsts.values()):
+            self._routes.clear()
         return [
             first if isinstance(first := firsts[name, number], Exception) else first + index
             for name, number, index in places
