@@ -113,8 +113,9 @@ class Reader:
         return [ends[each] for each in asked]
 
     async def close(self) -> None:
-        for batcher in (*self._reads.values(), self._ends):
+        for batcher in self._reads.values():
             await batcher.close()
+        await self._ends.close()
         await self._cluster.close()
 
     async def _ask(self, topic: Topic, partition: int, request: Any) -> Any:
