@@ -29,6 +29,10 @@ class Load:
     def unfinished(self):
         return len(self._calls) + len(self._hosted)
 
+    async def has_begun(self, runs):
+        while len(self.begun) < runs:
+            await asyncio.sleep(_TICK_SECONDS)
+
     async def run(self, runs, faults_are_done):
         """Begin at least `runs`, and more for as long as faults are still to come. Returns early if nothing ends."""
         async with client(self._rig.settings) as sp:

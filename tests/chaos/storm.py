@@ -41,13 +41,14 @@ async def run_storm(stack, directory, options, progress=lambda text: None):
     strikes, abandoned = {kind: [] for kind in kinds}, []
     async with running_rig(stack, _ROLES, directory, lease_seconds=options.lease_seconds) as rig:
         await rig.copy_postgres()
-        load, start = Load(rig, options.seed, options.rate), time.monotonic()
+        load = Load(rig, options.seed, options.rate)
 
         async def inject_in_turn(lane, order):
-            slot_seconds = options.runs / options.rate / len(order)
+            # By runs begun and not by the clock: faults slow the load, and would be over before most runs began.
+            slot_runs = options.runs / len(order)
             for index, kind in enumerate(order):
                 chance = random.Random(f"{options.seed} {lane} {index}")
-                await asyncio.sleep(start + (index + chance.uniform(0.1, 0.6)) * slot_seconds - time.monotonic())
+                await load.has_begun((index + chance.uniform(0.1, 0.9)) * slot_runs)
                 strike, began = Strike(rig, chance), time.monotonic()
                 try:
                     await asyncio.wait_for(FAULTS[kind].inject(strike), 2 * PATIENCE_SECONDS)
