@@ -71,9 +71,10 @@ async def _serve_one(service: Service, settings: Settings) -> None:
     backend = server_backend(settings)
     try:
         consumer = build_consumer(service, settings, backend)
-        # A batch makes thousands of short-lived objects, and none of them is in a cycle.
+        # A batch makes thousands of short-lived objects, so look at them seldom. But collect in full each time:
+        # the libraries' reference cycles would otherwise keep old batches alive.
         gc.freeze()
-        gc.set_threshold(50_000)
+        gc.set_threshold(50_000, 1, 1)
         await consumer.run(stopping)
     finally:
         await backend.close()

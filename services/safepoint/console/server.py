@@ -74,7 +74,10 @@ async def _stop_when(stopping: asyncio.Event, server: uvicorn.Server) -> None:
 def _listen(console: ConsoleSettings) -> socket.socket:
     family = socket.AF_INET6 if ":" in console.host else socket.AF_INET
     try:
-        return socket.create_server((console.host, console.listen_port), family=family)
+        listener = socket.create_server((console.host, console.listen_port), family=family)
+        # asyncio sets this only on sockets of its own making. Without it each page waits 40 ms for an ack.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listener
     except OSError as error:
         if console.port is None and console.secret is None:  # Nobody expects it anywhere: the link says where it is.
             return _listen(console.model_copy(update={"port": 0}))
