@@ -14,7 +14,7 @@ from safepoint.core.ports import ReviewFilter
 from safepoint.sdk.reviews import summarize
 
 PAGE_ROWS = 50
-COUNT_MAX = 1000
+COUNT_MAX = 200
 # These are counted by reading their rows.
 _ESCALATED_COUNT_MAX = 20
 
