@@ -36,8 +36,8 @@ def _new_runs(count: int) -> list[RunRef]:
     return [RunRef(DEFAULT_TENANT, new_id()) for _ in range(count)]
 
 
-def _sealed(ref: RunRef, kind: Kind, event: str, content: dict[str, Any], **routing: Any) -> Any:
-    return seal(ref, kind, event, system_clock(), {"salt": ref.key[:20], **content}, **routing)
+def _sealed(ref: RunRef, kind: Kind, event: str, content: dict[str, Any], **fields: Any) -> Any:
+    return seal(ref, kind, event, system_clock(), {"salt": ref.key[:20], **content}, **fields)
 
 
 def checkpoints(count: int) -> Iterator[Keyed]:

@@ -14,7 +14,7 @@ from safepoint.adapters.postgres import database
 from safepoint.adapters.redis.commands import Commands
 from safepoint.adapters.redis.hot import RedisHotTier
 from safepoint.core.names import RunRef
-from safepoint.core.ports import Lease, Topic
+from safepoint.core.ports import STORED_TOPICS, Lease, Topic
 from safepoint.local import Stack
 from safepoint.settings import Settings
 from tests.compatibility import story
@@ -101,7 +101,7 @@ async def load_rows(settings, stored):
         await postgres.close()
     await sql(settings, "SELECT setval(pg_get_serial_sequence('marks', 'number'), max(number)) FROM marks")
     # Kafka stamps a record when it takes it, and Postgres knows its own log by that stamp.
-    for topic in (Topic.CHECKPOINTS, Topic.PROFILES):
+    for topic in STORED_TOPICS:
         for partition, at in {each.partition: each.at for each in await messages_of(settings, topic)}.items():
             await sql(
                 settings, "UPDATE offsets SET last_at = $3 WHERE (topic, partition) = ($1, $2)", topic, partition, at

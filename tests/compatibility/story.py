@@ -121,8 +121,7 @@ async def _open_runs(sp, bank):
 
 
 async def caught_up(sp):
-    for topic in (Topic.CHECKPOINTS, Topic.PROFILES):
-        await sp._connected().require_persisted(topic, None, 60)
+    await sp._connected().require_all_persisted(60)
 
 
 async def look(sp):

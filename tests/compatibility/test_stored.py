@@ -7,7 +7,7 @@ from langgraph.types import Command
 
 from safepoint import EffectInDoubt, OnHold, RunErased
 from safepoint.adapters.migrate import migrate
-from safepoint.core.ports import Topic
+from safepoint.core.ports import STORED_TOPICS
 from tests.compatibility import stored, story
 from tests.support.pipeline import consumers
 from tests.support.stores import trim_log
@@ -114,7 +114,7 @@ async def test_the_rows_open_after_a_migration_and_outlive_the_log(namespace):
     await stored.load_rows(settings, content)
     await migrate(settings)
     await stored.load_hot_copy(settings, content)
-    for topic in (Topic.CHECKPOINTS, Topic.PROFILES):
+    for topic in STORED_TOPICS:
         await trim_log(settings, topic)
     async with story.patient_client(settings) as sp:
         await check_whole(sp, content)

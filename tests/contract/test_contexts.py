@@ -6,7 +6,7 @@ from safepoint.core.codec import parse
 from safepoint.core.customers.profiles import Profile, profile_row, seal_profile
 from safepoint.core.keys import Keyring
 from safepoint.core.ports import Changes, Topic
-from safepoint.core.ports.contexts import Change, Link, Tally
+from safepoint.core.ports.contexts import ContactLink, ContextChange, Tally
 from tests.support.waiting import until
 
 PROFILES, CHECKPOINTS = (Topic.PROFILES, 1), (Topic.CHECKPOINTS, 2)
@@ -32,7 +32,13 @@ async def test_a_change_drops_the_context_and_voids_earlier_tickets_once(mine, t
     keys = [f"c{number}" for number in range(250)]
     early, also_early = await mine.tickets(keys), await theirs.tickets(keys)
     assert await mine.stage([(ticket, ticket.key.encode()) for ticket in early], 60) == 250
-    await theirs.outdate([Change("c7", PROFILES, 0), Change("c249", CHECKPOINTS, 2**40), Change("c249", PROFILES, 3)])
+    await theirs.outdate(
+        [
+            ContextChange("c7", PROFILES, 0),
+            ContextChange("c249", CHECKPOINTS, 2**40),
+            ContextChange("c249", PROFILES, 3),
+        ]
+    )
     assert [await theirs.staged(key) for key in ("c7", "c8", "c249")] == [None, b"c8", None]
     assert await theirs.stage([(ticket, b"late") for ticket in also_early], 60) == 248
     assert await mine.staged("c7") is None
@@ -40,14 +46,18 @@ async def test_a_change_drops_the_context_and_voids_earlier_tickets_once(mine, t
     (ticket,) = await mine.tickets(["c249"])
     assert ticket.changes == await theirs.changes("c249") == {PROFILES: 3, CHECKPOINTS: 2**40}
     assert await mine.stage([(ticket, b"new")], 60) == 1
-    await theirs.outdate([Change("c249", PROFILES, 3), Change("c249", CHECKPOINTS, 5)])
+    await theirs.outdate([ContextChange("c249", PROFILES, 3), ContextChange("c249", CHECKPOINTS, 5)])
     assert await mine.staged("c249") == b"new", "these changes were known when it was staged"
     assert await mine.changes("unchanged") == {}
 
 
 async def test_erasure_takes_one_customers_context_and_links_and_bars_new_ones(mine, theirs):
-    erased = [Link("call", "gone", False, b"1"), Link("call", "gone", True, b"2"), Link("chat", "gone", False, b"3")]
-    kept = Link("call", "kept", False, b"4")
+    erased = [
+        ContactLink("call", "gone", False, b"1"),
+        ContactLink("call", "gone", True, b"2"),
+        ContactLink("chat", "gone", False, b"3"),
+    ]
+    kept = ContactLink("call", "kept", False, b"4")
     await mine.link([*erased, kept, kept])
     assert sorted(await theirs.linked("call"), key=lambda link: link.value) == [*erased[:2], kept]
     await stage(mine, "gone")

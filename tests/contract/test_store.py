@@ -10,6 +10,7 @@ from safepoint.core.ports import (
     EVERYTHING,
     HEAD_ONLY,
     LATEST,
+    STORED_TOPICS,
     Changes,
     ClaimRow,
     CustomerRows,
@@ -35,12 +36,12 @@ class Filler:
     def __init__(self, store):
         self.store, self.at, self.heads, self.changes = store, 0, {}, Changes()
 
-    def add(self, run_id, kind, tenant="t", **routing):
+    def add(self, run_id, kind, tenant="t", **fields):
         self.at += 1
         ref = RunRef(tenant, run_id)
         head = self.heads.setdefault(ref.key, Head())
         parent = None if kind in ANSWERS else head.id
-        record = seal(ref, kind, "event", self.at, {"salt": ""}, **{"parent": parent} | routing)
+        record = seal(ref, kind, "event", self.at, {"salt": ""}, **{"parent": parent} | fields)
         add_record(self.changes, self.heads, ref.key, record)
         return record
 
@@ -65,7 +66,7 @@ def fill(backend):
 
 async def test_a_batch_is_stored_whole_and_only_from_the_stored_offsets(fill, other):
     store = other.store
-    offsets = {(topic, number): 0 for topic in (Topic.CHECKPOINTS, Topic.PROFILES) for number in range(3)}
+    offsets = {(topic, number): 0 for topic in STORED_TOPICS for number in range(3)}
     assert await store.offsets() == offsets
     fill.add("a", Kind.FENCE)
     fill.add("a", Kind.CHECKPOINT, parent="0" * 32)
@@ -136,8 +137,8 @@ async def test_runs_are_filtered_and_paged(fill):
 
 
 async def test_reviews_are_ordered_filtered_and_counted(fill):
-    def propose(run_id, name, **routing):
-        return fill.add(run_id, Kind.PROPOSAL, name=name, tier=Tier.SUPERVISOR_REVIEW, **routing)
+    def propose(run_id, name, **fields):
+        return fill.add(run_id, Kind.PROPOSAL, name=name, tier=Tier.SUPERVISOR_REVIEW, **fields)
 
     fill.add("a", Kind.HANDOFF, name="handoff")
     late, closed = propose("a", "late", due=200), propose("a", "closed")

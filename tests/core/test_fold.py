@@ -14,8 +14,8 @@ REF = RunRef("bank", "case-1")
 salts = itertools.count()
 
 
-def record(kind=Kind.CHECKPOINT, at=1000, data=None, **routing):
-    return seal(REF, kind, "event", at, {"salt": str(next(salts)), "data": data}, **routing)
+def record(kind=Kind.CHECKPOINT, at=1000, data=None, **fields):
+    return seal(REF, kind, "event", at, {"salt": str(next(salts)), "data": data}, **fields)
 
 
 class Log:

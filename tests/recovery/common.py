@@ -1,6 +1,5 @@
 """Work to recover, and ways to see that it was."""
 
-from safepoint.core.ports import Topic
 from tests.support.stores import sql
 from tests.support.waiting import until
 
@@ -25,8 +24,7 @@ async def turn(sp, run_id, customer=None, refund=None, **state):
 
 
 async def stored(sp):
-    for topic in (Topic.CHECKPOINTS, Topic.PROFILES):
-        await sp._connected().require_persisted(topic, None, 60)
+    await sp._connected().require_all_persisted(60)
 
 
 async def contents(settings):

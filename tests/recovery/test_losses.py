@@ -9,7 +9,7 @@ from safepoint import ConfigError, LogGap, RunErased, RunFinished, Unavailable
 from safepoint.adapters.kafka.log import partition_for
 from safepoint.core.codec import read_record
 from safepoint.core.names import RunRef
-from safepoint.core.ports import Topic
+from safepoint.core.ports import STORED_TOPICS, Topic
 from safepoint.local.ports import HOST, free_ports
 from tests.recovery.common import Provider, contents, stored, turn
 from tests.recovery.runbook import Operator
@@ -68,7 +68,7 @@ async def test_an_empty_database_is_rebuilt_and_a_run_without_its_beginning_is_r
         await sp.delete("reused")
         await stored(sp)
         assert "nothing to accept" in (await operator.run(ACCEPT)).output
-        for topic in (Topic.CHECKPOINTS, Topic.PROFILES):
+        for topic in STORED_TOPICS:
             await trim_log(settings, topic)
         await turn(sp, "cut", turns=2)
         await sp.signal("signalled", "hello")

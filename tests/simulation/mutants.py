@@ -13,9 +13,9 @@ MUTANTS = {
     "no fence": (
         Opening,
         "_fence",
-        "routing = self.adopt(reading.head) if self.adopt else {}",
+        "fields = self.adopt(reading.head) if self.adopt else {}",
         "if not self.adopt: return Writer(self.backend, self.background, self.ref, lease, position), loaded\n"
-        "        routing = self.adopt(reading.head)",
+        "        fields = self.adopt(reading.head)",
     ),
     "no lease check after the ack": (
         Writer,

@@ -28,8 +28,8 @@ REF = RunRef("default", "case")
 GRPC_CODES = {400: grpc.StatusCode.INVALID_ARGUMENT, 429: grpc.StatusCode.RESOURCE_EXHAUSTED}
 
 
-def batch(count, **routing):
-    notes = (seal(REF, Kind.NOTE, f"e{number}", 1, {"salt": ""}, **routing) for number in range(count))
+def batch(count, **fields):
+    notes = (seal(REF, Kind.NOTE, f"e{number}", 1, {"salt": ""}, **fields) for number in range(count))
     return [Message(Topic.STEPS, 0, offset, REF.key.encode(), note.raw) for offset, note in enumerate(notes)]
 
 

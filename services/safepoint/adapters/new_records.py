@@ -22,16 +22,16 @@ def new_content(**parts: Json) -> dict[str, Json]:
     return content
 
 
-def new_record(backend: Backend, ref: RunRef, kind: Kind, event: str, data: Json = None, **routing: Any) -> Record:
-    routing["link"] = caller()
-    return seal(ref, kind, event, backend.now(), new_content(data=data), backend.keys, **routing)
+def new_record(backend: Backend, ref: RunRef, kind: Kind, event: str, data: Json = None, **fields: Any) -> Record:
+    fields["link"] = caller()
+    return seal(ref, kind, event, backend.now(), new_content(data=data), backend.keys, **fields)
 
 
 def erasure_record(
     backend: Backend, run: RunRow, outcome: Outcome, *, actor: str | None = None, receipt: str | None = None
 ) -> Record:
-    routing = {"subject": run.head.root, "outcome": outcome, "actor": actor, "name": receipt}
-    return seal(run.ref, Kind.ERASE, f"run_{outcome}", backend.now(), new_content(), NO_KEYS, **routing)
+    fields = {"subject": run.head.root, "outcome": outcome, "actor": actor, "name": receipt}
+    return seal(run.ref, Kind.ERASE, f"run_{outcome}", backend.now(), new_content(), NO_KEYS, **fields)
 
 
 def new_run_id() -> str:

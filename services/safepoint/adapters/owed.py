@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from safepoint.adapters.tasks import Background
 from safepoint.core.errors import Unavailable
 from safepoint.core.limits import STAGED_CONTEXT_SECONDS
-from safepoint.core.ports.contexts import Change
+from safepoint.core.ports.contexts import ContextChange
 
 _RETRY_SECONDS = 0.1
 _CUSTOMERS_MAX = 100_000
@@ -16,17 +16,17 @@ _BATCH_MAX = 500
 
 
 class Owed:
-    def __init__(self, send: Callable[[Sequence[Change]], Awaitable[None]]) -> None:
+    def __init__(self, send: Callable[[Sequence[ContextChange]], Awaitable[None]]) -> None:
         self._send = send
-        self._changes: dict[str, list[Change]] = {}
+        self._changes: dict[str, list[ContextChange]] = {}
         self._background = Background()
         self._retrying: asyncio.Task[None] | None = None
         self._give_up_at = 0.0
 
-    def about(self, key: str) -> Sequence[Change]:
+    def about(self, key: str) -> Sequence[ContextChange]:
         return self._changes.get(key, ())
 
-    async def send(self, changes: Sequence[Change]) -> None:
+    async def send(self, changes: Sequence[ContextChange]) -> None:
         try:
             if changes:
                 await self._send(changes)

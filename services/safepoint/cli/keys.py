@@ -13,7 +13,6 @@ from safepoint.cli.common import with_connection
 from safepoint.cli.output import JsonFlag, console, errors, print_json, print_table, report
 from safepoint.core.errors import ConfigError, InvalidArgument
 from safepoint.core.keys import KEY_BYTES, KEY_ID_PATTERN
-from safepoint.core.ports import Topic
 from safepoint.sdk.connection import Connection
 from safepoint.settings import Settings
 from safepoint.upkeep.key_archives import reencrypt_archives
@@ -88,8 +87,7 @@ def reencrypt(as_json: JsonFlag = False) -> None:
 @contextlib.asynccontextmanager
 async def _caught_up(connection: Connection, settings: Settings) -> AsyncIterator[KeyRows]:
     """Postgres knows which keys the log needs only as far as it has stored it."""
-    for topic in (Topic.CHECKPOINTS, Topic.PROFILES):
-        await connection.require_persisted(topic, None, _CATCH_UP_SECONDS)
+    await connection.require_all_persisted(_CATCH_UP_SECONDS)
     rows = KeyRows(settings, connection.backend.keys)
     try:
         yield rows

@@ -35,18 +35,18 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def seal(
-    ref: RunRef, kind: Kind, event: str, at: int, content: dict[str, Any], keys: Keyring = NO_KEYS, **routing: Any
+    ref: RunRef, kind: Kind, event: str, at: int, content: dict[str, Any], keys: Keyring = NO_KEYS, **fields: Any
 ) -> Record:
-    """Build a record. `content` is frozen JSON with a salt; `routing` holds more header fields, or None for none."""
+    """Build a record. `content` is frozen JSON with a salt; `fields` holds more header fields, or None for none."""
     body = orjson.dumps(content)
-    fields = {"v": VERSION, "kind": kind, "tenant": ref.tenant, "run": ref.id, "at": at, "event": event}
-    for name, value in routing.items():
+    values = {"v": VERSION, "kind": kind, "tenant": ref.tenant, "run": ref.id, "at": at, "event": event}
+    for name, value in fields.items():
         if value is not None:
-            fields[name] = value
-    fields["digest"] = hash_of(body)
+            values[name] = value
+    values["digest"] = hash_of(body)
     # Checked as its readers will check it: a record that they refuse would strand every later one.
-    header = Header.__pydantic_validator__.validate_python(fields)
-    line = orjson.dumps(fields)[1:-1]
+    header = Header.__pydantic_validator__.validate_python(values)
+    line = orjson.dumps(values)[1:-1]
     record_id = hash_of(line)
     size = _HEADER_START + len(line) + len(CONTENT_PREFIX) + len(body) + len(b"}")
     if size > RECORD_BYTES_MAX:

@@ -13,7 +13,7 @@ from safepoint.core.limits import NAME_BYTES_MAX
 Name = Annotated[str, StringConstraints(min_length=1, max_length=NAME_BYTES_MAX, pattern=r"^[^\x00]*$")]
 Hash = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
 SpanId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{16}$")]
-Link = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}-[0-9a-f]{16}$")]
+SpanLink = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}-[0-9a-f]{16}$")]
 # Microseconds since 1970, up to the year 2255. Times are shown and set deadlines; they never give order.
 Instant = Annotated[int, Field(ge=0, le=2**53)]
 Confidence = Annotated[float, Field(ge=0, le=1, strict=True, allow_inf_nan=False)]
@@ -148,7 +148,7 @@ class Header(BaseModel):
     began: Instant | None = Field(None, description="When the step, effect, opening, review or run started.")
     span: SpanId | None = Field(None, description="Its span's id, if that was needed before the record was made.")
     under: SpanId | None = Field(None, description="The span that this one hangs from, if not the root.")
-    link: Link | None = Field(None, description="The caller's trace and span.")
+    link: SpanLink | None = Field(None, description="The caller's trace and span.")
     error: Name | None = Field(None, description="The type of the exception.")
     due: Instant | None = Field(None, description="When the review expires, the run wakes, or its retention began.")
     seen: int | None = Field(

@@ -51,11 +51,11 @@ class Gate(Handler):
         rule = self._policy.rule_for(record.header.name)
         data = {"reasons": reasons, "policy": self._label, "rule": rule.model_dump(mode="json")}
         sampled = outcome is Outcome.COMMITTED and is_sampled(record.id, rule)
-        routing = {
+        fields = {
             "name": record.header.name,
             "subject": record.id,
             "began": record.header.at,
             "outcome": outcome,
             "sample_rate": rule.sample_rate if sampled else None,
         }
-        return ref.key.encode(), new_record(self.backend, ref, Kind.VERDICT, "claim_judged", data, **routing).raw
+        return ref.key.encode(), new_record(self.backend, ref, Kind.VERDICT, "claim_judged", data, **fields).raw

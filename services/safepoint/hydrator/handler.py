@@ -12,7 +12,7 @@ from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import BadRecord, Unavailable
 from safepoint.core.limits import STAGED_CONTEXT_SECONDS
 from safepoint.core.ports import Backend, CustomerRows, Message, Topic
-from safepoint.core.ports.contexts import Link, Ticket
+from safepoint.core.ports.contexts import ContactLink, StagingTicket
 from safepoint.core.times import microseconds
 from safepoint.hydrator.callers import Caller, find_callers
 from safepoint.runtime.handler import Handler
@@ -23,7 +23,7 @@ from safepoint.sdk.customers.loaders import Loaders, load
 # The whole batch waits, so this is only a little longer than a busy persister takes.
 _CATCH_UP_SECONDS = 0.25
 
-Ready = tuple[Caller, Ticket, Assembled]
+Ready = tuple[Caller, StagingTicket, Assembled]
 
 
 class Hydrator(Handler):
@@ -72,7 +72,7 @@ class Hydrator(Handler):
         admitted = [(caller, ticket) for caller, ticket in zip(callers, tickets, strict=True) if ticket]
         unstored = await wait_until_stored(backend, [ticket.changes for _, ticket in admitted], _CATCH_UP_SECONDS)
         found = await self._rows([caller for caller, _ in admitted])
-        links: list[Link] = []
+        links: list[ContactLink] = []
         ready: list[Ready] = []
         for (caller, ticket), outdated, rows in zip(admitted, unstored, found, strict=True):
             try:

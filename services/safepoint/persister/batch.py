@@ -2,13 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-import orjson
-
 from safepoint.core.codec import parse, read_record, value_of
-from safepoint.core.customers.marks import MARK_PREFIX, Mark, Standing
+from safepoint.core.customers.marks import MARK_PREFIX, CustomerStanding, Mark
 from safepoint.core.customers.profiles import Profile, customer_key
 from safepoint.core.head import Head
-from safepoint.core.keys import key_label_of
 from safepoint.core.ports import Changes, Message, Store, Topic
 from safepoint.core.records import Record
 from safepoint.persister.projection import add_mark, add_profile, add_record
@@ -43,11 +40,7 @@ def _newly_named(parsed: Parsed, heads: Mapping[str, Head]) -> set[str]:
 
 
 def _note_key_use(changes: Changes, message: Message, item: Item) -> None:
-    if isinstance(item, Record):
-        key_label = item.key_label
-    else:
-        key_label = key_label_of(orjson.dumps(item.content)) if isinstance(item, Profile) else None
-    if key_label:
+    if not isinstance(item, Mark) and (key_label := item.key_label):
         changes.key_uses[key_label, (message.topic, message.partition)] = message.at
 
 
@@ -57,7 +50,7 @@ def run_keys(parsed: Parsed) -> list[str]:
 
 async def fold_batch(
     store: Store, parsed: Parsed, heads: dict[str, Head], changes: Changes, tally: Tally | None = None
-) -> dict[str, Standing]:
+) -> dict[str, CustomerStanding]:
     """Add each item to `changes`. Returns the standings of the customers whom the batch names or marks."""
     named = _newly_named(parsed, heads)
     standings = await store.standings(list(named)) if named else {}

@@ -12,8 +12,8 @@ from safepoint.adapters.frozen import READ_ONLY, is_frozen
 from safepoint.core.customers.marks import Mark
 from safepoint.core.customers.profiles import Profile, customer_key
 from safepoint.core.errors import Unavailable
-from safepoint.core.ports import WORK_HINT, Backend, Changes, Message, Partition, Topic
-from safepoint.core.ports.contexts import Change
+from safepoint.core.ports import STORED_TOPICS, WORK_HINT, Backend, Changes, Message, Partition, Topic
+from safepoint.core.ports.contexts import ContextChange
 from safepoint.core.records import ANSWERS, Kind, Outcome
 from safepoint.persister.batch import Parsed, fold_batch, read_item, run_key, run_keys
 from safepoint.persister.latecomers import erase_latecomers
@@ -40,7 +40,7 @@ def _is_due(message: Message, changes: Changes) -> bool:
     return start <= message.offset < end
 
 
-def _outdating(parsed: Parsed, changes: Changes) -> list[Change]:
+def _outdating(parsed: Parsed, changes: Changes) -> list[ContextChange]:
     """Their writers report these too, unless they die first or cannot reach Redis."""
     found = []
     removed = {each.record.id: each.customer_key for each in changes.removals}
@@ -56,13 +56,13 @@ def _outdating(parsed: Parsed, changes: Changes) -> list[Change]:
         else:
             continue
         if key:
-            found.append(Change(key, (message.topic, message.partition), message.offset))
+            found.append(ContextChange(key, (message.topic, message.partition), message.offset))
     return found
 
 
 class Persister(Handler):
     name = "persister"
-    topics = (Topic.CHECKPOINTS, Topic.PROFILES)
+    topics = STORED_TOPICS
 
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend)

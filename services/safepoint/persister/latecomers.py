@@ -4,14 +4,14 @@ import itertools
 from collections.abc import Mapping, Sequence
 
 from safepoint.adapters.new_records import erasure_record
-from safepoint.core.customers.marks import Standing
+from safepoint.core.customers.marks import CustomerStanding
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.ports import Backend, RunRow, Topic
 from safepoint.core.records import Outcome
 from safepoint.sdk.removal.writes import anonymous_forks
 
 
-async def erase_latecomers(backend: Backend, runs: Sequence[RunRow], standings: Mapping[str, Standing]) -> None:
+async def erase_latecomers(backend: Backend, runs: Sequence[RunRow], standings: Mapping[str, CustomerStanding]) -> None:
     """Before the batch is stored, so that a failure here gives the batch another try."""
     for run in runs if standings else ():
         standing = standings.get(customer_key(run.ref.tenant, run.head.customer or ""))

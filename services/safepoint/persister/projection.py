@@ -4,7 +4,7 @@ import copy
 from collections.abc import Sequence
 
 from safepoint.core.archives import kinds_kept, name_of
-from safepoint.core.customers.marks import Mark, MarkKind, Standing
+from safepoint.core.customers.marks import CustomerStanding, Mark, MarkKind
 from safepoint.core.customers.profiles import Profile, customer_key, profile_row
 from safepoint.core.fold import accept, rejection
 from safepoint.core.head import Archived, Head, Stage, Subject
@@ -84,14 +84,14 @@ def _add_claim(changes: Changes, ref: RunRef, record: Record, subjects: Sequence
         row.observed = header.outcome is Outcome.CORRECT
 
 
-def add_profile(changes: Changes, standings: dict[str, Standing], profile: Profile, raw: bytes) -> None:
+def add_profile(changes: Changes, standings: dict[str, CustomerStanding], profile: Profile, raw: bytes) -> None:
     row = profile_row(profile, raw)
-    if not standings.get(row.key, Standing()).forgets(profile.at):
+    if not standings.get(row.key, CustomerStanding()).forgets(profile.at):
         changes.profiles[row.key] = row
 
 
-def add_mark(changes: Changes, standings: dict[str, Standing], mark: Mark) -> None:
+def add_mark(changes: Changes, standings: dict[str, CustomerStanding], mark: Mark) -> None:
     changes.marks.append(mark)
-    standings[mark.customer_key] = standings.get(mark.customer_key, Standing()).after(mark)
+    standings[mark.customer_key] = standings.get(mark.customer_key, CustomerStanding()).after(mark)
     if mark.mark is MarkKind.ERASED:
         changes.profiles.pop(mark.customer_key, None)

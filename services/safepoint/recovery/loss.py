@@ -31,6 +31,7 @@ from safepoint.persister.handler import Persister
 from safepoint.recovery.damage import Damage, survey_damage
 from safepoint.recovery.scanning import check_partition_counts, connected
 from safepoint.sdk.chain.position import Position
+from safepoint.sdk.listing import pages_of_runs
 from safepoint.settings import Settings
 
 _APPENDS_AT_ONCE = 200
@@ -205,20 +206,18 @@ class _Plan:
         await trim_topic(self._settings, Topic.CHECKPOINTS, dict.fromkeys(numbers, 1))
 
     def _failure(self, run: RunRow) -> Record:
-        routing = {"parent": run.head.id, "outcome": Outcome.FAILED, "actor": self._actor}
+        fields = {"parent": run.head.id, "outcome": Outcome.FAILED, "actor": self._actor}
         data = {"result": _FAILURE, "summary": None}
-        return new_record(self._backend, run.ref, Kind.END, "run_failed", data, **routing)
+        return new_record(self._backend, run.ref, Kind.END, "run_failed", data, **fields)
 
     async def _append(self, topic: Topic, messages: list[tuple[bytes, bytes]]) -> None:
         for start in range(0, len(messages), _APPENDS_AT_ONCE):
             await self._backend.log.append_all(topic, messages[start : start + _APPENDS_AT_ONCE])
 
     async def _open_runs(self) -> AsyncIterator[RunRow]:
-        where = RunFilter(open_only=True, limit=LIST_ROWS_MAX)
-        while page := await self._backend.store.runs(where):
+        async for page in pages_of_runs(self._backend, RunFilter(open_only=True, limit=LIST_ROWS_MAX)):
             for run in page:
                 yield run
-            where = where.after(page[-1])
 
     async def _partition_of(self, key: str) -> int:
         return await self._backend.log.partition_of(Topic.CHECKPOINTS, key.encode())

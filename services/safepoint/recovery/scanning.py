@@ -7,7 +7,7 @@ from safepoint.adapters.scanning import pages
 from safepoint.adapters.servers import server_backend
 from safepoint.core.codec import read_record
 from safepoint.core.errors import BadRecord, ConfigError
-from safepoint.core.ports import Backend, Log, Message, Partition, Topic
+from safepoint.core.ports import STORED_TOPICS, Backend, Log, Message, Partition
 from safepoint.core.records import Record
 from safepoint.persister.batch import Parsed, read_item, run_key
 from safepoint.settings import Settings
@@ -46,7 +46,7 @@ def readable(messages: Sequence[Message]) -> Parsed:
 
 async def check_partition_counts(backend: Backend) -> None:
     stored = await backend.store.offsets()
-    for topic in (Topic.CHECKPOINTS, Topic.PROFILES):
+    for topic in STORED_TOPICS:
         expected, count = sum(each is topic for each, _ in stored), await backend.log.partitions(topic)
         if count != expected:
             raise ConfigError(

@@ -216,14 +216,14 @@ class Safepoint(Control, Erasing):
             raise NotFound(f"There is no agent {name!r}. This client has: {', '.join(sorted(self._agents))}.")
         connection = self._connected()
         backend, ref = connection.backend, self._ref(new_run_id() if id is None else id, tenant)
-        routing = {"agent": name, "customer": None if customer is None else check_name(customer, "customer")}
+        fields = {"agent": name, "customer": None if customer is None else check_name(customer, "customer")}
         data = {"input": through_json(input, "input")}
         reading = None if id is None else await Reader(backend, ref).stored(HEAD_ONLY)
         if isinstance(reading, Reading):
             if reading.head.id is not None or reading.head.removed:  # It may have been deleted since.
                 await Reader(backend, ref).tail(reading)
-            routing["after"] = reading.head.after
-        record = new_record(backend, ref, Kind.SUBMIT, "run_submitted", data, **routing)
+            fields["after"] = reading.head.after
+        record = new_record(backend, ref, Kind.SUBMIT, "run_submitted", data, **fields)
         if reading is None or isinstance(reading, Unavailable):
             # The parent rule lets only one root in, so this is safe without looking.
             await backend.log.append(Topic.CHECKPOINTS, ref.key.encode(), record.raw)

@@ -7,7 +7,7 @@ from collections.abc import Awaitable
 from safepoint.adapters.frozen import detach_if_frozen
 from safepoint.adapters.tasks import Background
 from safepoint.core.errors import SafepointError, Unavailable
-from safepoint.core.ports import Backend, Topic
+from safepoint.core.ports import STORED_TOPICS, Backend, Topic
 from safepoint.core.rules.policy import Policy
 from safepoint.sdk.customers.loaders import Loaders
 from safepoint.sdk.hints import Hints
@@ -56,6 +56,11 @@ class Connection:
             raise Unavailable(
                 f"Postgres did not catch up with the log in {seconds:g} s. Check the persister, then try again."
             ) from None
+
+    async def require_all_persisted(self, seconds: float) -> None:
+        """Wait for runs, and for profiles with the holds and erasures among them: up to `seconds` for each."""
+        for topic in STORED_TOPICS:
+            await self.require_persisted(topic, None, seconds)
 
     async def close(self) -> None:
         try:

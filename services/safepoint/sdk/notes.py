@@ -36,22 +36,22 @@ class Notes:
         self._background = Background()
         self._sending = False
 
-    def add(self, ref: RunRef, event: str, routing: dict[str, Any], size: int = 0, under: str | None = None) -> bool:
+    def add(self, ref: RunRef, event: str, fields: dict[str, Any], size: int = 0, under: str | None = None) -> bool:
         """True if the caller should yield to the event loop, so that a burst can drain."""
         if len(self._queue) >= EPHEMERAL_QUEUE_MAX or self._queued_bytes + size > EPHEMERAL_QUEUE_BYTES_MAX:
             self._shed(1)
             return True
-        self._queue.append((ref, event, self._backend.now(), routing, size, under))
+        self._queue.append((ref, event, self._backend.now(), fields, size, under))
         self._queued_bytes += size
         if not self._sending:
             self._sending = True
             self._background.start(self._send())
         return len(self._queue) > EPHEMERAL_QUEUE_MAX // 2
 
-    def announce(self, ref: RunRef, event: str, routing: dict[str, Any], on_sent: Callable[[], None]) -> bool:
+    def announce(self, ref: RunRef, event: str, fields: dict[str, Any], on_sent: Callable[[], None]) -> bool:
         """Add a note, and call back once Kafka has it. False if it was shed."""
         shed = self.shed
-        self.add(ref, event, routing)
+        self.add(ref, event, fields)
         if self.shed == shed:
             self._on_sent.append((self._sent + self._in_flight + len(self._queue), on_sent))
         return self.shed == shed
@@ -81,9 +81,9 @@ class Notes:
             self._on_sent.popleft()[1]()
 
     def _seal_next(self) -> tuple[bytes, bytes]:
-        ref, event, at, routing, size, under = self._queue.popleft()
+        ref, event, at, fields, size, under = self._queue.popleft()
         self._queued_bytes -= size
-        note = seal(ref, Kind.NOTE, event, at, new_content(), tier=Tier.EPHEMERAL, under=under, **routing)
+        note = seal(ref, Kind.NOTE, event, at, new_content(), tier=Tier.EPHEMERAL, under=under, **fields)
         return ref.key.encode(), note.raw
 
     def _shed(self, count: int) -> None:

@@ -14,7 +14,7 @@ from safepoint.core.errors import RunErased, RunNotFound
 from safepoint.core.head import Head
 from safepoint.core.history import chain_problem
 from safepoint.core.names import RunRef
-from safepoint.core.ports import EVERYTHING, Topic
+from safepoint.core.ports import EVERYTHING
 from safepoint.core.records import Header, Kind
 from safepoint.core.times import to_datetime
 from safepoint.sdk.chain.reader import Reader, Reading
@@ -61,8 +61,7 @@ class Selection:
 
 async def audit_trail(connection: Connection, settings: Settings, wanted: Selection) -> AsyncIterator[AuditEntry]:
     """Run by run, oldest first and each in log order; then removals, then what was done to customers."""
-    for topic in (Topic.CHECKPOINTS, Topic.PROFILES):
-        await connection.require_persisted(topic, None, _CATCH_UP_SECONDS)
+    await connection.require_all_persisted(_CATCH_UP_SECONDS)
     tenant = wanted.tenant
     ref = None if wanted.run is None else RunRef(tenant, wanted.run)
     customer = None if wanted.customer is None else customer_key(tenant, wanted.customer)

@@ -86,12 +86,12 @@ class Attempt:
         if writer.stopped is not None or writer.canceled:
             return
         with contextlib.suppress(UnstorableValue, StateTooLarge):
-            run.keeper.stage_on_leaving(cleanly=False)
+            run.keeper.enqueue_on_leaving(cleanly=False)
         now = writer.backend.now()
         if interrupted or isinstance(error, Unavailable | LeaseLost | KeyMissing):
             # Not the agent's fault, so it does not count as an attempt.
             due = now if error is None else self._retry_at(3)
-            writer.stage(Kind.PARK, "run_interrupted", outcome=Outcome.INTERRUPTED, due=due)
+            writer.enqueue(Kind.PARK, "run_interrupted", outcome=Outcome.INTERRUPTED, due=due)
         else:
             await self._crashed(run, error or asyncio.CancelledError())
         writer.stop()
@@ -122,7 +122,7 @@ class Attempt:
         metrics.AGENT_CRASHES.inc()
         log.warning("the agent raised", run=self._ref.id, attempt=self._number, error=describe_error(error))
         data, due = {"error": error_text(error)}, self._retry_at(max(self._number, 1))
-        writer.stage(Kind.PARK, "attempt_failed", data, outcome=Outcome.CRASHED, due=due)
+        writer.enqueue(Kind.PARK, "attempt_failed", data, outcome=Outcome.CRASHED, due=due)
         if self._number >= self._agent.attempts:
             await self._give_up(run, f"it raised {type(error).__name__}")
 

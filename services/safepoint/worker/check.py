@@ -9,6 +9,7 @@ from safepoint.core.view import view_of
 from safepoint.runtime.logs import describe_error
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.client import Safepoint
+from safepoint.sdk.listing import pages_of_runs
 
 _PAGE = 200
 _AT_ONCE = 8
@@ -49,8 +50,8 @@ async def check_open_runs(sp: Safepoint) -> Check:
 
     # The list comes from Postgres. A check that missed some runs would pass a deploy that it should stop.
     await connection.require_persisted(Topic.CHECKPOINTS, None, _CATCH_UP_TIMEOUTS * connection.backend.timeout_seconds)
-    where, checked = RunFilter(open_only=True, limit=_PAGE), 0
-    while page := await connection.backend.store.runs(where):
+    checked = 0
+    async for page in pages_of_runs(connection.backend, RunFilter(open_only=True, limit=_PAGE)):
         loads = []
         for run in page:
             if run.head.agent in sp._agents and not run.head.fork:
@@ -58,5 +59,5 @@ async def check_open_runs(sp: Safepoint) -> Check:
             elif run.head.agent is not None and not run.head.fork:
                 others[run.head.agent] = others.get(run.head.agent, 0) + 1
         await asyncio.gather(*loads)
-        where, checked = where.after(page[-1]), checked + len(loads)
+        checked += len(loads)
     return Check(checked, sorted(problems, key=lambda each: (each.tenant, each.run)), others)

@@ -16,12 +16,12 @@ from aiokafka.record.memory_records import MemoryRecords
 
 from safepoint.adapters.kafka.cluster import Cluster
 from safepoint.adapters.kafka.common import client_options, topic_name, unreachable
-from safepoint.adapters.kafka.reader import Reader
-from safepoint.core.ports import Partition, Topic
+from safepoint.adapters.kafka.reader import PageReader
+from safepoint.core.ports import STORED_TOPICS, Partition, Topic
 from safepoint.settings import Settings
 
 CONSUMER_TOPICS = {
-    "persister": (Topic.CHECKPOINTS, Topic.PROFILES),
+    "persister": STORED_TOPICS,
     "gate": (Topic.CLAIMS,),
     "hydrator": (Topic.CONTACTS,),
     "tracer": (Topic.CHECKPOINTS, Topic.STEPS),
@@ -55,7 +55,7 @@ class LagReader:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._cluster = Cluster(settings)
-        self._reader = Reader(self._cluster)
+        self._reader = PageReader(self._cluster)
         self._admin: Any = None
 
     async def lags(self, stored: Mapping[Partition, int] | None = None) -> list[Lag]:

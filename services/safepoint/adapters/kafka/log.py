@@ -11,7 +11,7 @@ from aiokafka.partitioner import murmur2
 from safepoint.adapters.kafka.cluster import Cluster
 from safepoint.adapters.kafka.common import DENIALS, not_migrated, unreachable
 from safepoint.adapters.kafka.producer import Outgoing, Producer
-from safepoint.adapters.kafka.reader import Reader
+from safepoint.adapters.kafka.reader import PageReader
 from safepoint.adapters.kafka.survey import survey
 from safepoint.adapters.tasks import Deadlines
 from safepoint.core.errors import Unavailable
@@ -36,7 +36,7 @@ class KafkaLog:
         self._settings = settings
         # A broker answers one connection in order, so reads have their own and never delay a boundary.
         self._reads, self._writes = Cluster(settings), Cluster(settings)
-        self._reader = Reader(self._reads)
+        self._reader = PageReader(self._reads)
         self._producer = Producer(self._writes, settings.timeout_seconds)
         self._deadlines = Deadlines(settings.timeout_seconds)
 

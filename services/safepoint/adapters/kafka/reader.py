@@ -28,7 +28,7 @@ class _Ask(NamedTuple):
     key: bytes | None
 
 
-class Reader:
+class PageReader:
     """Callers that wait together share a request, so that many runs opening at once do not queue behind each other."""
 
     def __init__(self, cluster: Cluster) -> None:

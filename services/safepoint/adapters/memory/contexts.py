@@ -13,11 +13,11 @@ from safepoint.core.ports import Clock
 from safepoint.core.ports.contexts import (
     CHANGE_SECONDS,
     LINK_SECONDS,
-    Change,
-    Link,
+    ContactLink,
+    ContextChange,
     Offsets,
+    StagingTicket,
     Tally,
-    Ticket,
     with_changes,
 )
 
@@ -29,9 +29,9 @@ _tokens = map(str, itertools.count())
 class ContextTables:
     def __init__(self, now: Clock) -> None:
         self.staged: Expiring[bytes] = Expiring(now)
-        self.guards: Expiring[Ticket] = Expiring(now)
+        self.guards: Expiring[StagingTicket] = Expiring(now)
         self.erased: Expiring[bool] = Expiring(now)
-        self.links: Expiring[list[Link]] = Expiring(now)
+        self.links: Expiring[list[ContactLink]] = Expiring(now)
         self.unread: Expiring[bool] = Expiring(now)
         self.tally = Tally()
 
@@ -39,10 +39,10 @@ class ContextTables:
         for table in (self.staged, self.guards, self.erased, self.links, self.unread):
             table.items.clear()
 
-    def guard(self, key: str) -> Ticket:
-        return self.guards.get(key) or Ticket(key, "", {})
+    def guard(self, key: str) -> StagingTicket:
+        return self.guards.get(key) or StagingTicket(key, "", {})
 
-    def ticket(self, key: str) -> Ticket | None:
+    def ticket(self, key: str) -> StagingTicket | None:
         if self.erased.get(key):
             return None
         guard = self.guard(key)
@@ -50,7 +50,7 @@ class ContextTables:
         self.guards.put(key, ticket, CHANGE_SECONDS)
         return ticket
 
-    def stage(self, ticket: Ticket, value: bytes, seconds: float) -> bool:
+    def stage(self, ticket: StagingTicket, value: bytes, seconds: float) -> bool:
         if self.guard(ticket.key).token != ticket.token:
             return False
         self.staged.put(ticket.key, value, seconds)
@@ -58,13 +58,13 @@ class ContextTables:
         self.unread.put(ticket.key, True, seconds)
         return True
 
-    def outdate(self, change: Change) -> None:
+    def outdate(self, change: ContextChange) -> None:
         known = self.guard(change.key).changes
         if known.get(change.partition, -1) < change.offset:
             self.staged.pop(change.key)
-            self.guards.put(change.key, Ticket(change.key, "", with_changes(known, [change])), CHANGE_SECONDS)
+            self.guards.put(change.key, StagingTicket(change.key, "", with_changes(known, [change])), CHANGE_SECONDS)
 
-    def link(self, link: Link) -> None:
+    def link(self, link: ContactLink) -> None:
         if not self.erased.get(link.key):
             links = self.links.get(link.contact_key) or []
             others = [each for each in links if (each.key, each.named) != (link.key, link.named)]
@@ -92,10 +92,10 @@ class MemoryContexts:
         self._link = link
         self._owed = Owed(self._outdate)
 
-    async def tickets(self, keys: Sequence[str]) -> list[Ticket | None]:
+    async def tickets(self, keys: Sequence[str]) -> list[StagingTicket | None]:
         return await self._call("tickets", lambda tables: list(map(tables.ticket, keys))) if keys else []
 
-    async def stage(self, contexts: Sequence[tuple[Ticket, bytes]], seconds: float) -> int:
+    async def stage(self, contexts: Sequence[tuple[StagingTicket, bytes]], seconds: float) -> int:
         if not contexts:
             return 0
         return await self._call("stage", lambda tables: sum(tables.stage(*each, seconds) for each in contexts))
@@ -107,17 +107,17 @@ class MemoryContexts:
         owed = self._owed.about(key)
         return with_changes(await self._call("changes", lambda tables: tables.guard(key).changes), owed)
 
-    async def outdate(self, changes: Sequence[Change]) -> None:
+    async def outdate(self, changes: Sequence[ContextChange]) -> None:
         await self._owed.send(changes)
 
-    async def _outdate(self, changes: Sequence[Change]) -> None:
+    async def _outdate(self, changes: Sequence[ContextChange]) -> None:
         await self._call("outdate", lambda tables: list(map(tables.outdate, changes)))
 
-    async def link(self, links: Sequence[Link]) -> None:
+    async def link(self, links: Sequence[ContactLink]) -> None:
         if links:
             await self._call("link", lambda tables: list(map(tables.link, links)))
 
-    async def linked(self, contact_key: str) -> list[Link]:
+    async def linked(self, contact_key: str) -> list[ContactLink]:
         return await self._call("linked", lambda tables: list(tables.links.get(contact_key) or ()))
 
     async def erase(self, key: str) -> None:

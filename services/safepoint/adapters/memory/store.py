@@ -6,10 +6,11 @@ from typing import TypeVar
 
 from safepoint.adapters.memory.link import Link, Server
 from safepoint.adapters.memory.tables import Tables
-from safepoint.core.customers.marks import Standing
+from safepoint.core.customers.marks import CustomerStanding
 from safepoint.core.head import Head, ReviewKind
 from safepoint.core.keys import NO_KEYS, Keyring
 from safepoint.core.ports import (
+    STORED_TOPICS,
     Changes,
     ClaimRow,
     CustomerRows,
@@ -24,7 +25,6 @@ from safepoint.core.ports import (
     Stored,
     Sweep,
     SweepFilter,
-    Topic,
 )
 from safepoint.core.records import Outcome, Record
 
@@ -35,7 +35,7 @@ class MemoryPostgres(Server):
     name = "Postgres"
 
     def __init__(self, partitions: int) -> None:
-        self.tables = Tables({(t, n): 0 for t in (Topic.CHECKPOINTS, Topic.PROFILES) for n in range(partitions)})
+        self.tables = Tables({(t, n): 0 for t in STORED_TOPICS for n in range(partitions)})
 
 
 class MemoryStore:
@@ -97,7 +97,7 @@ class MemoryStore:
             for rows in found
         ]
 
-    async def standings(self, customer_keys: Sequence[str]) -> dict[str, Standing]:
+    async def standings(self, customer_keys: Sequence[str]) -> dict[str, CustomerStanding]:
         return await self._query(lambda tables: tables.standings(customer_keys))
 
     async def tenants_with_ended_runs(self) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Self
 import orjson
 from pydantic import TypeAdapter
 
-from safepoint.core.customers.marks import Mark, MarkKind, Standing, standings_after
+from safepoint.core.customers.marks import CustomerStanding, Mark, MarkKind, standings_after
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.head import Head, ReviewKind
 from safepoint.core.limits import OPEN_SESSIONS, RECENT_INTERACTIONS
@@ -104,7 +104,7 @@ class Tables:
         self.reviews = {name: each for name, each in self.reviews.items() if each.ref.key != key}
         self.claims = {name: each for name, each in self.claims.items() if each.ref.key != key}
 
-    def standings(self, customer_keys: Sequence[str]) -> dict[str, Standing]:
+    def standings(self, customer_keys: Sequence[str]) -> dict[str, CustomerStanding]:
         return standings_after(mark for mark in self.marks.values() if mark.customer_key in customer_keys)
 
     def find_runs(self, where: RunFilter) -> list[RunRow]:

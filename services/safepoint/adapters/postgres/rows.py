@@ -11,7 +11,7 @@ from safepoint.core.codec import decode
 from safepoint.core.customers.marks import Mark, MarkKind
 from safepoint.core.errors import BadRecord
 from safepoint.core.head import Head
-from safepoint.core.keys import Keyring, key_label_of
+from safepoint.core.keys import Keyring
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Changes, ClaimRow, Entry, Removal, ReviewRow
 from safepoint.core.records import Record
@@ -40,7 +40,7 @@ def rows_of(changes: Changes) -> Iterator[tuple[str, list[tuple[Any, ...]]]]:
     profiles = changes.profiles.values()
     yield (
         "save_profiles",
-        [(each.key, each.tenant, each.customer, profile_key_label(each.raw), each.raw) for each in profiles],
+        [(each.key, each.tenant, each.customer, each.key_label, each.raw) for each in profiles],
     )
     yield "forget_addresses", erased + [(each.key,) for each in profiles]
     yield "save_addresses", [(address, each.key) for each in profiles for address in each.addresses]
@@ -86,10 +86,6 @@ def _removal_row(removal: Removal) -> tuple[Any, ...]:
 
 def _mark_row(mark: Mark) -> tuple[Any, ...]:
     return (mark.id, mark.customer_key, mark.tenant, mark.mark, mark.at, mark.actor)
-
-
-def profile_key_label(raw: bytes) -> str | None:
-    return key_label_of(orjson.dumps(orjson.loads(raw)["content"]))
 
 
 def pack(record: Record) -> bytes:

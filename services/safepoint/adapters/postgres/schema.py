@@ -3,7 +3,7 @@
 from importlib.resources import files
 
 from safepoint.adapters.postgres.database import Database, sql
-from safepoint.core.ports import Topic
+from safepoint.core.ports import STORED_TOPICS, Topic
 from safepoint.settings import Settings
 
 _MIGRATION_SECONDS = 600
@@ -20,7 +20,7 @@ async def migrate_schema(settings: Settings, partitions: dict[Topic, int]) -> li
                 if await connection.fetchval(database.query("record_migration"), name):
                     await connection.execute(sql(settings.namespace, f"migrations/{name}"))
                     applied.append(name)
-            for topic in (Topic.CHECKPOINTS, Topic.PROFILES):
+            for topic in STORED_TOPICS:
                 await connection.execute(database.query("seed_offsets"), topic.value, partitions[topic])
     finally:
         await database.close()

@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 
 from safepoint.adapters.postgres.database import Database
 from safepoint.adapters.postgres.rows import rows_of, unpack
-from safepoint.core.customers.marks import Mark, Standing, standings_after
+from safepoint.core.customers.marks import CustomerStanding, Mark, standings_after
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.head import Head, ReviewKind, Subject
 from safepoint.core.keys import NO_KEYS, Keyring
@@ -129,7 +129,7 @@ class PostgresStore:
         rows = await self._database.fetch("customers", tenants, ids, keys, OPEN_SESSIONS, RECENT_INTERACTIONS)
         return [_customer(tenant, row, self._keys) for tenant, row in zip(tenants, rows, strict=True)]
 
-    async def standings(self, customer_keys: Sequence[str]) -> dict[str, Standing]:
+    async def standings(self, customer_keys: Sequence[str]) -> dict[str, CustomerStanding]:
         return standings_after(
             Mark(mark=mark, v=1, id=mark_id.hex, customer_key=customer.hex, tenant=tenant, at=at, actor=actor)
             for mark_id, customer, tenant, mark, at, actor in await self._database.fetch("marks", customer_keys)

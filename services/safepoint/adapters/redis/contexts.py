@@ -17,11 +17,11 @@ from safepoint.core.ports import Topic
 from safepoint.core.ports.contexts import (
     CHANGE_SECONDS,
     LINK_SECONDS,
-    Change,
-    Link,
+    ContactLink,
+    ContextChange,
     Offsets,
+    StagingTicket,
     Tally,
-    Ticket,
     with_changes,
 )
 
@@ -65,17 +65,17 @@ class RedisContexts:
         self._noted = Tally()
         self._read: set[str] = set()
 
-    async def tickets(self, keys: Sequence[str]) -> list[Ticket | None]:
+    async def tickets(self, keys: Sequence[str]) -> list[StagingTicket | None]:
         guards: list[dict[str, bytes]] = []
         for chunk in _chunks(keys):
             names = [self._key(key, part) for key in chunk for part in ("guard", "erased")]
             guards += map(_fields, await self._script("tickets", names, secrets.token_hex(8), CHANGE_SECONDS))
         return [
-            Ticket(key, guard["token"].decode(), _offsets(guard)) if guard else None
+            StagingTicket(key, guard["token"].decode(), _offsets(guard)) if guard else None
             for key, guard in zip(keys, guards, strict=True)
         ]
 
-    async def stage(self, contexts: Sequence[tuple[Ticket, bytes]], seconds: float) -> int:
+    async def stage(self, contexts: Sequence[tuple[StagingTicket, bytes]], seconds: float) -> int:
         staged = 0
         for chunk in _chunks(contexts):
             names = [self._key(ticket.key, part) for ticket, _ in chunk for part in ("guard", "context")]
@@ -91,16 +91,16 @@ class RedisContexts:
         owed = self._owed.about(key)
         return with_changes(_offsets(_fields(await self._call(("HGETALL", self._key(key, "guard"))))), owed)
 
-    async def outdate(self, changes: Sequence[Change]) -> None:
+    async def outdate(self, changes: Sequence[ContextChange]) -> None:
         await self._owed.send(changes)
 
-    async def _outdate(self, changes: Sequence[Change]) -> None:
+    async def _outdate(self, changes: Sequence[ContextChange]) -> None:
         for chunk in _chunks(changes):
             names = [self._key(change.key, part) for change in chunk for part in ("guard", "context")]
             places = [each for change in chunk for each in ("{}:{}".format(*change.partition), str(change.offset))]
             await self._script("outdate", names, *places, CHANGE_SECONDS)
 
-    async def link(self, links: Sequence[Link]) -> None:
+    async def link(self, links: Sequence[ContactLink]) -> None:
         for chunk in _chunks(links):
             names: list[str] = []
             values: list[str | bytes] = []
@@ -110,10 +110,10 @@ class RedisContexts:
                 values += (_link_field(link.key, named=link.named), link.value)
             await self._script("link", names, LINK_SECONDS, *values)
 
-    async def linked(self, contact_key: str) -> list[Link]:
+    async def linked(self, contact_key: str) -> list[ContactLink]:
         fields = _fields(await self._call(("HGETALL", self._key(contact_key, "links"))))
         return [
-            Link(contact_key, field.rpartition(":")[0], field.endswith(":named"), value)
+            ContactLink(contact_key, field.rpartition(":")[0], field.endswith(":named"), value)
             for field, value in fields.items()
         ]
 

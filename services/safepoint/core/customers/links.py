@@ -7,16 +7,18 @@ import orjson
 from safepoint.core.customers.contacts import Contact, contact_key
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.keys import Keyring
-from safepoint.core.ports.contexts import Link
+from safepoint.core.ports.contexts import ContactLink
 
 
-def new_link(keys: Keyring, contact: Contact, customer: str) -> Link:
+def new_link(keys: Keyring, contact: Contact, customer: str) -> ContactLink:
     tenant, contact_id = contact.tenant, contact.contact_id
     value = keys.encrypt(orjson.dumps({"customer": customer}), "link", tenant, contact_id)
-    return Link(contact_key(tenant, contact_id), customer_key(tenant, customer), contact.customer is not None, value)
+    return ContactLink(
+        contact_key(tenant, contact_id), customer_key(tenant, customer), contact.customer is not None, value
+    )
 
 
-def linked_customer(keys: Keyring, tenant: str, contact_id: str, links: Sequence[Link]) -> str | None:
+def linked_customer(keys: Keyring, tenant: str, contact_id: str, links: Sequence[ContactLink]) -> str | None:
     """A customer whom the sender named outranks one found by address. Two of one rank are nobody."""
     best = [link for link in links if link.named] or links
     if len(best) != 1:

@@ -31,7 +31,7 @@ class Mark(BaseModel):
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class CustomerStanding:
     erased_at: int | None = None
     receipt: str | None = None
     on_hold: bool = False
@@ -46,8 +46,8 @@ class Standing:
         return replace(self, on_hold=mark.mark is MarkKind.HOLD_PLACED)
 
 
-def standings_after(marks: Iterable[Mark]) -> dict[str, Standing]:
-    standings: dict[str, Standing] = {}
+def standings_after(marks: Iterable[Mark]) -> dict[str, CustomerStanding]:
+    standings: dict[str, CustomerStanding] = {}
     for mark in marks:
-        standings[mark.customer_key] = standings.get(mark.customer_key, Standing()).after(mark)
+        standings[mark.customer_key] = standings.get(mark.customer_key, CustomerStanding()).after(mark)
     return standings

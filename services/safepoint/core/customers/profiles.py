@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from safepoint.core.codec import parse
 from safepoint.core.customers.embedded import Embedded, embed, extract
-from safepoint.core.keys import Keyring
+from safepoint.core.keys import Keyring, key_label_of
 from safepoint.core.names import key_of
 from safepoint.core.ports import ProfileRow
 from safepoint.core.records import Hash, Instant, Name
@@ -28,6 +28,10 @@ class Profile(BaseModel):
     at: Instant
     address_keys: list[Hash]
     content: Embedded  # A `ProfileContent`.
+
+    @property
+    def key_label(self) -> str | None:
+        return key_label_of(orjson.dumps(self.content))
 
 
 def customer_key(tenant: str, customer: str) -> str:
@@ -54,7 +58,7 @@ def profile_content(keys: Keyring, profile: Profile) -> ProfileContent:
 
 def profile_row(profile: Profile, raw: bytes) -> ProfileRow:
     key = customer_key(profile.tenant, profile.customer)
-    return ProfileRow(key, profile.tenant, profile.customer, profile.address_keys, raw)
+    return ProfileRow(key, profile.tenant, profile.customer, profile.address_keys, profile.key_label, raw)
 
 
 def reencrypt_profile(keys: Keyring, raw: bytes) -> ProfileRow:

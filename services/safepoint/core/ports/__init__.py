@@ -6,7 +6,7 @@ Every call ends by a deadline. One that cannot be served raises `Unavailable`.
 from safepoint.core.ports.archive import Archive
 from safepoint.core.ports.backend import Backend, Clock
 from safepoint.core.ports.hot import WORK_HINT, Grant, HotTier, Lease, LeaseState
-from safepoint.core.ports.log import Log, Message, Page, Partition, Topic
+from safepoint.core.ports.log import STORED_TOPICS, Log, Message, Page, Partition, Topic
 from safepoint.core.ports.store import (
     EVERYTHING,
     HEAD_ONLY,
@@ -34,6 +34,7 @@ __all__ = [
     "EVERYTHING",
     "HEAD_ONLY",
     "LATEST",
+    "STORED_TOPICS",
     "WORK_HINT",
     "Archive",
     "Backend",

@@ -20,7 +20,7 @@ Offsets = dict[Partition, int]
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class ContextChange:
     """A message in the log that outdates the context of the customer with this key."""
 
     key: str
@@ -28,19 +28,19 @@ class Change:
     offset: int
 
 
-def with_changes(offsets: Offsets, changes: Sequence[Change]) -> Offsets:
+def with_changes(offsets: Offsets, changes: Sequence[ContextChange]) -> Offsets:
     return offsets | {each.partition: max(each.offset, offsets.get(each.partition, 0)) for each in changes}
 
 
 @dataclass(slots=True)
-class Ticket:
+class StagingTicket:
     key: str
     token: str
     changes: Offsets  # Of the customer's latest change on each partition.
 
 
 @dataclass(slots=True)
-class Link:
+class ContactLink:
     """From a contact to a customer whom one of its events points to."""
 
     contact_key: str
@@ -57,26 +57,26 @@ class Tally:
 
 
 class Contexts(Protocol):
-    async def tickets(self, keys: Sequence[str]) -> list[Ticket | None]:
+    async def tickets(self, keys: Sequence[str]) -> list[StagingTicket | None]:
         """None for a customer who has just been erased."""
 
-    async def stage(self, contexts: Sequence[tuple[Ticket, bytes]], seconds: float) -> int:
+    async def stage(self, contexts: Sequence[tuple[StagingTicket, bytes]], seconds: float) -> int:
         """Store those whose ticket is still good, and return how many that is."""
 
     async def staged(self, key: str) -> bytes | None: ...
 
     async def changes(self, key: str) -> Offsets: ...
 
-    async def outdate(self, changes: Sequence[Change]) -> None:
+    async def outdate(self, changes: Sequence[ContextChange]) -> None:
         """Drop the context and void the tickets, unless this change or a later one on its partition is known.
 
         Never raises `Unavailable`: it goes on trying in the background.
         """
 
-    async def link(self, links: Sequence[Link]) -> None:
+    async def link(self, links: Sequence[ContactLink]) -> None:
         """A contact keeps one link for each customer and way of naming them."""
 
-    async def linked(self, contact_key: str) -> list[Link]: ...
+    async def linked(self, contact_key: str) -> list[ContactLink]: ...
 
     async def erase(self, key: str) -> None:
         """Drop the customer's context and links, and refuse new ones until every earlier contact is too old."""

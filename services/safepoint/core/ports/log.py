@@ -18,6 +18,8 @@ class Topic(StrEnum):
     DEAD_LETTERS = "dead-letters"
 
 
+STORED_TOPICS = (Topic.CHECKPOINTS, Topic.PROFILES)  # Those that Postgres is a fold of.
+
 Partition = tuple[Topic, int]
 
 

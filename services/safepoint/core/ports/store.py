@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from safepoint.core.customers.marks import Mark, Standing
+from safepoint.core.customers.marks import CustomerStanding, Mark
 from safepoint.core.head import Head, ReviewKind, Subject
 from safepoint.core.names import RunRef
 from safepoint.core.ports.log import Partition
@@ -99,6 +99,7 @@ class ProfileRow:
     tenant: str
     customer: str
     addresses: list[str]  # Their keys.
+    key_label: str | None
     raw: bytes
 
 
@@ -248,7 +249,7 @@ class Store(Protocol):
     async def customers(self, customers: Sequence[tuple[str, str]]) -> list[CustomerRows]:
         """For each tenant and customer, in order. Forks are left out."""
 
-    async def standings(self, customer_keys: Sequence[str]) -> dict[str, Standing]:
+    async def standings(self, customer_keys: Sequence[str]) -> dict[str, CustomerStanding]:
         """Of those customers who were ever erased or put on hold."""
 
     async def tenants_with_ended_runs(self) -> list[str]: ...

@@ -15,7 +15,7 @@ from safepoint.core.records import Status, Tier
 from safepoint.gateway.api import requests
 from safepoint.gateway.api.replies import Done, Judged, Marked, Opened, Received, Renewed
 from safepoint.gateway.api.routing import Id, Tenant, agent_router
-from safepoint.gateway.remote.run import Intent, RemoteRun, Turn, span_routing
+from safepoint.gateway.remote.run import Intent, RemoteRun, Turn, span_fields
 from safepoint.gateway.remote.ticket import Ack, Ticket
 from safepoint.gateway.serving import Gateway, Serving
 from safepoint.sdk.running.replies import Decision, Handoff
@@ -127,8 +127,8 @@ async def checkpoint(target: Target, body: requests.CheckpointRequest) -> Marked
     if tier is not Tier.EPHEMERAL or body.event in connection.policy.contracts:
         await target.serve(body, mark)
     else:
-        routing, size = span_routing(body.attributes, body.steps)
-        connection.notes.add(target.ref, body.event, routing, size, target.ticket(body).span)
+        fields, size = span_fields(body.attributes, body.steps)
+        connection.notes.add(target.ref, body.event, fields, size, target.ticket(body).span)
     return Marked(tier=tier, saved=tier is not Tier.EPHEMERAL)
 
 

@@ -70,7 +70,7 @@ async def _look_up(*_: Any, **__: Any) -> Any:
     raise _OverToTheAgent("look_up")
 
 
-def span_routing(attributes: Mapping[str, Any], steps: Sequence[str]) -> tuple[dict[str, Any], int]:
+def span_fields(attributes: Mapping[str, Any], steps: Sequence[str]) -> tuple[dict[str, Any], int]:
     """A checkpoint's header fields, and the size of its attributes. It is named after the step that it completes."""
     kept, dropped, size = span_attributes(attributes)
     return {"attributes": kept or None, "dropped": dropped or None, "name": steps[-1] if steps else None}, size
@@ -159,8 +159,8 @@ class RemoteRun(Run[dict[str, Any]]):
         elif self._repeat:
             self.writer.raise_if_canceled()
         else:
-            routing, _ = span_routing(attributes, self._turn.steps)
-            await self._opened.keeper.save(Kind.CHECKPOINT, event, tier=stated(tier), **routing)
+            fields, _ = span_fields(attributes, self._turn.steps)
+            await self._opened.keeper.save(Kind.CHECKPOINT, event, tier=stated(tier), **fields)
 
     async def begin_effect(
         self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], key: str | None, in_doubt: InDoubt
@@ -195,12 +195,12 @@ class RemoteRun(Run[dict[str, Any]]):
             raise AlreadyDecided(f"Effect {name!r} is already recorded as {effect.outcome}. That stands.")
         if effect.held and effect.outcome is None:
             raise EffectInDoubt(f"Effect {name!r} waits for a person: `safepoint runs settle`.", [name])
-        routing = {"name": name, "subject": effect.id, "began": effect.since}
+        fields = {"name": name, "subject": effect.id, "began": effect.since}
         if outcome == "in_doubt":
-            await self.writer.write(Kind.DOUBT, "effect_in_doubt", {"error": value}, **routing)
+            await self.writer.write(Kind.DOUBT, "effect_in_doubt", {"error": value}, **fields)
         else:
             event = _RESULT_EVENTS[outcome]
-            await self.writer.write(Kind.RESULT, event, {"value": value}, outcome=Outcome(outcome), **routing)
+            await self.writer.write(Kind.RESULT, event, {"value": value}, outcome=Outcome(outcome), **fields)
 
     async def make_claim(
         self, field: str, value: Json, confidence: float, evidence: Sequence[Evidence], wait: float

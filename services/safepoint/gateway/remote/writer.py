@@ -31,9 +31,9 @@ class RemoteWriter(Writer):
         reading = self.position.reading
         return not (self._unconfirmed or reading.entries) and reading.head.id == self.position.head
 
-    def stage(self, kind: Kind, event: str, data: Json = None, saving: Saving | None = None, **routing: Any) -> Record:
+    def enqueue(self, kind: Kind, event: str, data: Json = None, saving: Saving | None = None, **fields: Any) -> Record:
         remote = self._stamp(kind).model_dump(exclude_defaults=True)
-        record = super().stage(kind, event, data, saving, remote=remote, **routing)
+        record = super().enqueue(kind, event, data, saving, remote=remote, **fields)
         self._standing.note(self.ref, record.header)
         return record
 

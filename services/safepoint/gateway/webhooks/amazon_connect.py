@@ -6,18 +6,18 @@ from starlette.responses import JSONResponse, Response
 
 from safepoint.gateway.webhooks.fields import field, instant, json_object, text, word
 from safepoint.gateway.webhooks.proofs import carries_token
-from safepoint.gateway.webhooks.vendor import Delivery, Reading, Vendor, readings
+from safepoint.gateway.webhooks.vendor import Delivery, Vendor, VendorEvent, vendor_events
 
 _CHANNELS = {"voice": "voice", "chat": "chat", "email": "email"}
 
 
-def read(delivery: Delivery) -> list[Reading]:
+def read(delivery: Delivery) -> list[VendorEvent]:
     event = json_object(delivery.body)
     if contact := field(event, "Details", "ContactData"):
         return _read_flow(contact)
     detail = field(event, "detail")
     channel = word(detail, "channel")
-    return readings(
+    return vendor_events(
         text(detail, "contactId"),
         text(detail, "customerEndpoint", "address"),
         _CHANNELS.get(channel, "other"),
@@ -26,9 +26,9 @@ def read(delivery: Delivery) -> list[Reading]:
     )
 
 
-def _read_flow(contact: Any) -> list[Reading]:
+def _read_flow(contact: Any) -> list[VendorEvent]:
     channel = word(contact, "Channel")
-    return readings(
+    return vendor_events(
         text(contact, "ContactId"),
         text(contact, "CustomerEndpoint", "Address"),
         _CHANNELS.get(channel, "other"),

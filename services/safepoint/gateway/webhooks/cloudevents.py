@@ -17,7 +17,7 @@ from safepoint.gateway.bodies import parse_json
 from safepoint.gateway.problems import Refused
 from safepoint.gateway.webhooks.fields import batch, text, word
 from safepoint.gateway.webhooks.proofs import carries_token
-from safepoint.gateway.webhooks.vendor import Delivery, Reading, Vendor, readings
+from safepoint.gateway.webhooks.vendor import Delivery, Vendor, VendorEvent, vendor_events
 
 _STRUCTURED, _BATCH = "application/cloudevents+json", "application/cloudevents-batch+json"
 _CHANNELS = {"voice": "voice", "chat": "chat", "sms": "chat", "whatsapp": "chat", "email": "email"}
@@ -29,9 +29,9 @@ class _Json(JSONFormat):
         return body
 
 
-def read(delivery: Delivery) -> list[Reading]:
+def read(delivery: Delivery) -> list[VendorEvent]:
     try:
-        return [reading for event in _events(delivery) for reading in _read_event(event)]
+        return [found for event in _events(delivery) for found in _read_event(event)]
     except CloudEventValidationError as error:
         raise InvalidArgument(f"This is not a CloudEvent 1.0. Check: {', '.join(error.errors)}.") from None
 
@@ -69,7 +69,7 @@ def _event(attributes: dict[str, Any], data: Any) -> CloudEvent:
     return CloudEvent(named, data)
 
 
-def _read_event(event: BaseCloudEvent) -> list[Reading]:
+def _read_event(event: BaseCloudEvent) -> list[VendorEvent]:
     data: Any = event.get_data()
     is_arrival = event.get_type() == CONTACT_STARTED
     if isinstance(data, bytes):
@@ -78,7 +78,7 @@ def _read_event(event: BaseCloudEvent) -> list[Reading]:
         except Refused:
             if is_arrival:
                 raise
-    return readings(
+    return vendor_events(
         text(data, "contact_id"),
         text(data, "customer_address"),
         _CHANNELS.get(word(data, "channel"), "other"),

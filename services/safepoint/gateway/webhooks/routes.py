@@ -11,7 +11,7 @@ from safepoint.core.errors import Unavailable
 from safepoint.gateway.problems import Refused, problems
 from safepoint.gateway.serving import Serving
 from safepoint.gateway.webhooks.settings import PublicAddress, SourceSettings, load_source
-from safepoint.gateway.webhooks.vendor import Delivery, Reading, Vendor
+from safepoint.gateway.webhooks.vendor import Delivery, Vendor, VendorEvent
 from safepoint.gateway.webhooks.vendors import VENDORS, vendor_of
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.customers.calls import Contacts
@@ -90,8 +90,8 @@ def _authenticate(vendor: Vendor, settings: SourceSettings, delivery: Delivery) 
         raise Refused(401, "unauthorized", f"The signature or token is missing or wrong. {advice}")
 
 
-def _arrivals(vendor: Vendor, settings: SourceSettings, delivery: Delivery) -> list[Reading]:
-    arrivals = [reading for reading in vendor.read(delivery) if reading.is_arrival]
+def _arrivals(vendor: Vendor, settings: SourceSettings, delivery: Delivery) -> list[VendorEvent]:
+    arrivals = [event for event in vendor.read(delivery) if event.is_arrival]
     if any(arrival.tenant not in (None, settings.tenant) for arrival in arrivals):
         advice = f"Leave `tenant` out, or check {settings.variable('tenant')}."
         raise Refused(403, "wrong_tenant", f"An event names a tenant that is not this source's. {advice}")
@@ -109,7 +109,7 @@ def _url_as_sent(request: Request, public_url: str) -> str:
     return f"{base}{request.scope['path']}{'?' if query else ''}{query}"
 
 
-async def _publish(connection: Connection, tenant: str, arrivals: list[Reading]) -> None:
+async def _publish(connection: Connection, tenant: str, arrivals: list[VendorEvent]) -> None:
     contacts = Contacts(lambda: connection, tenant)
     sends = (
         contacts.send(

@@ -13,7 +13,7 @@ from safepoint.core.errors import InvalidArgument
 from safepoint.gateway.bodies import parse_json
 from safepoint.gateway.webhooks.fields import instant, text, word
 from safepoint.gateway.webhooks.proofs import is_signature
-from safepoint.gateway.webhooks.vendor import Delivery, Reading, Vendor, readings
+from safepoint.gateway.webhooks.vendor import Delivery, Vendor, VendorEvent, vendor_events
 
 _ALGORITHMS = {"HMAC_SHA1": "sha1", "HMAC_SHA256": "sha256"}
 _TASK_CHANNELS = {"voice": "voice", "chat": "chat", "sms": "chat", "whatsapp": "chat", "email": "email"}
@@ -72,12 +72,12 @@ def _is_taskrouter(form: dict[str, str]) -> bool:
     return "EventType" in form and ("WorkspaceSid" in form or "TaskSid" in form)
 
 
-def read(delivery: Delivery) -> list[Reading]:
+def read(delivery: Delivery) -> list[VendorEvent]:
     form = _form(delivery)
     if _is_taskrouter(form):
         return _read_task(form)
     if "ConversationSid" in form:
-        return readings(
+        return vendor_events(
             text(form, "ConversationSid"),
             text(form, "MessagingBinding.Address") or text(form, "Identity"),
             "chat",
@@ -85,7 +85,7 @@ def read(delivery: Delivery) -> list[Reading]:
             instant(form, "DateCreated"),
         )
     direction = word(form, "Direction")
-    return readings(
+    return vendor_events(
         text(form, "CallSid"),
         text(form, "To" if direction.startswith("outbound") else "From"),
         "voice",
@@ -94,10 +94,10 @@ def read(delivery: Delivery) -> list[Reading]:
     )
 
 
-def _read_task(form: dict[str, str]) -> list[Reading]:
+def _read_task(form: dict[str, str]) -> list[VendorEvent]:
     task = parse_json(text(form, "TaskAttributes") or "{}")
     outbound = word(task, "direction").startswith("outbound")
-    return readings(
+    return vendor_events(
         text(task, "call_sid") or text(form, "TaskSid"),
         (text(task, "outbound_to") or text(task, "to")) if outbound else text(task, "from"),
         _TASK_CHANNELS.get(word(form, "TaskChannelUniqueName"), "other"),

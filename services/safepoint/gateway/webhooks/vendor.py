@@ -25,7 +25,7 @@ class Delivery:
 
 
 @dataclass(frozen=True)
-class Reading:
+class VendorEvent:
     """What one event says about a contact. Only arrivals are published."""
 
     contact_id: str
@@ -41,11 +41,11 @@ class Reading:
 @dataclass(frozen=True)
 class Vendor:
     is_authentic: Callable[[Delivery, str], bool]  # Given one of the source's secrets.
-    read: Callable[[Delivery], list[Reading]]
+    read: Callable[[Delivery], list[VendorEvent]]
     answer: Callable[[Delivery], Response]
 
 
-def readings(
+def vendor_events(
     contact_id: str | None,
     address: str | None,
     channel: str,
@@ -54,8 +54,8 @@ def readings(
     *,
     customer: str | None = None,
     tenant: str | None = None,
-) -> list[Reading]:
-    """One reading, or none for an event that is not about a contact."""
+) -> list[VendorEvent]:
+    """A list of one, or none for an event that is not about a contact."""
     if not contact_id:
         if is_arrival:
             raise InvalidArgument("An event announces a contact but has no contact id. Send it as the vendor made it.")
@@ -65,4 +65,4 @@ def readings(
         for what, name in (("contact id", contact_id), ("address", address), ("customer", customer)):
             if name is not None:
                 check_name(name, what)
-    return [Reading(contact_id, address, channel, is_arrival, at, customer, tenant)]
+    return [VendorEvent(contact_id, address, channel, is_arrival, at, customer, tenant)]

@@ -6,7 +6,7 @@ from starlette.responses import JSONResponse
 
 from safepoint.gateway.webhooks.fields import batch, field, instant, json_object, text, word
 from safepoint.gateway.webhooks.proofs import carries_token, is_signature
-from safepoint.gateway.webhooks.vendor import Delivery, Reading, Vendor, readings
+from safepoint.gateway.webhooks.vendor import Delivery, Vendor, VendorEvent, vendor_events
 
 _CHANNELS = {
     **dict.fromkeys(("email", "mail"), "email"),
@@ -24,15 +24,15 @@ def is_authentic(delivery: Delivery, secret: str) -> bool:
     return is_signature(signature, secret, timestamp.encode() + delivery.body, "sha256")
 
 
-def read(delivery: Delivery) -> list[Reading]:
+def read(delivery: Delivery) -> list[VendorEvent]:
     event = json_object(delivery.body)
     if isinstance(events := event.get("events"), list):
-        return [reading for each in batch(events) for reading in _read_messaging(each)]
+        return [found for each in batch(events) for found in _read_messaging(each)]
     kind = word(event, "type")
     if not kind.startswith("zen:event-type:ticket."):  # Elsewhere `detail.id` is a user's or an article's.
         return []
     via = word(event, "detail", "via", "channel")
-    return readings(
+    return vendor_events(
         text(event, "detail", "id"),
         text(event, "detail", "requester_id"),
         _CHANNELS.get(via, "other"),
@@ -41,9 +41,9 @@ def read(delivery: Delivery) -> list[Reading]:
     )
 
 
-def _read_messaging(event: Any) -> list[Reading]:
+def _read_messaging(event: Any) -> list[VendorEvent]:
     payload = field(event, "payload")
-    return readings(
+    return vendor_events(
         text(payload, "conversation", "id"),
         text(payload, "user", "externalId") or text(payload, "user", "id"),
         "chat",

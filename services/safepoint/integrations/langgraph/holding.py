@@ -23,15 +23,15 @@ class Holding:
         """Whether a call is waiting to save what is unsaved. An invocation does not end before that call does."""
         return bool(self._waiting)
 
-    def stage(self, event: str, **routing: Any) -> None:
+    def enqueue(self, event: str, **fields: Any) -> None:
         if not self.tips.changed:
             return
         keeper = self.opened.keeper
         try:
             data = self.tips.next_record(self.writer.position.depth)
             keeper.capture()
-            keeper.stage(
-                Kind.CHECKPOINT, event, data, outcome=Outcome.AWAITING_INPUT if self.paused else None, **routing
+            keeper.enqueue(
+                Kind.CHECKPOINT, event, data, outcome=Outcome.AWAITING_INPUT if self.paused else None, **fields
             )
         except SafepointError as error:
             # The tips are now ahead of the chain, so nothing more may be built on them.
@@ -39,17 +39,17 @@ class Holding:
             self.writer.stopped = self.writer.stopped or (lambda: refusal)
             raise
 
-    async def save(self, event: str, **routing: Any) -> None:
+    async def save(self, event: str, **fields: Any) -> None:
         waiting, self._waiting = self._waiting, set()
         try:
-            self.stage(event, **routing)
+            self.enqueue(event, **fields)
             await self.writer.flush()
             self.writer.check_open()
         finally:
             for each in waiting:
                 _wake(each)
 
-    async def save_within(self, seconds: float, event: str, **routing: Any) -> None:
+    async def save_within(self, seconds: float, event: str, **fields: Any) -> None:
         """Share the next record, if one comes in time."""
         loop = asyncio.get_running_loop()
         woken: asyncio.Future[None] = loop.create_future()
@@ -62,7 +62,7 @@ class Holding:
             alone = woken in self._waiting
             self._waiting.discard(woken)
         if alone:
-            await self.save(event, **routing)
+            await self.save(event, **fields)
         else:
             await self.writer.flush()
             self.writer.check_open()
@@ -71,7 +71,7 @@ class Holding:
         """Only a call that was cancelled leaves anything unsaved."""
         try:
             if self.writer.stopped is None:
-                self.stage("node_wrote")
+                self.enqueue("node_wrote")
         finally:
             await self.opened.leave(None)
 

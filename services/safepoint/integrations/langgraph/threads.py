@@ -27,6 +27,7 @@ from safepoint.sdk.chain.position import Position
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.chain.writer import new_lease
 from safepoint.sdk.client import Safepoint
+from safepoint.sdk.listing import pages_of_runs
 from safepoint.sdk.running.keeper import Schema
 from safepoint.sdk.running.open_run import OpenRun
 
@@ -257,9 +258,8 @@ class Threads:
         """Of every run in the tenant, with those used here that Postgres may not have yet."""
         await self.connection.persisted(Topic.CHECKPOINTS)
         found, where = dict.fromkeys(self.sightings.threads), RunFilter(tenant=self.sp._tenant(None), limit=1000)
-        while rows := await self.connection.backend.store.runs(where):
+        async for rows in pages_of_runs(self.connection.backend, where):
             found |= dict.fromkeys(row.ref.id for row in rows)
-            where = where.after(rows[-1])
         return list(found)
 
     def _reader(self, thread_id: str) -> Reader:

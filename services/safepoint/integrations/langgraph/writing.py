@@ -80,12 +80,12 @@ class Writing:
             nodes = checkpoints.nodes_between(parent, stored)
             tiers = {self._tiers.get(node) for node in nodes}
             event = _EVENTS.get(source or "", "node_completed")
-            routing = {"name": _name(", ".join(nodes)), "began": began if nodes else None}
+            fields = {"name": _name(", ".join(nodes)), "began": began if nodes else None}
             if tiers == {Tier.EPHEMERAL} and holding.will_be_saved and checkpoints.leads_on(stored):
-                holding.opened.tracing.note(event, **routing)
+                holding.opened.tracing.note(event, **fields)
             else:
                 review = Tier.SUPERVISOR_REVIEW if Tier.SUPERVISOR_REVIEW in tiers else None
-                await holding.save(event, tier=review, **routing)
+                await holding.save(event, tier=review, **fields)
 
     async def writes(
         self, threads: Threads, address: Address, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str

@@ -44,8 +44,8 @@ class Control(Inspection):
         signal_id = uuid.uuid4().hex if signal_id is None else check_name(signal_id, "signal's id")
         data = {"id": signal_id, "value": freeze(value, "the signal's value")}
         reading = await self._read(id, tenant, HEAD_ONLY)
-        routing = {"name": signal, "after": reading.head.after}
-        record = new_record(connection.backend, ref, Kind.SIGNAL, "signal_received", data, **routing)
+        fields = {"name": signal, "after": reading.head.after}
+        record = new_record(connection.backend, ref, Kind.SIGNAL, "signal_received", data, **fields)
         if await submit(connection, ref, reading, record):
             reading = await self._read(id, tenant, LATEST)
             journal = view_of(reading.entries).journal
@@ -61,8 +61,8 @@ class Control(Inspection):
         connection, ref = self._connection(), self._ref(id, tenant)
         data = {"reason": freeze(reason, "reason")}
         reading = await self._read(id, tenant, HEAD_ONLY)
-        routing = {"actor": check_actor(actor), "after": reading.head.after}
-        record = new_record(connection.backend, ref, Kind.CANCEL, "run_canceled", data, **routing)
+        fields = {"actor": check_actor(actor), "after": reading.head.after}
+        record = new_record(connection.backend, ref, Kind.CANCEL, "run_canceled", data, **fields)
         if reading.head.ended in (None, Status.CANCELED):
             # Before, so that no later write is confirmed without a look at the log; after, in case Redis lost that.
             await connection.backend.hot.watch(ref.key)
@@ -105,9 +105,9 @@ class Control(Inspection):
         claims = [key for key, claim in view_of(reading.entries).journal.claims.items() if claim.field == field]
         if not claims:
             raise NotFound(f"Run {id!r} made no claim on {field!r}. `safepoint runs history` lists its claims.")
-        routing = {"name": field, "subject": claims[-1], "outcome": Outcome.CORRECT if correct else Outcome.INCORRECT}
+        fields = {"name": field, "subject": claims[-1], "outcome": Outcome.CORRECT if correct else Outcome.INCORRECT}
         record = new_record(
-            connection.backend, ref, Kind.OUTCOME, "outcome_recorded", after=reading.head.after, **routing
+            connection.backend, ref, Kind.OUTCOME, "outcome_recorded", after=reading.head.after, **fields
         )
         await submit(connection, ref, reading, record)
 
@@ -117,10 +117,8 @@ class Control(Inspection):
         reading = await self._read(id, tenant, HEAD_ONLY)
         if reading.head.ended is not Status.FAILED:
             raise InvalidArgument(f"Only a failed run can be retried, and run {id!r} is {reading.head.status}.")
-        routing = {"parent": reading.head.id, "actor": check_actor(actor)}
-        await submit(
-            connection, ref, reading, new_record(connection.backend, ref, Kind.RETRY, "run_retried", **routing)
-        )
+        fields = {"parent": reading.head.id, "actor": check_actor(actor)}
+        await submit(connection, ref, reading, new_record(connection.backend, ref, Kind.RETRY, "run_retried", **fields))
         if reading.head.ended is Status.FAILED:
             raise RunBusy(f"Run {id!r} was written to meanwhile. Try again.")
 
@@ -150,9 +148,9 @@ class Control(Inspection):
             raise RunBusy(f"Effect {effect!r} is still running in a live worker. Settle it once that has stopped.")
         value = result if outcome == "applied" else note or "An operator recorded that the provider refused it."
         data = {"value": through_json(value, "result"), "note": freeze(note, "note")}
-        routing = {"name": effect, "subject": recorded.id or None, "outcome": Outcome(outcome)}
+        fields = {"name": effect, "subject": recorded.id or None, "outcome": Outcome(outcome)}
         actor = check_actor(actor)
-        record = new_record(connection.backend, ref, Kind.DECISION, "effect_settled", data, actor=actor, **routing)
+        record = new_record(connection.backend, ref, Kind.DECISION, "effect_settled", data, actor=actor, **fields)
         if await submit(connection, ref, reading, record):
             standing = view_of(reading.entries).journal.effects[effect]
             if (standing.outcome, standing.value) != (outcome, data["value"]):
@@ -197,15 +195,15 @@ class Control(Inspection):
             snapshot={"state": _edited(view.state, state), "journal": journal.dump()},
             data={"run": id, "checkpoint": entries[-1].record.id},
         )
-        routing = {"snapshot": True, "inert": not live, "customer": origin.head.customer, "agent": origin.head.agent}
+        fields = {"snapshot": True, "inert": not live, "customer": origin.head.customer, "agent": origin.head.agent}
         reading = await Reader(connection.backend, ref).read(HEAD_ONLY)
-        routing |= {
+        fields |= {
             "origin": self._ref(id, tenant).key,
             "origin_root": origin.head.root,
             "after": reading.head.after,
             "actor": check_actor(actor),
         }
-        record = seal(ref, Kind.FORK, "run_forked", now, content, connection.backend.keys, **routing)
+        record = seal(ref, Kind.FORK, "run_forked", now, content, connection.backend.keys, **fields)
         if await submit(connection, ref, reading, record):
             raise RunExists(f"Run {ref.id!r} exists already. Fork to another id.")
         return ref.id

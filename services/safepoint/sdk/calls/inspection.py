@@ -17,6 +17,7 @@ from safepoint.core.view import data_of, view_of
 from safepoint.sdk.calls.base import Calls
 from safepoint.sdk.calls.reports import Checkpoint, EffectReport, RunDetails, RunSummary
 from safepoint.sdk.chain.reader import Reader, Reading
+from safepoint.sdk.listing import pages_of_runs
 
 # A checkpoint, its id or the start of its id, or a time.
 At = Checkpoint | str | datetime
@@ -138,17 +139,16 @@ class Inspection(Calls):
         )
         await connection.persisted(Topic.CHECKPOINTS)
         found: list[RunSummary] = []
-        while len(found) < limit:
-            rows = await connection.backend.store.runs(where)
-            doubts = await self._in_doubt(rows)
-            found += [
-                RunSummary.of(row.ref, row.head, names)
-                for row, names in zip(rows, doubts, strict=True)
-                if names or not in_doubt
-            ]
-            if len(rows) < limit:
-                break
-            where = where.after(rows[-1])
+        async with contextlib.aclosing(pages_of_runs(connection.backend, where)) as pages:
+            async for rows in pages:
+                doubts = await self._in_doubt(rows)
+                found += [
+                    RunSummary.of(row.ref, row.head, names)
+                    for row, names in zip(rows, doubts, strict=True)
+                    if names or not in_doubt
+                ]
+                if len(found) >= limit:
+                    break
         return found[:limit]
 
     async def _in_doubt(self, runs: list[RunRow]) -> list[list[str]]:

@@ -135,9 +135,9 @@ class Reviews(Calls):
     ) -> Rejection | None:
         connection = self._connection()
         actor = check_name(reviewer, "reviewer")
-        routing: dict[str, Any] = {"name": case.subject.name, "subject": case.id, "actor": actor}
-        routing |= {"under": span_of(case.record), "began": case.subject.since if kind is Kind.DECISION else None}
-        record = new_record(connection.backend, case.ref, kind, event, data, outcome=outcome, **routing)
+        fields: dict[str, Any] = {"name": case.subject.name, "subject": case.id, "actor": actor}
+        fields |= {"under": span_of(case.record), "began": case.subject.since if kind is Kind.DECISION else None}
+        record = new_record(connection.backend, case.ref, kind, event, data, outcome=outcome, **fields)
         return await submit(connection, case.ref, case.reading, record)
 
     def _closed(self, case: _Case) -> AlreadyDecided:

@@ -109,9 +109,9 @@ class Opening(Generic[Loaded]):
         loaded = self._admit(position)
         writer = Writer(self.backend, self.background, self.ref, lease, position)
         try:
-            routing = self.adopt(position.reading.head) if self.adopt else {}
+            fields = self.adopt(position.reading.head) if self.adopt else {}
             self.fence = await writer.write(
-                Kind.FENCE, "run_started", customer=self.customer, began=self.began, link=caller(), **routing
+                Kind.FENCE, "run_started", customer=self.customer, began=self.began, link=caller(), **fields
             )
             position.reading.head.created_at = self.fence.header.at
         except BaseException:
@@ -123,12 +123,12 @@ class Opening(Generic[Loaded]):
         while True:
             position = Position.after(reading)
             loaded = self._admit(position)
-            routing = self.adopt(reading.head) if self.adopt else {}
-            routing["began"], routing["after"] = self.began, reading.head.after if reading.head.removed else None
+            fields = self.adopt(reading.head) if self.adopt else {}
+            fields["began"], fields["after"] = self.began, reading.head.after if reading.head.removed else None
             self.cut_off = [each for each in reading.head.open_effects if each.stage is Stage.PENDING]
             event = "run_resumed" if reading.head.opened else "run_started"
             fence = new_record(
-                self.backend, self.ref, Kind.FENCE, event, parent=position.head, customer=self.customer, **routing
+                self.backend, self.ref, Kind.FENCE, event, parent=position.head, customer=self.customer, **fields
             )
             # After reading the head: an opener that had lost the lease could otherwise fence out its successor.
             await self._check(lease)

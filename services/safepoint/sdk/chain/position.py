@@ -34,7 +34,7 @@ class _HotCopy(BaseModel):
 
 @dataclass(slots=True)
 class Position:
-    head: str | None  # The last record staged.
+    head: str | None  # The last record enqueued.
     depth: int
     customer: str | None
     has_boundary: bool

@@ -1,6 +1,6 @@
 """Appends to one run's chain while this process holds it.
 
-A record is *staged* at once, in call order, and never withdrawn: one that timed out is sent again, byte for
+A record is *enqueued* at once, in call order, and never withdrawn: one that timed out is sent again, byte for
 byte. It is *confirmed* when Kafka has acknowledged it and then one of two things is seen:
 
 - The lease is still ours. A successor takes the lease before it fences, so none has fenced yet.
@@ -62,7 +62,7 @@ class Writer:
         self.ref = ref
         self.position = position
         self.under: str | None = None  # The span that its records hang from.
-        # Why nothing more may be staged.
+        # Why nothing more may be enqueued.
         self.stopped: Callable[[], SafepointError] | None = None
         # Called when the run is lost or cancelled under its owner.
         self.on_interrupt: Callable[[], None] | None = None
@@ -105,18 +105,18 @@ class Writer:
         if self.stalled:
             await self.flush()
 
-    def stage(self, kind: Kind, event: str, data: Json = None, saving: Saving | None = None, **routing: Any) -> Record:
+    def enqueue(self, kind: Kind, event: str, data: Json = None, saving: Saving | None = None, **fields: Any) -> Record:
         self.check_open(kind)
-        return self._stage(kind, event, data, saving, routing)
+        return self._enqueue(kind, event, data, saving, fields)
 
-    def _stage(self, kind: Kind, event: str, data: Json, saving: Saving | None, routing: dict[str, Any]) -> Record:
+    def _enqueue(self, kind: Kind, event: str, data: Json, saving: Saving | None, fields: dict[str, Any]) -> Record:
         position, view = self.position, self.position.view
-        routing["parent"], routing["under"] = position.head, self.under
+        fields["parent"], fields["under"] = position.head, self.under
         content = new_content(data=data)
         if saving is None:
-            record = seal(self.ref, kind, event, self.backend.now(), content, self.backend.keys, **routing)
+            record = seal(self.ref, kind, event, self.backend.now(), content, self.backend.keys, **fields)
         else:
-            record = self._seal_boundary(kind, event, content, saving, routing)
+            record = self._seal_boundary(kind, event, content, saving, fields)
             view.state = saving.state
         view.note(record, _NO_NEWS if content.keys() <= _STATE_ONLY else validate(Content, content))
         position.extend(record)
@@ -124,7 +124,7 @@ class Writer:
         return record
 
     def _seal_boundary(
-        self, kind: Kind, event: str, content: dict[str, Json], saving: Saving, routing: dict[str, Any]
+        self, kind: Kind, event: str, content: dict[str, Json], saving: Saving, fields: dict[str, Any]
     ) -> Record:
         view, now, keys = self.position.view, self.backend.now(), self.backend.keys
         if saving.version != (view.journal.state_version):
@@ -138,27 +138,27 @@ class Writer:
             if patch := make_patch(view.state, saving.state):
                 content["patch"] = patch
             with contextlib.suppress(StateTooLarge):
-                patched = seal(self.ref, kind, event, now, content, keys, **routing)
+                patched = seal(self.ref, kind, event, now, content, keys, **fields)
                 if not view.needs_snapshot(patched.size):
                     return patched
             content.pop("patch", None)
         content["snapshot"] = {"state": saving.state, "journal": view.journal.dump()}
         try:
-            return seal(self.ref, kind, event, now, content, keys, snapshot=True, **routing)
+            return seal(self.ref, kind, event, now, content, keys, snapshot=True, **fields)
         except StateTooLarge:
             # The caller cannot shrink the journal, so only a state that is too large by itself is refused.
             if patched is None or len(orjson.dumps(saving.state)) > RECORD_BYTES_MAX:
                 raise
             return patched
 
-    async def write(self, kind: Kind, event: str, data: Json = None, **routing: Any) -> Record:
+    async def write(self, kind: Kind, event: str, data: Json = None, **fields: Any) -> Record:
         """Write a record that leaves the state as it was last saved."""
-        record = self.stage(kind, event, data, **routing)
+        record = self.enqueue(kind, event, data, **fields)
         await self.flush()
         return record
 
     async def flush(self) -> None:
-        """Return once everything staged so far is confirmed."""
+        """Return once everything enqueued so far is confirmed."""
         if not self._unconfirmed:
             return
         wanted, tier, began = self.position.depth, self._unconfirmed[-1].header.tier, time.perf_counter()
@@ -200,7 +200,7 @@ class Writer:
                 self.position.reading.offset = self.last_offset
 
     async def _confirm(self) -> bool:
-        """False if a fence was staged, which must be sent before anything counts as confirmed."""
+        """False if a fence was enqueued, which must be sent before anything counts as confirmed."""
         try:
             state = await self.backend.hot.check(self._lease)
             if state is LeaseState.GONE:
@@ -231,7 +231,7 @@ class Writer:
         self.backend.hot.abandon(self._lease)
         self._hold(lease)
         self._lease_is_new = True
-        self._stage(Kind.FENCE, "lease_retaken", None, None, {"subject": self.position.head})
+        self._enqueue(Kind.FENCE, "lease_retaken", None, None, {"subject": self.position.head})
 
     async def check_held(self) -> None:
         """Raise `LeaseLost` now, if the next write would."""
@@ -326,7 +326,7 @@ class Writer:
         return self._lease.token
 
     async def release(self, *, keep_hot: bool) -> None:
-        """The release is clean, and leaves a hot copy, only if every record that was staged is confirmed."""
+        """The release is clean, and leaves a hot copy, only if every record that was enqueued is confirmed."""
         self.stop()
         if self._listener is not None:
             self._listener.cancel()

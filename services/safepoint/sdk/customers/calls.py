@@ -18,7 +18,7 @@ from safepoint.core.errors import BadRecord, InvalidArgument, StateTooLarge, Una
 from safepoint.core.limits import RECORD_BYTES_MAX
 from safepoint.core.names import check_name
 from safepoint.core.ports import Topic
-from safepoint.core.ports.contexts import Change
+from safepoint.core.ports.contexts import ContextChange
 from safepoint.core.state.values import through_json
 from safepoint.core.times import Duration, seconds, to_datetime
 from safepoint.sdk.calls.base import Calls
@@ -56,7 +56,7 @@ class Profiles(Calls):
             raise StateTooLarge(len(raw), RECORD_BYTES_MAX)
         partition = await backend.log.partition_of(Topic.PROFILES, key.encode())
         offset = await backend.log.append(Topic.PROFILES, key.encode(), raw)
-        await backend.hot.contexts.outdate([Change(key, (Topic.PROFILES, partition), offset)])
+        await backend.hot.contexts.outdate([ContextChange(key, (Topic.PROFILES, partition), offset)])
         await connection.persisted(Topic.PROFILES, {partition: offset + 1})
 
     def loader(self, name: str, *, timeout: Duration = 1, concurrency: int = 100) -> Callable[[Function], Function]:

@@ -9,7 +9,7 @@ from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import BadRecord, Unavailable
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Backend, Topic
-from safepoint.core.ports.contexts import Change, Offsets
+from safepoint.core.ports.contexts import ContextChange, Offsets
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.customers.loaders import load, serving
 
@@ -71,5 +71,5 @@ async def outdate_context(backend: Backend, ref: RunRef, customer: str | None, o
     """After the record that ends a run has reached the log, at or before `offset`."""
     if customer is not None and offset is not None:
         partition = await backend.log.partition_of(Topic.CHECKPOINTS, ref.key.encode())
-        change = Change(customer_key(ref.tenant, customer), (Topic.CHECKPOINTS, partition), offset)
+        change = ContextChange(customer_key(ref.tenant, customer), (Topic.CHECKPOINTS, partition), offset)
         await backend.hot.contexts.outdate([change])

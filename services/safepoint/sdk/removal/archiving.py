@@ -85,10 +85,10 @@ async def archive_run(connection: Connection, ref: RunRef, ended_by: int) -> boo
         raise Unavailable("The archive took an object and did not give it back. Check SAFEPOINT_ARCHIVE_URL.")
     else:
         return False
-    routing = {"subject": archived.digest, "name": label or None, "seen": head.records, "due": head.ended_at}
+    fields = {"subject": archived.digest, "name": label or None, "seen": head.records, "due": head.ended_at}
     try:
         return not await submit(
-            connection, ref, reading, new_record(backend, ref, Kind.ARCHIVE, "run_archived", **routing)
+            connection, ref, reading, new_record(backend, ref, Kind.ARCHIVE, "run_archived", **fields)
         )
     except RunErased:
         await archive.clear(folder_of(archived.root))

@@ -98,8 +98,8 @@ class Erasing(Calls):
         if run is not None:
             ref = self._ref(run, tenant)
             reading = await Reader(connection.backend, ref).existing(HEAD_ONLY)
-            routing = {"outcome": outcome, "actor": actor, "after": reading.head.after}
-            await submit(connection, ref, reading, new_record(connection.backend, ref, Kind.HOLD, event, **routing))
+            fields = {"outcome": outcome, "actor": actor, "after": reading.head.after}
+            await submit(connection, ref, reading, new_record(connection.backend, ref, Kind.HOLD, event, **fields))
         else:
             names = self._tenant(tenant), check_name(customer, "customer"), actor
             await mark_customer(connection, MarkKind(event), uuid.uuid4().hex, *names, _HOLD_SECONDS)

@@ -24,9 +24,10 @@ from safepoint.core.records import Outcome
 from safepoint.core.times import to_datetime
 from safepoint.sdk.chain.refusals import archive_of
 from safepoint.sdk.connection import Connection
+from safepoint.sdk.listing import all_runs
 from safepoint.sdk.removal.archiving import delete_swept, pages_of_sweeps, reach_archive
 from safepoint.sdk.removal.dead_letters import read_dead_letters
-from safepoint.sdk.removal.writes import all_runs, anonymous_forks, held, longest_lifetime, mark_customer, remove_run
+from safepoint.sdk.removal.writes import anonymous_forks, held, longest_lifetime, mark_customer, remove_run
 
 _RUNS_AT_ONCE = 32
 

@@ -20,8 +20,8 @@ from safepoint.core.ports import EndedFilter, RunFilter, RunRow, Topic
 from safepoint.core.records import Kind, Outcome, Status
 from safepoint.core.times import microseconds
 from safepoint.sdk.connection import Connection
+from safepoint.sdk.listing import all_runs
 from safepoint.sdk.removal.archiving import archive_run, few_at_a_time, reach_archive, sweep
-from safepoint.sdk.removal.writes import all_runs
 
 BATCH_RUNS = 200
 _PROBLEMS_MAX = 20
@@ -67,7 +67,7 @@ class Retention:
         backend, archives = self._backend, self._policy.sets("archive_after_days")
         if not (archives or backend.archive or self._policy.sets("purge_after_days")):
             return RetentionReport(dry_run=self._dry_run)
-        await self._catch_up()
+        await self._connection.require_all_persisted(self._wait)
         if archives or backend.archive or await backend.store.has_archives():
             await reach_archive(backend, "Retention", for_writing=archives and not self._dry_run)
         if not self._dry_run:
@@ -112,7 +112,7 @@ class Retention:
                 elif to_purge or to_archive:
                     tally.update(purged=await self._purge(list(to_purge.values())))
                     tally.update(await self._archive(to_archive, archive_by))
-                    await self._catch_up()
+                    await self._connection.require_all_persisted(self._wait)
                     await sweep(self._backend)
         return +tally
 
@@ -120,11 +120,6 @@ class Retention:
         while runs := await self._backend.store.ended_runs(where):
             yield runs
             where = replace(where, after=(_ended_at(runs[-1]), runs[-1].ref.key))
-
-    async def _catch_up(self) -> None:
-        """Profiles too: holds on customers are there."""
-        for topic in (Topic.CHECKPOINTS, Topic.PROFILES):
-            await self._connection.require_persisted(topic, None, self._wait)
 
     async def _held(self, runs: list[RunRow]) -> set[str]:
         owners = {
@@ -156,9 +151,9 @@ class Retention:
         backend, records = self._backend, {}
         for run in runs:
             head = run.head
-            routing = {"subject": head.root, "outcome": Outcome.PURGED, "seen": head.records, "due": head.ended_at}
+            fields = {"subject": head.root, "outcome": Outcome.PURGED, "seen": head.records, "due": head.ended_at}
             records[run.ref.key] = seal(
-                run.ref, Kind.ERASE, "run_purged", backend.now(), new_content(), NO_KEYS, **routing
+                run.ref, Kind.ERASE, "run_purged", backend.now(), new_content(), NO_KEYS, **fields
             )
         await backend.log.append_all(Topic.CHECKPOINTS, [(key.encode(), each.raw) for key, each in records.items()])
         await self._connection.require_persisted(Topic.CHECKPOINTS, None, self._wait)

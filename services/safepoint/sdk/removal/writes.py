@@ -2,19 +2,18 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import replace
 
 from safepoint.adapters.new_records import erasure_record
 from safepoint.core.archives import folder_of
 from safepoint.core.customers.marks import Mark, MarkKind
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import OnHold
-from safepoint.core.limits import LIST_ROWS_MAX
 from safepoint.core.ports import HEAD_ONLY, Backend, RunFilter, RunRow, Topic
 from safepoint.core.records import Outcome
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.customers.context import outdate_context
+from safepoint.sdk.listing import all_runs
 
 
 def held(run: RunRow) -> OnHold:
@@ -39,16 +38,6 @@ async def remove_run(
         raise held(run)
     if backend.archive and run.head.root and (run.head.ended or run.head.archive):
         await backend.archive.clear(folder_of(run.head.root))
-
-
-async def all_runs(backend: Backend, where: RunFilter) -> list[RunRow]:
-    where, found = replace(where, limit=LIST_ROWS_MAX), []
-    while True:
-        page = await backend.store.runs(where)
-        found += page
-        if len(page) < where.limit:
-            return found
-        where = where.after(page[-1])
 
 
 async def anonymous_forks(

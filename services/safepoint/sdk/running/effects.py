@@ -40,7 +40,7 @@ class Effects:
         self._waits = waits
         self._tracing = tracing
         self._inherited = set(writer.journal.open_effects)  # In doubt since an earlier opening.
-        self._never_called: set[str] = set()  # Their intent was staged here, and its write was interrupted.
+        self._never_called: set[str] = set()  # Their intent was enqueued here, and its write was interrupted.
         self.running: dict[str, asyncio.Event] = {}
 
     def inherit_only(self, names: Iterable[str]) -> None:
@@ -98,15 +98,15 @@ class Effects:
         await self.refuse_while_in_doubt(f"effect {call.name!r} may start")
         await self._keeper.prepare()
         data = {"arguments": call.arguments, "key": call.key}
-        intent = self._keeper.stage(Kind.INTENT, "effect_started", data, name=call.name)
+        intent = self._keeper.enqueue(Kind.INTENT, "effect_started", data, name=call.name)
         self._never_called.add(call.name)
         try:
             await self._keeper.commit()
         except (RunFinished, asyncio.CancelledError):
             if self._writer.canceled and self._writer.stopped is None:
                 # Or an operator would be sent after an effect that was never tried. Leaving the run sends it.
-                routing: dict[str, Any] = {"name": call.name, "subject": intent.id, "outcome": Outcome.NOT_APPLIED}
-                self._writer.stage(Kind.RESULT, "effect_not_started", {"value": None}, **routing)
+                fields: dict[str, Any] = {"name": call.name, "subject": intent.id, "outcome": Outcome.NOT_APPLIED}
+                self._writer.enqueue(Kind.RESULT, "effect_not_started", {"value": None}, **fields)
             raise
         return self._writer.journal.effects[call.name]
 
@@ -160,58 +160,58 @@ class Effects:
     async def _attempt(self, call: EffectCall, effect: EffectEntry) -> Exception | None:
         self._never_called.discard(call.name)
         began = self._writer.backend.now()
-        routing = {"name": call.name, "subject": effect.id, "began": began}
+        fields = {"name": call.name, "subject": effect.id, "began": began}
         try:
             with self._tracing.effect(effect.id):
                 result = await call.invoke(effect.key)
         except EffectRejected as rejected:
-            await self._record_rejection(rejected, routing)
+            await self._record_rejection(rejected, fields)
             return rejected
         except Exception as error:
-            await self._record_doubt(error, routing)
+            await self._record_doubt(error, fields)
             return error
         except asyncio.CancelledError as error:
-            self._tracing.note("effect_in_doubt", error=error_type(error), **routing)
+            self._tracing.note("effect_in_doubt", error=error_type(error), **fields)
             raise
-        await self._record(call, result, "effect_completed", routing)
+        await self._record(call, result, "effect_completed", fields)
         return None
 
-    async def _record(self, call: EffectCall, result: Any, event: str, routing: dict[str, Any]) -> None:
+    async def _record(self, call: EffectCall, result: Any, event: str, fields: dict[str, Any]) -> None:
         try:
             data = {"value": call.result_type.capture(result)}
-            self._writer.stage(Kind.RESULT, event, data, outcome=Outcome.APPLIED, **routing)
+            self._writer.enqueue(Kind.RESULT, event, data, outcome=Outcome.APPLIED, **fields)
         except (UnstorableValue, StateTooLarge) as error:
-            await self._record_doubt(error, routing)
+            await self._record_doubt(error, fields)
             error.add_note(f"Effect {call.name!r} did run. It stays in doubt until a result can be recorded.")
             raise
         await self._writer.flush()
 
-    async def _record_doubt(self, error: Exception, routing: dict[str, Any]) -> None:
+    async def _record_doubt(self, error: Exception, fields: dict[str, Any]) -> None:
         data = {"error": error_text(error)}
-        await self._writer.write(Kind.DOUBT, "effect_in_doubt", data, error=error_type(error), **routing)
+        await self._writer.write(Kind.DOUBT, "effect_in_doubt", data, error=error_type(error), **fields)
 
-    async def _record_rejection(self, rejected: EffectRejected, routing: dict[str, Any]) -> None:
+    async def _record_rejection(self, rejected: EffectRejected, fields: dict[str, Any]) -> None:
         data = {"value": error_text(rejected, with_type=False)}
-        await self._writer.write(Kind.RESULT, "effect_rejected", data, outcome=Outcome.REJECTED, **routing)
+        await self._writer.write(Kind.RESULT, "effect_rejected", data, outcome=Outcome.REJECTED, **fields)
 
     async def _look_up(self, call: EffectCall, look_up: Callable[..., Any], effect: EffectEntry) -> bool:
-        routing = {"name": call.name, "subject": effect.id, "began": self._writer.backend.now()}
+        fields = {"name": call.name, "subject": effect.id, "began": self._writer.backend.now()}
         try:
             with self._tracing.effect(effect.id):
                 found = await call.look_up(look_up, effect.key)
         except EffectRejected as rejected:
-            await self._record_rejection(rejected, routing)
+            await self._record_rejection(rejected, fields)
             return True
         except Exception as error:
             raise self._in_doubt(call, "Its look-up failed. Call it again.", error) from error
         if found is not None:
-            await self._record(call, found, "effect_looked_up", routing)
+            await self._record(call, found, "effect_looked_up", fields)
         return found is not None
 
     async def _hold_for_a_person(self, call: EffectCall, effect: EffectEntry, failure: Exception | None) -> None:
         if not effect.held:
             tier = Tier.SUPERVISOR_REVIEW
-            self._writer.stage(Kind.DOUBT, "effect_held", name=call.name, subject=effect.id, tier=tier)
+            self._writer.enqueue(Kind.DOUBT, "effect_held", name=call.name, subject=effect.id, tier=tier)
         await self._writer.flush()
         await self._waits.until(lambda: effect.outcome is not None, 0)
         if effect.outcome is None:

@@ -111,11 +111,11 @@ class Keeper(Generic[State]):
         if event in self._policy.contracts:
             self._policy.check_contract(event, self._captured, lambda: self._writer.journal.facts)
 
-    def stage(self, kind: Kind, event: str, data: Json = None, **routing: Any) -> Record:
+    def enqueue(self, kind: Kind, event: str, data: Json = None, **fields: Any) -> Record:
         """Stage a boundary that saves the last capture."""
         self.check_contract(event)
         saving = Saving(self._captured, self._schema.version, self.unsaved_steps, self._unsaved_waits())
-        record = self._writer.stage(kind, event, data, saving, **routing)
+        record = self._writer.enqueue(kind, event, data, saving, **fields)
         self._saved, self.unsaved_steps, self._last_step = self._captured, [], None
         return record
 
@@ -128,15 +128,15 @@ class Keeper(Generic[State]):
         await self._writer.flush()
         self._writer.raise_if_canceled()
 
-    async def save(self, kind: Kind, event: str, data: Json = None, **routing: Any) -> Record:
+    async def save(self, kind: Kind, event: str, data: Json = None, **fields: Any) -> Record:
         await self.prepare()
         if kind is Kind.CHECKPOINT:
             self.consume_signals()
-        record = self.stage(kind, event, data, **routing)
+        record = self.enqueue(kind, event, data, **fields)
         await self.commit()
         return record
 
-    def stage_on_leaving(self, *, cleanly: bool) -> None:
+    def enqueue_on_leaving(self, *, cleanly: bool) -> None:
         """Stage what is unsaved: all of it, or after an exception only as far as the last completed step."""
         if cleanly:
             self.capture()
@@ -147,7 +147,7 @@ class Keeper(Generic[State]):
             return
         changed = self._captured is not self._saved and not same(self._captured, self._saved)
         if changed or self.unsaved_steps or self._unsaved_waits():
-            self.stage(Kind.CHECKPOINT, "state_saved")
+            self.enqueue(Kind.CHECKPOINT, "state_saved")
 
     def begin(self, step: str) -> Transaction:
         self.capture()

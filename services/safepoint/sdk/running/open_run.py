@@ -44,7 +44,7 @@ class OpenRun(Generic[State]):
         # A second call after `Unavailable` only finishes the first one's write.
         if self.ending is not status or self.ended:
             with self.waits.call():
-                await self._stage_end(status, {"result": result, "summary": summary})
+                await self._enqueue_end(status, {"result": result, "summary": summary})
             self.ending, writer.stopped = status, lambda: RunFinished(writer.ref.id, status, thaw(result))
         await self.keeper.commit()
         self.ended = True
@@ -52,16 +52,16 @@ class OpenRun(Generic[State]):
             outdating = outdate_context(writer.backend, writer.ref, writer.position.customer, writer.last_offset)
             await asyncio.gather(outdating, self.connection.hints.send(writer.ref.key))
 
-    async def _stage_end(self, status: Status, data: dict[str, Any]) -> None:
+    async def _enqueue_end(self, status: Status, data: dict[str, Any]) -> None:
         await self.questions.ask_the_gate()  # No later opening will.
         began = self.writer.position.reading.head.created_at or None
         if status is Status.COMPLETED:
             await self.effects.refuse_while_in_doubt("the run may finish")
             await self.keeper.prepare()
-            self.keeper.stage(Kind.END, "run_completed", data, outcome=Outcome.COMPLETED, began=began)
+            self.keeper.enqueue(Kind.END, "run_completed", data, outcome=Outcome.COMPLETED, began=began)
         else:
-            self.keeper.stage_on_leaving(cleanly=False)
-            self.writer.stage(Kind.END, "run_failed", data, outcome=Outcome.FAILED, began=began)
+            self.keeper.enqueue_on_leaving(cleanly=False)
+            self.writer.enqueue(Kind.END, "run_failed", data, outcome=Outcome.FAILED, began=began)
 
     @classmethod
     async def open(
@@ -95,7 +95,7 @@ class OpenRun(Generic[State]):
     async def _save_on_leaving(self) -> None:
         if self.writer.stopped is None or self.writer.lost:
             try:
-                self.keeper.stage_on_leaving(cleanly=True)
+                self.keeper.enqueue_on_leaving(cleanly=True)
             except SafepointError as error:
                 with contextlib.suppress(SafepointError):
                     await self._save_completed_steps(error)
@@ -105,7 +105,7 @@ class OpenRun(Generic[State]):
     async def _save_completed_steps(self, error: BaseException | None) -> None:
         if self.writer.stopped is None:
             with contextlib.suppress(SafepointError):
-                self.keeper.stage_on_leaving(cleanly=False)
+                self.keeper.enqueue_on_leaving(cleanly=False)
         # A write that has just passed its deadline is not given a second one.
         if not (isinstance(error, Unavailable) and self.writer.stalled):
             await self.writer.flush()

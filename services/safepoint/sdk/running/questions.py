@@ -66,7 +66,7 @@ class Questions:
         else:
             with self._waits.bell() as bell:
                 await self._keeper.prepare()
-                record = self._keeper.stage(Kind.CLAIM, "claim_made", data, name=field, confidence=data["confidence"])
+                record = self._keeper.enqueue(Kind.CLAIM, "claim_made", data, name=field, confidence=data["confidence"])
                 claim_id, self._unasked[record.id] = record.id, record.raw
                 await self._keeper.commit()
                 await self.ask_the_gate()
@@ -151,8 +151,8 @@ class Questions:
     async def _expire(self, name: str, proposal: RequestEntry) -> None:
         """Expiry is a decision too. It races a reviewer's in the log, so that only one of them ever holds."""
         backend, ref = self._writer.backend, self._writer.ref
-        routing = {"name": name, "subject": proposal.id, "outcome": Outcome.EXPIRED}
-        record = new_record(backend, ref, Kind.DECISION, "review_expired", {"value": None, "note": None}, **routing)
+        fields = {"name": name, "subject": proposal.id, "outcome": Outcome.EXPIRED}
+        record = new_record(backend, ref, Kind.DECISION, "review_expired", {"value": None, "note": None}, **fields)
         await backend.log.append(Topic.CHECKPOINTS, ref.key.encode(), record.raw)
         await self._writer.refresh()
 

@@ -75,20 +75,20 @@ class Run(Generic[State]):
         writer = self._opened.writer
         writer.check_open()
         tier = self._opened.connection.policy.tier_of(check_name(event, "event"))
-        routing: dict[str, Any] = {}
+        fields: dict[str, Any] = {}
         size = 0
         if attributes:
             kept, dropped, size = span_attributes(attributes)
-            routing = {"attributes": kept or None, "dropped": dropped or None}
+            fields = {"attributes": kept or None, "dropped": dropped or None}
         if tier is not Tier.EPHEMERAL:
             await self._opened.steps.wait_for_other_step()
             with self._opened.waits.call():
-                await self._opened.keeper.save(Kind.CHECKPOINT, event, tier=stated(tier), **routing)
+                await self._opened.keeper.save(Kind.CHECKPOINT, event, tier=stated(tier), **fields)
             return
         if event in self._opened.connection.policy.contracts:
             self._opened.keeper.capture()
             self._opened.keeper.check_contract(event)
-        if self._opened.connection.notes.add(writer.ref, event, routing, size, self._opened.tracing.opening):
+        if self._opened.connection.notes.add(writer.ref, event, fields, size, self._opened.tracing.opening):
             await asyncio.sleep(0)
 
     async def step(

@@ -108,9 +108,9 @@ class Steps:
             keeper.complete(name)
             if tier is Tier.EPHEMERAL:
                 keeper.check_contract(event)
-                self._tracing.note(event, **span.routing)
+                self._tracing.note(event, **span.fields)
             else:
-                keeper.stage(Kind.CHECKPOINT, event, tier=stated(tier), **span.routing)
+                keeper.enqueue(Kind.CHECKPOINT, event, tier=stated(tier), **span.fields)
         except BaseException as error:
             keeper.undo(transaction)
             await span.failed(error)

@@ -40,16 +40,16 @@ class Tracing:
         if fence is None:
             # A hot opening writes nothing, so a note stands for it. Boundaries hang from the root until it is safe.
             span = os.urandom(8).hex()
-            routing = {"span": span, "began": began, "link": caller()}
-            if self._notes.announce(writer.ref, "run_resumed", routing, lambda: setattr(writer, "under", span)):
+            fields = {"span": span, "began": began, "link": caller()}
+            if self._notes.announce(writer.ref, "run_resumed", fields, lambda: setattr(writer, "under", span)):
                 self.opening = span
         elif not is_root(fence):
             self.opening = writer.under = span_of(fence)
         for effect in cut_off:
             self.note("effect_in_doubt", name=effect.name, subject=effect.id, began=effect.since, error="WriterLost")
 
-    def note(self, event: str, **routing: Any) -> None:
-        self._notes.add(self._writer.ref, event, routing, 0, self.opening)
+    def note(self, event: str, **fields: Any) -> None:
+        self._notes.add(self._writer.ref, event, fields, 0, self.opening)
 
     def step(self, name: str, *, durable: bool) -> "StepSpan":
         return StepSpan(self, self._writer, name, durable)
@@ -92,26 +92,26 @@ class StepSpan(NonRecordingSpan):
         return _span_context(self._writer, self._id or self._tracing.opening or short(key))
 
     @property
-    def routing(self) -> dict[str, Any]:
+    def fields(self) -> dict[str, Any]:
         return {"name": self._name, "began": self._began, "span": self._id}
 
     async def failed(self, error: BaseException) -> None:
-        writer, routing = self._writer, self.routing
+        writer, fields = self._writer, self.fields
         event = "step_interrupted"
         if isinstance(error, Exception):
-            event, routing["error"] = "step_failed", error_type(error)
+            event, fields["error"] = "step_failed", error_type(error)
         if self._id and self._durable and self._epoch == writer.journal.span_epoch:
             # On the chain, so that later tries know that the id is taken. A fence on its own head changes nothing else.
             try:
-                writer.stage(Kind.FENCE, event, subject=writer.position.head, **routing)
+                writer.enqueue(Kind.FENCE, event, subject=writer.position.head, **fields)
             except SafepointError:
-                routing["span"] = None
+                fields["span"] = None
             else:
                 if isinstance(error, Exception) and not writer.stalled:
                     with contextlib.suppress(SafepointError):  # The step's own exception is the one that matters.
                         await writer.flush()
                 return
-        self._tracing.note(event, **routing)
+        self._tracing.note(event, **fields)
 
     def leave(self) -> None:
         self._over = True

@@ -151,7 +151,7 @@ class Waits:
         if not self._idle():
             return
         for_input = any(each.answered for each in self._waiters)
-        self._keeper.stage(
+        self._keeper.enqueue(
             Kind.PARK,
             "run_parked",
             outcome=Outcome.AWAITING_INPUT if for_input else Outcome.SLEEPING,
