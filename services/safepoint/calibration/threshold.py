@@ -11,8 +11,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from scipy.special import bdtr as binomial_cdf
-
+from safepoint.calibration.binomial import is_significantly_few
 from safepoint.calibration.observations import Observation, by_threshold
 from safepoint.core.rules.claims import draw
 
@@ -46,7 +45,7 @@ def recommend_threshold(observations: Sequence[Observation], max_error: float) -
         elif candidate.trials >= trials_min:
             due = _PART * sum(start <= candidate.coverage for start in _STARTS)
             level, entered = level + (due - entered), due
-        if level and binomial_cdf(candidate.errors, candidate.trials, max_error) <= level:
+        if level and is_significantly_few(candidate.errors, candidate.trials, max_error, level):
             recommended = candidate.threshold
         else:
             level = 0.0

@@ -1,13 +1,14 @@
-"""`safepoint calibrate`. The statistics are imported only when it runs, as they slow every other command's start."""
-
-from __future__ import annotations
+"""`safepoint calibrate`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from safepoint.adapters.policy_file import load_policy
+from safepoint.calibration import Report, build_report, stored_reports
+from safepoint.calibration.csv_file import Columns, parse_share, read_observations
+from safepoint.calibration.threshold import rows_needed
 from safepoint.cli.common import Tenant, with_connection
 from safepoint.cli.output import JsonFlag, cell, console, errors, print_json, print_table
 from safepoint.core.errors import InvalidArgument
@@ -16,9 +17,6 @@ from safepoint.core.ports import Topic
 from safepoint.core.rules.policy import GatePolicy, Policy
 from safepoint.sdk.connection import Connection
 from safepoint.settings import load_settings
-
-if TYPE_CHECKING:
-    from safepoint.calibration import Report
 
 _WRONG_SHOWN = 5
 
@@ -41,9 +39,6 @@ def calibrate(
     as_json: JsonFlag = False,
 ) -> None:
     """Compare confidence with outcomes, and find the threshold that the data supports."""
-    from safepoint.calibration import build_report
-    from safepoint.calibration.csv_file import Columns, read_observations
-
     limit, tried = _share(max_error, "--max-error"), _share(threshold, "--threshold")
     policy = load_policy(load_settings().config) if tried is None else Policy(gate=GatePolicy(threshold=tried))
     if file is not None:
@@ -66,8 +61,6 @@ def calibrate(
 
 
 def _share(text: str | None, option: str) -> float | None:
-    from safepoint.calibration.csv_file import parse_share
-
     try:
         return None if text is None else parse_share(text)
     except ValueError:
@@ -83,8 +76,6 @@ def _outcome_columns(predicted: str | None, actual: str | None, correct: str | N
 
 
 async def _stored(connection: Connection, tenant: str, policy: Policy, max_error: float | None) -> list[Report]:
-    from safepoint.calibration import stored_reports
-
     await connection.persisted(Topic.CHECKPOINTS)
     return await stored_reports(connection.backend.store, tenant, policy, max_error)
 
@@ -117,8 +108,6 @@ def _findings(report: Report) -> list[str]:
 
 
 def _recommendation(report: Report, max_error: float) -> str:
-    from safepoint.calibration.threshold import rows_needed
-
     goal = f"error under {max_error * 100:g}% with 95% confidence"
     if report.recommended_threshold is None:
         return (

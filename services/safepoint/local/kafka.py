@@ -3,8 +3,10 @@
 import io
 import shutil
 import socket
-import struct
 from pathlib import Path
+
+from aiokafka.protocol.metadata import MetadataRequest_v4, MetadataResponse_v4
+from aiokafka.protocol.types import Bytes, Int32
 
 from safepoint.local.commands import run
 from safepoint.local.files import read_if_present, write_private
@@ -13,6 +15,7 @@ from safepoint.local.ports import HOST
 from safepoint.local.server import Server
 from safepoint.local.tools import Tools
 
+_REPLY_BYTES_MAX = 65_536
 _JVM_OPTIONS = [
     "-Xms256m",
     "-Xmx1g",
@@ -66,16 +69,16 @@ class Broker(Server):
 
     def live_nodes(self) -> set[int]:
         """The ids of the brokers that this node believes to be serving. Empty if it does not answer."""
-        # Metadata, version 4: no client id, no topics, and none to be created.
-        request = struct.pack(">hhihi?", 3, 4, 1, -1, 0, False)
+        request = MetadataRequest_v4(topics=[], allow_auto_topic_creation=False)
         try:
             with socket.create_connection((HOST, self.port), timeout=2) as link, link.makefile("rb") as replies:
-                link.sendall(struct.pack(">i", len(request)) + request)
-                (size,) = struct.unpack(">I", replies.read(4))
-                cluster_id, nodes = _parse_metadata(replies.read(min(size, 65_536)))
-        except (OSError, struct.error):
+                link.sendall(Bytes.encode(request.build_request_header(1, "safepoint").encode() + request.encode()))
+                reply = io.BytesIO(replies.read(min(max(0, Int32.decode(replies)), _REPLY_BYTES_MAX)))
+            request.parse_response_header(reply)
+            metadata = MetadataResponse_v4.decode(reply)
+        except (OSError, ValueError):  # Another program may have the port.
             return set()
-        return nodes if cluster_id == self._plan.cluster_id.encode() else set()
+        return {node_id for node_id, *_ in metadata.brokers} if metadata.cluster_id == self._plan.cluster_id else set()
 
     def _ports(self) -> list[int]:
         return [self._own.client, self._own.replication, self._own.controller]
@@ -144,20 +147,3 @@ class Broker(Server):
             "log.index.size.max.bytes": 2**20,
         }
         write_private(self.directory / "server.properties", "".join(f"{k}={v}\n" for k, v in properties.items()))
-
-
-def _parse_metadata(reply: bytes) -> tuple[bytes, set[int]]:
-    """The cluster id and the broker ids in a version 4 Metadata reply."""
-    stream = io.BytesIO(reply[8:])  # Past the correlation id and the throttle time.
-
-    def number() -> int:
-        return int(struct.unpack(">i", stream.read(4))[0])
-
-    def string() -> bytes:
-        return stream.read(max(0, struct.unpack(">h", stream.read(2))[0]))
-
-    nodes = set()
-    for _ in range(number()):
-        node_id, _host, _port, _rack = number(), string(), number(), string()
-        nodes.add(node_id)
-    return string(), nodes
