@@ -12,16 +12,15 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 import uvloop
 
 from safepoint.adapters.frozen import detach_if_frozen
 from safepoint.core.errors import InvalidArgument
+from safepoint.integrations.langgraph.crossing import Result, on_loop
 from safepoint.integrations.langgraph.threads import Threads
 from safepoint.sdk.client import Safepoint
-
-Result = TypeVar("Result")
 
 _CLOSE_SECONDS = 10
 
@@ -73,6 +72,8 @@ class Bridge:
         self._threads: Threads | None = None
 
     def threads(self) -> Threads:
+        if (threads := self._threads) and threads.connection is self._sp._live:
+            return threads
         with _connecting:
             sp = self._sp
             if sp._live is None:
@@ -107,9 +108,3 @@ def _is_running(loop: asyncio.AbstractEventLoop) -> bool:
         return asyncio.get_running_loop() is loop
     except RuntimeError:
         return False
-
-
-async def on_loop(loop: asyncio.AbstractEventLoop, call: Coroutine[Any, Any, Result]) -> Result:
-    if loop is asyncio.get_running_loop():
-        return await call
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(call, loop))

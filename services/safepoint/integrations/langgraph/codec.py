@@ -38,6 +38,7 @@ _EXACTLY = (
     | ormsgpack.OPT_PASSTHROUGH_UUID
 )
 _PLAIN: tuple[Any, ...] = (list, tuple, int, float)
+_UNSHELVED = (type(None), int, float, Send)  # A `Send` may carry the whole conversation, which is shelved itself.
 _MODEL = ormsgpack.Ext(0, b"")
 
 
@@ -79,9 +80,10 @@ class Codec:
     def _dict(self, value: dict[str, Any], shelf: str, shelves: Shelves | None, depth: int) -> Json:
         # A graph's input and a `Send` hold the state's lists under the channels' names.
         known = shelves.items if shelves else ()
-        stored = {
-            key: self._encode(each, key if key in known else shelf, shelves, depth) for key, each in value.items()
-        }
+        stored = dict(value)
+        for key, each in value.items():
+            if not (type(each) is str and each.isascii()):
+                stored[key] = self._encode(each, key if key in known else shelf, shelves, depth)
         if shelves and len(value) > 1:  # It may be patched, and a patch does not keep the order of keys.
             stored[_ORDER] = list(value)
         return stored
@@ -91,7 +93,8 @@ class Codec:
             return [self._encode(each, shelf, shelves, depth) for each in value]
         # An input's messages are dicts until the reducer has seen them. On one shelf they would break up its ranges.
         shelves.items.setdefault(shelf, {})
-        shelf = f"{shelf} (objects)" if isinstance(value[0], BaseModel) else shelf
+        if type(value[0]) is not dict and isinstance(value[0], BaseModel):  # The first test is far quicker.
+            shelf = f"{shelf} (objects)"
         return shelves.store(shelf, value, self._pack, lambda item: self._encode(item, shelf, None, depth))
 
     def _pack(self, value: Any) -> bytes | None:
@@ -151,8 +154,7 @@ def _is_plain_key(key: object) -> bool:
 def _is_worth_shelving(item: object) -> bool:
     if isinstance(item, str):
         return len(item) >= _SHELVED_CHARS_MIN
-    # A `Send` may carry the whole conversation, which must be shelved itself.
-    return not (item is None or isinstance(item, int | float | Send))
+    return not isinstance(item, _UNSHELVED)
 
 
 def _as_built_in(value: Any) -> Any:

@@ -25,7 +25,7 @@ _SWEEP_AFTER_BYTES = 64 * 1024
 
 
 class _Remembered(NamedTuple):
-    packed: bytes
+    packed: memoryview
     length: int
     ranges: _Ranges
 
@@ -53,11 +53,10 @@ class Shelves:
         ranges: _Ranges = []
         known = 0
         packed = pack(values) if len(values) >= _REMEMBERED_ITEMS_MIN else None
-        if packed is not None:
-            # Without the array's header, a list that has only grown starts with the bytes that it had.
-            packed = packed[1 if len(values) < 16 else 3 if len(values) < 65536 else 5 :]
-            if (last := self._last.get(name)) and packed.startswith(last.packed):
-                ranges, known = last.ranges.copy(), last.length
+        header = 1 if len(values) < 16 else 3 if len(values) < 65536 else 5
+        # After the array's header, a list that has only grown starts with the bytes that it had.
+        if packed is not None and (last := self._last.get(name)) and packed.startswith(last.packed, header):
+            ranges, known = last.ranges.copy(), last.length
         for value in values[known:]:
             number = self._number(name, pack(value) or orjson.dumps(encode(value)), ranges, value, encode)
             if ranges and ranges[-1][1] == number - 1:
@@ -65,7 +64,7 @@ class Shelves:
             else:
                 ranges.append((number, number))
         if packed is not None:
-            self._last[name] = _Remembered(packed, len(values), ranges)
+            self._last[name] = _Remembered(memoryview(packed)[header:], len(values), ranges)
         return {LIST: name, "items": ",".join(str(a) if a == b else f"{a}-{b}" for a, b in ranges)}
 
     def _number(self, name: str, content: bytes, taken: _Ranges, value: Any, encode: Callable[[Any], Json]) -> int:

@@ -44,7 +44,7 @@ class Sighting:
         """Two invocations of one step share its task ids, so the first to store a task's result has the step."""
         if self.tips is not None and self.tips != tips.ids():
             raise self.behind()
-        if self.invocation and not _results(tips.writes) <= self.results:
+        if self.invocation and tips.writes and not _results(tips.writes) <= self.results:
             raise self.behind()
 
     def check_parent(self, tips: Tips, ns: str, parent: str | None, checkpoint_id: str, source: str | None) -> None:

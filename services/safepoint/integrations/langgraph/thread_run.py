@@ -14,7 +14,8 @@ from safepoint.core.customers.context import Context
 from safepoint.core.names import check_name
 from safepoint.core.records import Evidence
 from safepoint.core.times import Duration, optional_seconds
-from safepoint.integrations.langgraph.bridge import Bridge, Result, on_loop
+from safepoint.integrations.langgraph.bridge import Bridge
+from safepoint.integrations.langgraph.crossing import Result, on_loop
 from safepoint.integrations.langgraph.holding import Holding
 from safepoint.integrations.langgraph.sightings import Sighting
 from safepoint.integrations.langgraph.threads import Threads
