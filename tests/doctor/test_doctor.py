@@ -161,6 +161,20 @@ async def test_a_key_that_is_missing_or_wrong(settings):
         assert expected in found
 
 
+async def test_a_stopped_consumer_is_found_before_it_lags(settings, monkeypatch):
+    async def only_the_gate_is_missing():
+        found = await complaints(settings, "consumers")
+        return found.startswith("warning No gate is running") and "persister" not in found
+
+    assert "No persister is running" in await complaints(settings, "consumers")
+    async with consumers(settings, "persister"):
+        await until(only_the_gate_is_missing)
+        monkeypatch.setattr(progress, "_LATE_SECONDS", 0)
+        fixes = {each.message.split()[1]: each.fix for each in await examine(settings) if each.check == "lag"}
+    assert fixes["persister"].startswith("It is running")
+    assert fixes["gate"] == "Start `safepoint serve gate`."
+
+
 async def test_lag_then_a_gap_then_added_partitions(settings, sp, admin, monkeypatch):
     monkeypatch.setattr(progress, "_LATE_SECONDS", 0.001)
     async with sp.run("case") as run:

@@ -63,7 +63,7 @@ def test_old_servers_and_a_redis_cluster():
     ],
 )
 def test_lag(seconds, retention, expected):
-    assert complaints(judge_lag([Lag("gate", Topic.CLAIMS, 1200, seconds, retention)])) == expected
+    assert complaints(judge_lag([Lag("gate", Topic.CLAIMS, 1200, seconds, retention)], {"gate": 1})) == expected
 
 
 def test_only_connections_that_leave_the_machine_need_tls():

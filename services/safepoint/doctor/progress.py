@@ -1,10 +1,11 @@
 """Compares Postgres and the consumers with the log."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from safepoint.adapters.continuity import find_gaps
 from safepoint.adapters.frozen import READ_ONLY, is_frozen
 from safepoint.adapters.kafka.common import topic_name
+from safepoint.adapters.kafka.groups import running_copies
 from safepoint.adapters.kafka.lag import Lag, LagReader
 from safepoint.core.ports import Backend, Topic
 from safepoint.doctor.finding import Finding, span
@@ -13,6 +14,13 @@ from safepoint.settings import Settings
 _LATE_SECONDS = 60
 _STOPPED_SECONDS = 15 * 60
 _RETENTION_SHARE = 0.5
+_WITHOUT = {
+    "persister": "lists and the review queue go stale, and workers find no new runs",
+    "gate": "claims get no verdict",
+    "hydrator": "no context is staged",
+    "tracer": "no spans are exported",
+    "notifier": "the contact centre is not told of handoffs",
+}
 
 
 async def check_offsets(settings: Settings, backend: Backend) -> list[Finding]:
@@ -45,14 +53,29 @@ async def check_lag(settings: Settings, backend: Backend, *, with_postgres: bool
         lags = await reader.lags(None if stored is None or is_frozen(stored) else stored)
     finally:
         await reader.close()
-    consumers = ", ".join(dict.fromkeys(lag.consumer for lag in lags))
-    return list(judge_lag(lags)) or [Finding("lag", "ok", f"Under {_LATE_SECONDS} s for {consumers}.")]
+    copies = await running_copies(settings, (lag.consumer for lag in lags))
+    in_time = Finding("lag", "ok", f"Under {_LATE_SECONDS} s for {', '.join(copies)}.")
+    return [*judge_copies(copies), *(list(judge_lag(lags, copies)) or [in_time])]
 
 
-def judge_lag(lags: Sequence[Lag]) -> Iterator[Finding]:
+def judge_copies(copies: Mapping[str, int]) -> Iterator[Finding]:
+    """On a quiet topic a consumer that has stopped has no lag."""
+    if running := [f"{name} ({count})" for name, count in copies.items() if count]:
+        yield Finding("consumers", "ok", f"Running: {', '.join(running)}.")
+    for name, count in copies.items():
+        if not count:
+            message = f"No {name} is running, so {_WITHOUT[name]}."
+            yield Finding("consumers", "warning", message, f"Start `safepoint serve {name}`, or `safepoint serve all`.")
+
+
+def judge_lag(lags: Sequence[Lag], copies: Mapping[str, int]) -> Iterator[Finding]:
     for lag in lags:
         message = f"The {lag.consumer} is {lag.records:,} record(s) and {span(lag.seconds)} behind on {lag.topic}."
-        fix = f"Start `safepoint serve {lag.consumer}`. If it is running, read its log, or add a copy."
+        fix = (
+            "It is running. Read its log, which says what it is retrying. If that is quiet, add a copy."
+            if copies[lag.consumer]
+            else f"Start `safepoint serve {lag.consumer}`."
+        )
         if lag.records and lag.seconds >= lag.retention_seconds * _RETENTION_SHARE:
             message += f" Kafka drops them after {span(lag.retention_seconds)}."
             yield Finding("lag", "problem", message, f"Raise the topic's retention.ms now. {fix}")
