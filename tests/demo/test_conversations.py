@@ -66,6 +66,12 @@ def test_a_file_of_bad_lines_lists_the_first_and_counts_the_rest(file):
         read_conversations(file)
 
 
+def test_one_json_array_is_named_as_such_and_not_line_by_line(file):
+    file.write_text('[\r\n  {\r\n    "messages": []\r\n  }\r\n]', encoding="utf-8-sig")
+    with pytest.raises(InvalidArgument, match="is one JSON array"):
+        read_conversations(file)
+
+
 def test_an_empty_or_missing_file_is_refused(file):
     file.write_text("\n")
     with pytest.raises(InvalidArgument, match="holds no conversations"):

@@ -1,5 +1,6 @@
 """Reads recorded conversations: JSON Lines, in the OpenAI chat form."""
 
+import codecs
 import json
 from pathlib import Path
 from typing import Any
@@ -77,6 +78,8 @@ def read_conversations(path: Path) -> list[Conversation]:
         lines = path.read_bytes().splitlines()
     except OSError as error:
         raise InvalidArgument(f"Cannot read {path}: {error.strerror}. Check --conversations.") from None
+    if [line.removeprefix(codecs.BOM_UTF8).strip() for line in lines[:1]] == [b"["]:
+        raise InvalidArgument(f"{path} is one JSON array. Put each conversation on a line, as `jq -c '.[]'` does.")
     found: dict[str, Conversation] = {}
     problems = []
     for number, line in enumerate(lines, 1):
