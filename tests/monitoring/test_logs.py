@@ -21,6 +21,7 @@ async def main():
         fails("card 4111")
     except ValueError:
         logging.getLogger("a.library").exception("it failed")
+    asyncio.get_running_loop().call_exception_handler({"message": "Unclosed AIOKafkaConnection"})
     log.info("ready")
 
 asyncio.run(main())

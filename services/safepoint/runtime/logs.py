@@ -25,6 +25,7 @@ def configure_logging(service: str) -> None:
             processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, _without_exception_text, renderer],
         )
     )
+    handler.addFilter(_is_news)
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("safepoint").setLevel(logging.INFO)
     # It logs every reconnection attempt. Outages are reported once, by whoever they hold up.
@@ -34,6 +35,11 @@ def configure_logging(service: str) -> None:
         logger_factory=structlog.stdlib.LoggerFactory(),
         wrapper_class=structlog.stdlib.BoundLogger,
     )
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """aiokafka leaves a first connection to its finaliser if a deadline cuts it short. The deadline is reported."""
+    return not (record.name == "asyncio" and str(record.msg).startswith("Unclosed AIOKafkaConnection"))
 
 
 def _without_quoted_values(_: object, __: str, event: structlog.typing.EventDict) -> structlog.typing.EventDict:

@@ -52,5 +52,6 @@ def split_endpoint(url: str, example: str) -> SplitResult:
 def not_taken(endpoint: SplitResult, why: str) -> Unavailable:
     return Unavailable(
         f"The collector at {endpoint.netloc.rpartition('@')[2]} did not take the spans ({why}). They wait in Kafka. "
-        "Check OTEL_EXPORTER_OTLP_ENDPOINT and OTEL_EXPORTER_OTLP_PROTOCOL."
+        "Check OTEL_EXPORTER_OTLP_ENDPOINT and OTEL_EXPORTER_OTLP_PROTOCOL. "
+        "If you have no collector and want no traces, set OTEL_TRACES_EXPORTER=none."
     )
