@@ -35,7 +35,7 @@ class Console(NamedTuple):
 async def console_app(settings, address=ADDRESS, **options):
     connection = Connection(server_backend(settings), Policy())
     try:
-        site = Site(connection, ConsoleSettings(secret=SECRET, **options), SECRET, address)
+        site = Site(connection, ConsoleSettings(secret=SECRET, **options), SECRET, address, settings.tenant)
         yield Console(site, build_app(site))
     finally:
         await connection.close()

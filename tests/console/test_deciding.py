@@ -104,6 +104,7 @@ async def test_effects_are_settled_and_handoffs_handed_back(sp, sign_in):
     # The first attempt's form must not settle the second attempt.
     assert (await reviewer.decide(first, "applied")).status_code == 409
     second = await review_of(sp, "case", "effect")
+    assert "Give the result" in (await reviewer.decide(second, "applied")).text
     await reviewer.decide(second, "applied", **{"value": '{"id": 7}', "value-type": "json"})
     assert (await try_to_pay(), len(calls)) == ({"id": 7}, 2)
 

@@ -16,9 +16,9 @@ async def provider(monkeypatch):
         yield running
 
 
-def _console(settings, issuer):
+def _console(settings, issuer, tenant_claim="org"):
     client = {"oidc_client_id": CLIENT_ID, "oidc_client_secret": CLIENT_SECRET}
-    return console_app(settings, oidc_issuer=issuer, oidc_tenant_claim="org", **client)
+    return console_app(settings, oidc_issuer=issuer, oidc_tenant_claim=tenant_claim, **client)
 
 
 @pytest.fixture
@@ -41,6 +41,13 @@ async def test_the_provider_says_who_signs_in_and_any_copy_can_finish(app, provi
         at_copy.cookies = browser.cookies
         assert (await at_copy.get(callback, follow_redirects=False)).headers["location"] == "/"
         assert await at_copy.who() == ("one@example.com", "Senior reviewer", "acme")
+
+
+async def test_without_a_tenant_claim_people_are_in_the_consoles_tenant(provider, unused_servers):
+    settings = unused_servers.model_copy(update={"tenant": "brand"})
+    async with _console(settings, provider.issuer, tenant_claim=None) as app, Browser(app) as browser:
+        await browser.get(await _callback(browser), follow_redirects=False)
+        assert await browser.who() == ("one@example.com", "Senior reviewer", "brand")
 
 
 async def test_a_token_or_an_account_that_falls_short_opens_no_session(app, provider):

@@ -7,12 +7,13 @@ import psutil
 import pytest
 
 from safepoint import ConfigError
+from safepoint.console import freshness
 from safepoint.console import settings as console_settings
 from safepoint.console.server import serve_console
 from safepoint.console.settings import ConsoleSettings
 from tests.console.harness import EVIDENCE, SECRET
 from tests.support.otlp import collector
-from tests.support.pipeline import process
+from tests.support.pipeline import consumers, process
 from tests.support.waiting import until
 
 
@@ -35,6 +36,34 @@ async def test_a_busy_default_port_is_given_up_only_when_nobody_expects_it(unuse
             await serve_console(unused_servers, chosen, "default", stopping, links.append)
     await serve_console(unused_servers, ConsoleSettings(secret=SECRET, port=0), "default", stopping, links.append)
     assert len(links) == 1  # With a secret, a link in the log would let its readers in.
+
+
+async def test_lists_say_when_the_persister_is_behind_and_stop_once_it_has_caught_up(sp, settings, monkeypatch):
+    monkeypatch.setattr(freshness, "_PATIENCE_SECONDS", 0.05)
+    async with sp.run("case") as run:
+        await run.handoff("fraud", "Summary")
+    stopping, links = asyncio.Event(), []
+    serving = asyncio.create_task(serve_console(settings, ConsoleSettings(port=0), "default", stopping, links.append))
+    try:
+        (link,) = map(httpx.URL, await until(lambda: links))
+        async with httpx.AsyncClient(trust_env=False, follow_redirects=True, timeout=60) as browser:
+
+            async def says(text, path="/"):
+                return text in (await browser.get(link.join(path))).text
+
+            async def caught_up():
+                return await says("fraud") and not await says("may be out of date")
+
+            await browser.get(link)
+            await until(lambda: says("may be out of date"))
+            assert not await says("Nothing is waiting here")
+            assert await says("may be out of date", "/runs")
+            assert await says("may be out of date", "/calibration")
+            async with consumers(settings, "persister"):
+                await until(caught_up)
+    finally:
+        stopping.set()
+        await serving
 
 
 @pytest.mark.slow

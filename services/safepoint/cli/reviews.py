@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from safepoint.cli.common import Limit, Tenant, json_option, with_client
+from safepoint.cli.listing import with_stale_warning
 from safepoint.cli.output import JsonFlag, console, print_fields, print_json, print_table, report
 from safepoint.core.names import DEFAULT_TENANT
 from safepoint.sdk.calls.reports import ReviewDetails
@@ -30,7 +31,7 @@ def list_reviews(
     as_json: JsonFlag = False,
 ) -> None:
     """List the open reviews, by deadline and then by age."""
-    reviews = with_client(lambda sp: sp.reviews.list(run=run, kind=kind, limit=limit), tenant)
+    reviews = with_stale_warning(lambda sp: sp.reviews.list(run=run, kind=kind, limit=limit), tenant)
     if as_json:
         print_json(reviews)
         return

@@ -6,6 +6,7 @@ import orjson
 import typer
 
 from safepoint.cli.common import Actor, Limit, Tenant, actor_or_user, assignments, json_option, with_client
+from safepoint.cli.listing import with_stale_warning
 from safepoint.cli.output import JsonFlag, console, print_fields, print_json, print_table, report
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.forks import set_paths
@@ -46,7 +47,7 @@ def list_runs(
     as_json: JsonFlag = False,
 ) -> None:
     """List runs, newest first."""
-    runs = with_client(
+    runs = with_stale_warning(
         lambda sp: sp.runs(status=status, customer=customer, agent=agent, in_doubt=in_doubt, limit=limit), tenant
     )
     if as_json:
@@ -213,14 +214,21 @@ def settle(
     run: RunId,
     effect: Annotated[str, typer.Argument(help="The effect's name.")],
     outcome: Annotated[Settlement, typer.Argument(case_sensitive=False, help="What really happened.")],
-    result: Annotated[str, typer.Option(metavar="JSON", help="For `applied`: what the run gets back.")] = "null",
+    result: Annotated[
+        str | None, typer.Option(metavar="JSON", help="What the run gets back. `applied` needs it, even if it is null.")
+    ] = None,
     note: Annotated[str | None, typer.Option(help="Why. For `rejected`, the run gets it too.")] = None,
     actor: Actor = None,
     tenant: Tenant = DEFAULT_TENANT,
     as_json: JsonFlag = False,
 ) -> None:
     """Record what really happened to an effect in doubt. After `not_applied` the run may try it again."""
-    value, who = json_option(result, "--result"), actor_or_user(actor)
+    if result is None and outcome is Settlement.APPLIED:
+        raise InvalidArgument(
+            "Give --result: the JSON that the effect's function would have returned, or null if it returns nothing. "
+            "It cannot be changed afterwards."
+        )
+    value, who = None if result is None else json_option(result, "--result"), actor_or_user(actor)
     settlement = cast(control.Settlement, str(outcome))
     with_client(lambda sp: sp.settle(run, effect, settlement, value, actor=who, note=note), tenant)
     report({"id": run, "effect": effect, "outcome": settlement}, f"Recorded as {outcome}.", as_json)

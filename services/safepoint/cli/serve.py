@@ -8,10 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from safepoint.adapters.servers import server_backend
-from safepoint.cli.common import Tenant
 from safepoint.cli.supervisor import Service, serve_all
 from safepoint.core.errors import InvalidArgument
-from safepoint.core.names import DEFAULT_TENANT
 from safepoint.runtime.health import Health
 from safepoint.runtime.lifetime import stop_on_signals
 from safepoint.settings import Settings, load_settings
@@ -20,7 +18,10 @@ from safepoint.settings import Settings, load_settings
 def serve(
     service: Annotated[Service, typer.Argument(help="`all` starts a process for each.")],
     host: Annotated[
-        str | None, typer.Option(help="Where the console or the gateway listens.", show_default="127.0.0.1")
+        str | None,
+        typer.Option(
+            help="Where the console or the gateway listens. With `all`, the console.", show_default="127.0.0.1"
+        ),
     ] = None,
     port: Annotated[
         int | None,
@@ -28,11 +29,18 @@ def serve(
             min=0, max=65535, help="Its port. 0 is any free one.", show_default="console: 8750, gateway: 8080"
         ),
     ] = None,
-    tenant: Tenant = DEFAULT_TENANT,
+    tenant: Annotated[
+        str | None,
+        typer.Option(help="The tenant that the console signs people in to.", show_default="SAFEPOINT_TENANT"),
+    ] = None,
 ) -> None:
     """Run a consumer, the console or the gateway until SIGTERM or Ctrl-C. Start more copies to share the work."""
     settings = load_settings()
     given = {name: value for name, value in {"host": host, "port": port}.items() if value is not None}
+    if tenant is None:
+        tenant = settings.tenant
+    elif service not in (Service.CONSOLE, Service.ALL):
+        raise InvalidArgument(f"--tenant is only for the console. Leave it out: the {service} serves every tenant.")
     if service is Service.ALL:
         asyncio.run(serve_all([f"--{name}={value}" for name, value in (given | {"tenant": tenant}).items()]))
     elif given and service not in (Service.CONSOLE, Service.GATEWAY):
@@ -59,11 +67,13 @@ async def _serve_one(service: Service, settings: Settings, given: dict[str, Any]
         console = load_console_settings(**given)
         await monitored(lambda _: serve_console(settings, console, tenant, stopping, announce=typer.echo))
     elif service is Service.GATEWAY:
-        import safepoint.gateway.app  # noqa: F401  Now, or it would count as ready while this loads.
+        import safepoint.gateway.app  # Now, or it would count as ready while this loads.
         from safepoint.gateway.server import serve_gateway
 
         await monitored(lambda _: serve_gateway(settings, given, stopping))
     else:
+        import safepoint.consumers  # noqa: F401  Now, or it would block the checks' first calls past their deadline.
+
         await monitored(functools.partial(_consume, service, settings, stopping))
     log.info("stopped")
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import signal
 import sys
 from enum import StrEnum
 
@@ -55,7 +56,15 @@ async def serve_all(console_options: list[str]) -> None:
         if child.returncode is None:
             child.kill()
     if stopped:
-        raise ConfigError(f"The {stopped[0]} stopped, so the other consumers were stopped too. Its last line says why.")
+        raise ConfigError(f"The {stopped[0]} stopped, so the others were stopped too. {_why(children[stopped[0]])}")
+
+
+def _why(child: asyncio.subprocess.Process) -> str:
+    if child.returncode == -signal.SIGKILL:
+        return "It got SIGKILL, so it logged nothing. If nobody sent that, check whether memory ran out."
+    if child.returncode and child.returncode < 0:
+        return f"It got signal {-child.returncode}, so it logged nothing."
+    return "Its last line says why."
 
 
 async def _start(service: Service, *options: str) -> asyncio.subprocess.Process:

@@ -37,7 +37,7 @@ def build_app(site: Site) -> ASGIApp:
         Mount("/static", StaticFiles(packages=[("safepoint.console", "static")])),
     ]
     if site.settings.oidc_issuer:
-        provider = Provider(site.settings, f"{site.address}/oidc/callback")
+        provider = Provider(site.settings, site.tenant, f"{site.address}/oidc/callback")
         routes += [Route("/oidc/start", provider.start), Route("/oidc/callback", provider.finish)]
     secure = site.address.startswith("https:")
     # Cookies ignore the port, so two consoles on one host need two names.

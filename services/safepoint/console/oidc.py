@@ -11,15 +11,14 @@ from safepoint.console.identity import Role, Viewer
 from safepoint.console.settings import ConsoleSettings
 from safepoint.console.sign_in import open_session, sign_in_page
 from safepoint.core.errors import InvalidArgument
-from safepoint.core.names import DEFAULT_TENANT
 from safepoint.runtime.logs import describe_error, log
 
 _TIMEOUT_SECONDS = 10
 
 
 class Provider:
-    def __init__(self, settings: ConsoleSettings, callback: str) -> None:
-        self._settings, self._callback = settings, callback
+    def __init__(self, settings: ConsoleSettings, tenant: str, callback: str) -> None:
+        self._settings, self._tenant, self._callback = settings, tenant, callback
         secret = settings.oidc_client_secret
         self._client: Any = OAuth().register(
             "provider",
@@ -42,7 +41,7 @@ class Provider:
         except Exception as error:
             return _failed(request, 401, "The provider did not confirm your sign-in. Try again.", error)
         try:
-            return open_session(request, _viewer(claims, self._settings))
+            return open_session(request, _viewer(claims, self._settings, self._tenant))
         except InvalidArgument as error:
             return sign_in_page(request, 403, f"{error} Ask whoever runs your sign-in provider.")
 
@@ -52,14 +51,14 @@ def _failed(request: Request, status: int, problem: str, error: Exception) -> Re
     return sign_in_page(request, status, problem)
 
 
-def _viewer(claims: Mapping[str, Any], settings: ConsoleSettings) -> Viewer:
+def _viewer(claims: Mapping[str, Any], settings: ConsoleSettings, default_tenant: str) -> Viewer:
     granted = claims.get(settings.oidc_role_claim)
     roles = [role for role in Role if role in (granted if isinstance(granted, list) else [granted])]
     if not roles:
         raise InvalidArgument(f"Your account has no console role in its claim {settings.oidc_role_claim!r}.")
     if settings.oidc_name_claim == "email" and claims.get("email_verified") in (False, "false"):
         raise InvalidArgument("Your email address is not verified.")
-    tenant = _text(claims, settings.oidc_tenant_claim) if settings.oidc_tenant_claim else DEFAULT_TENANT
+    tenant = _text(claims, settings.oidc_tenant_claim) if settings.oidc_tenant_claim else default_tenant
     return Viewer.lasting(settings.session_hours, _text(claims, settings.oidc_name_claim), roles[-1], tenant)
 
 

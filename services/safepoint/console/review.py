@@ -78,7 +78,7 @@ async def _decide(visit: Visit, review: ReviewDetails) -> None:
     elif review.kind == ReviewKind.EFFECT:
         if choice not in _SETTLEMENTS:
             raise InvalidArgument("Choose what happened to the effect.")
-        result = _optional_value(visit) if choice == "applied" else None
+        result = _result(visit) if choice == "applied" else None
         await visit.runs.settle(review.run, review.name, _SETTLEMENTS[choice], result, actor=name, note=note)
     elif review.withheld:
         # Before any check of the value, whose errors would tell of the agent's.
@@ -107,6 +107,15 @@ def _corrected(review: ReviewDetails, visit: Visit) -> Any:
     if inputs_for(value) == inputs_for(original):
         raise InvalidArgument("This is the agent's own value. Change it, or approve.")
     return value
+
+
+def _result(visit: Visit) -> Any:
+    """A result that was forgotten could not be given later, and the agent may be unable to go on without it."""
+    if not visit.form.get("value", "").strip():
+        raise InvalidArgument(
+            "Give the result, such as the order's number. If there is none, choose JSON and type null."
+        )
+    return read_value(None, visit.form)
 
 
 def _optional_value(visit: Visit) -> Any:

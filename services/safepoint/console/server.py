@@ -34,7 +34,9 @@ async def serve_console(
         connection = Connection(server_backend(settings), policy)
         try:
             await detach_if_frozen(connection.backend)
-            app = build_app(Site(connection, console, secret, address))
+            site = Site(connection, console, secret, address, tenant)
+            connection.background.start(site.freshness.watch(connection.backend))
+            app = build_app(site)
             if console.secret is None:
                 owner = Viewer.lasting(_LOCAL_LINK_HOURS, os.environ.get("USER") or "local", Role.SENIOR, tenant)
                 announce(sign_in_link(address, issue_token(secret, owner)))

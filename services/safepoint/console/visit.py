@@ -3,13 +3,14 @@
 import functools
 import secrets
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
+from safepoint.console.freshness import Freshness
 from safepoint.console.identity import Viewer
 from safepoint.console.rendering import render, url
 from safepoint.console.settings import ConsoleSettings
@@ -28,6 +29,8 @@ class Site:
     settings: ConsoleSettings
     secret: str
     address: str
+    tenant: str  # Of those who sign in by single sign-on, unless a claim names theirs.
+    freshness: Freshness = field(default_factory=Freshness)
 
 
 class Visit:
@@ -49,7 +52,7 @@ class Visit:
         return {name: self.query(name) for name in ("kind", "escalated")}
 
     def render(self, template: str, status: int = 200, **context: Any) -> Response:
-        return render(self.request, template, status, filters=self.filters, **context)
+        return render(self.request, template, status, filters=self.filters, stale=self.site.freshness.stale, **context)
 
     def go_to(self, path: str) -> Response:
         return redirect(url(path, **self.filters))

@@ -57,9 +57,10 @@ async function refresh(live, pulse) {
 }
 
 function show(pulse, connected) {
-  const text = connected ? "Live" : "Out of date. Reconnecting…";
+  const behind = document.getElementById("stale") !== null;
+  const text = connected ? (behind ? "Behind" : "Live") : "Out of date. Reconnecting…";
   if (pulse.textContent !== text) pulse.textContent = text;
-  pulse.classList.toggle("stale", !connected);
+  pulse.classList.toggle("stale", behind || !connected);
   pulse.hidden = false;
 }
 
