@@ -1,6 +1,7 @@
 import pytest
 
 from safepoint import RunNotFound
+from safepoint.gateway.webhooks.settings import load_source
 from safepoint.settings import Settings
 from tests.support.pipeline import client
 from tests.workers.hosting import command
@@ -17,3 +18,9 @@ async def test_an_agent_and_a_command_take_the_same_tenant(settings, monkeypatch
     assert run.tenant == (await command(settings, "runs", "show", "case", "--json")).json()["tenant"] == "north"
     with pytest.raises(RunNotFound):
         await command(settings, "runs", "show", "case", "--tenant", "default")
+
+
+def test_a_webhook_takes_it_too_unless_it_has_its_own(monkeypatch):
+    monkeypatch.setenv("SAFEPOINT_TENANT", "north")
+    monkeypatch.setenv("SAFEPOINT_GATEWAY_ZENDESK_TENANT", "default")
+    assert (load_source("twilio").tenant, load_source("zendesk").tenant) == ("north", "default")

@@ -93,3 +93,14 @@ async def test_bad_arguments_are_refused(world):
             await world.sp.profiles.put("mira", addresses=addresses)
     with pytest.raises(InvalidArgument, match="time zone"):
         await world.sp.contacts.send("call", at=datetime.now().replace(tzinfo=None))
+
+
+async def test_a_profile_given_as_a_dict_may_have_fields_of_any_name(world):
+    row = {"tenant": "Bob Smith", "address": "1 High Street", "addresses": 2}
+    await world.sp.profiles.put("mira", row, tier="gold")
+    async with world.sp.run(customer="mira") as run:
+        assert (await run.context()).profile == row | {"tier": "gold"}
+    with pytest.raises(InvalidArgument, match="use `addresses="):
+        await world.sp.profiles.put("mira", address="+447700900123")
+    with pytest.raises(InvalidArgument, match="must be a dict"):
+        await world.sp.profiles.put("mira", ["+447700900123"])

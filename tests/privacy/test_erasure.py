@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from safepoint import LeaseLost, OnHold, RunErased, RunNotFound, Unavailable
+from safepoint import InvalidArgument, LeaseLost, OnHold, RunErased, RunNotFound, Unavailable
 from safepoint.adapters.new_records import new_record
 from safepoint.core.customers.profiles import customer_key, seal_profile
 from safepoint.core.names import RunRef
@@ -239,3 +239,51 @@ async def test_a_deleted_id_can_be_started_or_forked_to(world):
         await sp.fork("case", new_id="copy")
         await sp.delete("copy")
         await sp.delete("case")
+
+
+async def call_with_early_forks(sp):
+    async with sp.run("call") as run:
+        run.state["card"] = CARD
+        await run.checkpoint("intent_confirmed")
+        await sp.fork(await sp.fork("call", new_id="fork"), new_id="fork-of-fork")
+        await run.identify("mira")
+
+
+async def test_a_customers_hold_covers_a_fork_made_before_they_were_known(world):
+    await call_with_early_forks(world.sp)
+    await world.sp.place_hold(customer="mira")
+    with pytest.raises(OnHold):
+        await world.sp.delete("fork-of-fork")
+
+
+async def test_a_run_is_not_deleted_while_erasure_needs_it_to_find_a_fork(world):
+    await call_with_early_forks(world.sp)
+    for link, forks in {"call": "'fork-of-fork', 'fork'", "fork": "'fork-of-fork'"}.items():
+        with pytest.raises(InvalidArgument, match=f"Delete those first: {forks}\\."):
+            await world.sp.delete(link)
+    for run_id in ("fork-of-fork", "fork", "call"):
+        await world.sp.delete(run_id)
+    await assert_gone(world)
+
+
+async def test_a_deletion_sees_a_hold_that_a_restored_postgres_has_yet_to_store(world):
+    await serve(world.sp, "mira")
+    await world.settle()
+    snapshot = world._servers.postgres.tables.snapshot()
+    await world.sp.place_hold(customer="mira")
+    await world.stop("persister")
+    world._servers.postgres.tables = snapshot
+    deleting = asyncio.create_task(world.sp.delete("mira-done"))
+    await world.settle()
+    await world.start("persister")
+    with pytest.raises(OnHold):
+        await deleting
+
+
+async def test_a_malformed_profile_is_erased_though_there_are_dead_letters(world):
+    log = world.sp._connected().backend.log
+    profile = b'{"v":1,"tenant":"default","customer":"mira","at":1,"address_keys":[],"content":{"name":"Mira"}}'
+    await log.append(Topic.PROFILES, customer_key("default", "mira").encode(), profile)
+    await log.append(Topic.CONTACTS, b"key", b"broken")
+    await world.settle()
+    assert (await world.sp.erase("mira")).profiles == 1

@@ -214,7 +214,7 @@ async def refusals(operator, live, copy_url, too_early):
         await operator.run(replay.format(f"{live.postgres_url}?application_name=alias", "$WHEN"))
     with pytest.raises(ConfigError, match="already past"):
         await operator.run(replay.format("$COPY", too_early))
-    for when, problem in {"2999-01-01": "in the future", "02/03/2026": "year first"}.items():
+    for when, problem in {"2999-01-01T00:00Z": "in the future", "02/03/2026": "year first"}.items():
         with pytest.raises(InvalidArgument, match=problem):
             await operator.run(replay.format("$COPY", when))
     as_a_persister = await asyncpg.connect(live.postgres_url)

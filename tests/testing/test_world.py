@@ -14,6 +14,7 @@ from safepoint import (
     Unavailable,
 )
 from safepoint.testing import Crashed, SideEffect, World, record
+from tests.privacy.common import key
 
 EVIDENCE = [Evidence(source="transcript:1", excerpt="I lost it")]
 
@@ -179,3 +180,10 @@ async def test_mistakes_are_named(world):
 def test_record_needs_a_world():
     with pytest.raises(ConfigError, match="needs a world"):
         record("email")
+
+
+async def test_another_client_has_the_tenant_and_keys_of_the_first():
+    async with World(Safepoint(tenant="north", encryption_keys=key("a"))) as world:
+        async with world.sp.run("case") as run:
+            run.state["turns"] = 1
+        assert await (await world.client()).state("case") == {"turns": 1}

@@ -2,11 +2,12 @@
 
 import asyncio
 import getpass
+import os
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, TypeVar
 
-import orjson
 import typer
+from pydantic_core import from_json
 
 from safepoint.core.errors import InvalidArgument
 from safepoint.sdk.client import Safepoint
@@ -27,7 +28,10 @@ Actor = Annotated[str | None, typer.Option(help="Who does this, for the audit tr
 
 
 def actor_or_user(actor: str | None) -> str:
-    return getpass.getuser() if actor is None else actor
+    try:
+        return getpass.getuser() if actor is None else actor
+    except (KeyError, OSError):  # As in a container that runs under a user id with no name.
+        raise InvalidArgument("This user has no name for the audit trail. Give yours with --actor.") from None
 
 
 def with_client(call: Callable[[Safepoint], Awaitable[Result]], tenant: str | None = None) -> Result:
@@ -45,10 +49,10 @@ def with_connection(call: Callable[[Connection, Settings], Awaitable[Result]]) -
 
 def json_option(text: str, option: str) -> Any:
     try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError as error:
+        return from_json(os.fsencode(text), allow_inf_nan=False)  # orjson would round a very long integer.
+    except ValueError as error:
         raise InvalidArgument(
-            f"{option} takes JSON, and this is not ({error.msg}). Put a string in double quotes: '\"text\"'."
+            f"{option} takes JSON, and this is not ({error}). Put a string in double quotes: '\"text\"'."
         ) from None
 
 

@@ -4,26 +4,23 @@ import typer
 
 from safepoint.cli.common import Limit, with_connection
 from safepoint.cli.output import JsonFlag, print_json, print_table, report
-from safepoint.core.dead_letters import DeadLetter
 from safepoint.core.errors import InvalidArgument, NotFound
+from safepoint.core.names import check_limit
 from safepoint.core.times import to_datetime
 from safepoint.sdk.connection import Connection
-from safepoint.sdk.removal.dead_letters import read_dead_letters, retry_dead_letter
+from safepoint.sdk.removal.dead_letters import retry_dead_letter, waiting_dead_letters
 from safepoint.settings import Settings
 
 app = typer.Typer(no_args_is_help=True, help="Messages that a consumer could not use, with the cause.")
 
 
-async def _waiting(connection: Connection) -> list[DeadLetter]:
-    return [letter for letter in await read_dead_letters(connection.backend) if not letter.retried]
-
-
 @app.command("list")
 def list_dead_letters(limit: Limit = 1000, as_json: JsonFlag = False) -> None:
     """List those that have not been retried, oldest first. Their content is not shown."""
+    check_limit(limit)
     letters = [
         {"id": each.id, "at": to_datetime(each.at), "consumer": each.consumer, "cause": each.cause}
-        for each in with_connection(lambda connection, _: _waiting(connection))[:limit]
+        for each in with_connection(lambda connection, _: waiting_dead_letters(connection.backend))[:limit]
     ]
     if as_json:
         print_json(letters)
@@ -38,12 +35,12 @@ def retry(
     everything: Annotated[bool, typer.Option("--all", help="Every dead letter.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Put messages back on their topics, once the cause is put right."""
+    """Give messages to the consumers that refused them again, once the cause is put right."""
     if everything == bool(ids):
         raise InvalidArgument("Give the ids to retry, or --all.")
 
     async def resend(connection: Connection, _: Settings) -> list[str]:
-        letters = {letter.id: letter for letter in await _waiting(connection)}
+        letters = {letter.id: letter for letter in await waiting_dead_letters(connection.backend)}
         chosen = list(dict.fromkeys(ids or (key for key, letter in letters.items() if not letter.too_large)))
         if unknown := [each for each in chosen if each not in letters]:
             raise NotFound(f"There is no dead letter {unknown[0]!r} to retry. See `safepoint dead-letters list`.")

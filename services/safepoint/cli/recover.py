@@ -1,4 +1,5 @@
 import asyncio
+import re
 import sys
 from collections import Counter
 from datetime import UTC, datetime, timedelta
@@ -25,10 +26,15 @@ _NAMES_SHOWN = 10
 def _settings_of(copy: str) -> Settings:
     if not copy.startswith(("postgres://", "postgresql://")):
         raise InvalidArgument("--copy takes a Postgres URL: postgresql://USER:PASSWORD@HOST:PORT/DATABASE.")
-    return load_settings(postgres_url=copy)
+    settings = load_settings(postgres_url=copy)
+    # The live store's password would win over the URL's own.
+    has_password = re.match(r"[^/]*//[^/:@]*:[^/@]+@", copy) or re.search(r"[?&]password=", copy)
+    return settings.model_copy(update={"postgres_password": None}) if has_password else settings
 
 
 def _instant(text: str) -> int:
+    if ":" not in text:  # A bare date could mean the start of that day or, as in `audit`, its end.
+        raise InvalidArgument("Write --until with the year first, and a time of day: 2026-03-02T09:40:00Z.")
     try:
         moment = datetime.fromisoformat(text.strip().upper())
         return (moment.replace(tzinfo=moment.tzinfo or UTC) - to_datetime(0)) // timedelta(microseconds=1)

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from safepoint.cli.common import Tenant
+from safepoint.cli.output import JsonFlag, print_json
 from safepoint.console.identity import Role, Viewer, issue_token, sign_in_link
 from safepoint.console.settings import load_console_settings
 from safepoint.core.errors import ConfigError, InvalidArgument
@@ -38,16 +39,19 @@ def issue(
         ),
     ] = None,
     link: Annotated[bool, typer.Option("--link", help="Print a sign-in link in place of the bare token.")] = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Print a token, signed with SAFEPOINT_CONSOLE_SECRET or, for an agent, SAFEPOINT_GATEWAY_SECRET."""
     if role is not TokenRole.AGENT:
-        typer.echo(
-            _for_person(Viewer.lasting(_PERSON_HOURS if hours is None else hours, name, Role(role), tenant), link)
-        )
+        issued = _for_person(Viewer.lasting(_PERSON_HOURS if hours is None else hours, name, Role(role), tenant), link)
     elif link:
         raise InvalidArgument("An agent cannot sign in to the console. Leave out --link.")
     else:
-        typer.echo(_for_agent(name, tenant, _AGENT_HOURS if hours is None else hours))
+        issued = _for_agent(name, tenant, _AGENT_HOURS if hours is None else hours)
+    if as_json:
+        print_json({"link" if link else "token": issued})
+    else:
+        typer.echo(issued)
 
 
 def _for_person(viewer: Viewer, link: bool) -> str:

@@ -99,9 +99,17 @@ class World:
         return sp
 
     async def client(self, **options: Any) -> Safepoint:
-        """Another connected client, as in another process. `options` go to `Safepoint`."""
-        options.setdefault("policy", self.sp._policy)
-        sp = Safepoint(**options)
+        """Another connected client, as in another process. `options` go to `Safepoint`.
+
+        Its policy, tenant and encryption keys are those of `world.sp`, unless given.
+        """
+        policy, settings = self.sp._policy, self.sp._settings
+        like_ours: dict[str, Any] = {
+            "policy": policy,
+            "tenant": settings.tenant,
+            "encryption_keys": settings.encryption_keys,
+        }
+        sp = Safepoint(**like_ours | options)
         await self._connect(sp)
         return sp
 

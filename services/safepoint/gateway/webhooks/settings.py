@@ -5,7 +5,7 @@ from pydantic_settings import SettingsConfigDict
 
 from safepoint.core.names import DEFAULT_TENANT
 from safepoint.core.records import Name
-from safepoint.settings import Variables
+from safepoint.settings import Variables, load_settings
 
 
 class PublicAddress(Variables):
@@ -29,4 +29,5 @@ def load_source(source: str) -> SourceSettings:
     class OfSource(SourceSettings):
         model_config = SettingsConfigDict(env_prefix=f"SAFEPOINT_GATEWAY_{source.upper().replace('-', '_')}_")
 
-    return OfSource.load()
+    loaded = OfSource.load()
+    return loaded if "tenant" in loaded.model_fields_set else OfSource.load(tenant=load_settings().tenant)

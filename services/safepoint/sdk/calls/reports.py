@@ -43,7 +43,10 @@ class Checkpoint(Report):
 
 
 class RunSummary(Report):
-    """A line of a list of runs. `in_doubt` names the effects whose outcome nobody knows."""
+    """A line of a list of runs. `in_doubt` names the effects whose outcome nobody knows.
+
+    `on_hold` is the run's own legal hold. One on its customer protects it too, and does not show here.
+    """
 
     id: str
     tenant: str

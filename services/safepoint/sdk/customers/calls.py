@@ -40,9 +40,27 @@ class Profiles(Calls):
         self._loaders: Loaders = {}
 
     async def put(
-        self, customer: str, /, *, addresses: Iterable[str] = (), tenant: str | None = None, **fields: Any
+        self,
+        customer: str,
+        profile: Mapping[str, Any] | None = None,
+        /,
+        *,
+        addresses: Iterable[str] = (),
+        tenant: str | None = None,
+        **fields: Any,
     ) -> None:
-        """Replace a customer's profile. A contact from one of `addresses` stages this customer's context."""
+        """Replace a customer's profile. A contact from one of `addresses` stages this customer's context.
+
+        Give its fields by name, or as the dict `profile`, where they may have any name.
+        """
+        if "address" in fields:
+            raise InvalidArgument(
+                "For a phone number or an email address, use `addresses=[...]`. "
+                'For a field of that name, pass a dict: `put(customer, {"address": ...})`.'
+            )
+        if profile is not None and not isinstance(profile, Mapping):
+            raise InvalidArgument("A profile must be a dict of fields.")
+        fields = {**(profile or {}), **fields}
         await self._put(customer, fields, addresses, tenant)
 
     async def _put(

@@ -5,7 +5,6 @@ import uuid
 from safepoint.adapters.new_records import new_record
 from safepoint.core.archives import folder_of
 from safepoint.core.customers.marks import MarkKind
-from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import InvalidArgument, OnHold
 from safepoint.core.names import check_actor, check_name
 from safepoint.core.ports import HEAD_ONLY, RunRow
@@ -14,12 +13,15 @@ from safepoint.core.times import Duration, seconds
 from safepoint.sdk.calls.base import Calls
 from safepoint.sdk.chain.answering import submit
 from safepoint.sdk.chain.reader import Reader
+from safepoint.sdk.connection import Connection
 from safepoint.sdk.removal.archiving import reach_archive
 from safepoint.sdk.removal.erasure import Erasure, Receipt
+from safepoint.sdk.removal.holds import held_customers, owner_key
 from safepoint.sdk.removal.retention import Retention, RetentionReport
-from safepoint.sdk.removal.writes import mark_customer, remove_run
+from safepoint.sdk.removal.writes import anonymous_forks, mark_customer, remove_run
 
-_HOLD_SECONDS = 60
+_CATCH_UP_SECONDS = 60
+_FORKS_NAMED = 10
 
 
 class Erasing(Calls):
@@ -52,11 +54,10 @@ class Erasing(Calls):
             return
         if reading.head.archive:
             await reach_archive(connection.backend, f"Run {id!r}")
-        if reading.head.customer:
-            standings = await connection.backend.store.standings([customer_key(ref.tenant, reading.head.customer)])
-            if any(each.on_hold for each in standings.values()):
-                raise OnHold(f"The customer of run {id!r} is under a legal hold. `safepoint holds lift` ends it.")
-        await remove_run(connection, RunRow(ref, reading.head), Outcome.DELETED, actor=check_actor(actor))
+        run, actor = RunRow(ref, reading.head), check_actor(actor)
+        if run.head.customer or run.head.fork:
+            await _refuse_for_its_customer(connection, run)
+        await remove_run(connection, run, Outcome.DELETED, actor=actor)
 
     async def apply_retention(self, *, dry_run: bool = False, wait: Duration = 60) -> RetentionReport:
         """Archive and purge the finished runs of every tenant, as this client's policy says.
@@ -102,4 +103,18 @@ class Erasing(Calls):
             await submit(connection, ref, reading, new_record(connection.backend, ref, Kind.HOLD, event, **fields))
         else:
             names = self._tenant(tenant), check_name(customer, "customer"), actor
-            await mark_customer(connection, MarkKind(event), uuid.uuid4().hex, *names, _HOLD_SECONDS)
+            await mark_customer(connection, MarkKind(event), uuid.uuid4().hex, *names, _CATCH_UP_SECONDS)
+
+
+async def _refuse_for_its_customer(connection: Connection, run: RunRow) -> None:
+    backend = connection.backend
+    await connection.require_all_persisted(_CATCH_UP_SECONDS)
+    if (owner := await owner_key(backend, run)) is None:
+        return
+    if await held_customers(backend, [owner]):
+        raise OnHold(f"The customer of run {run.ref.id!r} is under a legal hold. `safepoint holds lift` ends it.")
+    if forks := [fork.ref.id for forks in reversed(await anonymous_forks(backend, [run])) for fork in forks]:
+        raise InvalidArgument(
+            f"Run {run.ref.id!r} has {len(forks):,} fork(s) from before its customer was known, which an erasure or a "
+            f"hold can find only through it. Delete those first: {', '.join(map(repr, forks[:_FORKS_NAMED]))}."
+        )

@@ -7,6 +7,7 @@ runs, as a hold may get in first, so Postgres lists them until they are gone.
 """
 
 import asyncio
+import contextlib
 import itertools
 import uuid
 from datetime import datetime, timedelta
@@ -18,7 +19,7 @@ from safepoint.core.customers.marks import MarkKind
 from safepoint.core.customers.mentions import Mentions
 from safepoint.core.customers.profiles import Profile, customer_key, profile_content
 from safepoint.core.dead_letters import DeadLetter
-from safepoint.core.errors import OnHold
+from safepoint.core.errors import BadRecord, OnHold
 from safepoint.core.ports import RunFilter, RunRow, SweepFilter, Topic
 from safepoint.core.records import Outcome
 from safepoint.core.times import to_datetime
@@ -27,6 +28,7 @@ from safepoint.sdk.connection import Connection
 from safepoint.sdk.listing import all_runs
 from safepoint.sdk.removal.archiving import delete_swept, pages_of_sweeps, reach_archive
 from safepoint.sdk.removal.dead_letters import read_dead_letters
+from safepoint.sdk.removal.holds import held_customers
 from safepoint.sdk.removal.writes import anonymous_forks, held, longest_lifetime, mark_customer, remove_run
 
 _RUNS_AT_ONCE = 32
@@ -107,7 +109,7 @@ class Erasure:
         return receipt, generations, letters
 
     async def _refuse_if_held(self) -> None:
-        if any(each.on_hold for each in (await self._backend.store.standings([self._key])).values()):
+        if await held_customers(self._backend, [self._key]):
             raise OnHold("The customer is under a legal hold, which stops the erasure. `safepoint holds lift` ends it.")
 
     async def _catch_up(self, topic: Topic) -> None:
@@ -123,7 +125,9 @@ class Erasure:
         keys = self._backend.keys
         if not (letters := await read_dead_letters(self._backend)):
             return []
-        addresses = profile_content(keys, parse(Profile, profile)).addresses if profile else []
+        addresses: list[str] = []
+        with contextlib.suppress(BadRecord):  # A malformed profile must go too.
+            addresses = profile_content(keys, parse(Profile, profile)).addresses if profile else []
         mentions = Mentions(self._tenant, self._customer, [run.ref for run in runs], addresses)
         return [letter for letter in letters if mentions.found_in(letter.decrypted(keys))]
 

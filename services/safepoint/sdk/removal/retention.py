@@ -12,7 +12,6 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from safepoint.adapters.new_records import new_content
 from safepoint.core.codec import seal
-from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import BadRecord, KeyMissing
 from safepoint.core.head import Head, Stage
 from safepoint.core.keys import NO_KEYS
@@ -22,6 +21,7 @@ from safepoint.core.times import microseconds
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.listing import all_runs
 from safepoint.sdk.removal.archiving import archive_run, few_at_a_time, reach_archive, sweep
+from safepoint.sdk.removal.holds import held_customers, owner_key
 
 BATCH_RUNS = 200
 _PROBLEMS_MAX = 20
@@ -122,21 +122,9 @@ class Retention:
             where = replace(where, after=(_ended_at(runs[-1]), runs[-1].ref.key))
 
     async def _held(self, runs: list[RunRow]) -> set[str]:
-        owners = {
-            run.ref.key: customer_key(run.ref.tenant, owner) for run in runs if (owner := await self._owner(run.head))
-        }
-        standings = await self._backend.store.standings(list(set(owners.values())))
-        customers = {key for key, standing in standings.items() if standing.on_hold}
+        owners = {run.ref.key: owner for run in runs if (owner := await owner_key(self._backend, run))}
+        customers = await held_customers(self._backend, owners.values())
         return {run.ref.key for run in runs if run.head.on_hold or owners.get(run.ref.key) in customers}
-
-    async def _owner(self, head: Head) -> str | None:
-        """A fork made before `identify` belongs to its origin's customer."""
-        seen = set()
-        while head.customer is None and head.origin and head.origin not in seen:
-            seen.add(head.origin)
-            origin = (await self._backend.store.heads([head.origin]))[1].get(head.origin, Head())
-            head = origin if origin.root == head.origin_root else Head()
-        return head.customer
 
     async def _waiting(self, runs: list[RunRow]) -> set[str]:
         """Those that wait for a person, and those through which alone erasure and holds can find a fork."""
