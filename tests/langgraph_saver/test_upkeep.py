@@ -9,7 +9,8 @@ from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
-from safepoint import RunExists
+from safepoint import Policy, RetentionPolicy, RunErased, RunExists
+from safepoint.integrations.langgraph import SafepointSaver
 from tests.langgraph_saver.graphs import line, log_of, says, stored_bytes, thread
 
 
@@ -87,3 +88,19 @@ async def test_deleting_the_last_invocation_takes_the_thread_back(world, saver, 
     assert await log_of(graph) == [{"run": "first"}, {"said": "a"}]
     await world.advance(1)
     assert len((await graph.ainvoke({"log": []}, thread()))["log"]) == 3
+
+
+async def test_retention_purges_the_threads_that_were_ended_and_no_other(world):
+    sp = await world.client(policy=Policy(retention=RetentionPolicy(purge_after_days=0)))
+    saver = SafepointSaver(sp)
+    graph = line(saver, a=says("a"))
+    for each in ("finished", "canceled", "idle"):
+        await graph.ainvoke({"log": []}, thread(each))
+    async with saver.thread("finished") as run:
+        await run.finish()
+    await sp.cancel("canceled")
+    await world.advance(1)
+    assert (await sp.apply_retention()).purged == 2
+    assert [await log_of(graph, each) for each in ("finished", "canceled", "idle")] == [None, None, ["a"]]
+    with pytest.raises(RunErased):
+        await graph.ainvoke({"log": []}, thread("finished"))

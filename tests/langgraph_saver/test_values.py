@@ -94,7 +94,14 @@ def test_values_come_back_with_their_types():
 
 @pytest.mark.parametrize(
     ("value", "advice"),
-    [(ValueError("x"), "its `str`"), (SecretStr("s"), "`context`"), (defaultdict(lambda: 1), "plain dict")],
+    [
+        (ValueError("x"), "its `str`"),
+        (SecretStr("s"), "`context`"),
+        (defaultdict(lambda: 1), "plain dict"),
+        (ORDER, r"types=\[Order\]"),
+        (Colour.RED, r"types=\[Colour\]"),
+        (object(), "convert it"),
+    ],
 )
 def test_what_cannot_come_back_is_refused_with_advice_that_helps(value, advice):
     with pytest.raises(UnstorableValue, match=advice):
@@ -116,7 +123,7 @@ async def test_the_states_schema_allows_the_classes_that_it_names(world):
         return {"order": ORDER}
 
     await line(SafepointSaver(world.sp, types=[Shop]), Shop, take=take).ainvoke({"messages": []}, thread())
-    elsewhere = line(SafepointSaver(await world.client(), types=[Order]), Shop, take=take)
+    elsewhere = line(SafepointSaver(await world.client(), types=[Order | None]), Shop, take=take)
     assert (await elsewhere.aget_state(thread())).values["order"] == ORDER
     with pytest.raises(StateMismatch, match=r"Order.*not an allowed type"):
         await line(SafepointSaver(await world.client()), Shop, take=take).aget_state(thread())
@@ -196,6 +203,9 @@ async def test_mistakes_are_named(world, saver):
         await saver.aget_tuple(thread("not a graph"))
     with pytest.raises(InvalidArgument, match="ephemeral"):
         SafepointSaver(world.sp, tiers={"a": "cheap"})
+    for types in (Order, Colour, [ORDER], ["Order"], None):
+        with pytest.raises(InvalidArgument, match="list of classes"):
+            SafepointSaver(world.sp, types=types)
     with pytest.raises(InvalidArgument, match="list of ids"):
         await saver.aprune("t")
     with pytest.raises(InvalidArgument, match="ainvoke"):

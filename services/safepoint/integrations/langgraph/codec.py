@@ -17,7 +17,7 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from safepoint.core.errors import BadRecord, SafepointError, StateMismatch, UnstorableValue
 from safepoint.core.limits import DEPTH_MAX
 from safepoint.core.state.values import Json, subscript
-from safepoint.integrations.langgraph.forms import Forms, Refused
+from safepoint.integrations.langgraph.forms import Forms, Refused, can_be_allowed
 from safepoint.integrations.langgraph.shelves import LIST, Items, Shelves, numbers_in
 
 TYPE = "$type"
@@ -174,7 +174,8 @@ def _as_built_in(value: Any) -> Any:
         for plain in _PLAIN:
             if isinstance(value, plain):
                 return plain(value)
-    raise Refused(
-        f"a {cls.__name__} is not an allowed type; if it is a pydantic model, dataclass, enum or named tuple, "
-        "add it to `SafepointSaver(sp, types=[...])`, and otherwise convert it to one"
-    )
+    if can_be_allowed(cls):
+        advice = f"list it, or a state schema that names it, as in `SafepointSaver(sp, types=[{cls.__name__}])`"
+    else:
+        advice = "convert it to JSON's types, or to a pydantic model or dataclass that `types=` lists"
+    raise Refused(f"{cls.__name__} is not an allowed type; {advice}")

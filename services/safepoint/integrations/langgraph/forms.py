@@ -125,6 +125,18 @@ def _form_of(cls: Any, name: str) -> Form | None:
     return None
 
 
+def can_be_allowed(cls: type) -> bool:
+    return _form_of(cls, cls.__name__) is not None
+
+
+def check_types(types: Iterable[Any]) -> list[Any]:
+    if isinstance(types, Iterable) and not isinstance(types, type):
+        given = list(types)
+        if all(isinstance(each, type) or typing.get_origin(each) or hasattr(each, "__value__") for each in given):
+            return given
+    raise InvalidArgument("`types` must be a list of classes, as in `SafepointSaver(sp, types=[State])`.")
+
+
 _SPELLED_OUT = (
     *(Decimal, UUID, ZoneInfo, int, float),
     *(getattr(ipaddress, f"IPv{version}{kind}") for version in "46" for kind in ("Address", "Interface", "Network")),
@@ -187,7 +199,7 @@ class Forms:
         if len(moved) != 1:
             raise StateMismatch(
                 f"This thread holds a {name[:200]!a}, which is not an allowed type. "
-                "If it is yours, add it to `SafepointSaver(sp, types=[...])`."
+                "If it is yours, list it or the state's schema in `SafepointSaver(sp, types=[...])`."
             )
         return moved[0]
 

@@ -23,7 +23,7 @@ from safepoint.integrations.langgraph import reading, upkeep
 from safepoint.integrations.langgraph.bridge import Bridge
 from safepoint.integrations.langgraph.checkpoints import config_of
 from safepoint.integrations.langgraph.codec import Codec
-from safepoint.integrations.langgraph.forms import Forms
+from safepoint.integrations.langgraph.forms import Forms, check_types
 from safepoint.integrations.langgraph.reading import Address
 from safepoint.integrations.langgraph.thread_run import ThreadBlock, ThreadRun
 from safepoint.integrations.langgraph.threads import Threads
@@ -47,7 +47,7 @@ class SafepointSaver(BaseCheckpointSaver[Any]):
             raise InvalidArgument("A SafepointSaver takes a client: `SafepointSaver(Safepoint())`.")
         super().__init__()
         self._forms = Forms()
-        self._forms.allow(types)
+        self._forms.allow(check_types(types))
         self._codec = Codec(self._forms)
         self._writing = Writing(self._codec, tiers or {})
         self._bridge = Bridge(sp)
