@@ -10,6 +10,7 @@ from benchmarks.results import Repeats, Section
 from benchmarks.rig import Rig
 from benchmarks.timing import Trial, check, interleave
 from benchmarks.workload import conversation
+from safepoint.sdk.client import twin_of
 
 MEMORY, POSTGRES = "InMemorySaver", "Postgres saver"
 OURS = ("SafepointSaver", "SafepointSaver, client not connected")
@@ -25,7 +26,7 @@ async def _contenders(rig: Rig, main: Deployment) -> dict[str, Contender]:
     from benchmarks.contenders.graph_on import GraphOn
     from safepoint.integrations.langgraph import SafepointSaver
 
-    connected, alone = SafepointSaver(main.sp), SafepointSaver(main.sp._twin())
+    connected, alone = SafepointSaver(main.sp), SafepointSaver(twin_of(main.sp))
     return {
         MEMORY: GraphOn(MEMORY, InMemorySaver),
         POSTGRES: next(each for each in await rig.peers() if each.name == "LangGraph"),

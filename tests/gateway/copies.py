@@ -13,6 +13,7 @@ from safepoint.gateway.app import create_app
 from safepoint.gateway.identity import Callers
 from safepoint.gateway.serving import Gateway
 from safepoint.gateway.settings import GatewaySettings
+from safepoint.sdk.client import setup_of
 from tests.gateway.agent import Refusal
 from tests.support.pipeline import process
 
@@ -28,9 +29,9 @@ class Copy(httpx.AsyncClient):
 
     def __init__(self, sp, app=None, **settings):
         settings = GatewaySettings(**{"secret": SECRET} | settings)
-        self.app = app or create_app(sp._connected(), settings, sp._settings)
+        self.app = app or create_app(sp._connected(), settings, setup_of(sp).settings)
         if app:
-            app.state.gateway = Gateway(sp._connected(), settings, sp._settings.lease_seconds)
+            app.state.gateway = Gateway(sp._connected(), settings, setup_of(sp).settings.lease_seconds)
         self.backend = sp._connected().backend
         super().__init__(transport=httpx.ASGITransport(self.app), base_url="http://gateway")
 

@@ -13,6 +13,7 @@ from safepoint.adapters.memory.servers import MemoryServers
 from safepoint.core.names import RunRef
 from safepoint.gate.handler import Gate
 from safepoint.persister.handler import Persister
+from safepoint.sdk.client import setup_of
 from safepoint.settings import Settings
 from safepoint.testing.process import tasks_belong_to_processes
 from safepoint.testing.pump import Pump
@@ -142,7 +143,7 @@ class Simulation:
     def client(self, work):
         async def program(backend):
             sp = Safepoint(policy=POLICY)
-            sp._backend_for = lambda _: backend
+            setup_of(sp).backend_for = lambda _: backend
             sp.agent("agent", attempts=1000)(self.agents.hosted)
             async with sp:
                 await work(sp)

@@ -13,6 +13,7 @@ from safepoint import (
     Safepoint,
     Unavailable,
 )
+from safepoint.sdk.client import setup_of
 from safepoint.testing import Crashed, SideEffect, World, record
 from tests.privacy.common import key
 
@@ -154,14 +155,14 @@ async def test_no_effect_starts_without_kafka(world):
 
 async def test_your_own_client_brings_its_policy_and_is_given_back_as_it_was():
     sp = Safepoint(policy=Policy(gate=GatePolicy(threshold=0.5)))
-    backend_for = sp._backend_for
+    backend_for = setup_of(sp).backend_for
     for _ in range(2):
         async with World() as world:
             await world.attach(sp)
             async with sp, sp.run("case") as run:
                 assert not run.resumed
                 assert (await run.claim("stolen", True, confidence=0.6, evidence=EVIDENCE)).status == "committed"
-    assert sp._backend_for is backend_for
+    assert setup_of(sp).backend_for is backend_for
     with pytest.raises(ConfigError, match="not connected"):
         await sp.status("case")
 

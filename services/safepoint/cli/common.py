@@ -10,7 +10,7 @@ import typer
 from pydantic_core import from_json
 
 from safepoint.core.errors import InvalidArgument
-from safepoint.sdk.client import Safepoint
+from safepoint.sdk.client import Safepoint, setup_of
 from safepoint.sdk.connection import Connection
 from safepoint.settings import Settings, load_settings
 
@@ -44,7 +44,7 @@ def with_client(call: Callable[[Safepoint], Awaitable[Result]], tenant: str | No
 
 def with_connection(call: Callable[[Connection, Settings], Awaitable[Result]]) -> Result:
     """For an operator's commands, which have no call on the client."""
-    return with_client(lambda sp: call(sp._connected(), sp._settings))
+    return with_client(lambda sp: call(setup_of(sp).connected(), setup_of(sp).settings))
 
 
 def json_option(text: str, option: str) -> Any:

@@ -6,7 +6,7 @@ from safepoint.cli.common import Result, with_client
 from safepoint.cli.output import errors
 from safepoint.core.errors import Unavailable
 from safepoint.core.ports import Topic
-from safepoint.sdk.client import Safepoint
+from safepoint.sdk.client import Safepoint, setup_of
 from safepoint.sdk.freshness import unstored_records
 
 
@@ -14,7 +14,7 @@ def with_stale_warning(call: Callable[[Safepoint], Awaitable[Result]], tenant: s
     """`call` must itself give the persister a moment to catch up."""
 
     async def checked(sp: Safepoint) -> Result:
-        backend = sp._connected().backend
+        backend = setup_of(sp).connected().backend
         try:
             ends = await backend.log.ends(Topic.CHECKPOINTS)
         except Unavailable as error:

@@ -8,7 +8,7 @@ import uvloop
 
 from safepoint.cli.output import JsonFlag, console, print_json, print_table
 from safepoint.runtime.lifetime import stop_on_signals
-from safepoint.sdk.client import Safepoint
+from safepoint.sdk.client import Safepoint, setup_of
 from safepoint.worker.check import Check, check_open_runs
 from safepoint.worker.loading import load_client
 
@@ -38,7 +38,9 @@ async def _work(sp: Safepoint, concurrency: int) -> None:
 
     configure_logging("worker")
     stopping = stop_on_signals()
-    await run_monitored("worker", sp._settings, stopping, lambda health: Worker(sp, concurrency, health).run(stopping))
+    await run_monitored(
+        "worker", setup_of(sp).settings, stopping, lambda health: Worker(sp, concurrency, health).run(stopping)
+    )
     log.info("stopped")
     # Python would wait for ever on a tool that hangs in a thread, though its run has been handed back.
     last_resort = threading.Timer(_EXIT_SECONDS, os._exit, [0])

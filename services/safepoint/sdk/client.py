@@ -4,6 +4,7 @@ import contextlib
 import inspect
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypeVar, overload
 
@@ -11,10 +12,9 @@ from pydantic import BaseModel
 
 from safepoint.adapters.new_records import new_record, new_run_id
 from safepoint.adapters.policy_file import load_policy
-from safepoint.adapters.servers import server_backend
-from safepoint.core.errors import ConfigError, CustomerMismatch, InvalidArgument, NotFound, RunExists, Unavailable
+from safepoint.core.errors import CustomerMismatch, InvalidArgument, NotFound, RunExists, Unavailable
 from safepoint.core.names import check_name
-from safepoint.core.ports import HEAD_ONLY, Backend, Topic
+from safepoint.core.ports import HEAD_ONLY, Topic
 from safepoint.core.records import Kind
 from safepoint.core.rules.contracts import Contract
 from safepoint.core.rules.policy import Policy
@@ -32,6 +32,7 @@ from safepoint.sdk.removal.calls import Erasing
 from safepoint.sdk.running.keeper import Migration, Schema, schema_for
 from safepoint.sdk.running.open_run import OpenRun
 from safepoint.sdk.running.run import Run
+from safepoint.sdk.setup import Setup
 from safepoint.settings import Settings, load_settings
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -56,7 +57,7 @@ class Safepoint(Control, Erasing):
         tenant: str | None = None,
         **settings: Any,
     ) -> None:
-        self._settings = load_settings(
+        loaded = load_settings(
             kafka=kafka,
             redis_url=redis_url,
             postgres_url=postgres_url,
@@ -67,26 +68,25 @@ class Safepoint(Control, Erasing):
             tenant=None if tenant is None else check_name(tenant, "tenant"),
             **settings,
         )
-        policy = load_policy(self._settings.config) if policy is None else policy
-        self._policy = policy.with_contracts(contracts) if contracts else policy
-        self._backend_for: Callable[[Settings], Backend] = server_backend
-        self._agents: dict[str, Agent] = {}
-        self._live: Connection | None = None
+        check_name(loaded.tenant, "tenant")
+        policy = load_policy(loaded.config) if policy is None else policy
+        self._begin(Setup(loaded, policy.with_contracts(contracts) if contracts else policy))
+
+    def _begin(self, setup: Setup) -> None:
+        self._setup, tenant = setup, setup.settings.tenant
+        super().__init__(setup.connected, tenant)
+        self.profiles = Profiles(setup.connected, tenant, setup.loaders)
+        self.contacts = Contacts(setup.connected, tenant)
+        self.reviews = Reviews(setup.connected, tenant)
         self._blocks = 0
-        tenant = check_name(self._settings.tenant, "tenant")
-        super().__init__(self._connected, tenant)
-        self.profiles = Profiles(self._connected, tenant)
-        self.contacts = Contacts(self._connected, tenant)
-        self.reviews = Reviews(self._connected, tenant)
         self._shed_before = 0
 
     async def __aenter__(self) -> Self:
-        if self._live is None:
-            self._live = self._connect()
+        connection = self._setup.live or self._setup.connect()
         self._blocks += 1
         if self._blocks == 1:
             try:
-                await self._live.reach()
+                await connection.reach()
             except BaseException:
                 await self.__aexit__()
                 raise
@@ -94,31 +94,20 @@ class Safepoint(Control, Erasing):
 
     async def __aexit__(self, *exc_info: object) -> None:
         self._blocks -= 1
-        if self._blocks == 0 and self._live is not None:
-            connection, self._live = self._live, None
+        if self._blocks == 0 and (connection := self._setup.live):
+            self._setup.live = None
             await connection.close()
             self._shed_before += connection.notes.shed
 
-    def _twin(self) -> "Safepoint":
-        """A client like this one, to connect on another event loop."""
-        twin = Safepoint(policy=self._policy, tenant=self._default_tenant)
-        twin._settings, twin._backend_for = self._settings, self._backend_for
-        twin.profiles._loaders = self.profiles._loaders
-        return twin
-
-    def _connect(self) -> Connection:
-        settings = self._settings
-        return Connection(self._backend_for(settings), self._policy, self.profiles._loaders, settings.phone_region)
-
-    def _connected(self) -> Connection:
-        if self._live is None:
-            raise ConfigError("This Safepoint is not connected. Use it inside `async with sp:`.")
-        return self._live
+    @property
+    def _settings(self) -> Settings:
+        return self._setup.settings
 
     @property
     def shed_events(self) -> int:
         """How many ephemeral checkpoints were dropped because Kafka could not take them."""
-        return self._shed_before + (self._live.notes.shed if self._live else 0)
+        live = self._setup.live
+        return self._shed_before + (live.notes.shed if live else 0)
 
     @overload
     def run(
@@ -186,7 +175,7 @@ class Safepoint(Control, Erasing):
         or effect completed, the run fails.
         """
         schema = schema_for(state, version, migrate)
-        if check_name(name, "agent's name") in self._agents:
+        if check_name(name, "agent's name") in self._setup.agents:
             raise InvalidArgument(f"There is already an agent named {name!r}.")
         if type(attempts) is not int or attempts < 1:
             raise InvalidArgument("`attempts` must be a whole number, from 1.")
@@ -194,7 +183,7 @@ class Safepoint(Control, Erasing):
         def register(fn: Function) -> Function:
             if not _is_agent_function(fn):
                 raise InvalidArgument(f"The agent {name!r} must be defined as `async def fn(run, input)`.")
-            self._agents[name] = Agent(name, fn, schema, attempts)
+            self._setup.agents[name] = Agent(name, fn, schema, attempts)
             return fn
 
         return register
@@ -212,8 +201,9 @@ class Safepoint(Control, Erasing):
 
         A client that has registered agents starts only those; one that has none can start any.
         """
-        if check_name(name, "agent's name") not in self._agents and self._agents:
-            raise NotFound(f"There is no agent {name!r}. This client has: {', '.join(sorted(self._agents))}.")
+        agents = self._setup.agents
+        if check_name(name, "agent's name") not in agents and agents:
+            raise NotFound(f"There is no agent {name!r}. This client has: {', '.join(sorted(agents))}.")
         connection = self._connected()
         backend, ref = connection.backend, self._ref(new_run_id() if id is None else id, tenant)
         fields = {"agent": name, "customer": None if customer is None else check_name(customer, "customer")}
@@ -233,6 +223,17 @@ class Safepoint(Control, Erasing):
             if customer and reading.head.customer not in (None, customer):
                 raise CustomerMismatch(f"Run {ref.id!r} belongs to another customer. Check the id, or use a new one.")
         return ref.id
+
+
+def setup_of(sp: Safepoint) -> Setup:
+    return sp._setup
+
+
+def twin_of(sp: Safepoint) -> Safepoint:
+    """A client like `sp`, with its loaders but no agents, to connect apart from it."""
+    twin = Safepoint.__new__(Safepoint)
+    twin._begin(replace(sp._setup, agents={}, live=None))
+    return twin
 
 
 def _is_agent_function(fn: AgentFunction) -> bool:

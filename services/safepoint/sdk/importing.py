@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from safepoint.core.errors import ConfigError
-from safepoint.sdk.client import Safepoint
+from safepoint.sdk.client import Safepoint, setup_of
 from safepoint.sdk.customers.loaders import Loaders
 from safepoint.settings import Settings
 
@@ -44,6 +44,6 @@ def configured_loaders(settings: Settings) -> Loaders:
     """Those of the client that SAFEPOINT_LOADERS names, if it is set."""
     if settings.loaders is None:
         return {}
-    if not (loaders := import_client(settings.loaders).profiles._loaders):
+    if not (loaders := setup_of(import_client(settings.loaders)).loaders):
         raise ConfigError(f"{settings.loaders} has no loaders. Register one with `@sp.profiles.loader(NAME)`.")
     return loaders

@@ -19,7 +19,7 @@ from safepoint.gate.handler import Gate
 from safepoint.hydrator.handler import Hydrator
 from safepoint.persister.handler import Persister
 from safepoint.runtime.handler import Handler
-from safepoint.sdk.client import Safepoint
+from safepoint.sdk.client import Safepoint, setup_of, twin_of
 from safepoint.settings import Settings
 from safepoint.testing.clock import MovableClock
 from safepoint.testing.process import Process, tasks_belong_to_processes
@@ -103,7 +103,7 @@ class World:
 
         Its policy, tenant and encryption keys are those of `world.sp`, unless given.
         """
-        policy, settings = self.sp._policy, self.sp._settings
+        policy, settings = setup_of(self.sp).policy, setup_of(self.sp).settings
         like_ours: dict[str, Any] = {
             "policy": policy,
             "tenant": settings.tenant,
@@ -188,22 +188,23 @@ class World:
             self._launch(victim)
 
     async def _connect(self, sp: Safepoint) -> None:
-        if sp._live is not None:
+        setup = setup_of(sp)
+        if setup.live is not None:
             raise ConfigError("This Safepoint is connected already. Give it to the world before `async with sp:`.")
-        self._exits.callback(setattr, sp, "_backend_for", sp._backend_for)
+        self._exits.callback(setattr, setup, "backend_for", setup.backend_for)
         self._clients[sp] = self._new_process()
-        sp._backend_for = lambda settings: self._backend(self._clients[sp], settings)
+        setup.backend_for = lambda settings: self._backend(self._clients[sp], settings)
         await self._exits.enter_async_context(sp)
         self._exits.callback(self._clock.jump, _PAUSE_SECONDS)  # Sends what is queued without the wait.
 
     async def _replace_connection(self, sp: Safepoint) -> None:
         if sp not in self._clients:
             raise InvalidArgument("That client is not in this world. Use `world.attach` or `world.client`.")
-        process, connection = self._clients[sp], sp._connected()
+        process, connection = self._clients[sp], setup_of(sp).connected()
         process.kill()
         await process.unwound()
         self._clients[sp] = self._new_process()
-        sp._live = sp._connect()
+        setup_of(sp).connect()
         await connection.background.close()
         await connection.backend.close()
 
@@ -217,12 +218,12 @@ class World:
             self._launch_consumer(name)
 
     def _launch_consumer(self, name: Part) -> None:
-        process = Process()
-        backend = self._servers.backend(process, keys=load_keyring(self.sp._settings))
+        process, setup = Process(), setup_of(self.sp)
+        backend = self._servers.backend(process, keys=load_keyring(setup.settings))
         handlers: dict[Part, Callable[[], Handler]] = {
             "persister": lambda: Persister(backend),
-            "gate": lambda: Gate(backend, self.sp._policy.gate),
-            "hydrator": lambda: Hydrator(backend, self.sp.profiles._loaders, self.sp._settings.phone_region),
+            "gate": lambda: Gate(backend, setup.policy.gate),
+            "hydrator": lambda: Hydrator(backend, setup.loaders, setup.settings.phone_region),
             "tracer": lambda: Tracer(backend, self._collector),
         }
         self._pumps[name] = Pump(self._servers.kafka, handlers[name](), self._offsets[name])
@@ -230,10 +231,10 @@ class World:
 
     def _launch_worker(self) -> None:
         process, self._stop_worker = self._new_process(), asyncio.Event()
-        host = Safepoint(**self.sp._settings.model_dump(), policy=self.sp._policy)
-        host._agents = self.sp._agents  # Shared, so that an agent that is registered later is hosted too.
-        host.profiles._loaders = self.sp.profiles._loaders
-        host._backend_for = lambda settings: self._backend(process, settings)
+        host = twin_of(self.sp)
+        setup = setup_of(host)
+        setup.agents = setup_of(self.sp).agents  # Shared, so that an agent that is registered later is hosted too.
+        setup.backend_for = lambda settings: self._backend(process, settings)
         self._spawn("worker", process, Worker(host).run(self._stop_worker))
 
     def _spawn(self, name: Part, process: Process, work: Coroutine[Any, Any, None]) -> None:

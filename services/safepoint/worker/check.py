@@ -8,7 +8,7 @@ from safepoint.core.ports import LATEST, RunFilter, RunRow, Topic
 from safepoint.core.view import view_of
 from safepoint.runtime.logs import describe_error
 from safepoint.sdk.chain.reader import Reader
-from safepoint.sdk.client import Safepoint
+from safepoint.sdk.client import Safepoint, setup_of
 from safepoint.sdk.listing import pages_of_runs
 
 _PAGE = 200
@@ -34,7 +34,8 @@ class Check:
 
 async def check_open_runs(sp: Safepoint) -> Check:
     """Takes no lease and writes nothing."""
-    connection, slots = sp._connected(), asyncio.Semaphore(_AT_ONCE)
+    setup = setup_of(sp)
+    connection, slots = setup.connected(), asyncio.Semaphore(_AT_ONCE)
     problems: list[Problem] = []
     others: dict[str, int] = {}
 
@@ -42,7 +43,7 @@ async def check_open_runs(sp: Safepoint) -> Check:
         try:
             async with slots:
                 reading = await Reader(connection.backend, run.ref).read(LATEST)
-            sp._agents[agent].schema.load(view_of(reading.entries))
+            setup.agents[agent].schema.load(view_of(reading.entries))
         except Unavailable:
             raise
         except Exception as error:  # A model's own validators may raise anything.
@@ -54,7 +55,7 @@ async def check_open_runs(sp: Safepoint) -> Check:
     async for page in pages_of_runs(connection.backend, RunFilter(open_only=True, limit=_PAGE)):
         loads = []
         for run in page:
-            if run.head.agent in sp._agents and not run.head.fork:
+            if run.head.agent in setup.agents and not run.head.fork:
                 loads.append(load(run, run.head.agent))
             elif run.head.agent is not None and not run.head.fork:
                 others[run.head.agent] = others.get(run.head.agent, 0) + 1

@@ -11,7 +11,7 @@ from safepoint.core.ports import WORK_HINT, RunRow
 from safepoint.core.times import microseconds
 from safepoint.runtime.health import Health
 from safepoint.runtime.logs import describe_error, log
-from safepoint.sdk.client import Safepoint
+from safepoint.sdk.client import Safepoint, setup_of
 from safepoint.sdk.connection import Connection
 from safepoint.worker.attempt import Attempt, NotRunnable
 
@@ -38,7 +38,7 @@ class Worker:
     def __init__(self, sp: Safepoint, concurrency: int = 100, health: Health | None = None) -> None:
         self._health = health or Health()
         self._key_missing_until = 0
-        self._sp = sp
+        self._sp, self._agents = sp, setup_of(sp).agents
         self._concurrency = concurrency
         self._attempts: dict[str, tuple[Attempt, asyncio.Task[None]]] = {}
         self._skips: dict[str, _Skip] = {}
@@ -49,12 +49,12 @@ class Worker:
     async def run(self, stopping: asyncio.Event) -> None:
         """Until `stopping` is set. Then each run is handed back, for another worker to take at once."""
         async with self._sp:
-            connection = self._sp._connected()
+            connection = setup_of(self._sp).connected()
             scanning = asyncio.create_task(self._scan_for_ever(connection))
             scanning.add_done_callback(lambda _: stopping.set())
             metrics.WORKER_RUNS.labels("held").set_function(self._attempts.__len__)
             metrics.WORKER_RUNS.labels("limit").set(self._concurrency)
-            log.info("ready", agents=sorted(self._sp._agents), concurrency=self._concurrency)
+            log.info("ready", agents=sorted(self._agents), concurrency=self._concurrency)
             try:
                 await stopping.wait()
             finally:
@@ -84,7 +84,7 @@ class Worker:
             self._health.report("keys", None)
         self._skips = {key: skip for key, skip in self._skips.items() if skip.until > now}
         while len(self._attempts) < self._concurrency:
-            page = await backend.store.runnable(list(self._sp._agents), now, after, _PAGE)
+            page = await backend.store.runnable(list(self._agents), now, after, _PAGE)
             due = [run for run in page if run.ref.key not in self._attempts and not self._is_skipped(run)]
             held = await backend.hot.held([run.ref.key for run in due])
             free = [run for run, is_held in zip(due, held, strict=True) if not is_held]
@@ -93,7 +93,7 @@ class Worker:
             oldest = free[: 4 * room]
             for run in random.sample(oldest, len(oldest)) + free[4 * room :]:
                 if len(self._attempts) < self._concurrency and self._has_its_turn(run, now):
-                    attempt = Attempt(connection, self._sp._agents[run.head.agent or ""], run.ref)
+                    attempt = Attempt(connection, self._agents[run.head.agent or ""], run.ref)
                     self._attempts[run.ref.key] = attempt, asyncio.create_task(self._attend(connection, attempt, run))
             if len(page) < _PAGE:
                 break
@@ -106,7 +106,7 @@ class Worker:
     def _has_its_turn(self, run: RunRow, now: int) -> bool:
         """A run that kills its worker costs each run beside it an attempt. So their last ones come one at a time."""
         head = run.head
-        if head.parked or not 2 <= head.attempts == self._sp._agents[head.agent or ""].attempts - 1:
+        if head.parked or not 2 <= head.attempts == self._agents[head.agent or ""].attempts - 1:
             return True
         key, until = self._suspect
         if key in self._attempts and now < until:

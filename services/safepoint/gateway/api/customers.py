@@ -9,7 +9,7 @@ from safepoint.gateway.api.replies import Done
 from safepoint.gateway.api.requests import WAIT_SECONDS_MAX, ProfileRequest
 from safepoint.gateway.api.routing import Id, Tenant, agent_router
 from safepoint.gateway.serving import Serving
-from safepoint.sdk.customers.calls import Contacts, Profiles
+from safepoint.sdk.customers.calls import Contacts, replace_profile
 
 router = agent_router("Customers")
 
@@ -17,7 +17,7 @@ router = agent_router("Customers")
 @router.put("/profiles/{customer:name}")
 async def put_profile(gateway: Serving, tenant: Tenant, customer: Id, body: ProfileRequest) -> Done:
     """Replace the customer's profile."""
-    await Profiles(lambda: gateway.connection, tenant)._put(customer, body.fields, body.addresses)
+    await replace_profile(gateway.connection, tenant, customer, body.fields, body.addresses)
     return Done()
 
 

@@ -20,14 +20,14 @@ from safepoint.adapters.frozen import detach_if_frozen
 from safepoint.core.errors import InvalidArgument
 from safepoint.integrations.langgraph.crossing import Result, on_loop
 from safepoint.integrations.langgraph.threads import Threads
-from safepoint.sdk.client import Safepoint
+from safepoint.sdk.client import Safepoint, setup_of, twin_of
 
 _CLOSE_SECONDS = 10
 
 
 class _Twin:
     def __init__(self, original: Safepoint) -> None:
-        self.sp = original._twin()
+        self.sp = twin_of(original)
         self.pid = os.getpid()
         connected: concurrent.futures.Future[None] = concurrent.futures.Future()
         self._thread = threading.Thread(target=uvloop.run, args=[self._serve(connected)], name="safepoint", daemon=True)
@@ -37,10 +37,10 @@ class _Twin:
         atexit.register(self._close)
 
     async def _serve(self, connected: concurrent.futures.Future[None]) -> None:
-        sp, self._stopping = self.sp, asyncio.Event()
+        self._stopping = asyncio.Event()
         try:
             # Not `async with`: a server that is down must fail a call, and not the saver for good.
-            connection = sp._live = sp._connect()
+            connection = setup_of(self.sp).connect()
             await detach_if_frozen(connection.backend)
         except Exception as error:
             connected.set_exception(error)
@@ -72,16 +72,16 @@ class Bridge:
         self._threads: Threads | None = None
 
     def threads(self) -> Threads:
-        if (threads := self._threads) and threads.connection is self._sp._live:
+        if (threads := self._threads) and threads.connection is setup_of(self._sp).live:
             return threads
         with _connecting:
             sp = self._sp
-            if sp._live is None:
+            if setup_of(sp).live is None:
                 # A thread does not survive a fork.
                 if sp not in _twins or _twins[sp].pid != os.getpid():
                     _twins[sp] = _Twin(sp)
                 sp = _twins[sp].sp
-            if self._threads is None or self._threads.connection is not sp._live:
+            if self._threads is None or self._threads.connection is not setup_of(sp).live:
                 self._threads = Threads(sp)
             return self._threads
 

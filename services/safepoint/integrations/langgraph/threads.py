@@ -27,7 +27,7 @@ from safepoint.sdk.chain.opening import Opening
 from safepoint.sdk.chain.position import Position
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.chain.writer import new_lease
-from safepoint.sdk.client import Safepoint
+from safepoint.sdk.client import Safepoint, setup_of
 from safepoint.sdk.listing import pages_of_runs
 from safepoint.sdk.running.keeper import Schema
 from safepoint.sdk.running.open_run import OpenRun
@@ -58,10 +58,11 @@ class Threads:
 
     def __init__(self, sp: Safepoint) -> None:
         self.sp = sp
-        self.connection = sp._connected()
+        self._setup = setup_of(sp)
+        self.connection = self._setup.connected()
         self.sightings = Sightings()
         # Long enough to outlast the lease of a worker that was killed.
-        self.wait_seconds = max(5, sp._settings.lease_seconds + 1)
+        self.wait_seconds = max(5, self._setup.settings.lease_seconds + 1)
         self._slots: dict[str, _Slot] = {}
         self._histories: LRUCache[str, tuple[str | None, History]] = LRUCache(_HISTORIES_MAX)
         self._releases = Background()
@@ -170,7 +171,7 @@ class Threads:
         if self._all_released is None:
             self._all_released = asyncio.Event()
             contextvars.Context().run(connection.background.start, self._release_if_closed(self._all_released))
-        ref = self.sp._ref(thread_id, None)
+        ref = self._setup.ref(thread_id)
         opening = Opening(connection.backend, connection.background, ref, load, **options)
         slot.holding = Holding(await OpenRun.open(connection, opening, _SCHEMA, wait))
         return slot.holding
@@ -214,7 +215,7 @@ class Threads:
 
     async def _borrow_hot_copy(self, thread_id: str) -> Tips | None:
         """It comes only with the lease, so both go straight back."""
-        backend, ref = self.connection.backend, self.sp._ref(thread_id, None)
+        backend, ref = self.connection.backend, self._setup.ref(thread_id)
         deadline = self.connection.loop.time() + self.wait_seconds
         while (grant := await backend.hot.acquire(lease := new_lease(ref))) is None:
             if self.connection.loop.time() >= deadline:
@@ -272,13 +273,13 @@ class Threads:
     async def ids(self) -> list[str]:
         """Of every run in the tenant, with those used here that Postgres may not have yet."""
         await self.connection.persisted(Topic.CHECKPOINTS)
-        found, where = dict.fromkeys(self.sightings.threads), RunFilter(tenant=self.sp._tenant(None), limit=1000)
+        found, where = dict.fromkeys(self.sightings.threads), RunFilter(tenant=self._setup.settings.tenant, limit=1000)
         async for rows in pages_of_runs(self.connection.backend, where):
             found |= dict.fromkeys(row.ref.id for row in rows)
         return list(found)
 
     def _reader(self, thread_id: str) -> Reader:
-        return Reader(self.connection.backend, self.sp._ref(thread_id, None))
+        return Reader(self.connection.backend, self._setup.ref(thread_id))
 
 
 @dataclass(slots=True)

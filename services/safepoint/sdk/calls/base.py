@@ -7,8 +7,8 @@ from safepoint.sdk.connection import Connection
 
 
 class Calls:
-    def __init__(self, connection: Callable[[], Connection], tenant: str) -> None:
-        self._connection = connection
+    def __init__(self, connected: Callable[[], Connection], tenant: str) -> None:
+        self._connected = connected
         self._default_tenant = tenant
 
     def _tenant(self, tenant: str | None) -> str:

@@ -39,7 +39,7 @@ class Control(Inspection):
         self, id: str, signal: str, value: Any = None, *, signal_id: str | None = None, tenant: str | None = None
     ) -> None:
         """Send a value to `run.wait_for`. It is kept until taken. A second one with the same `signal_id` is ignored."""
-        connection, ref = self._connection(), self._ref(id, tenant)
+        connection, ref = self._connected(), self._ref(id, tenant)
         check_name(signal, "signal's name")
         signal_id = uuid.uuid4().hex if signal_id is None else check_name(signal_id, "signal's id")
         data = {"id": signal_id, "value": freeze(value, "the signal's value")}
@@ -58,7 +58,7 @@ class Control(Inspection):
         """End the run as canceled. Once this returns, its owner starts no further effect."""
         if reason is not None and not isinstance(reason, str):
             raise InvalidArgument("`reason` must be a string.")
-        connection, ref = self._connection(), self._ref(id, tenant)
+        connection, ref = self._connected(), self._ref(id, tenant)
         data = {"reason": freeze(reason, "reason")}
         reading = await self._read(id, tenant, HEAD_ONLY)
         fields = {"actor": check_actor(actor), "after": reading.head.after}
@@ -74,7 +74,7 @@ class Control(Inspection):
 
     async def result(self, id: str, *, wait: Duration = 60, tenant: str | None = None) -> Any:
         """Wait for the run to complete. Raises `RunFinished` if it failed or was canceled, or `ResultPending`."""
-        connection, ref, loop = self._connection(), self._ref(id, tenant), asyncio.get_running_loop()
+        connection, ref, loop = self._connected(), self._ref(id, tenant), asyncio.get_running_loop()
         deadline = loop.time() + seconds(wait, "wait")
         with connection.hints.bell(ref.key) as bell:
             reading = await self._read(id, tenant, HEAD_ONLY)
@@ -100,7 +100,7 @@ class Control(Inspection):
         """Record whether the run's latest claim on `field` turned out to be right, for `safepoint calibrate`."""
         if not isinstance(correct, bool):
             raise InvalidArgument("`correct` must be True or False.")
-        connection, ref = self._connection(), self._ref(id, tenant)
+        connection, ref = self._connected(), self._ref(id, tenant)
         reading = await self._read(id, tenant, LATEST)
         claims = [key for key, claim in view_of(reading.entries).journal.claims.items() if claim.field == field]
         if not claims:
@@ -113,7 +113,7 @@ class Control(Inspection):
 
     async def retry(self, id: str, *, actor: str | None = None, tenant: str | None = None) -> None:
         """Open a failed run again, from its last safe boundary, with a fresh count of attempts."""
-        connection, ref = self._connection(), self._ref(id, tenant)
+        connection, ref = self._connected(), self._ref(id, tenant)
         reading = await self._read(id, tenant, HEAD_ONLY)
         if reading.head.ended is not Status.FAILED:
             raise InvalidArgument(f"Only a failed run can be retried, and run {id!r} is {reading.head.status}.")
@@ -139,7 +139,7 @@ class Control(Inspection):
         """
         if outcome not in ("applied", "not_applied", "rejected"):
             raise InvalidArgument('The outcome must be "applied", "not_applied" or "rejected".')
-        connection, ref = self._connection(), self._ref(id, tenant)
+        connection, ref = self._connected(), self._ref(id, tenant)
         reading = await self._read(id, tenant, LATEST)
         recorded = view_of(reading.entries).journal.effects.get(effect)
         if recorded is None:
@@ -178,7 +178,7 @@ class Control(Inspection):
         if not isinstance(live, bool):
             raise InvalidArgument("`live` must be True or False.")
         results, new_results = _results(effects, "effects"), _results(new_effects, "new_effects")
-        connection = self._connection()
+        connection = self._connected()
         ref = self._ref(f"fork-{uuid.uuid4().hex}" if new_id is None else new_id, tenant)
         now = connection.backend.now()  # Before the read, so that an erasure after the read takes the fork too.
         origin = await self._read(id, tenant, EVERYTHING)

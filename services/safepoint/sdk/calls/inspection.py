@@ -46,7 +46,7 @@ class Inspection(Calls):
     """Everything here but `runs` sees every acknowledged boundary, however far the persister lags."""
 
     async def _read(self, run_id: str, tenant: str | None, scope: Scope) -> Reading:
-        return await Reader(self._connection().backend, self._ref(run_id, tenant)).existing(scope)
+        return await Reader(self._connected().backend, self._ref(run_id, tenant)).existing(scope)
 
     async def status(self, id: str, *, tenant: str | None = None) -> Status:
         """Where the run is in its lifecycle."""
@@ -128,7 +128,7 @@ class Inspection(Calls):
         """Runs, newest first, as Postgres has them. A lagging persister is given two seconds to catch up."""
         if status is not None and status not in set(Status):
             raise InvalidArgument(f"`status` must be one of {', '.join(Status)}.")
-        connection = self._connection()
+        connection = self._connected()
         where = RunFilter(
             tenant=self._tenant(tenant),
             status=None if status is None else Status(status),
@@ -156,7 +156,7 @@ class Inspection(Calls):
         keys = [run.ref.key for run in runs if run.head.open_effects]
         alive: dict[str, bool] = {}
         with contextlib.suppress(Unavailable):
-            alive = dict(zip(keys, await self._connection().backend.hot.held(keys), strict=True))
+            alive = dict(zip(keys, await self._connected().backend.hot.held(keys), strict=True))
         return [_doubtful(run.head, alive.get(run.ref.key, False)) for run in runs]
 
 

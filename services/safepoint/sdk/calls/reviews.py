@@ -54,7 +54,7 @@ class Reviews(Calls):
         """The open reviews, by deadline and then by age."""
         if kind is not None and kind not in set(ReviewKind):
             raise InvalidArgument(f"`kind` must be one of {', '.join(ReviewKind)}.")
-        connection = self._connection()
+        connection = self._connected()
         run_key = None if run is None else self._ref(run, tenant).key
         await connection.persisted(Topic.CHECKPOINTS)
         now = connection.backend.now()
@@ -133,7 +133,7 @@ class Reviews(Calls):
     async def _answer(
         self, case: _Case, kind: Kind, event: str, data: Any, reviewer: str, outcome: Outcome | None = None
     ) -> Rejection | None:
-        connection = self._connection()
+        connection = self._connected()
         actor = check_name(reviewer, "reviewer")
         fields: dict[str, Any] = {"name": case.subject.name, "subject": case.id, "actor": actor}
         fields |= {"under": span_of(case.record), "began": case.subject.since if kind is Kind.DECISION else None}
@@ -141,13 +141,13 @@ class Reviews(Calls):
         return await submit(connection, case.ref, case.reading, record)
 
     def _closed(self, case: _Case) -> AlreadyDecided:
-        status = summarize(case.ref, case.subject, self._connection().backend.now())["status"]
+        status = summarize(case.ref, case.subject, self._connected().backend.now())["status"]
         deciders = [each.header.actor for each in case.answers(Kind.DECISION) if each.header.outcome == status]
         by = f" by {deciders[-1]}" if any(deciders) else ""
         return AlreadyDecided(f"Review {case.id} is already {status.replace('_', ' ')}{by}. That stands.")
 
     async def _find(self, review_id: str, tenant: str | None) -> _Case:
-        connection, rows = self._connection(), []
+        connection, rows = self._connected(), []
         if isinstance(review_id, str) and re.fullmatch(r"[0-9a-f]{32}", review_id):
             where = ReviewFilter(self._tenant(tenant), id=review_id)
             if not (rows := await connection.backend.store.reviews(where)):
@@ -158,7 +158,7 @@ class Reviews(Calls):
         return _Case(rows[0].ref, await Reader(connection.backend, rows[0].ref).existing(EVERYTHING), review_id)
 
     def _details(self, case: _Case, reviewer: str | None) -> ReviewDetails:
-        subject, head, now = case.subject, case.reading.head, self._connection().backend.now()
+        subject, head, now = case.subject, case.reading.head, self._connected().backend.now()
         details = data_of(case.record) or {"attributes": case.record.header.attributes or {}}
         evidence = details.pop("evidence", [])
         for verdict in case.answers(Kind.VERDICT):

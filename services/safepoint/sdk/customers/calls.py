@@ -35,9 +35,9 @@ _POLL_SECONDS = 0.02
 
 
 class Profiles(Calls):
-    def __init__(self, connection: Callable[[], Connection], tenant: str) -> None:
-        super().__init__(connection, tenant)
-        self._loaders: Loaders = {}
+    def __init__(self, connected: Callable[[], Connection], tenant: str, loaders: Loaders) -> None:
+        super().__init__(connected, tenant)
+        self._loaders = loaders
 
     async def put(
         self,
@@ -61,21 +61,7 @@ class Profiles(Calls):
         if profile is not None and not isinstance(profile, Mapping):
             raise InvalidArgument("A profile must be a dict of fields.")
         fields = {**(profile or {}), **fields}
-        await self._put(customer, fields, addresses, tenant)
-
-    async def _put(
-        self, customer: str, fields: Mapping[str, Any], addresses: Iterable[str] = (), tenant: str | None = None
-    ) -> None:
-        connection, tenant = self._connection(), self._tenant(tenant)
-        backend, key = connection.backend, customer_key(tenant, check_name(customer, "customer"))
-        normal = _normal_addresses(addresses, connection.phone_region)
-        raw = seal_profile(backend.keys, tenant, customer, backend.now(), normal, through_json(fields, "profile"))
-        if len(raw) > RECORD_BYTES_MAX:
-            raise StateTooLarge(len(raw), RECORD_BYTES_MAX)
-        partition = await backend.log.partition_of(Topic.PROFILES, key.encode())
-        offset = await backend.log.append(Topic.PROFILES, key.encode(), raw)
-        await backend.hot.contexts.outdate([ContextChange(key, (Topic.PROFILES, partition), offset)])
-        await connection.persisted(Topic.PROFILES, {partition: offset + 1})
+        await replace_profile(self._connected(), self._tenant(tenant), customer, fields, addresses)
 
     def loader(self, name: str, *, timeout: Duration = 1, concurrency: int = 100) -> Callable[[Function], Function]:
         """Register `async def fn(customer)`, which returns more of a profile's fields, or None.
@@ -99,6 +85,20 @@ class Profiles(Calls):
         return register
 
 
+async def replace_profile(
+    connection: Connection, tenant: str, customer: str, fields: Mapping[str, Any], addresses: Iterable[str]
+) -> None:
+    backend, key = connection.backend, customer_key(tenant, check_name(customer, "customer"))
+    normal = _normal_addresses(addresses, connection.phone_region)
+    raw = seal_profile(backend.keys, tenant, customer, backend.now(), normal, through_json(fields, "profile"))
+    if len(raw) > RECORD_BYTES_MAX:
+        raise StateTooLarge(len(raw), RECORD_BYTES_MAX)
+    partition = await backend.log.partition_of(Topic.PROFILES, key.encode())
+    offset = await backend.log.append(Topic.PROFILES, key.encode(), raw)
+    await backend.hot.contexts.outdate([ContextChange(key, (Topic.PROFILES, partition), offset)])
+    await connection.persisted(Topic.PROFILES, {partition: offset + 1})
+
+
 def _normal_addresses(addresses: Iterable[str], region: str | None) -> list[str]:
     if isinstance(addresses, str) or not isinstance(addresses, Iterable):
         raise InvalidArgument("`addresses` must be a list of strings.")
@@ -120,7 +120,7 @@ class Contacts(Calls):
         tenant: str | None = None,
     ) -> None:
         """Announce a contact that began `at`, or now, so that the hydrator stages its customer's context."""
-        backend = self._connection().backend
+        backend = self._connected().backend
         if at is not None and (not isinstance(at, datetime) or at.utcoffset() is None):
             raise InvalidArgument("`at` must be a datetime with a time zone.")
         contact = Contact(
@@ -146,7 +146,7 @@ class Contacts(Calls):
 
         Waits up to `wait` for the hydrator to find a customer. If there is none, every part is missing.
         """
-        connection, tenant, loop = self._connection(), self._tenant(tenant), asyncio.get_running_loop()
+        connection, tenant, loop = self._connected(), self._tenant(tenant), asyncio.get_running_loop()
         backend, key = connection.backend, contact_key(tenant, check_name(contact_id, "contact id"))
         deadline, customer = loop.time() + seconds(wait, "wait"), None
         with contextlib.suppress(Unavailable, BadRecord):

@@ -41,12 +41,12 @@ class Erasing(Calls):
         if not isinstance(dry_run, bool):
             raise InvalidArgument("`dry_run` must be True or False.")
         names = self._tenant(tenant), check_name(customer, "customer"), check_actor(actor)
-        erasure = Erasure(self._connection(), *names, seconds(wait, "wait"))
+        erasure = Erasure(self._connected(), *names, seconds(wait, "wait"))
         return await (erasure.rehearse() if dry_run else erasure.run())
 
     async def delete(self, id: str, *, actor: str | None = None, tenant: str | None = None) -> None:
         """Remove one run, if there is one, and free its id. A new run of that id repeats the old one's effects."""
-        connection, ref = self._connection(), self._ref(id, tenant)
+        connection, ref = self._connected(), self._ref(id, tenant)
         reading = await Reader(connection.backend, ref).read(HEAD_ONLY)
         if reading.head.id is None:
             if connection.backend.archive and reading.head.former_root:  # The last call may have been interrupted.
@@ -66,7 +66,7 @@ class Erasing(Calls):
         """
         if not isinstance(dry_run, bool):
             raise InvalidArgument("`dry_run` must be True or False.")
-        return await Retention(self._connection(), dry_run, seconds(wait, "wait")).run()
+        return await Retention(self._connected(), dry_run, seconds(wait, "wait")).run()
 
     async def place_hold(
         self,
@@ -95,7 +95,7 @@ class Erasing(Calls):
     ) -> None:
         if (run is None) == (customer is None):
             raise InvalidArgument("Name either a run or a customer.")
-        connection, event = self._connection(), f"hold_{outcome}"
+        connection, event = self._connected(), f"hold_{outcome}"
         if run is not None:
             ref = self._ref(run, tenant)
             reading = await Reader(connection.backend, ref).existing(HEAD_ONLY)
