@@ -154,7 +154,10 @@ class Reviews(Calls):
                 await connection.persisted(Topic.CHECKPOINTS)
                 rows = await connection.backend.store.reviews(where)
         if not rows:
-            raise NotFound(f"There is no review {str(review_id)[:40]!r}. `safepoint reviews list` shows the open ones.")
+            raise NotFound(
+                f"There is no review {str(review_id)[:40]!r}. `safepoint reviews list` shows the open ones. "
+                "A new one is found only once the persister has stored it."
+            )
         return _Case(rows[0].ref, await Reader(connection.backend, rows[0].ref).existing(EVERYTHING), review_id)
 
     def _details(self, case: _Case, reviewer: str | None) -> ReviewDetails:
