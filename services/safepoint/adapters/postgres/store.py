@@ -36,6 +36,7 @@ from safepoint.settings import Settings
 _HEAD = TypeAdapter(Head)
 _SUBJECT = TypeAdapter(Subject)
 _COMMIT_SECONDS = 20
+_BEFORE_EVERY_RUN = (-1, "0" * 32)
 # A frozen persister would otherwise hold its partitions' locks for as long as it is frozen.
 _BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'"
 
@@ -90,7 +91,7 @@ class PostgresStore:
     async def runnable(
         self, agents: Sequence[str], now: int, after: tuple[int, str] | None, limit: int
     ) -> list[RunRow]:
-        rows = await self._database.fetch("runnable", agents, now, *(after or (None, None)), limit)
+        rows = await self._database.fetch("runnable", agents, now, *(after or _BEFORE_EVERY_RUN), limit)
         return list(map(_run, rows))
 
     async def reviews(self, where: ReviewFilter) -> list[ReviewRow]:
