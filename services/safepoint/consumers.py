@@ -19,7 +19,7 @@ from safepoint.tracer.handler import Tracer
 
 def build_consumer(name: str, settings: Settings, backend: Backend, health: Health | None = None) -> Consumer:
     builders: dict[str, Callable[[], tuple[Handler, Pace]]] = {
-        "persister": lambda: (Persister(backend), Pace(rest_ms_min=10, rest_ms_max=60)),
+        "persister": lambda: (Persister(backend), Pace(rest_ms_min=5, rest_ms_max=60)),
         "gate": lambda: (Gate(backend, load_policy(settings.config).gate), Pace(batch_max=500)),
         "hydrator": lambda: (
             Hydrator(backend, configured_loaders(settings), settings.phone_region),

@@ -3,8 +3,11 @@ import json
 
 import pytest
 
+from safepoint import Unavailable
+from safepoint.adapters.scanning import whole_topic
 from safepoint.core.names import RunRef
-from safepoint.core.ports import Topic
+from safepoint.core.ports import Message, Topic
+from safepoint.persister.handler import Persister
 from safepoint.runtime import handler
 from safepoint.sdk.removal.dead_letters import read_dead_letters
 from tests.support.pipeline import cli, consumers
@@ -69,3 +72,14 @@ async def test_a_flood_of_bad_records_halts_the_consumer_instead_of_draining_the
     with pytest.raises(handler.Halt, match="bad records in a row"):
         async with consumers(settings, "gate") as (gate,):
             await asyncio.wait([gate], timeout=30)
+
+
+async def test_a_batch_that_an_outage_brings_back_makes_its_dead_letters_once(world, monkeypatch):
+    monkeypatch.setattr(handler, "BAD_IN_A_ROW_MAX", 3)
+    backend = world.sp._connected().backend
+    persister = Persister(backend)
+    await world.stop("postgres")
+    for _ in range(3):
+        with pytest.raises(Unavailable):
+            await persister.handle([Message(Topic.CHECKPOINTS, 0, offset, b"key", b"{") for offset in range(2)])
+    assert len([each async for each in whole_topic(backend.log, Topic.DEAD_LETTERS)]) == 2

@@ -162,3 +162,16 @@ async def test_without_kafka_nothing_is_called_durable_and_the_same_run_carries_
         await until(lambda: eventually(lambda: sp.runs(status="completed")), 90)
     ours = {each.value for each in await messages_of(settings, Topic.STEPS) if b'"run":"case"' in each.value}
     assert len(ours) == 10
+
+
+async def test_a_run_hears_signals_though_every_wait_is_shorter_than_the_timeout_of_postgres(stack, settings, down):
+    async with client(settings, timeout_seconds=2) as sp, sp.run() as run:
+        for _ in range(250):  # So many that it would ask Postgres what it has missed.
+            await turn(run)
+        await sp.signal(run.id, "go")
+
+        async def heard():
+            return (await run.wait_for("go")).status == "received"
+
+        async with down(stack.postgres):
+            await until(heard)

@@ -32,7 +32,7 @@ async def test_the_trail_says_who_did_what_and_outlives_an_erasure(settings, sp,
     review = next(each for each in await sp.reviews.list() if each.kind == "proposal")
     await sp.reviews.assess(review.id, CARD, reviewer=FORMULA)
     await sp.reviews.decide(review.id, "approve", reviewer=FORMULA)
-    await sp.settle("mira-open", "freeze", "applied", actor="ops")
+    await sp.settle("mira-open", "freeze", "applied", None, actor="ops")
     await sp.fork("mira-done", new_id="study", actor="analyst")
     middle = sp._connected().backend.now()
     async with sp.run("other", customer="noor"):

@@ -113,3 +113,12 @@ async def test_a_late_verdict_reaches_the_facts_of_an_open_run(sp, settings):
             await until(lambda: redis.pubsub_channels(f"{settings.namespace}:*"))
         async with consumers(settings, "gate"):
             assert await until(lambda: run.facts) == {"card": "lost"}
+
+
+async def test_a_repeated_claim_says_if_another_value_has_become_the_fact(world):
+    seen = []
+    for intent in ("lost", "stolen", "stolen", "lost"):
+        async with world.sp.run("chat") as run:
+            verdict = await run.claim("intent", intent, confidence=0.9, evidence=SAID, wait=30)
+            seen.append((verdict.status, verdict.reasons, run.facts["intent"]))
+    assert seen[1:] == [("committed", [], "stolen")] * 2 + [("committed", ["superseded"], "stolen")]

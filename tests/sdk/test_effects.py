@@ -52,7 +52,7 @@ async def crash_in_effects(sp, bank, *items):
         effects = asyncio.gather(*(run.effect(item, bank.order, item) for item in items))
         await until(lambda: len(bank.calls) == len(items))
         with pytest.raises(RunBusy):
-            await sp.settle("case", items[0], "applied")
+            await sp.settle("case", items[0], "applied", None)
         effects.cancel()
         await asyncio.wait([effects])
         effects.exception()
@@ -162,6 +162,8 @@ async def test_an_effect_waits_for_a_person(sp, settings, pipeline, bank, why):
     assert await sp.status("case") == "input-required"
     assert [(each.kind, each.name) for each in await until(sp.reviews.list)] == [("effect", "card")]
 
+    with pytest.raises(InvalidArgument, match="Give the result"):
+        await sp.settle("case", "card", "applied")
     await sp.settle("case", "card", "applied", {"item": "settled"})
     await sp.settle("case", "card", "applied", {"item": "settled"})
     with pytest.raises(AlreadyDecided):
@@ -218,3 +220,35 @@ async def test_sync_effects_do_not_queue_for_a_thread(sp):
     async with sp.run("case") as run:
         calls = [run.effect(str(number), lambda idempotency_key: all_running.wait()) for number in range(50)]
         assert sorted(await asyncio.gather(*calls)) == list(range(50))
+
+
+@pytest.mark.parametrize("answer", [False, True, "yes"])
+async def test_a_look_up_that_only_says_yes_or_no_settles_nothing(world, bank, answer):
+    bank.hangs = True
+    async with world.sp.run("case") as run:
+        with pytest.raises(EffectInDoubt, match="not the effect's return type"):
+            await run.effect("card", bank.order, "card", timeout=0.01, in_doubt=lambda key: answer)
+        assert await run.effect("card", bank.order, "card", in_doubt=bank.find) == Order(item="card")
+
+
+async def test_a_look_up_may_find_false_only_for_an_effect_that_returns_a_bool(world):
+    async def unannotated(*, idempotency_key):
+        raise TimeoutError
+
+    async def is_blocked(*, idempotency_key) -> bool:
+        raise TimeoutError
+
+    async with world.sp.run("case") as run:
+        assert await run.effect("asked", is_blocked, in_doubt=lambda key: False) is False
+        with pytest.raises(EffectInDoubt, match="returned a bool"):
+            await run.effect("done", unannotated, in_doubt=lambda key: False)
+
+
+async def test_arguments_that_the_call_could_not_have_are_refused_before_the_intent(world, bank):
+    items = iter(["card", "pin"])
+    async with world.sp.run("case") as run:
+        with pytest.raises(UnstorableValue, match=r"args of effect 'card'\[0\].*use it up"):
+            await run.effect("card", bank.order, items)
+        with pytest.raises(InvalidArgument, match="`key=`"):
+            await run.effect("card", bank.order, "card", kwargs={"idempotency_key": "mine"})
+    assert (list(items), bank.calls, await world.sp.history("case")) == (["card", "pin"], [], [])

@@ -6,9 +6,10 @@ import contextlib
 import math
 import random
 import time
+import uuid
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from safepoint import (
     ConfigError,
@@ -348,3 +349,31 @@ async def test_a_read_does_not_trust_the_end_that_a_new_leader_gives_with_a_page
 
     monkeypatch.setattr(sp._connected().backend.log, "read", behind)
     assert await sp.state("case") == {"turn": 1}
+
+
+async def test_a_default_that_is_made_afresh_is_saved_though_nothing_changed_it(world):
+    class Ticket(BaseModel):
+        reference: uuid.UUID = Field(default_factory=uuid.uuid4)
+
+    class Chat(BaseModel):
+        messages: list[str] = Field(default_factory=list)
+
+    for model, saves in ((Ticket, True), (Chat, False)):
+        async with world.sp.run(model.__name__, state=model) as first:
+            pass
+        async with world.sp.run(model.__name__, state=model) as second:
+            assert (second.state, second.resumed) == (first.state, saves)
+
+
+async def test_signals_that_outweigh_a_record_do_not_block_the_first_boundary(world):
+    async with world.sp.run("case"):
+        for digit in "123":
+            await world.sp.signal("case", "upload", digit * 3_000_000)
+    await world.crash("redis")
+    async with world.sp.run("case") as run:
+        run.state["verified"] = True
+        await run.checkpoint("account_verified")
+    await world.crash("redis")
+    async with world.sp.run("case") as run:
+        assert run.state == {"verified": True}
+        assert (await run.wait_for("upload")).value[0] == "1"

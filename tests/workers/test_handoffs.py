@@ -99,7 +99,7 @@ async def test_a_handoff_briefs_the_contact_centre_and_comes_back(sp, settings, 
         assert told == {"id": told["id"], "tenant": "default", "run": "r", "queue": "fraud", **briefing}
         assert (await sp.reviews.show(told["id"])).details == briefing
 
-        await sp.settle("r", "block card", "applied")
+        await sp.settle("r", "block card", "applied", None)
         back = ["--reviewer", "fraud desk", "--value", '{"reissue": true}', "--note", "Checked."]
         await command(settings, "reviews", "hand-back", told["id"], *back)
         assert await sp.result("r") == ["handed_back", {"reissue": True}, "fraud desk", "Checked."]

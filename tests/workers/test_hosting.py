@@ -321,3 +321,31 @@ async def test_unknown_ids_and_agents_get_clear_errors(sp):
         await sp.start("refund")
     with pytest.raises(InvalidArgument, match="async def"):
         sp.agent("sync")(lambda run, _: None)
+
+
+@pytest.mark.parametrize("in_a_step", [True, False])
+async def test_an_effect_turned_away_by_a_stopping_worker_is_not_taken_for_done(world, provider, in_a_step):
+    async def block(*, idempotency_key):
+        provider.calls.append("block")
+        await until(lambda: opened[0].waits.draining)
+
+    async def replace(run):
+        if not run.state.get("ordered"):
+            await run.effect("block", block)
+            async with asyncio.TaskGroup() as group:  # It swallows its task's cancellation.
+                group.create_task(run.effect("order", provider.act, "order"))
+            run.state["ordered"] = True
+
+    @world.sp.agent("card")
+    async def card(run, _):
+        opened.append(run._opened)
+        await (run.step(replace) if in_a_step else replace(run))
+        await run.step(lambda run: None, name="notify")
+
+    opened = []
+    await world.sp.start("card", "case")
+    await until(lambda: provider.calls)
+    await world.stop("worker")
+    await world.start("worker")
+    await world.advance(5)
+    assert (await world.sp.status("case"), provider.calls) == ("completed", ["block", "order"])

@@ -1,11 +1,12 @@
 """Small asyncio tools that the adapters and the SDK share."""
 
 import asyncio
+import contextlib
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, Generic, TypeVar
 
-from safepoint.core.errors import Unavailable
+from safepoint.core.errors import SafepointError, Unavailable
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -124,7 +125,17 @@ class Breaker:
         self._probe = probe
         self._background = Background()
         self._probing: asyncio.Task[None] | None = None
+        self._checking: asyncio.Task[None] | None = None
         self._message = ""
+
+    def check(self) -> None:
+        """Probe once, for a caller who left before the timeout. If all did, nothing would trip it."""
+        if self._probing is None and (self._checking is None or self._checking.done()):
+            self._checking = self._background.start(self._probe_once())
+
+    async def _probe_once(self) -> None:
+        with contextlib.suppress(SafepointError):
+            await self._probe()
 
     def trip(self, error: Unavailable) -> None:
         self._message = str(error)

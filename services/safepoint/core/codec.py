@@ -15,9 +15,11 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import orjson
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
 
 from safepoint.core.errors import BadRecord, InvalidArgument, StateTooLarge
+from safepoint.core.head import Head
 from safepoint.core.keys import NO_KEYS, Keyring, key_label_of
 from safepoint.core.limits import RECORD_BYTES_MAX
 from safepoint.core.names import RunRef, hash_of
@@ -30,6 +32,8 @@ _ID_PREFIX = b'{"id":"'
 _ID_END = len(_ID_PREFIX) + 32
 _HEADER_START = _ID_END + len(b'",')
 _OWNER = "run"
+_HEAD = TypeAdapter(Head)
+_UNKNOWN_VERSION = "unknown_version"
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -72,6 +76,12 @@ def decode(raw: bytes, keys: Keyring = NO_KEYS) -> Record:
     if key_label_of(raw, start) is None:
         _check_digest(header, raw[start:-1])
     return Record(record_id, header, raw, keys, len(raw))
+
+
+def is_from_a_later_release(raw: bytes, refusal: BadRecord) -> bool:
+    """Such a record is sound, as its id shows, so a reader that skipped it would disagree with the persister."""
+    line = raw[_HEADER_START : raw.find(CONTENT_PREFIX)]
+    return str(refusal).startswith(_UNKNOWN_VERSION) and raw[len(_ID_PREFIX) : _ID_END] == hash_of(line).encode()
 
 
 def _check_digest(header: Header, body: bytes) -> None:
@@ -143,6 +153,13 @@ def parse(model: type[Model], raw: bytes) -> Model:
         raise _refusal(error) from None
 
 
+def parse_head(raw: bytes) -> Head:
+    try:
+        return _HEAD.validate_json(raw)
+    except ValidationError as error:
+        raise _refusal(error) from None
+
+
 def validate(model: type[Model], data: Any) -> Model:
     try:
         return model.model_validate(data)
@@ -150,11 +167,17 @@ def validate(model: type[Model], data: Any) -> Model:
         raise _refusal(error) from None
 
 
+def _is_new_to_us(problem: ErrorDetails) -> bool:
+    if problem["type"] == "literal_error":
+        return problem["loc"] in {("v",), ("specversion",)}
+    return problem["type"] in ("enum", "extra_forbidden")
+
+
 def _refusal(error: ValidationError) -> BadRecord:
     problems = error.errors(include_input=False, include_url=False)
     if problems[0]["type"] == "json_invalid":
         return BadRecord("invalid_json: the value is not JSON")
-    if any(each["loc"] in {("v",), ("specversion",)} and each["type"] == "literal_error" for each in problems):
-        return BadRecord("unknown_version: upgrade safepoint on this consumer, then retry the dead letter")
+    if any(map(_is_new_to_us, problems)):
+        return BadRecord(f"{_UNKNOWN_VERSION}: a later release wrote it. Upgrade safepoint here, then try again")
     found = "; ".join(f"{'.'.join(map(str, each['loc'])) or 'value'}: {each['msg']}" for each in problems[:3])
     return BadRecord(f"invalid_record: {found}")

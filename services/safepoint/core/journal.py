@@ -6,7 +6,7 @@ chain records that follow it in the log. Every rule here gives the same journal 
 
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from safepoint.core.records import ANSWERS, Content, Header, Kind, Outcome, Record, Tier
 from safepoint.core.state.values import Json, fingerprint
@@ -15,7 +15,12 @@ from safepoint.core.state.values import Json, fingerprint
 ANY_ARGUMENTS = "*"
 
 
-class EffectEntry(BaseModel):
+class _Stored(BaseModel):
+    # What a later release has added would otherwise be left out of this one's next snapshot.
+    model_config = ConfigDict(extra="forbid")
+
+
+class EffectEntry(_Stored):
     id: str  # Of the first intent.
     arguments: str  # Their fingerprint.
     key: str
@@ -25,7 +30,7 @@ class EffectEntry(BaseModel):
     value: Any = None
 
 
-class ClaimEntry(BaseModel):
+class ClaimEntry(_Stored):
     field: str
     value: Any
     fingerprint: str
@@ -35,7 +40,7 @@ class ClaimEntry(BaseModel):
     sampled: bool = False  # Committed, and still to be checked by a person.
 
 
-class RequestEntry(BaseModel):
+class RequestEntry(_Stored):
     """A proposal or a handoff: something asked of a person."""
 
     id: str
@@ -47,7 +52,7 @@ class RequestEntry(BaseModel):
     note: str | None = None
 
 
-class Inbox(BaseModel):
+class Inbox(_Stored):
     ids: set[str] = Field(default_factory=set)
     values: dict[int, Any] = Field(default_factory=dict)  # By order of arrival; those taken are gone.
     sent_at: dict[int, int] = Field(default_factory=dict)
@@ -62,7 +67,7 @@ def signal_timer(signal: str, waits_ended: int) -> str:
     return f"signal:{waits_ended}:{signal}"
 
 
-class Journal(BaseModel):
+class Journal(_Stored):
     answers: int = 0  # How many have been applied.
     version: int | None = None
     input: Any = None

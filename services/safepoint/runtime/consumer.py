@@ -27,7 +27,7 @@ from safepoint.settings import Settings
 
 _TICK_SECONDS = 1
 _STOP_SECONDS = 5
-_REST_MS_PER_RECORD = 0.75
+_REST_MS_PER_RECORD = 5
 # With the longest back-off, an outage is logged about twice a minute.
 _RETRIES_PER_LOG_LINE = 30
 # Every call in a try has a deadline of seconds, so one that takes this long is wedged, whatever is down.

@@ -27,6 +27,7 @@ class Handler(ABC):
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self._bad_in_a_row = 0
+        self._refused: set[tuple[Topic, int, int]] = set()  # Of the last batch, which an outage brings back many times.
         self._dead_letters = metrics.DEAD_LETTERS.labels(self.name)
 
     @abstractmethod
@@ -50,21 +51,23 @@ class Handler(ABC):
 
         Only `BadRecord` makes a dead letter. `KeyMissing` says nothing against the record, so its batch waits.
         """
-        good, bad, in_a_row = [], [], self._bad_in_a_row
+        good, bad, refused, in_a_row = [], [], set(), self._bad_in_a_row
         for message in messages:
             try:
                 good.append((message, read(message)))
                 in_a_row = 0
             except BadRecord as error:
-                bad.append((message, str(error)))
-                in_a_row += 1
+                refused.add(place := (message.topic, message.partition, message.offset))
+                if place not in self._refused:
+                    bad.append((message, str(error)))
+                    in_a_row += 1
         if in_a_row > BAD_IN_A_ROW_MAX:
             raise Halt(
                 f"The {self.name} stopped after {BAD_IN_A_ROW_MAX:,} bad records in a row. "
                 "See their cause with `safepoint dead-letters list`."
             )
         await self.dead_letter(bad)
-        self._bad_in_a_row = in_a_row
+        self._bad_in_a_row, self._refused = in_a_row, refused
         return good
 
     async def dead_letter(self, refused: Sequence[tuple[Message, str]]) -> None:

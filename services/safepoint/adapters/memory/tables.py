@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Self
 
 import orjson
-from pydantic import TypeAdapter
 
+from safepoint.core.codec import parse_head
 from safepoint.core.customers.marks import CustomerStanding, Mark, MarkKind, standings_after
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.head import Head, ReviewKind
@@ -33,7 +33,6 @@ from safepoint.core.ports import (
 )
 from safepoint.core.records import Kind, Outcome, Record, Status
 
-_HEAD = TypeAdapter(Head)
 _NEVER = 2**63 - 1
 _ABOUT_CLAIMS = (Kind.CLAIM, Kind.VERDICT, Kind.DECISION)
 
@@ -231,7 +230,7 @@ def _place(review: ReviewRow) -> tuple[int, int, str]:
 
 def _copied(run: RunRow) -> RunRow:
     """Callers fold records into the heads that they are given."""
-    return RunRow(run.ref, _HEAD.validate_json(orjson.dumps(run.head)))
+    return RunRow(run.ref, parse_head(orjson.dumps(run.head)))
 
 
 def _copied_review(review: ReviewRow) -> ReviewRow:

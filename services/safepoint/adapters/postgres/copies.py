@@ -5,13 +5,11 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import TypeAdapter
-
 from safepoint.adapters.postgres.database import Database
+from safepoint.core.codec import parse_head
 from safepoint.core.head import Head
 from safepoint.settings import Settings
 
-_HEAD = TypeAdapter(Head)
 _PAGE_ROWS = 1000
 _PAGE_SECONDS = 600
 _LOCK = "SELECT pg_try_advisory_xact_lock($1)"
@@ -54,6 +52,6 @@ async def fingerprints(database: Database, kind: Literal["run", "profile"]) -> A
         async with database.connection(_PAGE_SECONDS) as connection:
             rows = await connection.fetch(database.query(f"compare_{kind}s"), after, _PAGE_ROWS)
         for key, tenant, name, head, digest in rows:
-            yield Fingerprint(after := key.hex, tenant, name, head and _HEAD.validate_json(head), digest)
+            yield Fingerprint(after := key.hex, tenant, name, head and parse_head(head), digest)
         if len(rows) < _PAGE_ROWS:
             return

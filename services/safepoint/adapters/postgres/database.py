@@ -61,6 +61,10 @@ class Database:
         await self._breaker.admit()
         try:
             return await self._fetch(self.query(name), arguments)
+        except asyncio.CancelledError:
+            if self._pool is not None:
+                self._breaker.check()
+            raise
         except Unavailable as error:
             if not isinstance(error.__context__, _DROPPED):
                 raise

@@ -1,5 +1,6 @@
 """The Store port on Postgres."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,8 +8,10 @@ from pydantic import TypeAdapter
 
 from safepoint.adapters.postgres.database import Database
 from safepoint.adapters.postgres.rows import rows_of, unpack
+from safepoint.core.codec import parse_head
 from safepoint.core.customers.marks import CustomerStanding, Mark, standings_after
 from safepoint.core.customers.profiles import customer_key
+from safepoint.core.errors import BadRecord
 from safepoint.core.head import Head, ReviewKind, Subject
 from safepoint.core.keys import NO_KEYS, Keyring
 from safepoint.core.limits import OPEN_SESSIONS, RECENT_INTERACTIONS
@@ -33,7 +36,6 @@ from safepoint.core.ports import (
 from safepoint.core.records import Outcome
 from safepoint.settings import Settings
 
-_HEAD = TypeAdapter(Head)
 _SUBJECT = TypeAdapter(Subject)
 _COMMIT_SECONDS = 20
 _BEFORE_EVERY_RUN = (-1, "0" * 32)
@@ -48,7 +50,7 @@ class PostgresStore:
 
     async def load(self, key: str, partition: int, scope: Scope) -> Stored:
         run, *rows = await self._database.fetch("load", key, partition, scope.chain, scope.whole, scope.answers_after)
-        head = Head() if run["body"] is None else _HEAD.validate_json(run["body"])
+        head = Head() if run["body"] is None else parse_head(run["body"])
         entries = [_entry(row, self._keys) for row in rows]
         return Stored(head, run["next_offset"] or 0, run["answer"], entries, run["last_at"] or 0)
 
@@ -65,7 +67,7 @@ class PostgresStore:
             if key is None:
                 offsets[Topic(topic), partition] = next_offset
             else:
-                heads[key.hex] = _HEAD.validate_json(head)
+                heads[key.hex] = parse_head(head)
         return offsets, heads
 
     async def commit(self, changes: Changes) -> bool:
@@ -91,8 +93,11 @@ class PostgresStore:
     async def runnable(
         self, agents: Sequence[str], now: int, after: tuple[int, str] | None, limit: int
     ) -> list[RunRow]:
-        rows = await self._database.fetch("runnable", agents, now, *(after or _BEFORE_EVERY_RUN), limit)
-        return list(map(_run, rows))
+        runs = []
+        for row in await self._database.fetch("runnable", agents, now, *(after or _BEFORE_EVERY_RUN), limit):
+            with contextlib.suppress(BadRecord):  # A later release's run, which is for that release's workers.
+                runs.append(_run(row))
+        return runs
 
     async def reviews(self, where: ReviewFilter) -> list[ReviewRow]:
         filters = (where.tenant, where.id, where.run_key, where.kind, where.escalated, where.open_at, where.after)
@@ -159,14 +164,14 @@ class PostgresStore:
 
 def _customer(tenant: str, row: Any, keys: Keyring) -> CustomerRows:
     sessions = [
-        (RunRow(RunRef(tenant, run_id), _HEAD.validate_json(head)), [_entry(each, keys) for each in entries])
+        (RunRow(RunRef(tenant, run_id), parse_head(head)), [_entry(each, keys) for each in entries])
         for run_id, head, entries in row["sessions"]
     ]
     return CustomerRows(row["profile"], sessions, [unpack(each, keys) for each in row["recent"]])
 
 
 def _run(row: Any) -> RunRow:
-    return RunRow(RunRef(row["tenant"], row["id"]), _HEAD.validate_json(row["head"]))
+    return RunRow(RunRef(row["tenant"], row["id"]), parse_head(row["head"]))
 
 
 def _entry(row: Any, keys: Keyring) -> Entry:

@@ -31,7 +31,7 @@ class Profile(BaseModel):
 
     @property
     def key_label(self) -> str | None:
-        return key_label_of(orjson.dumps(self.content))
+        return key_label_of(orjson.dumps(self.content)) if isinstance(self.content, str) else None
 
 
 def customer_key(tenant: str, customer: str) -> str:

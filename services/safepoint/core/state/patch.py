@@ -41,7 +41,7 @@ class _Differ:
             self._dicts(old, new, path)
         elif kind is list:
             self._lists(old, new, path)
-        elif same(new, old):
+        elif old == new if kind is str or kind is int else same(new, old):
             return
         elif kind is str and not self.standard and len(old) >= _APPEND_CHARS_MIN and new.startswith(old):
             self.patch.append({"op": "append", "path": path, "value": new[len(old) :]})

@@ -21,8 +21,8 @@ class ResultType:
     def __init__(self, fn: Callable[..., Any], name: str) -> None:
         self._path = f"the result of effect {name!r}"
         try:
-            annotation = _return_annotation(fn)
-            self._adapter = None if annotation is Any else _adapter_for(annotation)
+            self._annotation = _return_annotation(fn)
+            self._adapter = None if self._annotation is Any else _adapter_for(self._annotation)
         except NameError as error:
             raise InvalidArgument(
                 f"The return annotation of effect {name!r} names {error.name}, which is not defined at the top of its "
@@ -44,6 +44,16 @@ class ResultType:
             raise UnstorableValue(self._path, "pydantic cannot turn it into JSON") from None
         return freeze(tree, self._path)
 
+    def could_be(self, found: Any) -> bool:
+        """Whether a look-up has found a result, and not merely said yes or no."""
+        if isinstance(found, bool):
+            return bool in (self._annotation, *typing.get_args(self._annotation)) or (found and self._adapter is None)
+        try:
+            self.restore(self.capture(found))
+        except StateMismatch:
+            return False
+        return True
+
     def restore(self, frozen: Json) -> Any:
         if self._adapter is None:
             return thaw(frozen)
@@ -52,7 +62,8 @@ class ResultType:
         except ValidationError as error:
             path, why = first_problem(error, self._path)
             raise StateMismatch(
-                f"The effect is recorded, but {path} does not fit its return annotation: {why}. Correct the annotation."
+                f"The effect is recorded, but {path} does not fit its return annotation: {why}. "
+                "Widen the annotation to fit what the provider returned, or an operator settled it with."
             ) from None
 
 

@@ -6,7 +6,7 @@ them are compared by identity, and a long conversation is held once however ofte
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import orjson
@@ -167,6 +167,8 @@ def _simplify(value: Any, path: str, typed_keys: bool, depth: int) -> Any:
         return sorted(members, key=repr) if isinstance(value, set | frozenset) else members
     if isinstance(value, Secret | SecretStr | SecretBytes):
         raise UnstorableValue(path, "a secret would come back masked")
+    if isinstance(value, Iterator):
+        raise UnstorableValue(path, "storing an iterator or a file would use it up; pass a list, or its content")
     try:
         return to_jsonable_python(value, bytes_mode="base64" if typed_keys else "utf8")
     except ValueError:

@@ -127,7 +127,7 @@ class Control(Inspection):
         id: str,
         effect: str,
         outcome: Settlement,
-        result: Any = None,
+        result: Any = ...,
         *,
         actor: str | None = None,
         note: str | None = None,
@@ -139,6 +139,8 @@ class Control(Inspection):
         """
         if outcome not in ("applied", "not_applied", "rejected"):
             raise InvalidArgument('The outcome must be "applied", "not_applied" or "rejected".')
+        if outcome == "applied" and result is ...:
+            raise InvalidArgument("Give the result that the run is to get, even None. It cannot be changed afterwards.")
         connection, ref = self._connected(), self._ref(id, tenant)
         reading = await self._read(id, tenant, LATEST)
         recorded = view_of(reading.entries).journal.effects.get(effect)

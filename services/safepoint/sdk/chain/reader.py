@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from safepoint.adapters.continuity import MOMENT_MICROSECONDS, require_same_log
 from safepoint.core.archives import name_of, unpack_run
-from safepoint.core.codec import read_record
+from safepoint.core.codec import is_from_a_later_release, read_record
 from safepoint.core.errors import BadRecord, LogGap, RunNotFound, Unavailable
 from safepoint.core.fold import Rejection, accept, rejection
 from safepoint.core.head import Head
@@ -140,7 +140,10 @@ class Reader:
         for message in page.messages:
             try:
                 record = read_record(message, self._backend.keys)
-            except BadRecord:
+            except BadRecord as refusal:
+                if is_from_a_later_release(message.value or b"", refusal):
+                    reading.offset = message.offset
+                    raise
                 continue  # The persister sends it to dead letters.
             if why := rejection(reading.head, record.header):
                 reading.rejected.append((record, why))

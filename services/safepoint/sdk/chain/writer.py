@@ -127,29 +127,29 @@ class Writer:
         self, kind: Kind, event: str, content: dict[str, Json], saving: Saving, fields: dict[str, Any]
     ) -> Record:
         view, now, keys = self.position.view, self.backend.now(), self.backend.keys
-        if saving.version != (view.journal.state_version):
+        if saving.version != view.journal.state_version:
             content["version"] = saving.version
         if saving.steps:
             content["steps"] = saving.steps
         if saving.waits:
             content["waits"] = saving.waits
-        patched = None
+
+        def as_patch() -> Record:
+            patch = make_patch(view.state, saving.state)
+            return seal(self.ref, kind, event, now, content | {"patch": patch} if patch else content, keys, **fields)
+
         if view.state is not None:
-            if patch := make_patch(view.state, saving.state):
-                content["patch"] = patch
             with contextlib.suppress(StateTooLarge):
-                patched = seal(self.ref, kind, event, now, content, keys, **fields)
-                if not view.needs_snapshot(patched.size):
+                if not view.needs_snapshot((patched := as_patch()).size):
                     return patched
-            content.pop("patch", None)
-        content["snapshot"] = {"state": saving.state, "journal": view.journal.dump()}
+        snapshot = {"state": saving.state, "journal": view.journal.dump()}
         try:
-            return seal(self.ref, kind, event, now, content, keys, snapshot=True, **fields)
+            return seal(self.ref, kind, event, now, content | {"snapshot": snapshot}, keys, snapshot=True, **fields)
         except StateTooLarge:
             # The caller cannot shrink the journal, so only a state that is too large by itself is refused.
-            if patched is None or len(orjson.dumps(saving.state)) > RECORD_BYTES_MAX:
+            if len(orjson.dumps(saving.state)) > RECORD_BYTES_MAX:
                 raise
-            return patched
+            return as_patch()
 
     async def write(self, kind: Kind, event: str, data: Json = None, **fields: Any) -> Record:
         """Write a record that leaves the state as it was last saved."""

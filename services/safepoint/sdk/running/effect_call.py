@@ -29,6 +29,8 @@ class EffectCall:
     ) -> None:
         if not callable(in_doubt) and in_doubt not in ("retry", "review"):
             raise InvalidArgument('`in_doubt` must be "retry", "review" or a look-up function.')
+        if "idempotency_key" in kwargs:
+            raise InvalidArgument(f"Effect {name!r} has `idempotency_key` in its kwargs. Pass your own key as `key=`.")
         if not _accepts(fn, args, {**kwargs, "idempotency_key": key}):
             raise InvalidArgument(
                 f"Effect {name!r} is called as fn(*args, **kwargs, idempotency_key=...), which its function does not "

@@ -204,9 +204,16 @@ class Effects:
             return True
         except Exception as error:
             raise self._in_doubt(call, "Its look-up failed. Call it again.", error) from error
-        if found is not None:
-            await self._record(call, found, "effect_looked_up", fields)
-        return found is not None
+        if found is None:
+            return False
+        if not call.result_type.could_be(found):
+            advice = (
+                f"Its look-up returned a {type(found).__name__}, which is not the effect's return type. "
+                "Have it return the effect's result, or None if the effect did not happen."
+            )
+            raise self._in_doubt(call, advice, None)
+        await self._record(call, found, "effect_looked_up", fields)
+        return True
 
     async def _hold_for_a_person(self, call: EffectCall, effect: EffectEntry, failure: Exception | None) -> None:
         if not effect.held:

@@ -4,6 +4,7 @@ Three things are saved together or not at all: the state, the steps that made it
 been read. While a step runs they are held as they were at its start.
 """
 
+import asyncio
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -83,20 +84,23 @@ class Keeper(Generic[State]):
         self.state = state
         self.transaction: Transaction | None = None
         self.unsaved_steps: list[str] = []
+        # A call was turned away. A task group hides that from the code, which goes on as if the call had been made.
+        self.cut_short = False
         self._writer = writer
         self._policy = policy
         self._schema = schema
         self._checked: Checked = {}
         stored = writer.view.state
         self._captured = schema.type.capture(state, None, self._checked) if stored is None else stored
-        # A model's defaults can be had again. A value that the caller gave cannot.
-        self._saved = stored if schema.starts_from_a_value else self._captured
+        self._saved = stored
         self._cursors: dict[str, Cursor] = {}  # Handed to the code.
         self._consumed: dict[str, Cursor] = {}  # Known to have left their mark on the captured state.
         self._last_step: tuple[Json, dict[str, Cursor]] | None = None
 
     def capture(self) -> None:
         if self.transaction is None:
+            if self.cut_short:
+                raise asyncio.CancelledError
             frozen = self._schema.type.capture(self.state, self._captured, self._checked)
             if frozen is not self._captured:
                 self._captured = frozen
@@ -145,9 +149,15 @@ class Keeper(Generic[State]):
             self._captured, self._consumed = self._last_step
         else:
             return
-        changed = self._captured is not self._saved and not same(self._captured, self._saved)
-        if changed or self.unsaved_steps or self._unsaved_waits():
+        if self.unsaved_steps or self._unsaved_waits() or self._next_opening_would_differ():
             self.enqueue(Kind.CHECKPOINT, "state_saved")
+
+    def _next_opening_would_differ(self) -> bool:
+        saved, schema = self._saved, self._schema
+        if saved is None and not schema.starts_from_a_value:
+            # Defaults can be had again, unless they are made afresh, as an id is. A caller's value cannot.
+            saved = schema.type.capture(schema.type.initial(), None, {})
+        return self._captured is not saved and not same(self._captured, saved)
 
     def begin(self, step: str) -> Transaction:
         self.capture()

@@ -8,10 +8,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from safepoint.adapters.new_records import new_record
 from safepoint.core.errors import InvalidArgument, ProposalConflict, SafepointError
-from safepoint.core.journal import ClaimEntry, RequestEntry
+from safepoint.core.journal import Journal, RequestEntry
 from safepoint.core.ports import EVERYTHING, Topic
 from safepoint.core.records import Evidence, Kind, Outcome, Tier
-from safepoint.core.state.values import Json, fingerprint, freeze, thaw, through_json
+from safepoint.core.state.values import Json, fingerprint, freeze, same, thaw, through_json
 from safepoint.core.times import microseconds
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.chain.writer import Writer
@@ -73,18 +73,18 @@ class Questions:
                 await self._waits.until(judged, wait, parks=False, asked=bell)
         self._answered_claims[claim_id] = self._answered_claims.pop(claim_id, field)
         self.keep_facts_current()
-        return _verdict(claim_id, claims[claim_id], is_open=claim_id in writer.journal.open_claims)
+        return _verdict(claim_id, writer.journal)
 
     def pass_claims(self, count: int) -> None:
         """For an opening that began in another process, and has come past so many of the run's claims."""
         passed = list(self._writer.journal.claims.items())[:count]
         self._answered_claims = {claim_id: claim.field for claim_id, claim in passed}
 
-    def _same_claim(self, field: str, same: str) -> str | None:
+    def _same_claim(self, field: str, claimed: str) -> str | None:
         """The stored claim that this one repeats. Going back to a value that was claimed in this opening is new."""
         set_aside = set([key for key, name in self._answered_claims.items() if name == field][:-1])
         claims = self._writer.journal.claims.items()
-        matches = (key for key, each in claims if each.field == field and each.fingerprint == same)
+        matches = (key for key, each in claims if each.field == field and each.fingerprint == claimed)
         return next((key for key in matches if key not in set_aside), None)
 
     def keep_facts_current(self) -> None:
@@ -185,15 +185,18 @@ class Questions:
         await self._waits.until(lambda: request.outcome is not None, wait, due=request.due)
 
 
-def _verdict(claim_id: str, claim: ClaimEntry, *, is_open: bool) -> Verdict:
+def _verdict(claim_id: str, journal: Journal) -> Verdict:
+    claim = journal.claims[claim_id]
     match claim.outcome:
         case Outcome.COMMITTED | Outcome.APPROVED:
-            return Verdict("committed", [], claim_id, claim.policy)
+            # It stays committed, as resumed code must take the branch that it took before.
+            stands = same(journal.facts[claim.field], claim.value)
+            return Verdict("committed", [] if stands else ["superseded"], claim_id, claim.policy)
         case Outcome.BLOCKED:
             return Verdict("blocked", list(claim.reasons), claim_id, claim.policy)
         case Outcome.OVERRIDDEN:
             return Verdict("blocked", [*claim.reasons, "overridden"], claim_id, claim.policy)
-    if not is_open:
+    if claim_id not in journal.open_claims:
         return Verdict("blocked", [*claim.reasons, "superseded"], claim_id, claim.policy)
     return Verdict("queued_for_review" if claim.outcome else "pending", list(claim.reasons), claim_id, claim.policy)
 

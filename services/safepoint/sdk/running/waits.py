@@ -46,6 +46,7 @@ class Waits:
         """Around each call on the run that may write. The run parks only once every one of them is waiting."""
         self._writer.check_open()
         if self.draining:
+            self._keeper.cut_short = True
             raise asyncio.CancelledError
         self._calls += 1
         try:
