@@ -201,7 +201,7 @@ async def test_mistakes_are_caught_before_the_intent_and_a_bad_result_is_left_in
             with pytest.raises(InvalidArgument):
                 await call
         assert await sp.history("case") == []
-        with pytest.raises(UnstorableValue, match="'score'"):
+        with pytest.raises(UnstorableValue, match="'score'.* did run"):
             await run.effect("rate", lambda idempotency_key: {"score": math.nan})
     assert (await sp.show("case")).in_doubt == ["rate"]
 
@@ -251,4 +251,9 @@ async def test_arguments_that_the_call_could_not_have_are_refused_before_the_int
             await run.effect("card", bank.order, items)
         with pytest.raises(InvalidArgument, match="`key=`"):
             await run.effect("card", bank.order, "card", kwargs={"idempotency_key": "mine"})
+        with pytest.raises(InvalidArgument, match=r"json\.loads"):
+            await run.effect("card", bank.order, kwargs='{"item": "card"}')
+        for call in (run.effect("card", bank.find("card")), run.step(bank.find("card"))):
+            with pytest.raises(InvalidArgument, match="not a call of it"):
+                await call
     assert (list(items), bank.calls, await world.sp.history("case")) == (["card", "pin"], [], [])

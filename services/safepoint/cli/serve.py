@@ -49,6 +49,7 @@ def serve(
             "set SAFEPOINT_METRICS_PORT."
         )
     else:
+        # Not on uvloop: its error for a write to a closed connection would end aiokafka's fetcher for good.
         asyncio.run(_serve_one(service, settings, given, tenant))
 
 

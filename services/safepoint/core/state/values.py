@@ -181,7 +181,7 @@ def _key_text(key: object, path: str) -> str:
 
 def error_text(error: BaseException, *, with_type: bool = True) -> str:
     """An exception's text, fit to be stored. It may quote the customer, so it belongs in a record's content."""
-    text = f"{type(error).__name__}: {error}" if with_type else str(error)
+    text = f"{type(error).__name__}: {error}".removesuffix(": ") if with_type else str(error)
     return text[:ERROR_CHARS_MAX].encode(errors="backslashreplace").decode()
 
 

@@ -16,6 +16,11 @@ from safepoint.core.state.values import fingerprint, through_json
 InDoubt = Literal["retry", "review"] | Callable[..., Any]
 
 
+def check_function(fn: object, what: str) -> None:
+    if not callable(fn):
+        raise InvalidArgument(f"Give {what} a function and its arguments, not a call of it ({type(fn).__name__}).")
+
+
 class EffectCall:
     def __init__(
         self,
@@ -29,12 +34,15 @@ class EffectCall:
     ) -> None:
         if not callable(in_doubt) and in_doubt not in ("retry", "review"):
             raise InvalidArgument('`in_doubt` must be "retry", "review" or a look-up function.')
+        check_function(fn, f"effect {name!r}")
+        if not isinstance(kwargs, Mapping):
+            raise InvalidArgument("`kwargs` must be a dict. Parse a model's JSON arguments with json.loads.")
         if "idempotency_key" in kwargs:
             raise InvalidArgument(f"Effect {name!r} has `idempotency_key` in its kwargs. Pass your own key as `key=`.")
         if not _accepts(fn, args, {**kwargs, "idempotency_key": key}):
             raise InvalidArgument(
                 f"Effect {name!r} is called as fn(*args, **kwargs, idempotency_key=...), which its function does not "
-                "accept. Nothing was written."
+                "accept. Give it a keyword parameter `idempotency_key`, and check the other arguments."
             )
         self.name = name
         self.key = key

@@ -182,7 +182,8 @@ class Effects:
             self._writer.enqueue(Kind.RESULT, event, data, outcome=Outcome.APPLIED, **fields)
         except (UnstorableValue, StateTooLarge) as error:
             await self._record_doubt(error, fields)
-            error.add_note(f"Effect {call.name!r} did run. It stays in doubt until a result can be recorded.")
+            truth = f"Effect {call.name!r} did run, and is in doubt until a result is recorded."
+            error.args = (str(error).replace("Nothing was written.", truth),)
             raise
         await self._writer.flush()
 

@@ -14,7 +14,7 @@ from safepoint.core.records import Evidence, Kind, Status, Tier
 from safepoint.core.state.values import freeze, span_attributes, thaw, through_json
 from safepoint.core.times import Duration, optional_seconds, seconds
 from safepoint.sdk.customers.context import read_context
-from safepoint.sdk.running.effect_call import EffectCall, InDoubt
+from safepoint.sdk.running.effect_call import EffectCall, InDoubt, check_function
 from safepoint.sdk.running.open_run import OpenRun
 from safepoint.sdk.running.replies import Decision, Handoff, Signal, Sleep, Verdict
 from safepoint.sdk.running.steps import check_retry, stated
@@ -104,6 +104,7 @@ class Run(Generic[State]):
 
         If it raises or passes `timeout`, the state is as before it. `retry` is the number of further tries.
         """
+        check_function(fn, "a step")
         if name is None and not (name := getattr(fn, "__name__", "")).isidentifier():
             raise InvalidArgument("This step's function has no name of its own. Pass `name=`.")
         with self._opened.waits.step():
