@@ -32,7 +32,7 @@ def test_the_collector_keeps_a_redelivered_span_once():
     with running_collector() as collector, httpx.Client(base_url=collector.url, trust_env=False) as http:
         bodies = [request.SerializeToString()] * 2 + [b"\xff"]
         assert [http.post("/v1/traces", content=body).status_code for body in bodies] == [200, 200, 400]
-    assert (list(collector.spans), collector.deliveries) == ([record.id], 2)
+    assert list(collector.spans) == [record.id]
     assert [span.name for span in collector.of_run("call")] == ["run_started"]
 
 

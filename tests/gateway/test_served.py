@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import socket
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from safepoint.runtime.http import listen
 from safepoint.settings import Settings
 from tests.gateway.agent import Agent
 from tests.gateway.copies import SECRET, Copy, refused, served, token
-from tests.support.pipeline import client, consumers
+from tests.support.pipeline import client, consumers, spawned
 from tests.support.stores import wipe_redis
 
 CARD = Path(__file__).parents[2] / "examples" / "typescript" / "card.ts"
@@ -27,15 +26,8 @@ CARD = Path(__file__).parents[2] / "examples" / "typescript" / "card.ts"
 async def card_agent(address, folder, bank_seconds):
     node = await asyncio.to_thread(Tools().extra, "nodejs 24.*") / "node"
     env = {"SAFEPOINT_URL": address, "SAFEPOINT_TOKEN": token(), "TMPDIR": str(folder), "BANK_SECONDS": bank_seconds}
-    child = await asyncio.create_subprocess_exec(
-        node, CARD, "case/1", env=os.environ | env, stdout=asyncio.subprocess.PIPE
-    )
-    try:
+    async with spawned(node, CARD, "case/1", env=env, stdout=asyncio.subprocess.PIPE) as child:
         yield child
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            child.kill()
-        await child.wait()
 
 
 async def test_the_typescript_agent_and_its_gateway_are_killed_and_one_card_is_ordered(settings, sp, tmp_path):

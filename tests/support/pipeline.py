@@ -31,11 +31,15 @@ async def consumers(settings, *names):
             await backend.close()
 
 
+def process(settings, *arguments, env=None, **options):
+    """A Python process with the namespace's settings."""
+    return spawned(sys.executable, *arguments, env=settings.as_environment() | (env or {}), **options)
+
+
 @contextlib.asynccontextmanager
-async def process(settings, *arguments, env=None, **options):
-    """A Python process with the namespace's settings. It is killed at the end if it still runs."""
-    environment = os.environ | settings.as_environment() | (env or {})
-    child = await asyncio.create_subprocess_exec(sys.executable, *map(str, arguments), env=environment, **options)
+async def spawned(*command, env, **options):
+    """It is killed at the end if it still runs."""
+    child = await asyncio.create_subprocess_exec(*map(str, command), env=os.environ | env, **options)
     try:
         yield child
     finally:

@@ -1,3 +1,5 @@
+"""Servers' URLs in messages."""
+
 from urllib.parse import urlsplit
 
 

@@ -1,3 +1,5 @@
+"""`safepoint audit`."""
+
 import csv
 import re
 import sys

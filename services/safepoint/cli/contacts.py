@@ -1,3 +1,5 @@
+"""`safepoint contacts`."""
+
 from pathlib import Path
 from typing import Annotated
 

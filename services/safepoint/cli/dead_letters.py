@@ -1,3 +1,5 @@
+"""`safepoint dead-letters`."""
+
 from typing import Annotated
 
 import typer

@@ -1,3 +1,5 @@
+"""`safepoint erase`."""
+
 import sys
 from typing import Annotated
 

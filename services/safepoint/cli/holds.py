@@ -1,3 +1,5 @@
+"""`safepoint holds`."""
+
 from typing import Annotated
 
 import typer

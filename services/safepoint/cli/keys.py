@@ -1,3 +1,5 @@
+"""`safepoint keys`."""
+
 import base64
 import contextlib
 import re

@@ -1,3 +1,5 @@
+"""`safepoint migrate`."""
+
 import asyncio
 from typing import Annotated
 

@@ -1,3 +1,5 @@
+"""`safepoint pr-gate`."""
+
 import contextlib
 import os
 from typing import Annotated

@@ -1,3 +1,5 @@
+"""`safepoint recover`."""
+
 import asyncio
 import re
 import sys

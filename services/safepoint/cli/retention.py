@@ -1,3 +1,5 @@
+"""`safepoint retention`."""
+
 from typing import Annotated
 
 import typer

@@ -1,3 +1,5 @@
+"""`safepoint tokens`."""
+
 from enum import StrEnum
 from typing import Annotated
 

@@ -1,3 +1,5 @@
+"""`safepoint worker`."""
+
 import asyncio
 import os
 import threading

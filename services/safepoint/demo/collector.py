@@ -69,9 +69,8 @@ class Collector(Receiver):
     """Keeps a few fields of each span."""
 
     def __init__(self) -> None:
-        # By the id of the checkpoint, so a redelivered span counts once. `deliveries` counts it every time.
+        # By the id of the checkpoint, so a redelivered span counts once.
         self.spans: dict[str, Span] = {}
-        self.deliveries = 0
 
     def of_run(self, run_id: str) -> list[Span]:
         return sorted((span for span in self.spans.copy().values() if span.run == run_id), key=lambda s: s.end_ns)
@@ -86,7 +85,6 @@ class Collector(Receiver):
         run, tier, subject, outcome = (
             sys.intern(attributes.get(f"safepoint.{key}", "")) for key in ("run.id", "tier", "name", "outcome")
         )
-        self.deliveries += 1
         self.spans[attributes.get("safepoint.checkpoint.id", "")] = Span(
             sys.intern(span.name),
             run,

@@ -1,8 +1,6 @@
 """What monitoring asks of Postgres, for all tenants at once."""
 
-from importlib.resources import files
-
-from safepoint.adapters.postgres.database import Database
+from safepoint.adapters.postgres.database import Database, migration_names
 from safepoint.core.head import ReviewKind
 from safepoint.core.times import microseconds
 from safepoint.settings import Settings
@@ -17,7 +15,7 @@ class Probes:
 
     async def missing_migrations(self) -> list[str]:
         applied = {name for (name,) in await self._database.fetch("applied_migrations")}
-        return sorted({each.name for each in (files(__package__) / "migrations").iterdir()} - applied)
+        return [name for name in migration_names() if name not in applied]
 
     async def open_reviews(self, now: int) -> dict[ReviewKind, tuple[int, float]]:
         """For every kind, how many there are, and the age in seconds of the oldest."""

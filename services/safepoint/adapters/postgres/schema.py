@@ -1,8 +1,6 @@
 """Creates and upgrades a namespace's tables, in one transaction."""
 
-from importlib.resources import files
-
-from safepoint.adapters.postgres.database import Database, sql
+from safepoint.adapters.postgres.database import Database, migration_names, sql
 from safepoint.core.ports import STORED_TOPICS, Topic
 from safepoint.settings import Settings
 
@@ -16,7 +14,7 @@ async def migrate_schema(settings: Settings, partitions: dict[Topic, int]) -> li
     try:
         async with database.connection(_MIGRATION_SECONDS) as connection, connection.transaction():
             await connection.execute(database.query("begin_migration"))
-            for name in sorted(each.name for each in (files(__package__) / "migrations").iterdir()):
+            for name in migration_names():
                 if await connection.fetchval(database.query("record_migration"), name):
                     await connection.execute(sql(settings.namespace, f"migrations/{name}"))
                     applied.append(name)
