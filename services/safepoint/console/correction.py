@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import orjson
+from pydantic_core import from_json
 
 from safepoint.console.rendering import as_json
 from safepoint.core.errors import InvalidArgument
+from safepoint.core.state.values import freeze
 
 _FIELDS_MAX = 12
 _BOOLEANS = {"yes": True, "true": True, "no": False, "false": False}
@@ -72,16 +73,18 @@ def _read(field: Input, form: Mapping[str, str]) -> Any:
 
 def _number(text: str, label: str) -> float:
     try:
-        number = orjson.loads(text)
-    except orjson.JSONDecodeError:
+        number = from_json(text, allow_inf_nan=False)
+    except ValueError:
         number = None
     if isinstance(number, bool) or not isinstance(number, int | float):
         raise InvalidArgument(f"{label} must be a plain number, such as 1250 or 12.50. Or change its type to text.")
+    freeze(number, label)  # Refuses one that is too large, before it can be turned into a float.
     return number
 
 
 def _json(text: str, label: str) -> Any:
     try:
-        return orjson.loads(text)
-    except orjson.JSONDecodeError as error:
-        raise InvalidArgument(f"{label} is not valid JSON: see line {error.lineno}, column {error.colno}.") from None
+        # Not orjson, which would round a very long integer to a float without a word.
+        return from_json(text, allow_inf_nan=False)
+    except ValueError as error:
+        raise InvalidArgument(f"{label} is not valid JSON: {error}.") from None
