@@ -38,8 +38,8 @@ async def test_runs_are_listed_and_shown_as_text_and_as_json(sp, settings, pipel
 async def test_a_list_warns_while_the_persister_is_behind(sp, settings):
     async with sp.run("case") as run:
         await run.handoff("fraud", "Summary")
-    for group in ("runs", "reviews"):
-        stale = await command(settings, group, "list", "--json")
+    for listing in (["runs", "list"], ["reviews", "list"], ["calibrate"]):
+        stale = await command(settings, *listing, "--json")
         assert (stale.exit_code, json.loads(stale.stdout)) == (0, [])
         assert "the persister has yet to store" in stale.stderr
     async with consumers(settings, "persister"):

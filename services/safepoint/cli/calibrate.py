@@ -9,12 +9,14 @@ from safepoint.adapters.policy_file import load_policy
 from safepoint.calibration import Report, build_report, stored_reports
 from safepoint.calibration.csv_file import Columns, parse_share, read_observations
 from safepoint.calibration.threshold import rows_needed
-from safepoint.cli.common import Tenant, with_connection
+from safepoint.cli.common import Tenant
+from safepoint.cli.listing import with_stale_warning
 from safepoint.cli.output import JsonFlag, cell, console, errors, print_json, print_table
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.names import DEFAULT_TENANT
 from safepoint.core.ports import Topic
 from safepoint.core.rules.policy import GatePolicy, Policy
+from safepoint.sdk.client import setup_of
 from safepoint.sdk.connection import Connection
 from safepoint.settings import load_settings
 
@@ -50,7 +52,7 @@ def calibrate(
     elif predicted or actual or correct or by or confidence != "confidence":
         raise InvalidArgument("Columns belong to a CSV file. Name it: `safepoint calibrate FILE ...`.")
     else:
-        reports = with_connection(lambda connection, _: _stored(connection, tenant, policy, limit))
+        reports = with_stale_warning(lambda sp: _stored(setup_of(sp).connected(), tenant, policy, limit), tenant)
     if as_json:
         print_json(reports)
     else:
