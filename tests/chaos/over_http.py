@@ -4,7 +4,7 @@ import contextlib
 import random
 from types import SimpleNamespace
 
-import httpx
+import httpx2
 
 from safepoint import RunFinished
 from tests.gateway.agent import Agent, Refusal
@@ -24,7 +24,7 @@ class Gateways:
     def __init__(self, urls, token, tell, *, lease_seconds, timeout_seconds):
         self.token, self.tell = token, tell
         self.lease_seconds, self.timeout_seconds = lease_seconds, timeout_seconds
-        self.copies = [httpx.AsyncClient(base_url=url, trust_env=False, verify=False) for url in urls]
+        self.copies = [httpx2.AsyncClient(base_url=url, trust_env=False, verify=False) for url in urls]
 
     @contextlib.asynccontextmanager
     async def run(self, run_id, *, customer):
@@ -68,13 +68,13 @@ class _Tries:
         self._failed += 1
         try:
             response = await copy.request(method, path, json=json, timeout=timeout + json.get("wait", 0), **options)
-        except httpx.TransportError as error:
+        except httpx2.TransportError as error:
             tell.error(self._run_id, error)
             raise
         if response.is_success:
             if "seq" in json and copy is not copies[self._first]:
                 tell(self._run_id, "rerouted")
-        elif response.status_code != httpx.codes.CONFLICT:  # The client retries or drops some of these unseen.
+        elif response.status_code != httpx2.codes.CONFLICT:  # The client retries or drops some of these unseen.
             tell.error(self._run_id, Refusal(response))
         return response
 

@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from tests.gateway.agent import Refusal
 
@@ -23,7 +23,7 @@ class Teller:
 
     def error(self, run, error):
         name = error.code if isinstance(error, Refusal) else type(error).__name__
-        self(run, "error", type="no_answer" if isinstance(error, httpx.TransportError) else name, message=str(error))
+        self(run, "error", type="no_answer" if isinstance(error, httpx2.TransportError) else name, message=str(error))
 
     def close(self):
         os.close(self._file)

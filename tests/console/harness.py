@@ -5,7 +5,7 @@ import contextlib
 import re
 from typing import NamedTuple
 
-import httpx
+import httpx2
 from starlette.types import ASGIApp
 from typer.testing import CliRunner
 
@@ -55,9 +55,9 @@ async def command(settings, *arguments, **env):
     return await asyncio.to_thread(CliRunner().invoke, main.app, arguments, env=settings.as_environment() | env)
 
 
-class Browser(httpx.AsyncClient):
+class Browser(httpx2.AsyncClient):
     def __init__(self, app, address=ADDRESS):
-        super().__init__(transport=httpx.ASGITransport(app.asgi), base_url=address, follow_redirects=True)
+        super().__init__(transport=httpx2.ASGITransport(app.asgi), base_url=address, follow_redirects=True)
         self.site = app.site
 
     async def who(self):

@@ -2,7 +2,7 @@
 
 import asyncio
 
-import httpx
+import httpx2
 import psutil
 import pytest
 from playwright.async_api import expect
@@ -49,7 +49,7 @@ async def test_two_phases_by_keyboard_alone_wake_the_parked_run(chromium, sp, se
                     complaints, hosts = [], set()
                     page.on("console", lambda message: complaints.append(message.text))
                     page.on("pageerror", complaints.append)
-                    page.on("request", lambda request: hosts.add(httpx.URL(request.url).netloc))
+                    page.on("request", lambda request: hosts.add(httpx2.URL(request.url).netloc))
                     await page.goto(link)
                     await expect(page.get_by_text("Nothing is waiting here")).to_be_visible()
                     await sp.start("support", "call")
@@ -58,17 +58,17 @@ async def test_two_phases_by_keyboard_alone_wake_the_parked_run(chromium, sp, se
                     await _review(page)
                     assert await sp.result("call") == ["overridden", ACTION | {"amount": 40.0}, "Only one settled"]
 
-                    await page.goto(str(httpx.URL(link).join("/run?id=call")))
+                    await page.goto(str(httpx2.URL(link).join("/run?id=call")))
                     await expect(page.locator(".timeline")).to_contain_text("charged {{ 1 + 1 }} times</b>")
                     await expect(page.locator("#from-customer")).to_have_count(0)
-                assert (complaints, hosts) == ([], {httpx.URL(link).netloc})
+                assert (complaints, hosts) == ([], {httpx2.URL(link).netloc})
                 console.terminate()
                 assert (await console.stdout.read(), await console.wait()) == (b"", 0)
     finally:
         stopping.set()
         await working
     assert "listening" in log.read_text()
-    assert not [each for each in (httpx.URL(link).params["token"], "charged", "pending") if each in log.read_text()]
+    assert not [each for each in (httpx2.URL(link).params["token"], "charged", "pending") if each in log.read_text()]
 
 
 async def _review(page):

@@ -1,4 +1,4 @@
-import httpx
+import httpx2
 import pytest
 from joserfc.jwk import RSAKey
 
@@ -30,7 +30,7 @@ async def app(unused_servers, provider):
 async def _callback(browser):
     """Where the provider sends this browser back to."""
     started = await browser.get("/oidc/start", follow_redirects=False)
-    async with httpx.AsyncClient(trust_env=False) as outside:
+    async with httpx2.AsyncClient(trust_env=False) as outside:
         return (await outside.get(started.headers["location"])).headers["location"]
 
 

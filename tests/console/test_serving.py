@@ -2,7 +2,7 @@ import asyncio
 import signal
 import socket
 
-import httpx
+import httpx2
 import psutil
 import pytest
 
@@ -28,7 +28,7 @@ async def test_a_busy_default_port_is_given_up_only_when_nobody_expects_it(unuse
     stopping, links = asyncio.Event(), []
     stopping.set()
     await serve_console(unused_servers, ConsoleSettings(), "default", stopping, links.append)
-    (link,) = map(httpx.URL, links)
+    (link,) = map(httpx2.URL, links)
     assert link.host == "127.0.0.1"
     assert link.port != busy_port
     for chosen in (ConsoleSettings(port=busy_port), ConsoleSettings(secret=SECRET)):
@@ -45,8 +45,8 @@ async def test_lists_say_when_the_persister_is_behind_and_stop_once_it_has_caugh
     stopping, links = asyncio.Event(), []
     serving = asyncio.create_task(serve_console(settings, ConsoleSettings(port=0), "default", stopping, links.append))
     try:
-        (link,) = map(httpx.URL, await until(lambda: links))
-        async with httpx.AsyncClient(trust_env=False, follow_redirects=True, timeout=60) as browser:
+        (link,) = map(httpx2.URL, await until(lambda: links))
+        async with httpx2.AsyncClient(trust_env=False, follow_redirects=True, timeout=60) as browser:
 
             async def says(text, path="/"):
                 return text in (await browser.get(link.join(path))).text

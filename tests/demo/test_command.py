@@ -9,7 +9,7 @@ import re
 import signal
 import subprocess
 
-import httpx
+import httpx2
 import psutil
 import pytest
 
@@ -109,10 +109,10 @@ async def test_in_a_terminal_the_story_ends_in_the_console(start, tmp_path):
                 link = (await demo.says(r"(http://(?:127\.0\.0\.1|localhost):\d+/\S*)\s")).group(1)
 
                 async def queue_page():
-                    with contextlib.suppress(httpx.ConnectError):
+                    with contextlib.suppress(httpx2.ConnectError):
                         return await browser.get(link)
 
-                async with httpx.AsyncClient(follow_redirects=True, trust_env=False, timeout=60) as browser:
+                async with httpx2.AsyncClient(follow_redirects=True, trust_env=False, timeout=60) as browser:
                     assert "call-1042" in (await until(queue_page, 120)).text
                 assert any("serve persister" in command for _, command in demo.processes())
                 demo.press_ctrl_c()

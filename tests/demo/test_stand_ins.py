@@ -1,4 +1,4 @@
-import httpx
+import httpx2
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -29,7 +29,7 @@ def test_the_collector_keeps_a_redelivered_span_once():
     ref, request = RunRef("default", "call"), ExportTraceServiceRequest()
     record = seal(ref, Kind.FENCE, "run_started", 1, {"salt": ""})
     add_span(request.resource_spans.add().scope_spans.add(), ref.key, record)
-    with running_collector() as collector, httpx.Client(base_url=collector.url, trust_env=False) as http:
+    with running_collector() as collector, httpx2.Client(base_url=collector.url, trust_env=False) as http:
         bodies = [request.SerializeToString()] * 2 + [b"\xff"]
         assert [http.post("/v1/traces", content=body).status_code for body in bodies] == [200, 200, 400]
     assert list(collector.spans) == [record.id]

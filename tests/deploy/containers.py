@@ -6,7 +6,7 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from tests.deploy import rendering
 from tests.support.waiting import until
@@ -109,7 +109,7 @@ class Copy:
         return process.returncode, out.decode().strip()
 
     async def get(self, port, path, **options):
-        async with httpx.AsyncClient(trust_env=False, verify=False, timeout=60) as http:
+        async with httpx2.AsyncClient(trust_env=False, verify=False, timeout=60) as http:
             return await http.get(f"http://{self.host}:{port}{path}", **options)
 
     async def passes_its_checks(self):
@@ -123,7 +123,7 @@ class Copy:
         async def answers():
             await asyncio.sleep(0.1)
             assert self.process.returncode is None, f"The {self.name} exited."
-            with contextlib.suppress(httpx.TransportError):
+            with contextlib.suppress(httpx2.TransportError):
                 return (await self.get(9464, path)).is_success
 
         await until(answers, timeout=200)

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 from urllib.parse import quote
 
-import httpx
+import httpx2
 
 
 class Refusal(Exception):
@@ -22,7 +22,7 @@ def path_of(run_id, route=""):
 
 
 class Agent:
-    """Each try of a request goes to the next of `copies`, which are httpx clients with a base URL."""
+    """Each try of a request goes to the next of `copies`, which are httpx2 clients with a base URL."""
 
     def __init__(self, copies, token, *, tries=1, pause_seconds=0.1):
         self._copies = itertools.cycle(copies)
@@ -36,7 +36,7 @@ class Agent:
             try:
                 copy = via or next(self._copies)
                 response = await copy.request(method, path, json=body, params=params, headers=self._headers)
-            except httpx.TransportError:
+            except httpx2.TransportError:
                 if not tries_left:
                     raise
             else:
@@ -62,7 +62,7 @@ class Agent:
             yield run
         finally:
             renewing.cancel()
-            with contextlib.suppress(Refusal, httpx.TransportError):  # Then the lease expires.
+            with contextlib.suppress(Refusal, httpx2.TransportError):  # Then the lease expires.
                 await run.call("release")
 
 
@@ -85,7 +85,7 @@ class HttpRun:
     async def keep_renewing(self):
         while True:
             await asyncio.sleep(self.opened["lease_seconds"] / 4)
-            with contextlib.suppress(Refusal, httpx.TransportError):  # The next call hears of a lost lease.
+            with contextlib.suppress(Refusal, httpx2.TransportError):  # The next call hears of a lost lease.
                 await self.post("renew")
 
     async def step(self, name, work, event="step_completed"):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 
-import httpx
+import httpx2
 import pytest
 
 from safepoint.core.errors import Unavailable
@@ -24,7 +24,7 @@ def token(tenant="default", name="tester", hours=1, secret=SECRET):
     return Callers(GatewaySettings(secret=secret)).token_for(name, tenant, hours)
 
 
-class Copy(httpx.AsyncClient):
+class Copy(httpx2.AsyncClient):
     """An HTTP client of a gateway that serves from the connected client `sp`."""
 
     def __init__(self, sp, app=None, **settings):
@@ -33,7 +33,7 @@ class Copy(httpx.AsyncClient):
         if app:
             app.state.gateway = Gateway(sp._connected(), settings, setup_of(sp).settings.lease_seconds)
         self.backend = sp._connected().backend
-        super().__init__(transport=httpx.ASGITransport(self.app), base_url="http://gateway")
+        super().__init__(transport=httpx2.ASGITransport(self.app), base_url="http://gateway")
 
     @contextlib.contextmanager
     def dying(self, *, landed):

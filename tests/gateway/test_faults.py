@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import random
 
-import httpx
+import httpx2
 import pytest
 
 from safepoint.core.errors import Unavailable
@@ -187,7 +187,7 @@ async def test_a_copy_that_fell_behind_catches_up_through_snapshots_and_answers(
     assert (details.state, len(details.facts)) == ({"talk": talk}, 24)
 
 
-class Network(httpx.AsyncBaseTransport):
+class Network(httpx2.AsyncBaseTransport):
     """Loses requests and replies, delivers requests again much later, and lands dead copies' records late."""
 
     def __init__(self, world, copies, seed):
@@ -219,14 +219,16 @@ class Network(httpx.AsyncBaseTransport):
         if not request.url.path.endswith("/open"):
             self.late.append(deliver)
             if self.random.random() < 0.2:
-                raise httpx.ReadError("The reply was lost.")
-        return httpx.Response(response.status_code, content=response.content)
+                raise httpx2.ReadError("The reply was lost.")
+        return httpx2.Response(response.status_code, content=response.content)
 
 
 @pytest.mark.parametrize("seed", range(3))
 async def test_rival_agents_on_a_bad_network_leave_one_history(world, copies, seed):
     network = Network(world, copies, seed)
-    agent = Agent([httpx.AsyncClient(transport=network, base_url="http://gateway")], token(), tries=50, pause_seconds=0)
+    agent = Agent(
+        [httpx2.AsyncClient(transport=network, base_url="http://gateway")], token(), tries=50, pause_seconds=0
+    )
     acknowledged, started, names = [], [], [f"step {number}" for number in range(8)]
 
     async def work(run):

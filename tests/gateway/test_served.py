@@ -5,7 +5,7 @@ import contextlib
 import socket
 from pathlib import Path
 
-import httpx
+import httpx2
 import pytest
 
 from safepoint.core.errors import ConfigError
@@ -40,7 +40,7 @@ async def test_the_typescript_agent_and_its_gateway_are_killed_and_one_card_is_o
         async with served(settings) as (gateway, address):
             async with card_agent(address, tmp_path, "0") as agent:
                 said, _ = await agent.communicate()
-            async with httpx.AsyncClient(base_url=address, trust_env=False, timeout=60) as http:
+            async with httpx2.AsyncClient(base_url=address, trust_env=False, timeout=60) as http:
                 details = await Agent([http], token()).get("case/1")
             gateway.terminate()
             assert await gateway.wait() == 0

@@ -38,8 +38,8 @@ def test_what_is_imported_is_declared_with_a_lower_bound_and_nothing_else_is(whe
     imported = {name: set(map(canonicalize_name, providers[name])) for name in libraries_imported_by(wheel)}
     declared = {canonicalize_name(each.name) for each in needed}
     assert [name for name, distributions in imported.items() if not distributions & declared] == []
-    # Authlib and Starlette import these two for us, and leave it to us to declare them.
-    assert declared.difference(*imported.values()) == {"httpx2", "python-multipart"}
+    # Starlette imports this one for us, and leaves it to us to declare it.
+    assert declared.difference(*imported.values()) == {"python-multipart"}
 
 
 def libraries_imported_by(wheel):

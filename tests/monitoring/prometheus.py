@@ -5,7 +5,7 @@ import contextlib
 import math
 import subprocess
 
-import httpx
+import httpx2
 import psutil
 import yaml
 
@@ -55,7 +55,7 @@ async def running_prometheus(folder, ports, rules):
         own = psutil.Process(server.pid)
         listening = await until(lambda: [each for each in own.net_connections() if each.status == "LISTEN"], 60)
         address = f"http://127.0.0.1:{listening[0].laddr.port}"
-        async with httpx.AsyncClient(base_url=address, timeout=60, trust_env=False) as client:
+        async with httpx2.AsyncClient(base_url=address, timeout=60, trust_env=False) as client:
             yield Prometheus(client)
     finally:
         with contextlib.suppress(ProcessLookupError):

@@ -7,7 +7,7 @@ import socket
 from base64 import b64encode
 
 import asyncpg
-import httpx
+import httpx2
 import pytest
 from aiokafka import errors
 from aiokafka.consumer.group_coordinator import GroupCoordinator
@@ -32,12 +32,12 @@ from tests.workers.hosting import hosting
 class Probe:
     def __init__(self, port):
         self.port = port
-        self.client = httpx.Client(base_url=f"http://127.0.0.1:{port}", verify=False, trust_env=False, timeout=30)
+        self.client = httpx2.Client(base_url=f"http://127.0.0.1:{port}", verify=False, trust_env=False, timeout=30)
 
     def problems(self, path):
         try:
             answer = self.client.get(path)
-        except httpx.ConnectError:
+        except httpx2.ConnectError:
             return {"port": "Not listening yet."}
         assert answer.status_code == (503 if answer.json()["problems"] else 200)
         return answer.json()["problems"]
@@ -110,7 +110,7 @@ async def test_a_wedged_loop_is_not_alive_and_still_answers(settings, probe, mon
 
 
 async def test_a_service_waits_alive_for_its_server_and_its_migrations(settings, probe):
-    address = httpx.URL(settings.postgres_url)
+    address = httpx2.URL(settings.postgres_url)
     async with running_proxy(address.port) as gone:
         through = settings.model_copy(update={"postgres_url": str(address.copy_with(port=gone.port))})
     postgres = await asyncpg.connect(settings.postgres_url)

@@ -7,7 +7,7 @@ import secrets
 import socket
 from base64 import b64encode
 
-import httpx
+import httpx2
 import pytest
 
 from safepoint.adapters.servers import server_backend
@@ -113,7 +113,7 @@ async def test_every_panel_has_data_after_a_replay_with_a_kill(sp, settings, exi
     }
     children, prometheus = await scraped(exits, SERVICES, environment, tmp_path, RULES)
     gateway_port = (await children["gateway"].expect("listening", 120))["port"]
-    gateway = await enter(httpx.AsyncClient(base_url=f"http://127.0.0.1:{gateway_port}", trust_env=False, timeout=60))
+    gateway = await enter(httpx2.AsyncClient(base_url=f"http://127.0.0.1:{gateway_port}", trust_env=False, timeout=60))
 
     conversations = read_conversations(tmp_path / "recorded.jsonl")
     replay = Replay(Stage(settings, sp, backend, bank, collector, children), conversations)

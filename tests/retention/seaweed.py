@@ -4,7 +4,7 @@ import contextlib
 import json
 import subprocess
 
-import httpx
+import httpx2
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
@@ -47,8 +47,8 @@ def seaweed(directory):
 
     def takes_objects():
         assert server.poll() is None, (directory / "log").read_text()
-        with contextlib.suppress(BaseError, OSError, httpx.HTTPError):
-            httpx.post(f"http://{HOST}:{ports['filer.port']}/buckets/{BUCKET}/", trust_env=False)
+        with contextlib.suppress(BaseError, OSError, httpx2.HTTPError):
+            httpx2.post(f"http://{HOST}:{ports['filer.port']}/buckets/{BUCKET}/", trust_env=False)
             return store.put("ready", b"yes")
 
     command = [weed, "server", *(f"-{name}={value}" for name, value in options.items())]

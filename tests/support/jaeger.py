@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from safepoint.local.commands import run
 from safepoint.local.files import locked, make_directory
@@ -55,17 +55,17 @@ class Jaeger:
         self.endpoints = {"http/protobuf": http, "grpc": grpc}
 
     def is_ready(self):
-        with contextlib.suppress(httpx.TransportError):
-            return httpx.get(self._admin, trust_env=False).is_success
+        with contextlib.suppress(httpx2.TransportError):
+            return httpx2.get(self._admin, trust_env=False).is_success
 
     def traces_of(self, run_id):
         """Each trace that has a span of the run, as the query API gives it."""
         search = {"service": "safepoint", "tag": f"safepoint.run.id:{run_id}"}
-        return httpx.get(f"{self._query}/api/traces", params=search, trust_env=False, timeout=60).json()["data"] or []
+        return httpx2.get(f"{self._query}/api/traces", params=search, trust_env=False, timeout=60).json()["data"] or []
 
     def as_otlp(self, trace_id):
         """From the query API that Jaeger 2 is built on."""
-        return httpx.get(f"{self._query}/api/v3/traces/{trace_id}", trust_env=False).raise_for_status().text
+        return httpx2.get(f"{self._query}/api/v3/traces/{trace_id}", trust_env=False).raise_for_status().text
 
 
 @contextlib.contextmanager

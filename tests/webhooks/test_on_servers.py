@@ -4,7 +4,7 @@ import asyncio
 import json
 from datetime import UTC, datetime
 
-import httpx
+import httpx2
 from confluent_kafka import Producer
 
 from safepoint.gateway.app import create_app
@@ -42,7 +42,7 @@ async def test_every_way_in_gets_the_context_staged(sp, settings, monkeypatch):
         sent = await cli(settings, "contacts", "send", "call-command", "--address", "command@example.test", "--json")
         assert sent.json() == {"contact_id": "call-command", "tenant": "default"}
         assert await asyncio.to_thread(produce_with_librdkafka, settings) == [None, None]
-        async with httpx.AsyncClient(transport=httpx.ASGITransport(create_app(sp._connected()))) as http:
+        async with httpx2.AsyncClient(transport=httpx2.ASGITransport(create_app(sp._connected()))) as http:
             url, headers = "http://gateway/v1/contacts/cloudevents", {"x-api-key": "a secret"}
             assert (await http.post(url, json=event_for("gateway"), headers=headers)).status_code == 202
 

@@ -5,7 +5,7 @@ import json
 from urllib.parse import parse_qsl, quote
 from xml.etree import ElementTree
 
-import httpx
+import httpx2
 import pytest
 from cloudevents.core.bindings.http import to_binary_event, to_structured_event
 from cloudevents.core.v1.event import CloudEvent
@@ -43,7 +43,7 @@ def client(world, base_url=PUBLIC):
     app.state.gateway = Gateway(world.sp._connected(), GatewaySettings(), lease_seconds=3)
     answer_with_problems(app)
     app.include_router(routes.webhook_router())
-    return httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url=base_url)
+    return httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url=base_url)
 
 
 async def published(world):

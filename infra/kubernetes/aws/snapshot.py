@@ -11,24 +11,24 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-import httpx
+import httpx2
 
 LABEL = "safepoint-scheduled"
 _POLL_SECONDS = 10
 _READY_SECONDS_MAX = 5 * 3600
 
 
-class ServiceAccount(httpx.Auth):
+class ServiceAccount(httpx2.Auth):
     def __init__(self, directory: Path) -> None:
         self._directory = directory
 
-    def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
+    def auth_flow(self, request: httpx2.Request) -> Generator[httpx2.Request, httpx2.Response, None]:
         # Read each time, as the token is replaced during a long wait.
         request.headers["Authorization"] = f"Bearer {(self._directory / 'token').read_text()}"
         yield request
 
 
-def take(api: httpx.Client, name: str, claim: str, snapshot_class: str) -> None:
+def take(api: httpx2.Client, name: str, claim: str, snapshot_class: str) -> None:
     snapshot = {
         "apiVersion": "snapshot.storage.k8s.io/v1",
         "kind": "VolumeSnapshot",
@@ -36,11 +36,11 @@ def take(api: httpx.Client, name: str, claim: str, snapshot_class: str) -> None:
         "spec": {"volumeSnapshotClassName": snapshot_class, "source": {"persistentVolumeClaimName": claim}},
     }
     response = api.post("volumesnapshots", json=snapshot)
-    if response.status_code != httpx.codes.CONFLICT:  # An earlier try of this job made it.
+    if response.status_code != httpx2.codes.CONFLICT:  # An earlier try of this job made it.
         _body(response)
 
 
-def wait_until_ready(api: httpx.Client, name: str, sleep: Callable[[float], None] = time.sleep) -> datetime:
+def wait_until_ready(api: httpx2.Client, name: str, sleep: Callable[[float], None] = time.sleep) -> datetime:
     """Returns when the snapshot was asked for, by the cluster's clock."""
     for _ in range(_READY_SECONDS_MAX // _POLL_SECONDS):
         snapshot = _body(api.get(f"volumesnapshots/{name}"))
@@ -54,12 +54,12 @@ def wait_until_ready(api: httpx.Client, name: str, sleep: Callable[[float], None
     raise SystemExit(f"{name} is still not ready, so nothing was pruned. See `kubectl describe volumesnapshot {name}`.")
 
 
-def prune(api: httpx.Client, claim: str, before: datetime) -> None:
+def prune(api: httpx2.Client, claim: str, before: datetime) -> None:
     for snapshot in _body(api.get("volumesnapshots", params={"labelSelector": f"{LABEL}={claim}"}))["items"]:
         if _created(snapshot) < before:
             name = snapshot["metadata"]["name"]
             response = api.delete(f"volumesnapshots/{name}")
-            if response.status_code != httpx.codes.NOT_FOUND:
+            if response.status_code != httpx2.codes.NOT_FOUND:
                 _body(response)
             print(f"Deleted {name}.")
 
@@ -68,7 +68,7 @@ def _created(snapshot: dict[str, Any]) -> datetime:
     return datetime.fromisoformat(snapshot["metadata"]["creationTimestamp"])
 
 
-def _body(response: httpx.Response) -> Any:
+def _body(response: httpx2.Response) -> Any:
     if not response.is_success:
         raise SystemExit(f"Kubernetes answered {response.status_code} to {response.request.url.path}: {response.text}")
     return response.json()
@@ -87,7 +87,7 @@ def main() -> None:
         parser.error("--keep-days must be above 0, and at most 3650")
 
     namespace = (given.account / "namespace").read_text()
-    with httpx.Client(
+    with httpx2.Client(
         base_url=f"{given.server}/apis/snapshot.storage.k8s.io/v1/namespaces/{namespace}",
         auth=ServiceAccount(given.account),
         verify=ssl.create_default_context(cafile=given.account / "ca.crt"),

@@ -10,7 +10,7 @@ from http import HTTPStatus
 from typing import Any, Self
 from urllib.parse import quote, unquote
 
-import httpx
+import httpx2
 import orjson
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -80,7 +80,7 @@ class Bank:
 
     def __init__(self, url: str) -> None:
         self.url = url
-        self._http = httpx.AsyncClient(base_url=url, timeout=_TIMEOUT_SECONDS, trust_env=False)
+        self._http = httpx2.AsyncClient(base_url=url, timeout=_TIMEOUT_SECONDS, trust_env=False)
 
     async def __aenter__(self) -> Self:
         return self
@@ -112,7 +112,7 @@ class Bank:
             if response.status_code == HTTPStatus.UNPROCESSABLE_ENTITY:
                 raise EffectRejected("This idempotency key was used before, for another call.")
             return response.raise_for_status().content
-        except httpx.HTTPError as error:
+        except httpx2.HTTPError as error:
             raise Unavailable(f"The stand-in bank at {self.url} did not answer ({type(error).__name__}).") from None
 
 

@@ -6,7 +6,7 @@ import functools
 import hmac
 from collections.abc import Sequence
 
-import httpx
+import httpx2
 import orjson
 from pydantic import HttpUrl, SecretStr, ValidationError
 from pydantic_settings import SettingsConfigDict
@@ -74,7 +74,7 @@ class Notifier(Handler):
     def __init__(self, backend: Backend, webhook: Webhook) -> None:
         super().__init__(backend)
         self._url, self._key = webhook.address(), webhook.signing_key()
-        self._client = httpx.AsyncClient(timeout=None)  # Its timeouts are for each read; ours is for the whole post.
+        self._client = httpx2.AsyncClient(timeout=None)  # Its timeouts are for each read; ours is for the whole post.
         self._batch: Sequence[Message] = ()
         # Of the batch in hand, so that a retry repeats only what failed.
         self._undelivered: dict[int, tuple[Message, tuple[str, bytes]]] = {}
@@ -112,7 +112,7 @@ class Notifier(Handler):
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
                 response = await self._client.post(self._url, content=body, headers=headers)
-        except (httpx.HTTPError, TimeoutError) as error:
+        except (httpx2.HTTPError, TimeoutError) as error:
             raise self._unavailable(type(error).__name__) from None
         if response.status_code in _REFUSALS:
             await self.dead_letter([(message, f"webhook_refused: the receiver answered {response.status_code}")])

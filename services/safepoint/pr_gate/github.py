@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, TypeVar
 from urllib.parse import quote
 
-import httpx
+import httpx2
 from pydantic import AwareDatetime, BaseModel, TypeAdapter, ValidationError
 
 from safepoint.core.errors import ConfigError, InvalidArgument, NotFound, Unavailable
@@ -62,7 +62,7 @@ class Permission(BaseModel):
     permission: str
 
 
-def connect(api_url: str, token: str) -> httpx.Client:
+def connect(api_url: str, token: str) -> httpx2.Client:
     if not re.fullmatch(r"[!-~]+", token):
         raise ConfigError("Set GITHUB_TOKEN to a token that can read the repository's pull requests.")
     if not re.match(r"https?://[^/]", api_url):
@@ -72,12 +72,12 @@ def connect(api_url: str, token: str) -> httpx.Client:
         "Accept": "application/vnd.github+json",
         "X-GitHub-Api-Version": "2022-11-28",
     }
-    # A renamed repository redirects. httpx keeps the token from any other host.
-    return httpx.Client(base_url=api_url, headers=headers, timeout=_REQUEST_SECONDS, follow_redirects=True)
+    # A renamed repository redirects. httpx2 keeps the token from any other host.
+    return httpx2.Client(base_url=api_url, headers=headers, timeout=_REQUEST_SECONDS, follow_redirects=True)
 
 
 class GitHub:
-    def __init__(self, client: httpx.Client, repo: str, number: int) -> None:
+    def __init__(self, client: httpx2.Client, repo: str, number: int) -> None:
         if not re.fullmatch(r"[\w-]+/(?!\.+$)[\w.-]+", repo, re.ASCII):
             raise InvalidArgument("Write --repo as OWNER/NAME.")
         self._client = client
@@ -129,10 +129,10 @@ class GitHub:
             url = str(following)
         raise Unavailable(f"{path} has over {_PAGES_MAX} pages. Open a new pull request.")
 
-    def _request(self, method: str, url: str, **options: Any) -> httpx.Response:
+    def _request(self, method: str, url: str, **options: Any) -> httpx2.Response:
         try:
             response = self._client.request(method, url, **options)
-        except httpx.HTTPError as error:
+        except httpx2.HTTPError as error:
             raise Unavailable(f"GitHub did not answer ({type(error).__name__}). Check GITHUB_API_URL.") from None
         if response.is_success:
             return response
@@ -145,7 +145,7 @@ class GitHub:
         raise Unavailable(f"{said} {'The rate limit is spent. ' if limited else ''}Try again later.")
 
 
-def _read(shape: type[Shape], response: httpx.Response) -> Shape:
+def _read(shape: type[Shape], response: httpx2.Response) -> Shape:
     try:
         return TypeAdapter(shape).validate_json(response.content)
     except ValidationError:

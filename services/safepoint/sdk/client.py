@@ -33,7 +33,7 @@ from safepoint.sdk.running.keeper import Migration, Schema, schema_for
 from safepoint.sdk.running.open_run import OpenRun
 from safepoint.sdk.running.run import Run
 from safepoint.sdk.setup import Setup
-from safepoint.settings import Settings, load_settings
+from safepoint.settings import load_settings
 
 Model = TypeVar("Model", bound=BaseModel)
 Function = TypeVar("Function", bound=AgentFunction)
@@ -98,10 +98,6 @@ class Safepoint(Control, Erasing):
             self._setup.live = None
             await connection.close()
             self._shed_before += connection.notes.shed
-
-    @property
-    def _settings(self) -> Settings:
-        return self._setup.settings
 
     @property
     def shed_events(self) -> int:

@@ -7,8 +7,9 @@ import gzip
 import time
 import zlib
 from collections.abc import Callable
+from http import HTTPStatus
 
-import httpx
+import httpx2
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTracePartialSuccess,
@@ -36,11 +37,11 @@ class HttpExporter:
         headers = settings.header_values | {"content-type": "application/x-protobuf"}
         if settings.compression != "none":
             headers["content-encoding"] = settings.compression
-        self._client = httpx.AsyncClient(headers=headers, timeout=None, verify=settings.tls())
+        self._client = httpx2.AsyncClient(headers=headers, timeout=None, verify=settings.tls())
 
     async def export(self, request: ExportTraceServiceRequest) -> ExportTracePartialSuccess:
         response = await self._post(self._compress(request.SerializeToString()))
-        if response.status_code in (httpx.codes.BAD_REQUEST, httpx.codes.REQUEST_ENTITY_TOO_LARGE):
+        if response.status_code in (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE):
             raise Refused(f"the collector answered {response.status_code}")
         if not response.is_success:  # A wrong token or path can be put right, so the spans wait for that too.
             if (seconds := response.headers.get("retry-after", "")).isdecimal():
@@ -52,13 +53,13 @@ class HttpExporter:
             return ExportTraceServiceResponse.FromString(response.content).partial_success
         return ExportTracePartialSuccess()
 
-    async def _post(self, body: bytes) -> httpx.Response:
+    async def _post(self, body: bytes) -> httpx2.Response:
         if time.monotonic() < self._not_before:
             raise not_taken(self._endpoint, "it asked for a pause")
         try:
             async with asyncio.timeout(self._timeout_seconds):
                 return await self._client.post(self._endpoint.geturl(), content=body)
-        except (httpx.HTTPError, OSError) as error:
+        except (httpx2.HTTPError, OSError) as error:
             raise not_taken(self._endpoint, type(error).__name__) from None
 
     async def close(self) -> None:
