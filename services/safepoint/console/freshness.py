@@ -2,7 +2,6 @@
 
 import asyncio
 
-from safepoint.core.errors import SafepointError
 from safepoint.core.ports import Backend, Topic
 from safepoint.runtime.logs import describe_error, log
 from safepoint.sdk.freshness import unstored_records
@@ -29,7 +28,7 @@ async def _problem(backend: Backend) -> str | None:
         ends = await backend.log.ends(Topic.CHECKPOINTS)
         await asyncio.sleep(_PATIENCE_SECONDS)
         missing = await unstored_records(backend, ends)
-    except SafepointError as error:
+    except Exception as error:  # A watch that ended would go on saying that all is well.
         await asyncio.sleep(_PATIENCE_SECONDS)
         return describe_error(error)
     return f"The persister has yet to store {missing:,} record(s). Run `safepoint doctor`." if missing else None
