@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 import asyncpg
-import httpx
+import httpx2
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from redis.asyncio import Redis
@@ -49,7 +49,7 @@ class Deployment:
         self.postgres: Any = None
         self.consumers: list[Child] = []
         self._sink = f"{sink}/{settings.namespace}"
-        self._http = httpx.AsyncClient(trust_env=False)
+        self._http = httpx2.AsyncClient(trust_env=False)
         self._exits = exits
 
     async def connect(self) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 
-import httpx
+import httpx2
 
 from benchmarks.contenders.base import new_id
 from benchmarks.deployment import Deployment
@@ -17,7 +17,7 @@ _PROPOSED = 100
 _AS_FAST = 1.25
 
 
-async def _queue_page(deployment: Deployment, browser: httpx.AsyncClient, reviews: int, calls: int) -> Trial:
+async def _queue_page(deployment: Deployment, browser: httpx2.AsyncClient, reviews: int, calls: int) -> Trial:
     async def propose(number: int) -> None:
         async with deployment.sp.run(new_id()) as run:
             evidence = [Evidence(source="transcript", excerpt=text(200 * number, 200))]
@@ -44,7 +44,7 @@ async def review_queue(rig: Rig, section: Section) -> None:
     async with contextlib.AsyncExitStack() as exits:
         for reviews in (sizes.few_reviews, sizes.reviews):
             deployment = await exits.enter_async_context(rig.deploy("persister"))
-            browser = await exits.enter_async_context(httpx.AsyncClient(trust_env=False, follow_redirects=True))
+            browser = await exits.enter_async_context(httpx2.AsyncClient(trust_env=False, follow_redirects=True))
             trials[f"{reviews:,} reviews"] = await _queue_page(deployment, browser, reviews, sizes.calls // 2)
         found = await interleave(trials, sizes.repeats)
     few, many = (section.add(name, "ms", repeats) for name, repeats in found.items())

@@ -201,7 +201,7 @@ async def test_mistakes_are_caught_before_the_intent_and_a_bad_result_is_left_in
             with pytest.raises(InvalidArgument):
                 await call
         assert await sp.history("case") == []
-        with pytest.raises(UnstorableValue, match="'score'.* did run"):
+        with pytest.raises(UnstorableValue, match=r"'score'.* did run"):
             await run.effect("rate", lambda idempotency_key: {"score": math.nan})
     assert (await sp.show("case")).in_doubt == ["rate"]
 

@@ -116,7 +116,7 @@ class Keeper(Generic[State]):
             self._policy.check_contract(event, self._captured, lambda: self._writer.journal.facts)
 
     def enqueue(self, kind: Kind, event: str, data: Json = None, **fields: Any) -> Record:
-        """Stage a boundary that saves the last capture."""
+        """Enqueue a boundary that saves the last capture."""
         self.check_contract(event)
         saving = Saving(self._captured, self._schema.version, self.unsaved_steps, self._unsaved_waits())
         record = self._writer.enqueue(kind, event, data, saving, **fields)
@@ -141,7 +141,7 @@ class Keeper(Generic[State]):
         return record
 
     def enqueue_on_leaving(self, *, cleanly: bool) -> None:
-        """Stage what is unsaved: all of it, or after an exception only as far as the last completed step."""
+        """Enqueue what is unsaved: all of it, or after an exception only as far as the last completed step."""
         if cleanly:
             self.capture()
             self.consume_signals()
