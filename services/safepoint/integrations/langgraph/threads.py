@@ -7,8 +7,7 @@ copy, from which the next step or turn reopens it in one round trip, here or on 
 import asyncio
 import contextlib
 import contextvars
-from collections.abc import AsyncIterator, Coroutine, Iterator
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,50 +67,36 @@ class Threads:
         self._releases = Background()
         self._all_released: asyncio.Event | None = None
 
-    def _enter(self, thread_id: str) -> _Slot:
+    @contextlib.contextmanager
+    def _using(self, thread_id: str) -> Iterator[_Slot]:
         slot = self._slots.get(thread_id) or self._slots.setdefault(thread_id, _Slot())
         slot.users += 1
         if slot.timer:
             slot.timer.cancel()
-        return slot
-
-    def _leave(self, thread_id: str) -> None:
-        slot = self._slots[thread_id]
-        slot.users -= 1
-        if not slot.users and slot.holding:
-            slot.timer = self.connection.loop.call_later(
-                IDLE_SECONDS, lambda: self._releases.start(self.release(thread_id)), context=contextvars.Context()
-            )
-        elif not slot.users:
-            del self._slots[thread_id]
-            if not self._slots and self._all_released:
-                self._all_released.set()
-                self._all_released = None
-
-    @contextlib.contextmanager
-    def _using(self, thread_id: str) -> Iterator[_Slot]:
-        slot = self._enter(thread_id)
         try:
             yield slot
         finally:
-            self._leave(thread_id)
+            slot.users -= 1
+            if not slot.users and slot.holding:
+                slot.timer = self.connection.loop.call_later(
+                    IDLE_SECONDS, lambda: self._releases.start(self.release(thread_id)), context=contextvars.Context()
+                )
+            elif not slot.users:
+                del self._slots[thread_id]
+                if not self._slots and self._all_released:
+                    self._all_released.set()
+                    self._all_released = None
 
-    def hold(self, thread_id: str, sighting: Sighting | None = None) -> AbstractAsyncContextManager[Holding]:
-        return _Hold(self, thread_id, sighting)
-
-    async def _take(self, thread_id: str, sighting: Sighting | None) -> Holding:
-        slot = self._enter(thread_id)
-        try:
+    @contextlib.asynccontextmanager
+    async def hold(self, thread_id: str, sighting: Sighting | None = None) -> AsyncIterator[Holding]:
+        with self._using(thread_id) as slot:
             holding = slot.usable()
             if holding is None:
                 async with slot.changing:
                     holding = slot.usable() or await self._open(thread_id, slot, self.wait_seconds, sighting)
             await holding.writer.ready()
             holding.writer.check_open()
-        except BaseException:
-            self._leave(thread_id)
-            raise
-        return holding
+            yield holding
 
     @contextlib.asynccontextmanager
     async def pin(self, thread_id: str, customer: str | None, wait: float | None, new: bool) -> AsyncIterator[None]:
@@ -279,6 +264,7 @@ class Threads:
         return list(found)
 
     def _reader(self, thread_id: str) -> Reader:
+<<<<<<< ours
         return Reader(self.connection.backend, self._setup.ref(thread_id))
 
 
@@ -295,3 +281,6 @@ class _Hold:
 
     async def __aexit__(self, *exc_info: object) -> None:
         self.threads._leave(self.thread_id)
+=======
+        return Reader(self.connection.backend, self.sp._ref(thread_id, None))
+>>>>>>> theirs
