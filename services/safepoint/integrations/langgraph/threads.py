@@ -264,23 +264,4 @@ class Threads:
         return list(found)
 
     def _reader(self, thread_id: str) -> Reader:
-<<<<<<< ours
         return Reader(self.connection.backend, self._setup.ref(thread_id))
-
-
-@dataclass(slots=True)
-class _Hold:
-    """Every step makes two, and a generator would cost more."""
-
-    threads: Threads
-    thread_id: str
-    sighting: Sighting | None
-
-    def __aenter__(self) -> Coroutine[Any, Any, Holding]:
-        return self.threads._take(self.thread_id, self.sighting)
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        self.threads._leave(self.thread_id)
-=======
-        return Reader(self.connection.backend, self.sp._ref(thread_id, None))
->>>>>>> theirs
