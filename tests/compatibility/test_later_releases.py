@@ -10,6 +10,7 @@ from safepoint.core.records import CONTENT_PREFIX
 from tests.support.pipeline import consumers
 from tests.support.stores import count_rows, sql
 from tests.support.waiting import until
+from tests.workers.hosting import events
 
 KEY = RunRef("default", "case").key.encode()
 
@@ -55,6 +56,17 @@ async def test_a_damaged_record_is_skipped_though_it_looks_new(world):
     assert await reopened_after(world, lambda parent: sealed(parent, {}).replace(b'"v":1', b'"v":2')) == {"turns": 1}
 
 
+async def test_a_worker_that_holds_such_a_run_does_not_blame_its_agent(world):
+    @world.sp.agent("waiter", attempts=1)
+    async def waiter(run, _):
+        await world.sp._connected().backend.log.append(Topic.CHECKPOINTS, KEY, sealed(None, {}, kind="nudge"))
+        await run.wait_for("go")
+
+    await world.sp.start("waiter", "case")
+    await world.settle()
+    assert (await events(world.sp, "case"))[-1] == "run_interrupted"
+
+
 async def test_a_row_with_something_new_is_refused_and_keeps_no_other_run_from_a_worker(sp, settings):
     async def stored():
         return await count_rows(settings, "runs") == 2
@@ -68,6 +80,6 @@ async def test_a_row_with_something_new_is_refused_and_keeps_no_other_run_from_a
     await sql(settings, "UPDATE runs SET head = $1 WHERE id = 'newer'", newer)
 
     backend = sp._connected().backend
-    assert [each.ref.id for each in await backend.store.runnable(["agent"], backend.now(), None, 9)] == ["ours"]
+    assert [each.ref.id for each in await backend.store.runnable(["agent"], backend.now(), None, 1)] == ["ours"]
     with pytest.raises(BadRecord, match="Upgrade safepoint"):
         await sp.status("newer")

@@ -102,5 +102,7 @@ async def test_a_profile_given_as_a_dict_may_have_fields_of_any_name(world):
         assert (await run.context()).profile == row | {"tier": "gold"}
     with pytest.raises(InvalidArgument, match="use `addresses="):
         await world.sp.profiles.put("mira", address="+447700900123")
+    with pytest.raises(InvalidArgument, match="by position"):
+        await world.sp.profiles.put("mira", profile=row)
     with pytest.raises(InvalidArgument, match="must be a dict"):
         await world.sp.profiles.put("mira", ["+447700900123"])

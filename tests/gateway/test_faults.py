@@ -72,6 +72,17 @@ async def test_a_straggler_or_a_reused_number_changes_nothing(world, agent):
     assert await world.sp.state("case") == {"n": 2}
 
 
+async def test_a_straggler_does_not_make_its_copy_read_the_run_again(world, copies, agent, monkeypatch):
+    run = await agent.open("case")
+    for n in (1, 2):
+        await run.call("checkpoint", via=copies[0], state={"n": n})
+    with refused(409, "out_of_order"):
+        await run.post("checkpoint", via=copies[0], seq=1, state={"n": 1})
+    monkeypatch.setattr(copies[0].backend.store, "load", None)
+    await run.call("checkpoint", via=copies[0], state={"n": 3})
+    assert await world.sp.state("case") == {"n": 3}
+
+
 async def test_one_request_on_two_copies_at_once_is_written_once(world, agent):
     run = await agent.open("case")
     replies = await asyncio.gather(

@@ -256,6 +256,14 @@ async def test_a_customers_hold_covers_a_fork_made_before_they_were_known(world)
         await world.sp.delete("fork-of-fork")
 
 
+async def test_a_fork_is_not_deleted_from_between_two_runs_whose_customer_may_yet_be_named(world):
+    async with world.sp.run("call") as run:
+        await run.checkpoint("intent_confirmed")
+    await world.sp.fork(await world.sp.fork("call", new_id="fork"), new_id="fork-of-fork")
+    with pytest.raises(InvalidArgument, match="Delete those first: 'fork-of-fork'"):
+        await world.sp.delete("fork")
+
+
 async def test_a_run_is_not_deleted_while_erasure_needs_it_to_find_a_fork(world):
     await call_with_early_forks(world.sp)
     for link, forks in {"call": "'fork-of-fork', 'fork'", "fork": "'fork-of-fork'"}.items():

@@ -238,10 +238,21 @@ async def test_a_look_up_may_find_false_only_for_an_effect_that_returns_a_bool(w
     async def is_blocked(*, idempotency_key) -> bool:
         raise TimeoutError
 
+    async def flags(*, idempotency_key) -> dict[str, bool]:
+        raise TimeoutError
+
+    async def count(*, idempotency_key) -> int:
+        raise TimeoutError
+
+    async def notify(*, idempotency_key) -> None:
+        raise TimeoutError
+
     async with world.sp.run("case") as run:
         assert await run.effect("asked", is_blocked, in_doubt=lambda key: False) is False
-        with pytest.raises(EffectInDoubt, match="returned a bool"):
-            await run.effect("done", unannotated, in_doubt=lambda key: False)
+        assert await run.effect("told", notify, in_doubt=lambda key: True) is None
+        for fn in (unannotated, flags, count, notify):
+            with pytest.raises(EffectInDoubt, match="returned a bool"):
+                await run.effect(fn.__name__, fn, in_doubt=lambda key: False)
 
 
 async def test_arguments_that_the_call_could_not_have_are_refused_before_the_intent(world, bank):

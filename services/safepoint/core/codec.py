@@ -78,10 +78,14 @@ def decode(raw: bytes, keys: Keyring = NO_KEYS) -> Record:
     return Record(record_id, header, raw, keys, len(raw))
 
 
+def asks_for_an_upgrade(error: BaseException | None) -> bool:
+    return isinstance(error, BadRecord) and str(error).startswith(_UNKNOWN_VERSION)
+
+
 def is_from_a_later_release(raw: bytes, refusal: BadRecord) -> bool:
     """Such a record is sound, as its id shows, so a reader that skipped it would disagree with the persister."""
     line = raw[_HEADER_START : raw.find(CONTENT_PREFIX)]
-    return str(refusal).startswith(_UNKNOWN_VERSION) and raw[len(_ID_PREFIX) : _ID_END] == hash_of(line).encode()
+    return asks_for_an_upgrade(refusal) and raw[len(_ID_PREFIX) : _ID_END] == hash_of(line).encode()
 
 
 def _check_digest(header: Header, body: bytes) -> None:

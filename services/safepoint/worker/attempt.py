@@ -5,6 +5,7 @@ import contextlib
 from typing import Any
 
 from safepoint import metrics
+from safepoint.core.codec import asks_for_an_upgrade
 from safepoint.core.errors import KeyMissing, LeaseLost, SafepointError, StateTooLarge, Unavailable, UnstorableValue
 from safepoint.core.head import Head
 from safepoint.core.names import RunRef
@@ -88,7 +89,7 @@ class Attempt:
         with contextlib.suppress(UnstorableValue, StateTooLarge):
             run.keeper.enqueue_on_leaving(cleanly=False)
         now = writer.backend.now()
-        if interrupted or isinstance(error, Unavailable | LeaseLost | KeyMissing):
+        if interrupted or isinstance(error, Unavailable | LeaseLost | KeyMissing) or asks_for_an_upgrade(error):
             # Not the agent's fault, so it does not count as an attempt.
             due = now if error is None else self._retry_at(3)
             writer.enqueue(Kind.PARK, "run_interrupted", outcome=Outcome.INTERRUPTED, due=due)

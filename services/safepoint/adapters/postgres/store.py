@@ -93,10 +93,15 @@ class PostgresStore:
     async def runnable(
         self, agents: Sequence[str], now: int, after: tuple[int, str] | None, limit: int
     ) -> list[RunRow]:
-        runs = []
-        for row in await self._database.fetch("runnable", agents, now, *(after or _BEFORE_EVERY_RUN), limit):
-            with contextlib.suppress(BadRecord):  # A later release's run, which is for that release's workers.
-                runs.append(_run(row))
+        runs: list[RunRow] = []
+        while wanted := limit - len(runs):
+            rows = await self._database.fetch("runnable", agents, now, *(after or _BEFORE_EVERY_RUN), wanted)
+            for row in rows:
+                after = row["runnable_at"], row["key"].hex
+                with contextlib.suppress(BadRecord):  # A later release's run, which is for that release's workers.
+                    runs.append(_run(row))
+            if len(rows) < wanted:
+                break
         return runs
 
     async def reviews(self, where: ReviewFilter) -> list[ReviewRow]:

@@ -44,15 +44,19 @@ class ResultType:
             raise UnstorableValue(self._path, "pydantic cannot turn it into JSON") from None
         return freeze(tree, self._path)
 
+    @property
+    def is_nothing(self) -> bool:
+        return self._annotation in (None, types.NoneType)
+
     def could_be(self, found: Any) -> bool:
         """Whether a look-up has found a result, and not merely said yes or no."""
-        if isinstance(found, bool):
-            return bool in (self._annotation, *typing.get_args(self._annotation)) or (found and self._adapter is None)
+        if self._adapter is None:
+            return found is not False
         try:
-            self.restore(self.capture(found))
+            restored = self.restore(self.capture(found))
         except StateMismatch:
             return False
-        return True
+        return restored is found or not isinstance(found, bool)  # Pydantic would take False for 0.
 
     def restore(self, frozen: Json) -> Any:
         if self._adapter is None:

@@ -10,6 +10,7 @@ from safepoint.core.errors import LeaseLost, RunErased, Unavailable
 from safepoint.core.names import RunRef
 from safepoint.core.ports import LeaseState
 from safepoint.core.records import Status
+from safepoint.gateway.problems import Refused
 from safepoint.gateway.remote.run import RemoteRun, Turn, refuse_if_over
 from safepoint.gateway.remote.standing import Standing, Standings, lease_lost
 from safepoint.gateway.remote.ticket import Ticket
@@ -92,7 +93,11 @@ class Openings:
         """`work` is run again if it is overtaken, so it must decide from the run alone what is left to do."""
         for _ in range(_TRIES_MAX):
             standing = await self._take(ticket)
-            run = RemoteRun(self._connection, ticket, standing, turn)
+            try:
+                run = RemoteRun(self._connection, ticket, standing, turn)
+            except Refused:
+                self._standings.remember(standing)
+                raise
             try:
                 if not _is_over(standing):
                     await self._keep(ticket, await self._renewed(ticket))

@@ -51,13 +51,15 @@ class Profiles(Calls):
     ) -> None:
         """Replace a customer's profile. A contact from one of `addresses` stages this customer's context.
 
-        Give its fields by name, or as the dict `profile`, where they may have any name.
+        Give its fields by name, or in a dict after `customer`, where they may have any name.
         """
         if "address" in fields:
             raise InvalidArgument(
                 "For a phone number or an email address, use `addresses=[...]`. "
                 'For a field of that name, pass a dict: `put(customer, {"address": ...})`.'
             )
+        if "profile" in fields:
+            raise InvalidArgument("Pass a dict of fields by position: `put(customer, {...})`.")
         if profile is not None and not isinstance(profile, Mapping):
             raise InvalidArgument("A profile must be a dict of fields.")
         fields = {**(profile or {}), **fields}

@@ -109,9 +109,7 @@ class Erasing(Calls):
 async def _refuse_for_its_customer(connection: Connection, run: RunRow) -> None:
     backend = connection.backend
     await connection.require_all_persisted(_CATCH_UP_SECONDS)
-    if (owner := await owner_key(backend, run)) is None:
-        return
-    if await held_customers(backend, [owner]):
+    if (owner := await owner_key(backend, run)) and await held_customers(backend, [owner]):
         raise OnHold(f"The customer of run {run.ref.id!r} is under a legal hold. `safepoint holds lift` ends it.")
     if forks := [fork.ref.id for forks in reversed(await anonymous_forks(backend, [run])) for fork in forks]:
         raise InvalidArgument(

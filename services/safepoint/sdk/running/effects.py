@@ -207,7 +207,9 @@ class Effects:
             raise self._in_doubt(call, "Its look-up failed. Call it again.", error) from error
         if found is None:
             return False
-        if not call.result_type.could_be(found):
+        if found is True and call.result_type.is_nothing:
+            found = None
+        elif not call.result_type.could_be(found):
             advice = (
                 f"Its look-up returned a {type(found).__name__}, which is not the effect's return type. "
                 "Have it return the effect's result, or None if the effect did not happen."
