@@ -63,8 +63,12 @@ async def test_a_caller_that_is_cancelled_cancels_its_call(away):
     assert caller.cancelled()
 
 
-async def test_a_loop_that_has_closed_fails_the_call():
-    closed = asyncio.new_event_loop()
-    closed.close()
+@pytest.mark.parametrize("closes_first", [True, False])
+async def test_a_loop_that_closes_before_the_call_is_sent_fails_it(closes_first):
+    closing = asyncio.new_event_loop()
+    if closes_first:
+        closing.close()
+    call = asyncio.create_task(on_loop(closing, asyncio.sleep(0)))
+    asyncio.get_running_loop().call_soon(closing.close)
     with pytest.raises(RuntimeError, match="closed"):
-        await asyncio.wait_for(on_loop(closed, asyncio.sleep(0)), 10)
+        await asyncio.wait_for(call, 10)

@@ -163,6 +163,34 @@ async def test_what_an_invocation_returns_is_durable_whatever_the_tiers(world, o
     assert await world.sp.status("t") == ("input-required" if stop == "interrupt" else "working")
 
 
+async def test_a_first_turn_that_is_saved_only_at_its_end_is_reviewed_too(world):
+    saver = SafepointSaver(world.sp, tiers={"a": "supervisor_review"})
+    await line(saver, a=says("a"), b=says("b")).ainvoke({"log": []}, thread(), durability="exit")
+    await world.settle()
+    assert [(each.kind, each.name) for each in await world.sp.reviews.list()] == [("checkpoint", "a, b")]
+
+
+async def test_an_async_effect_runs_on_its_callers_loop_however_it_is_given(world, saver):
+    async def pay(*, idempotency_key) -> int:
+        return id(asyncio.get_running_loop())
+
+    class Payer:
+        async def __call__(self, *, idempotency_key) -> "int":
+            return await pay(idempotency_key=idempotency_key)
+
+    async def node(state):
+        forms = {
+            "plain": pay,
+            "lambda": lambda idempotency_key: pay(idempotency_key=idempotency_key),
+            "object": Payer(),
+        }
+        here = id(asyncio.get_running_loop())
+        return {"log": [await current_run().effect(name, fn) == here for name, fn in forms.items()]}
+
+    turn = line(saver, node=node).ainvoke({"log": []}, thread())
+    assert await asyncio.to_thread(asyncio.run, turn) == {"log": [True] * 3}
+
+
 async def test_a_reviewed_node_is_queued_for_a_supervisor(world):
     saver = SafepointSaver(world.sp, tiers={"a": "supervisor_review"})
     await line(saver, a=says("a"), b=says("b")).ainvoke({"log": []}, thread())

@@ -210,3 +210,16 @@ async def test_mistakes_are_named(world, saver):
         await saver.aprune("t")
     with pytest.raises(InvalidArgument, match="ainvoke"):
         line(saver, a=says("a")).invoke({"log": []}, thread())
+
+
+async def test_a_key_is_not_taken_for_an_earlier_one_that_has_the_same_text(saver):
+    class Items(TypedDict):
+        items: list
+
+    async def rewrite(state):
+        return {"items": [{str(key): 1}]}
+
+    key = UUID(int=1)
+    graph = line(saver, Items, rewrite=rewrite)
+    await graph.ainvoke({"items": [{key: 1}]}, thread())
+    assert (await graph.aget_state(thread())).values == {"items": [{str(key): 1}]}

@@ -15,6 +15,8 @@ from safepoint.core.state.values import subscript
 from safepoint.runtime.logs import describe_error, log
 
 _RETRY_AFTER = {"Retry-After": "1"}
+# Python 3.13 renamed these, and the schema must not depend on the version that made it.
+_PHRASES = {413: "Content Too Large", 422: "Unprocessable Content"}
 # The first that matches. Every other error is a conflict with what the run holds.
 _STATUSES: list[tuple[type[errors.SafepointError], int]] = [
     (errors.Unavailable, 503),
@@ -47,7 +49,10 @@ class Refused(HTTPException):
 
 def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
     """For a route's `responses`."""
-    return {status: {"model": Problem, "description": HTTPStatus(status).phrase} for status in statuses}
+    return {
+        status: {"model": Problem, "description": _PHRASES.get(status, HTTPStatus(status).phrase)}
+        for status in statuses
+    }
 
 
 def problem_response(error: Exception) -> Response:

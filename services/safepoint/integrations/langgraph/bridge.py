@@ -64,6 +64,13 @@ class _Twin:
 
 _twins: weakref.WeakKeyDictionary[Safepoint, _Twin] = weakref.WeakKeyDictionary()
 _connecting = threading.Lock()
+# Or a child would inherit it as held, by a thread that it does not have.
+os.register_at_fork(before=_connecting.acquire, after_in_parent=_connecting.release, after_in_child=_connecting.release)
+
+
+def _has_twin(sp: Safepoint) -> bool:
+    """A thread does not survive a fork."""
+    return sp in _twins and _twins[sp].pid == os.getpid()
 
 
 class Bridge:
@@ -77,17 +84,22 @@ class Bridge:
         with _connecting:
             sp = self._sp
             if setup_of(sp).live is None:
-                # A thread does not survive a fork.
-                if sp not in _twins or _twins[sp].pid != os.getpid():
+                if not _has_twin(sp):
                     _twins[sp] = _Twin(sp)
                 sp = _twins[sp].sp
             if self._threads is None or self._threads.connection is not setup_of(sp).live:
                 self._threads = Threads(sp)
             return self._threads
 
+    async def connected(self) -> Threads:
+        """A twin's start waits for Postgres, which must not stop the caller's loop."""
+        if setup_of(self._sp).live is None and not _has_twin(self._sp):
+            return await asyncio.to_thread(self.threads)
+        return self.threads()
+
     async def call(self, work: Callable[..., Coroutine[Any, Any, Result]], *args: Any) -> Result:
         """Await `work(threads, *args)`."""
-        threads = self.threads()
+        threads = await self.connected()
         return await on_loop(threads.connection.loop, work(threads, *args))
 
     def block(self, call: Coroutine[Any, Any, Result]) -> Result:

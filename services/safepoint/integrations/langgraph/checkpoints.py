@@ -140,7 +140,9 @@ def sent_to(stored: Stored) -> list[str]:
     return [each["value"]["node"] for each in sends if _is(each, "Send")] if type(sends) is list else []
 
 
-def nodes_between(parent: Stored | None, child: Stored) -> list[str]:
+def nodes_between(parent: Stored | None, child: Stored, *, is_first: bool) -> list[str]:
+    if is_first:  # With `durability="exit"`, nodes have run by then.
+        parent = {"seen": {"__start__": child["seen"].get("__start__")}, "values": {}}
     if parent is None or child["meta"].get("source") != "loop":
         return []
     pulled = [node for node, seen in child["seen"].items() if seen is not parent["seen"].get(node)]

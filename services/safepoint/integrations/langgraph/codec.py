@@ -28,8 +28,7 @@ _RESERVED = frozenset({TYPE, LIST, _ORDER})
 _SHELVED_CHARS_MIN = 64
 # Whatever msgpack would confuse with a plainer value goes to `_stand_in`.
 _EXACTLY = (
-    ormsgpack.OPT_NON_STR_KEYS
-    | ormsgpack.OPT_PASSTHROUGH_BIG_INT
+    ormsgpack.OPT_PASSTHROUGH_BIG_INT
     | ormsgpack.OPT_PASSTHROUGH_DATACLASS
     | ormsgpack.OPT_PASSTHROUGH_DATETIME
     | ormsgpack.OPT_PASSTHROUGH_ENUM

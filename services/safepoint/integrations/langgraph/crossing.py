@@ -5,16 +5,21 @@ A step makes two calls at once, so here those of one turn of a loop cross togeth
 """
 
 import asyncio
-import contextlib
 import contextvars
 from collections.abc import Callable, Coroutine
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 Result = TypeVar("Result")
 _Loop = asyncio.AbstractEventLoop
 
+
+class _Letter(NamedTuple):
+    deliver: Callable[[], None]
+    if_closed: Callable[[RuntimeError], None] = lambda _: None
+
+
 # By sender and receiver. Only the sender's thread touches an entry.
-_outboxes: dict[tuple[_Loop, _Loop], list[Callable[[], None]]] = {}
+_outboxes: dict[tuple[_Loop, _Loop], list[_Letter]] = {}
 
 
 async def on_loop(loop: _Loop, call: Coroutine[Any, Any, Result]) -> Result:
@@ -22,20 +27,17 @@ async def on_loop(loop: _Loop, call: Coroutine[Any, Any, Result]) -> Result:
     if loop is here:
         return await call
     crossing = _Crossing(here, loop, call)
-    _post(here, loop, crossing.start)
+    _post(here, loop, _Letter(crossing.start, crossing.fail))
     try:
         await crossing.ended
     except asyncio.CancelledError:
-        _send(loop, [crossing.cancel])
+        _send(loop, [_Letter(crossing.cancel)])
         raise
     return crossing.task.result()
 
 
 class _Crossing(Generic[Result]):
     def __init__(self, home: _Loop, away: _Loop, call: Coroutine[Any, Any, Result]) -> None:
-        if away.is_closed():
-            call.close()
-            raise RuntimeError("Event loop is closed")
         self._home, self._away, self._call = home, away, call
         self._context = contextvars.copy_context()
         self.ended: asyncio.Future[None] = home.create_future()
@@ -44,32 +46,40 @@ class _Crossing(Generic[Result]):
         self.task = self._context.run(self._away.create_task, self._call)
         self.task.add_done_callback(self._report)
 
+    def fail(self, error: RuntimeError) -> None:
+        self._call.close()
+        if not self.ended.done():
+            self.ended.set_exception(error)
+
     def cancel(self) -> None:
         self.task.cancel()
 
     def _report(self, task: asyncio.Task[Result]) -> None:
         if not task.cancelled():
             task.exception()  # Or asyncio would log it, if the caller has given up.
-        _post(self._away, self._home, self._wake_caller)
+        _post(self._away, self._home, _Letter(self._wake_caller))
 
     def _wake_caller(self) -> None:
         if not self.ended.done():
             self.ended.set_result(None)
 
 
-def _post(sender: _Loop, receiver: _Loop, callback: Callable[[], None]) -> None:
+def _post(sender: _Loop, receiver: _Loop, letter: _Letter) -> None:
     route = sender, receiver
     if route not in _outboxes:
         _outboxes[route] = []
         sender.call_soon(lambda: _send(receiver, _outboxes.pop(route)))
-    _outboxes[route].append(callback)
+    _outboxes[route].append(letter)
 
 
-def _send(receiver: _Loop, callbacks: list[Callable[[], None]]) -> None:
-    with contextlib.suppress(RuntimeError):  # It has closed.
-        receiver.call_soon_threadsafe(_run_all, callbacks)
+def _send(receiver: _Loop, letters: list[_Letter]) -> None:
+    try:
+        receiver.call_soon_threadsafe(_deliver, letters)
+    except RuntimeError as closed:
+        for letter in letters:
+            letter.if_closed(closed)
 
 
-def _run_all(callbacks: list[Callable[[], None]]) -> None:
-    for callback in callbacks:
-        callback()
+def _deliver(letters: list[_Letter]) -> None:
+    for letter in letters:
+        letter.deliver()

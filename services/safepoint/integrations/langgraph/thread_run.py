@@ -118,19 +118,30 @@ async def _catch_up(threads: Threads, holding: Holding, sighting: Sighting, task
 
 def _on_this_loop(fn: Any) -> Any:
     """An async function may use clients that belong to its caller's event loop."""
-    if not inspect.iscoroutinefunction(fn):
+    try:
+        signature = inspect.signature(fn)
+    except (TypeError, ValueError):  # It is no function, or is one in C.
         return fn
     loop = asyncio.get_running_loop()
 
-    async def call(*args: Any, **kwargs: Any) -> Any:
+    async def awaited(result: Awaitable[Any]) -> Any:
+        return await result
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = fn(*args, **kwargs)
+        return on_loop(loop, awaited(result)) if inspect.isawaitable(result) else result
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
         return await on_loop(loop, fn(*args, **kwargs))
 
     inner = fn
     while isinstance(inner, functools.partial):
         inner = inner.func
+    wrapper: Any = call_async if inspect.iscoroutinefunction(fn) else call
     # The effect reads the signature of `fn`, and the names in it from the module of `inner`.
-    functools.update_wrapper(call, inner).__signature__ = inspect.signature(fn)  # type: ignore[attr-defined]
-    return call
+    functools.update_wrapper(wrapper, inner if inspect.isroutine(inner) else type(inner).__call__)
+    wrapper.__signature__ = signature
+    return wrapper
 
 
 class _Blocking:
@@ -155,7 +166,7 @@ class ThreadBlock:
         )
 
     async def __aenter__(self) -> ThreadRun:
-        threads = self._bridge.threads()
+        threads = await self._bridge.connected()
         self._loop, self._exits = threads.connection.loop, contextlib.AsyncExitStack()
         try:
             await on_loop(self._loop, self._exits.enter_async_context(threads.pin(self._id, *self._options)))

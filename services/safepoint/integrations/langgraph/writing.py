@@ -77,7 +77,7 @@ class Writing:
             sighting.since = {each: at for each, at in sighting.since.items() if each in tips.graphs or each == ROOT}
             holding.paused = sighting.interrupted
 
-            nodes = checkpoints.nodes_between(parent, stored)
+            nodes = checkpoints.nodes_between(parent, stored, is_first=parent_id is None)
             tiers = {self._tiers.get(node) for node in nodes}
             event = _EVENTS.get(source or "", "node_completed")
             fields = {"name": _name(", ".join(nodes)), "began": began if nodes else None}
