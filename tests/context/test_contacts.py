@@ -4,7 +4,8 @@ from datetime import datetime, timedelta
 import pytest
 from prometheus_client import REGISTRY
 
-from safepoint import InvalidArgument
+from safepoint import InvalidArgument, Unavailable
+from safepoint.adapters.memory.contexts import MemoryContexts
 
 NOBODY = (None, None, ["profile", "recent", "session"])
 
@@ -32,6 +33,23 @@ async def test_an_agent_may_wait_for_the_hydrator(world):
     await world.sp.contacts.send("call", customer="mira")
     assert (await who(world, wait=30))[0] == "mira"
     assert await who(world, "never sent", wait=0.03) == NOBODY
+
+
+@pytest.mark.parametrize("write", ["link", "stage"])
+async def test_a_contact_is_tried_again_if_either_of_its_writes_fails(world, ring, monkeypatch, write):
+    real, failures = getattr(MemoryContexts, write), [Unavailable("Redis is away.")]
+
+    async def fails_once(*arguments):
+        if failures:
+            raise failures.pop()
+        return await real(*arguments)
+
+    monkeypatch.setattr(MemoryContexts, write, fails_once)
+    await ring()
+    assert not failures
+    await world.advance(2)
+    context = await world.sp.contacts.context("call")
+    assert (context.customer, context.staged) == ("mira", True)
 
 
 async def test_withheld_unknown_shared_and_other_tenants_addresses_stage_nobody(world, ring):

@@ -75,13 +75,11 @@ async def test_the_store_gives_one_profile_for_each_key(backend):
     raws = [seal_profile(ring, "t", str(number), 0, [], {}) for number, ring in enumerate(rings)]
     rows = [profile_row(parse(Profile, raw), raw) for raw in raws]
     changes = Changes(offsets={PROFILES: (0, len(rows))}, profiles={row.key: row for row in rows})
-    assert await backend.store.profile_of_each_key() == []
+    assert (await backend.store.customers_at([])).profile_of_each_key == []
     assert await backend.store.commit(changes)
-    assert sorted(parse(Profile, raw).content[0] for raw in await backend.store.profile_of_each_key()) == [
-        "a",
-        "b",
-        "c",
-    ]
+    found = await backend.store.customers_at([])
+    assert sorted(parse(Profile, raw).content[0] for raw in found.profile_of_each_key) == ["a", "b", "c"]
+    assert found.customers == {}
 
 
 async def test_the_tally_counts_reads_and_what_expired_or_was_replaced_unread(mine, theirs):

@@ -203,7 +203,7 @@ async def test_a_customer_has_a_profile_a_session_and_recent_runs(fill):
     await fill.commit()
 
     shared, old, own = map(key_of, ("shared", "old", "own"))
-    owners = await fill.store.customers_at([shared, old, own])
+    owners = (await fill.store.customers_at([shared, old, own])).customers
     assert {address: sorted(each) for address, each in owners.items()} == {shared: ["c", "d"], own: ["c"]}
     stranger, found = await fill.store.customers([("u", "c"), ("t", "c")])
     assert stranger == CustomerRows(None, [], [])

@@ -1,6 +1,5 @@
 """From contacts to the customers that they seem to be from."""
 
-import asyncio
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -34,9 +33,7 @@ async def find_callers(backend: Backend, contacts: Sequence[Contact], region: st
         elif address := normal_address(contact.customer_address, region):
             asked.append((contact, address_keys(backend.keys, contact.tenant, address)))
     all_keys = list({key for _, keys in asked for key in keys})
-    owners: dict[str, list[str]] = {}
-    if all_keys:
-        owners, _ = await asyncio.gather(backend.store.customers_at(all_keys), _check_keys(backend))
+    owners = await _owners(backend, all_keys) if all_keys else {}
 
     callers: dict[tuple[str, str], Caller] = {}
     for contact, keys in asked:
@@ -47,8 +44,10 @@ async def find_callers(backend: Backend, contacts: Sequence[Contact], region: st
     return list(callers.values())
 
 
-async def _check_keys(backend: Backend) -> None:
-    """Raises `KeyMissing`. An address that was hashed with a key that this process lacks would just look unknown."""
-    for raw in await backend.store.profile_of_each_key():
+async def _owners(backend: Backend, addresses: Sequence[str]) -> dict[str, list[str]]:
+    """Raises `KeyMissing` if this process lacks a key that an owner's address may be hashed with."""
+    found = await backend.store.customers_at(addresses)
+    for raw in found.profile_of_each_key:
         with contextlib.suppress(BadRecord):
             profile_content(backend.keys, parse(Profile, raw))
+    return found.customers

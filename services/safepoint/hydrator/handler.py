@@ -1,5 +1,6 @@
 """Turns a batch of contact events into staged contexts."""
 
+import asyncio
 import contextlib
 from collections.abc import Sequence
 
@@ -43,8 +44,8 @@ class Hydrator(Handler):
         fresh = [message for message in messages if message.at > oldest]
         parsed = await self.parse(fresh, lambda message: self._arrival(message, oldest))
         contacts = [contact for _, contact in parsed if contact is not None]
-        ready = await self._read(await find_callers(self.backend, contacts, self._region))
-        made = await self._stage(ready)
+        links, ready = await self._read(await find_callers(self.backend, contacts, self._region))
+        made = await self._link_and_stage(links, ready)
         served = sum(len(caller.contacts) for caller, _, _ in ready) - (len(ready) - made)
         metrics.STAGINGS.labels("made").inc(made)
         metrics.STAGINGS.labels("skipped").inc(len(messages) - served)
@@ -65,8 +66,8 @@ class Hydrator(Handler):
             return None
         return read_contact(self.backend.keys, event)
 
-    async def _read(self, callers: list[Caller]) -> list[Ready]:
-        """Link each contact to its customer, and return the stored contexts that are known to be current."""
+    async def _read(self, callers: list[Caller]) -> tuple[list[ContactLink], list[Ready]]:
+        """Each contact's link to its customer, and the stored contexts that are known to be current."""
         backend = self.backend
         tickets = await backend.hot.contexts.tickets([customer_key(each.tenant, each.customer) for each in callers])
         admitted = [(caller, ticket) for caller, ticket in zip(callers, tickets, strict=True) if ticket]
@@ -82,8 +83,7 @@ class Hydrator(Handler):
                     ready.append((caller, ticket, assemble(backend.keys, caller.customer, rows, staged=True)))
             except BadRecord as error:
                 log.error("context not staged", error=str(error))
-        await backend.hot.contexts.link(links)
-        return ready
+        return links, ready
 
     async def _rows(self, callers: list[Caller]) -> Sequence[CustomerRows | None]:
         """One damaged run must not hold up every other caller."""
@@ -95,6 +95,16 @@ class Hydrator(Handler):
                 return [None]
         half = len(callers) // 2
         return [*await self._rows(callers[:half]), *await self._rows(callers[half:])]
+
+    async def _link_and_stage(self, links: list[ContactLink], ready: list[Ready]) -> int:
+        """With no loaders, these share a trip to Redis. Both end before a retry, which calls the loaders again."""
+        linking = self.backend.hot.contexts.link(links)
+        linked, made = await asyncio.gather(linking, self._stage(ready), return_exceptions=True)
+        if isinstance(linked, BaseException):
+            raise linked
+        if isinstance(made, BaseException):
+            raise made
+        return made
 
     async def _stage(self, ready: list[Ready]) -> int:
         found = await load(self._loaders.values(), [(caller.tenant, caller.customer) for caller, _, _ in ready])

@@ -11,6 +11,7 @@ from safepoint.core.head import Head, ReviewKind
 from safepoint.core.keys import NO_KEYS, Keyring
 from safepoint.core.ports import (
     STORED_TOPICS,
+    AddressOwners,
     Changes,
     ClaimRow,
     CustomerRows,
@@ -80,11 +81,8 @@ class MemoryStore:
     async def claim_counts(self, tenant: str) -> dict[tuple[str, Outcome], int]:
         return await self._query(lambda tables: tables.claim_counts(tenant))
 
-    async def profile_of_each_key(self) -> list[bytes]:
-        return await self._query(Tables.profile_of_each_key)
-
-    async def customers_at(self, addresses: Sequence[str]) -> dict[str, list[str]]:
-        return await self._query(lambda tables: tables.customers_at(addresses))
+    async def customers_at(self, addresses: Sequence[str]) -> AddressOwners:
+        return await self._query(lambda rows: AddressOwners(rows.customers_at(addresses), rows.profile_of_each_key()))
 
     async def customers(self, customers: Sequence[tuple[str, str]]) -> list[CustomerRows]:
         found = await self._query(lambda tables: [tables.customer(*each) for each in customers])

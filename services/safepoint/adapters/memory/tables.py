@@ -194,8 +194,7 @@ class Tables:
         )
 
     def profile_of_each_key(self) -> list[bytes]:
-        contents = {each.raw: orjson.loads(each.raw)["content"] for each in self.profiles.values()}
-        return list({text.rpartition(".")[0]: raw for raw, text in contents.items() if isinstance(text, str)}.values())
+        return list({each.key_label: each.raw for each in self.profiles.values() if each.key_label}.values())
 
     def customers_at(self, addresses: Sequence[str]) -> dict[str, list[str]]:
         profiles = self.profiles.values()

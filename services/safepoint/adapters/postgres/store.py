@@ -17,6 +17,7 @@ from safepoint.core.keys import NO_KEYS, Keyring
 from safepoint.core.limits import OPEN_SESSIONS, RECENT_INTERACTIONS
 from safepoint.core.names import RunRef
 from safepoint.core.ports import (
+    AddressOwners,
     Changes,
     ClaimRow,
     CustomerRows,
@@ -125,13 +126,13 @@ class PostgresStore:
         rows = await self._database.fetch("claim_counts", tenant)
         return {(field, Outcome(verdict)): count for field, verdict, count in rows}
 
-    async def profile_of_each_key(self) -> list[bytes]:
-        return [body for (body,) in await self._database.fetch("profile_of_each_key")]
-
-    async def customers_at(self, addresses: Sequence[str]) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        for address, customer in await self._database.fetch("customers_at", addresses):
-            found.setdefault(address.hex, []).append(customer)
+    async def customers_at(self, addresses: Sequence[str]) -> AddressOwners:
+        found = AddressOwners({}, [])
+        for address, customer, profile in await self._database.fetch("customers_at", addresses):
+            if address is None:
+                found.profile_of_each_key.append(profile)
+            else:
+                found.customers.setdefault(address.hex, []).append(customer)
         return found
 
     async def customers(self, customers: Sequence[tuple[str, str]]) -> list[CustomerRows]:

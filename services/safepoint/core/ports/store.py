@@ -197,6 +197,13 @@ class ReviewFilter:
 
 
 @dataclass(slots=True)
+class AddressOwners:
+    customers: dict[str, list[str]]  # For each address key that is known.
+    # One for each key that encrypts any. An address that was hashed with a key that the reader lacks looks unknown.
+    profile_of_each_key: list[bytes]
+
+
+@dataclass(slots=True)
 class CustomerRows:
     """What is stored about a customer."""
 
@@ -240,11 +247,7 @@ class Store(Protocol):
     async def claim_counts(self, tenant: str) -> dict[tuple[str, Outcome], int]:
         """How many claims on each field got each verdict, whether or not their outcome is known."""
 
-    async def profile_of_each_key(self) -> list[bytes]:
-        """One stored profile for each key that encrypts any."""
-
-    async def customers_at(self, addresses: Sequence[str]) -> dict[str, list[str]]:
-        """For each address key that is known, its customers."""
+    async def customers_at(self, addresses: Sequence[str]) -> AddressOwners: ...
 
     async def customers(self, customers: Sequence[tuple[str, str]]) -> list[CustomerRows]:
         """For each tenant and customer, in order. Forks are left out."""

@@ -1,9 +1,0 @@
--- One profile for each key that encrypts any. It steps through the index, a key at a time.
-WITH RECURSIVE samples AS (
-    (SELECT key_label, body FROM {schema}.profiles WHERE key_label IS NOT NULL ORDER BY key_label LIMIT 1)
-    UNION ALL
-    SELECT next.* FROM samples, LATERAL (
-        SELECT key_label, body FROM {schema}.profiles WHERE key_label > samples.key_label ORDER BY key_label LIMIT 1
-    ) AS next
-)
-SELECT body FROM samples
