@@ -88,6 +88,19 @@ async def test_a_hold_that_comes_while_the_erasure_looks_round_stops_it(world):
     assert len(await world.sp.runs()) == 3
 
 
+async def test_a_run_that_is_stored_while_the_erasure_looks_round_goes_too(world):
+    agent, log = await world.client(), world.sp._connected().backend.log
+
+    async def lifetime(topic):
+        async with agent.run("in between", customer="mira") as run:
+            run.state["card"] = CARD
+        await world.settle()  # The persister has no mark yet, so it keeps the run.
+
+    log.lifetime = lifetime
+    assert (await world.sp.erase("mira")).runs == 1
+    await assert_gone(world)
+
+
 async def test_a_fork_that_read_the_run_before_the_erasure_goes_too(world):
     await serve(world.sp, "mira")
     operator, read = await world.client(), world.sp._read
