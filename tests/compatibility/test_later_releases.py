@@ -1,16 +1,22 @@
 """What this release does with data from a later one, as in a rolling upgrade or after a roll-back."""
 
+import asyncio
+
 import orjson
 import pytest
 
-from safepoint import BadRecord
+from safepoint import BadRecord, ConfigError
+from safepoint.core.codec import read_record
 from safepoint.core.names import RunRef, hash_of
 from safepoint.core.ports import Topic
 from safepoint.core.records import CONTENT_PREFIX
+from safepoint.persister.handler import Persister
+from safepoint.recovery.scanning import readable, record_pages
+from safepoint.sdk.removal.dead_letters import read_dead_letters
+from tests.privacy.common import messages
 from tests.support.pipeline import consumers
 from tests.support.stores import count_rows, sql
 from tests.support.waiting import until
-from tests.workers.hosting import events
 
 KEY = RunRef("default", "case").key.encode()
 
@@ -56,15 +62,46 @@ async def test_a_damaged_record_is_skipped_though_it_looks_new(world):
     assert await reopened_after(world, lambda parent: sealed(parent, {}).replace(b'"v":1', b'"v":2')) == {"turns": 1}
 
 
+@pytest.mark.parametrize("fields", [{"v": 2}, {"kind": "lock"}, {"outcome": "deferred"}])
+async def test_neither_the_persister_nor_a_recovery_goes_past_something_new(world, fields):
+    await world.stop("persister")
+    backend = world.sp._connected().backend
+    partition = Topic.CHECKPOINTS, await backend.log.partition_of(Topic.CHECKPOINTS, KEY)
+    await backend.log.append(Topic.CHECKPOINTS, KEY, sealed(None, {}, **fields))
+    batch = messages(world, Topic.CHECKPOINTS)
+
+    with pytest.raises(ConfigError, match=f"checkpoints:{partition[1]}:0 .* later release"):
+        await Persister(backend).handle(batch)
+    assert ((await backend.store.offsets())[partition], await read_dead_letters(backend)) == (0, [])
+    with pytest.raises(ConfigError, match="later release"):
+        readable(batch)
+    with pytest.raises(ConfigError, match="later release"):
+        await anext(record_pages(backend.log, partition, 0, 1))
+
+
+async def test_the_persister_goes_past_a_damaged_record_though_it_looks_new(world):
+    backend = world.sp._connected().backend
+    await backend.log.append(Topic.CHECKPOINTS, KEY, sealed(None, {}).replace(b'"v":1', b'"v":2'))
+    await world.settle()
+    assert sum((await backend.store.offsets()).values()) == 1
+    assert "persister" in (await read_dead_letters(backend))[0].consumer
+
+
 async def test_a_worker_that_holds_such_a_run_does_not_blame_its_agent(world):
+    persister_stopped = asyncio.Event()
+
     @world.sp.agent("waiter", attempts=1)
     async def waiter(run, _):
+        await persister_stopped.wait()
         await world.sp._connected().backend.log.append(Topic.CHECKPOINTS, KEY, sealed(None, {}, kind="nudge"))
         await run.wait_for("go")
 
     await world.sp.start("waiter", "case")
     await world.settle()
-    assert (await events(world.sp, "case"))[-1] == "run_interrupted"
+    await world.stop("persister")
+    persister_stopped.set()
+    await world.settle()
+    assert read_record(messages(world, Topic.CHECKPOINTS)[-1]).header.event == "run_interrupted"
 
 
 async def test_a_row_with_something_new_is_refused_and_keeps_no_other_run_from_a_worker(sp, settings):

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from safepoint.core.codec import parse, read_record, value_of
+from safepoint.core.codec import is_from_a_later_release, parse, read_record, value_of
 from safepoint.core.customers.marks import MARK_PREFIX, CustomerStanding, Mark
 from safepoint.core.customers.profiles import Profile, customer_key
+from safepoint.core.errors import BadRecord, ConfigError
 from safepoint.core.head import Head
 from safepoint.core.ports import Changes, Message, Store, Topic
 from safepoint.core.records import Record
@@ -15,9 +16,22 @@ Item = Record | Profile | Mark
 Parsed = Sequence[tuple[Message, Item]]
 
 
+def read_checkpoint(message: Message) -> Record:
+    """Only what raises `BadRecord` may be skipped. A run that lacked a sound record could repeat its effects."""
+    try:
+        return read_record(message)
+    except BadRecord as refusal:
+        if not is_from_a_later_release(message.value or b"", refusal):
+            raise
+    raise ConfigError(
+        f"The record {message.topic}:{message.partition}:{message.offset} is from a later release. "
+        "Upgrade safepoint here. Nothing is lost: it waits in Kafka, with those behind it."
+    )
+
+
 def read_item(message: Message) -> Item:
     if message.topic is Topic.CHECKPOINTS:
-        return read_record(message)
+        return read_checkpoint(message)
     value = value_of(message)
     return parse(Mark, value) if value.startswith(MARK_PREFIX) else parse(Profile, value)
 

@@ -5,11 +5,10 @@ from collections.abc import AsyncIterator, Sequence
 
 from safepoint.adapters.scanning import pages
 from safepoint.adapters.servers import server_backend
-from safepoint.core.codec import read_record
 from safepoint.core.errors import BadRecord, ConfigError
 from safepoint.core.ports import STORED_TOPICS, Backend, Log, Message, Partition
 from safepoint.core.records import Record
-from safepoint.persister.batch import Parsed, read_item, run_key
+from safepoint.persister.batch import Parsed, read_checkpoint, read_item, run_key
 from safepoint.settings import Settings
 
 
@@ -30,7 +29,7 @@ async def record_pages(
         records = []
         for message in messages:
             with contextlib.suppress(BadRecord):
-                record = read_record(message)
+                record = read_checkpoint(message)
                 records.append((run_key(message), record))
         yield records
 
