@@ -22,7 +22,7 @@ async def verify(run):
     await asyncio.sleep(0.05)
 
 async def main():
-    async with Safepoint() as sp, sp.run(setup_of(sp).settings.namespace) as run:
+    async with Safepoint() as sp, sp.run(os.environ["SAFEPOINT_NAMESPACE"]) as run:
         await run.step(verify, event="account_verified")
         await run.effect("order", lambda idempotency_key: os.kill(os.getpid(), signal.SIGKILL))
 
