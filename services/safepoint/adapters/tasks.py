@@ -102,6 +102,15 @@ class Batcher(Generic[In, Out]):
         self._draining = None
 
 
+async def finish_all(*calls: Awaitable[Any]) -> list[Any]:
+    """As `gather`, but the first failure is raised only once every call has ended, so that none is left running."""
+    outcomes = await asyncio.gather(*calls, return_exceptions=True)
+    for outcome in outcomes:
+        if isinstance(outcome, BaseException):
+            raise outcome
+    return outcomes
+
+
 def unwrap(outcome: Out | Exception) -> Out:
     """For a batch in which each item may fail alone."""
     if isinstance(outcome, Exception):

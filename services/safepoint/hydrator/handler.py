@@ -1,10 +1,10 @@
 """Turns a batch of contact events into staged contexts."""
 
-import asyncio
 import contextlib
 from collections.abc import Sequence
 
 from safepoint import metrics
+from safepoint.adapters.tasks import finish_all
 from safepoint.core.customers.addresses import check_region
 from safepoint.core.customers.contacts import CONTACT_STARTED, Contact, read_cloud_event, read_contact
 from safepoint.core.customers.context import Assembled, assemble, seal_staged
@@ -45,7 +45,8 @@ class Hydrator(Handler):
         parsed = await self.parse(fresh, lambda message: self._arrival(message, oldest))
         contacts = [contact for _, contact in parsed if contact is not None]
         links, ready = await self._read(await find_callers(self.backend, contacts, self._region))
-        made = await self._link_and_stage(links, ready)
+        # With no loaders, these share a trip to Redis. Both end before a retry, which calls the loaders again.
+        _, made = await finish_all(self.backend.hot.contexts.link(links), self._stage(ready))
         served = sum(len(caller.contacts) for caller, _, _ in ready) - (len(ready) - made)
         metrics.STAGINGS.labels("made").inc(made)
         metrics.STAGINGS.labels("skipped").inc(len(messages) - served)
@@ -95,16 +96,6 @@ class Hydrator(Handler):
                 return [None]
         half = len(callers) // 2
         return [*await self._rows(callers[:half]), *await self._rows(callers[half:])]
-
-    async def _link_and_stage(self, links: list[ContactLink], ready: list[Ready]) -> int:
-        """With no loaders, these share a trip to Redis. Both end before a retry, which calls the loaders again."""
-        linking = self.backend.hot.contexts.link(links)
-        linked, made = await asyncio.gather(linking, self._stage(ready), return_exceptions=True)
-        if isinstance(linked, BaseException):
-            raise linked
-        if isinstance(made, BaseException):
-            raise made
-        return made
 
     async def _stage(self, ready: list[Ready]) -> int:
         found = await load(self._loaders.values(), [(caller.tenant, caller.customer) for caller, _, _ in ready])

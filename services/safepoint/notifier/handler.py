@@ -12,6 +12,7 @@ from pydantic import HttpUrl, SecretStr, ValidationError
 from pydantic_settings import SettingsConfigDict
 
 from safepoint import metrics
+from safepoint.adapters.tasks import finish_all
 from safepoint.adapters.urls import address_of
 from safepoint.core.codec import read_record, validate
 from safepoint.core.errors import BadRecord, ConfigError, Unavailable
@@ -86,9 +87,7 @@ class Notifier(Handler):
             self._batch = messages
         await self._drop_erased()
         deliveries = [self._deliver(index, message, *post) for index, (message, post) in self._undelivered.items()]
-        for failure in await asyncio.gather(*deliveries, return_exceptions=True):
-            if failure is not None:
-                raise failure
+        await finish_all(*deliveries)
 
     async def _drop_erased(self) -> None:
         """Before each try, as a handoff may wait here for as long as the receiver is down."""

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Request, Response
 
 from safepoint import metrics
+from safepoint.adapters.tasks import finish_all
 from safepoint.core.errors import Unavailable
 from safepoint.gateway.problems import Refused, problems
 from safepoint.gateway.serving import Serving
@@ -124,9 +125,6 @@ async def _publish(connection: Connection, tenant: str, arrivals: list[VendorEve
     seconds = PUBLISH_SECONDS + _SECONDS_PER_ARRIVAL * len(arrivals)
     try:
         async with asyncio.timeout(seconds):
-            outcomes = await asyncio.gather(*sends, return_exceptions=True)
+            await finish_all(*sends)
     except TimeoutError:
         raise Unavailable(f"Kafka did not take the event in {seconds:.0f} s. Send it again.") from None
-    for outcome in outcomes:
-        if outcome is not None:
-            raise outcome

@@ -4,12 +4,12 @@ The object is written and read back first. Only then does a record say so, which
 unchanged, and on which the persister deletes the rows. So a kill leaves a spare copy at worst, and a sweep finds that.
 """
 
-import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from dataclasses import replace
 from typing import TypeVar
 
 from safepoint.adapters.new_records import new_record
+from safepoint.adapters.tasks import finish_all
 from safepoint.core.archives import digest_of, folder_of, name_of, pack_run, replaced_by, unpack_run
 from safepoint.core.codec import content_of, reencrypt
 from safepoint.core.errors import ConfigError, KeyMissing, RunErased, Unavailable
@@ -37,10 +37,7 @@ async def few_at_a_time(work: Callable[[Item], Awaitable[Result]], items: Iterab
     """A failure lets the work that has begun finish, so that none is left running."""
     waiting, results = list(items), list[Result]()
     for start in range(0, len(waiting), _AT_ONCE):
-        for each in await asyncio.gather(*map(work, waiting[start : start + _AT_ONCE]), return_exceptions=True):
-            if isinstance(each, BaseException):
-                raise each
-            results.append(each)
+        results += await finish_all(*map(work, waiting[start : start + _AT_ONCE]))
     return results
 
 
