@@ -6,6 +6,9 @@ locks out a writer that was fenced, and ties the history together by hashes.
 An answer has no parent. It is accepted if its subject is still open, and closes it, so the first answer in
 the log stands. The fold reads headers only, and needs nothing but the `Head` to go on from any point.
 
+Holds, outcomes, assessments and decisions can undo one another, so a late copy of one must not count again. Each
+says in `seen` how many answers its writer had read, and is rejected if another of these four has been accepted since.
+
 An erasure has no parent either. It names the run's first record, so that a late copy of it cannot hit another run
 of the same id, and leaves a head that says only that the run is gone.
 """
@@ -20,14 +23,16 @@ from safepoint.core.records import ANSWERS, Header, Kind, Outcome, Record, Statu
 
 # Answers to no open subject, so only `after` tells that one was meant for a run since deleted.
 _UNPROMPTED = frozenset({Kind.SIGNAL, Kind.CANCEL, Kind.OUTCOME, Kind.HOLD})
+ORDER_SENSITIVE = frozenset({Kind.HOLD, Kind.OUTCOME, Kind.ASSESSMENT, Kind.DECISION})
 _NOT_BOUNDARIES = frozenset({Kind.FENCE, Kind.SUBMIT, Kind.RETRY})
 _REVIEWED = frozenset({Outcome.APPROVED, Outcome.OVERRIDDEN, Outcome.ESCALATED})
+SETTLEMENTS = frozenset({Outcome.APPLIED, Outcome.NOT_APPLIED, Outcome.REJECTED})
 # The decisions that each kind of subject takes.
 DECISIONS: dict[Kind, frozenset[Outcome]] = {
     Kind.CLAIM: _REVIEWED,
     Kind.CHECKPOINT: _REVIEWED,
     Kind.PROPOSAL: _REVIEWED | {Outcome.EXPIRED},
-    Kind.INTENT: frozenset({Outcome.APPLIED, Outcome.NOT_APPLIED, Outcome.REJECTED, Outcome.ESCALATED}),
+    Kind.INTENT: SETTLEMENTS | {Outcome.ESCALATED},
     Kind.HANDOFF: frozenset({Outcome.HANDED_BACK}),
 }
 
@@ -44,6 +49,7 @@ class Rejection(StrEnum):
     EXPIRED = "expired"
     REMOVED = "removed"
     ON_HOLD = "on_hold"
+    OUTDATED = "outdated"
 
 
 def rejection(head: Head, header: Header) -> Rejection | None:
@@ -60,6 +66,8 @@ def rejection(head: Head, header: Header) -> Rejection | None:
         return Rejection.NO_RUN
     if header.kind in _UNPROMPTED and header.after != head.after:
         return Rejection.REMOVED
+    if header.kind in ORDER_SENSITIVE and header.seen is not None and header.seen < head.last_order_sensitive:
+        return Rejection.OUTDATED
     if header.kind is Kind.HOLD:
         return None if header.outcome in (Outcome.PLACED, Outcome.LIFTED) else Rejection.WRONG_ANSWER
     if header.kind is Kind.ARCHIVE:
@@ -72,10 +80,16 @@ def rejection(head: Head, header: Header) -> Rejection | None:
         return Rejection.RUN_ENDED if over else None
     subject = head.subjects.get(header.subject or "")
     if subject is None:
-        return Rejection.NOT_OPEN
+        corrects = header.subject in head.unused_settlements and _is_correctable_settlement(header)
+        return None if corrects else Rejection.NOT_OPEN
     if header.kind is Kind.VERDICT:
         return None if subject.kind is Kind.CLAIM and subject.stage is Stage.PENDING else Rejection.NOT_OPEN
     return _review_rejection(subject, header)
+
+
+def _is_correctable_settlement(header: Header) -> bool:
+    """A settlement without `seen` is final, as nothing tells it from its own late copy."""
+    return header.kind is Kind.DECISION and header.outcome in SETTLEMENTS and header.seen is not None
 
 
 def _erasure_rejection(head: Head, header: Header) -> Rejection | None:
@@ -97,9 +111,9 @@ def _erasure_rejection(head: Head, header: Header) -> Rejection | None:
 
 def _retention_rejection(head: Head, header: Header) -> Rejection | None:
     """It holds only for the run as it was seen, which may since have been retried and have ended again."""
-    if not head.ended:
+    if head.retained_from is None:
         return Rejection.NOT_OPEN
-    return None if header.seen == head.records and header.due == head.ended_at else Rejection.STALE_PARENT
+    return None if header.seen == head.records and header.due == head.retained_from else Rejection.STALE_PARENT
 
 
 def _review_rejection(subject: Subject, header: Header) -> Rejection | None:
@@ -130,6 +144,8 @@ def accept(head: Head, record: Record) -> Sequence[Subject]:
     if header.kind in ANSWERS:
         head.answers += 1
         head.answered = hash_of((head.answered + record.id).encode())
+        if header.kind in ORDER_SENSITIVE:
+            head.last_order_sensitive = head.answers
         return _answer(head, header)
     if head.id is None:
         head.created_at, head.agent = header.at, header.agent
@@ -189,6 +205,10 @@ def _open_and_close(head: Head, record: Record) -> Sequence[Subject]:
         head.subjects[record.id] = Subject(record.id, kind, name, stage, header.at, header.due)
         changed.append(head.subjects[record.id])
 
+    if header.subject in head.unused_settlements and _uses_settlement(head, header):
+        del head.unused_settlements[header.subject]
+    if header.withdraws:
+        changed += _withdraw_requests(head)
     if kind is Kind.CLAIM:
         earlier = [each for each in head.subjects.values() if each.kind is Kind.CLAIM and each.name == name]
         changed += [_close(head, each, "superseded") for each in earlier if not each.sampled]
@@ -214,6 +234,19 @@ def _open_and_close(head: Head, record: Record) -> Sequence[Subject]:
     return changed
 
 
+def _uses_settlement(head: Head, header: Header) -> bool:
+    """Whether the record makes a person's settlement final: the run acts on it, or the effect itself has returned."""
+    if header.kind is Kind.FENCE:  # A writer that had not read the latest correction must read it first.
+        return header.seen is not None and header.seen >= head.last_order_sensitive
+    return header.kind is Kind.RESULT
+
+
+def _withdraw_requests(head: Head) -> list[Subject]:
+    """Close the proposals and handoffs of a run that has ended, as no code would act on their answers."""
+    requests = [each for each in head.subjects.values() if each.kind in (Kind.PROPOSAL, Kind.HANDOFF)]
+    return [_close(head, each, "withdrawn") for each in requests]
+
+
 def _answer(head: Head, header: Header) -> Sequence[Subject]:
     if header.kind in (Kind.SIGNAL, Kind.OUTCOME):
         return ()
@@ -225,8 +258,10 @@ def _answer(head: Head, header: Header) -> Sequence[Subject]:
         return ()
     if header.kind is Kind.CANCEL:
         head.ended, head.ended_at = Status.CANCELED, header.at
-        moot = [each for each in head.subjects.values() if each.kind in (Kind.PROPOSAL, Kind.HANDOFF)]
-        return [_close(head, each, "withdrawn") for each in moot]
+        return _withdraw_requests(head)
+    if corrected := head.unused_settlements.get(header.subject or ""):
+        corrected.closed_as = header.outcome
+        return (corrected,)
     subject = head.subjects[header.subject or ""]
     if header.kind is Kind.ASSESSMENT:
         subject.assessors.append(header.actor or "")
@@ -237,6 +272,8 @@ def _answer(head: Head, header: Header) -> Sequence[Subject]:
         subject.assessors = []
     else:
         _close(head, subject, header.outcome or Outcome.BLOCKED)
+        if _is_correctable_settlement(header):
+            head.unused_settlements[subject.id] = subject
     return (subject,)
 
 

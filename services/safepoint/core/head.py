@@ -95,6 +95,14 @@ class Head:
     removals: int = 0
     former_root: str | None = None  # Of the run that was emptied.
     archive: Archived | None = None
+    last_order_sensitive: int = 0  # The number of the latest hold, outcome, assessment or decision among the answers.
+    # Effects that a person has settled, and may still correct, as the run has not yet acted on the settlement.
+    unused_settlements: dict[str, Subject] = field(default_factory=dict)
+
+    @property
+    def retained_from(self) -> int | None:
+        """When the run's retention period began, or None while it is not subject to retention."""
+        return self.ended_at
 
     @property
     def records(self) -> int:

@@ -152,8 +152,9 @@ class Header(BaseModel):
     error: Name | None = Field(None, description="The type of the exception.")
     due: Instant | None = Field(None, description="When the review expires, the run wakes, or its retention began.")
     seen: int | None = Field(
-        None, ge=0, description="How many answers the run had read when it parked, or records when archived or purged."
+        None, ge=0, description="How many answers its writer had read; or records, when the run is archived or purged."
     )
+    withdraws: bool = Field(False, description="On a run's end: its open proposals and handoffs close with it.")
     confidence: Confidence | None = Field(None, description="Of a claim.")
     sample_rate: Confidence | None = Field(None, description="Set on a committed claim's verdict if it was sampled.")
     snapshot: bool = False

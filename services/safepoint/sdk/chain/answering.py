@@ -1,13 +1,22 @@
 """Writes to a run without its lease, and reads back whether the record was accepted."""
 
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from safepoint.adapters.new_records import new_record
+from safepoint.core.errors import Unavailable
 from safepoint.core.fold import Rejection, rejection
 from safepoint.core.names import RunRef
 from safepoint.core.ports import LATEST, Topic
-from safepoint.core.records import Record
+from safepoint.core.records import Kind, Record
+from safepoint.core.state.values import Json
 from safepoint.core.view import view_of
 from safepoint.sdk.chain.reader import Reader, Reading
 from safepoint.sdk.chain.refusals import erased, refuse_if_gone
 from safepoint.sdk.connection import Connection
+
+_CONTENTION_SECONDS = 30
 
 
 async def submit(connection: Connection, ref: RunRef, reading: Reading, record: Record) -> Rejection | None:
@@ -27,3 +36,29 @@ async def submit(connection: Connection, ref: RunRef, reading: Reading, record: 
     if any(entry.record.id == record.id for entry in reading.entries):
         return None
     return next(why for rejected, why in reading.rejected if rejected.id == record.id)
+
+
+async def submit_in_order(
+    connection: Connection,
+    ref: RunRef,
+    reading: Reading,
+    kind: Kind,
+    event: str,
+    data: Json = None,
+    *,
+    check: Callable[[], None] = lambda: None,
+    **fields: Any,
+) -> Rejection | None:
+    """Submit a hold, outcome, assessment or decision so that a late copy of it changes nothing.
+
+    If another of these gets in first, the record is made again. `check` runs before each try, with `reading` up to
+    date, so a rule that it enforces holds at the record's place in the log.
+    """
+    backend, loop = connection.backend, asyncio.get_running_loop()
+    deadline = loop.time() + _CONTENTION_SECONDS
+    while loop.time() < deadline:
+        check()
+        record = new_record(backend, ref, kind, event, data, seen=reading.head.answers, **fields)
+        if (why := await submit(connection, ref, reading, record)) is not Rejection.OUTDATED:
+            return why
+    raise Unavailable(f"Other answers to run {ref.id!r} kept getting in first. Nothing was written. Try again.")
