@@ -1,5 +1,6 @@
 """All that the fold knows of a run after any record: where its chain ends, its status, and what is open."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -98,11 +99,32 @@ class Head:
     last_order_sensitive: int = 0  # The number of the latest hold, outcome, assessment or decision among the answers.
     # Effects that a person has settled, and may still correct, as the run has not yet acted on the settlement.
     unused_settlements: dict[str, Subject] = field(default_factory=dict)
+    # The keys of customers whose erasure or hold covers the run besides `customer`, such as those that a LangGraph
+    # config names. Each has the time from which the run may hold their data.
+    linked_customers: dict[str, int] = field(default_factory=dict)
+
+    def link_customers(self, keys: Iterable[str], at: int) -> None:
+        """Add linked customers. What a run stored before it named anyone may belong to the first that it names."""
+        since = at if self.customer or self.linked_customers else self.created_at
+        for key in keys:
+            self.linked_customers.setdefault(key, since)
 
     @property
     def retained_from(self) -> int | None:
-        """When the run's retention period began, or None while it is not subject to retention."""
-        return self.ended_at
+        """When the run's retention period began, or None while the run is open and waits for something.
+
+        An open run's period begins at its last record, or when its last review expires.
+        """
+        if self.ended:
+            return self.ended_at
+        if self.id is None or self.open_effects:
+            return None
+        if self.fork:  # No worker takes a fork, and nobody is asked for its answers.
+            return self.updated_at
+        deadlines = [each.due for each in self.subjects.values() if each.stage is Stage.HELD and not each.sampled]
+        if self.agent or None in deadlines:
+            return None
+        return max([self.updated_at, *filter(None, deadlines)])
 
     @property
     def records(self) -> int:

@@ -117,7 +117,7 @@ Days = Annotated[float | Literal["never"] | None, PlainValidator(_days), PlainSe
 
 
 class Periods(Section):
-    """Days from a run's end. What is left out is inherited, and in the end is "never"."""
+    """Days from a run's end, or from an open run's last activity. What is left out is inherited, or is "never"."""
 
     archive_after_days: Days = None
     purge_after_days: Days = None
@@ -127,6 +127,7 @@ class TenantRetention(Periods):
     completed: Periods = Periods()
     failed: Periods = Periods()
     canceled: Periods = Periods()
+    open: Periods = Periods()
 
 
 class RetentionPolicy(TenantRetention):
@@ -135,7 +136,8 @@ class RetentionPolicy(TenantRetention):
     def days_for(self, tenant: str, outcome: Status) -> tuple[float | None, float | None]:
         """Until a run is archived, and until it is purged. None for never. A tenant's word outranks an outcome's."""
         own = self.tenants.get(tenant, TenantRetention())
-        tables = (getattr(own, outcome), own, getattr(self, outcome), self)
+        name = outcome if outcome in (Status.COMPLETED, Status.FAILED, Status.CANCELED) else "open"
+        tables = (getattr(own, name), own, getattr(self, name), self)
 
         def days(setting: str) -> float | None:
             found = next((value for table in tables if (value := getattr(table, setting)) is not None), "never")
@@ -148,7 +150,7 @@ class RetentionPolicy(TenantRetention):
         tables = [
             table
             for each in (self, *self.tenants.values())
-            for table in (each, each.completed, each.failed, each.canceled)
+            for table in (each, each.completed, each.failed, each.canceled, each.open)
         ]
         return any(getattr(table, setting) not in (None, "never") for table in tables for setting in settings)
 
