@@ -4,9 +4,10 @@ import contextlib
 
 import pytest
 
-from safepoint.console.identity import Role
+from safepoint.core.rules.reviewing import Role
 from safepoint.settings import Settings
-from tests.console.harness import console_app, person
+from safepoint.testing import World
+from tests.console.harness import console_app, console_on, person
 from tests.support.pipeline import consumers
 
 
@@ -45,3 +46,16 @@ def unused_servers(tmp_path):
     return Settings(
         kafka="127.0.0.1:0", redis_url=f"unix://{tmp_path}/redis", postgres_url=f"postgresql:///none?host={tmp_path}"
     )
+
+
+@pytest.fixture
+async def world():
+    async with World() as entered:
+        yield entered
+
+
+@pytest.fixture
+async def reviewer(world):
+    """A signed-in reviewer, at a console on the world's servers in memory."""
+    async with person(console_on(world.sp._connected()), "reviewer", Role.REVIEWER) as browser:
+        yield browser

@@ -31,12 +31,16 @@ class Console(NamedTuple):
     asgi: ASGIApp
 
 
+def console_on(connection, address=ADDRESS, tenant="default", **options):
+    site = Site(connection, ConsoleSettings(secret=SECRET, **options), SECRET, address, tenant)
+    return Console(site, build_app(site))
+
+
 @contextlib.asynccontextmanager
 async def console_app(settings, address=ADDRESS, **options):
     connection = Connection(server_backend(settings), Policy())
     try:
-        site = Site(connection, ConsoleSettings(secret=SECRET, **options), SECRET, address, settings.tenant)
-        yield Console(site, build_app(site))
+        yield console_on(connection, address, settings.tenant, **options)
     finally:
         await connection.close()
 

@@ -2,8 +2,8 @@ import html
 import re
 
 from safepoint.console import queue, runs, timeline
-from safepoint.console.identity import Role
 from safepoint.core.names import RunRef
+from safepoint.core.rules.reviewing import Role
 from tests.console.harness import console_app, person, propose
 from tests.support.waiting import until
 

@@ -123,7 +123,7 @@ async def test_every_panel_has_data_after_a_replay_with_a_kill(sp, settings, exi
     await until(lambda: sp.reviews.list(kind="handoff"), 120)
     for kind in ("sample", "claim"):
         (review,) = await sp.reviews.list(run="hosted", kind=kind)
-        await decide(sp, review, "override", value="another")
+        await decide(sp, review, "override", value="another", note="Misheard")
     for calls in (1, 2):  # A route's series begins with its first request, so only the second is an increase.
         answer = await gateway.post("/v1/contacts/cloudevents", json={})
         assert answer.status_code == 401

@@ -7,6 +7,7 @@ from safepoint.cli.common import Limit, Tenant, json_option, with_client
 from safepoint.cli.listing import with_stale_warning
 from safepoint.cli.output import JsonFlag, console, print_fields, print_json, print_table, report
 from safepoint.core.names import DEFAULT_TENANT
+from safepoint.core.rules.reviewing import Role
 from safepoint.sdk.calls.reports import ReviewDetails
 
 app = typer.Typer(no_args_is_help=True, help="Work the review queue: evidence first, then your own view, then decide.")
@@ -14,6 +15,8 @@ app = typer.Typer(no_args_is_help=True, help="Work the review queue: evidence fi
 ReviewId = Annotated[str, typer.Argument(metavar="ID", help="The review's id.")]
 Reviewer = Annotated[str, typer.Option(help="Your name, for the record.")]
 Note = Annotated[str | None, typer.Option(help="Why. The run gets it too.")]
+Reason = Annotated[str | None, typer.Option(help="Why. An override needs it. The run gets it too.")]
+ReviewerRole = Annotated[Role, typer.Option(help="Your role. Only a senior may take an escalated review.")]
 
 
 class Choice(StrEnum):
@@ -35,8 +38,12 @@ def list_reviews(
     if as_json:
         print_json(reviews)
         return
-    rows = [(each.id, each.run, each.kind, each.name, each.opened_at, each.expires_at) for each in reviews]
-    print_table(["Review", "Run", "Kind", "Name", "Opened (UTC)", "Expires"], rows, empty="No open reviews.")
+    rows = [
+        (each.id, each.run, each.kind, each.name, each.opened_at, each.expires_at, "yes" if each.escalations else "")
+        for each in reviews
+    ]
+    columns = ["Review", "Run", "Kind", "Name", "Opened (UTC)", "Expires", "Escalated"]
+    print_table(columns, rows, empty="No open reviews.")
 
 
 @app.command()
@@ -55,11 +62,12 @@ def assess(
     review: ReviewId,
     text: Annotated[str, typer.Argument(help="What you would conclude from the evidence.")],
     reviewer: Reviewer,
+    role: ReviewerRole = Role.SENIOR,
     tenant: Tenant = DEFAULT_TENANT,
     as_json: JsonFlag = False,
 ) -> None:
     """Give your own conclusion. Then you are shown the agent's, and may decide."""
-    _print(with_client(lambda sp: sp.reviews.assess(review, text, reviewer=reviewer), tenant), as_json)
+    _print(with_client(lambda sp: sp.reviews.assess(review, text, reviewer=reviewer, role=role), tenant), as_json)
 
 
 @app.command()
@@ -71,16 +79,17 @@ def decide(
         str | None,
         typer.Option(metavar="JSON", help="For override: the right value or action. Without it a proposal is refused."),
     ] = None,
-    note: Note = None,
+    note: Reason = None,
+    role: ReviewerRole = Role.SENIOR,
     tenant: Tenant = DEFAULT_TENANT,
     as_json: JsonFlag = False,
 ) -> None:
     """Decide a review that you have assessed. The first decision stands."""
     given = {} if value is None else {"value": json_option(value, "--value")}
     details = with_client(
-        lambda sp: sp.reviews.decide(review, decision.value, reviewer=reviewer, note=note, **given), tenant
+        lambda sp: sp.reviews.decide(review, decision.value, reviewer=reviewer, role=role, note=note, **given), tenant
     )
-    outcome = "escalated: it starts again with the next reviewer" if details.status == "open" else details.status
+    outcome = "escalated: it starts again with another, senior reviewer" if details.status == "open" else details.status
     report(details, f"Review {details.id} is {outcome}.", as_json)
 
 
@@ -103,7 +112,8 @@ def _print(review: ReviewDetails, as_json: bool) -> None:
     if as_json:
         print_json(review)
         return
-    print_fields(review.model_dump(include={"id", "run", "kind", "name", "status", "opened_at", "expires_at"}))
+    heading = {"id", "run", "kind", "name", "status", "opened_at", "expires_at", "escalated_by"}
+    print_fields(review.model_dump(include=heading))
     if review.evidence:
         console.print()
         rows = [(each.source, each.excerpt, each.retrieved_at) for each in review.evidence]

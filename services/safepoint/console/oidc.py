@@ -7,10 +7,11 @@ from authlib.integrations.starlette_client import OAuth
 from starlette.requests import Request
 from starlette.responses import Response
 
-from safepoint.console.identity import Role, Viewer
+from safepoint.console.identity import Viewer
 from safepoint.console.settings import ConsoleSettings
 from safepoint.console.sign_in import open_session, sign_in_page
 from safepoint.core.errors import InvalidArgument
+from safepoint.core.rules.reviewing import Role
 from safepoint.runtime.logs import describe_error, log
 
 _TIMEOUT_SECONDS = 10

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from starlette.responses import Response
 
-from safepoint.console.identity import Role
 from safepoint.console.visit import Visit, signed_in
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.head import ReviewKind
 from safepoint.core.ports import ReviewFilter
-from safepoint.sdk.calls.reviews import summarize
+from safepoint.core.rules.reviewing import Role
+from safepoint.core.rules.withholding import has_assessed
+from safepoint.sdk.calls.review_case import summarize
 
 PAGE_ROWS = 50
 COUNT_MAX = 200
@@ -27,7 +28,11 @@ async def show(visit: Visit) -> Response:
         store.review_counts(tenant, now, COUNT_MAX),
         store.reviews(ReviewFilter(tenant, escalated=True, open_at=now, limit=_ESCALATED_COUNT_MAX)),
     )
-    reviews = [summarize(row.ref, row.subject, now) | {"assessors": row.subject.assessors} for row in rows[:PAGE_ROWS]]
+    reviews = [
+        summarize(row.ref, row.subject, now)
+        | {"assessors": row.subject.assessors, "yours": has_assessed(row.subject, visit.viewer.name)}
+        for row in rows[:PAGE_ROWS]
+    ]
     return visit.render(
         "queue.html",
         reviews=reviews,

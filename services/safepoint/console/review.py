@@ -1,5 +1,6 @@
 """One review's page and its forms. All that it shows comes from `Reviews.show`, which does the withholding."""
 
+import functools
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -9,6 +10,8 @@ from safepoint.console.correction import inputs_for, read_value
 from safepoint.console.visit import Visit, signed_in
 from safepoint.core.errors import AlreadyDecided, AssessmentRequired, InvalidArgument, RunBusy
 from safepoint.core.head import ReviewKind
+from safepoint.core.names import find_person
+from safepoint.core.rules.reviewing import why_barred
 from safepoint.sdk.calls.control import Settlement
 from safepoint.sdk.calls.reports import ReviewDetails
 
@@ -40,16 +43,20 @@ def _page(visit: Visit, review: ReviewDetails, status: int = 200, problem: str |
         status,
         review=review,
         assessment=_own_assessment(review, visit.viewer.name),
-        why_not=visit.viewer.why_not(review.escalated_by),
+        why_not=_why_barred(visit, review),
         inputs=inputs_for(_correctable(review)),
         form=visit.form,
         problem=problem,
     )
 
 
+def _why_barred(visit: Visit, review: ReviewDetails) -> str | None:
+    return why_barred(visit.viewer.name, visit.viewer.role, review.escalated_by)
+
+
 async def _answer(visit: Visit, act: Callable[[Visit, ReviewDetails], Awaitable[None]]) -> Response:
     review = await _load(visit)
-    if why_not := visit.viewer.why_not(review.escalated_by):
+    if why_not := _why_barred(visit, review):
         return _page(visit, review, 403, f"Nothing was saved. {why_not}")
     try:
         if review.status != "open":
@@ -68,11 +75,13 @@ async def _answer(visit: Visit, act: Callable[[Visit, ReviewDetails], Awaitable[
 
 
 async def _assess(visit: Visit, review: ReviewDetails) -> None:
-    await visit.reviews.assess(review.id, visit.form.get("text", "").strip(), reviewer=visit.viewer.name)
+    text = visit.form.get("text", "").strip()
+    await visit.reviews.assess(review.id, text, reviewer=visit.viewer.name, role=visit.viewer.role)
 
 
 async def _decide(visit: Visit, review: ReviewDetails) -> None:
     name, choice, note = visit.viewer.name, visit.form.get("decision", ""), visit.form.get("note", "").strip() or None
+    decide = functools.partial(visit.reviews.decide, review.id, reviewer=name, role=visit.viewer.role, note=note)
     if review.kind == ReviewKind.HANDOFF:
         await visit.reviews.hand_back(review.id, _optional_value(visit), reviewer=name, note=note)
     elif review.kind == ReviewKind.EFFECT:
@@ -84,29 +93,19 @@ async def _decide(visit: Visit, review: ReviewDetails) -> None:
         # Before any check of the value, whose errors would tell of the agent's.
         raise AssessmentRequired("The agent's conclusion is withheld.")
     elif choice == "approve":
-        await visit.reviews.decide(review.id, "approve", reviewer=name, note=note)
+        await decide("approve")
     elif choice == "escalate":
-        await visit.reviews.decide(review.id, "escalate", reviewer=name, note=note)
-    elif choice == "override" or (choice == "refuse" and review.kind in (ReviewKind.PROPOSAL, ReviewKind.CHECKPOINT)):
-        value = _corrected(review, visit) if choice == "override" else None
-        if note is None:
-            raise InvalidArgument("Give a reason for going against the agent.")
-        await visit.reviews.decide(review.id, "override", reviewer=name, value=value, note=note)
+        await decide("escalate")
+    elif choice == "override":
+        await decide("override", value=read_value(_correctable(review), visit.form))
+    elif choice == "refuse" and review.kind in (ReviewKind.PROPOSAL, ReviewKind.CHECKPOINT):
+        await decide("override")
     else:
         raise InvalidArgument("Choose a decision.")
 
 
 def _correctable(review: ReviewDetails) -> Any:
     return review.details.get("action" if review.kind == ReviewKind.PROPOSAL else "value")
-
-
-def _corrected(review: ReviewDetails, visit: Visit) -> Any:
-    original = _correctable(review)
-    value = read_value(original, visit.form)
-    # By their inputs, as Python holds 1 and True to be equal.
-    if inputs_for(value) == inputs_for(original):
-        raise InvalidArgument("This is the agent's own value. Change it, or approve.")
-    return value
 
 
 def _result(visit: Visit) -> Any:
@@ -127,12 +126,12 @@ def _own_assessment(review: ReviewDetails, name: str) -> str | None:
     for event in reversed(review.events):
         if event.what == "escalated":
             break
-        if event.what == "assessed" and event.reviewer == name:
+        if event.what == "assessed" and find_person(event.reviewer, [name]):
             return event.text
     return None
 
 
 def _too_late(review: ReviewDetails, name: str) -> str:
     decider = next((each.reviewer for each in review.events if each.what == review.status), None)
-    by = "" if decider is None else " by you" if decider == name else f" by {decider}"
+    by = "" if decider is None else " by you" if find_person(decider, [name]) else f" by {decider}"
     return f"This review was already {review.status.replace('_', ' ')}{by}. That stands, and this form was not saved."

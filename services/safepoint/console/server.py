@@ -10,10 +10,11 @@ from safepoint.adapters.frozen import detach_if_frozen
 from safepoint.adapters.policy_file import load_policy
 from safepoint.adapters.servers import server_backend
 from safepoint.console.app import build_app
-from safepoint.console.identity import Role, Viewer, issue_token, sign_in_link
+from safepoint.console.identity import Viewer, issue_token, sign_in_link
 from safepoint.console.settings import ConsoleSettings
 from safepoint.console.visit import Site
 from safepoint.core.errors import ConfigError
+from safepoint.core.rules.reviewing import Role
 from safepoint.runtime.http import listen, serve_http
 from safepoint.runtime.logs import log
 from safepoint.sdk.connection import Connection

@@ -1,6 +1,8 @@
 """Ids and names, checked where they enter, and the keys that are made of them."""
 
 import hashlib
+import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from safepoint.core.errors import InvalidArgument
@@ -23,8 +25,39 @@ def check_name(name: object, what: str) -> str:
     return name
 
 
+def check_person(name: object, what: str) -> str:
+    """Check the name of someone who acts, for the audit trail. A blank name names nobody."""
+    checked = check_name(name, what)
+    if is_blank(checked):
+        raise InvalidArgument(f"The {what} is blank. Give the name of the person who does this.")
+    return checked
+
+
 def check_actor(actor: str | None) -> str | None:
-    return None if actor is None else check_name(actor, "actor")
+    return None if actor is None else check_person(actor, "actor")
+
+
+def is_blank(text: str) -> bool:
+    """Whether the text has nothing but spaces and invisible characters."""
+    return not any(map(_is_visible, text))
+
+
+def find_person(name: str | None, names: Iterable[str]) -> str | None:
+    """Return the spelling under which `names` lists this person, if it does.
+
+    Spaces, invisible characters, letter case and Unicode form do not make another person.
+    """
+    if name is None:
+        return None
+    return next((each for each in names if _person_key(each) == _person_key(name)), None)
+
+
+def _person_key(name: str) -> str:
+    return "".join(filter(_is_visible, unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", name).casefold())))
+
+
+def _is_visible(char: str) -> bool:
+    return not char.isspace() and unicodedata.category(char) not in ("Cc", "Cf")
 
 
 def check_limit(limit: object) -> int:

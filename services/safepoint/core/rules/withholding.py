@@ -1,6 +1,7 @@
 """Which of the agent's conclusions a reviewer may not see until they have given their own."""
 
 from safepoint.core.head import Head, Subject
+from safepoint.core.names import find_person
 from safepoint.core.records import Kind
 
 
@@ -9,7 +10,7 @@ def unassessed(head: Head, reviewer: str | None, now: int) -> list[Subject]:
     return [
         each
         for each in head.subjects.values()
-        if each.kind in (Kind.CLAIM, Kind.PROPOSAL) and reviewer not in each.assessors and not is_expired(each, now)
+        if each.kind in (Kind.CLAIM, Kind.PROPOSAL) and not has_assessed(each, reviewer) and not is_expired(each, now)
     ]
 
 
@@ -18,7 +19,12 @@ def in_the_way(subject: Subject, head: Head, reviewer: str | None, now: int) -> 
     ids = [each.id for each in unassessed(head, reviewer, now)]
     if subject.id in ids:
         return [subject.id]
-    return [] if subject.kind in (Kind.CLAIM, Kind.PROPOSAL) and reviewer in subject.assessors else ids
+    return [] if subject.kind in (Kind.CLAIM, Kind.PROPOSAL) and has_assessed(subject, reviewer) else ids
+
+
+def has_assessed(subject: Subject, reviewer: str | None) -> bool:
+    """Whether the reviewer has given their own conclusion in the review's present round."""
+    return find_person(reviewer, subject.assessors) is not None
 
 
 def is_expired(subject: Subject, now: int) -> bool:

@@ -1,50 +1,35 @@
 """The reviewers' side. A reviewer sees the evidence and gives their own view before they are shown the agent's."""
 
 import builtins
+import contextlib
 import re
+from collections.abc import Callable
 from typing import Any, Literal
 
-from safepoint.adapters.new_records import new_record
 from safepoint.core.errors import AlreadyDecided, AssessmentRequired, InvalidArgument, NotFound
-from safepoint.core.fold import Rejection, accept
-from safepoint.core.head import Head, ReviewKind, Subject
-from safepoint.core.names import RunRef, check_limit, check_name
+from safepoint.core.fold import DECISIONS
+from safepoint.core.head import ReviewKind
+from safepoint.core.names import check_limit, check_person, find_person, is_blank
 from safepoint.core.ports import EVERYTHING, ReviewFilter, Topic
-from safepoint.core.records import Kind, Outcome, Record
-from safepoint.core.rules.withholding import in_the_way, is_expired, unassessed
+from safepoint.core.records import Kind, Outcome
+from safepoint.core.rules.reviewing import check_may_answer, check_override, check_role, same_json
+from safepoint.core.rules.withholding import has_assessed
 from safepoint.core.span_ids import span_of
-from safepoint.core.state.values import freeze, through_json
-from safepoint.core.times import to_datetime
+from safepoint.core.state.values import Json, freeze, through_json
 from safepoint.core.view import data_of
 from safepoint.sdk.calls.base import Calls
-from safepoint.sdk.calls.reports import Review, ReviewDetails, ReviewEvent
-from safepoint.sdk.chain.answering import submit
-from safepoint.sdk.chain.reader import Reader, Reading
+from safepoint.sdk.calls.reports import Review, ReviewDetails
+from safepoint.sdk.calls.review_case import ReviewCase, status_of, summarize
+from safepoint.sdk.chain.answering import submit_in_order
+from safepoint.sdk.chain.reader import Reader
 
 _OUTCOMES = {"approve": Outcome.APPROVED, "override": Outcome.OVERRIDDEN, "escalate": Outcome.ESCALATED}
+_COMMANDS = {Kind.INTENT: "safepoint runs settle", Kind.HANDOFF: "safepoint reviews hand-back"}
 _NOT_GIVEN: Any = object()
 
 
-class _Case:
-    """One review, as the log has it."""
-
-    def __init__(self, ref: RunRef, reading: Reading, review_id: str) -> None:
-        self.ref, self.reading, self.id = ref, reading, review_id
-
-    @property
-    def subject(self) -> Subject:
-        head, found = Head(), []
-        for entry in self.reading.entries:
-            found += [each for each in accept(head, entry.record) if each.id == self.id]
-        return found[-1]
-
-    @property
-    def record(self) -> Record:
-        return next(entry.record for entry in self.reading.entries if entry.record.id == self.id)
-
-    def answers(self, *kinds: Kind) -> list[Record]:
-        records = (entry.record for entry in self.reading.entries)
-        return [each for each in records if each.header.subject == self.id and each.header.kind in kinds]
+class _AlreadyRecorded(Exception):
+    """The log already has this reviewer's answer, so there is nothing to write."""
 
 
 class Reviews(Calls):
@@ -69,17 +54,30 @@ class Reviews(Calls):
 
     async def show(self, id: str, *, reviewer: str | None = None, tenant: str | None = None) -> ReviewDetails:
         """The evidence; and the agent's conclusion too, once `reviewer` has assessed or the review is closed."""
-        return self._details(await self._find(id, tenant), reviewer)
+        if reviewer is not None:
+            check_person(reviewer, "reviewer")
+        return (await self._find(id, tenant)).details_for(reviewer, self._now())
 
-    async def assess(self, id: str, text: str, *, reviewer: str, tenant: str | None = None) -> ReviewDetails:
-        """Store the reviewer's own conclusion from the evidence. Their first one stands."""
-        if not isinstance(text, str) or not text.strip():
+    async def assess(
+        self, id: str, text: str, *, reviewer: str, role: str = "senior", tenant: str | None = None
+    ) -> ReviewDetails:
+        """Store the reviewer's own conclusion from the evidence. Their first one stands.
+
+        An escalated review is refused to whoever escalated it, and to any `role` but "senior".
+        """
+        if not isinstance(text, str) or is_blank(text):
             raise InvalidArgument("Say what you would conclude from the evidence: the assessment is empty.")
+        reviewer, role = check_person(reviewer, "reviewer"), check_role(role)
         case = await self._find(id, tenant)
-        why = await self._answer(case, Kind.ASSESSMENT, "review_assessed", {"note": freeze(text, "text")}, reviewer)
-        if why not in (None, Rejection.ALREADY_ASSESSED):
-            raise self._closed(case)
-        return self._details(case, reviewer)
+
+        def check() -> None:
+            self._require_open(case)
+            check_may_answer(reviewer, role, case.escalated_by)
+            if has_assessed(case.subject, reviewer):
+                raise _AlreadyRecorded
+
+        data = {"note": freeze(text, "text")}
+        return await self._answer(case, Kind.ASSESSMENT, "review_assessed", data, check, reviewer)
 
     async def decide(
         self,
@@ -89,64 +87,93 @@ class Reviews(Calls):
         reviewer: str,
         value: Any = _NOT_GIVEN,
         note: str | None = None,
+        role: str = "senior",
         tenant: str | None = None,
     ) -> ReviewDetails:
-        """The first decision stands. To override is to give the right `value`; a proposal without one is refused."""
+        """Decide a review that `reviewer` has assessed. The first decision stands.
+
+        An override gives a `value` other than the agent's, or none to refuse a proposal, and its reason as `note`.
+        An escalated review is refused to whoever escalated it, and to any `role` but "senior".
+        """
         if decision not in _OUTCOMES:
             raise InvalidArgument(f"The decision must be one of {', '.join(_OUTCOMES)}.")
         if value is not _NOT_GIVEN and decision != "override":
             raise InvalidArgument("Only an override takes a value.")
+        reviewer, role, outcome = check_person(reviewer, "reviewer"), check_role(role), _OUTCOMES[decision]
+        data = _decision_data(None if value is _NOT_GIVEN else value, note)
         case = await self._find(id, tenant)
-        if decision == "override" and value is _NOT_GIVEN and case.subject.kind is Kind.CLAIM:
+        kind = case.subject.kind
+        if decision == "override" and value is _NOT_GIVEN and kind is Kind.CLAIM:
             raise InvalidArgument("To override a claim, give its right value. That value becomes the fact.")
-        return await self._decide(case, _OUTCOMES[decision], "review_decided", reviewer, value, note)
+
+        def check() -> None:
+            self._check_decidable(case, reviewer, outcome, data)
+            check_may_answer(reviewer, role, case.escalated_by)
+            if not has_assessed(case.subject, reviewer):
+                raise AssessmentRequired(
+                    f"Give your own conclusion from the evidence first: `safepoint reviews assess {case.id}`."
+                )
+            if outcome is Outcome.OVERRIDDEN:
+                check_override(kind, _agents_value(case), data["value"], note)
+
+        # The fold matches a decision to its assessment by the exact name.
+        actor = find_person(reviewer, case.subject.assessors) or reviewer
+        return await self._answer(case, Kind.DECISION, "review_decided", data, check, actor, outcome)
 
     async def hand_back(
         self, id: str, value: Any = None, *, reviewer: str, note: str | None = None, tenant: str | None = None
     ) -> ReviewDetails:
         """Return a handed-off case to its agent, whose `run.handoff` gets `value` and `note`."""
+        reviewer, data = check_person(reviewer, "reviewer"), _decision_data(value, note)
         case = await self._find(id, tenant)
-        return await self._decide(case, Outcome.HANDED_BACK, "handed_back", reviewer, value, note)
 
-    async def _decide(
-        self, case: _Case, outcome: Outcome, event: str, reviewer: str, value: Any, note: str | None
-    ) -> ReviewDetails:
-        if note is not None and not isinstance(note, str):
-            raise InvalidArgument("`note` must be a string.")
-        data = {"value": None if value is _NOT_GIVEN else through_json(value, "value"), "note": freeze(note, "note")}
-        why = await self._answer(case, Kind.DECISION, event, data, reviewer, outcome)
-        standing = [
-            (each.header.actor, each.header.outcome, data_of(each)["value"]) for each in case.answers(Kind.DECISION)
-        ]
-        if why is None or standing[-1:] == [(reviewer, outcome, data["value"])]:
-            return self._details(case, reviewer)
-        if why is Rejection.NOT_ASSESSED:
-            raise AssessmentRequired(
-                f"Give your own conclusion from the evidence first: `safepoint reviews assess {case.id}`."
-            )
-        if why is Rejection.WRONG_ANSWER:
-            how = {Kind.INTENT: "`safepoint runs settle`", Kind.HANDOFF: "`safepoint reviews hand-back`"}
-            command = how.get(case.subject.kind, "`safepoint reviews decide`")
-            raise InvalidArgument(f"Review {case.id} is of the kind '{case.subject.review_kind}': use {command}.")
-        raise self._closed(case)
+        def check() -> None:
+            self._check_decidable(case, reviewer, Outcome.HANDED_BACK, data)
+
+        return await self._answer(case, Kind.DECISION, "handed_back", data, check, reviewer, Outcome.HANDED_BACK)
+
+    def _check_decidable(self, case: ReviewCase, reviewer: str, outcome: Outcome, data: dict[str, Json]) -> None:
+        if _is_repeat(case, reviewer, outcome, data):
+            raise _AlreadyRecorded
+        self._require_open(case)
+        subject = case.subject
+        if outcome not in DECISIONS[subject.kind]:
+            command = _COMMANDS.get(subject.kind, "safepoint reviews decide")
+            raise InvalidArgument(f"Review {case.id} is of the kind '{subject.review_kind}': use `{command}`.")
+
+    def _require_open(self, case: ReviewCase) -> None:
+        if (status := status_of(case.subject, self._now())) != "open":
+            deciders = [each.header.actor for each in case.answers(Kind.DECISION) if each.header.outcome == status]
+            by = f" by {deciders[-1]}" if deciders and deciders[-1] else ""
+            raise AlreadyDecided(f"Review {case.id} is already {status.replace('_', ' ')}{by}. That stands.")
 
     async def _answer(
-        self, case: _Case, kind: Kind, event: str, data: Any, reviewer: str, outcome: Outcome | None = None
-    ) -> Rejection | None:
+        self,
+        case: ReviewCase,
+        kind: Kind,
+        event: str,
+        data: Json,
+        check: Callable[[], None],
+        actor: str,
+        outcome: Outcome | None = None,
+    ) -> ReviewDetails:
+        """Write the answer if `check` passes at its place in the log, and return the review as `actor` then sees it."""
+        subject = case.subject
+        fields: dict[str, Any] = {"name": subject.name, "subject": case.id, "actor": actor, "outcome": outcome}
+        fields |= {"under": span_of(case.record), "began": subject.since if kind is Kind.DECISION else None}
         connection = self._connected()
-        actor = check_name(reviewer, "reviewer")
-        fields: dict[str, Any] = {"name": case.subject.name, "subject": case.id, "actor": actor}
-        fields |= {"under": span_of(case.record), "began": case.subject.since if kind is Kind.DECISION else None}
-        record = new_record(connection.backend, case.ref, kind, event, data, outcome=outcome, **fields)
-        return await submit(connection, case.ref, case.reading, record)
+        with contextlib.suppress(_AlreadyRecorded):
+            if why := await submit_in_order(
+                connection, case.ref, case.reading, kind, event, data, check=check, **fields
+            ):
+                check()  # The reading holds whatever got in first, so this names the cause.
+                raise AlreadyDecided(f"Review {case.id} has changed ({why}). Nothing was saved. Show it again.")
+        return case.details_for(actor, self._now())
 
-    def _closed(self, case: _Case) -> AlreadyDecided:
-        status = summarize(case.ref, case.subject, self._connected().backend.now())["status"]
-        deciders = [each.header.actor for each in case.answers(Kind.DECISION) if each.header.outcome == status]
-        by = f" by {deciders[-1]}" if any(deciders) else ""
-        return AlreadyDecided(f"Review {case.id} is already {status.replace('_', ' ')}{by}. That stands.")
+    def _now(self) -> int:
+        return self._connected().backend.now()
 
-    async def _find(self, review_id: str, tenant: str | None) -> _Case:
+    async def _find(self, review_id: str, tenant: str | None) -> ReviewCase:
         connection, rows = self._connected(), []
         if isinstance(review_id, str) and re.fullmatch(r"[0-9a-f]{32}", review_id):
             where = ReviewFilter(self._tenant(tenant), id=review_id)
@@ -158,56 +185,28 @@ class Reviews(Calls):
                 f"There is no review {str(review_id)[:40]!r}. `safepoint reviews list` shows the open ones. "
                 "A new one is found only once the persister has stored it."
             )
-        return _Case(rows[0].ref, await Reader(connection.backend, rows[0].ref).existing(EVERYTHING), review_id)
-
-    def _details(self, case: _Case, reviewer: str | None) -> ReviewDetails:
-        subject, head, now = case.subject, case.reading.head, self._connected().backend.now()
-        details = data_of(case.record) or {"attributes": case.record.header.attributes or {}}
-        evidence = details.pop("evidence", [])
-        for verdict in case.answers(Kind.VERDICT):
-            details |= {name: data_of(verdict).get(name) for name in ("reasons", "policy")}
-        for doubt in case.answers(Kind.DOUBT):
-            details |= data_of(doubt) or {}
-        if subject.kind is Kind.HANDOFF:
-            facts = details["facts"]
-            samples = [each for each in unassessed(head, reviewer, now) if each.sampled and each.name in facts]
-            assess_first = [each.id for each in samples]
-            for sample in samples:
-                facts.pop(sample.name, None)
-        elif assess_first := in_the_way(subject, head, reviewer, now):
-            details = {}
-        answers = case.answers(Kind.ASSESSMENT, Kind.DECISION)
-        return ReviewDetails(
-            **summarize(case.ref, subject, now),
-            customer=head.customer,
-            agent=head.agent,
-            escalated_by=[each.header.actor or "" for each in answers if each.header.outcome is Outcome.ESCALATED],
-            evidence=evidence,
-            withheld=bool(assess_first),
-            assess_first=assess_first,
-            details=details,
-            events=[] if assess_first else list(map(_event, answers)),
-        )
+        ref = rows[0].ref
+        return ReviewCase(ref, await Reader(connection.backend, ref).existing(EVERYTHING), review_id)
 
 
-def summarize(ref: RunRef, subject: Subject, now: int) -> dict[str, Any]:
-    """The fields of a `Review`."""
-    return {
-        "id": subject.id,
-        "run": ref.id,
-        "tenant": ref.tenant,
-        "kind": subject.review_kind,
-        "name": subject.name,
-        "status": subject.closed_as or ("expired" if is_expired(subject, now) else "open"),
-        "opened_at": to_datetime(subject.since),
-        "expires_at": None if subject.due is None else to_datetime(subject.due),
-        "escalations": subject.escalations,
-    }
+def _decision_data(value: Any, note: str | None) -> dict[str, Json]:
+    if note is not None and not isinstance(note, str):
+        raise InvalidArgument("`note` must be a string.")
+    return {"value": through_json(value, "value"), "note": freeze(note, "note")}
 
 
-def _event(record: Record) -> ReviewEvent:
-    header, data = record.header, data_of(record)
-    what = header.outcome or "assessed"
-    return ReviewEvent(
-        what=what, reviewer=header.actor, at=to_datetime(header.at), text=data["note"], value=data.get("value")
+def _agents_value(case: ReviewCase) -> Json:
+    """Return what an override replaces: a claim's value or a proposal's action. A checkpoint has neither."""
+    field = {Kind.CLAIM: "value", Kind.PROPOSAL: "action"}.get(case.subject.kind)
+    return None if field is None else data_of(case.record)[field]
+
+
+def _is_repeat(case: ReviewCase, reviewer: str, outcome: Outcome, data: dict[str, Json]) -> bool:
+    """Whether this reviewer has made this decision already, so that a retry after a lost reply succeeds."""
+    return any(
+        each.header.outcome is outcome
+        and find_person(reviewer, [each.header.actor or ""]) is not None
+        and same_json(data_of(each)["value"], data["value"])
+        and data["note"] in (None, data_of(each)["note"])
+        for each in case.answers(Kind.DECISION)
     )

@@ -1,0 +1,101 @@
+"""One review as its run's records tell it, and what a given reviewer is shown of it."""
+
+from typing import Any
+
+from safepoint.core.fold import accept
+from safepoint.core.head import Head, Subject
+from safepoint.core.names import RunRef
+from safepoint.core.records import Kind, Record
+from safepoint.core.rules.reviewing import escalators
+from safepoint.core.rules.withholding import in_the_way, is_expired, unassessed
+from safepoint.core.times import to_datetime
+from safepoint.core.view import data_of
+from safepoint.sdk.calls.reports import ReviewDetails, ReviewEvent
+from safepoint.sdk.chain.reader import Reading
+
+# Fields of a record's data that only the SDK and the gate read.
+INTERNAL_FIELDS = frozenset({"rule", "holds", "follows", "function", "call", "result_schema"})
+
+
+class ReviewCase:
+    """A review within a reading of its whole run. Its properties follow the reading as that moves on."""
+
+    def __init__(self, ref: RunRef, reading: Reading, review_id: str) -> None:
+        self.ref, self.reading, self.id = ref, reading, review_id
+
+    @property
+    def subject(self) -> Subject:
+        if is_open := self.reading.head.subjects.get(self.id):
+            return is_open
+        head, found = Head(), []
+        for entry in self.reading.entries:
+            found += [each for each in accept(head, entry.record) if each.id == self.id]
+        return found[-1]
+
+    @property
+    def record(self) -> Record:
+        return next(entry.record for entry in self.reading.entries if entry.record.id == self.id)
+
+    @property
+    def escalated_by(self) -> list[str]:
+        return escalators(self.reading.entries, self.id)
+
+    def answers(self, *kinds: Kind) -> list[Record]:
+        records = (entry.record for entry in self.reading.entries)
+        return [each for each in records if each.header.subject == self.id and each.header.kind in kinds]
+
+    def details_for(self, reviewer: str | None, now: int) -> ReviewDetails:
+        """Return the review without whatever is withheld from this reviewer."""
+        subject, head = self.subject, self.reading.head
+        details = data_of(self.record) or {"attributes": self.record.header.attributes or {}}
+        evidence = details.pop("evidence", [])
+        for verdict in self.answers(Kind.VERDICT):
+            details |= {name: data_of(verdict).get(name) for name in ("reasons", "policy")}
+        for doubt in self.answers(Kind.DOUBT):
+            details |= data_of(doubt) or {}
+        if subject.kind is Kind.HANDOFF:
+            facts = details["facts"]
+            samples = [each for each in unassessed(head, reviewer, now) if each.sampled and each.name in facts]
+            assess_first = [each.id for each in samples]
+            for sample in samples:
+                facts.pop(sample.name, None)
+        elif assess_first := in_the_way(subject, head, reviewer, now):
+            details = {}
+        return ReviewDetails(
+            **summarize(self.ref, subject, now),
+            customer=head.customer,
+            agent=head.agent,
+            escalated_by=self.escalated_by,
+            evidence=evidence,
+            withheld=bool(assess_first),
+            assess_first=assess_first,
+            details={name: value for name, value in details.items() if name not in INTERNAL_FIELDS},
+            events=[] if assess_first else list(map(_event, self.answers(Kind.ASSESSMENT, Kind.DECISION))),
+        )
+
+
+def summarize(ref: RunRef, subject: Subject, now: int) -> dict[str, Any]:
+    """Return the fields of a `Review`."""
+    return {
+        "id": subject.id,
+        "run": ref.id,
+        "tenant": ref.tenant,
+        "kind": subject.review_kind,
+        "name": subject.name,
+        "status": status_of(subject, now),
+        "opened_at": to_datetime(subject.since),
+        "expires_at": None if subject.due is None else to_datetime(subject.due),
+        "escalations": subject.escalations,
+    }
+
+
+def status_of(subject: Subject, now: int) -> str:
+    return subject.closed_as or ("expired" if is_expired(subject, now) else "open")
+
+
+def _event(record: Record) -> ReviewEvent:
+    header, data = record.header, data_of(record)
+    what = header.outcome or "assessed"
+    return ReviewEvent(
+        what=what, reviewer=header.actor, at=to_datetime(header.at), text=data["note"], value=data.get("value")
+    )
