@@ -5,19 +5,18 @@ import re
 
 from starlette.responses import Response
 
+from safepoint.console.fork_sources import Sources, sources_of
 from safepoint.console.timeline import outline, story
 from safepoint.console.visit import Visit, signed_in
 from safepoint.core.errors import InvalidArgument
-from safepoint.core.head import Stage, Subject
+from safepoint.core.head import Stage
 from safepoint.core.names import RunRef, check_name
 from safepoint.core.ports import EVERYTHING, RunFilter
 from safepoint.core.records import Status
 from safepoint.core.rules.withholding import unassessed
-from safepoint.core.view import data_of
-from safepoint.sdk.chain.reader import Reader, Reading
+from safepoint.sdk.chain.reader import Reader
 
 PAGE_ROWS = 50
-_FORK_DEPTH_MAX = 20
 
 
 @signed_in
@@ -46,26 +45,26 @@ async def show(visit: Visit) -> Response:
         raise InvalidArgument("The page must be a whole number, from 1.")
     # One reading decides what is withheld and fills the page, so that no claim can slip in between.
     reading = await Reader(visit.backend, ref).existing(EVERYTHING)
-    if assess_first := await _assess_first(visit, reading):
-        shown = outline(reading.entries, {each.id for each in assess_first})
-        return visit.render("run_withheld.html", ref=ref, head=reading.head, assess_first=assess_first, outline=shown)
+    sources = Sources([reading.head])
+    if reading.head.fork:
+        sources = await sources_of(visit.site.connection, reading.entries[0].record)
+    now = visit.backend.now()
+    if assess_first := [each for head in sources.heads for each in unassessed(head, visit.viewer.name, now)]:
+        return visit.render(
+            "run_withheld.html",
+            ref=ref,
+            head=reading.head,
+            assess_first=assess_first[:PAGE_ROWS],
+            source_is_known=sources.certain,
+            outline=outline(reading.entries, {each.id for each in assess_first}),
+        )
     held = [each for each in reading.head.subjects.values() if each.stage is Stage.HELD and not reading.head.fork]
     trace_url = visit.site.settings.trace_url
     return visit.render(
         "run.html",
         ref=ref,
         head=reading.head,
-        held=[each for each in held if each.due is None or each.due > visit.backend.now()],
+        held=[each for each in held if each.due is None or each.due > now],
         story=await asyncio.to_thread(story, reading.entries, int(page), visit.query("at")),
         trace=trace_url and trace_url.replace("{trace_id}", ref.key),
     )
-
-
-async def _assess_first(visit: Visit, reading: Reading) -> list[Subject]:
-    """A fork opens no review, but it holds a copy of its origin's state."""
-    for _ in range(_FORK_DEPTH_MAX):
-        if not reading.head.fork:
-            return unassessed(reading.head, visit.viewer.name, visit.backend.now())
-        origin = RunRef(visit.viewer.tenant, data_of(reading.entries[0].record)["run"])
-        reading = await Reader(visit.backend, origin).read(EVERYTHING)
-    raise InvalidArgument("This run is too many forks from its origin to show here. Use `safepoint runs show`.")

@@ -12,13 +12,14 @@ from safepoint.core.ports import Entry
 from safepoint.core.records import ANSWERS, Content, Header, Kind
 from safepoint.core.state.patch import apply_patch, make_patch
 from safepoint.core.view import view_of
+from safepoint.sdk.calls.review_case import INTERNAL_FIELDS
 
 PAGE_ENTRIES = 100
 _CHANGES_MAX = 40
 _TEXT_CHARS_MAX = 2000
 _STATE_CHARS_MAX = 50_000
 # Shown elsewhere, or of use only to the SDK.
-_UNSAID = frozenset({"evidence", "rule", "key", "id", "timer", "name", "customer"})
+_UNSAID = frozenset({"evidence", "key", "id", "timer", "name", "customer", "source"}) | INTERNAL_FIELDS
 
 
 @dataclass(frozen=True, slots=True)
