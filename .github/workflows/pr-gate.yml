@@ -42,7 +42,7 @@ jobs:
           GITHUB_TOKEN: ${{ github.token }}
           NUMBER: ${{ github.event.pull_request.number || github.event.issue.number || github.event.workflow_run.display_title }}
         # Blocked is the status's to say. A failed job would stay red after the approval.
-        run: safepoint pr-gate --repo "$GITHUB_REPOSITORY" --pr "$NUMBER" --strict --status pr-gate || [ $? -eq 1 ]
+        run: safepoint pr-gate --repo "$GITHUB_REPOSITORY" --pr "$NUMBER" --status pr-gate || [ $? -eq 1 ]
 
   # A pull request joins a merge queue only once it has passed, but the queue's own commit needs the status too.
   queue:

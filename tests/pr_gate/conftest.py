@@ -24,11 +24,12 @@ class StandIn(HTTPServer):
         self.pull = {
             "user": {"login": "author", "type": "User"},
             "body": "## Intent:\nStop the double charge.",
-            "head": {"sha": "b" * 40},
+            "head": {"sha": "b" * 40, "label": "acme:fix"},
             "labels": [{"name": "ai-generated"}],
         }
         paths = ("pulls/7/reviews", "pulls/7/comments", "pulls/7/commits", "issues/7/comments", "issues/7/events")
         self.lists = {path: [] for path in paths}
+        self.others = []  # The repository's other pull requests.
         self.permissions = {"reader": "read", "stranger": "none", "admin": "admin", "gone": None}
         self.broken = {}  # From a path to its status, body and headers.
         self.statuses = []
@@ -37,6 +38,10 @@ class StandIn(HTTPServer):
     def get(self, path, query):
         if path == "pulls/7":
             return 200, self.pull, {}
+        if path == "pulls":
+            pulls = [self.pull | {"number": 7, "state": "open"}, *self.others]
+            pulls = [each for each in pulls if each["state"] == query["state"]]
+            return 200, [each for each in pulls if query.get("head") in (None, each["head"]["label"])], {}
         if path.startswith("collaborators/") and (permission := self.permissions.get(path.split("/")[1], "write")):
             return 200, {"permission": permission}, {}
         if path not in self.lists:

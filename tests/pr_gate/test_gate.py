@@ -14,8 +14,12 @@ def review(login, state="APPROVED", commit=HEAD, **more):
     return {"user": user(login), "state": state, "commit_id": commit, "body": "", **more}
 
 
-def label_event(event, login):
-    return {"event": event, "actor": user(login), "label": {"name": "AI-Generated"}}
+def label_event(event, login, **more):
+    return {"event": event, "actor": user(login), "label": {"name": "AI-Generated"}, **more}
+
+
+def day(number):
+    return f"2026-01-{number:02}T00:00:00Z"
 
 
 @pytest.fixture
@@ -79,21 +83,80 @@ def test_the_label_the_heading_and_machine_accounts_are_options(github, gate, ap
     assert gate("--label", "by-robot", "--heading", "### Why", "--bot", "Writer")[0] == 1
 
 
-@pytest.mark.parametrize(("remover", "status"), [("author", 1), ("reader", 1), ("lint[bot]", 1), ("writer", 0)])
-def test_strictly_only_someone_who_could_approve_takes_the_label_off(github, gate, remover, status):
+@pytest.mark.parametrize(
+    ("remover", "status"),
+    [("author", 1), ("committer", 1), ("reader", 1), ("lint[bot]", 1), (None, 1), ("writer", 0)],
+)
+def test_only_someone_who_could_approve_takes_the_label_off(github, gate, remover, status):
     github.pull["labels"] = []
-    github.lists["issues/7/events"] = [{"event": "assigned", "actor": None}]
-    assert gate("--strict")[0] == 0
+    github.lists["pulls/7/commits"] = [{"author": user("committer")}]
+    github.lists["issues/7/events"] = [{"event": "assigned", "actor": None}] * 150
+    assert gate()[0] == 0
     github.lists["issues/7/events"] += [label_event("labeled", "lint[bot]"), label_event("unlabeled", remover)]
-    assert (gate()[0], gate("--strict")[0]) == (0, status)
+    got, printed = gate()
+    assert (got, "counts until a reviewer takes it off" in printed) == (status, status == 1)
 
 
-def test_strictly_the_author_of_a_commit_cannot_approve_a_bots_pull_request(github, gate, approved):
+def test_the_label_counts_after_it_is_renamed_or_put_back(github, gate):
+    github.pull["labels"] = [{"name": "renamed"}]
+    github.lists["issues/7/events"] = [
+        label_event("labeled", "admin", created_at=day(2)),
+        label_event("unlabeled", "writer", created_at=day(1)),
+    ]
+    assert gate()[0] == 1
+    github.broken["issues/7/events"] = (403, {}, {})
+    assert gate()[0] == 2
+
+
+def test_the_author_of_a_commit_cannot_approve_a_bots_pull_request(github, gate, approved):
     github.pull["user"] = user("coder[bot]")
     github.lists["pulls/7/commits"] = [{"author": {}, "committer": None}, {"author": user("admin")}]
-    assert gate("--strict")[0] == 0
+    assert gate()[0] == 0
+    github.pull["commits"] = 3
+    status, printed = gate()
+    assert (status, "only 2 of its 3 commits" in printed) == (2, True)
     github.lists["pulls/7/commits"].append({"author": None, "committer": user("Writer")})
-    assert (gate()[0], gate("--strict")[0]) == (0, 1)
+    assert [gate(*options)[0] for options in ([], ["--strict"], ["--no-strict"])] == [1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("other", "events", "status"),
+    [
+        ({}, [], 1),
+        ({"head": {"sha": EARLIER, "label": "acme:other"}}, [], 1),
+        ({"state": "closed"}, [], 1),
+        ({"labels": []}, [label_event("unlabeled", "first-author")], 1),
+        ({"labels": []}, [label_event("unlabeled", "writer")], 0),
+        ({"labels": []}, [], 0),
+        ({"state": "closed", "merged_at": day(1)}, [], 0),
+        ({"head": {"sha": "c" * 40, "label": "acme:fix"}}, [], 0),
+    ],
+)
+def test_the_same_commits_are_gated_in_a_second_pull_request(github, gate, other, events, status):
+    github.others = [github.pull | {"number": 6, "state": "open", "user": user("first-author")} | other]
+    github.lists |= {"issues/6/events": events, "pulls/7/commits": [{"sha": EARLIER}, {"sha": HEAD}]}
+    github.pull["labels"] = []
+    got, printed = gate()
+    assert (got, "the commits of #6" in printed) == (status, status == 1)
+
+
+@pytest.mark.parametrize(
+    ("dismisser", "state", "status"),
+    [("author", "changes_requested", 1), ("writer", "changes_requested", 0), ("author", "approved", 0)],
+)
+def test_the_author_cannot_dismiss_an_objection(github, gate, dismisser, state, status):
+    github.lists["pulls/7/reviews"] = [review("admin", "DISMISSED", id=1), review("writer", id=2)]
+    dismissal = {"actor": user(dismisser), "dismissed_review": {"review_id": 1, "state": state}}
+    github.lists["issues/7/events"] = [{"event": "review_dismissed", **dismissal}]
+    assert gate()[0] == status
+
+
+@pytest.mark.parametrize(("approved_on", "status"), [(1, 1), (3, 0)])
+def test_another_base_branch_needs_a_new_approval(github, gate, approved_on, status):
+    github.lists["pulls/7/reviews"] = [review("writer", submitted_at=day(approved_on))]
+    github.lists["issues/7/events"] = [{"event": "base_ref_changed", "actor": user("author"), "created_at": day(2)}]
+    got, printed = gate()
+    assert (got, "before the base branch changed" in printed) == (status, status == 1)
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,8 @@ def pr_gate(
     heading: Annotated[str, typer.Option(help="The heading of the section that states the intent.")] = "## Intent:",
     bot: Annotated[list[str] | None, typer.Option(metavar="LOGIN", help="A machine account. Repeat for more.")] = None,
     strict: Annotated[
-        bool, typer.Option("--strict", help="The author cannot take the label off, nor a commit's author approve.")
-    ] = False,
+        bool, typer.Option(help="Whoever wrote or committed one of its commits is an author too.")
+    ] = True,
     status: Annotated[str | None, typer.Option(metavar="NAME", help="Also post the result as a commit status.")] = None,
     as_json: JsonFlag = False,
 ) -> None:

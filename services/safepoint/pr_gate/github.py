@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from typing import Any, Literal, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import httpx2
 from pydantic import AwareDatetime, BaseModel, TypeAdapter, ValidationError
@@ -28,6 +28,7 @@ class Label(BaseModel):
 
 class Head(BaseModel):
     sha: str
+    label: str | None = None  # OWNER:BRANCH
 
 
 class Comment(BaseModel):
@@ -38,21 +39,36 @@ class Comment(BaseModel):
 class PullRequest(Comment):
     head: Head
     labels: list[Label]
+    commits: int = 0  # How many it has. A list of pull requests leaves this out.
+
+
+class ListedPullRequest(PullRequest):
+    number: int
+    merged_at: AwareDatetime | None = None
 
 
 class Review(Comment):
+    id: int | None = None
     state: str
     commit_id: str | None = None
     submitted_at: AwareDatetime | None = None
 
 
+class DismissedReview(BaseModel):
+    review_id: int
+    state: str  # Before it was dismissed.
+
+
 class Event(BaseModel):
     event: str
     actor: User | None = None
+    created_at: AwareDatetime | None = None
     label: Label | None = None
+    dismissed_review: DismissedReview | None = None
 
 
 class Commit(BaseModel):
+    sha: str | None = None
     # Empty or None for an e-mail address that no account has.
     author: dict[str, Any] | None = None
     committer: dict[str, Any] | None = None
@@ -80,7 +96,7 @@ class GitHub:
     def __init__(self, client: httpx2.Client, repo: str, number: int) -> None:
         if not re.fullmatch(r"[\w-]+/(?!\.+$)[\w.-]+", repo, re.ASCII):
             raise InvalidArgument("Write --repo as OWNER/NAME.")
-        self._client = client
+        self._client, self._number = client, number
         self._repo = f"repos/{repo}"
         self._pull, self._issue = f"{self._repo}/pulls/{number}", f"{self._repo}/issues/{number}"
         self._writers: dict[str, bool] = {}
@@ -96,11 +112,24 @@ class GitHub:
         yield from self._pages(list[Comment], f"{self._issue}/comments")
         yield from self._pages(list[Comment], f"{self._pull}/comments")
 
-    def events(self) -> Iterator[Event]:
-        return self._pages(list[Event], f"{self._issue}/events")
+    def events(self, number: int | None = None) -> list[Event]:
+        """Return the events of this pull request, or of another, oldest first."""
+        events = list(self._pages(list[Event], f"{self._repo}/issues/{number or self._number}/events"))
+        if all(event.created_at for event in events):  # GitHub promises no order.
+            events.sort(key=lambda event: event.created_at or 0)
+        return events
 
-    def commits(self) -> Iterator[Commit]:
-        return self._pages(list[Commit], f"{self._pull}/commits")
+    def commits(self) -> list[Commit]:
+        """Return the pull request's commits. GitHub lists at most 250."""
+        return list(self._pages(list[Commit], f"{self._pull}/commits"))
+
+    def other_unmerged(self, branch: str | None) -> list[ListedPullRequest]:
+        """Return the other open pull requests, and those from this branch that were closed without a merge."""
+        path = f"{self._repo}/pulls"
+        listed = list(self._pages(list[ListedPullRequest], path, state="open"))
+        if branch:
+            listed += self._pages(list[ListedPullRequest], path, state="closed", head=branch)
+        return [each for each in listed if each.number != self._number and each.merged_at is None]
 
     def can_write(self, login: str) -> bool:
         if login not in self._writers:
@@ -116,8 +145,8 @@ class GitHub:
         status = {"state": state, "context": context, "description": description}
         self._request("POST", f"{self._repo}/statuses/{sha}", json=status)
 
-    def _pages(self, shape: type[list[Shape]], path: str) -> Iterator[Shape]:
-        url = f"{path}?per_page=100"
+    def _pages(self, shape: type[list[Shape]], path: str, **query: str) -> Iterator[Shape]:
+        url = f"{path}?{urlencode({'per_page': 100, **query})}"
         for _ in range(_PAGES_MAX):
             response = self._request("GET", url)
             yield from _read(shape, response)
