@@ -80,8 +80,14 @@ def _changed(state: Any, content: Content) -> tuple[Any, list[Change]]:
     patch = content.patch or []
     if content.snapshot is not None:
         patch = make_patch(state, content.snapshot.state or {}, standard=True)
-    changes = []
+    changes, spare = [], None
     for operation in patch:
+        if operation["op"] == "move":  # A key goes to the end of its object by two moves: to a spare key, and back.
+            if operation["from"] == spare:
+                changes.append(Change(operation["path"], None, "(moved to the end)"))
+            spare = operation["path"] if spare is None else None
+            state = apply_patch(state, [operation])
+            continue
         # Turned to text at once, as the state changes in place.
         path, kind = operation["path"], operation["op"]
         before = _clip(as_json(resolve_pointer(state, path))) if kind in ("replace", "remove") else None

@@ -15,7 +15,7 @@ from safepoint.core.records import Kind, Outcome
 from safepoint.core.rules.reviewing import check_may_answer, check_override, check_role, same_json
 from safepoint.core.rules.withholding import has_assessed
 from safepoint.core.span_ids import span_of
-from safepoint.core.state.values import Json, freeze, through_json
+from safepoint.core.state.values import Json, through_json
 from safepoint.core.view import data_of
 from safepoint.sdk.calls.base import Calls
 from safepoint.sdk.calls.reports import Review, ReviewDetails
@@ -76,7 +76,7 @@ class Reviews(Calls):
             if has_assessed(case.subject, reviewer):
                 raise _AlreadyRecorded
 
-        data = {"note": freeze(text, "text")}
+        data = {"note": through_json(text, "text")}
         return await self._answer(case, Kind.ASSESSMENT, "review_assessed", data, check, reviewer)
 
     async def decide(
@@ -192,7 +192,7 @@ class Reviews(Calls):
 def _decision_data(value: Any, note: str | None) -> dict[str, Json]:
     if note is not None and not isinstance(note, str):
         raise InvalidArgument("`note` must be a string.")
-    return {"value": through_json(value, "value"), "note": freeze(note, "note")}
+    return {"value": through_json(value, "value"), "note": through_json(note, "note")}
 
 
 def _agents_value(case: ReviewCase) -> Json:
