@@ -9,7 +9,7 @@ from safepoint import BadRecord, InvalidArgument, RunNotFound
 from safepoint.adapters.new_records import new_record
 from safepoint.adapters.postgres import audit_rows
 from safepoint.adapters.postgres.rows import pack, unpack
-from safepoint.cli.audit import _instant, as_text
+from safepoint.cli.audit import _instant
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Topic
 from safepoint.core.records import Kind
@@ -68,14 +68,6 @@ async def test_the_trail_says_who_did_what_and_outlives_an_erasure(settings, sp,
     assert {(each.actor, each.receipt) for each in left} == {("dpo", receipt.id)}
     assert [each.event for each in await trail(run="mira-open")] == ["run_erased"]
     assert "mira" not in repr(await trail())
-
-
-@pytest.mark.parametrize(
-    ("text", "safe"),
-    [("=1", "'=1"), (" +1", "' +1"), ("@a", "'@a"), ("\tx", "'\tx"), ("a;-1", "a;'-1"), ("a-1@b", "a-1@b"), (None, "")],
-)
-def test_no_cell_starts_a_formula(text, safe):
-    assert as_text(text) == safe
 
 
 def test_a_day_is_whole_and_an_unclear_date_is_refused():

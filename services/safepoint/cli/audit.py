@@ -1,8 +1,5 @@
 """`safepoint audit`."""
 
-import csv
-import re
-import sys
 from datetime import UTC, date, datetime, time, timedelta
 from enum import StrEnum
 from typing import Annotated
@@ -10,15 +7,13 @@ from typing import Annotated
 import typer
 
 from safepoint.cli.common import Tenant, with_connection
+from safepoint.cli.output import print_csv_row, print_json
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.names import DEFAULT_TENANT, check_name
 from safepoint.core.times import microseconds
 from safepoint.sdk.connection import Connection
 from safepoint.settings import Settings
 from safepoint.upkeep.audit import AuditEntry, Selection, audit_trail
-
-# Where a spreadsheet would start a formula: at the start of a cell, or of what another separator makes one.
-_FORMULA = re.compile(r"(?:^|(?<=[;\t\r\n]))(?=[\s\"]*[-=+@\uff0d\uff1d\uff0b\uff20])|^(?=[\t\r])")
 
 
 class Format(StrEnum):
@@ -46,20 +41,15 @@ def audit(
         raise InvalidArgument("--since must be before --until.")
 
     async def export(connection: Connection, settings: Settings) -> None:
-        table = csv.writer(sys.stdout)
         if output is Format.CSV:
-            table.writerow(AuditEntry.model_fields)
+            print_csv_row(AuditEntry.model_fields)
         async for entry in audit_trail(connection, settings, wanted):
             if output is Format.CSV:
-                table.writerow(map(as_text, entry.model_dump(mode="json").values()))
+                print_csv_row(entry.model_dump(mode="json").values())
             else:
-                sys.stdout.write(entry.model_dump_json() + "\n")
+                print_json(entry, indent=None)
 
     with_connection(export)
-
-
-def as_text(value: str | None) -> str:
-    return _FORMULA.sub("'", value or "")
 
 
 def _instant(text: str, option: str) -> int:

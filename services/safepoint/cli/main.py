@@ -1,10 +1,14 @@
 """The entry point. Errors of ours end as one line on standard error, and exit status 1."""
 
+import contextlib
 import sys
+import traceback
+from collections.abc import Iterator
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from safepoint.cli import (
     audit,
@@ -28,9 +32,33 @@ from safepoint.cli import (
     worker,
 )
 from safepoint.cli.output import errors
+from safepoint.core.control_codes import escape_text
 from safepoint.core.errors import SafepointError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+@contextlib.contextmanager
+def _escaped_usage_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The class of a usage error differs between Typer's releases.
+        if isinstance(message := vars(error).get("message"), str):
+            vars(error)["message"] = escape_text(message)
+        raise
+
+
+class _Commands(TyperGroup):
+    """Escapes control codes in usage errors, which Typer prints itself and which quote the arguments."""
+
+    def make_context(self, *args: Any, **options: Any) -> Any:
+        with _escaped_usage_errors():
+            return super().make_context(*args, **options)
+
+    def invoke(self, ctx: Any) -> Any:
+        with _escaped_usage_errors():
+            return super().invoke(ctx)
+
+
+app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo.demo)
 app.add_typer(dev.app, name="dev")
 app.command()(migrate.migrate)
@@ -70,4 +98,7 @@ def main() -> None:
         app(prog_name="safepoint")
     except SafepointError as error:
         errors.print(f"Error ({error.code}): {error}")
+        sys.exit(1)
+    except Exception:  # Python's own report would print the exception's text with its control codes.
+        errors.print(traceback.format_exc(), end="")
         sys.exit(1)

@@ -1,5 +1,6 @@
-"""Terminal output. Stored text is never read as markup or as control codes."""
+"""All that the commands print. Stored text is never read as markup, as control codes or as a formula."""
 
+import csv
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -8,18 +9,37 @@ from typing import Annotated, Any
 import typer
 from pydantic_core import to_json
 from rich import box
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
+from safepoint.core.control_codes import escape_csv_cell, escape_json, escape_line, escape_text
+
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
-console = Console(markup=False, emoji=False, highlight=False)
-errors = Console(markup=False, emoji=False, highlight=False, stderr=True, soft_wrap=True)
+
+class EscapingConsole(Console):
+    """Escapes the control codes in whatever it prints. Its own styles and cursor movements still work."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(markup=False, emoji=False, highlight=False, **options)
+
+    def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterable[Segment]:
+        for segment in super().render(renderable, options):
+            yield segment if segment.control else Segment(escape_text(segment.text), segment.style)
 
 
-def print_json(data: Any) -> None:
-    sys.stdout.write(to_json(data, indent=2).decode() + "\n")
+console = EscapingConsole()
+errors = EscapingConsole(stderr=True, soft_wrap=True)
+
+
+def print_json(data: Any, *, indent: int | None = 2) -> None:
+    sys.stdout.write(escape_json(to_json(data, indent=indent).decode()) + "\n")
+
+
+def print_csv_row(cells: Iterable[str | None]) -> None:
+    csv.writer(sys.stdout).writerow(escape_csv_cell(each or "") for each in cells)
 
 
 def report(data: Any, sentence: str, as_json: bool) -> None:
@@ -36,7 +56,7 @@ def cell(value: Any) -> Text:
     if isinstance(value, datetime):
         return Text(value.strftime("%Y-%m-%d %H:%M:%S"))
     text = value if isinstance(value, str) else to_json(value).decode()
-    return Text("".join(char if char.isprintable() else repr(char)[1:-1] for char in text))
+    return Text(escape_line(text))
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], *, empty: str = "None.") -> None:
@@ -46,7 +66,7 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], *, empty:
     for row in rows:
         table.add_row(*map(cell, row))
     # A pipe has no width, and a folded id cannot be copied or searched for.
-    wide = console if console.is_terminal else Console(markup=False, emoji=False, highlight=False, width=10_000)
+    wide = console if console.is_terminal else EscapingConsole(width=10_000)
     wide.print(table if table.row_count else empty)
 
 

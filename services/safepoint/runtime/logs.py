@@ -4,9 +4,11 @@ import logging
 import re
 import sys
 import traceback
+from typing import Any
 
 import structlog
 
+from safepoint.core.control_codes import escape_line
 from safepoint.core.errors import EffectRejected, SafepointError
 
 
@@ -17,12 +19,19 @@ def configure_logging(service: str) -> None:
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
     ]
-    renderer = structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
+    # The JSON is ASCII, with every control code escaped.
+    renderers: list[structlog.typing.Processor] = [structlog.processors.JSONRenderer()]
+    if sys.stderr.isatty():
+        renderers = [lambda _, __, event: _escaped(event), structlog.dev.ConsoleRenderer()]
     handler = logging.StreamHandler()
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
             foreign_pre_chain=[*shared, _without_quoted_values],
-            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, _without_exception_text, renderer],
+            processors=[
+                structlog.stdlib.ProcessorFormatter.remove_processors_meta,
+                _without_exception_text,
+                *renderers,
+            ],
         )
     )
     handler.addFilter(_is_news)
@@ -55,6 +64,11 @@ def _without_exception_text(_: object, __: str, event: structlog.typing.EventDic
     return event
 
 
+def _escaped(fields: structlog.typing.EventDict) -> dict[str, Any]:
+    """Escape the control codes in strings. The renderer shows any other value by its `repr`, which does the same."""
+    return {name: escape_line(value) if isinstance(value, str) else value for name, value in fields.items()}
+
+
 def describe_error(error: BaseException) -> str:
     """Our own errors are free of customer content. Of any other, only the type and the place are safe to log."""
     if isinstance(error, SafepointError) and not isinstance(error, EffectRejected):
@@ -63,7 +77,13 @@ def describe_error(error: BaseException) -> str:
     return type(error).__name__ + "".join(f" at {frame.filename}:{frame.lineno}" for frame in frames[-1:])
 
 
+class _Logger(structlog.stdlib.BoundLogger):
+    """Escapes control codes in a process that has not set structlog up, as the default renderer prints them raw."""
+
+    def _proxy_to_logger(self, method_name: str, event: str | None = None, *event_args: str, **event_kw: Any) -> Any:
+        fields = event_kw if structlog.is_configured() else _escaped(event_kw)
+        return super()._proxy_to_logger(method_name, event, *event_args, **fields)
+
+
 # Bound to the standard logger, so that inside someone else's process it follows their logging set-up.
-log: structlog.stdlib.BoundLogger = structlog.wrap_logger(
-    logging.getLogger("safepoint"), wrapper_class=structlog.stdlib.BoundLogger
-)
+log: structlog.stdlib.BoundLogger = structlog.wrap_logger(logging.getLogger("safepoint"), wrapper_class=_Logger)
