@@ -48,10 +48,18 @@ def own_stack() -> Iterator[Stack]:
 
 
 @pytest.fixture
+async def new_namespace(stack: Stack) -> AsyncIterator[Settings]:
+    """A namespace on the shared servers that has no topics or tables yet. Its encryption is off."""
+    fresh = stack.settings(namespace=f"test_{secrets.token_hex(6)}", lease_seconds=1, encryption_keys="off")
+    yield fresh
+    await _drop_namespace(fresh)
+
+
+@pytest.fixture
 async def settings(stack: Stack) -> AsyncIterator[Settings]:
-    """A fresh, migrated namespace on the shared servers."""
-    fresh = stack.settings(namespace=f"test_{secrets.token_hex(6)}", lease_seconds=1)
-    await migrate(fresh, partitions=3)
+    """A fresh, migrated namespace on the shared servers. It is plain, so that tests can look into it, and unsynced."""
+    fresh = stack.settings(namespace=f"test_{secrets.token_hex(6)}", lease_seconds=1, encryption_keys="off")
+    await migrate(fresh, partitions=3, sync=False)
     yield fresh
     await _drop_namespace(fresh)
 

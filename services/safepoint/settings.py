@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import platformdirs
 from pydantic import Field, SecretStr, ValidationError
@@ -13,6 +13,8 @@ from safepoint.core.names import DEFAULT_TENANT
 
 # The local stack keeps its addresses in this file, under its home, for as long as it is up.
 STACK_ENV_FILE = "stack.env"
+# Its encryption key is in this one for good, beside the address of the Kafka that the key is for.
+STACK_KEY_FILE = "encryption.env"
 # Given as None, these are off whatever the variables say, so that one server's credentials do not go to another.
 CREDENTIALS = (
     "kafka_tls",
@@ -136,4 +138,31 @@ class Settings(Variables):
 
 
 def load_settings(**overrides: Any) -> Settings:
-    return Settings.load(_env_file=default_home() / STACK_ENV_FILE, **overrides)
+    """Load the settings. The local stack's key applies to the local stack's Kafka, and to no other.
+
+    That holds after `eval "$(safepoint dev env)"` too, or the exported key would hide a missing key on other servers.
+    """
+    settings = Settings.load(_env_file=default_home() / STACK_ENV_FILE, **overrides)
+    local = read_stack_key(default_home())
+    if local is None or overrides.get("encryption_keys") is not None:
+        return settings
+    if settings.encryption_keys not in (None, local.key):
+        return settings
+    is_local = settings.kafka.replace("localhost:", "127.0.0.1:") == local.kafka
+    return settings.model_copy(update={"encryption_keys": local.key if is_local else None})
+
+
+class StackKey(NamedTuple):
+    key: SecretStr
+    kafka: str
+
+
+def read_stack_key(home: Path) -> StackKey | None:
+    """Return the key of the local stack in `home`. None if it has none, or it is another user's."""
+    try:
+        lines = (home / STACK_KEY_FILE).read_text(encoding="utf-8", errors="replace").splitlines()
+    except OSError:
+        return None
+    values = {name: value for name, _, value in (line.partition("=") for line in lines)}
+    key = values.get("SAFEPOINT_ENCRYPTION_KEYS")
+    return StackKey(SecretStr(key), values.get("SAFEPOINT_KAFKA", "")) if key else None

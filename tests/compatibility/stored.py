@@ -26,7 +26,8 @@ _HOT = RunRef("default", "hot").key
 
 
 def settings_for(settings, kind, archive):
-    return Settings(**settings.model_dump() | {"encryption_keys": story.KEYS[kind], "archive_url": str(archive)})
+    keys = story.KEYS[kind] or "off"
+    return Settings(**settings.model_dump() | {"encryption_keys": keys, "archive_url": str(archive)})
 
 
 def _objects_of(settings):
@@ -120,10 +121,10 @@ async def load_hot_copy(settings, stored):
 
 async def make(path, kind):
     fresh = Stack().settings(namespace=f"stored_{secrets.token_hex(6)}", lease_seconds=30, timeout_seconds=20)
-    await migrate(fresh, partitions=story.PARTITIONS)
     try:
         with tempfile.TemporaryDirectory() as archive:
             settings = settings_for(fresh, kind, archive)
+            await migrate(settings, partitions=story.PARTITIONS)
             await story.play(settings)
             stored = await save(settings)
             async with story.patient_client(settings) as sp:

@@ -58,6 +58,9 @@ async def doctor(settings, *arguments, **env):
 
 
 async def test_the_exit_status_says_whether_anything_is_wrong(settings, tmp_path):
+    assert "neither replicated nor synced" in await complaints(settings, "topics")
+    assert (await doctor(settings)).exit_code == 1
+    await migrate(settings)
     well = await doctor(settings, "--json")
     report = json.loads(well.stdout)
     assert (well.exit_code, report["ok"]) == (0, True)
@@ -154,7 +157,12 @@ async def test_a_key_that_is_missing_or_wrong(settings):
     async with client(settings, encryption_keys=ring(old=b"a")) as sp, consumers(settings, "persister"):
         await sp.profiles.put("c-7", account_status="active")
         await until(lambda: count_rows(settings, "profiles"))
-    assert await complaints(settings, "keys", encryption_keys=ring(new=b"b", old=b"a")) == ""
+    both = ring(new=b"b", old=b"a")
+    assert "not declared encrypted" in await complaints(settings, "keys", encryption_keys=both)
+    await migrate(settings.model_copy(update={"encryption_keys": both}), sync=False)
+    assert await complaints(settings, "keys", encryption_keys=both) == ""
+    off = SecretStr(f"off,{both.get_secret_value()}")
+    assert "problem This namespace is encrypted" in await complaints(settings, "keys", encryption_keys=off)
     for keys, expected in [(None, "lacks"), (ring(new=b"b"), "key old, which"), (ring(old=b"b"), "a different key")]:
         found = await complaints(settings, "keys", encryption_keys=keys)
         assert found.startswith("problem")

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from safepoint.cli.dev import app
 from safepoint.core.errors import ConfigError
+from tests.privacy.common import key
 
 
 def dev(home, *arguments: str) -> str:
@@ -35,3 +36,8 @@ def test_status_and_env_describe_the_running_stack(stack):
     exports = [shlex.split(line) for line in dev(home, "env").splitlines()]
     assert exports == [["export", f"{name}={value}"] for name, value in stack.environment().items()]
     assert json.loads(dev(home, "env", "--json")) == stack.environment()
+
+
+def test_env_does_not_overwrite_the_callers_own_key(stack, monkeypatch):
+    monkeypatch.setenv("SAFEPOINT_ENCRYPTION_KEYS", key("mine"))
+    assert "SAFEPOINT_ENCRYPTION_KEYS" not in dev(stack.directory, "env")

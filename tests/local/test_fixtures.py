@@ -4,7 +4,8 @@ from aiokafka.admin import AIOKafkaAdminClient
 
 
 async def test_settings_name_a_migrated_namespace(stack, settings):
-    assert stack.environment().items() <= settings.as_environment().items()
+    plain = stack.environment() | {"SAFEPOINT_ENCRYPTION_KEYS": "off"}
+    assert plain.items() <= settings.as_environment().items()
     assert settings.lease_seconds == 1
     admin = AIOKafkaAdminClient(bootstrap_servers=settings.kafka)
     await admin.start()

@@ -21,7 +21,7 @@ def stack():
 async def settings(stack):
     await asyncio.to_thread(stack.up)
     fresh = stack.settings(namespace=f"test_{secrets.token_hex(6)}", lease_seconds=1)
-    await migrate(fresh, partitions=2)
+    await migrate(fresh, partitions=2, sync=False)
     return fresh
 
 

@@ -20,7 +20,7 @@ def key(name, fill=None):
 
 
 def with_keys(settings, *keys):
-    return type(settings)(**settings.model_dump() | {"encryption_keys": ",".join(keys) or None})
+    return type(settings)(**settings.model_dump() | {"encryption_keys": ",".join(keys) or "off"})
 
 
 async def order(card, idempotency_key):

@@ -22,4 +22,4 @@ def secured(tmp_path_factory):
 
 async def _migrate(servers):
     await grant_postgres(servers.stack.postgres.url)
-    await migrate(servers.settings("operator"), partitions=2)
+    await migrate(servers.settings("operator"), partitions=2, sync=False)

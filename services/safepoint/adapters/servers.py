@@ -3,7 +3,9 @@
 import time
 
 from safepoint.adapters.archive import open_archive
+from safepoint.adapters.guarded_log import GuardedLog
 from safepoint.adapters.kafka.log import KafkaLog
+from safepoint.adapters.key_check import ServerKeyCheck
 from safepoint.adapters.keyring import load_keyring
 from safepoint.adapters.postgres.store import PostgresStore
 from safepoint.adapters.redis.hot import RedisHotTier
@@ -17,13 +19,16 @@ def system_clock() -> int:
 
 def server_backend(settings: Settings) -> Backend:
     keys = load_keyring(settings)
+    log = KafkaLog(settings)
+    key_check = ServerKeyCheck(settings, keys, log)
     return Backend(
         settings.namespace,
-        KafkaLog(settings),
+        GuardedLog(log, key_check),
         RedisHotTier(settings),
         PostgresStore(settings, keys),
         system_clock,
         settings.timeout_seconds,
         keys,
         open_archive(settings),
+        key_check,
     )

@@ -1,6 +1,6 @@
 """`safepoint keys`."""
 
-import base64
+import asyncio
 import contextlib
 import re
 import secrets
@@ -10,13 +10,19 @@ from typing import Annotated
 
 import typer
 
+from safepoint.adapters.kafka.common import not_migrated
+from safepoint.adapters.kafka.markers import declare
+from safepoint.adapters.kafka.survey import survey
+from safepoint.adapters.migrate import declare_encryption
 from safepoint.adapters.postgres.key_rows import KeyRows
 from safepoint.cli.common import with_connection
 from safepoint.cli.output import JsonFlag, console, errors, print_json, print_table, report
+from safepoint.core.encryption import Mode
 from safepoint.core.errors import ConfigError, InvalidArgument
-from safepoint.core.keys import KEY_BYTES, KEY_ID_PATTERN
+from safepoint.core.keys import KEY_BYTES, KEY_ID_PATTERN, format_key
+from safepoint.core.ports import Topic
 from safepoint.sdk.connection import Connection
-from safepoint.settings import Settings
+from safepoint.settings import Settings, load_settings
 from safepoint.upkeep.key_archives import reencrypt_archives
 from safepoint.upkeep.key_status import KeysStatus, key_status
 
@@ -34,7 +40,7 @@ def new(
     name = f"{datetime.now(UTC):%Y%m%d}-{secrets.token_hex(2)}" if name is None else name
     if not re.fullmatch(KEY_ID_PATTERN, name):
         raise InvalidArgument("--id takes up to 32 letters, digits, - and _.")
-    key = f"{name}:{base64.b64encode(secrets.token_bytes(KEY_BYTES)).decode()}"
+    key = format_key(name, secrets.token_bytes(KEY_BYTES))
     report({"id": name, "key": key}, key, as_json)
 
 
@@ -69,6 +75,7 @@ def reencrypt(as_json: JsonFlag = False) -> None:
         backend, moved, archives = connection.backend, 0, 0
         if not backend.keys:
             raise ConfigError("There is no key to encrypt with. Put one first in SAFEPOINT_ENCRYPTION_KEYS.")
+        await declare_encryption(settings)
         async with _caught_up(connection, settings) as rows:
             with errors.status("Re-encrypting") as progress:
                 async for count in rows.reencrypt():
@@ -84,6 +91,24 @@ def reencrypt(as_json: JsonFlag = False) -> None:
     also = f" and {archives:,} archived runs" if archives else ""
     sentence = f"Re-encrypted {moved:,} rows{also}. `safepoint keys status` says when an old key can go."
     report({"reencrypted": moved, "archives": archives}, sentence, as_json)
+
+
+@app.command()
+def off(as_json: JsonFlag = False) -> None:
+    """Let processes that are set to `off` write customers' content in the clear. `migrate`, with a key, undoes it."""
+    settings = load_settings()
+
+    async def turn_off() -> None:
+        if Topic.CHECKPOINTS not in (await survey(settings)).topics:
+            raise not_migrated(settings, Topic.CHECKPOINTS)
+        await declare(settings, Mode.OFF)
+
+    asyncio.run(turn_off())
+    sentence = (
+        f"The namespace {settings.namespace} takes content in the clear. Put `off,` before the keys in every "
+        "process's SAFEPOINT_ENCRYPTION_KEYS, and keep the keys: what is stored needs them."
+    )
+    report({"namespace": settings.namespace, "encryption": Mode.OFF}, sentence, as_json)
 
 
 @contextlib.asynccontextmanager

@@ -14,11 +14,14 @@ def migrate(
     partitions: Annotated[
         int, typer.Option(min=1, max=1024, help="For a new namespace. It cannot be changed afterwards.")
     ] = 12,
+    sync: Annotated[
+        bool, typer.Option(help="Make a topic that has one replica sync each write to disk. Tests may do without.")
+    ] = True,
     as_json: JsonFlag = False,
 ) -> None:
-    """Create or upgrade the namespace's topics and tables."""
+    """Create or upgrade the namespace's topics and tables. A new one needs an encryption key, or `off`."""
     settings = load_settings()
-    created = asyncio.run(migrate_namespace(settings, partitions=partitions))
+    created = asyncio.run(migrate_namespace(settings, partitions=partitions, sync=sync))
     if as_json:
         print_json({"namespace": settings.namespace, "created": created})
         return

@@ -52,6 +52,7 @@ class Keyring:
     ) -> None:
         self._keys = dict(keys)
         self._random_bytes = random_bytes
+        self.is_off = not encrypts  # By choice, as against for lack of a key.
         self._checks = {name: _derive(key, "check").hex()[:8].encode() for name, key in keys.items()}
         self._cipher = functools.lru_cache(maxsize=4096)(self._new_cipher)
         self._first = next(iter(keys), None) if encrypts else None
@@ -101,6 +102,11 @@ class Keyring:
 
 
 NO_KEYS = Keyring({}, bytes)
+
+
+def format_key(name: str, key: bytes) -> str:
+    """Return the key as SAFEPOINT_ENCRYPTION_KEYS takes it."""
+    return f"{name}:{base64.b64encode(key).decode()}"
 
 
 def parse_keys(text: str) -> dict[str, bytes]:

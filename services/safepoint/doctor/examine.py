@@ -56,7 +56,7 @@ async def _check_servers(settings: Settings, backend: Backend) -> list[Finding]:
     has_tables = any(each.check == "migrations" and each.level != "problem" for each in servers)
     return servers + await _together(
         offsets=(lambda: check_offsets(settings, backend)) if has_topics and has_tables else None,
-        keys=(lambda: check_keys(settings, backend.keys)) if has_tables else None,
+        keys=(lambda: check_keys(settings, backend.keys, with_kafka=has_topics)) if has_tables else None,
         lag=(lambda: check_lag(settings, backend, with_postgres=has_tables)) if has_topics else None,
     )
 

@@ -1,22 +1,26 @@
-"""Compares this process's encryption keys with those that stored content needs."""
+"""Compares this process's encryption keys with those that the namespace and its stored content need."""
 
-from safepoint.adapters.postgres.key_rows import KeyRows
+from safepoint.adapters.kafka.markers import read_declared
+from safepoint.adapters.key_check import labels_in_postgres
+from safepoint.core.encryption import Encryption, Mode, write_refusal
 from safepoint.core.keys import Keyring
-from safepoint.doctor.finding import Finding
+from safepoint.doctor.finding import Finding, from_error
 from safepoint.settings import Settings
 
 
-async def check_keys(settings: Settings, keys: Keyring) -> list[Finding]:
-    rows = KeyRows(settings, keys)
-    try:
-        needed = await rows.labels_in_use()
-    finally:
-        await rows.close()
+async def check_keys(settings: Settings, keys: Keyring, *, with_kafka: bool) -> list[Finding]:
+    needed = await labels_in_postgres(settings)
     if lacking := [_lacking(label.partition(".")[0], keys) for label in needed if label not in keys.labels]:
         return lacking
+    declared = await read_declared(settings) if with_kafka else Encryption()
+    if refusal := write_refusal(keys, Encryption(declared.mode, declared.labels.union(needed))):
+        return [from_error("keys", refusal)]
     if not keys:
-        fix = "Make a key with `safepoint keys new`, and put it in SAFEPOINT_ENCRYPTION_KEYS."
+        fix = "Put a key from `safepoint keys new` in SAFEPOINT_ENCRYPTION_KEYS, then run `safepoint migrate`."
         return [Finding("keys", "warning", "Encryption is off.", fix)]
+    if with_kafka and declared.mode is not Mode.ON:
+        message = "This process encrypts, but the namespace is not declared encrypted."
+        return [Finding("keys", "warning", message, "Once every process has the key, run `safepoint migrate`.")]
     first, *_ = keys.labels.values()
     return [Finding("keys", "ok", f"The key {first} encrypts, and none that Postgres needs is missing.")]
 

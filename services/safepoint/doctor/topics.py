@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from safepoint.adapters.kafka.common import topic_name
 from safepoint.adapters.kafka.survey import Survey, TopicState
-from safepoint.adapters.kafka.topics import RETENTION_DAYS
+from safepoint.adapters.kafka.topics import RETENTION_DAYS, SYNCED_TOPICS
 from safepoint.core.limits import MESSAGE_BYTES_MAX
 from safepoint.core.ports import Topic
 from safepoint.doctor.finding import Finding, span
@@ -26,7 +26,7 @@ def judge_kafka(settings: Settings, survey: Survey) -> list[Finding]:
     # Topics are mostly wrong in the same way, which is said once.
     alike: dict[Finding, list[str]] = {}
     for topic, state in survey.topics.items():
-        for finding in (*_replication(state), *_configuration(topic, state)):
+        for finding in (*_replication(state), *_syncing(topic, state), *_configuration(topic, state)):
             alike.setdefault(finding, []).append(state.name)
     for finding, names in alike.items():
         which = "Every topic" if len(names) == len(Topic) else ", ".join(names)
@@ -61,6 +61,12 @@ def _replication(state: TopicState) -> Iterator[Finding]:
         yield Finding("topics", "problem", f"a partition has {state.in_sync} in sync, so it takes no writes.", fix)
     elif state.in_sync < state.replicas:
         yield Finding("topics", "warning", f"a partition has only {state.in_sync} of {state.replicas} in sync.", fix)
+
+
+def _syncing(topic: Topic, state: TopicState) -> Iterator[Finding]:
+    if state.replicas == 1 and topic in SYNCED_TOPICS and state.config.get("flush.messages", "1") != "1":
+        message = "neither replicated nor synced to disk, so a power cut can lose acknowledged records."
+        yield Finding("topics", "problem", message, "Run `safepoint migrate`, which sets flush.messages=1.")
 
 
 def _configuration(topic: Topic, state: TopicState) -> Iterator[Finding]:

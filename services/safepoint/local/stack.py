@@ -1,5 +1,6 @@
 """One set of servers, with its data, logs and ports in one directory."""
 
+import secrets
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from safepoint.core.errors import ConfigError
+from safepoint.core.keys import KEY_BYTES, format_key
 from safepoint.local.account import require_reachable
 from safepoint.local.files import locked, make_directory, read_if_present, write_private
 from safepoint.local.kafka import Broker
@@ -17,9 +19,18 @@ from safepoint.local.process import wait_for
 from safepoint.local.redis import Redis
 from safepoint.local.server import START_SECONDS_MAX, Server, ServerStatus
 from safepoint.local.tools import Tools
-from safepoint.settings import CREDENTIALS, STACK_ENV_FILE, Settings, default_home, load_settings
+from safepoint.settings import (
+    CREDENTIALS,
+    STACK_ENV_FILE,
+    STACK_KEY_FILE,
+    Settings,
+    default_home,
+    load_settings,
+    read_stack_key,
+)
 
 _LOCK_SECONDS_MAX = 600
+_KEYS = "SAFEPOINT_ENCRYPTION_KEYS"
 _SERVER_NAMES = ("kafka-1", "redis", "postgres")
 
 
@@ -65,9 +76,8 @@ class Stack:
                 server.check_ports()
             _together([server.start for server in servers])
             self._await_cluster()
-            dotenv = "".join(f"{name}={value}\n" for name, value in self.environment().items())
-            if read_if_present(self._env_file) != dotenv:
-                write_private(self._env_file, dotenv)
+            self._key()
+            _write_variables(self._env_file, self._addresses())
 
     def down(self) -> None:
         """Stop the servers and keep their data."""
@@ -85,17 +95,39 @@ class Stack:
         return all(each.state == "up" for each in self.status())
 
     def environment(self) -> dict[str, str]:
-        """The variables that point safepoint at these servers."""
+        """The variables that point safepoint at these servers, and the stack's encryption key."""
+        return self._addresses() | {_KEYS: self._key()}
+
+    def settings(self, **overrides: Any) -> Settings:
+        """Settings for these servers, such as `stack.settings(namespace="test")`.
+
+        They have the stack's key, unless an argument or SAFEPOINT_ENCRYPTION_KEYS gives another, or `off`.
+        """
+        addresses = {name.removeprefix("SAFEPOINT_").lower(): value for name, value in self._addresses().items()}
+        given = addresses | dict.fromkeys(CREDENTIALS) | overrides
+        if (loaded := load_settings(**given)).encryption_keys is not None:
+            return loaded
+        return load_settings(**given | {"encryption_keys": self._key()})
+
+    def _addresses(self) -> dict[str, str]:
         return {
             "SAFEPOINT_KAFKA": ",".join(f"{HOST}:{broker.advertised_port}" for broker in self.brokers),
             "SAFEPOINT_REDIS_URL": self.redis.url,
             "SAFEPOINT_POSTGRES_URL": self.postgres.url,
         }
 
-    def settings(self, **overrides: Any) -> Settings:
-        """Settings for these servers, such as `stack.settings(namespace="test")`."""
-        addresses = {name.removeprefix("SAFEPOINT_").lower(): value for name, value in self.environment().items()}
-        return load_settings(**(addresses | dict.fromkeys(CREDENTIALS) | overrides))
+    def _key(self) -> str:
+        """Return the stack's encryption key, which is made on first use and never replaced."""
+        kafka, path = self._addresses()["SAFEPOINT_KAFKA"], self.directory / STACK_KEY_FILE
+        with locked(self.directory / "plan.lock", _LOCK_SECONDS_MAX):
+            if stored := read_stack_key(self.directory):
+                key = stored.key.get_secret_value()
+            elif read_if_present(path) is None:
+                key = format_key(f"local-{secrets.token_hex(2)}", secrets.token_bytes(KEY_BYTES))
+            else:
+                raise ConfigError(f"{path} holds no key. Restore it, or start afresh with another SAFEPOINT_HOME.")
+            _write_variables(path, {"SAFEPOINT_KAFKA": kafka, _KEYS: key})
+        return key
 
     def _exists(self) -> bool:
         return read_if_present(self._plan_file) is not None
@@ -135,6 +167,12 @@ class Stack:
         everyone = {broker.node_id for broker in self.brokers}
         if not wait_for(lambda: all(broker.live_nodes() == everyone for broker in self.brokers), START_SECONDS_MAX):
             raise ConfigError(f"The Kafka nodes did not form a cluster. See {self.brokers[0].log_file}.")
+
+
+def _write_variables(path: Path, variables: dict[str, str]) -> None:
+    text = "".join(f"{name}={value}\n" for name, value in variables.items())
+    if read_if_present(path) != text:
+        write_private(path, text)
 
 
 def _together(jobs: Sequence[Callable[[], None]]) -> None:

@@ -8,10 +8,13 @@ from collections.abc import Callable, Coroutine
 from datetime import UTC, datetime
 from typing import Any, Literal, Self, get_args
 
+from safepoint.adapters.guarded_log import GuardedLog
 from safepoint.adapters.keyring import load_keyring
+from safepoint.adapters.memory.key_check import MemoryEncryption, MemoryKeyCheck
 from safepoint.adapters.memory.link import Server
 from safepoint.adapters.memory.servers import MemoryServers
 from safepoint.core.errors import ConfigError, InvalidArgument
+from safepoint.core.keys import NO_KEYS, Keyring
 from safepoint.core.ports import Backend, Partition
 from safepoint.core.rules.policy import Policy
 from safepoint.core.times import Duration, seconds, to_datetime
@@ -20,7 +23,7 @@ from safepoint.hydrator.handler import Hydrator
 from safepoint.persister.handler import Persister
 from safepoint.runtime.handler import Handler
 from safepoint.sdk.client import Safepoint, setup_of, twin_of
-from safepoint.settings import Settings
+from safepoint.settings import Settings, default_home, read_stack_key
 from safepoint.testing.clock import MovableClock
 from safepoint.testing.process import Process, tasks_belong_to_processes
 from safepoint.testing.pump import Pump
@@ -41,7 +44,7 @@ _SETTLE_SECONDS_MAX = 30
 
 
 class World:
-    """Use it inside `async with`. `sp` is your own client, or else the world makes one."""
+    """Use it inside `async with`. `sp` is your own client, or else the world makes one. Its key encrypts the world."""
 
     def __init__(self, sp: Safepoint | None = None) -> None:
         self.sp = sp or Safepoint(policy=Policy())
@@ -58,6 +61,8 @@ class World:
     async def __aenter__(self) -> Self:
         self._clock = MovableClock(datetime.now(UTC))
         self._servers = MemoryServers(self._clock)
+        self._encryption = MemoryEncryption(self._servers.kafka)
+        self._encryption.declare(_keys_of(setup_of(self.sp).settings))
         self._stores: dict[Part, Server] = {
             "kafka": self._servers.kafka,
             "redis": self._servers.redis,
@@ -93,6 +98,7 @@ class World:
         if sp not in self._clients:
             await self._connect(sp)
         self.sp = sp
+        self._encryption.declare(_keys_of(setup_of(sp).settings))
         for name in ("gate", "hydrator", "worker"):
             if name in self._services:
                 await self.crash(name)
@@ -209,7 +215,13 @@ class World:
         await connection.backend.close()
 
     def _backend(self, process: Process, settings: Settings) -> Backend:
-        return self._servers.backend(process, settings.lease_seconds, settings.timeout_seconds, load_keyring(settings))
+        keys = _keys_of(settings)
+        return self._guarded(self._servers.backend(process, settings.lease_seconds, settings.timeout_seconds, keys))
+
+    def _guarded(self, backend: Backend) -> Backend:
+        backend.key_check = MemoryKeyCheck(self._encryption, backend.keys)
+        backend.log = GuardedLog(backend.log, backend.key_check)
+        return backend
 
     def _launch(self, name: Part) -> None:
         if name == "worker":
@@ -219,7 +231,7 @@ class World:
 
     def _launch_consumer(self, name: Part) -> None:
         process, setup = Process(), setup_of(self.sp)
-        backend = self._servers.backend(process, keys=load_keyring(setup.settings))
+        backend = self._guarded(self._servers.backend(process, keys=_keys_of(setup.settings)))
         handlers: dict[Part, Callable[[], Handler]] = {
             "persister": lambda: Persister(backend),
             "gate": lambda: Gate(backend, setup.policy.gate),
@@ -250,6 +262,12 @@ class World:
         for process, task in self._services.values():
             if task.done() and not process.dead:
                 task.result()
+
+
+def _keys_of(settings: Settings) -> Keyring:
+    """Leave out the local stack's key, so that a test does not depend on whether that stack is up."""
+    local = read_stack_key(default_home())
+    return NO_KEYS if local and settings.encryption_keys == local.key else load_keyring(settings)
 
 
 def _checked(part: Part) -> Part:

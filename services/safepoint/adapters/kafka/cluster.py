@@ -1,10 +1,12 @@
 """A set of connections to the brokers, and which of them leads each partition."""
 
 import asyncio
+from collections.abc import Collection
 from typing import Any
 
 from aiokafka import TopicPartition, errors
 from aiokafka.client import AIOKafkaClient
+from aiokafka.protocol.metadata import MetadataRequest
 
 from safepoint.adapters.kafka.common import client_options, not_migrated, topic_name
 from safepoint.adapters.kafka.diagnosis import explained, refusal
@@ -18,6 +20,7 @@ class Cluster:
     def __init__(self, settings: Settings) -> None:
         self.names = {topic: topic_name(settings, topic) for topic in Topic}
         self.partition_counts: dict[Topic, int] = {}
+        self.topics_at_connection: frozenset[str] = frozenset()  # The namespace's.
         # Why a broker turned the last connection away, for the caller who gives up waiting.
         self.refusal: Unavailable | None = None
         self._settings = settings
@@ -42,7 +45,21 @@ class Cluster:
                 if isinstance(error, errors.KafkaError):
                     self.refusal = await explained(self._settings, error, client)
                 raise
+            prefix = f"{self._settings.namespace}."
+            self.topics_at_connection = frozenset(name for name in metadata.topics() if name.startswith(prefix))
             self._client, self.partition_counts, self.refusal = client, counts, None
+
+    async def existing_topics(self, names: Collection[str]) -> set[str]:
+        """Ask a broker which of these topics exist."""
+        if self._client is None:
+            await self.connect()
+        if (broker := self._client.get_random_node()) is None:
+            raise self.failure(errors.BrokerNotAvailableError.errno)
+        response = await self.send(broker, MetadataRequest(sorted(names), allow_auto_topic_creation=False))
+        codes = {name: code for code, name, *_ in response.topics}
+        if errors.TopicAuthorizationFailedError.errno in codes.values():
+            raise errors.TopicAuthorizationFailedError
+        return {name for name, code in codes.items() if code != errors.UnknownTopicOrPartitionError.errno}
 
     async def leader(self, topic: Topic, partition: int) -> int:
         if self._client is None:

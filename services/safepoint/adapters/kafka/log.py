@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import TypeVar
 
 from aiokafka import errors
@@ -82,6 +82,14 @@ class KafkaLog:
         if (state := (await survey(self._settings)).topics.get(topic)) is None:
             raise not_migrated(self._settings, topic)
         return state.lifetime_seconds
+
+    async def topics_at_connection(self) -> frozenset[str]:
+        """Return the namespace's topics as they were when this log connected, which takes no request of its own."""
+        await self.partitions(Topic.CHECKPOINTS)
+        return self._writes.topics_at_connection
+
+    async def existing_topics(self, names: Collection[str]) -> set[str]:
+        return await self._by_deadline(lambda: self._reads.existing_topics(names))
 
     async def _by_deadline(self, attempt: Callable[[], Awaitable[Result]], deadline: float | None = None) -> Result:
         """Ride out a restart or an election. A cluster that has never answered is reported at once."""

@@ -1,10 +1,12 @@
-"""Creates a namespace's topics, and trims them."""
+"""Creates a namespace's topics, makes them sync to disk, and trims them."""
 
 import asyncio
-from collections.abc import Mapping
+import contextlib
+from collections.abc import AsyncIterator, Mapping
 
 from aiokafka import TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic, RecordsToDelete
+from aiokafka.admin.config_resource import ConfigResource
 
 from safepoint.adapters.kafka.common import client_options, topic_name
 from safepoint.adapters.kafka.diagnosis import explained
@@ -24,44 +26,76 @@ RETENTION_DAYS = {
     Topic.CONTACTS: 1,
     Topic.DEAD_LETTERS: 30,
 }
-_CREATE_SECONDS = 30
+# With one replica, an acknowledgement means only the page cache unless the topic syncs. Steps may be lost by design.
+SYNCED_TOPICS = frozenset(Topic) - {Topic.STEPS}
+SYNC_EACH_WRITE = {"flush.messages": "1"}
+_ADMIN_SECONDS = 30
+_SET_ON_THE_TOPIC = 1  # Kafka's ConfigSource.DYNAMIC_TOPIC_CONFIG.
 
 
-async def create_topics(settings: Settings, partitions: int) -> tuple[list[str], dict[Topic, int]]:
-    """Returns the topics that were missing, and how many partitions each topic has."""
+@contextlib.asynccontextmanager
+async def admin_client(settings: Settings) -> AsyncIterator[AIOKafkaAdminClient]:
+    """Give a connected client to a block, which has a deadline. Kafka's errors become `Unavailable`."""
     admin = AIOKafkaAdminClient(**client_options(settings))
     try:
         await asyncio.wait_for(admin.start(), settings.timeout_seconds)
-        async with asyncio.timeout(_CREATE_SECONDS):
-            replicas = min(3, len((await admin.describe_cluster())["brokers"]))
-            existing = set(await admin.list_topics())
-            missing = [topic for topic in Topic if topic_name(settings, topic) not in existing]
-            created = await _create(admin, [_describe(settings, topic, partitions, replicas) for topic in missing])
-            while (counts := await _partition_counts(admin, settings)) is None:
-                await asyncio.sleep(0.02)
-            return created, counts
+        async with asyncio.timeout(_ADMIN_SECONDS):
+            yield admin
     except (errors.KafkaError, OSError, ValueError) as error:
         raise await explained(settings, error) from None
     finally:
         await admin.close()
+
+
+async def replica_count(admin: AIOKafkaAdminClient) -> int:
+    """Return how many replicas a new topic gets."""
+    return min(3, len((await admin.describe_cluster())["brokers"]))
+
+
+async def create_topics(settings: Settings, partitions: int, *, sync: bool) -> tuple[list[str], dict[Topic, int]]:
+    """Returns the topics that were missing, and how many partitions each topic has."""
+    async with admin_client(settings) as admin:
+        replicas, existing = await replica_count(admin), set(await admin.list_topics())
+        missing = [topic for topic in Topic if topic_name(settings, topic) not in existing]
+        created = await create(admin, [_describe(settings, topic, partitions, replicas, sync) for topic in missing])
+        while (counts := await _partition_counts(admin, settings)) is None:
+            await asyncio.sleep(0.02)
+        return created, counts
+
+
+async def sync_lone_replicas(settings: Settings) -> list[str]:
+    """Make each existing topic that has one replica sync every write to disk. Returns the topics that changed."""
+    async with admin_client(settings) as admin:
+        described = await admin.describe_topics(sorted(topic_name(settings, topic) for topic in SYNCED_TOPICS))
+        lone = [each["topic"] for each in described if any(len(one["replicas"]) == 1 for one in each["partitions"])]
+        changes = []
+        for response in await admin.describe_configs([ConfigResource("topic", name) for name in lone]) if lone else ():
+            for code, _, _, name, entries in response.resources:
+                if code:
+                    raise errors.for_code(code)()
+                if not SYNC_EACH_WRITE.items() <= {(key, value) for key, value, *_ in entries}:
+                    # The request replaces all of a topic's own settings, so it must repeat them.
+                    own = {key: value for key, value, _, source, *_ in entries if source == _SET_ON_THE_TOPIC}
+                    changes.append(ConfigResource("topic", name, own | SYNC_EACH_WRITE))
+        for response in await admin.alter_configs(changes) if changes else ():
+            for code, _, _, name in response.resources:
+                if code:
+                    raise ConfigError(
+                        f"Kafka would not set flush.messages=1 on {name}: {errors.for_code(code).__name__}. Grant "
+                        "this user AlterConfigs, or pass --no-sync if the service keeps copies in its own way."
+                    )
+        return [each.name for each in changes]
 
 
 async def trim_topic(settings: Settings, topic: Topic, firsts: Mapping[int, int]) -> None:
     """Delete what comes before each partition's new first offset."""
-    if not firsts:
-        return
-    name, admin = topic_name(settings, topic), AIOKafkaAdminClient(**client_options(settings))
-    try:
-        async with asyncio.timeout(_CREATE_SECONDS):
-            await admin.start()
+    if firsts:
+        name = topic_name(settings, topic)
+        async with admin_client(settings) as admin:
             await admin.delete_records({TopicPartition(name, each): RecordsToDelete(at) for each, at in firsts.items()})
-    except (errors.KafkaError, OSError, ValueError) as error:
-        raise await explained(settings, error) from None
-    finally:
-        await admin.close()
 
 
-def _describe(settings: Settings, topic: Topic, partitions: int, replicas: int) -> NewTopic:
+def _describe(settings: Settings, topic: Topic, partitions: int, replicas: int, sync: bool) -> NewTopic:
     return NewTopic(
         topic_name(settings, topic),
         1 if topic is Topic.DEAD_LETTERS else partitions,
@@ -76,11 +110,13 @@ def _describe(settings: Settings, topic: Topic, partitions: int, replicas: int) 
             # Kafka deletes a segment once its newest record has expired, so a record can outlive retention by this.
             "segment.ms": str(_DAY_MS),
             "unclean.leader.election.enable": "false",
+            **(SYNC_EACH_WRITE if sync and replicas == 1 and topic in SYNCED_TOPICS else {}),
         },
     )
 
 
-async def _create(admin: AIOKafkaAdminClient, topics: list[NewTopic]) -> list[str]:
+async def create(admin: AIOKafkaAdminClient, topics: list[NewTopic]) -> list[str]:
+    """Create these topics, and return the names of those that did not exist."""
     created = []
     for name, code, *detail in (await admin.create_topics(topics)).topic_errors if topics else ():
         if code == errors.NoError.errno:

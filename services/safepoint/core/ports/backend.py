@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 from safepoint.core.keys import NO_KEYS, Keyring
 from safepoint.core.ports.archive import Archive
@@ -13,6 +14,18 @@ from safepoint.core.ports.store import Store
 
 Clock = Callable[[], int]
 """Microseconds since 1970."""
+
+
+class KeyCheck(Protocol):
+    """Whether this process's keys let it write customers' content to the namespace."""
+
+    def has_passed(self) -> bool:
+        """Return True if `require` has nothing to do. It never waits."""
+
+    async def require(self) -> None:
+        """Raise `KeyMissing` if the namespace is encrypted, and this process does not encrypt with its key."""
+
+    async def close(self) -> None: ...
 
 
 @dataclass(slots=True)
@@ -25,6 +38,12 @@ class Backend:
     timeout_seconds: float = 5
     keys: Keyring = NO_KEYS
     archive: Archive | None = None
+    key_check: KeyCheck | None = None  # The log applies it to every append.
+
+    async def require_key(self) -> None:
+        """Apply the log's key check to content that goes to Redis without passing through the log."""
+        if self.key_check is not None:
+            await self.key_check.require()
 
     async def close(self) -> None:
         await self.log.close()
