@@ -98,8 +98,9 @@ def _erasure_rejection(head: Head, header: Header) -> Rejection | None:
         return None if header.subject == head.root else Rejection.STALE_PARENT
     if header.outcome not in (Outcome.ERASED, Outcome.PURGED, Outcome.DELETED):
         return Rejection.WRONG_ANSWER
-    if head.removed:
-        return Rejection.REMOVED
+    if head.removed:  # A deletion that names the tombstone in `after` frees the id.
+        frees_id = header.outcome is Outcome.DELETED and header.after == head.after
+        return None if frees_id and head.removed in (Outcome.ERASED, Outcome.PURGED) else Rejection.REMOVED
     if head.id is None:
         return None  # The log has lost the run's beginning. What is left of it must go all the same.
     if header.subject != head.root:
@@ -133,7 +134,8 @@ def _review_rejection(subject: Subject, header: Header) -> Rejection | None:
 def accept(head: Head, record: Record) -> Sequence[Subject]:
     """Move `head` past a record that `rejection` allowed. Returns the subjects that it changed."""
     header = record.header
-    head.updated_at = header.at
+    if head.ended or header.kind is not Kind.ARCHIVE:  # Archiving must not restart an open run's retention period.
+        head.updated_at = header.at
     if header.kind is Kind.ERASE:
         emptied = Head(updated_at=header.at, removed=header.outcome, after=record.id, removals=head.removals + 1)
         emptied.former_root = header.subject
@@ -154,6 +156,8 @@ def accept(head: Head, record: Record) -> Sequence[Subject]:
         head.after = head.after or header.after  # The log may no longer hold the deletion itself.
     head.id = record.id
     head.depth += 1
+    if header.linked_customers:
+        head.link_customers(header.linked_customers, header.at)
     head.customer = head.customer or header.customer
     head.opened = head.opened or header.kind is not Kind.SUBMIT
     if header.snapshot:

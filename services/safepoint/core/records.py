@@ -138,6 +138,9 @@ class Header(BaseModel):
     outcome: Outcome | None = None
     actor: Name | None = Field(None, description="The person who answered.")
     customer: Name | None = None
+    linked_customers: list[Hash] | None = Field(
+        None, description="The keys of further customers whose erasure or legal hold covers the run."
+    )
     agent: Name | None = None
     after: Hash | None = Field(
         None, description="The deletion that freed the run's id. On a first record, signal, cancel, outcome or hold."

@@ -22,6 +22,7 @@ from safepoint.core.forks import forked_journal
 from safepoint.core.names import check_actor, check_name
 from safepoint.core.ports import EVERYTHING, HEAD_ONLY, LATEST, RunRow
 from safepoint.core.records import Kind, Outcome, Status
+from safepoint.core.rules.lineage import source_for_fork
 from safepoint.core.state.values import freeze, through_json
 from safepoint.core.times import Duration, seconds
 from safepoint.core.view import view_of
@@ -195,13 +196,14 @@ class Control(Inspection):
         journal = forked_journal(view.journal, new_results | results)
         content = new_content(
             snapshot={"state": _edited(view.state, state), "journal": journal.dump()},
-            data={"run": id, "checkpoint": entries[-1].record.id},
+            data={"run": id, "checkpoint": entries[-1].record.id, "source": source_for_fork(id, entries[0].record)},
         )
         fields = {"snapshot": True, "inert": not live, "customer": origin.head.customer, "agent": origin.head.agent}
         reading = await Reader(connection.backend, ref).read(HEAD_ONLY)
         fields |= {
             "origin": self._ref(id, tenant).key,
             "origin_root": origin.head.root,
+            "linked_customers": list(origin.head.linked_customers) or None,
             "after": reading.head.after,
             "actor": check_actor(actor),
         }

@@ -4,6 +4,7 @@ from safepoint.core.errors import ConfigError, RunErased
 from safepoint.core.head import Head
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Archive, Backend
+from safepoint.core.records import Outcome
 
 
 def archive_of(backend: Backend, what: str) -> Archive:
@@ -13,8 +14,13 @@ def archive_of(backend: Backend, what: str) -> Archive:
 
 
 def erased(ref: RunRef, head: Head) -> RunErased:
-    advice = "Its id cannot be used again." if head.gone_for_good else "Open it again to start afresh."
-    return RunErased(f"Run {ref.id!r} was {head.removed or 'deleted'}, and its content is gone. {advice}")
+    how, advice = head.removed or "deleted", "Open it again to start afresh."
+    if head.gone_for_good:
+        advice = "Use another id, as a new run of this one would repeat its effects."
+    if head.removed in (Outcome.ERASED, Outcome.PURGED):
+        how = "purged" if head.removed is Outcome.PURGED else "erased or deleted"
+        advice += " If that is safe, `sp.delete(id, free_id=True)` frees the id."
+    return RunErased(f"Run {ref.id!r} was {how}, and its content is gone. {advice}")
 
 
 def refuse_if_gone(ref: RunRef, head: Head) -> None:
