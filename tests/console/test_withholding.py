@@ -128,3 +128,14 @@ async def test_a_claim_that_the_gate_has_not_judged_is_withheld_too(sp, reviewer
     page = (await reviewer_alone.get("/run?id=case")).text
     assert "Waiting for the gate" in page
     assert _leaks(page) == []
+
+
+async def test_a_briefing_leaves_out_a_fact_that_a_held_claim_repeats(world):
+    async with world.sp.run("case") as run:
+        await run.claim("intent", "planted-held", confidence=1, evidence=EVIDENCE, wait=30)
+        await run.claim("intent", "planted-held", confidence=0.4321, evidence=EVIDENCE, wait=30)
+        await run.handoff("people", "The caller is waiting")
+    claim, handoff = [await review_of(world.sp, "case", kind) for kind in ("claim", "handoff")]
+    assert (await world.sp.reviews.show(handoff, reviewer="one")).details["facts"] == {}
+    await world.sp.reviews.assess(claim, "Mine", reviewer="one")
+    assert (await world.sp.reviews.show(handoff, reviewer="one")).details["facts"] == {"intent": "planted-held"}

@@ -7,15 +7,13 @@ from typing import Any
 from starlette.responses import Response
 
 from safepoint.console.correction import inputs_for, read_value
+from safepoint.console.settling import is_correctable, settle, settlements_shown
 from safepoint.console.visit import Visit, signed_in
 from safepoint.core.errors import AlreadyDecided, AssessmentRequired, InvalidArgument, RunBusy
 from safepoint.core.head import ReviewKind
 from safepoint.core.names import find_person
 from safepoint.core.rules.reviewing import why_barred
-from safepoint.sdk.calls.control import Settlement
 from safepoint.sdk.calls.reports import ReviewDetails
-
-_SETTLEMENTS: dict[str, Settlement] = {"applied": "applied", "not_applied": "not_applied", "rejected": "rejected"}
 
 
 @signed_in
@@ -44,7 +42,9 @@ def _page(visit: Visit, review: ReviewDetails, status: int = 200, problem: str |
         review=review,
         assessment=_own_assessment(review, visit.viewer.name),
         why_not=_why_barred(visit, review),
-        inputs=inputs_for(_correctable(review)),
+        inputs=inputs_for(_agents_value(review)),
+        may_correct=is_correctable(review),
+        settlements=settlements_shown(review),
         form=visit.form,
         problem=problem,
     )
@@ -59,7 +59,7 @@ async def _answer(visit: Visit, act: Callable[[Visit, ReviewDetails], Awaitable[
     if why_not := _why_barred(visit, review):
         return _page(visit, review, 403, f"Nothing was saved. {why_not}")
     try:
-        if review.status != "open":
+        if review.status != "open" and not is_correctable(review):
             raise AlreadyDecided("The review is closed.")
         await act(visit, review)
     except InvalidArgument as error:
@@ -85,10 +85,7 @@ async def _decide(visit: Visit, review: ReviewDetails) -> None:
     if review.kind == ReviewKind.HANDOFF:
         await visit.reviews.hand_back(review.id, _optional_value(visit), reviewer=name, note=note)
     elif review.kind == ReviewKind.EFFECT:
-        if choice not in _SETTLEMENTS:
-            raise InvalidArgument("Choose what happened to the effect.")
-        result = _result(visit) if choice == "applied" else None
-        await visit.runs.settle(review.run, review.name, _SETTLEMENTS[choice], result, actor=name, note=note)
+        await settle(visit, review, choice, note)
     elif review.withheld:
         # Before any check of the value, whose errors would tell of the agent's.
         raise AssessmentRequired("The agent's conclusion is withheld.")
@@ -97,24 +94,15 @@ async def _decide(visit: Visit, review: ReviewDetails) -> None:
     elif choice == "escalate":
         await decide("escalate")
     elif choice == "override":
-        await decide("override", value=read_value(_correctable(review), visit.form))
+        await decide("override", value=read_value(_agents_value(review), visit.form))
     elif choice == "refuse" and review.kind in (ReviewKind.PROPOSAL, ReviewKind.CHECKPOINT):
         await decide("override")
     else:
         raise InvalidArgument("Choose a decision.")
 
 
-def _correctable(review: ReviewDetails) -> Any:
+def _agents_value(review: ReviewDetails) -> Any:
     return review.details.get("action" if review.kind == ReviewKind.PROPOSAL else "value")
-
-
-def _result(visit: Visit) -> Any:
-    """A result that was forgotten could not be given later, and the agent may be unable to go on without it."""
-    if not visit.form.get("value", "").strip():
-        raise InvalidArgument(
-            "Give the result, such as the order's number. If there is none, choose JSON and type null."
-        )
-    return read_value(None, visit.form)
 
 
 def _optional_value(visit: Visit) -> Any:
@@ -132,6 +120,9 @@ def _own_assessment(review: ReviewDetails, name: str) -> str | None:
 
 
 def _too_late(review: ReviewDetails, name: str) -> str:
-    decider = next((each.reviewer for each in review.events if each.what == review.status), None)
+    decider = next((each.reviewer for each in reversed(review.events) if each.what == review.status), None)
     by = "" if decider is None else " by you" if find_person(decider, [name]) else f" by {decider}"
-    return f"This review was already {review.status.replace('_', ' ')}{by}. That stands, and this form was not saved."
+    status = review.status.replace("_", " ")
+    if is_correctable(review):
+        return f"Meanwhile this was recorded as {status}{by}. Your form was not saved: send it again to replace that."
+    return f"This review was already {status}{by}. That stands, and this form was not saved."

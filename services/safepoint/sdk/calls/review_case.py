@@ -53,12 +53,16 @@ class ReviewCase:
             details |= {name: data_of(verdict).get(name) for name in ("reasons", "policy")}
         for doubt in self.answers(Kind.DOUBT):
             details |= data_of(doubt) or {}
+        if self.id in head.unused_settlements:
+            details["correctable"] = True
         if subject.kind is Kind.HANDOFF:
             facts = details["facts"]
-            samples = [each for each in unassessed(head, reviewer, now) if each.sampled and each.name in facts]
-            assess_first = [each.id for each in samples]
-            for sample in samples:
-                facts.pop(sample.name, None)
+            # A held claim counts as well as a sample: a fact that still stands beside it has the same value.
+            unseen = unassessed(head, reviewer, now)
+            claims = [each for each in unseen if each.kind is Kind.CLAIM and each.name in facts]
+            assess_first = [each.id for each in claims]
+            for claim in claims:
+                facts.pop(claim.name, None)
         elif assess_first := in_the_way(subject, head, reviewer, now):
             details = {}
         return ReviewDetails(
