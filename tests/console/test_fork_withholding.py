@@ -15,7 +15,7 @@ from tests.console.harness import EVIDENCE, review_of
 @pytest.fixture
 def as_in_0_1_0(monkeypatch):
     """Forks that name their origin, and not their source."""
-    monkeypatch.setattr(control, "source_for_fork", lambda *_: None, raising=False)
+    monkeypatch.setattr(control, "source_for_fork", lambda *_: None)
 
 
 async def _conclude(sp, run_id, customer=None):
@@ -88,3 +88,22 @@ async def test_a_new_run_under_a_removed_forks_id_does_not_stand_in_for_it(world
     async with world.sp.run("middle") as run:
         await run.checkpoint("step_completed")
     assert not await _is_shown(reviewer)
+
+
+@pytest.mark.parametrize("removal", [Outcome.DELETED, Outcome.ERASED])
+async def test_a_fork_that_names_its_source_waits_for_that_run_alone(world, reviewer, removal):
+    await _conclude(world.sp, "other", "c-1")
+    review = await _conclude(world.sp, "case", "c-1")
+    await _fork_twice(world.sp)
+    await remove_run(world.sp._connected(), await _row(world.sp, "middle"), removal)
+    assert not await _is_shown(reviewer)
+    await reviewer.assess(review)
+    assert await _is_shown(reviewer)
+
+
+async def test_a_removed_source_leaves_no_review_to_wait_for(world, reviewer):
+    await _conclude(world.sp, "case", "c-1")
+    await _fork_twice(world.sp)
+    await remove_run(world.sp._connected(), await _row(world.sp, "case"), Outcome.DELETED)
+    await _conclude(world.sp, "case", "c-1")
+    assert await _is_shown(reviewer)
