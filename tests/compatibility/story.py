@@ -100,7 +100,7 @@ async def _open_runs(sp, bank):
 
     async with sp.run("open", tenant="other") as run:
         await run.checkpoint("intent_confirmed")
-    await sp.delete("open", tenant="other")
+    await sp.delete("open", free_id=True, tenant="other")
     for run_id, tenant in (("open", "default"), ("hot", "default"), ("open", "other")):
         async with sp.run(run_id, customer="c-3", tenant=tenant) as run:
             await bank.replace_card(run)

@@ -14,6 +14,8 @@ from safepoint.core.ports import (
     Changes,
     ClaimRow,
     CustomerRows,
+    InactiveFilter,
+    ProfileRow,
     ReviewFilter,
     RunFilter,
     Scope,
@@ -21,7 +23,7 @@ from safepoint.core.ports import (
     Topic,
 )
 from safepoint.core.records import ANSWERS, Kind, Outcome, Status, Tier
-from safepoint.persister.projection import add_profile, add_record
+from safepoint.persister.projection import KnownCustomers, add_profile, add_record
 
 FIRST = (Topic.CHECKPOINTS, 0)
 
@@ -47,7 +49,7 @@ class Filler:
 
     def profile(self, customer, *addresses):
         profile = Profile(v=1, tenant="t", customer=customer, at=0, address_keys=map(key_of, addresses), content={})
-        add_profile(self.changes, {}, profile, profile.model_dump_json().encode())
+        add_profile(self.changes, KnownCustomers(), profile, profile.model_dump_json().encode())
 
     def decide(self, run_id, subject, outcome):
         self.add(run_id, Kind.ASSESSMENT, subject=subject.id, actor="reviewer")
@@ -210,3 +212,47 @@ async def test_a_customer_has_a_profile_a_session_and_recent_runs(fill):
     assert (len(Profile.model_validate_json(found.profile).address_keys), found.recent) == (2, ends[:0:-1])
     sessions = [(run.ref.id, [entry.record for entry in entries]) for run, entries in found.sessions]
     assert sessions == [("latest", [claim, verdict]), ("older", [])]
+
+
+async def test_retention_finds_idle_runs_their_deadlines_and_every_tenant(fill):
+    for run_id in ("first", "active", "second"):
+        fill.add(run_id, Kind.FENCE)
+    timer = fill.add("first", Kind.TIMER, due=99)
+    fill.add("ended", Kind.END, outcome=Outcome.COMPLETED)
+    fill.add("active", Kind.CHECKPOINT)
+    fill.add("elsewhere", Kind.FENCE, tenant="u")
+    root = fill.add("purged", Kind.FENCE, tenant="v")
+    fill.add("purged", Kind.ERASE, tenant="v", subject=root.id, outcome=Outcome.ERASED)
+    await fill.commit()
+    store, where = fill.store, InactiveFilter("t", Status.WORKING, archived=False, since=5, limit=1)
+    (first,) = await store.inactive_runs(where)
+    rest = await store.inactive_runs(replace(where, after=where.place_of(first), limit=9))
+    ended = await store.inactive_runs(replace(where, status=Status.COMPLETED))
+    assert [run.ref.id for run in (first, *rest, *ended)] == ["first", "second", "ended"]
+    found = await store.headers([key("first"), key("second")], [Kind.TIMER])
+    assert found == {key("first"): [timer.header], key("second"): []}
+    assert (await store.tenants(), [await store.has_removals(each) for each in "uv"]) == (["t", "u"], [False, True])
+
+
+async def test_runs_are_found_by_their_linked_customers(fill):
+    one, other = key_of("one"), key_of("other")
+    fill.add("shared", Kind.FENCE, linked_customers=[one])
+    fill.add("own", Kind.FENCE, customer="c")
+    fill.add("fork", Kind.FORK)
+    for run_id in ("anonymous", "anonymous too", "linked later"):
+        fill.add(run_id, Kind.FENCE)
+    await fill.commit()
+    fill.add("shared", Kind.CHECKPOINT, linked_customers=[other])
+    fill.add("linked later", Kind.CHECKPOINT, linked_customers=[other])
+    await fill.commit()
+    for linked_to, found in ((one, ["shared"]), (other, ["linked later", "shared"])):
+        assert [run.ref.id for run in await fill.store.runs(RunFilter("t", linked_to=linked_to))] == found
+    assert [await fill.store.anonymous_count("t", count_max) for count_max in (1, 9)] == [1, 2]
+
+
+async def test_a_profiles_versions_keep_their_order(fill):
+    customer, versions = key_of("c"), {"f" * 32: 2, "0" * 32: 1}
+    fill.changes.profiles[customer] = ProfileRow(customer, "t", "c", [], None, b"{}", versions)
+    await fill.commit()
+    found = await fill.store.profile_versions([customer, key_of("unknown")])
+    assert [(each, list(stored.items())) for each, stored in found.items()] == [(customer, list(versions.items()))]

@@ -90,7 +90,7 @@ async def test_deleting_the_last_invocation_takes_the_thread_back(world, saver, 
     assert len((await graph.ainvoke({"log": []}, thread()))["log"]) == 3
 
 
-async def test_retention_purges_the_threads_that_were_ended_and_no_other(world):
+async def test_retention_purges_the_threads_that_were_ended_or_are_idle(world):
     sp = await world.client(policy=Policy(retention=RetentionPolicy(purge_after_days=0)))
     saver = SafepointSaver(sp)
     graph = line(saver, a=says("a"))
@@ -100,7 +100,7 @@ async def test_retention_purges_the_threads_that_were_ended_and_no_other(world):
         await run.finish()
     await sp.cancel("canceled")
     await world.advance(1)
-    assert (await sp.apply_retention()).purged == 2
-    assert [await log_of(graph, each) for each in ("finished", "canceled", "idle")] == [None, None, ["a"]]
+    assert (await sp.apply_retention()).purged == 3
+    assert [await log_of(graph, each) for each in ("finished", "canceled", "idle")] == [None] * 3
     with pytest.raises(RunErased):
         await graph.ainvoke({"log": []}, thread("finished"))

@@ -45,7 +45,7 @@ async def test_all_of_one_customer_goes_and_nothing_of_another(world):
         lambda run: sp.signal(run, "s"),
         lambda run: sp.start("a", run),
     ):
-        with pytest.raises(RunErased, match="cannot be used again"):
+        with pytest.raises(RunErased, match="Use another id"):
             await call("mira-open")
     with pytest.raises(RunErased):
         async with sp.run("mira-done"):
@@ -197,7 +197,21 @@ async def test_a_hold_forbids_every_removal_until_it_is_lifted(world, target):
     await assert_gone(world)
 
 
-async def test_a_deleted_id_starts_afresh_and_nothing_of_its_past_returns(world):
+async def test_a_deleted_id_is_refused_so_a_retried_request_does_not_pay_again(world):
+    sp = world.sp
+    await serve(sp, "mira")
+    for run_id in ("mira-done", "mira-done", "mira-open"):
+        await sp.delete(run_id)
+        with pytest.raises(RunErased, match="deleted"):
+            async with sp.run(run_id) as run:
+                await run.effect("order", never_called, CARD)
+        with pytest.raises(RunErased):
+            await sp.start("agent", run_id)
+    with pytest.raises(InvalidArgument, match="free_id"):
+        await sp.delete("mira-done", free_id="no")
+
+
+async def test_a_freed_id_starts_afresh_and_nothing_of_its_past_returns(world):
     sp, other, keys = world.sp, await world.client(), []
 
     async def note_key(idempotency_key):
@@ -207,7 +221,7 @@ async def test_a_deleted_id_starts_afresh_and_nothing_of_its_past_returns(world)
         async with sp.run("thread", customer="mira") as run:
             run.state["card"] = CARD
             await run.effect("send", note_key)
-            await other.delete("thread")
+            await other.delete("thread", free_id=True)
             await run.checkpoint("account_verified")
     past = messages(world, Topic.CHECKPOINTS)
     await replay(world, Topic.CHECKPOINTS, past)
@@ -225,7 +239,7 @@ async def test_a_deleted_id_starts_afresh_and_nothing_of_its_past_returns(world)
     await assert_gone(world)
 
 
-async def test_a_deleted_id_can_be_started_or_forked_to(world):
+async def test_a_freed_id_can_be_started_or_forked_to(world):
     sp = world.sp
 
     @sp.agent("echo")
@@ -237,8 +251,8 @@ async def test_a_deleted_id_can_be_started_or_forked_to(world):
         await sp.start("echo", "case", value)
         assert await sp.result("case") == value
         await sp.fork("case", new_id="copy")
-        await sp.delete("copy")
-        await sp.delete("case")
+        await sp.delete("copy", free_id=True)
+        await sp.delete("case", free_id=True)
 
 
 async def call_with_early_forks(sp):

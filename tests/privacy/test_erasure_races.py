@@ -16,7 +16,7 @@ async def test_a_handoff_that_waited_is_not_posted_once_its_run_is_gone(world):
         async with sp.run(run_id, customer=customer) as run:
             await run.handoff("fraud", CARD)
     await sp.erase("mira")
-    await sp.delete("reused")
+    await sp.delete("reused", free_id=True)
     await world.advance(5)
     async with sp.run("reused") as run:
         await run.handoff("fraud", "new")
@@ -36,7 +36,7 @@ async def test_the_fork_of_an_earlier_run_of_the_id_stays(world):
     sp = world.sp
     async with sp.run("case"):
         await sp.fork("case", new_id="earlier")
-    await sp.delete("case")
+    await sp.delete("case", free_id=True)
     async with sp.run("case", customer="mira"):
         pass
     assert (await sp.erase("mira")).forks == 0
@@ -133,7 +133,7 @@ async def test_answers_to_a_deleted_run_do_not_reach_the_next_of_its_id(world):
     await sp.signal("case", "upload", CARD)
     await sp.cancel("case")
     late = messages(world, Topic.CHECKPOINTS)[-2:]
-    await sp.delete("case")
+    await sp.delete("case", free_id=True)
     async with sp.run("case") as run:
         await replay(world, Topic.CHECKPOINTS, late)
         assert (await run.wait_for("upload")).status == "pending"

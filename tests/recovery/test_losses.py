@@ -65,7 +65,7 @@ async def test_an_empty_database_is_rebuilt_and_a_run_without_its_beginning_is_r
         for name in ("cut", "signalled", "noted", "vanished", "reused"):
             await turn(sp, name, "noor", refund, turns=1)
         await sp.profiles.put("old", tier="gold")
-        await sp.delete("reused")
+        await sp.delete("reused", free_id=True)
         await stored(sp)
         assert "nothing to accept" in (await operator.run(ACCEPT)).output
         for topic in STORED_TOPICS:

@@ -42,7 +42,7 @@ async def kill():
 
 
 async def test_an_archived_run_reads_as_before_and_then_is_purged(world, operator, folder):
-    sp, job = world.sp, await operator(archive_after_days=1, purge_after_days=10)
+    sp, job = world.sp, await operator(completed={"archive_after_days": 1, "purge_after_days": 10})
     await finish(sp, "done")
     before = await all_about(sp, "done")
     assert (await job.apply_retention()).archived == 0
@@ -69,7 +69,7 @@ async def test_an_archived_run_reads_as_before_and_then_is_purged(world, operato
 
 
 async def test_a_failed_run_is_retried_from_the_archive_and_archived_again(world, operator, folder):
-    sp, job = world.sp, await operator(archive_after_days=0)
+    sp, job = world.sp, await operator(archive_after_days=0, open={"archive_after_days": "never"})
     await fail(sp, "case")
     await job.apply_retention()
     await world.settle()
@@ -223,7 +223,7 @@ async def test_every_removal_reaches_the_archive_even_after_a_kill(world, operat
 async def test_a_deleted_id_that_is_used_again_keeps_its_own_archive(world, operator, folder):
     sp, job = world.sp, await operator(archive_after_days=0)
     for _ in range(2):
-        await sp.delete("thread")
+        await sp.delete("thread", free_id=True)
         await finish(sp, "thread")
         await job.apply_retention()
     await world.advance(DAY)

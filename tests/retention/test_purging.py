@@ -3,7 +3,7 @@ import contextlib
 
 import pytest
 
-from safepoint import EffectInDoubt, RunErased
+from safepoint import ConfigError, EffectInDoubt, RunErased
 from safepoint.core.ports import Topic
 from safepoint.sdk.removal import retention
 from tests.privacy.common import CARD, EVIDENCE, time_out
@@ -23,10 +23,9 @@ async def test_each_tenant_and_outcome_has_its_period(world, operator):
             pass
         await sp.cancel("canceled", tenant=tenant)
     acme = {"purge_after_days": "never", "canceled": {"purge_after_days": 1}}
-    job = await operator(purge_after_days=30, failed={"purge_after_days": 7}, tenants={"acme": acme, "acem": {}})
+    job = await operator(purge_after_days=30, failed={"purge_after_days": 7}, tenants={"acme": acme})
 
-    early = await job.apply_retention()
-    assert (early.counts, early.unseen_tenants) == ([], ["acem"])
+    assert (await job.apply_retention()).counts == []
     await world.advance(8 * DAY)
     planned = await job.apply_retention(dry_run=True)
     assert len(await ids(sp)) == 3
@@ -35,6 +34,25 @@ async def test_each_tenant_and_outcome_has_its_period(world, operator):
     await world.advance(23 * DAY)
     assert (await job.apply_retention()).purged == 2
     assert (await ids(sp), await ids(sp, tenant="acme")) == (set(), {"done", "failed"})
+
+
+async def test_nothing_is_purged_while_the_policy_names_a_tenant_that_never_had_a_run(world, operator):
+    for tenant in ("acme_bank", "zenith"):
+        await finish(world.sp, "done", tenant=tenant)
+    job = await operator(purge_after_days=0, tenants={"acme-bank": {"purge_after_days": 2555}})
+    for dry_run in (True, False):
+        with pytest.raises(ConfigError, match=r"'acme-bank'.* nearest tenant that has runs is 'acme_bank'"):
+            await job.apply_retention(dry_run=dry_run)
+    assert await ids(world.sp, tenant="acme_bank") == await ids(world.sp, tenant="zenith") == {"done"}
+
+
+async def test_a_tenant_whose_runs_were_all_purged_does_not_stop_the_pass(world, operator):
+    await finish(world.sp, "done", tenant="acme")
+    job = await operator(purge_after_days=0, tenants={"acme": {"purge_after_days": 0}})
+    await job.apply_retention()
+    await finish(world.sp, "done")
+    done = await job.apply_retention()
+    assert (done.purged, done.unseen_tenants) == (1, ["acme"])
 
 
 async def test_a_purged_id_never_starts_again_and_leaves_the_context(world, operator):
@@ -60,7 +78,7 @@ async def test_a_purged_id_never_starts_again_and_leaves_the_context(world, oper
     assert (context.profile, context.recent) == (None, [])
 
 
-async def test_what_is_open_parked_held_or_waiting_for_a_person_stays(world, operator):
+async def test_what_is_parked_held_or_waiting_for_a_person_stays(world, operator):
     sp = world.sp
 
     @sp.agent("waiter")
@@ -68,8 +86,6 @@ async def test_what_is_open_parked_held_or_waiting_for_a_person_stays(world, ope
         await run.wait_for("upload")
 
     await sp.start("waiter", "parked")
-    async with sp.run("open"):
-        pass
     async with sp.run("in-doubt") as run:
         with contextlib.suppress(EffectInDoubt):
             await run.effect("freeze", time_out, CARD)
@@ -88,12 +104,13 @@ async def test_what_is_open_parked_held_or_waiting_for_a_person_stays(world, ope
     assert [(each.status, each.purged, each.on_hold, each.waiting) for each in done.counts] == [
         ("completed", 0, 2, 1),
         ("failed", 0, 0, 1),
+        ("input-required", 0, 0, 1),
     ]
     await sp.lift_hold(run="held-run")
     await sp.lift_hold(customer="noor")
     await sp.settle("in-doubt", "freeze", "not_applied")
     await job.apply_retention()
-    assert await ids(sp) == {"parked", "open", "in-review"}
+    assert await ids(sp) == {"parked", "in-review"}
 
 
 async def test_a_fork_that_does_not_name_its_customer_stays_within_reach(world, operator):
@@ -105,7 +122,7 @@ async def test_a_fork_that_does_not_name_its_customer_stays_within_reach(world, 
         await run.finish()
     await finish(sp, "done")
     await sp.fork("done", new_id="named")
-    job = await operator(purge_after_days=0)
+    job = await operator(purge_after_days=0, open={"purge_after_days": "never"})
     await job.apply_retention()
     assert await ids(sp) == {"call", "early", "named"}
 

@@ -31,7 +31,16 @@ def erasure_record(
     backend: Backend, run: RunRow, outcome: Outcome, *, actor: str | None = None, receipt: str | None = None
 ) -> Record:
     fields = {"subject": run.head.root, "outcome": outcome, "actor": actor, "name": receipt}
-    return seal(run.ref, Kind.ERASE, f"run_{outcome}", backend.now(), new_content(), NO_KEYS, **fields)
+    # Only a customer's erasure has a receipt. Without one, this is a deletion that leaves a tombstone.
+    event = "run_deleted" if outcome is Outcome.ERASED and receipt is None else f"run_{outcome}"
+    return seal(run.ref, Kind.ERASE, event, backend.now(), new_content(), NO_KEYS, **fields)
+
+
+def id_freed_record(backend: Backend, tombstone: RunRow, actor: str | None) -> Record:
+    """Make the record that lifts a tombstone. It names that tombstone, so a late copy lifts no later one."""
+    head = tombstone.head
+    fields = {"subject": head.former_root, "after": head.after, "outcome": Outcome.DELETED, "actor": actor}
+    return seal(tombstone.ref, Kind.ERASE, "run_deleted", backend.now(), new_content(), NO_KEYS, **fields)
 
 
 def new_run_id() -> str:

@@ -34,6 +34,11 @@ def erase(
             raise typer.Exit(1)
     receipt = call(dry_run)
     report(receipt, _sentence(receipt), as_json)
+    if receipt.anonymous_runs and not as_json:
+        errors.print(
+            f"Runs that name no customer, which an erasure cannot find: {receipt.anonymous_runs:,}. "
+            "If one of them is this customer's, remove it with `sp.delete`."
+        )
 
 
 def _things(receipt: Receipt) -> str:

@@ -10,7 +10,7 @@ from safepoint.cli.output import JsonFlag, errors, print_table, report
 from safepoint.sdk.removal.retention import RetentionReport
 from safepoint.settings import load_settings
 
-app = typer.Typer(no_args_is_help=True, help="Archive and purge finished runs, as safepoint.toml says.")
+app = typer.Typer(no_args_is_help=True, help="Archive and purge finished and idle runs, as safepoint.toml says.")
 
 
 @app.command()
@@ -30,8 +30,6 @@ def run(
         print_table(columns, [[value for _, value in each] for each in done.counts])
     no_policy = "There is no retention policy, so every run is kept. Add [retention] to safepoint.toml."
     report(done, _sentence(done) if has_policy else no_policy, as_json)
-    for tenant in done.unseen_tenants:
-        errors.print(f"The policy names the tenant {tenant!r}, which has no finished run. Check its spelling.")
     for problem in done.problems:
         errors.print(f"Not archived. {problem}")
     if done.problems:

@@ -1,4 +1,4 @@
-"""A finished run as one object: its records in log order, as a JSON text sequence (RFC 7464), compressed with zstd.
+"""A run as one object: its records in log order, as a JSON text sequence (RFC 7464), compressed with zstd.
 
 An object's name says how many records it has and which key they need. So whoever writes a name again writes the same
 records, and a slow writer cannot replace a longer history with a shorter one.
@@ -15,6 +15,7 @@ from safepoint.core.keys import Keyring
 from safepoint.core.names import hash_of
 from safepoint.core.ports import Entry
 from safepoint.core.records import ANSWERS, Kind, Record, Status
+from safepoint.core.rules.retention import DEADLINE_KINDS
 
 _SEPARATOR = b"\x1e"
 
@@ -44,8 +45,13 @@ def digest_of(records: Iterable[Record]) -> str:
 
 
 def kinds_kept(head: Head) -> tuple[Kind, ...]:
-    """These stay in Postgres as well, for the customer's context. A failed run may become their session again."""
-    return (Kind.END, Kind.CLAIM, Kind.VERDICT, Kind.DECISION) if head.ended is Status.FAILED else (Kind.END,)
+    """Return the kinds of record that stay in Postgres as well, for the customer's context and for retention.
+
+    An open or a failed run may become the customer's session again.
+    """
+    if head.ended in (Status.COMPLETED, Status.CANCELED):
+        return (Kind.END,)
+    return (Kind.END, Kind.CLAIM, Kind.VERDICT, Kind.DECISION, *(() if head.ended else DEADLINE_KINDS))
 
 
 def pack_run(records: Sequence[Record]) -> bytes:

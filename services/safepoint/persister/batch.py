@@ -9,7 +9,7 @@ from safepoint.core.errors import BadRecord, ConfigError
 from safepoint.core.head import Head
 from safepoint.core.ports import Changes, Message, Store, Topic
 from safepoint.core.records import Record
-from safepoint.persister.projection import add_mark, add_profile, add_record
+from safepoint.persister.projection import KnownCustomers, add_mark, add_profile, add_record
 from safepoint.persister.tally import Tally
 
 Item = Record | Profile | Mark
@@ -41,16 +41,27 @@ def run_key(message: Message) -> str:
 
 
 def _newly_named(parsed: Parsed, heads: Mapping[str, Head]) -> set[str]:
-    """The customers whom the batch gives a profile or a run."""
+    """Return the keys of the customers whom the batch gives a profile, a mark or a run."""
     keys = set()
     for message, item in parsed:
         if isinstance(item, Profile):
             keys.add(customer_key(item.tenant, item.customer))
-        elif isinstance(item, Record) and item.header.customer:
-            known = heads.get(run_key(message))
-            if known is None or known.customer != item.header.customer:
-                keys.add(customer_key(item.header.tenant, item.header.customer))
+        elif isinstance(item, Mark):
+            keys.add(item.customer_key)
+        else:
+            header, known = item.header, heads.get(run_key(message))
+            keys.update(header.linked_customers or ())
+            if header.customer and (known is None or known.customer != header.customer):
+                keys.add(customer_key(header.tenant, header.customer))
     return keys
+
+
+async def _load_customers(store: Store, parsed: Parsed, heads: Mapping[str, Head]) -> KnownCustomers:
+    named = list(_newly_named(parsed, heads))
+    profiled = list({customer_key(item.tenant, item.customer) for _, item in parsed if isinstance(item, Profile)})
+    return KnownCustomers(
+        await store.standings(named) if named else {}, await store.profile_versions(profiled) if profiled else {}
+    )
 
 
 def _note_key_use(changes: Changes, message: Message, item: Item) -> None:
@@ -66,8 +77,7 @@ async def fold_batch(
     store: Store, parsed: Parsed, heads: dict[str, Head], changes: Changes, tally: Tally | None = None
 ) -> dict[str, CustomerStanding]:
     """Add each item to `changes`. Returns the standings of the customers whom the batch names or marks."""
-    named = _newly_named(parsed, heads)
-    standings = await store.standings(list(named)) if named else {}
+    customers = await _load_customers(store, parsed, heads)
     for message, item in parsed:
         _note_key_use(changes, message, item)
         if isinstance(item, Record):
@@ -76,7 +86,7 @@ async def fold_batch(
                 tally.see(changes.runs[key].head if key in changes.runs else heads.get(key), item.header)
             add_record(changes, heads, key, item)
         elif isinstance(item, Profile):
-            add_profile(changes, standings, item, value_of(message))
+            add_profile(changes, customers, item, value_of(message))
         else:
-            add_mark(changes, standings, item)
-    return standings
+            add_mark(changes, customers, item)
+    return customers.standings

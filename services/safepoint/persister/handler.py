@@ -9,12 +9,14 @@ from collections.abc import Collection, Mapping, Sequence
 
 from safepoint.adapters.continuity import MOMENT_MICROSECONDS, require_same_log
 from safepoint.adapters.frozen import READ_ONLY, is_frozen
+from safepoint.adapters.tasks import finish_all
 from safepoint.core.customers.marks import Mark
 from safepoint.core.customers.profiles import Profile, customer_key
+from safepoint.core.customers.sessions import session_changes
 from safepoint.core.errors import Unavailable
 from safepoint.core.ports import STORED_TOPICS, WORK_HINT, Backend, Changes, Message, Partition, Topic
 from safepoint.core.ports.contexts import ContextChange
-from safepoint.core.records import ANSWERS, Kind, Outcome
+from safepoint.core.records import ANSWERS, Kind
 from safepoint.persister.batch import Parsed, fold_batch, read_item, run_key, run_keys
 from safepoint.persister.latecomers import erase_latecomers
 from safepoint.persister.tally import Tally
@@ -42,7 +44,7 @@ def _is_due(message: Message, changes: Changes) -> bool:
 
 def _outdating(parsed: Parsed, changes: Changes) -> list[ContextChange]:
     """Their writers report these too, unless they die first or cannot reach Redis."""
-    found = []
+    found = session_changes(parsed, changes.runs)
     removed = {each.record.id: each.customer_key for each in changes.removals}
     for message, item in parsed:
         if isinstance(item, Profile):
@@ -115,11 +117,10 @@ class Persister(Handler):
             await require_same_log(self.backend.log, partition, *places[partition])
 
     async def _drop_hot_copies(self, changes: Changes) -> None:
-        """Whoever erased the run does this too, unless they die first. A purged run had ended, so it has none."""
-        erased = [each.key for each in changes.removals if each.head.removed is Outcome.ERASED]
+        """Drop the hot copies of runs that are gone for good. Whoever removed them does too, unless they die first."""
+        gone = [each.key for each in changes.removals if each.head.gone_for_good]
         with contextlib.suppress(Unavailable):
-            for key in erased:
-                await self.backend.hot.watch(key)
+            await finish_all(*map(self.backend.hot.watch, gone))
 
     async def _announce_handoffs(self, changes: Changes) -> None:
         """Only the fold knows that a handoff was accepted. Before the commit, so that none is missed."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from safepoint.adapters.new_records import erasure_record
 from safepoint.core.customers.marks import CustomerStanding
+from safepoint.core.customers.owners import named_owners
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.ports import Backend, RunRow, Topic
 from safepoint.core.records import Outcome
@@ -14,9 +15,24 @@ from safepoint.sdk.removal.writes import anonymous_forks
 async def erase_latecomers(backend: Backend, runs: Sequence[RunRow], standings: Mapping[str, CustomerStanding]) -> None:
     """Before the batch is stored, so that a failure here gives the batch another try."""
     for run in runs if standings else ():
-        standing = standings.get(customer_key(run.ref.tenant, run.head.customer or ""))
-        if standing and standing.forgets(run.head.created_at) and not (standing.on_hold or run.head.on_hold):
+        erasure = _erasure_of(run, standings)
+        if erasure and not await _is_held(backend, run, standings):
             for each in (*itertools.chain(*reversed(await anonymous_forks(backend, [run], runs))), run):
-                record = erasure_record(backend, each, Outcome.ERASED, receipt=standing.receipt)
+                record = erasure_record(backend, each, Outcome.ERASED, receipt=erasure.receipt)
                 await backend.hot.watch(each.ref.key)  # So that its writer looks at the log before its next effect.
                 await backend.log.append(Topic.CHECKPOINTS, each.ref.key.encode(), record.raw)
+
+
+def _erasure_of(run: RunRow, standings: Mapping[str, CustomerStanding]) -> CustomerStanding | None:
+    """Return the standing of a customer who was erased at a time when the run may have held their data."""
+    since = dict(run.head.linked_customers)
+    if run.head.customer:
+        since[customer_key(run.ref.tenant, run.head.customer)] = run.head.created_at
+    return next((standings[key] for key, at in since.items() if key in standings and standings[key].forgets(at)), None)
+
+
+async def _is_held(backend: Backend, run: RunRow, standings: Mapping[str, CustomerStanding]) -> bool:
+    """Whether the run, or any customer that it names, is under a hold. `standings` are newer than Postgres's."""
+    owners = named_owners(run.ref.tenant, run.head)
+    known = {**await backend.store.standings(list(owners)), **standings}
+    return run.head.on_hold or any(known[key].on_hold for key in owners & known.keys())

@@ -2,10 +2,11 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from safepoint.core.archives import kinds_kept, name_of
 from safepoint.core.customers.marks import CustomerStanding, Mark, MarkKind
-from safepoint.core.customers.profiles import Profile, customer_key, profile_row
+from safepoint.core.customers.profiles import Profile, customer_key, is_late_copy, profile_row, versions_after
 from safepoint.core.fold import accept, rejection
 from safepoint.core.head import Archived, Head, Stage, Subject
 from safepoint.core.names import RunRef
@@ -13,6 +14,17 @@ from safepoint.core.ports import Changes, ClaimRow, Removal, ReviewRow, RunRow, 
 from safepoint.core.records import Kind, Outcome, Record
 
 _ABOUT_CLAIMS = frozenset({Kind.CLAIM, Kind.VERDICT, Kind.DECISION, Kind.OUTCOME})
+
+
+@dataclass(slots=True)
+class KnownCustomers:
+    """What is known of a batch's customers at one point of the batch, by their keys."""
+
+    standings: dict[str, CustomerStanding] = field(default_factory=dict)
+    profile_versions: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    def standing(self, key: str) -> CustomerStanding:
+        return self.standings.get(key, CustomerStanding())
 
 
 def add_record(changes: Changes, heads: dict[str, Head], key: str, record: Record) -> None:
@@ -26,6 +38,7 @@ def add_record(changes: Changes, heads: dict[str, Head], key: str, record: Recor
             not head.removals
             and record.header.kind is not Kind.ERASE
             and record.header.customer in (None, head.customer)
+            and all(each in head.linked_customers for each in record.header.linked_customers or ())
         ):
             changes.rejected.append((key, record, why))
         return
@@ -84,14 +97,20 @@ def _add_claim(changes: Changes, ref: RunRef, record: Record, subjects: Sequence
         row.observed = header.outcome is Outcome.CORRECT
 
 
-def add_profile(changes: Changes, standings: dict[str, CustomerStanding], profile: Profile, raw: bytes) -> None:
+def add_profile(changes: Changes, customers: KnownCustomers, profile: Profile, raw: bytes) -> None:
     row = profile_row(profile, raw)
-    if not standings.get(row.key, CustomerStanding()).forgets(profile.at):
+    versions = customers.profile_versions.get(row.key, {})
+    if not (customers.standing(row.key).forgets(profile.at) or is_late_copy(profile, versions)):
+        row.versions = customers.profile_versions[row.key] = versions_after(profile, versions)
         changes.profiles[row.key] = row
 
 
-def add_mark(changes: Changes, standings: dict[str, CustomerStanding], mark: Mark) -> None:
+def add_mark(changes: Changes, customers: KnownCustomers, mark: Mark) -> None:
+    key, standing = mark.customer_key, customers.standing(mark.customer_key)
+    if not standing.accepts(mark):
+        return
     changes.marks.append(mark)
-    standings[mark.customer_key] = standings.get(mark.customer_key, CustomerStanding()).after(mark)
+    customers.standings[key] = standing.after(mark)
     if mark.mark is MarkKind.ERASED:
-        changes.profiles.pop(mark.customer_key, None)
+        changes.profiles.pop(key, None)
+        customers.profile_versions.pop(key, None)

@@ -15,8 +15,8 @@ from safepoint.core.ports import (
     Changes,
     ClaimRow,
     CustomerRows,
-    EndedFilter,
     Entry,
+    InactiveFilter,
     Partition,
     ReviewFilter,
     ReviewRow,
@@ -27,7 +27,7 @@ from safepoint.core.ports import (
     Sweep,
     SweepFilter,
 )
-from safepoint.core.records import Outcome, Record
+from safepoint.core.records import Header, Kind, Outcome, Record
 
 Result = TypeVar("Result")
 
@@ -98,11 +98,23 @@ class MemoryStore:
     async def standings(self, customer_keys: Sequence[str]) -> dict[str, CustomerStanding]:
         return await self._query(lambda tables: tables.standings(customer_keys))
 
-    async def tenants_with_ended_runs(self) -> list[str]:
-        return await self._query(Tables.tenants_with_ended_runs)
+    async def profile_versions(self, customer_keys: Sequence[str]) -> dict[str, dict[str, int]]:
+        return await self._query(lambda tables: tables.profile_versions(customer_keys))
 
-    async def ended_runs(self, where: EndedFilter) -> list[RunRow]:
-        return await self._query(lambda tables: tables.ended_runs(where))
+    async def tenants(self) -> list[str]:
+        return await self._query(Tables.tenants)
+
+    async def has_removals(self, tenant: str) -> bool:
+        return await self._query(lambda tables: tenant in tables.tenants_with_removals)
+
+    async def inactive_runs(self, where: InactiveFilter) -> list[RunRow]:
+        return await self._query(lambda tables: tables.inactive_runs(where))
+
+    async def headers(self, keys: Sequence[str], kinds: Sequence[Kind]) -> dict[str, list[Header]]:
+        return await self._query(lambda tables: tables.headers(keys, kinds))
+
+    async def anonymous_count(self, tenant: str, count_max: int) -> int:
+        return await self._query(lambda tables: min(tables.anonymous_count(tenant), count_max))
 
     async def has_archives(self) -> bool:
         return await self._query(Tables.has_archives)

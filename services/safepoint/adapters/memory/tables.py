@@ -11,14 +11,15 @@ import orjson
 from safepoint.core.codec import parse_head
 from safepoint.core.customers.marks import CustomerStanding, Mark, MarkKind, standings_after
 from safepoint.core.customers.profiles import customer_key
+from safepoint.core.customers.sessions import session_candidates
 from safepoint.core.head import Head, ReviewKind
-from safepoint.core.limits import OPEN_SESSIONS, RECENT_INTERACTIONS
+from safepoint.core.limits import RECENT_INTERACTIONS
 from safepoint.core.ports import (
     Changes,
     ClaimRow,
     CustomerRows,
-    EndedFilter,
     Entry,
+    InactiveFilter,
     Partition,
     ProfileRow,
     ReviewFilter,
@@ -31,7 +32,7 @@ from safepoint.core.ports import (
     SweepFilter,
     Topic,
 )
-from safepoint.core.records import Kind, Outcome, Record, Status
+from safepoint.core.records import Header, Kind, Outcome, Record, Status
 
 _NEVER = 2**63 - 1
 _ABOUT_CLAIMS = (Kind.CLAIM, Kind.VERDICT, Kind.DECISION)
@@ -47,6 +48,7 @@ class Tables:
     claims: dict[str, ClaimRow] = field(default_factory=dict)
     profiles: dict[str, ProfileRow] = field(default_factory=dict)
     removed: dict[str, Head] = field(default_factory=dict)
+    tenants_with_removals: set[str] = field(default_factory=set)
     marks: dict[str, Mark] = field(default_factory=dict)
     sweeps: dict[str, Sweep] = field(default_factory=dict)
 
@@ -71,6 +73,7 @@ class Tables:
         self.offsets |= {partition: end for partition, (_, end) in changes.offsets.items()}
         for removal in changes.removals:
             self._remove(removal.key, removal.head)
+            self.tenants_with_removals.add(removal.record.header.tenant)
         for mark in changes.marks:
             self.marks[mark.id] = max(mark, self.marks.get(mark.id, mark), key=lambda each: each.at)
             if mark.mark is MarkKind.ERASED:
@@ -117,22 +120,37 @@ class Tables:
             and not (where.open_only and run.head.ended)
             and (not where.with_open_effects or run.head.open_effects)
             and (where.origins is None or run.head.origin in where.origins)
+            and (where.linked_to is None or where.linked_to in run.head.linked_customers)
             and (where.before is None or (run.head.created_at, run.ref.key) < where.before)
         ]
         found.sort(key=lambda run: (run.head.created_at, run.ref.key), reverse=True)
         return list(map(_copied, found[: where.limit]))
 
-    def tenants_with_ended_runs(self) -> list[str]:
-        return sorted({run.ref.tenant for run in self.runs.values() if run.head.ended})
+    def profile_versions(self, customer_keys: Sequence[str]) -> dict[str, dict[str, int]]:
+        return {key: dict(self.profiles[key].versions) for key in customer_keys if key in self.profiles}
 
-    def ended_runs(self, where: EndedFilter) -> list[RunRow]:
-        places = [
-            (run.head.ended_at or 0, key)
-            for key, run in self.runs.items()
-            if (run.ref.tenant, run.head.ended, run.head.archived) == (where.tenant, where.status, where.archived)
+    def tenants(self) -> list[str]:
+        return sorted({run.ref.tenant for run in self.runs.values()})
+
+    def inactive_runs(self, where: InactiveFilter) -> list[RunRow]:
+        found = [
+            run
+            for run in self.runs.values()
+            if (run.ref.tenant, run.head.status, run.head.archived) == (where.tenant, where.status, where.archived)
+            and (run.head.updated_at if run.head.ended_at is None else run.head.ended_at) <= where.since
+            and where.place_of(run) > where.after
         ]
-        page = sorted(place for place in places if place > where.after and place[0] <= where.ended_by)
-        return [_copied(self.runs[key]) for _, key in page[: where.limit]]
+        return list(map(_copied, sorted(found, key=where.place_of)[: where.limit]))
+
+    def headers(self, keys: Sequence[str], kinds: Sequence[Kind]) -> dict[str, list[Header]]:
+        return {
+            key: [each.record.header for each in self.entries.get(key, ()) if each.record.header.kind in kinds]
+            for key in keys
+        }
+
+    def anonymous_count(self, tenant: str) -> int:
+        heads = (run.head for run in self.runs.values() if run.ref.tenant == tenant)
+        return sum(not (head.customer or head.linked_customers or head.fork) for head in heads)
 
     def has_archives(self) -> bool:
         return any(run.head.archive for run in self.runs.values()) or bool(self.find_sweeps(SweepFilter()))
@@ -207,14 +225,13 @@ class Tables:
             for run in self.runs.values()
             if (run.ref.tenant, run.head.customer) == (tenant, customer) and not run.head.fork
         ]
-        still_open = [run for run in runs if not run.head.ended]
-        still_open.sort(key=lambda run: run.head.updated_at, reverse=True)
+        sessions = session_candidates(run for run in runs if not run.head.ended)
         completed = [run for run in runs if run.head.ended is Status.COMPLETED]
         completed.sort(key=lambda run: run.head.ended_at or 0, reverse=True)
         profile = self.profiles.get(customer_key(tenant, customer))
         return CustomerRows(
             profile.raw if profile else None,
-            [(_copied(run), self._of_kinds(run, _ABOUT_CLAIMS)) for run in still_open[:OPEN_SESSIONS]],
+            [(_copied(run), self._of_kinds(run, _ABOUT_CLAIMS)) for run in sessions],
             [self._of_kinds(run, (Kind.END,))[-1].record for run in completed[:RECENT_INTERACTIONS]],
         )
 

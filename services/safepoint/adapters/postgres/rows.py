@@ -13,8 +13,8 @@ from safepoint.core.errors import BadRecord
 from safepoint.core.head import Head
 from safepoint.core.keys import Keyring
 from safepoint.core.names import RunRef
-from safepoint.core.ports import Changes, ClaimRow, Entry, Removal, ReviewRow
-from safepoint.core.records import Record
+from safepoint.core.ports import Changes, ClaimRow, Entry, ProfileRow, Removal, ReviewRow
+from safepoint.core.records import Outcome, Record
 
 _NEVER = 2**63 - 1
 
@@ -38,10 +38,7 @@ def rows_of(changes: Changes) -> Iterator[tuple[str, list[tuple[Any, ...]]]]:
     yield "save_reviews", list(map(_review_row, changes.reviews.values()))
     yield "save_claims", list(map(_claim_row, changes.claims.values()))
     profiles = changes.profiles.values()
-    yield (
-        "save_profiles",
-        [(each.key, each.tenant, each.customer, each.key_label, each.raw) for each in profiles],
-    )
+    yield "save_profiles", list(map(_profile_row, profiles))
     yield "forget_addresses", erased + [(each.key,) for each in profiles]
     yield "save_addresses", [(address, each.key) for each in profiles for address in each.addresses]
 
@@ -50,7 +47,9 @@ def _run_row(ref: RunRef, head: Head) -> tuple[Any, ...]:
     names = (ref.key, ref.tenant, ref.id, head.customer, head.agent)
     times = (head.created_at, head.updated_at, head.ended_at, head.runnable_at, head.origin)
     standing = (head.fork, head.status, bool(head.open_effects), head.snapshot_depth)
-    return (*names, *standing, *times, head.archived, head.archive and head.archive.key_label, orjson.dumps(head))
+    archive = (head.archived, head.archive and head.archive.key_label)
+    linked = f"{{{','.join(head.linked_customers)}}}" if head.linked_customers else None
+    return (*names, *standing, *times, *archive, orjson.dumps(head), linked)
 
 
 def _record_row(key: str, entry: Entry) -> tuple[Any, ...]:
@@ -75,13 +74,17 @@ def _removal_row(removal: Removal) -> tuple[Any, ...]:
     names = (removal.key, removal.head.removals, removal.record.id, header.tenant)
     return (
         *names,
-        header.outcome,
+        Outcome.DELETED if header.event == "run_deleted" else header.outcome,  # Whether or not its id was freed.
         header.at,
         header.actor,
         header.name,
         removal.customer_key,
         orjson.dumps(removal.head),
     )
+
+
+def _profile_row(row: ProfileRow) -> tuple[Any, ...]:
+    return (row.key, row.tenant, row.customer, row.key_label, row.raw, orjson.dumps(row.versions))
 
 
 def _mark_row(mark: Mark) -> tuple[Any, ...]:

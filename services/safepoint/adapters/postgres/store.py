@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
+import orjson
 from pydantic import TypeAdapter
 
 from safepoint.adapters.postgres.database import Database
@@ -21,8 +22,8 @@ from safepoint.core.ports import (
     Changes,
     ClaimRow,
     CustomerRows,
-    EndedFilter,
     Entry,
+    InactiveFilter,
     Partition,
     ReviewFilter,
     ReviewRow,
@@ -34,7 +35,7 @@ from safepoint.core.ports import (
     SweepFilter,
     Topic,
 )
-from safepoint.core.records import Outcome
+from safepoint.core.records import Header, Kind, Outcome
 from safepoint.settings import Settings
 
 _SUBJECT = TypeAdapter(Subject)
@@ -88,7 +89,8 @@ class PostgresStore:
 
     async def runs(self, where: RunFilter) -> list[RunRow]:
         filters = (where.tenant, where.status, where.customer, where.agent, where.open_only, where.with_open_effects)
-        rows = await self._database.fetch("runs", *filters, *(where.before or (None, None)), where.limit, where.origins)
+        page = (*(where.before or (None, None)), where.limit)
+        rows = await self._database.fetch("runs", *filters, *page, where.origins, where.linked_to)
         return list(map(_run, rows))
 
     async def runnable(
@@ -147,12 +149,29 @@ class PostgresStore:
             for mark_id, customer, tenant, mark, at, actor in await self._database.fetch("marks", customer_keys)
         )
 
-    async def tenants_with_ended_runs(self) -> list[str]:
-        return [tenant for (tenant,) in await self._database.fetch("tenants_with_ended_runs")]
+    async def profile_versions(self, customer_keys: Sequence[str]) -> dict[str, dict[str, int]]:
+        rows = await self._database.fetch("profile_versions", customer_keys)
+        return {key.hex: orjson.loads(versions) for key, versions in rows}
 
-    async def ended_runs(self, where: EndedFilter) -> list[RunRow]:
-        filters = (where.tenant, where.status, where.archived, where.ended_by, *where.after)
-        return list(map(_run, await self._database.fetch("ended_runs", *filters, where.limit)))
+    async def tenants(self) -> list[str]:
+        return [tenant for (tenant,) in await self._database.fetch("tenants")]
+
+    async def has_removals(self, tenant: str) -> bool:
+        return bool((await self._database.fetch("has_removals", tenant))[0][0])
+
+    async def inactive_runs(self, where: InactiveFilter) -> list[RunRow]:
+        query = "idle_runs" if where.is_for_open_runs else "ended_runs"
+        filters = (where.tenant, where.status, where.archived, where.since, *where.after)
+        return list(map(_run, await self._database.fetch(query, *filters, where.limit)))
+
+    async def headers(self, keys: Sequence[str], kinds: Sequence[Kind]) -> dict[str, list[Header]]:
+        found: dict[str, list[Header]] = {key: [] for key in keys}
+        for key, body in await self._database.fetch("records_of_kinds", keys, kinds):
+            found[key.hex].append(unpack(body, NO_KEYS).header)
+        return found
+
+    async def anonymous_count(self, tenant: str, count_max: int) -> int:
+        return int((await self._database.fetch("anonymous_count", tenant, count_max))[0][0])
 
     async def has_archives(self) -> bool:
         return bool((await self._database.fetch("has_archives"))[0][0])

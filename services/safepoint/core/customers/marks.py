@@ -1,7 +1,7 @@
 """Erasures of customers, and legal holds on them. They share the profiles topic, and so its order."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Literal, Self
 
@@ -28,6 +28,9 @@ class Mark(BaseModel):
     tenant: Name
     at: Instant
     actor: Name | None = None
+    seen: int | None = Field(
+        None, ge=0, description="How many of the customer's marks its writer had read. With more by now, it is ignored."
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,15 +38,26 @@ class CustomerStanding:
     erased_at: int | None = None
     receipt: str | None = None
     on_hold: bool = False
+    hold_is_named: bool = False  # A named person has placed a hold since one was last lifted.
+    marks: Mapping[str, int] = field(default_factory=dict)  # The id and time of each mark that counted.
 
     def forgets(self, at: int) -> bool:
         """Whether something made at this time went with the customer. They may come back afterwards."""
         return self.erased_at is not None and at <= self.erased_at
 
+    def accepts(self, mark: Mark) -> bool:
+        """Whether the mark counts: it is no copy of an earlier one, and no other got in before it."""
+        if mark.id in self.marks and mark.at <= self.marks[mark.id]:
+            return False
+        return mark.seen is None or mark.seen >= len(self.marks)
+
     def after(self, mark: Mark) -> Self:
+        marks = {**self.marks, mark.id: mark.at}
         if mark.mark is MarkKind.ERASED:
-            return replace(self, erased_at=max(mark.at, self.erased_at or 0), receipt=mark.id)
-        return replace(self, on_hold=mark.mark is MarkKind.HOLD_PLACED)
+            return replace(self, marks=marks, erased_at=max(mark.at, self.erased_at or 0), receipt=mark.id)
+        on_hold = mark.mark is MarkKind.HOLD_PLACED
+        named = self.hold_is_named or bool((mark.actor or "").strip())
+        return replace(self, marks=marks, on_hold=on_hold, hold_is_named=on_hold and named)
 
 
 def standings_after(marks: Iterable[Mark]) -> dict[str, CustomerStanding]:

@@ -1,17 +1,20 @@
 """The profiles topic. A message has a header that the persister can store without a key, and the content."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import orjson
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from safepoint.core.codec import parse
 from safepoint.core.customers.embedded import Embedded, embed, extract
 from safepoint.core.keys import Keyring, key_label_of
-from safepoint.core.names import key_of
+from safepoint.core.names import hash_of, key_of
 from safepoint.core.ports import ProfileRow
 from safepoint.core.records import Hash, Instant, Name
+
+# How many of a customer's profiles the persister knows by id. It knows a copy of an earlier one by its time.
+_VERSIONS_KEPT = 32
 
 
 class ProfileContent(BaseModel):
@@ -23,6 +26,7 @@ class Profile(BaseModel):
     """A message on the profiles topic. It replaces the customer's profile."""
 
     v: Literal[1]
+    id: Hash | None = Field(None, description="Unique to this version of the profile, so that a late copy is ignored.")
     tenant: Name
     customer: Name
     at: Instant
@@ -49,7 +53,22 @@ def seal_profile(
     hashes = [address_keys(keys, tenant, address)[0] for address in addresses]
     content = embed(keys, {"addresses": addresses, "fields": fields}, "profile", tenant, customer)
     header = {"v": 1, "tenant": tenant, "customer": customer, "at": at, "address_keys": hashes}
-    return orjson.dumps(header | {"content": content})
+    version = hash_of(orjson.dumps([header, content]))
+    return orjson.dumps(header | {"id": version, "content": content})
+
+
+def is_late_copy(profile: Profile, versions: Mapping[str, int]) -> bool:
+    """Whether the profile was stored before. Time decides only where ids cannot, as senders' clocks differ."""
+    if profile.id in versions:
+        return True
+    may_be_unlisted = profile.id is None or len(versions) >= _VERSIONS_KEPT
+    return may_be_unlisted and profile.at < min(versions.values(), default=0)
+
+
+def versions_after(profile: Profile, versions: Mapping[str, int]) -> dict[str, int]:
+    """Return the customer's latest versions, oldest first, once this profile is stored."""
+    latest = [*versions.items(), *([(profile.id, profile.at)] if profile.id else [])]
+    return dict(latest[-_VERSIONS_KEPT:])
 
 
 def profile_content(keys: Keyring, profile: Profile) -> ProfileContent:

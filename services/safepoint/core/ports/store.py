@@ -10,7 +10,7 @@ from safepoint.core.customers.marks import CustomerStanding, Mark
 from safepoint.core.head import Head, ReviewKind, Subject
 from safepoint.core.names import RunRef
 from safepoint.core.ports.log import Partition
-from safepoint.core.records import ANSWERS, Kind, Outcome, Record, Status
+from safepoint.core.records import ANSWERS, Header, Kind, Outcome, Record, Status
 
 
 @dataclass(slots=True)
@@ -101,6 +101,7 @@ class ProfileRow:
     addresses: list[str]  # Their keys.
     key_label: str | None
     raw: bytes
+    versions: dict[str, int] = field(default_factory=dict)  # The id and time of this profile and those before it.
 
 
 @dataclass(slots=True)
@@ -156,6 +157,7 @@ class RunFilter:
     open_only: bool = False
     with_open_effects: bool = False
     origins: Sequence[str] | None = None  # Forks of the runs with these keys.
+    linked_to: str | None = None  # A customer's key.
     before: tuple[int, str] | None = None  # The creation time and key of the previous page's last run.
     limit: int = 100
 
@@ -165,13 +167,24 @@ class RunFilter:
 
 
 @dataclass(frozen=True, slots=True)
-class EndedFilter:
+class InactiveFilter:
+    """Runs that ended by a time or, for the status of an open run, have had no record since."""
+
     tenant: str
     status: Status
     archived: bool
-    ended_by: int
+    since: int
     limit: int
-    after: tuple[int, str] = (-1, "0" * 32)  # The end and key of the previous page's last run.
+    after: tuple[int, str] = (-1, "0" * 32)  # The place of the previous page's last run.
+
+    @property
+    def is_for_open_runs(self) -> bool:
+        return self.status not in (Status.COMPLETED, Status.FAILED, Status.CANCELED)
+
+    @staticmethod
+    def place_of(run: RunRow) -> tuple[int, str]:
+        """Return the run's place in the order of pages: by its end or, while it is open, by its start."""
+        return run.head.created_at if run.head.ended_at is None else run.head.ended_at, run.ref.key
 
 
 @dataclass(frozen=True, slots=True)
@@ -208,7 +221,7 @@ class CustomerRows:
     """What is stored about a customer."""
 
     profile: bytes | None
-    # The open runs that changed last, newest first, each with its claims and the verdicts and decisions on them.
+    # The open runs that may be the session, best first, each with its claims and the verdicts and decisions on them.
     sessions: list[tuple[RunRow, list[Entry]]]
     recent: list[Record]  # The end records of the latest completed runs, newest first.
 
@@ -255,10 +268,23 @@ class Store(Protocol):
     async def standings(self, customer_keys: Sequence[str]) -> dict[str, CustomerStanding]:
         """Of those customers who were ever erased or put on hold."""
 
-    async def tenants_with_ended_runs(self) -> list[str]: ...
+    async def profile_versions(self, customer_keys: Sequence[str]) -> dict[str, dict[str, int]]:
+        """`ProfileRow.versions`, of those customers who have any."""
 
-    async def ended_runs(self, where: EndedFilter) -> list[RunRow]:
+    async def tenants(self) -> list[str]:
+        """Those that have a run."""
+
+    async def has_removals(self, tenant: str) -> bool:
+        """Whether a run of the tenant was ever removed."""
+
+    async def inactive_runs(self, where: InactiveFilter) -> list[RunRow]:
         """Oldest first."""
+
+    async def headers(self, keys: Sequence[str], kinds: Sequence[Kind]) -> dict[str, list[Header]]:
+        """For each of these runs, the headers of its records of these kinds, in log order."""
+
+    async def anonymous_count(self, tenant: str, count_max: int) -> int:
+        """How many runs, other than forks, name no customer. Counting stops at `count_max`."""
 
     async def has_archives(self) -> bool:
         """Whether any object is known to be in the archive."""

@@ -1,8 +1,10 @@
 """A thread whose run this process has open, and the records that it writes."""
 
 import asyncio
+from collections.abc import Iterable
 from typing import Any
 
+from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import SafepointError
 from safepoint.core.records import Kind, Outcome
 from safepoint.integrations.langgraph.tips import Tips
@@ -17,16 +19,25 @@ class Holding:
         self.writer = opened.writer
         self.paused = False  # At an interrupt, which the run shows as `input-required`.
         self._waiting: set[asyncio.Future[None]] = set()
+        self._unsaved_links: set[str] = set()  # Customers' keys.
 
     @property
     def will_be_saved(self) -> bool:
         """Whether a call is waiting to save what is unsaved. An invocation does not end before that call does."""
         return bool(self._waiting)
 
+    def link_customers(self, customers: Iterable[str]) -> None:
+        """Have the next record say that these customers' erasures and holds cover the thread."""
+        self.link_customer_keys(customer_key(self.writer.ref.tenant, each) for each in customers)
+
+    def link_customer_keys(self, keys: Iterable[str]) -> None:
+        self._unsaved_links |= set(keys) - self.writer.position.reading.head.linked_customers.keys()
+
     def enqueue(self, event: str, **fields: Any) -> None:
-        if not self.tips.changed:
+        if not (self.tips.changed or self._unsaved_links):
             return
-        keeper = self.opened.keeper
+        keeper, links = self.opened.keeper, sorted(self._unsaved_links)
+        fields["linked_customers"] = links or None
         try:
             data = self.tips.next_record(self.writer.position.depth)
             keeper.capture()
@@ -38,6 +49,9 @@ class Holding:
             refusal = error
             self.writer.stopped = self.writer.stopped or (lambda: refusal)
             raise
+        self._unsaved_links.clear()
+        # The head that was read lags behind the writer. It goes into the hot copy, so the next opening knows them too.
+        self.writer.position.reading.head.link_customers(links, self.writer.backend.now())
 
     async def save(self, event: str, **fields: Any) -> None:
         waiting, self._waiting = self._waiting, set()

@@ -9,6 +9,7 @@ from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
 from safepoint.core.errors import InvalidArgument
 from safepoint.integrations.langgraph.checkpoints import load, load_trail
 from safepoint.integrations.langgraph.codec import Codec
+from safepoint.integrations.langgraph.customers import customers_in_config
 from safepoint.integrations.langgraph.history import History, Key
 from safepoint.integrations.langgraph.sightings import in_a_task
 from safepoint.integrations.langgraph.threads import Threads
@@ -21,6 +22,7 @@ class Address(NamedTuple):
     checkpoint_id: str | None
     root_id: str | None  # The root graph's checkpoint under which a subgraph runs.
     configurable: dict[str, Any]
+    customers: frozenset[str]  # The ids that the config names.
 
     @classmethod
     def of(cls, config: RunnableConfig) -> Self:
@@ -33,12 +35,13 @@ class Address(NamedTuple):
             given.get("checkpoint_id") or None,
             (given.get("checkpoint_map") or {}).get(ROOT),
             given,
+            customers_in_config(config),
         )
 
 
 async def get(threads: Threads, codec: Codec, address: Address) -> CheckpointTuple | None:
     thread_id, ns, checkpoint_id = address[:3]
-    sighting = threads.sightings.begin(thread_id, address.configurable)
+    sighting = threads.sightings.begin(thread_id, address.configurable, address.customers)
     tips = await (threads.tips_to_build_on(thread_id) if sighting.invocation else threads.tips(thread_id))
     if not in_a_task(address.configurable):  # A subgraph's start must not excuse an invocation that has fallen behind.
         sighting.saw(tips)

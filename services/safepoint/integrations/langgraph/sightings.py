@@ -26,6 +26,7 @@ _RUNTIME, _TASK, _SIGHTING = "__pregel_runtime", "__pregel_task_id", "__pregel_s
 class Sighting:
     thread_id: str
     invocation: int | None = None  # The identity of its `Runtime`.
+    customers: frozenset[str] = frozenset()  # The ids that the invocation's config names.
     tips: dict[str, str] | None = None
     results: set[tuple[str, str, str]] = field(default_factory=set)  # The pending writes that it read or made.
     # For each checkpoint that was read and was not the latest, or for none at all: the latest at the time.
@@ -90,12 +91,12 @@ class Sightings:
         self.threads: LRUCache[str, Sighting] = LRUCache(_THREADS_MAX)
         self._last_invoked: LRUCache[str, Sighting] = LRUCache(_THREADS_MAX)
 
-    def begin(self, thread_id: str, configurable: dict[str, Any]) -> Sighting:
+    def begin(self, thread_id: str, configurable: dict[str, Any], customers: frozenset[str]) -> Sighting:
         """An invocation's first read brings its own copy of the config, from which LangGraph makes all later ones."""
         if _RUNTIME in configurable and not in_a_task(configurable):
             invocation, known = id(configurable[_RUNTIME]), configurable.get(_SIGHTING)
             if known is None or (known.thread_id, known.invocation) != (thread_id, invocation):
-                configurable[_SIGHTING] = self._last_invoked[thread_id] = Sighting(thread_id, invocation)
+                configurable[_SIGHTING] = self._last_invoked[thread_id] = Sighting(thread_id, invocation, customers)
                 self.shared(thread_id)
         return self.of(thread_id, configurable)
 

@@ -96,6 +96,8 @@ class Threads:
                     holding = slot.usable() or await self._open(thread_id, slot, self.wait_seconds, sighting)
             await holding.writer.ready()
             holding.writer.check_open()
+            if sighting:
+                holding.link_customers(sighting.customers)
             yield holding
 
     @contextlib.asynccontextmanager
@@ -253,7 +255,7 @@ class Threads:
                 await self._close(slot)
                 self._histories.pop(thread_id, None)
                 with contextlib.suppress(RunNotFound):
-                    await self.sp.delete(thread_id)
+                    await self.sp.delete(thread_id, free_id=True)
 
     async def ids(self) -> list[str]:
         """Of every run in the tenant, with those used here that Postgres may not have yet."""

@@ -7,8 +7,10 @@ from typing import Any
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 
 from safepoint.core.errors import RunExists
+from safepoint.core.head import Head
 from safepoint.integrations.langgraph import checkpoints
 from safepoint.integrations.langgraph.codec import Codec
+from safepoint.integrations.langgraph.customers import customers_in
 from safepoint.integrations.langgraph.history import History, Key
 from safepoint.integrations.langgraph.holding import Holding
 from safepoint.integrations.langgraph.reading import Address, from_history
@@ -29,13 +31,17 @@ def without_secrets(found: CheckpointTuple) -> CheckpointTuple:
 
 
 async def copy_in(
-    threads: Threads, codec: Codec, thread_id: str, source: Iterable[CheckpointTuple], customer: str | None = None
+    threads: Threads, codec: Codec, thread_id: str, source: Iterable[CheckpointTuple], origin: Head | None = None
 ) -> int:
-    """Add what the thread lacks, oldest first, and return how many checkpoints that was."""
+    """Add what the thread lacks, oldest first, and return how many checkpoints that was.
+
+    `origin` is the head of the thread that is copied, if that is a run. The copy belongs to the same customers.
+    """
+    origin = origin or Head()
     by_key = {(Address.of(each.config).ns, each.checkpoint["id"]): each for each in source}
     if not by_key:
         return 0
-    async with threads.pin(thread_id, customer, None, False), threads.hold(thread_id) as holding:
+    async with threads.pin(thread_id, origin.customer, None, False), threads.hold(thread_id) as holding:
         tips, history = holding.tips, await threads.history(thread_id)
         missing = by_key.keys() - history.checkpoints.keys()
         if (tip := tips.id_of(ROOT)) and (ROOT, tip) not in by_key:
@@ -45,6 +51,8 @@ async def copy_in(
                     "Nothing was copied. To keep the source's, delete the thread here and copy it again."
                 )
             return 0
+        holding.link_customer_keys(origin.linked_customers)
+        holding.link_customers(customers_in(*(each.metadata for each in by_key.values())))
         for key in sorted(by_key, key=lambda key: key[1]):
             found = by_key[key]
             if key in missing:
@@ -74,7 +82,7 @@ def _writes_of(codec: Codec, holding: Holding, found: CheckpointTuple, known: ch
 async def copy(threads: Threads, codec: Codec, source_id: str, target_id: str) -> None:
     history = await threads.history(source_id)
     found = (from_history(codec, history, source_id, key) for key in history.checkpoints)
-    await copy_in(threads, codec, target_id, found, (await threads.head(source_id)).customer)
+    await copy_in(threads, codec, target_id, found, await threads.head(source_id))
     await hide(threads, target_id, lambda target: history.hidden - target.hidden)
 
 

@@ -72,6 +72,7 @@ class Writing:
             parent = tips.at(ns, parent_id)
             stored = checkpoints.store(self._codec, tips.shelves, checkpoint, metadata, changed, parent_id, parent)
             tips.add(ns, stored)
+            holding.link_customers(address.customers)
             sighting.saw(tips)
             began, sighting.since[ns] = sighting.since.get(ns), threads.connection.backend.now()
             sighting.since = {each: at for each, at in sighting.since.items() if each in tips.graphs or each == ROOT}
@@ -100,6 +101,7 @@ class Writing:
                 sighting.check_unmoved(tips)
             encoded = encode_writes(self._codec, tips, writes, task_id, task_path)
             tips.add_writes(ns, checkpoint_id, encoded)
+            holding.link_customers(address.customers)
             node, channels = checkpoints.node_of(task_path, tips.at(ns, checkpoint_id)), dict(writes)
             name = _name(node or "")
             # A subgraph's interrupt is written again by its parent.

@@ -53,17 +53,20 @@ async def reach_archive(backend: Backend, what: str, *, for_writing: bool = Fals
                 "Correct it. If the archive is lost for good, create that object, with any content."
             )
         if for_writing:
-            await archive.put(_MARKER, b"Finished runs. Change nothing here, and let nothing expire.\n")
+            await archive.put(_MARKER, b"Archived runs. Change nothing here, and let nothing expire.\n")
     return archive
 
 
 async def archive_run(connection: Connection, ref: RunRef, ended_by: int) -> bool:
-    """Under the ring's first key. False if the run has changed, or another has archived it."""
+    """Archive a run that ended or went idle by `ended_by`, under the ring's first key.
+
+    Returns False if the run has changed, or another pass has archived it.
+    """
     backend = connection.backend
     archive, label = archive_of(backend, f"Run {ref.id!r}"), backend.keys.label or ""
     reading = await Reader(backend, ref).read(EVERYTHING)
     head = reading.head
-    if head.root is None or head.ended_at is None or head.ended_at > ended_by:
+    if head.root is None or head.retained_from is None or head.retained_from > ended_by:
         return False
     if head.archive and head.archived and head.archive.key_label == label:
         return False
@@ -82,7 +85,7 @@ async def archive_run(connection: Connection, ref: RunRef, ended_by: int) -> boo
         raise Unavailable("The archive took an object and did not give it back. Check SAFEPOINT_ARCHIVE_URL.")
     else:
         return False
-    fields = {"subject": archived.digest, "name": label or None, "seen": head.records, "due": head.ended_at}
+    fields = {"subject": archived.digest, "name": label or None, "seen": head.records, "due": head.retained_from}
     try:
         return not await submit(
             connection, ref, reading, new_record(backend, ref, Kind.ARCHIVE, "run_archived", **fields)

@@ -6,6 +6,7 @@ from collections import defaultdict
 
 from safepoint.adapters.scanning import whole_topic
 from safepoint.core.codec import parse, value_of
+from safepoint.core.customers.profiles import Profile
 from safepoint.core.dead_letters import DeadLetter
 from safepoint.core.errors import BadRecord, InvalidArgument, KeyMissing
 from safepoint.core.keys import Keyring
@@ -54,7 +55,18 @@ async def retry_dead_letter(backend: Backend, letter: DeadLetter) -> None:
     if letter.too_large:
         raise InvalidArgument(f"The message {letter.id} is over the size limit. Its sender must send a smaller one.")
     letter = letter.decrypted(backend.keys)
-    # Only the tracer reads `steps`. The fold would take a second copy of a hold or an outcome for a new one.
+    # Only the tracer reads `steps`, so the other consumers get no second copy.
     topic = Topic.STEPS if letter.consumer == "tracer" else letter.topic
-    await backend.log.append(topic, letter.key, letter.value, letter.headers)
+    if not await _is_replaced_profile(backend, letter):
+        await backend.log.append(topic, letter.key, letter.value, letter.headers)
     await backend.log.append(Topic.DEAD_LETTERS, *letter.closed("retried").as_message())
+
+
+async def _is_replaced_profile(backend: Backend, letter: DeadLetter) -> bool:
+    """Whether the letter holds a profile that is older than the stored one. The persister would take it for new."""
+    if letter.topic is Topic.PROFILES:
+        with contextlib.suppress(BadRecord):
+            profile = parse(Profile, letter.value or b"")
+            (stored,) = await backend.store.customers([(profile.tenant, profile.customer)])
+            return stored.profile is not None and parse(Profile, stored.profile).at > profile.at
+    return False

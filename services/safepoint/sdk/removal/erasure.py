@@ -15,11 +15,12 @@ from datetime import datetime, timedelta
 from pydantic import BaseModel, ConfigDict, Field
 
 from safepoint.core.codec import parse
-from safepoint.core.customers.marks import MarkKind
+from safepoint.core.customers.marks import CustomerStanding, MarkKind
 from safepoint.core.customers.mentions import Mentions
 from safepoint.core.customers.profiles import Profile, customer_key, profile_content
 from safepoint.core.dead_letters import DeadLetter
 from safepoint.core.errors import BadRecord, OnHold
+from safepoint.core.limits import LIST_ROWS_MAX
 from safepoint.core.ports import RunFilter, RunRow, SweepFilter, Topic
 from safepoint.core.records import Outcome
 from safepoint.core.times import to_datetime
@@ -28,10 +29,18 @@ from safepoint.sdk.connection import Connection
 from safepoint.sdk.listing import all_runs
 from safepoint.sdk.removal.archiving import delete_swept, pages_of_sweeps, reach_archive
 from safepoint.sdk.removal.dead_letters import read_dead_letters
-from safepoint.sdk.removal.holds import held_customers
-from safepoint.sdk.removal.writes import anonymous_forks, held, longest_lifetime, mark_customer, remove_run
+from safepoint.sdk.removal.holds import held_customers, held_through_customers
+from safepoint.sdk.removal.writes import (
+    anonymous_forks,
+    customer_held,
+    held,
+    longest_lifetime,
+    mark_customer,
+    remove_run,
+)
 
 _RUNS_AT_ONCE = 32
+_CUSTOMER_ON_HOLD = "The customer is under a legal hold, which stops the erasure. `safepoint holds lift` ends it."
 
 
 class Receipt(BaseModel):
@@ -48,6 +57,9 @@ class Receipt(BaseModel):
     archived: int = Field(description="How many of the runs and forks were in the archive.")
     profiles: int
     dead_letters: int
+    anonymous_runs: int = Field(
+        0, description="How many of the tenant's runs name no customer, so that no erasure finds them. At most 10,000."
+    )
     kafka_expires_by: datetime | None = Field(description="None if a topic keeps its messages for ever.")
 
 
@@ -67,7 +79,7 @@ class Erasure:
         await self._backend.log.append_all(Topic.DEAD_LETTERS, [each.closed("erased").as_message() for each in letters])
         await self._remove(generations)
         names = self._tenant, self._customer, self._actor
-        await mark_customer(self._connection, MarkKind.ERASED, self._id, *names, self._wait)
+        await mark_customer(self._connection, MarkKind.ERASED, self._id, *names, self._wait, _refuse_hold)
         if late := await self._runs():
             await self._remove(late)
             await self._catch_up(Topic.CHECKPOINTS)
@@ -89,6 +101,7 @@ class Erasure:
         runs = list(itertools.chain(*generations))
         if on_hold := next((run for run in runs if run.head.on_hold), None):
             raise held(on_hold)
+        await self._refuse_if_shared_and_held(runs)
         unswept = await backend.store.sweeps(SweepFilter(erased_in=self._tenant, limit=1))
         if backend.archive or unswept or any(run.head.archive for run in runs):
             await reach_archive(backend, "This erasure")
@@ -103,6 +116,7 @@ class Erasure:
             at=now,
             profiles=int(stored.profile is not None),
             dead_letters=len(letters),
+            anonymous_runs=await backend.store.anonymous_count(self._tenant, LIST_ROWS_MAX),
             kafka_expires_by=None if lifetime is None else now + timedelta(seconds=lifetime),
             **_counts(generations),
         )
@@ -110,7 +124,13 @@ class Erasure:
 
     async def _refuse_if_held(self) -> None:
         if await held_customers(self._backend, [self._key]):
-            raise OnHold("The customer is under a legal hold, which stops the erasure. `safepoint holds lift` ends it.")
+            raise OnHold(_CUSTOMER_ON_HOLD)
+
+    async def _refuse_if_shared_and_held(self, runs: list[RunRow]) -> None:
+        """Raise if one of the runs is another customer's too, and that customer is under a hold."""
+        shared = [run for run in runs if run.head.linked_customers or run.head.customer != self._customer]
+        if shared and (keys := await held_through_customers(self._backend, shared)):
+            raise customer_held(next(run for run in shared if run.ref.key in keys))
 
     async def _catch_up(self, topic: Topic) -> None:
         await self._connection.require_persisted(topic, None, self._wait)
@@ -118,8 +138,12 @@ class Erasure:
     async def _runs(self) -> list[list[RunRow]]:
         """The customer's runs, then the forks of those that name nobody, and so on."""
         await self._catch_up(Topic.CHECKPOINTS)
-        runs = await all_runs(self._backend, RunFilter(self._tenant, customer=self._customer))
-        return [runs, *await anonymous_forks(self._backend, runs)] if runs else []
+        own = await all_runs(self._backend, RunFilter(self._tenant, customer=self._customer))
+        runs = own + await all_runs(self._backend, RunFilter(self._tenant, linked_to=self._key))
+        generations = [runs, *await anonymous_forks(self._backend, runs)] if runs else []
+        # A run may be found in two ways. It goes with its last generation, and so before the run that it copies.
+        last = {run.ref.key: (number, run) for number, generation in enumerate(generations) for run in generation}
+        return [[run for found, run in last.values() if found == number] for number in range(len(generations))]
 
     async def _dead_letters(self, runs: list[RunRow], profile: bytes | None) -> list[DeadLetter]:
         keys = self._backend.keys
@@ -135,10 +159,16 @@ class Erasure:
         for runs in reversed(generations):
             for start in range(0, len(runs), _RUNS_AT_ONCE):
                 await self._refuse_if_held()
-                await asyncio.gather(*map(self._remove_one, runs[start : start + _RUNS_AT_ONCE]))
+                await self._refuse_if_shared_and_held(batch := runs[start : start + _RUNS_AT_ONCE])
+                await asyncio.gather(*map(self._remove_one, batch))
 
     async def _remove_one(self, run: RunRow) -> None:
         await remove_run(self._connection, run, Outcome.ERASED, actor=self._actor, receipt=self._id)
+
+
+def _refuse_hold(standing: CustomerStanding) -> None:
+    if standing.on_hold:
+        raise OnHold(_CUSTOMER_ON_HOLD)
 
 
 def _counts(generations: list[list[RunRow]]) -> dict[str, int]:

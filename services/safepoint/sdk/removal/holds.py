@@ -1,21 +1,81 @@
-"""Whose run it is, and whether they are under a legal hold, as far as Postgres has stored the log."""
+"""Places and lifts legal holds, and finds the runs that customers' holds cover."""
 
+import uuid
 from collections.abc import Iterable
 
-from safepoint.core.customers.profiles import customer_key
+from safepoint.core.customers.marks import CustomerStanding, MarkKind
+from safepoint.core.customers.owners import named_owners
+from safepoint.core.errors import InvalidArgument
 from safepoint.core.head import Head
-from safepoint.core.ports import Backend, RunRow
+from safepoint.core.names import RunRef
+from safepoint.core.ports import HEAD_ONLY, Backend, RunRow, Scope
+from safepoint.core.records import Kind, Outcome
+from safepoint.sdk.chain.answering import submit_in_order
+from safepoint.sdk.chain.reader import Reader, Reading
+from safepoint.sdk.connection import Connection
+from safepoint.sdk.removal.writes import mark_customer
 
 
-async def owner_key(backend: Backend, run: RunRow) -> str | None:
-    """The customer's key. A fork made before `identify` belongs to its origin's customer."""
+async def set_run_hold(connection: Connection, ref: RunRef, outcome: Outcome, actor: str | None) -> None:
+    """Place or lift the hold on one run."""
+    is_unnamed_lift = outcome is Outcome.LIFTED and actor is None
+    reading = await Reader(connection.backend, ref).existing(Scope(answers_after=0) if is_unnamed_lift else HEAD_ONLY)
+
+    def check() -> None:
+        if is_unnamed_lift and _has_named_hold(reading):
+            raise _needs_a_name(f"run {ref.id!r}")
+
+    event, after = f"hold_{outcome}", reading.head.after
+    await submit_in_order(
+        connection, ref, reading, Kind.HOLD, event, check=check, outcome=outcome, actor=actor, after=after
+    )
+
+
+async def set_customer_hold(
+    connection: Connection, tenant: str, customer: str, outcome: Outcome, actor: str | None, wait: float
+) -> None:
+    """Place or lift the hold on a customer."""
+
+    def check(standing: CustomerStanding) -> None:
+        if outcome is Outcome.LIFTED and actor is None and standing.hold_is_named:
+            raise _needs_a_name("this customer")
+
+    await mark_customer(connection, MarkKind(f"hold_{outcome}"), uuid.uuid4().hex, tenant, customer, actor, wait, check)
+
+
+def _has_named_hold(reading: Reading) -> bool:
+    """Whether a named person has placed a hold on the run since one was last lifted."""
+    named = False
+    for header in (entry.record.header for entry in reading.entries if entry.record.header.kind is Kind.HOLD):
+        named = header.outcome is Outcome.PLACED and (named or bool((header.actor or "").strip()))
+    return named
+
+
+def _needs_a_name(what: str) -> InvalidArgument:
+    return InvalidArgument(
+        f"A named person placed the legal hold on {what}, so only a named person can lift it. "
+        "Say who is lifting it with `actor=` or --actor."
+    )
+
+
+async def owner_keys(backend: Backend, run: RunRow) -> set[str]:
+    """Return the keys of the run's customers. A fork made before `identify` belongs to its origin's too."""
     head, seen = run.head, set()
+    keys = named_owners(run.ref.tenant, head)
     while head.customer is None and head.origin and head.origin not in seen:
         seen.add(head.origin)
         origin = (await backend.store.heads([head.origin]))[1].get(head.origin, Head())
         head = origin if origin.root == head.origin_root else Head()
-    return None if head.customer is None else customer_key(run.ref.tenant, head.customer)
+        keys |= named_owners(run.ref.tenant, head)
+    return keys
 
 
 async def held_customers(backend: Backend, keys: Iterable[str]) -> set[str]:
     return {key for key, standing in (await backend.store.standings(list(set(keys)))).items() if standing.on_hold}
+
+
+async def held_through_customers(backend: Backend, runs: Iterable[RunRow]) -> set[str]:
+    """Return the keys of the runs that have a customer under a hold, as far as Postgres has stored the log."""
+    owners = {run.ref.key: await owner_keys(backend, run) for run in runs}
+    held = await held_customers(backend, set().union(*owners.values()))
+    return {key for key, customers in owners.items() if customers & held}

@@ -4,6 +4,7 @@ It keeps no state. Each batch is chosen from Postgres, and the fold refuses what
 be killed, and two can run at once. A batch waits for the persister, so a pass never floods the log.
 """
 
+import difflib
 from collections import Counter
 from collections.abc import AsyncIterator
 from dataclasses import replace
@@ -11,21 +12,25 @@ from dataclasses import replace
 from pydantic import BaseModel, ConfigDict, Field
 
 from safepoint.adapters.new_records import new_content
+from safepoint.adapters.tasks import finish_all
 from safepoint.core.codec import seal
-from safepoint.core.errors import BadRecord, KeyMissing
-from safepoint.core.head import Head, Stage
+from safepoint.core.customers.owners import depends_on_origin
+from safepoint.core.errors import BadRecord, ConfigError, KeyMissing
 from safepoint.core.keys import NO_KEYS
-from safepoint.core.ports import EndedFilter, RunFilter, RunRow, Topic
+from safepoint.core.ports import InactiveFilter, RunFilter, RunRow, Topic
 from safepoint.core.records import Kind, Outcome, Status
+from safepoint.core.rules.retention import DEADLINE_KINDS, last_deadline, period_start, waits_for_a_person
 from safepoint.core.times import microseconds
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.listing import all_runs
 from safepoint.sdk.removal.archiving import archive_run, few_at_a_time, reach_archive, sweep
-from safepoint.sdk.removal.holds import held_customers, owner_key
+from safepoint.sdk.removal.holds import held_through_customers
 
 BATCH_RUNS = 200
 _PROBLEMS_MAX = 20
 _DAY_SECONDS = 86_400
+# A submitted run is left out, as it always waits for a worker.
+_STATUSES = (Status.COMPLETED, Status.FAILED, Status.CANCELED, Status.WORKING, Status.INPUT_REQUIRED)
 
 
 class RetentionCounts(BaseModel):
@@ -38,7 +43,7 @@ class RetentionCounts(BaseModel):
     purged: int = 0
     archived: int = 0
     on_hold: int = 0
-    waiting: int = Field(0, description="Not purged, as a person must act first.")
+    waiting: int = Field(0, description="Not purged, as it waits for something, or is in use.")
     unreadable: int = Field(0, description="Not archived, as a record is damaged or a key is missing.")
 
 
@@ -52,7 +57,7 @@ class RetentionReport(BaseModel):
     archived: int = 0
     counts: list[RetentionCounts] = Field(default_factory=list)
     problems: list[str] = Field(default_factory=list, description="Of the first unreadable runs.")
-    unseen_tenants: list[str] = Field(default_factory=list, description="In the policy, with no finished run.")
+    unseen_tenants: list[str] = Field(default_factory=list, description="In the policy, with no run left.")
 
 
 class Retention:
@@ -73,11 +78,13 @@ class Retention:
         if not self._dry_run:
             await sweep(backend)
             await sweep(backend, strays=True)
-        tenants = await backend.store.tenants_with_ended_runs()
+        tenants = await backend.store.tenants()
+        unseen = sorted(self._policy.tenants.keys() - tenants)
+        await self._refuse_unknown(unseen, tenants)
         counts = [
             RetentionCounts(tenant=tenant, status=status, **tally)
             for tenant in tenants
-            for status in (Status.COMPLETED, Status.FAILED, Status.CANCELED)
+            for status in _STATUSES
             if (tally := await self._apply(tenant, status))
         ]
         purged, archived = sum(each.purged for each in counts), sum(each.archived for each in counts)
@@ -87,8 +94,19 @@ class Retention:
             archived=archived,
             counts=counts,
             problems=self._problems,
-            unseen_tenants=sorted(self._policy.tenants.keys() - tenants),
+            unseen_tenants=unseen,
         )
+
+    async def _refuse_unknown(self, unseen: list[str], tenants: list[str]) -> None:
+        """Raise if the policy names a tenant that never had a run. The one meant would get the general periods."""
+        for name in unseen:
+            if not await self._backend.store.has_removals(name):
+                nearest = difflib.get_close_matches(name, tenants, n=1, cutoff=0)
+                hint = f" The nearest tenant that has runs is {nearest[0]!r}." if nearest else ""
+                raise ConfigError(
+                    f"The retention policy names the tenant {name!r}, which has no runs, so nothing was purged or "
+                    f"archived.{hint} Correct the name, or take its table out until that tenant has a run."
+                )
 
     async def _apply(self, tenant: str, status: Status) -> Counter[str]:
         archive_by, purge_by = (
@@ -96,54 +114,72 @@ class Retention:
             for days in self._policy.days_for(tenant, status)
         )
         tally = Counter[str]()
-        for archived, ended_by in ((True, purge_by), (False, max(archive_by, purge_by))):
-            async for runs in self._batches(EndedFilter(tenant, status, archived, ended_by, BATCH_RUNS)):
-                held = await self._held(runs)
-                free = [run for run in runs if run.ref.key not in held]
-                expired = [run for run in free if _ended_at(run) <= purge_by]
-                waiting = await self._waiting(expired)
-                to_purge = {run.ref.key: run for run in expired if run.ref.key not in waiting}
-                to_archive = [
-                    run for run in free if not archived and _ended_at(run) <= archive_by and run.ref.key not in to_purge
-                ]
-                tally.update(on_hold=len(held), waiting=len(waiting))
-                if self._dry_run:
-                    tally.update(purged=len(to_purge), archived=len(to_archive))
-                elif to_purge or to_archive:
-                    tally.update(purged=await self._purge(list(to_purge.values())))
-                    tally.update(await self._archive(to_archive, archive_by))
-                    await self._connection.require_all_persisted(self._wait)
-                    await sweep(self._backend)
-        return +tally
+        for archived, since in ((True, purge_by), (False, max(archive_by, purge_by))):
+            async for runs in self._batches(InactiveFilter(tenant, status, archived, since, BATCH_RUNS)):
+                tally += await self._apply_to_batch(runs, -1 if archived else archive_by, purge_by)
+        return tally
 
-    async def _batches(self, where: EndedFilter) -> AsyncIterator[list[RunRow]]:
-        while runs := await self._backend.store.ended_runs(where):
+    async def _batches(self, where: InactiveFilter) -> AsyncIterator[list[RunRow]]:
+        while runs := await self._backend.store.inactive_runs(where):
             yield runs
-            where = replace(where, after=(_ended_at(runs[-1]), runs[-1].ref.key))
+            where = replace(where, after=where.place_of(runs[-1]))
 
-    async def _held(self, runs: list[RunRow]) -> set[str]:
-        owners = {run.ref.key: owner for run in runs if (owner := await owner_key(self._backend, run))}
-        customers = await held_customers(self._backend, owners.values())
-        return {run.ref.key for run in runs if run.head.on_hold or owners.get(run.ref.key) in customers}
+    async def _apply_to_batch(self, runs: list[RunRow], archive_by: int, purge_by: int) -> Counter[str]:
+        held = await held_through_customers(self._backend, runs)
+        free = [run for run in runs if not run.head.on_hold and run.ref.key not in held]
+        starts = await self._period_starts(free)
+        due = [run for run in free if run.ref.key in starts and starts[run.ref.key] <= max(archive_by, purge_by)]
+        needed = await self._still_needed([run for run in due if starts[run.ref.key] <= purge_by])
+        purgeable = {run.ref.key for run in due if starts[run.ref.key] <= purge_by} - needed
+        to_purge = [run for run in due if run.ref.key in purgeable]
+        to_archive = [run for run in due if starts[run.ref.key] <= archive_by and run.ref.key not in purgeable]
+        tally = Counter(on_hold=len(runs) - len(free), waiting=len(free) - len(due) + len(needed))
+        if self._dry_run:
+            tally.update(purged=len(to_purge), archived=len(to_archive))
+        elif to_purge or to_archive:
+            tally.update(purged=await self._purge(to_purge))
+            tally.update(await self._archive(to_archive, archive_by))
+            await self._connection.require_all_persisted(self._wait)
+            await sweep(self._backend)
+        return tally
 
-    async def _waiting(self, runs: list[RunRow]) -> set[str]:
-        """Those that wait for a person, and those through which alone erasure and holds can find a fork."""
-        keys = [run.ref.key for run in runs if run.head.customer or run.head.fork]
-        forks = await all_runs(self._backend, RunFilter(origins=keys)) if keys else []
-        links = {fork.head.origin or "" for fork in forks if fork.head.customer is None}
-        return links | {run.ref.key for run in runs if _waits_for_a_person(run.head, self._now)}
+    async def _period_starts(self, runs: list[RunRow]) -> dict[str, int]:
+        """Return when each run's period began, by key. Open runs that wait, or have a live owner, are left out."""
+        idle = [run.ref.key for run in runs if not run.head.ended and run.head.retained_from is not None]
+        headers = await self._backend.store.headers(idle, DEADLINE_KINDS) if idle else {}
+        owned = await self._owned(idle)
+        starts = {run.ref.key: period_start(run.head, last_deadline(headers.get(run.ref.key, ()))) for run in runs}
+        return {key: start for key, start in starts.items() if start is not None and key not in owned}
+
+    async def _owned(self, keys: list[str]) -> set[str]:
+        """Return those of the runs whose lease is held."""
+        leased = await self._backend.hot.held(keys) if keys else []
+        return {key for key, is_leased in zip(keys, leased, strict=True) if is_leased}
+
+    async def _still_needed(self, runs: list[RunRow]) -> set[str]:
+        """Return the runs that wait for a person, and those through which alone erasure and holds can find a fork."""
+        heads = {run.ref.key: run.head for run in runs}
+        forks = await all_runs(self._backend, RunFilter(origins=list(heads))) if heads else []
+        origins = {key for fork in forks if depends_on_origin(fork.head, heads[key := fork.head.origin or ""])}
+        return origins | {key for key, head in heads.items() if waits_for_a_person(head, self._now)}
 
     async def _purge(self, runs: list[RunRow]) -> int:
-        if not runs:
-            return 0
         backend, records = self._backend, {}
-        for run in runs:
+        # Once its hot copy is gone, whoever opens an open run must write a fence, which voids the purge or meets it.
+        # So the only owner to spare is one who has the lease already.
+        open_keys = [run.ref.key for run in runs if not run.head.ended]
+        await finish_all(*map(backend.hot.watch, open_keys))
+        owned = await self._owned(open_keys)
+        for run in (run for run in runs if run.ref.key not in owned):
             head = run.head
-            fields = {"subject": head.root, "outcome": Outcome.PURGED, "seen": head.records, "due": head.ended_at}
+            fields = {"subject": head.root, "outcome": Outcome.PURGED, "seen": head.records, "due": head.retained_from}
             records[run.ref.key] = seal(
                 run.ref, Kind.ERASE, "run_purged", backend.now(), new_content(), NO_KEYS, **fields
             )
+        if not records:
+            return 0
         await backend.log.append_all(Topic.CHECKPOINTS, [(key.encode(), each.raw) for key, each in records.items()])
+        await finish_all(*(backend.hot.watch(key) for key in open_keys if key in records))  # Redis may have restarted.
         await self._connection.require_persisted(Topic.CHECKPOINTS, None, self._wait)
         _, heads = await backend.store.heads(list(records))
         return sum(head.after == records[key].id for key, head in heads.items())
@@ -158,13 +194,3 @@ class Retention:
                 return "unreadable"
 
         return list(filter(None, await few_at_a_time(archive, runs)))
-
-
-def _ended_at(run: RunRow) -> int:
-    return run.head.ended_at or 0
-
-
-def _waits_for_a_person(head: Head, now: int) -> bool:
-    """An effect in doubt, or an open review other than a sample. A fork opens no review."""
-    reviews = (each for each in head.subjects.values() if each.stage is Stage.HELD and not (each.sampled or head.fork))
-    return bool(head.open_effects) or any(each.due is None or each.due > now for each in reviews)

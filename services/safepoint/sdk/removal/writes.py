@@ -1,13 +1,13 @@
 """The two writes that removals are made of: a record that empties a run, and a mark on a customer."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from safepoint.adapters.new_records import erasure_record
 from safepoint.core.archives import folder_of
-from safepoint.core.customers.marks import Mark, MarkKind
+from safepoint.core.customers.marks import CustomerStanding, Mark, MarkKind
 from safepoint.core.customers.profiles import customer_key
-from safepoint.core.errors import OnHold
+from safepoint.core.errors import OnHold, Unavailable
 from safepoint.core.ports import HEAD_ONLY, Backend, RunFilter, RunRow, Topic
 from safepoint.core.records import Outcome
 from safepoint.sdk.chain.reader import Reader
@@ -15,9 +15,16 @@ from safepoint.sdk.connection import Connection
 from safepoint.sdk.customers.context import outdate_context
 from safepoint.sdk.listing import all_runs
 
+# Each try that fails means that another writer's mark counted.
+_MARK_TRIES_MAX = 50
+
 
 def held(run: RunRow) -> OnHold:
     return OnHold(f"Run {run.ref.id!r} is under a legal hold. `safepoint holds lift` ends it.")
+
+
+def customer_held(run: RunRow) -> OnHold:
+    return OnHold(f"A customer of run {run.ref.id!r} is under a legal hold. `safepoint holds lift` ends it.")
 
 
 async def remove_run(
@@ -36,7 +43,7 @@ async def remove_run(
     await outdate_context(backend, ref, run.head.customer, offset)
     if (await Reader(backend, ref).read(HEAD_ONLY)).head.root == run.head.root:  # A hold got in first.
         raise held(run)
-    if backend.archive and run.head.root and (run.head.ended or run.head.archive):
+    if backend.archive and run.head.root and (run.head.retained_from is not None or run.head.archive):
         await backend.archive.clear(folder_of(run.head.root))
 
 
@@ -55,14 +62,37 @@ async def anonymous_forks(
 
 
 async def mark_customer(
-    connection: Connection, kind: MarkKind, mark_id: str, tenant: str, customer: str, actor: str | None, wait: float
+    connection: Connection,
+    kind: MarkKind,
+    mark_id: str,
+    tenant: str,
+    customer: str,
+    actor: str | None,
+    wait: float,
+    check: Callable[[CustomerStanding], None],
 ) -> None:
-    """Returns once Postgres has the mark, which is where the persister and every removal look for it."""
+    """Write a mark, and return once Postgres has it, which is where the persister and every removal look for it.
+
+    If another of the customer's marks gets in first, the mark is made again. `check` runs before each try, so a rule
+    that it enforces holds at the mark's place in the log.
+    """
     backend, key = connection.backend, customer_key(tenant, customer)
-    mark = Mark(mark=kind, v=1, id=mark_id, customer_key=key, tenant=tenant, at=backend.now(), actor=actor)
-    offset = await backend.log.append(Topic.PROFILES, key.encode(), mark.model_dump_json().encode())
     partition = await backend.log.partition_of(Topic.PROFILES, key.encode())
-    await connection.require_persisted(Topic.PROFILES, {partition: offset + 1}, wait)
+
+    async def stored_standing() -> CustomerStanding:
+        return (await backend.store.standings([key])).get(key, CustomerStanding())
+
+    await connection.require_persisted(Topic.PROFILES, await backend.log.ends(Topic.PROFILES, [partition]), wait)
+    standing = await stored_standing()
+    for _ in range(_MARK_TRIES_MAX):
+        check(standing)
+        at, seen = backend.now(), len(standing.marks)
+        mark = Mark(mark=kind, v=1, id=mark_id, customer_key=key, tenant=tenant, at=at, actor=actor, seen=seen)
+        offset = await backend.log.append(Topic.PROFILES, key.encode(), mark.model_dump_json().encode())
+        await connection.require_persisted(Topic.PROFILES, {partition: offset + 1}, wait)
+        if mark_id in (standing := await stored_standing()).marks:
+            return
+    raise Unavailable("Other holds or erasures of this customer kept getting in first. Try again.")
 
 
 async def longest_lifetime(backend: Backend) -> float | None:

@@ -8,5 +8,6 @@ WHERE ($1::text IS NULL OR tenant = $1)
   AND (NOT $6 OR has_open_effects)
   AND ($7::bigint IS NULL OR (created_at, key) < ($7, $8::uuid))
   AND ($10::uuid[] IS NULL OR origin = ANY($10))
+  AND ($11::uuid IS NULL OR (linked_customers IS NOT NULL AND linked_customers @> ARRAY[$11::uuid]))
 ORDER BY created_at DESC, key DESC
 LIMIT $9
