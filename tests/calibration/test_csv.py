@@ -40,6 +40,7 @@ def test_json_has_a_report_for_each_group(calibrate):
         PLAIN.replace(",", " , "),
         PLAIN.replace("0.82", "82%").replace("0.57", '"57,0\u202f%"'),
         PLAIN.replace("0.82", "8.2E-01"),
+        PLAIN.replace(",1\n", ",1.0000001192092896\n"),
         PLAIN.replace("said,truth,confidence", "Said,TRUTH,Confidence").replace("refund,refund", "Refund,REFUND"),
         PLAIN.replace("refund,refund", "3,3.0"),
         "sep=,\nConfidence,,,\n\n" + PLAIN.replace("\nlarge", "\n,,,\n\nlarge") + ",,,\n",
@@ -54,6 +55,7 @@ def test_json_has_a_report_for_each_group(calibrate):
         "spaces",
         "percent",
         "exponent",
+        "float32",
         "case",
         "numbers",
         "titles",
@@ -67,6 +69,11 @@ def test_a_file_as_spreadsheets_save_it_gives_the_same_figures(calibrate, saved)
         return [each | {"confident_wrong": None} for each in reports]
 
     assert figures(saved) == figures(PLAIN)
+
+
+def test_a_confidence_below_0_by_rounding_counts_as_0(calibrate):
+    [report] = json.loads(calibrate("confidence,ok\n-1.2e-07,no\n", "--correct", "ok", "--json"))
+    assert (report["mean_confidence"], report["bins"][0]["low"]) == (0, 0)
 
 
 def test_a_heading_can_say_that_its_numbers_are_percentages(calibrate):
@@ -90,6 +97,7 @@ def test_another_encoding_is_named_and_never_guessed(calibrate):
             LABELS,
             "row 5, column 'confidence': expected a number from 0 to 1",
         ),
+        (PLAIN.replace("0.57", "1.001"), LABELS, "row 3, column 'confidence'"),
         (PLAIN.replace("0.57", "nan"), LABELS, "row 3, column 'confidence'"),
         (PLAIN.replace("0.57", "-0.1"), LABELS, "row 3, column 'confidence'"),
         (PLAIN.replace("0.57", "0,57"), LABELS, "row 3: it has 5 cells and the header has 4"),

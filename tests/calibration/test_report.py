@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import pytest
 from pytest import approx
 
@@ -55,3 +57,10 @@ def test_the_lists_are_bounded_and_keep_their_ends():
 def test_an_error_limit_that_is_no_share_is_refused(max_error):
     with pytest.raises(InvalidArgument, match="above 0 and below 1"):
         build_report("", FIVE, 0.8, max_error)
+
+
+def test_a_confidence_may_be_any_real_number_or_past_1_by_rounding():
+    report = build_report("all", [Observation("a", Decimal("0.5"), True), Observation("b", 1.0000001, True)], 0.8)
+    assert report.mean_confidence == 0.75
+    with pytest.raises(InvalidArgument, match="from 0 to 1"):
+        Observation("c", 82, True)

@@ -1,5 +1,6 @@
 """Predictions and their outcomes, from the cells of a CSV file."""
 
+import contextlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -10,13 +11,14 @@ from typing import TypeVar
 
 from safepoint.calibration.observations import Observation
 from safepoint.calibration.table import folded, read_columns
+from safepoint.core.confidence import as_confidence
 from safepoint.core.errors import InvalidArgument
 
 Value = TypeVar("Value")
 
 WHOLE_FILE = "all"
 
-_NUMBER = re.compile(r"\+?((?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d{1,3})?) ?(%?)")
+_NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d{1,3})?) ?(%?)")
 # Spreadsheets write TRUE and FALSE in their own language.
 _RIGHT = frozenset({"true", "t", "yes", "y", "1", "correct", "right", "wahr", "vrai", "verdadero", "vero"})
 _WRONG = frozenset({"false", "f", "no", "n", "0", "incorrect", "wrong", "falsch", "faux", "falso"})
@@ -30,12 +32,12 @@ class Columns:
 
 
 def parse_share(text: str, *, in_percent: bool = False) -> float:
-    """0.82, 0,82 or 82%. A comma can only be a decimal mark, as no share reaches a thousand."""
+    """Read 0.82, 0,82 or 82%. A comma can only be a decimal mark, as no share reaches a thousand."""
     if match := _NUMBER.fullmatch(folded(text)):
         # In decimal, so that 57% is the same number as 0.57.
         share = Decimal(match[1].replace(",", ".")) / (100 if match[2] or in_percent else 1)
-        if share <= 1:
-            return float(share)
+        with contextlib.suppress(InvalidArgument):
+            return as_confidence(share)
     raise ValueError("expected a number from 0 to 1, such as 0.82, or a percentage with its sign, such as 82%")
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
 
+from safepoint.core.confidence import as_confidence
+
 
 @dataclass(frozen=True, slots=True)
 class Observation:
@@ -14,6 +16,9 @@ class Observation:
     weight: float = 1.0  # How many claims it stands for.
     run: str | None = None
     at: datetime | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "confidence", as_confidence(self.confidence))
 
 
 def by_threshold(observations: Iterable[Observation]) -> list[tuple[float, list[Observation]]]:

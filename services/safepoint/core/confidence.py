@@ -15,6 +15,8 @@ _EXPECTED = "`confidence` must be a number from 0 to 1, such as 0.82"
 
 def as_confidence(value: object) -> float:
     """Return any real number from 0 to 1 as a float. A number that is outside only by rounding becomes 0 or 1."""
+    if type(value) is float and 0 < value <= 1:  # Calibration reads tens of thousands.
+        return value
     if isinstance(value, bool) or not isinstance(value, Real | Decimal):
         raise InvalidArgument(f"{_EXPECTED}, not a value of type {type(value).__name__}. Convert it to a float.")
     number = _to_float(value)
