@@ -59,7 +59,7 @@ def _json_at(value: Json, parts: list[str]) -> bytes | None:
             value = value[int(part)]
         else:
             return None
-    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+    return orjson.dumps(value)
 
 
 def last_change(entries: list[Entry], path: str) -> Record:

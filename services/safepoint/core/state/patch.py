@@ -2,9 +2,13 @@
 
 The jsonpatch library applies patches. It does not make them: its diff reads the whole state, where this one
 skips every part that the two trees share.
+
+A patch keeps the order of keys. Adding a key puts it last, so a key that is out of place is moved to a spare key
+and back, which does not write its value again.
 """
 
 from difflib import SequenceMatcher
+from itertools import count
 from operator import is_
 from types import MappingProxyType
 from typing import Any
@@ -46,16 +50,28 @@ class _Differ:
         elif kind is str and not self.standard and len(old) >= _APPEND_CHARS_MIN and new.startswith(old):
             self.patch.append({"op": "append", "path": path, "value": new[len(old) :]})
         else:
-            # On an object `add` replaces too, and the library refuses `replace` for a key named "-".
-            self.patch.append({"op": "add" if path.endswith("/-") else "replace", "path": path, "value": new})
+            self.patch.append(_replacement(path, new))
 
     def _dicts(self, old: dict[str, Json], new: dict[str, Json], path: str) -> None:
-        self.patch.extend({"op": "remove", "path": _child(path, key)} for key in old if key not in new)
+        start = len(self.patch)
+        self.patch += [{"op": "remove", "path": _child(path, key)} for key in old if key not in new]
+        # The search uses up the iterator. So from the first key that is new or out of place, each key goes last.
+        keys_ahead, spare = iter(old), None
         for key, value in new.items():
+            in_place = key in keys_ahead
             if key not in old:
                 self.patch.append({"op": "add", "path": _child(path, key), "value": value})
-            elif old[key] is not value:
+                continue
+            if not in_place:
+                spare, child = spare or _child(path, _spare_key(old, new)), _child(path, key)
+                self.patch += [
+                    {"op": "move", "from": child, "path": spare},
+                    {"op": "move", "from": spare, "path": child},
+                ]
+            if old[key] is not value:
                 self.compare(old[key], value, _child(path, key))
+        if spare is not None:
+            self.patch[start:] = min(self.patch[start:], [_replacement(path, new)], key=_size)
 
     def _lists(self, old: list[Json], new: list[Json], path: str) -> None:
         if len(new) >= len(old) and all(map(is_, old, new)):
@@ -74,6 +90,19 @@ class _Differ:
             else:
                 self.patch.append({"op": "add", "path": f"{path}/{start + index}", "value": value})
         self.patch.extend({"op": "remove", "path": f"{path}/{start + len(new)}"} for _ in old[len(new) :])
+
+
+def _replacement(path: str, value: Json) -> dict[str, Json]:
+    # On an object `add` replaces too, and the library refuses `replace` for a key named "-".
+    return {"op": "add" if path.endswith("/-") else "replace", "path": path, "value": value}
+
+
+def _spare_key(old: dict[str, Json], new: dict[str, Json]) -> str:
+    return next(key for number in count() if (key := f"_{number}") not in old and key not in new)
+
+
+def _size(patch: Patch) -> int:
+    return len(orjson.dumps(patch))
 
 
 def _child(path: str, key: str) -> str:
