@@ -8,7 +8,9 @@ import orjson
 from pydantic import BaseModel, ValidationError
 
 from safepoint.core.errors import InvalidArgument, StateMismatch, UnstorableValue
-from safepoint.core.state.mismatches import difference, first_problem, unknown_field
+from safepoint.core.state.differences import first_difference
+from safepoint.core.state.integers import keep_integers, restore_integers
+from safepoint.core.state.mismatches import first_problem, unknown_field
 from safepoint.core.state.values import Json, freeze, thaw, through_json
 from safepoint.core.state.witness import Witness
 
@@ -25,7 +27,7 @@ class StateType(Protocol[State]):
     def initial(self) -> State: ...
 
     def capture(self, state: State, previous: Json, checked: Checked) -> Json:
-        """A frozen tree that `restore` turns into an equal state.
+        """A frozen tree that `restore` turns into the same state: equal, and with the same types and order.
 
         `previous` is an earlier capture, and `checked` is this call's own memory from one capture to the next.
         """
@@ -119,9 +121,12 @@ class _ModelState(Generic[Model]):
             restored = self._load(frozen)
         except ValidationError as error:
             raise UnstorableValue(*first_problem(error, "state")) from None
-        if restored != state and (path := difference(state, restored, "state")):
-            raise UnstorableValue(path, "it would come back from JSON as a different value; check its declared type")
-        return frozen
+        if first_difference(state, restored, "state") is None:
+            return frozen
+        keep_integers(state, tree, restored)
+        if difference := first_difference(state, restored, "state"):
+            raise UnstorableValue(difference.path, difference.why)
+        return freeze(tree, "state", previous)
 
     def restore(self, frozen: Json) -> Model:
         advice = "Nothing was written. Open the run with a higher `version=` and a `migrate=` function."
@@ -130,8 +135,10 @@ class _ModelState(Generic[Model]):
         except ValidationError as error:
             path, why = first_problem(error, "state")
             raise StateMismatch(f"The stored {path} does not fit {self._model.__name__}: {why}. {advice}") from None
-        if unknown := unknown_field(frozen, self._dump(state), "state"):
+        kept = self._dump(state)
+        if unknown := unknown_field(frozen, kept, "state"):
             raise StateMismatch(f"The stored {unknown} is not a field of {self._model.__name__}. {advice}")
+        restore_integers(state, frozen, kept)
         return state
 
     def _dump(self, state: Model) -> Json:

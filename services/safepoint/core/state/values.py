@@ -5,11 +5,13 @@ them are compared by identity, and a long conversation is held once however ofte
 """
 
 import dataclasses
+import enum
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import orjson
+import ormsgpack
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
@@ -18,6 +20,17 @@ from safepoint.core.limits import ATTRIBUTE_BYTES_MAX, ATTRIBUTES_MAX, DEPTH_MAX
 from safepoint.core.names import hash_of
 
 Json = Any
+
+# With these options msgpack packs only the exact built-in types. orjson has none that tells an enum from its value.
+EXACT_TYPES = (
+    ormsgpack.OPT_PASSTHROUGH_BIG_INT
+    | ormsgpack.OPT_PASSTHROUGH_DATACLASS
+    | ormsgpack.OPT_PASSTHROUGH_DATETIME
+    | ormsgpack.OPT_PASSTHROUGH_ENUM
+    | ormsgpack.OPT_PASSTHROUGH_SUBCLASS
+    | ormsgpack.OPT_PASSTHROUGH_TUPLE
+    | ormsgpack.OPT_PASSTHROUGH_UUID
+)
 
 _INT_MIN, _INT_MAX = -(2**63), 2**64 - 1
 _TOO_DEEP = f"it contains itself, or is nested more than {DEPTH_MAX} deep"
@@ -37,12 +50,15 @@ def subscript(key: object) -> str:
     if isinstance(key, int) and -1_000_000 < key < 1_000_000:
         return f"[{key}]"
     if isinstance(key, str) and len(key) <= 64 and sum(map(str.isdigit, key)) < 6 and "@" not in key:
-        return f"[{key!a}]"
+        return f"[{str.__str__(key)!a}]"
     return "[...]"
 
 
 def freeze(value: Any, path: str, previous: Json = _NOTHING) -> Json:
-    """A frozen copy that equals `value`, sharing with `previous` whatever has not changed."""
+    """Return a frozen copy of `value`, which shares with `previous` whatever has not changed.
+
+    Only JSON's own types pass. An enum or another subclass is refused, as it would come back as the plain type.
+    """
     try:
         return _freeze(value, previous, 0)
     except _Refused as refused:
@@ -56,37 +72,54 @@ def thaw(frozen: Json) -> Any:
 
 
 def same(value: Any, frozen: Json) -> bool:
-    # Equality alone takes True for 1 and 1 for 1.0; the bytes alone take a tuple for a list and NaN for None.
+    """Whether `value` is exactly `frozen`: the same types, with the keys in the same order."""
     try:
-        return bool(value == frozen) and orjson.dumps(value) == orjson.dumps(frozen)
-    except (TypeError, ValueError, RecursionError):
+        # Equality is the quick way to say no. It takes True for 1, and ignores subclasses and order.
+        return bool(value == frozen) and packs_alike(value, frozen)
+    except (TypeError, ValueError, ArithmeticError, RecursionError):
+        return False
+
+
+def packs_alike(value: Any, frozen: Json) -> bool:
+    """Give the same answer as `same`, but sooner for yes and later for no."""
+    try:
+        return ormsgpack.packb(value, option=EXACT_TYPES) == ormsgpack.packb(frozen, option=EXACT_TYPES)
+    except ormsgpack.MsgpackEncodeError:
         return False
 
 
 def _freeze(value: Any, previous: Any, depth: int) -> Json:
-    if isinstance(value, str):
-        text = _text(value)
-        return previous if type(previous) is str and previous == text else text
-    if value is None or value is True or value is False:
+    kind = type(value)
+    if kind is str:
+        return previous if type(previous) is str and previous == value else _text(value)
+    if value is None or kind is bool:
         return value
-    if isinstance(value, dict | list):
+    if kind is dict or kind is list:
         if depth >= DEPTH_MAX:
             raise _Refused(_TOO_DEEP)
-        if isinstance(value, dict):
+        if kind is dict:
             return _freeze_dict(value, previous if type(previous) is dict else _NOTHING, depth + 1)
         return _freeze_list(value, previous if type(previous) is list else _NOTHING, depth + 1)
-    if isinstance(value, int):
+    if kind is int:
         if not _INT_MIN <= value <= _INT_MAX:
             raise _Refused("the integer needs more than 64 bits; store it as a string")
-        return int(value)
-    if isinstance(value, float):
+        return value
+    if kind is float:
         if not math.isfinite(value):
             raise _Refused("JSON has no NaN or infinity; store None or a string")
-        return float(value)
-    raise _Refused(
-        f"a {type(value).__name__} would not come back from JSON as it is; "
-        "convert it, or declare its type in a pydantic model"
-    )
+        return value
+    raise _Refused(_not_json(value))
+
+
+def _not_json(value: object) -> str:
+    """Say why a value of another type than JSON's is refused, and what to store in its place."""
+    name = type(value).__name__
+    if isinstance(value, enum.Enum):
+        return f"a member of {name} would not come back as one; store its `.value`, or declare it in a pydantic model"
+    for plain in (str, int, float, dict, list):
+        if isinstance(value, plain):
+            return f"a {name} would come back as a plain {plain.__name__}; convert it with `{plain.__name__}(...)`"
+    return f"a {name} would not come back from JSON as it is; convert it, or declare its type in a pydantic model"
 
 
 def _text(value: str) -> str:
@@ -95,7 +128,7 @@ def _text(value: str) -> str:
             value.encode()
         except UnicodeEncodeError:
             raise _Refused("the text holds half of a surrogate pair; was it cut inside an emoji?") from None
-    return value if type(value) is str else str.__str__(value)
+    return value
 
 
 def _freeze_dict(value: dict[Any, Any], previous: Any, depth: int) -> Json:
@@ -106,7 +139,9 @@ def _freeze_dict(value: dict[Any, Any], previous: Any, depth: int) -> Json:
     frozen = {}
     for key, item in value.items():
         try:
-            if not isinstance(key, str):
+            if type(key) is not str:
+                if isinstance(key, str):
+                    raise _Refused(f"as a key, {_not_json(key)}")
                 raise _Refused(f"JSON keys are strings, and this one is of type {type(key).__name__}")
             frozen[_text(key)] = _freeze(item, previous.get(key, _NOTHING), depth)
         except _Refused as refused:
@@ -119,7 +154,7 @@ def _freeze_list(value: list[Any], previous: Any, depth: int) -> Json:
     frozen: list[Json] = []
     if previous is _NOTHING:
         previous = []
-    elif len(value) >= len(previous) and same(value[: len(previous)], previous):
+    elif len(value) >= len(previous) and packs_alike(value[: len(previous)], previous):
         if len(value) == len(previous):
             return previous
         frozen = previous.copy()
@@ -133,7 +168,7 @@ def _freeze_list(value: list[Any], previous: Any, depth: int) -> Json:
 
 
 def through_json(value: Any, path: str, *, typed_keys: bool = False) -> Json:
-    """Like `freeze`, but models, tuples, sets, dates and decimals take their JSON form.
+    """Like `freeze`, but models, tuples, sets, dates, decimals, enums and subclasses take their JSON form.
 
     With `typed_keys`, keys that are not strings pass too, for a caller whose type turns them back.
     """
@@ -141,8 +176,12 @@ def through_json(value: Any, path: str, *, typed_keys: bool = False) -> Json:
 
 
 def _simplify(value: Any, path: str, typed_keys: bool, depth: int) -> Any:
-    if value is None or isinstance(value, str | int | float):
+    if value is None or type(value) in (str, int, float, bool):
         return value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
     if depth >= DEPTH_MAX:
         raise UnstorableValue(path[:200], _TOO_DEEP)
     if isinstance(value, BaseModel):
@@ -155,7 +194,7 @@ def _simplify(value: Any, path: str, typed_keys: bool, depth: int) -> Any:
         value = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
     if isinstance(value, Mapping):
         items = {
-            _key_text(key, path) if typed_keys else key: _simplify(item, path + subscript(key), typed_keys, depth + 1)
+            _plain_key(key, path, typed_keys): _simplify(item, path + subscript(key), typed_keys, depth + 1)
             for key, item in value.items()
         }
         if len(items) != len(value):
@@ -175,8 +214,10 @@ def _simplify(value: Any, path: str, typed_keys: bool, depth: int) -> Any:
         raise UnstorableValue(path, f"a {type(value).__name__} has no JSON form") from None
 
 
-def _key_text(key: object, path: str) -> str:
-    return key if isinstance(key, str) else str(_simplify(key, path, True, 0))
+def _plain_key(key: object, path: str, typed_keys: bool) -> object:
+    if isinstance(key, str):
+        return str.__str__(key)
+    return str(_simplify(key, path, True, 0)) if typed_keys else key
 
 
 def error_text(error: BaseException, *, with_type: bool = True) -> str:
