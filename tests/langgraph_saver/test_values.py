@@ -7,7 +7,7 @@ import ipaddress
 import math
 import re
 import sys
-from collections import Counter, OrderedDict, defaultdict, deque
+from collections import ChainMap, Counter, OrderedDict, defaultdict, deque
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypedDict
@@ -18,7 +18,7 @@ import orjson
 import pytest
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, ToolMessage
-from langchain_core.runnables import RunnableLambda
+from langchain_core.runnables import AddableDict, RunnableLambda
 from langgraph.graph import add_messages
 from langgraph.types import Interrupt, Overwrite, Send
 from pydantic import BaseModel, Field, SecretStr, field_validator
@@ -29,6 +29,7 @@ from safepoint.integrations.langgraph.codec import Codec
 from safepoint.integrations.langgraph.forms import Forms
 from safepoint.integrations.langgraph.shelves import Shelves
 from tests.langgraph_saver.graphs import line, log_of, says, stored_bytes, thread
+from tests.support.exactly import exactly
 
 
 class Colour(enum.StrEnum):
@@ -44,6 +45,29 @@ class Point(NamedTuple):
 class Line:
     colour: Colour
     at: Point
+
+
+@dataclasses.dataclass
+class Reference:
+    text: str
+
+    def __post_init__(self):
+        self.text = f"#{self.text}"
+
+
+class Sku(str): ...
+
+
+class Money(float):
+    def __new__(cls, amount, currency="EUR"):
+        money = super().__new__(cls, amount)
+        money.currency = currency
+        return money
+
+
+class Seasonal(dt.tzinfo):
+    def utcoffset(self, moment):
+        return moment and dt.timedelta(hours=3 < moment.month < 11)
 
 
 class Order(BaseModel):
@@ -64,6 +88,7 @@ class Shop(TypedDict, total=False):
 
 
 ORDER = Order(Number="1", lines=[Line(Colour.RED, Point(1, 2))])
+CET = dt.timezone(dt.timedelta(hours=1), "CET")
 # Neighbours that are equal, or alike in JSON, show that none is taken for another.
 VALUES = [
     *(None, math.inf, True, 1, 1.0, 2**70, "red", Colour.RED, "nul \0", "half \ud83d", b"\xff", bytearray(b"\xfe")),
@@ -76,19 +101,20 @@ VALUES = [
     AIMessage("", tool_calls=[{"name": "f", "args": {"a": 1}, "id": "1"}], response_metadata={"m": 1}, extra=1),
     *(AIMessageChunk("a"), ToolMessage("a", tool_call_id="1", status="error"), HumanMessage([{"type": "text"}])),
     *(Document("a", metadata={"b": 1}), Send("n", {"a": [ORDER]}), Interrupt("why", "id"), Overwrite([1])),
+    *(Sku("red"), Money(1), Reference("1"), 0.0, -0.0, Decimal("1.00"), {"b": 1, "a": 2}, {"a": 2, "b": 1}),
+    *(AIMessage("red").text, AddableDict(a=1), AIMessage("").model_copy(update={"response_metadata": Counter()})),
+    *(dt.datetime(2026, 1, 1, tzinfo=CET), dt.time(1, fold=1, tzinfo=ZoneInfo("Europe/London")), dt.UTC),
 ]
 
 
 def test_values_come_back_with_their_types():
     forms, shelves = Forms(), Shelves({})
-    forms.allow([Shop])
+    forms.allow([Shop, Sku, Money, Reference])
     codec = Codec(forms)
     for value in [*VALUES, *([{"in": each}] for each in VALUES), VALUES]:
         stored = orjson.dumps([codec.encode(value, "channel", shelves), shelves.items])
         back = codec.decode(*orjson.loads(stored))
-        assert (back, type(back)) == (value, type(value))
-        if type(value) is list and type(value[0]) is dict:
-            assert type(back[0]["in"]) is type(value[0]["in"])
+        assert exactly(back) == exactly(value)
     assert codec.decode(codec.encode(defaultdict(list), "channel"), {})["new"] == []
 
 
@@ -101,11 +127,22 @@ def test_values_come_back_with_their_types():
         (ORDER, r"types=\[Order\]"),
         (Colour.RED, r"types=\[Colour\]"),
         (object(), "convert it"),
+        (Sku("a"), r"types=\[Sku\]"),
+        (ChainMap({"a": 1}), "convert it"),
+        (Money(1, "USD"), "cannot be rebuilt"),
+        (dt.datetime(2026, 1, 1, tzinfo=Seasonal()), "use a `zoneinfo.ZoneInfo`"),
+        (CET, "lose its name"),
     ],
 )
 def test_what_cannot_come_back_is_refused_with_advice_that_helps(value, advice):
+    forms = Forms()
+    forms.allow([Money])
     with pytest.raises(UnstorableValue, match=advice):
-        Codec(Forms()).encode([{"in": value}], "channel", Shelves({}))
+        Codec(forms).encode([{"in": value}], "channel", Shelves({}))
+
+
+def test_a_dict_that_was_stored_with_a_list_of_its_keys_is_read_in_that_order():
+    assert list(Codec(Forms()).decode({"a": 1, "b": 2, "$order": ["b", "a"]}, {})) == ["b", "a"]
 
 
 async def test_a_nodes_error_is_stored_as_its_repr(saver):

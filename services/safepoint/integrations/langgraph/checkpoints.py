@@ -55,7 +55,8 @@ def store(
         "id": checkpoint["id"],
         "parent": parent_id,
         "meta": codec.encode(metadata, "metadata"),
-        "values": values,
+        # The order of channels means nothing. In the parent's order, a patch has none of them to move.
+        "values": {channel: None for channel in before["values"] if channel in values} | values,
         "versions": dict(checkpoint["channel_versions"]),
         "seen": {
             node: before["seen"][node] if before["seen"].get(node) == seen else dict(seen)

@@ -2,11 +2,10 @@
 
 {"$type": "AIMessage", "value": {"content": "Hello"}}     an instance of an allowed class
 {"$list": "messages", "items": "0-40,42"}                 a list, by its items' numbers on a shelf
-{"a": 1, "b": 2, "$order": ["b", "a"]}                    a dict that is on no shelf
+{"a": 1, "b": 2, "$order": ["b", "a"]}                    a dict, as 0.1.0 stored it; only ever read
 """
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import orjson
@@ -16,7 +15,7 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
 from safepoint.core.errors import BadRecord, SafepointError, StateMismatch, UnstorableValue
 from safepoint.core.limits import DEPTH_MAX
-from safepoint.core.state.values import Json, subscript
+from safepoint.core.state.values import EXACT_TYPES, Json, subscript
 from safepoint.integrations.langgraph.forms import Forms, Refused, can_be_allowed
 from safepoint.integrations.langgraph.shelves import LIST, Items, Shelves, numbers_in
 
@@ -26,17 +25,6 @@ _RESERVED = frozenset({TYPE, LIST, _ORDER})
 
 # A list of shorter strings, or of numbers, is smaller than its entries on a shelf would be.
 _SHELVED_CHARS_MIN = 64
-# Whatever msgpack would confuse with a plainer value goes to `_stand_in`.
-_EXACTLY = (
-    ormsgpack.OPT_PASSTHROUGH_BIG_INT
-    | ormsgpack.OPT_PASSTHROUGH_DATACLASS
-    | ormsgpack.OPT_PASSTHROUGH_DATETIME
-    | ormsgpack.OPT_PASSTHROUGH_ENUM
-    | ormsgpack.OPT_PASSTHROUGH_SUBCLASS
-    | ormsgpack.OPT_PASSTHROUGH_TUPLE
-    | ormsgpack.OPT_PASSTHROUGH_UUID
-)
-_PLAIN: tuple[Any, ...] = (list, tuple, int, float)
 _UNSHELVED = (type(None), int, float, Send)  # A `Send` may carry the whole conversation, which is shelved itself.
 _MODEL = ormsgpack.Ext(0, b"")
 
@@ -74,7 +62,7 @@ class Codec:
             return self._list(value, shelf, shelves, depth + 1)
         if form := self._forms.by_class.get(cls):
             return {TYPE: form.name, "value": self._encode(form.take_apart(value), shelf, shelves, depth + 1)}
-        return self._encode(_as_built_in(value), shelf, shelves, depth)
+        raise Refused(_why_not_allowed(value))
 
     def _dict(self, value: dict[str, Any], shelf: str, shelves: Shelves | None, depth: int) -> Json:
         # A graph's input and a `Send` hold the state's lists under the channels' names.
@@ -83,8 +71,6 @@ class Codec:
         for key, each in value.items():
             if not (type(each) is str and each.isascii()):
                 stored[key] = self._encode(each, key if key in known else shelf, shelves, depth)
-        if shelves and len(value) > 1:  # It may be patched, and a patch does not keep the order of keys.
-            stored[_ORDER] = list(value)
         return stored
 
     def _list(self, value: list[Any], shelf: str, shelves: Shelves | None, depth: int) -> Json:
@@ -99,7 +85,7 @@ class Codec:
     def _pack(self, value: Any) -> bytes | None:
         """Bytes that tell values apart, at a fraction of the cost of encoding them. They are never read back."""
         try:
-            return ormsgpack.packb(value, default=self._stand_in, option=_EXACTLY)
+            return ormsgpack.packb(value, default=self._stand_in, option=EXACT_TYPES)
         except ormsgpack.MsgpackEncodeError:
             return None
 
@@ -156,25 +142,17 @@ def _is_worth_shelving(item: object) -> bool:
     return not isinstance(item, _UNSHELVED)
 
 
-def _as_built_in(value: Any) -> Any:
+def _why_not_allowed(value: object) -> str:
     cls = type(value)
     if isinstance(value, BaseException):
-        raise Refused(f"an exception ({cls.__name__}) would not come back as one; store its `str` or `repr`")
+        return f"an exception ({cls.__name__}) would not come back as one; store its `str` or `repr`"
     if isinstance(value, Secret | SecretStr | SecretBytes):
-        raise Refused(
+        return (
             f"a {cls.__name__} is never stored; pass it in the invocation's `context` or `configurable`, "
             "or store its `get_secret_value()` if it may be kept"
         )
-    if not (hasattr(cls, "__members__") or hasattr(cls, "_asdict")):  # An enum or a named tuple would lose its type.
-        if isinstance(value, str):
-            return str.__str__(value)
-        if isinstance(value, Mapping):
-            return dict(value)
-        for plain in _PLAIN:
-            if isinstance(value, plain):
-                return plain(value)
     if can_be_allowed(cls):
         advice = f"list it, or a state schema that names it, as in `SafepointSaver(sp, types=[{cls.__name__}])`"
     else:
         advice = "convert it to JSON's types, or to a pydantic model or dataclass that `types=` lists"
-    raise Refused(f"{cls.__name__} is not an allowed type; {advice}")
+    return f"{cls.__name__} is not an allowed type; {advice}"

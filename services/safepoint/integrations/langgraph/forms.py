@@ -4,6 +4,7 @@ A stored name only ever picks one of these forms. Nothing is imported for it.
 """
 
 import base64
+import contextlib
 import dataclasses
 import datetime as dt
 import enum
@@ -20,6 +21,8 @@ from zoneinfo import ZoneInfo
 
 from langchain_core import messages
 from langchain_core.documents import Document
+from langchain_core.messages.base import TextAccessor
+from langchain_core.runnables import AddableDict
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.store.base import Item
 from langgraph.types import Command, Interrupt, Overwrite, Send, TimeoutPolicy
@@ -28,6 +31,7 @@ from pydantic import BaseModel
 from safepoint.core.errors import InvalidArgument, StateMismatch
 
 _FACTORIES = {cls.__name__: cls for cls in (list, dict, set, int, float, str, bool, tuple, deque, Counter, Decimal)}
+_SUBCLASSED = (str, int, float, list, tuple, dict, set, frozenset)
 
 
 class Refused(Exception):
@@ -60,16 +64,36 @@ def _with_factory(value: defaultdict[Any, Any]) -> list[Any]:
 
 
 def _moment(cls: Any) -> Form:
-    return Form(
-        cls.__name__,
-        lambda value: [value.replace(tzinfo=None).isoformat(), _zone(value), value.fold],
-        lambda parts: cls.fromisoformat(parts[0]).replace(tzinfo=parts[1], fold=parts[2]),
-    )
+    """Make the form of a datetime or a time: its wall time, zone and fold, and a fixed offset's name if it has one."""
+
+    def take_apart(value: dt.datetime | dt.time) -> list[Any]:
+        wall_time, zone = value.replace(tzinfo=None).isoformat(), value.tzinfo
+        if zone is None or isinstance(zone, ZoneInfo):
+            return [wall_time, zone, value.fold]
+        if (offset := zone.utcoffset(None)) is None:
+            raise Refused(f"a time zone of type {type(zone).__name__} would lose its rules; use a `zoneinfo.ZoneInfo`")
+        fixed, name = dt.timezone(offset), zone.tzname(None)
+        return [wall_time, fixed, value.fold, *([] if name in (None, fixed.tzname(None)) else [name])]
+
+    def put_together(parts: list[Any]) -> Any:
+        wall_time, zone, fold, *name = parts
+        zone = dt.timezone(zone.utcoffset(None), *name) if name else zone
+        return cls.fromisoformat(wall_time).replace(tzinfo=zone, fold=fold)
+
+    return Form(cls.__name__, take_apart, put_together)
 
 
-def _zone(value: dt.datetime | dt.time) -> dt.tzinfo | None:
-    offset = value.utcoffset()
-    return value.tzinfo if offset is None or isinstance(value.tzinfo, ZoneInfo) else dt.timezone(offset)
+def _offset(zone: dt.timezone) -> dt.timedelta:
+    offset = zone.utcoffset(None)
+    if zone.tzname(None) != dt.timezone(offset).tzname(None):
+        raise Refused("a timezone would lose its name; use a `zoneinfo.ZoneInfo`, or leave the name out")
+    return offset
+
+
+def _zone_key(zone: ZoneInfo) -> str:
+    if zone.key is None:
+        raise Refused("a ZoneInfo that was read from a file has no key to find it by; use `ZoneInfo(key)`")
+    return zone.key
 
 
 def _model(cls: type[BaseModel], name: str) -> Form:
@@ -93,7 +117,11 @@ def _message(cls: type[BaseModel], name: str) -> Form:
 
     def take_apart(message: BaseModel) -> dict[str, Any]:
         held = vars(message) | (message.model_extra or {})
-        return {key: value for key, value in held.items() if key not in defaults or defaults[key] != value}
+        return {
+            key: value
+            for key, value in held.items()
+            if key not in defaults or type(defaults[key]) is not type(value) or defaults[key] != value
+        }
 
     return Form(name, take_apart, lambda held: cls.model_construct(**fixed | {k: f() for k, f in empty.items()} | held))
 
@@ -104,11 +132,25 @@ def _dataclass(cls: Any, name: str) -> Form:
     def put_together(held: dict[str, Any]) -> Any:
         value = cls(**{key: each for key, each in held.items() if fields.get(key)})
         for key, each in held.items():
-            if fields.get(key) is False:
+            if key in fields:  # Also undoes what `__post_init__` did to a field for the second time.
                 object.__setattr__(value, key, each)
         return value
 
     return Form(name, lambda value: {key: getattr(value, key) for key in fields}, put_together)
+
+
+def _subclass(cls: Any, name: str, plain: Any) -> Form:
+    """Make the form of a subclass of a built-in type, which is stored as that type and rebuilt by calling the class."""
+
+    def take_apart(value: Any) -> Any:
+        content = str.__str__(value) if plain is str else plain(value)
+        with contextlib.suppress(Exception):  # The constructor is the user's code, and may take other arguments.
+            rebuilt = cls(content)
+            if rebuilt == value and object.__getstate__(rebuilt) == object.__getstate__(value):  # Its attributes.
+                return content
+        raise Refused(f"a {cls.__name__} cannot be rebuilt from a plain {plain.__name__}; convert it to one")
+
+    return Form(name, take_apart, cls)
 
 
 def _form_of(cls: Any, name: str) -> Form | None:
@@ -122,7 +164,9 @@ def _form_of(cls: Any, name: str) -> Form | None:
         return _dataclass(cls, name)
     if issubclass(cls, tuple) and hasattr(cls, "_asdict"):
         return Form(name, lambda value: value._asdict(), lambda fields: cls(**fields))
-    return None
+    plain = next((base for base in cls.__mro__[1:] if base in _SUBCLASSED), None)
+    # A TypedDict's instances are plain dicts.
+    return None if plain is None or hasattr(cls, "__required_keys__") else _subclass(cls, name, plain)
 
 
 def can_be_allowed(cls: type) -> bool:
@@ -138,7 +182,7 @@ def check_types(types: Iterable[Any]) -> list[Any]:
 
 
 _SPELLED_OUT = (
-    *(Decimal, UUID, ZoneInfo, int, float),
+    *(Decimal, UUID, int, float),
     *(getattr(ipaddress, f"IPv{version}{kind}") for version in "46" for kind in ("Address", "Interface", "Network")),
 )
 _FRAMEWORK = (
@@ -148,6 +192,7 @@ _FRAMEWORK = (
         for part in ("", "Chunk")
     ),
     *(messages.RemoveMessage, Document, Command, Interrupt, Overwrite, TimeoutPolicy),
+    *(TextAccessor, AddableDict),  # A message's `.text`, and the sum of a runnable's streamed chunks.
 )
 _BUILT_IN: dict[type, Form] = {
     **{cls: Form(cls.__name__, str, cls) for cls in _SPELLED_OUT},
@@ -170,7 +215,8 @@ _BUILT_IN: dict[type, Form] = {
     dt.time: _moment(dt.time),
     dt.date: Form("date", dt.date.isoformat, dt.date.fromisoformat),
     dt.timedelta: Form("timedelta", lambda t: [t.days, t.seconds, t.microseconds], lambda t: dt.timedelta(*t)),
-    dt.timezone: Form("timezone", lambda zone: zone.utcoffset(None), dt.timezone),
+    dt.timezone: Form("timezone", _offset, dt.timezone),
+    ZoneInfo: Form("ZoneInfo", _zone_key, ZoneInfo),
     Item: Form("Item", lambda item: {key: getattr(item, key) for key in Item.__slots__}, lambda held: Item(**held)),
     Send: Form("Send", lambda s: {"node": s.node, "arg": s.arg, "timeout": s.timeout}, lambda held: Send(**held)),
     _DeltaSnapshot: Form("DeltaSnapshot", lambda snapshot: snapshot.value, _DeltaSnapshot),
@@ -184,7 +230,7 @@ class Forms:
 
     def allow(self, annotations: Iterable[Any]) -> None:
         """Allow these classes, and those that their annotations name."""
-        seen: set[type] = set(self.by_class)
+        seen: set[type] = {bool, *self.by_class}
         for annotation in annotations:
             for cls in _classes_in(annotation, seen):
                 if form := _form_of(cls, f"{cls.__module__}.{cls.__qualname__}"):
