@@ -55,7 +55,7 @@ def _compare(value: Any, restored: Any) -> None:
     kind = type(value)
     if kind is not type(restored):
         raise _Differs(
-            f"it is a {kind.__name__}, and would come back as a {type(restored).__name__}; "
+            f"its type is {kind.__name__}, and it would come back as {type(restored).__name__}; "
             "convert it, or declare its own type in the model"
         )
     _comparer_for(cast(Hashable, kind))(value, restored)
