@@ -1,62 +1,103 @@
-"""One spelling for each phone number and e-mail address."""
+"""The forms in which phone numbers and e-mail addresses are stored and looked up."""
 
 import contextlib
 import re
 import unicodedata
 from urllib.parse import unquote
 
+from safepoint.core.customers.renumbering import spellings
+from safepoint.core.customers.withheld import KEYPAD_NUMBERS, is_withheld
 from safepoint.core.errors import ConfigError
 from safepoint.core.limits import NAME_BYTES_MAX
 
-_WITHHELD_WORDS = ("anonymous", "unknown", "restricted", "unavailable", "blocked", "private")
-# Such words typed on a keypad, which some carriers send in place of a number.
-_WITHHELD_NUMBERS = ("+266696687", "+7378742833", "+86282452253", "+8656696", "+2562533")
-_WITHHELD = frozenset(("", *_WITHHELD_WORDS, *_WITHHELD_NUMBERS))
-
 _CHANNEL_PREFIX = re.compile(r"(?:tel|whatsapp|sms|mailto):", re.IGNORECASE)
-_USER = re.compile(r"(?:sips?|client):([^@;]*)", re.IGNORECASE)
 _SIP = re.compile(r"sips?:([^@;]*)[^@]*@?([^;?]*)", re.IGNORECASE)
 _WITH_DISPLAY_NAME = re.compile(r"[^<>]*<([^<>]+)>(?:;.*)?")
 # No letters, as the library would read a vendor's id such as "cust-20417" as a number.
 _NUMBER = re.compile(r"(\(?\+?[\d\s().\-/\u2010-\u2015]+)(?:;.*|\s(?:x|ext\.?)\s?\d+)?")
 # So many digits, with no trunk prefix, are taken for an international number that has lost its plus.
 _WITHOUT_PLUS = re.compile(r"[1-9]\d{10,}")
+# WhatsApp's own id for an account, which always has its country code.
+_WHATSAPP_ID = re.compile(r"(\d+)(?::\d+)?@(?:s\.whatsapp\.net|c\.us)")
 _GMAIL = ("gmail.com", "googlemail.com")
 
 
 def bare_address(address: str | None) -> str | None:
-    """Without a prefix such as `tel:`. None if the caller withheld it."""
-    bare = (address or "").strip()
-    if prefix := _CHANNEL_PREFIX.match(bare):
-        bare = bare[prefix.end() :]
-    user = _USER.match(bare)
-    return None if (user[1] if user else bare).lower() in _WITHHELD else bare
+    """Return the address without a prefix such as `tel:`, or None if the caller withheld it."""
+    bare = _without_prefix(address or "")
+    return None if is_withheld(_unwrapped(bare)) else bare
 
 
 def normal_address(address: str | None, region: str | None) -> str | None:
-    """The form in which addresses are compared, or None for one that can name nobody.
+    """Return the form in which a profile stores an address, or None for one that can name nobody.
 
     `region` is where a number with no country code is from. A vendor's customer id stays as it is, case included.
     """
-    if address is None or len(address) > NAME_BYTES_MAX:
-        return None
+    return next(iter(address_forms(address, region)), None)
+
+
+def address_forms(address: str | None, region: str | None) -> list[str]:
+    """Return every form in which a profile may hold this address, the normal one first.
+
+    Profiles hold hashes, which cannot be converted, so a look-up asks for each form.
+    """
+    if address is None or len(address) > NAME_BYTES_MAX or is_withheld(bare := _unwrapped(address)):
+        return []
+    literal = _literal_form(bare, region)
+    if not literal or _is_keypad_word_with_country_code(literal):
+        return []
+    normal = _whatsapp_number(bare, literal) or literal
+    return list(dict.fromkeys([normal, literal, *spellings(normal)]))
+
+
+def _without_prefix(address: str) -> str:
+    bare = address.strip()
+    return bare[prefix.end() :] if (prefix := _CHANNEL_PREFIX.match(bare)) else bare
+
+
+def _unwrapped(address: str) -> str:
+    """Return the address without a display name, a prefix or invisible characters."""
     text = unicodedata.normalize("NFKC", address)
     if not text.isascii():  # Contact lists wrap numbers in invisible marks of direction.
         text = "".join(each for each in text if unicodedata.category(each) != "Cf")
-    if named := _WITH_DISPLAY_NAME.fullmatch(text.strip()):
-        text = named[1]
-    if (bare := bare_address(text)) is None:
-        return None
+    named = _WITH_DISPLAY_NAME.fullmatch(text.strip())
+    return _without_prefix(named[1] if named else text)
+
+
+def _literal_form(bare: str, region: str | None) -> str:
+    """Return the address as it reads with no knowledge of WhatsApp. Stored hashes rest on this, so do not change it."""
     if sip := _SIP.match(bare):
         user = unquote(sip[1])
-        normal = _phone_number(user, region) or f"sip:{user}@{sip[2].lower()}"
-    elif "@" in bare:
-        normal = _email_address(bare)
-    elif number := _NUMBER.fullmatch(bare):
-        normal = _phone_number(bare, region) or re.sub(r"[^\d+]", "", number[1])
-    else:
-        normal = bare
-    return None if normal in _WITHHELD else normal
+        return _phone_number(user, region) or f"sip:{user}@{sip[2].lower()}"
+    if "@" in bare:
+        return _email_address(bare)
+    if number := _NUMBER.fullmatch(bare):
+        return _phone_number(bare, region) or re.sub(r"[^\d+]", "", number[1])
+    return bare
+
+
+def _whatsapp_number(bare: str, literal: str) -> str | None:
+    """Return the number in E.164, if it is written as WhatsApp does: with its country code and no plus."""
+    if account := _WHATSAPP_ID.fullmatch(bare):
+        return f"+{account[1]}"
+    if not _WITHOUT_PLUS.fullmatch(bare) or literal == f"+{bare}" or _is_in_use(literal):
+        return None
+    return f"+{bare}" if spellings(bare) or _is_in_use(f"+{bare}") else None
+
+
+def _is_keypad_word_with_country_code(number: str) -> bool:
+    """Whether a phone system took a withheld caller's digits for a national number."""
+    return bool(re.fullmatch(rf"\+\d{{1,3}}(?:{'|'.join(KEYPAD_NUMBERS)})", number)) and not _is_in_use(number)
+
+
+def _is_in_use(number: str) -> bool:
+    """Whether the number is in E.164, and in a range that its country has assigned."""
+    import phonenumbers
+
+    try:
+        return phonenumbers.is_valid_number(phonenumbers.parse(number))
+    except phonenumbers.NumberParseException:
+        return False
 
 
 def check_region(region: str | None) -> None:

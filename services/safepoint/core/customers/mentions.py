@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import orjson
 
 from safepoint.core.customers.profiles import customer_key
+from safepoint.core.customers.renumbering import spellings
 from safepoint.core.dead_letters import DeadLetter
 from safepoint.core.names import RunRef
 
@@ -18,7 +19,8 @@ class Mentions:
         self._keys = {key.encode() for key in (customer_key(tenant, customer), *(run.key for run in runs))}
         fields = [(b"customer", customer), *((b"run", run.id) for run in runs)]
         patterns = [rb'"%b"\s*:\s*%b' % (name, re.escape(orjson.dumps(value))) for name, value in fields]
-        patterns += [rb"(?i:(?<![\w.])%b(?![\w.]))" % re.escape(address.encode()) for address in addresses]
+        spelled = [each for address in addresses for each in spellings(address) or [address]]
+        patterns += [rb"(?i:(?<![\w.])%b(?![\w.]))" % re.escape(address.encode()) for address in spelled]
         self._pattern = re.compile(b"|".join(patterns))
 
     def found_in(self, letter: DeadLetter) -> bool:
