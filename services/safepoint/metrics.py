@@ -146,6 +146,13 @@ HANDOFF_POSTS = _counter(
 GATEWAY_REQUESTS = _counter("gateway", "gateway_requests", "HTTP requests answered.", route=(), status=())
 GATEWAY_SECONDS = _histogram("gateway", "gateway_request_seconds", "The time to answer one.", _CALL_SECONDS, route=())
 WEBHOOKS = _counter("gateway", "webhooks", "Contact-centre webhooks received.", source=(), result=())
+UNKNOWN_KEYWORDS = _counter(
+    "gateway",
+    "unknown_keywords",
+    "Contact events with a keyword that safepoint does not know. The hydrator counts those on Kafka.",
+    source=(),
+    field=(),
+)
 
 # The worker.
 WORKER_RUNS = _gauge("worker_runs", "Runs that a worker holds, and the most that it may.", "state")

@@ -94,8 +94,9 @@ async def check_work_goes_on(sp):
     assert [each.content for each in thread["messages"]] == ["I lost my card", "Which card?", "Blocked card-1."]
 
     await sp.contacts.send("call-1", address="+441632960011")
-    context = await sp.contacts.context("call-1", wait=30)
-    assert (context.customer, context.profile["account_status"]) == ("c-1", "active")
+    assert (await sp.contacts.context("call-1", wait=30)).customer == "c-1"
+    async with sp.run(customer="c-1") as run:
+        assert (await run.context()).profile["account_status"] == "active"
 
 
 async def fences(sp, run_id):

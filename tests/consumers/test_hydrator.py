@@ -48,7 +48,7 @@ async def test_a_contact_stages_the_profile_the_session_and_the_last_three_inter
     await until(staged(sp, "c-1"))
     lifetimes = await redis_keys(settings)
     (lifetime,) = [ms for key, ms in lifetimes.items() if key.endswith(b"context")]
-    assert 60_000 < lifetime <= 120_000
+    assert 500_000 < lifetime <= 600_000
     assert -1 not in lifetimes.values(), "every key expires"
     async with sp.run(customer="c-1") as run:
         context = await run.context()
@@ -62,6 +62,7 @@ async def test_a_contact_stages_the_profile_the_session_and_the_last_three_inter
         "status": "working",
         "last_event": "account_verified",
         "facts": {"intent": "new_card"},
+        "in_doubt": [],
     }
     assert await staged(sp, "c-1")() is None, "a finished run makes it stale"
 
@@ -97,6 +98,8 @@ async def test_other_clients_events_are_staged_with_the_loaders_that_the_setting
             await send(mode, mode)
         await until(staged(sp, "c-1"))
         for mode in modes:
-            assert (await sp.contacts.context(mode, wait=30)).profile == {"crm_id": "c-1"}
+            assert (await sp.contacts.context(mode, wait=30, source="/pbx")).customer == "c-1"
+        async with sp.run(customer="c-1") as run:
+            assert (await run.context()).profile == {"crm_id": "c-1"}
     assert (await sp.contacts.context("skipped")).customer is None
     assert await messages_of(settings, Topic.DEAD_LETTERS) == []

@@ -20,3 +20,17 @@ def ring(world):
         await world.settle()
 
     return send
+
+
+@pytest.fixture
+def verified(world):
+    """Return the context that a new run reads once it has verified its caller, Mira unless told otherwise."""
+
+    async def read(customer="mira"):
+        async with world.sp.run() as run:
+            await run.identify(customer)
+            context = await run.context()
+            await run.fail("hung up")
+        return context
+
+    return read

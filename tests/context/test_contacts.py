@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 import pytest
 from prometheus_client import REGISTRY
 
-from safepoint import InvalidArgument, Unavailable
+from safepoint import Context, InvalidArgument, Unavailable
 from safepoint.adapters.memory.contexts import MemoryContexts
 
 NOBODY = (None, None, ["profile", "recent", "session"])
@@ -15,18 +15,44 @@ async def who(world, contact="call", **options):
     return context.customer, context.profile, context.missing
 
 
-async def test_a_contact_id_gives_the_context_and_never_an_identity(world, ring):
+async def test_an_address_gives_only_a_hint_and_the_content_comes_after_verification(world, ring, verified):
+    calls = []
+
+    @world.sp.profiles.loader("crm")
+    async def crm(customer):
+        calls.append(customer)
+        return {"balance": 5}
+
+    async with world.sp.run("done", customer="mira") as run:
+        await run.finish(summary="Sent a card")
+    async with world.sp.run("open", customer="mira") as run:
+        await run.checkpoint("account_verified")
+    await world.settle()
     await ring()
+    hint = Context(customer="mira", verified=False, staged=True, missing=[*NOBODY[2], "crm"])
+    assert await world.sp.contacts.context("call") == hint
+
+    await world.advance(540)  # A queue, and a code that is slow to arrive.
+    context = await verified()
+    assert (context.verified, context.staged, context.missing, calls) == (True, True, [], ["mira"])
+    assert (context.profile["balance"], context.recent[0].id, context.session.id) == (5, "done", "open")
+
+    await world.settle()
+    assert await world.sp.contacts.context("call") == hint.model_copy(update={"staged": False})
+    await world.advance(3600)
+    assert (await who(world))[0] is None
+
+
+async def test_a_contact_that_names_its_customer_gives_the_content_and_never_an_identity(world, ring):
+    await ring(customer="mira")
     context = await world.sp.contacts.context("call")
-    assert (context.customer, context.profile, context.staged) == ("mira", {"account_status": "active"}, True)
+    assert (context.verified, context.profile, context.staged) == (True, {"account_status": "active"}, True)
     assert await who(world, tenant="other") == NOBODY
     async with world.sp.run("call") as run:
-        assert (run.customer, (await run.context()).missing) == (None, NOBODY[2])
+        assert (run.customer, await run.context()) == (None, Context(missing=NOBODY[2]))
 
-    await world.advance(600)
+    await world.advance(121)
     assert await world.sp.contacts.context("call") == context.model_copy(update={"staged": False})
-    await world.advance(3600)
-    assert await who(world) == NOBODY
 
 
 async def test_an_agent_may_wait_for_the_hydrator(world):
@@ -44,8 +70,10 @@ async def test_a_contact_is_tried_again_if_either_of_its_writes_fails(world, rin
             raise failures.pop()
         return await real(*arguments)
 
-    monkeypatch.setattr(MemoryContexts, write, fails_once)
+    await world.stop("hydrator")
     await ring()
+    monkeypatch.setattr(MemoryContexts, write, fails_once)
+    await world.start("hydrator")
     assert not failures
     await world.advance(2)
     context = await world.sp.contacts.context("call")
@@ -94,7 +122,7 @@ async def test_hits_misses_and_wasted_stagings_are_counted(world, ring):
         return [REGISTRY.get_sample_value(f"safepoint_{name}_total", {"result": each}) or 0 for name, each in series]
 
     before = counts()
-    await ring()
+    await ring(customer="mira")
     await ring("hung up", customer="sam")
     await ring("withheld", None)
     for _ in range(3):

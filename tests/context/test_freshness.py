@@ -51,7 +51,7 @@ async def hurried(world, work):
 
 @each_change
 async def test_a_change_drops_what_was_staged(world, ring, change, parts, shows):
-    await ring()
+    await ring(customer="mira")
     before = await world.sp.contacts.context("call")
     await change(world)
     after = await world.sp.contacts.context("call")
@@ -68,7 +68,7 @@ async def test_a_staging_that_read_before_the_change_is_refused(world, ring, cha
         has_read.set()
         await may_stage.wait()
 
-    await ring()
+    await ring(customer="mira")
     assert has_read.is_set()
     await change(world)
     await world.settle()
@@ -117,7 +117,7 @@ async def test_the_persister_reports_a_change_for_a_writer_that_could_not(world,
 
 
 async def test_redis_hears_of_a_change_that_it_was_cut_off_from(world, ring):
-    await ring()
+    await ring(customer="mira")
     other = await world.client()
     world._servers.redis.up = False  # With its data, unlike `world.stop`.
     await close_account(world)
@@ -135,7 +135,7 @@ async def test_a_new_run_is_not_its_own_session_even_if_it_was_staged_so(world, 
     async with world.sp.run("new", customer="mira") as run:
         await run.checkpoint("account_verified")
         await world.settle()
-        await ring()
+        await ring(customer="mira")
         assert (await world.sp.contacts.context("call")).session.id == "new"
         context = await run.context()
     assert (context.staged, context.session.id) == (True, "case")

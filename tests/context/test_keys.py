@@ -64,9 +64,11 @@ def bank():
 
 async def test_nothing_readable_is_stored_and_content_is_bound_to_its_customer(bank):
     raw = await bank.put(OLD, "mira", "+447700900123")
-    assert (await bank.call_from(OLD, "+44 7700 900123")).profile == {"card": CARD}
+    assert (await bank.call_from(OLD, "+44 7700 900123")).staged
     tables = bank.servers.redis.context_tables
     stored = repr((bank.servers.kafka.messages, bank.servers.postgres.tables.profiles, tables.staged.items))
+    staged = open_staged(ring(OLD), "t", "mira", tables.staged.get(customer_key("t", "mira")))
+    assert staged.content.profile == {"card": CARD}
     assert "old." in stored and CARD not in stored and "900123" not in stored
     assert "mira" not in repr(tables.links.items)
     assert parse(Profile, raw).address_keys != ring({}).hashes("address", "t", "+447700900123")
@@ -119,5 +121,26 @@ async def test_a_damaged_profile_is_missing_and_holds_up_nobody(bank):
     for name in "ab":
         await contacts.send(name, address=f"{name}@x.example")
     await Hydrator(bank.backend(OLD)).handle(bank.messages(Topic.CONTACTS))
-    assert "profile" in (await contacts.context("a")).missing
+    assert not (await contacts.context("a")).staged
+    await contacts.send("named", customer="mira")
+    await bank.hydrate(OLD)
+    assert "profile" in (await contacts.context("named")).missing
     assert (await contacts.context("b")).staged
+
+
+@pytest.mark.parametrize("keys", [{}, OLD], ids=["plain", "encrypted"])
+@pytest.mark.parametrize(
+    ("stored", "arrives", "customer"),
+    [
+        ("+525500000123", "whatsapp:+5215500000123", "mira"),
+        ("+5215500000123", "+52 55 0000 0123", "mira"),
+        ("5215500000123", "+525500000123", "mira"),
+        ("5215500000123@c.us", "5215500000123@c.us", "mira"),
+        ("22507000123", "22507000123", "mira"),
+        ("266696687", "266696687", None),
+        ("sip:withheld@pbx.example", "sip:withheld@pbx.example", None),
+    ],
+)
+async def test_a_profile_that_the_first_release_stored_is_matched_rightly(bank, keys, stored, arrives, customer):
+    await bank.put(keys, "mira", stored)  # As that release normalised it.
+    assert (await bank.call_from(keys, arrives)).customer == customer

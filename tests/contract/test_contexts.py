@@ -1,12 +1,17 @@
 import os
+from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from safepoint.core.codec import parse
 from safepoint.core.customers.profiles import Profile, profile_row, seal_profile
+from safepoint.core.head import Head, Stage, Subject
 from safepoint.core.keys import Keyring
-from safepoint.core.ports import Changes, Topic
+from safepoint.core.names import RunRef
+from safepoint.core.ports import Changes, RunRow, Topic
 from safepoint.core.ports.contexts import ContactLink, ContextChange, Tally
+from safepoint.core.records import Kind
 from tests.support.waiting import until
 
 PROFILES, CHECKPOINTS = (Topic.PROFILES, 1), (Topic.CHECKPOINTS, 2)
@@ -53,20 +58,22 @@ async def test_a_change_drops_the_context_and_voids_earlier_tickets_once(mine, t
 
 async def test_erasure_takes_one_customers_context_and_links_and_bars_new_ones(mine, theirs):
     erased = [
-        ContactLink("call", "gone", False, b"1"),
-        ContactLink("call", "gone", True, b"2"),
-        ContactLink("chat", "gone", False, b"3"),
+        ContactLink("call", "pbx", "voice", "a1", key="gone", value=b"1"),
+        ContactLink("call", "pbx", "voice", named=True, key="gone", value=b"2"),
+        ContactLink("chat", "web", "chat", "a1", key="gone", value=b"3"),
     ]
-    kept = ContactLink("call", "kept", False, b"4")
-    await mine.link([*erased, kept, kept])
-    assert sorted(await theirs.linked("call"), key=lambda link: link.value) == [*erased[:2], kept]
+    kept = [ContactLink("call", "desk", "email", "b2", key="kept", value=b"4"), ContactLink("call", "sdk", "voice")]
+    await mine.link([*erased, *kept, *kept])
+    assert Counter(await theirs.linked("call")) == Counter([*erased[:2], *kept])
     await stage(mine, "gone")
     (in_flight,) = await mine.tickets(["gone"])
 
     await theirs.erase("gone")
-    await mine.link(erased)
-    assert await mine.stage([(in_flight, b"back")], 60) == 0
-    assert (await mine.staged("gone"), await mine.linked("call"), await mine.linked("chat")) == (None, [kept], [])
+    assert (await mine.stage([(in_flight, b"back")], 60), await mine.staged("gone")) == (0, None)
+    to_nobody = [replace(link, key="", value=b"") for link in erased]
+    for _ in range(2):
+        assert Counter(await mine.linked("call") + await mine.linked("chat")) == Counter([*to_nobody, *kept])
+        await mine.link(erased)
     assert [ticket and ticket.key for ticket in await mine.tickets(["gone", "kept"])] == [None, "kept"]
 
 
@@ -100,3 +107,17 @@ async def test_the_tally_counts_reads_and_what_expired_or_was_replaced_unread(mi
     await until(counted)
     await stage(mine, "read")
     assert (await mine.staged("expired"), await theirs.take_tally()) == (None, Tally())
+
+
+async def test_the_store_keeps_newer_runs_from_hiding_a_doubt_or_a_review(backend):
+    def run(number, name, kind=None, stage=Stage.HELD, sampled=False):
+        head = Head(customer="c", updated_at=number)
+        if kind:
+            head.subjects[name] = Subject(name, kind, name, stage, number, sampled=sampled)
+        return RunRow(RunRef("t", name), head)
+
+    runs = [run(1, "doubt", Kind.INTENT, Stage.IN_DOUBT), run(2, "older review", Kind.HANDOFF)]
+    runs += [run(3, "review", Kind.CLAIM), run(4, "sample", Kind.CLAIM, sampled=True), run(5, "idle"), run(6, "latest")]
+    assert await backend.store.commit(Changes(offsets={CHECKPOINTS: (0, 6)}, runs={row.ref.key: row for row in runs}))
+    (found,) = await backend.store.customers([("t", "c")])
+    assert [row.ref.id for row, _ in found.sessions] == ["doubt", "latest", "idle", "review"]

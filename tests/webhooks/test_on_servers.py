@@ -48,4 +48,6 @@ async def test_every_way_in_gets_the_context_staged(sp, settings, monkeypatch):
 
         for name in names:
             context = await sp.contacts.context(f"call-{name}", wait=30)
-            assert (context.staged, context.customer, context.profile) == (True, name, {"came_by": name})
+            assert (context.staged, context.customer, context.profile) == (True, name, None)
+            async with sp.run(customer=name) as run:
+                assert (await run.context()).profile == {"came_by": name}

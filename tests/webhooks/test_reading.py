@@ -55,6 +55,7 @@ CASES = {
         (events.ticket(), ("90001", "email", True)),
         (events.ticket(via="phone_call_outbound"), ("90001", "voice", False)),
         (events.ticket("ticket.status_changed", via="web_form"), ("90001", "other", False)),
+        (events.ticket(via=35), ("90001", "voice", False)),
         (events.ticket("user.created"), None),
         (events.messaging(), ("person-9", "chat", True)),
         (events.messaging(user={"id": "u-1"}, creationReason="linkRequest"), ("u-1", "chat", False)),
@@ -152,3 +153,63 @@ def test_the_command_prints_what_is_read(tmp_path):
 def test_the_command_says_what_is_wrong(tmp_path, source, body, said):
     with pytest.raises((InvalidArgument, NotFound), match=said):
         parse(tmp_path, source, body)
+
+
+UNKNOWN_KEYWORDS = [
+    ("amazon-connect", events.connect_flow(Channel="X"), "Channel"),
+    ("amazon-connect", events.connect_flow(InitiationMethod="X"), "InitiationMethod"),
+    ("amazon-connect", events.connect_event(eventType="X"), "eventType"),
+    ("amazon-connect", events.connect_event(channel="X"), "channel"),
+    ("amazon-connect", events.connect_event(initiationMethod="X"), "initiationMethod"),
+    ("twilio", events.call(Direction="X"), "Direction"),
+    ("twilio", events.call(CallStatus="X"), "CallStatus"),
+    ("twilio", events.conversation(EventType="X"), "EventType"),
+    ("twilio", events.task({}, EventType="X"), "EventType"),
+    ("twilio", events.task({"direction": "X"}), "direction"),
+    ("twilio", events.task({}, TaskChannelUniqueName="X"), "TaskChannelUniqueName"),
+    ("genesys", events.genesys("customer.X"), "detail.topicName"),
+    ("genesys", events.genesys(direction="X"), "direction"),
+    ("genesys", events.genesys(mediaType="X"), "mediaType"),
+    ("zendesk", events.ticket("ticket.X"), "type"),
+    ("zendesk", events.ticket("X"), "type"),
+    ("zendesk", events.ticket(via="X"), "detail.via.channel"),
+    ("zendesk", events.messaging("conversation:X"), "type"),
+    ("zendesk", events.messaging(creationReason="X"), "creationReason"),
+    ("cloudevents", events.cloud_event(type="X"), "type"),
+    ("cloudevents", events.cloud_event({"channel": "X"}), "channel"),
+]
+
+
+def unknown_keywords(source, event):
+    delivery = Delivery(events.encoded(source, event), {})
+    VENDORS[source].read(delivery)
+    return delivery.keywords.unknown
+
+
+@pytest.mark.parametrize(("source", "event", "field"), UNKNOWN_KEYWORDS)
+def test_an_unknown_keyword_is_noted_in_every_field(source, event, field):
+    assert [(name, value[-1]) for name, value in unknown_keywords(source, event)] == [(field, "X")]
+
+
+@pytest.mark.parametrize(
+    ("source", "event", "fields"),
+    [
+        ("twilio", events.call(Direction=""), ["Direction"]),
+        ("twilio", events.call(Direction="", CallStatus="completed"), []),
+        ("genesys", events.genesys(direction=None), ["direction"]),
+        ("genesys", events.genesys(mediaType=["VOICE"]), ["mediaType"]),
+        ("genesys", events.genesys("acd.start", direction=None, mediaType=None), []),
+        ("amazon-connect", events.genesys(), ["eventType"]),
+        ("zendesk", events.connect_flow(), ["type"]),
+        ("zendesk", events.ticket("ticket.status_changed", via=4), []),
+    ],
+)
+def test_an_absent_keyword_is_noted_if_an_arrival_may_be_lost_by_it(source, event, fields):
+    assert unknown_keywords(source, event) == [(name, None) for name in fields]
+
+
+def test_the_command_names_an_unknown_keyword_beside_its_json(tmp_path):
+    (tmp_path / "body").write_bytes(events.encoded("twilio", events.call(Direction="inbund\x1b[2J")))
+    result = CliRunner().invoke(app, ["parse", "twilio", str(tmp_path / "body"), "--json"])
+    assert [row["is_arrival"] for row in json.loads(result.stdout)] == [False]
+    assert "`Direction` is 'inbund" in result.stderr and "\x1b" not in result.stderr

@@ -94,8 +94,9 @@ async def test_each_vendor_gets_its_answer_only_once_kafka_has_the_event(
     assert answer.text.endswith(ending)
     assert len(await published(world)) == 1
     await world.settle()
-    context = await world.sp.contacts.context("k-1")
-    assert (context.staged, context.profile) == (True, {"account_status": "active"})
+    context = await world.sp.contacts.context("k-1", source="/pbx" if source == "cloudevents" else source)
+    assert (context.customer, context.staged, context.verified, context.profile) == ("c-1", True, False, None)
+    assert "safepoint-unknown-keywords" not in answer.headers
 
 
 async def test_a_kafka_that_hangs_gets_a_503_before_the_vendor_gives_up(world, monkeypatch):
@@ -250,3 +251,32 @@ async def test_what_is_refused_publishes_nothing_and_is_not_quoted(world):
         answer = await deliver(http, "cloudevents", event, BEARER | {"content-type": content_type})
         assert (answer.status_code, said in answer.text, CALLER in answer.text) == (status, True, False), answer.text
     assert await published(world) == []
+
+
+async def test_two_webhooks_that_use_one_id_do_not_share_a_customer(world):
+    await world.sp.profiles.put("c-1", addresses=["90001"])
+    http = client(world)
+    await deliver(http, "zendesk", events.ticket(via="voice"))
+    await deliver(http, "twilio", events.call(From="anonymous"))
+    await deliver(http, "cloudevents", events.cloud_event({"customer": "c-2"}, source="/ivr"))
+    await deliver(http, "cloudevents", events.cloud_event({"customer_address": None}, source="/pbx"))
+    await world.settle()
+    expected = {None: None, "zendesk": "c-1", "twilio": None, "/ivr": "c-2", "/pbx": None}
+    assert {each: (await world.sp.contacts.context("k-1", source=each)).customer for each in expected} == expected
+
+
+async def test_an_unknown_keyword_is_in_the_answer_the_log_and_a_metric(world, caplog):
+    http, counter = client(world), metrics.UNKNOWN_KEYWORDS.labels("twilio", "Direction")
+    before = counter._value.get()
+    for direction, header in (("inbund", "Direction=inbund"), (CALLER, "Direction"), ("a\r\nb: c", "Direction")):
+        answer = await deliver(http, "twilio", events.call(Direction=direction))
+        assert (answer.status_code, answer.headers["safepoint-unknown-keywords"]) == (200, header)
+    assert (counter._value.get() - before, caplog.text.count("unknown keyword")) == (3, 1)
+    assert "Direction" in caplog.text and "inbund" not in caplog.text
+
+
+async def test_the_hydrator_reports_an_unknown_type_of_event(world, caplog):
+    event = events.encoded("cloudevents", events.cloud_event(type="safepoint.contact.strated"))
+    await world.sp._connected().backend.log.append(Topic.CONTACTS, b"any", event)
+    await world.settle()
+    assert "unknown keyword" in caplog.text and "kafka" in caplog.text

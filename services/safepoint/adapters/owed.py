@@ -7,8 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from safepoint.adapters.tasks import Background
 from safepoint.core.errors import Unavailable
-from safepoint.core.limits import STAGED_CONTEXT_SECONDS
-from safepoint.core.ports.contexts import ContextChange
+from safepoint.core.ports.contexts import UNVERIFIED_CONTEXT_SECONDS, ContextChange
 
 _RETRY_SECONDS = 0.1
 _CUSTOMERS_MAX = 100_000
@@ -36,7 +35,7 @@ class Owed:
                 same = [each for each in self.about(change.key) if each.partition == change.partition]
                 self._changes[change.key] = [*others, max([change, *same], key=lambda each: each.offset)]
             # By then, whatever was staged before these changes has expired.
-            self._give_up_at = asyncio.get_running_loop().time() + STAGED_CONTEXT_SECONDS
+            self._give_up_at = asyncio.get_running_loop().time() + UNVERIFIED_CONTEXT_SECONDS
             if self._retrying is None or self._retrying.done():
                 self._retrying = self._background.start(self._retry())
 

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from safepoint.cli.common import Tenant, with_client
-from safepoint.cli.output import JsonFlag, print_json, print_table, report
+from safepoint.cli.output import JsonFlag, cell, errors, print_json, print_table, report
+from safepoint.core.customers.contacts import SDK_SOURCE
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.names import DEFAULT_TENANT
 
@@ -28,7 +29,10 @@ def parse(
     header: Annotated[list[str] | None, typer.Option(help="'NAME: VALUE', for a binary CloudEvent.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Print what the gateway would read from a request. It needs no server, and checks no signature."""
+    """Print what the gateway would read from a request. It needs no server, and checks no signature.
+
+    Keywords that safepoint does not know are named on standard error.
+    """
     # Here, so that other commands start without the web framework.
     from safepoint.gateway.problems import Refused
     from safepoint.gateway.webhooks.cloudevents import headers_for_saved
@@ -41,9 +45,13 @@ def parse(
     try:
         if source == "cloudevents" and not any(name.startswith("ce-") for name in headers):
             headers |= headers_for_saved(body)
-        rows = [{name: getattr(each, name) for name in _COLUMNS} for each in vendor.read(Delivery(body, headers))]
+        delivery = Delivery(body, headers)
+        rows = [{name: getattr(each, name) for name in _COLUMNS} for each in vendor.read(delivery)]
     except Refused as refusal:
         raise InvalidArgument(refusal.detail) from None
+    for field, value in delivery.keywords.unknown:
+        found = "has no keyword" if value is None else f"is {value!r}, which is not a keyword that safepoint knows"
+        errors.print(cell(f"Warning: `{field}` {found}. Check the sender, and that the source is {source}."))
     if as_json:
         print_json(rows)
     else:
@@ -73,11 +81,15 @@ def _headers(lines: list[str]) -> dict[str, str]:
 def send(
     contact_id: Annotated[str, typer.Argument(help="The contact centre's id for the call, chat or ticket.")],
     address: Annotated[str | None, typer.Option(help="The customer's phone number or e-mail address.")] = None,
-    customer: Annotated[str | None, typer.Option(help="The customer's id, if it is known.")] = None,
+    customer: Annotated[str | None, typer.Option(help="The customer's id, if they have been verified.")] = None,
     channel: Annotated[str, typer.Option(help="voice, chat, email or other.")] = "voice",
+    source: Annotated[str, typer.Option(help="The system that made up the contact's id.")] = SDK_SOURCE,
     tenant: Tenant = DEFAULT_TENANT,
     as_json: JsonFlag = False,
 ) -> None:
     """Announce a contact, so that the hydrator stages its customer's context."""
-    with_client(lambda sp: sp.contacts.send(contact_id, address=address, customer=customer, channel=channel), tenant)
+    with_client(
+        lambda sp: sp.contacts.send(contact_id, address=address, customer=customer, channel=channel, source=source),
+        tenant,
+    )
     report({"contact_id": contact_id, "tenant": tenant}, f"Sent contact {contact_id}.", as_json)

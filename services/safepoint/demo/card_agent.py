@@ -32,8 +32,9 @@ class Case(BaseModel):
 
 
 class CardAgent:
-    def __init__(self, bank: Bank, doomed: bool) -> None:
+    def __init__(self, bank: Bank, customer: str, doomed: bool) -> None:
         self._bank = bank
+        self._customer = customer
         self._doomed = doomed
 
     async def replace_card(self, run: Run[Case]) -> None:
@@ -52,10 +53,11 @@ class CardAgent:
         await run.finish({"order": run.state.order_reference}, summary="Froze a stolen card and ordered a new one")
 
     async def authenticate(self, run: Run[Case]) -> None:
+        _ask(run, "Please read me the code that we have just sent you.", "It's 408 113.")
+        await run.identify(self._customer)
         context = await run.context()
         await run.checkpoint("context_retrieved", staged=context.staged)
         announce("context", staged=context.staged)
-        _ask(run, "Please read me the code that we have just sent you.", "It's 408 113.")
         profile = context.profile or {}
         run.state.account, run.state.card = profile["account"], profile["card"]
 
@@ -116,10 +118,10 @@ async def take_call(job: Assignment) -> None:
     async with (
         Safepoint() as sp,
         Bank(job.bank_url) as bank,
-        sp.run(job.run_id, customer=job.customer, state=Case, wait=wait) as run,
+        sp.run(job.run_id, state=Case, wait=wait) as run,
     ):
         announce("opened", resumed=run.resumed)
-        await CardAgent(bank, job.doomed).replace_card(run)
+        await CardAgent(bank, job.customer, job.doomed).replace_card(run)
 
 
 if __name__ == "__main__":

@@ -89,13 +89,10 @@ class Story:
         await self._chapter("A call arrives")
         await sp.contacts.send(RUN_ID, address=_PHONE)
         await self._stage.drain("hydrator", unstaged)
-        if not (context := await sp.contacts.context(RUN_ID)).staged:
+        if not (hint := await sp.contacts.context(RUN_ID)).staged:
             raise self._stage.consumers["hydrator"].failure("did not stage the caller's context")
-        profile = context.profile or {}
-        await self._show(f"{_PHONE} is ringing. Before anyone answers, the hydrator has staged:")
-        await self._detail("Profile", f"{profile['account']}, card ending {profile['card']}")
-        for interaction in context.recent:
-            await self._detail("Earlier", f"{interaction.summary} ({interaction.id})")
+        await self._show(f"{_PHONE} is ringing. Before anyone answers, the hydrator has staged a context.")
+        await self._detail("May be", f"{hint.customer}. The agent gets their profile once it has verified the caller.")
 
     async def _follow(self, worker: Child) -> bool:
         """Narrate a worker. True if it is waiting to be killed, and False if it has finished."""

@@ -6,18 +6,19 @@ from collections.abc import Sequence
 from safepoint import metrics
 from safepoint.adapters.tasks import finish_all
 from safepoint.core.customers.addresses import check_region
-from safepoint.core.customers.contacts import CONTACT_STARTED, Contact, read_cloud_event, read_contact
+from safepoint.core.customers.contacts import CONTACT_STARTED, CONTACT_TYPES, read_cloud_event, read_contact
 from safepoint.core.customers.context import Assembled, assemble, seal_staged
-from safepoint.core.customers.links import new_link
+from safepoint.core.customers.links import with_customer
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import BadRecord, Unavailable
 from safepoint.core.limits import STAGED_CONTEXT_SECONDS
 from safepoint.core.ports import Backend, CustomerRows, Message, Topic
-from safepoint.core.ports.contexts import ContactLink, StagingTicket
+from safepoint.core.ports.contexts import UNVERIFIED_CONTEXT_SECONDS, StagingTicket
 from safepoint.core.times import microseconds
-from safepoint.hydrator.callers import Caller, find_callers
+from safepoint.hydrator.callers import Arrival, Caller, arrival_of, find_callers
 from safepoint.runtime.handler import Handler
 from safepoint.runtime.logs import log
+from safepoint.runtime.unknown_keywords import UnknownKeywordLog
 from safepoint.sdk.customers.context import wait_until_stored
 from safepoint.sdk.customers.loaders import Loaders, load
 
@@ -37,17 +38,18 @@ class Hydrator(Handler):
         self._loaders = {} if loaders is None else loaders
         self._region = phone_region
         self._tallied_at = 0
+        self._unknown_keywords = UnknownKeywordLog(backend.now)
 
     async def handle(self, messages: Sequence[Message]) -> None:
         oldest = self.backend.now() - microseconds(STAGED_CONTEXT_SECONDS)
         # By the broker's stamp first, so that a backlog is not even parsed.
         fresh = [message for message in messages if message.at > oldest]
         parsed = await self.parse(fresh, lambda message: self._arrival(message, oldest))
-        contacts = [contact for _, contact in parsed if contact is not None]
-        links, ready = await self._read(await find_callers(self.backend, contacts, self._region))
+        arrivals = [arrival for _, arrival in parsed if arrival is not None]
+        ready = await self._read(await find_callers(self.backend, arrivals))
         # With no loaders, these share a trip to Redis. Both end before a retry, which calls the loaders again.
-        _, made = await finish_all(self.backend.hot.contexts.link(links), self._stage(ready))
-        served = sum(len(caller.contacts) for caller, _, _ in ready) - (len(ready) - made)
+        _, made = await finish_all(self.backend.hot.contexts.link([each.link for each in arrivals]), self._stage(ready))
+        served = sum(len(caller.arrivals) for caller, _, _ in ready) - (len(ready) - made)
         metrics.STAGINGS.labels("made").inc(made)
         metrics.STAGINGS.labels("skipped").inc(len(messages) - served)
         if self.backend.now() - self._tallied_at > microseconds(1):  # A busy consumer is never idle.
@@ -61,30 +63,33 @@ class Hydrator(Handler):
             metrics.CONTEXT_READS.labels("miss").inc(tally.misses)
             metrics.STAGINGS.labels("wasted").inc(tally.wasted)
 
-    def _arrival(self, message: Message, oldest: int) -> Contact | None:
+    def _arrival(self, message: Message, oldest: int) -> Arrival | None:
         event = read_cloud_event(message)
+        if event.type not in CONTACT_TYPES:
+            self._unknown_keywords.report("kafka", "type")
         if event.type != CONTACT_STARTED or (event.time and microseconds(event.time.timestamp()) <= oldest):
             return None
-        return read_contact(self.backend.keys, event)
+        return arrival_of(self.backend.keys, read_contact(self.backend.keys, event), event.source, self._region)
 
-    async def _read(self, callers: list[Caller]) -> tuple[list[ContactLink], list[Ready]]:
-        """Each contact's link to its customer, and the stored contexts that are known to be current."""
+    async def _read(self, callers: list[Caller]) -> list[Ready]:
+        """Point each confirmed arrival's link to its customer. Return the contexts that are known to be current."""
         backend = self.backend
         tickets = await backend.hot.contexts.tickets([customer_key(each.tenant, each.customer) for each in callers])
         admitted = [(caller, ticket) for caller, ticket in zip(callers, tickets, strict=True) if ticket]
         unstored = await wait_until_stored(backend, [ticket.changes for _, ticket in admitted], _CATCH_UP_SECONDS)
         found = await self._rows([caller for caller, _ in admitted])
-        links: list[ContactLink] = []
         ready: list[Ready] = []
         for (caller, ticket), outdated, rows in zip(admitted, unstored, found, strict=True):
             try:
-                contacts = caller.confirmed(None if rows is None or "profile" in outdated else rows.profile)
-                links += (new_link(backend.keys, contact, caller.customer) for contact in contacts)
-                if contacts and rows and not outdated:
-                    ready.append((caller, ticket, assemble(backend.keys, caller.customer, rows, staged=True)))
+                confirmed = caller.confirmed(None if rows is None or "profile" in outdated else rows.profile)
+                for arrival in confirmed:
+                    arrival.link = with_customer(backend.keys, arrival.link, arrival.contact, caller.customer)
+                if confirmed and rows and not outdated:
+                    assembled = assemble(backend.keys, caller.customer, rows, backend.now(), staged=True)
+                    ready.append((caller, ticket, assembled))
             except BadRecord as error:
                 log.error("context not staged", error=str(error))
-        return links, ready
+        return ready
 
     async def _rows(self, callers: list[Caller]) -> Sequence[CustomerRows | None]:
         """One damaged run must not hold up every other caller."""
@@ -99,11 +104,15 @@ class Hydrator(Handler):
 
     async def _stage(self, ready: list[Ready]) -> int:
         found = await load(self._loaders.values(), [(caller.tenant, caller.customer) for caller, _, _ in ready])
-        values = []
+        by_lifetime: dict[int, list[tuple[StagingTicket, bytes]]] = {}
         for (caller, ticket, assembled), loaded in zip(ready, found, strict=True):
             for result in loaded.values():
                 metrics.LOADER_CALLS.labels(result if isinstance(result, str) else "ok").inc()
             if loaded:
                 assembled.add(loaded)
-            values.append((ticket, seal_staged(self.backend.keys, caller.tenant, caller.customer, assembled)))
-        return await self.backend.hot.contexts.stage(values, STAGED_CONTEXT_SECONDS)
+            named = all(arrival.contact.customer for arrival in caller.arrivals)
+            sealed = seal_staged(self.backend.keys, caller.tenant, caller.customer, assembled)
+            seconds = STAGED_CONTEXT_SECONDS if named else UNVERIFIED_CONTEXT_SECONDS
+            by_lifetime.setdefault(seconds, []).append((ticket, sealed))
+        stage = self.backend.hot.contexts.stage
+        return sum([await stage(contexts, seconds) for seconds, contexts in by_lifetime.items()])

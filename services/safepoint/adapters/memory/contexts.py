@@ -26,6 +26,10 @@ Result = TypeVar("Result")
 _tokens = map(str, itertools.count())
 
 
+def _to_nobody(link: ContactLink) -> ContactLink:
+    return replace(link, key="", value=b"")
+
+
 class ContextTables:
     def __init__(self, now: Clock) -> None:
         self.staged: Expiring[bytes] = Expiring(now)
@@ -65,17 +69,17 @@ class ContextTables:
             self.guards.put(change.key, StagingTicket(change.key, "", with_changes(known, [change])), CHANGE_SECONDS)
 
     def link(self, link: ContactLink) -> None:
-        if not self.erased.get(link.key):
-            links = self.links.get(link.contact_key) or []
-            others = [each for each in links if (each.key, each.named) != (link.key, link.named)]
-            self.links.put(link.contact_key, [*others, link], LINK_SECONDS)
+        link = _to_nobody(link) if self.erased.get(link.key) else link
+        links = self.links.get(link.contact_key) or []
+        others = [each for each in links if replace(each, value=link.value) != link]
+        self.links.put(link.contact_key, [*others, link], LINK_SECONDS)
 
     def erase(self, key: str) -> None:
         self.erased.put(key, True, STAGED_CONTEXT_SECONDS)
         for table in (self.staged, self.guards, self.unread):
             table.pop(key)
         for links, _ in self.links.items.values():
-            links[:] = [each for each in links if each.key != key]
+            links[:] = dict.fromkeys(_to_nobody(each) if each.key == key else each for each in links)
 
     def take_tally(self) -> Tally:
         tally, self.tally = self.tally, Tally()

@@ -51,8 +51,14 @@ def _offsets(guard: dict[str, bytes]) -> Offsets:
     return {(Topic(topic), int(number)): int(offset) for (topic, number), offset in places.items()}
 
 
-def _link_field(key: str, *, named: bool) -> str:
-    return f"{key}:{'named' if named else 'found'}"
+def _event_field(link: ContactLink) -> str:
+    """Return the end of a link's field in its contact's hash. The field begins with the customer's key, if any."""
+    return f":{link.source}:{link.channel}:{link.address}:{'named' if link.named else 'found'}"
+
+
+def _link(contact_key: str, field: str, value: bytes) -> ContactLink:
+    key, source, channel, address, how = field.split(":")
+    return ContactLink(contact_key, source, channel, address, how == "named", key, value)
 
 
 class RedisContexts:
@@ -107,20 +113,16 @@ class RedisContexts:
             for link in chunk:
                 names += (self._key(link.contact_key, "links"), self._key(link.key, "contacts"))
                 names.append(self._key(link.key, "erased"))
-                values += (_link_field(link.key, named=link.named), link.value)
+                values += (link.key, _event_field(link), link.value)
             await self._script("link", names, LINK_SECONDS, *values)
 
     async def linked(self, contact_key: str) -> list[ContactLink]:
         fields = _fields(await self._call(("HGETALL", self._key(contact_key, "links"))))
-        return [
-            ContactLink(contact_key, field.rpartition(":")[0], field.endswith(":named"), value)
-            for field, value in fields.items()
-        ]
+        return [_link(contact_key, field, value) for field, value in fields.items()]
 
     async def erase(self, key: str) -> None:
         names = [*(self._key(key, part) for part in ("erased", "guard", "context", "contacts")), self._counts[0]]
-        fields = _link_field(key, named=True), _link_field(key, named=False)
-        await self._script("erase", names, STAGED_CONTEXT_SECONDS, *fields)
+        await self._script("erase", names, STAGED_CONTEXT_SECONDS, key)
 
     def note_read(self, key: str | None, *, hit: bool) -> None:
         if not (self._noted.hits or self._noted.misses):

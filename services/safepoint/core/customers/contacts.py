@@ -15,6 +15,10 @@ from safepoint.core.ports import Message
 from safepoint.core.records import Name
 
 CONTACT_STARTED = "safepoint.contact.started"
+# The CloudEvents `source` of a contact that the SDK sends, unless it is given another.
+SDK_SOURCE = "/safepoint/sdk"
+# Every type that safepoint knows. Only the first does anything.
+CONTACT_TYPES = (CONTACT_STARTED, "safepoint.contact.ended")
 
 
 class Contact(BaseModel):

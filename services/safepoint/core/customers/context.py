@@ -8,9 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from safepoint.core.codec import content_of, parse
 from safepoint.core.customers.profiles import Profile, profile_content
+from safepoint.core.customers.sessions import lapses_at
 from safepoint.core.journal import Journal
 from safepoint.core.keys import Keyring
-from safepoint.core.ports import CustomerRows, Topic
+from safepoint.core.ports import CustomerRows, Entry, RunRow, Topic
 from safepoint.core.ports.contexts import Offsets
 from safepoint.core.records import Status
 from safepoint.core.times import to_datetime
@@ -20,7 +21,7 @@ STORED_PARTS = ("profile", "recent", "session")
 
 
 class Session(BaseModel):
-    """The customer's latest run that is still open."""
+    """An open run that the customer may be coming back to. `in_doubt` names its effects that have no result."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -28,6 +29,7 @@ class Session(BaseModel):
     status: Status
     last_event: str | None
     facts: dict[str, Any]
+    in_doubt: list[str] = Field(default_factory=list)
 
 
 class Interaction(BaseModel):
@@ -42,7 +44,10 @@ class Interaction(BaseModel):
 
 
 class Context(BaseModel):
-    """What is known about the customer. `missing` names the parts and the loaders that could not be read."""
+    """What is known about the customer. `missing` names the parts and the loaders that it lacks.
+
+    Unless `verified`, `customer` is only a hint from the caller's address, and every part is missing.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -52,6 +57,7 @@ class Context(BaseModel):
     session: Session | None = None
     staged: bool = False
     missing: list[str] = Field(default_factory=list)
+    verified: bool = False
 
 
 def unstored_parts(changes: Offsets, stored: Offsets) -> set[str]:
@@ -60,32 +66,40 @@ def unstored_parts(changes: Offsets, stored: Offsets) -> set[str]:
     return {part for part in STORED_PARTS if (Topic.PROFILES if part == "profile" else Topic.CHECKPOINTS) in behind}
 
 
-class Assembled(BaseModel):
-    """A context before it is known who asks. This is what the hydrator stages."""
+class SessionCandidate(BaseModel):
+    session: Session
+    lapses_at: int | None
 
-    context: Context
-    earlier_session: Session | None = None
+
+class Assembled(BaseModel):
+    """A context before it is known who reads it and when, which decides its session. The hydrator stages this."""
+
+    content: Context
+    candidates: list[SessionCandidate] = Field(default_factory=list)  # Best first.
     loaders: list[str] = Field(default_factory=list)  # Those that were called. An agent calls any others that it has.
 
     def add(self, loaded: Mapping[str, Any]) -> None:
-        """`loaded` has each loader's fields, or else why it gave none."""
-        context = self.context
+        """Add the loaders' results. `loaded` has each loader's fields, or else why it gave none."""
+        content = self.content
         layers = [fields for fields in loaded.values() if isinstance(fields, dict)]
-        missing = context.missing + [name for name, result in loaded.items() if not isinstance(result, dict)]
-        profile = _overlaid(context.profile, layers, context.recent)
-        self.context = context.model_copy(update={"profile": profile, "missing": missing})
+        missing = content.missing + [name for name, result in loaded.items() if not isinstance(result, dict)]
+        profile = _overlaid(content.profile, layers, content.recent)
+        self.content = content.model_copy(update={"profile": profile, "missing": missing})
         self.loaders += loaded
 
-    def without(self, run_id: str | None) -> Context:
-        if self.context.session and self.context.session.id == run_id:
-            return self.context.model_copy(update={"session": self.earlier_session})
-        return self.context
+    def context_at(self, now: int, except_run: str | None) -> Context:
+        """Return the context with the best session that has not lapsed, and is not `except_run`."""
+        for each in self.candidates:
+            if each.session.id != except_run and (each.lapses_at is None or now < each.lapses_at):
+                return self.content.model_copy(update={"session": each.session})
+        return self.content
 
 
 def assemble(
-    keys: Keyring, customer: str, rows: CustomerRows, *, staged: bool = False, outdated: Collection[str] = ()
+    keys: Keyring, customer: str, rows: CustomerRows, now: int, *, staged: bool = False, outdated: Collection[str] = ()
 ) -> Assembled:
-    fields, recent, sessions = None, [], []
+    """Make a customer's context from their rows. The `outdated` parts are left out, and named as missing."""
+    fields, recent, candidates = None, [], []
     if rows.profile is not None and "profile" not in outdated:
         fields = profile_content(keys, parse(Profile, rows.profile)).fields
     if "recent" not in outdated:
@@ -94,16 +108,21 @@ def assemble(
             for record in rows.recent
         ]
     for run, entries in () if "session" in outdated else rows.sessions:
-        journal, head = Journal(), run.head
-        for entry in entries:
-            journal.apply(entry.record, content_of(entry.record))
-        sessions.append(Session(id=run.ref.id, status=head.status, last_event=head.last_event, facts=journal.facts))
-    session, earlier, *_ = *sessions, None, None
+        if (lapse := lapses_at(run.head)) is None or now < lapse:
+            candidates.append(SessionCandidate(session=_session(run, entries), lapses_at=lapse))
     profile, missing = _overlaid(fields, [], recent), [part for part in STORED_PARTS if part in outdated]
-    context = Context(
-        customer=customer, profile=profile, recent=recent, session=session, staged=staged, missing=missing
+    content = Context(customer=customer, verified=True, profile=profile, recent=recent, staged=staged, missing=missing)
+    return Assembled(content=content, candidates=candidates)
+
+
+def _session(run: RunRow, claims: Sequence[Entry]) -> Session:
+    journal, head = Journal(), run.head
+    for entry in claims:
+        journal.apply(entry.record, content_of(entry.record))
+    in_doubt = [effect.name for effect in head.open_effects]
+    return Session(
+        id=run.ref.id, status=head.status, last_event=head.last_event, facts=journal.facts, in_doubt=in_doubt
     )
-    return Assembled(context=context, earlier_session=earlier)
 
 
 def _overlaid(

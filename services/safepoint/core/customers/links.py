@@ -1,26 +1,76 @@
-"""Which customer a contact is from. Its events may repeat and come in any order, and give the same answer."""
+"""Which customer a contact is from. Its events may repeat and come in any order, and give the same answer.
 
+Two systems, or two channels of one, may each use a contact id for a different person. So the events are grouped by
+source and channel, and the contact has a customer only if every group points to the same one.
+"""
+
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import orjson
 
-from safepoint.core.customers.contacts import Contact, contact_key
+from safepoint.core.customers.contacts import SDK_SOURCE, Contact
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.keys import Keyring
+from safepoint.core.names import key_of
 from safepoint.core.ports.contexts import ContactLink
 
-
-def new_link(keys: Keyring, contact: Contact, customer: str) -> ContactLink:
-    tenant, contact_id = contact.tenant, contact.contact_id
-    value = keys.encrypt(orjson.dumps({"customer": customer}), "link", tenant, contact_id)
-    return ContactLink(
-        contact_key(tenant, contact_id), customer_key(tenant, customer), contact.customer is not None, value
-    )
+# A UUID, or a Twilio SID. No two systems make up the same one.
+_UNIQUE_ID = re.compile(r"(?:[A-Z]{2})?[0-9a-fA-F]{32}|[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+# Enough to tell one contact's addresses apart, and too few to find an address from. A link outlasts an erasure.
+_ADDRESS_DIGEST_CHARS = 5
 
 
-def linked_customer(keys: Keyring, tenant: str, contact_id: str, links: Sequence[ContactLink]) -> str | None:
-    """A customer whom the sender named outranks one found by address. Two of one rank are nobody."""
-    best = [link for link in links if link.named] or links
-    if len(best) != 1:
+@dataclass(frozen=True, slots=True)
+class Match:
+    customer: str
+    named: bool  # By every sender. Otherwise an address led to the customer, which proves nothing.
+
+
+def links_key(tenant: str, contact_id: str) -> str:
+    return key_of("links", tenant, contact_id)
+
+
+def event_link(contact: Contact, source: str, address_key: str | None = None) -> ContactLink:
+    """Return an event's link, which points to nobody yet."""
+    key = links_key(contact.tenant, contact.contact_id)
+    address = key_of(key, address_key)[:_ADDRESS_DIGEST_CHARS] if address_key else ""
+    return ContactLink(key, key_of(source), key_of(contact.channel.lower()), address, contact.customer is not None)
+
+
+def with_customer(keys: Keyring, link: ContactLink, contact: Contact, customer: str) -> ContactLink:
+    value = keys.encrypt(orjson.dumps({"customer": customer}), "link", contact.tenant, contact.contact_id)
+    return replace(link, key=customer_key(contact.tenant, customer), value=value)
+
+
+def find_match(
+    keys: Keyring, tenant: str, contact_id: str, links: Sequence[ContactLink], source: str | None = None
+) -> Match | None:
+    """Return the customer that all of a contact's events agree on, or all those from `source`."""
+    if source is not None:
+        links = [link for link in links if link.source == key_of(source)]
+    if _UNIQUE_ID.fullmatch(contact_id):
+        # These events are about one contact. So the application may name the customer of a vendor's contact, and an
+        # event that does not say who is calling contradicts nothing.
+        named_by_sdk = [link for link in links if link.named and link.source == key_of(SDK_SOURCE)]
+        links = named_by_sdk or [link for link in links if link.named or link.address]
+    groups: dict[tuple[str, str], list[ContactLink]] = {}
+    for link in links:
+        groups.setdefault((link.source, link.channel), []).append(link)
+    chosen = list(filter(None, map(_choose, groups.values())))
+    if len(chosen) != len(groups) or len({link.key for link in chosen}) != 1:
         return None
-    return str(orjson.loads(keys.decrypt(best[0].value, "link", tenant, contact_id))["customer"])
+    customer = orjson.loads(keys.decrypt(chosen[0].value, "link", tenant, contact_id))["customer"]
+    return Match(str(customer), all(link.named for link in chosen))
+
+
+def _choose(group: Sequence[ContactLink]) -> ContactLink | None:
+    """Return a link to the one customer that the events of one source and channel point to.
+
+    A named customer outranks any address. Otherwise every address must lead to that customer.
+    """
+    deciding = [link for link in group if link.named] or [link for link in group if link.address]
+    found = [link for link in deciding if link.key]
+    every_address_is_known = {link.address for link in found} == {link.address for link in deciding}
+    return found[0] if every_address_is_known and len({link.key for link in found}) == 1 else None

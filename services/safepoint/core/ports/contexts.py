@@ -15,6 +15,8 @@ from safepoint.core.ports.log import Partition
 CHANGE_SECONDS = 900
 # How long a contact's id leads to its customer. A caller may queue for longer than the context stays staged.
 LINK_SECONDS = 3600
+# How long a context that was found by address stays staged. The agent reads it only after verifying the caller.
+UNVERIFIED_CONTEXT_SECONDS = 600
 
 Offsets = dict[Partition, int]
 
@@ -39,14 +41,17 @@ class StagingTicket:
     changes: Offsets  # Of the customer's latest change on each partition.
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class ContactLink:
-    """From a contact to a customer whom one of its events points to."""
+    """What one event says about a contact: where it came from, and the customer that it points to, if any."""
 
     contact_key: str
-    key: str
-    named: bool  # By the sender, as against found by an address.
-    value: bytes
+    source: str  # This, the channel and the address are digests.
+    channel: str
+    address: str = ""  # Empty if the event has none, or names its customer.
+    named: bool = False  # The sender named the customer.
+    key: str = ""  # The customer's.
+    value: bytes = b""  # The customer's id, encrypted.
 
 
 @dataclass(slots=True)
@@ -74,12 +79,15 @@ class Contexts(Protocol):
         """
 
     async def link(self, links: Sequence[ContactLink]) -> None:
-        """A contact keeps one link for each customer and way of naming them."""
+        """Add links to their contacts. A repeat changes nothing."""
 
     async def linked(self, contact_key: str) -> list[ContactLink]: ...
 
     async def erase(self, key: str) -> None:
-        """Drop the customer's context and links, and refuse new ones until every earlier contact is too old."""
+        """Drop the customer's context, and refuse a new one until every earlier contact is too old.
+
+        Their links stay, and point to nobody. Otherwise a contact id that two sources share would pass to the other.
+        """
 
     def note_read(self, key: str | None, *, hit: bool) -> None:
         """For the tally, which every process adds to. A note may be late, or lost."""

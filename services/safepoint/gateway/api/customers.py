@@ -23,7 +23,11 @@ async def put_profile(gateway: Serving, tenant: Tenant, customer: Id, body: Prof
 
 @router.get("/contexts/{contact_id:name}")
 async def contact_context(
-    gateway: Serving, tenant: Tenant, contact_id: Id, wait: Annotated[float, Query(ge=0, le=WAIT_SECONDS_MAX)] = 0
+    gateway: Serving,
+    tenant: Tenant,
+    contact_id: Id,
+    wait: Annotated[float, Query(ge=0, le=WAIT_SECONDS_MAX)] = 0,
+    source: Annotated[str | None, Query(description="Picks among systems that use the same contact id.")] = None,
 ) -> Context:
-    """What was staged for a contact, waiting up to `wait` seconds. Its `customer` is a hint, and no proof."""
-    return await Contacts(lambda: gateway.connection, tenant).context(contact_id, wait=wait)
+    """A contact's context, waiting up to `wait` seconds. Unless `verified`, it holds only `customer`, as a hint."""
+    return await Contacts(lambda: gateway.connection, tenant).context(contact_id, wait=wait, source=source)

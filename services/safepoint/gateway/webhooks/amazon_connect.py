@@ -1,38 +1,49 @@
 """Amazon Connect: contact events through EventBridge, and a flow's Lambda event through a forwarder."""
 
+import re
 from typing import Any
 
 from starlette.responses import JSONResponse, Response
 
-from safepoint.gateway.webhooks.fields import field, instant, json_object, text, word
+from safepoint.gateway.webhooks.fields import field, instant, json_object, text
+from safepoint.gateway.webhooks.keywords import Keywords
 from safepoint.gateway.webhooks.proofs import carries_token
 from safepoint.gateway.webhooks.vendor import Delivery, Vendor, VendorEvent, vendor_events
 
-_CHANNELS = {"voice": "voice", "chat": "chat", "email": "email"}
+_CHANNELS = {"voice": "voice", "chat": "chat", "email": "email", "task": "other"}
+_METHODS = re.compile(
+    "inbound|outbound|transfer|queue_transfer|callback|api|disconnect|monitor|external_outbound|webrtc_api"
+    "|agent_reply|flow"
+)
+_EVENT_TYPES = re.compile(
+    "initiated|connected_to_system|contact_data_updated|queued|connected_to_agent|disconnected|completed|amd_disabled"
+)
 
 
 def read(delivery: Delivery) -> list[VendorEvent]:
-    event = json_object(delivery.body)
+    event, keywords = json_object(delivery.body), delivery.keywords
     if contact := field(event, "Details", "ContactData"):
-        return _read_flow(contact)
+        return _read_flow(contact, keywords)
     detail = field(event, "detail")
-    channel = word(detail, "channel")
+    begins = keywords.read(detail, "eventType", known=_EVENT_TYPES) == "initiated"
+    channel = keywords.read(detail, "channel", known=_CHANNELS, optional=not begins)
+    method = keywords.read(detail, "initiationMethod", known=_METHODS, optional=not begins)
     return vendor_events(
         text(detail, "contactId"),
         text(detail, "customerEndpoint", "address"),
         _CHANNELS.get(channel, "other"),
-        word(detail, "eventType") == "initiated" and _by_customer(word(detail, "initiationMethod"), channel),
+        begins and _by_customer(method, channel),
         instant(detail, "initiationTimestamp") or instant(event, "time"),
     )
 
 
-def _read_flow(contact: Any) -> list[VendorEvent]:
-    channel = word(contact, "Channel")
+def _read_flow(contact: Any, keywords: Keywords) -> list[VendorEvent]:
+    channel = keywords.read(contact, "Channel", known=_CHANNELS)
     return vendor_events(
         text(contact, "ContactId"),
         text(contact, "CustomerEndpoint", "Address"),
         _CHANNELS.get(channel, "other"),
-        _by_customer(word(contact, "InitiationMethod"), channel),
+        _by_customer(keywords.read(contact, "InitiationMethod", known=_METHODS), channel),
         None,
     )
 

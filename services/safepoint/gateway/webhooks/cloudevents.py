@@ -11,16 +11,17 @@ from cloudevents.core.v1.event import REQUIRED_ATTRIBUTES, CloudEvent
 from pydantic_core import to_json
 from starlette.responses import JSONResponse
 
-from safepoint.core.customers.contacts import CONTACT_STARTED
+from safepoint.core.customers.contacts import CONTACT_STARTED, CONTACT_TYPES
 from safepoint.core.errors import InvalidArgument
 from safepoint.gateway.bodies import parse_json
 from safepoint.gateway.problems import Refused
-from safepoint.gateway.webhooks.fields import batch, text, word
+from safepoint.gateway.webhooks.fields import batch, text
+from safepoint.gateway.webhooks.keywords import Keywords
 from safepoint.gateway.webhooks.proofs import carries_token
 from safepoint.gateway.webhooks.vendor import Delivery, Vendor, VendorEvent, vendor_events
 
 _STRUCTURED, _BATCH = "application/cloudevents+json", "application/cloudevents-batch+json"
-_CHANNELS = {"voice": "voice", "chat": "chat", "sms": "chat", "whatsapp": "chat", "email": "email"}
+_CHANNELS = {"voice": "voice", "chat": "chat", "sms": "chat", "whatsapp": "chat", "email": "email", "other": "other"}
 
 
 class _Json(JSONFormat):
@@ -31,7 +32,7 @@ class _Json(JSONFormat):
 
 def read(delivery: Delivery) -> list[VendorEvent]:
     try:
-        return [found for event in _events(delivery) for found in _read_event(event)]
+        return [found for event in _events(delivery) for found in _read_event(event, delivery.keywords)]
     except CloudEventValidationError as error:
         raise InvalidArgument(f"This is not a CloudEvent 1.0. Check: {', '.join(error.errors)}.") from None
 
@@ -69,9 +70,9 @@ def _event(attributes: dict[str, Any], data: Any) -> CloudEvent:
     return CloudEvent(named, data)
 
 
-def _read_event(event: BaseCloudEvent) -> list[VendorEvent]:
+def _read_event(event: BaseCloudEvent, keywords: Keywords) -> list[VendorEvent]:
     data: Any = event.get_data()
-    is_arrival = event.get_type() == CONTACT_STARTED
+    is_arrival = keywords.read(event.get_attributes(), "type", known=CONTACT_TYPES) == CONTACT_STARTED
     if isinstance(data, bytes):
         try:
             data = parse_json(data)
@@ -81,11 +82,12 @@ def _read_event(event: BaseCloudEvent) -> list[VendorEvent]:
     return vendor_events(
         text(data, "contact_id"),
         text(data, "customer_address"),
-        _CHANNELS.get(word(data, "channel"), "other"),
+        _CHANNELS.get(keywords.read(data, "channel", known=_CHANNELS, optional=True), "other"),
         is_arrival,
         event.get_time(),
         customer=text(data, "customer"),
         tenant=text(data, "tenant"),
+        source=event.get_source(),
     )
 
 

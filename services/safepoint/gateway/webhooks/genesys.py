@@ -1,27 +1,40 @@
 """Genesys Cloud: conversation detail events, through EventBridge."""
 
+import re
+
 from starlette.responses import JSONResponse
 
-from safepoint.gateway.webhooks.fields import field, instant, json_object, text, word
+from safepoint.gateway.webhooks.fields import field, instant, json_object, text
 from safepoint.gateway.webhooks.proofs import carries_token
 from safepoint.gateway.webhooks.vendor import Delivery, Vendor, VendorEvent, vendor_events
 
-_CHANNELS = {"voice": "voice", "chat": "chat", "message": "chat", "email": "email"}
+_CHANNELS = {
+    "voice": "voice",
+    "chat": "chat",
+    "message": "chat",
+    "email": "email",
+    **dict.fromkeys(("callback", "cobrowse", "video", "screenshare", "unknown"), "other"),
+}
+_TOPICS = re.compile(
+    r"v2\.detail\.events\.conversation\.[^.]+\."
+    r"(?:(?:customer|acd|flow|user|voicemail)\.(?:start|end)|flow\.outcome|acw|attributes|contact|outbound|wrapup)"
+)
 _CUSTOMER_SIDE = {"inbound": ("ani", "addressFrom"), "outbound": ("dnis", "addressTo")}
 
 
 def read(delivery: Delivery) -> list[VendorEvent]:
-    event = json_object(delivery.body)
+    event, keywords = json_object(delivery.body), delivery.keywords
     body = field(event, "detail", "eventBody")
-    topic = word(event, "detail", "topicName") or word(event, "detail-type")
-    direction = word(body, "direction")
+    topic_path = ("detail", "topicName") if text(event, "detail", "topicName") else ("detail-type",)
+    begins = keywords.read(event, *topic_path, known=_TOPICS).endswith(".customer.start")
+    direction = keywords.read(body, "direction", known=(*_CUSTOMER_SIDE, "unknown"), optional=not begins)
     # A withheld number is not replaced by the external contact: withheld callers may all share one.
     names = (*_CUSTOMER_SIDE.get(direction, ()), "externalContactId")
     return vendor_events(
         text(body, "conversationId"),
         next(filter(None, (text(body, name) for name in names)), None),
-        _CHANNELS.get(word(body, "mediaType"), "other"),
-        topic.endswith(".customer.start") and direction == "inbound",
+        _CHANNELS.get(keywords.read(body, "mediaType", known=_CHANNELS, optional=True), "other"),
+        begins and direction == "inbound",
         instant(body, "eventTime") or instant(event, "time"),
     )
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Request, Response
 
 from safepoint import metrics
+from safepoint.adapters.servers import system_clock
 from safepoint.adapters.tasks import finish_all
 from safepoint.core.errors import Unavailable
 from safepoint.gateway.problems import Refused, problems
@@ -14,6 +15,7 @@ from safepoint.gateway.serving import Serving
 from safepoint.gateway.webhooks.settings import PublicAddress, SourceSettings, load_source
 from safepoint.gateway.webhooks.vendor import Delivery, Vendor, VendorEvent
 from safepoint.gateway.webhooks.vendors import VENDORS, vendor_of
+from safepoint.runtime.unknown_keywords import UnknownKeywordLog
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.customers.calls import Contacts
 
@@ -21,6 +23,8 @@ from safepoint.sdk.customers.calls import Contacts
 PUBLISH_SECONDS = 4
 # Those two send one event at a time. A large batch takes longer to encode.
 _SECONDS_PER_ARRIVAL = 0.001
+
+UNKNOWN_KEYWORDS_HEADER = "Safepoint-Unknown-Keywords"
 
 _RESULTS = ("accepted", "ignored", "unauthorized", "invalid", "unavailable")
 _ANSWERS: dict[int | str, dict[str, Any]] = {
@@ -50,6 +54,7 @@ def webhook_router() -> APIRouter:
     for source, result in itertools.product(sources, _RESULTS):
         if sources[source].secrets:
             metrics.WEBHOOKS.labels(source, result)
+    unknown_keywords = UnknownKeywordLog(system_clock)
     router = APIRouter(tags=["contacts"])
 
     @router.post(
@@ -58,7 +63,10 @@ def webhook_router() -> APIRouter:
     async def receive_contacts(
         source: Annotated[str, Path(json_schema_extra={"enum": list(VENDORS)})], request: Request, gateway: Serving
     ) -> Response:
-        """A contact centre's webhook. Each arrival has its customer's context staged."""
+        """A contact centre's webhook. Each arrival has its customer's context staged.
+
+        The header `Safepoint-Unknown-Keywords` names the fields that held a keyword that safepoint does not know.
+        """
         vendor, settings = vendor_of(source), sources[source]
         if not settings.secrets:
             raise Refused(404, "source_off", f"This source is off. Set {settings.variable('secret')} on the gateway.")
@@ -75,12 +83,17 @@ def webhook_router() -> APIRouter:
             ):
                 raise Refused(415, "unsupported_media_type", "Send CloudEvents to /v1/contacts/cloudevents.")
             arrivals = _arrivals(vendor, settings, delivery)
+            for unknown in delivery.keywords.unknown:
+                unknown_keywords.report(source, unknown.field)
             result = "unavailable"
-            await _publish(gateway.connection, settings.tenant, arrivals)
+            await _publish(gateway.connection, source, settings.tenant, arrivals)
             result = "accepted" if arrivals else "ignored"
         finally:
             metrics.WEBHOOKS.labels(source, result).inc()
-        return vendor.answer(delivery)
+        answer = vendor.answer(delivery)
+        if delivery.keywords.unknown:  # Not a refusal: that would end a call, or have the vendor retry for a day.
+            answer.headers[UNKNOWN_KEYWORDS_HEADER] = delivery.keywords.as_header()
+        return answer
 
     return router
 
@@ -110,7 +123,7 @@ def _url_as_sent(request: Request, public_url: str) -> str:
     return f"{base}{request.scope['path']}{'?' if query else ''}{query}"
 
 
-async def _publish(connection: Connection, tenant: str, arrivals: list[VendorEvent]) -> None:
+async def _publish(connection: Connection, source: str, tenant: str, arrivals: list[VendorEvent]) -> None:
     contacts = Contacts(lambda: connection, tenant)
     sends = (
         contacts.send(
@@ -119,6 +132,7 @@ async def _publish(connection: Connection, tenant: str, arrivals: list[VendorEve
             customer=arrival.customer,
             channel=arrival.channel,
             at=arrival.at,
+            source=arrival.source or source,
         )
         for arrival in arrivals
     )

@@ -12,11 +12,29 @@ from starlette.responses import JSONResponse, Response
 from safepoint.core.errors import InvalidArgument
 from safepoint.gateway.bodies import parse_json
 from safepoint.gateway.webhooks.fields import instant, text, word
+from safepoint.gateway.webhooks.keywords import Keywords
 from safepoint.gateway.webhooks.proofs import is_signature
 from safepoint.gateway.webhooks.vendor import Delivery, Vendor, VendorEvent, vendor_events
 
 _ALGORITHMS = {"HMAC_SHA1": "sha1", "HMAC_SHA256": "sha256"}
-_TASK_CHANNELS = {"voice": "voice", "chat": "chat", "sms": "chat", "whatsapp": "chat", "email": "email"}
+_TASK_CHANNELS = {
+    "voice": "voice",
+    "chat": "chat",
+    "sms": "chat",
+    "whatsapp": "chat",
+    "email": "email",
+    "default": "other",
+    "video": "other",
+}
+_DIRECTIONS = ("inbound", "outbound", "outbound-api", "outbound-dial")
+_CALL_STATUSES = re.compile("queued|initiated|ringing|in-progress|completed|busy|failed|no-answer|canceled")
+_CONVERSATION_EVENTS = re.compile(
+    r"on(?:conversation|message|participant|user)(?:add(?:ed)?|updated?|removed?)|on(?:conversationstate|delivery)updated"
+)
+_TASK_EVENTS = re.compile(
+    r"task\.(?:created|updated|canceled|wrapup|completed|deleted|system-deleted|transfer-.+)"
+    r"|(?:activity|reservation|task-channel|task-queue|worker|workflow|workspace)\..+"
+)
 # The form is parsed before its sender is known. Twilio's have about fifty fields, in a few kilobytes.
 _FIELDS_MAX = 1000
 _FORM_BYTES_MAX = 1024 * 1024
@@ -73,35 +91,39 @@ def _is_taskrouter(form: dict[str, str]) -> bool:
 
 
 def read(delivery: Delivery) -> list[VendorEvent]:
-    form = _form(delivery)
+    form, keywords = _form(delivery), delivery.keywords
     if _is_taskrouter(form):
-        return _read_task(form)
-    if "ConversationSid" in form:
+        return _read_task(form, keywords)
+    if "ConversationSid" in form or "ChatServiceSid" in form:
+        kind = keywords.read(form, "EventType", known=_CONVERSATION_EVENTS)
         return vendor_events(
             text(form, "ConversationSid"),
             text(form, "MessagingBinding.Address") or text(form, "Identity"),
             "chat",
-            word(form, "EventType") == "onconversationadded",
+            kind == "onconversationadded",
             instant(form, "DateCreated"),
         )
-    direction = word(form, "Direction")
+    rings = keywords.read(form, "CallStatus", known=_CALL_STATUSES) == "ringing"
+    direction = keywords.read(form, "Direction", known=_DIRECTIONS, optional=not rings)
     return vendor_events(
         text(form, "CallSid"),
         text(form, "To" if direction.startswith("outbound") else "From"),
         "voice",
-        word(form, "CallStatus") == "ringing" and direction == "inbound",
+        rings and direction == "inbound",
         _callback_time(form),
     )
 
 
-def _read_task(form: dict[str, str]) -> list[VendorEvent]:
+def _read_task(form: dict[str, str], keywords: Keywords) -> list[VendorEvent]:
     task = parse_json(text(form, "TaskAttributes") or "{}")
-    outbound = word(task, "direction").startswith("outbound")
+    kind = keywords.read(form, "EventType", known=_TASK_EVENTS)
+    outbound = keywords.read(task, "direction", known=_DIRECTIONS, optional=True).startswith("outbound")
+    channel = keywords.read(form, "TaskChannelUniqueName", known=_TASK_CHANNELS, optional=True)
     return vendor_events(
         text(task, "call_sid") or text(form, "TaskSid"),
         (text(task, "outbound_to") or text(task, "to")) if outbound else text(task, "from"),
-        _TASK_CHANNELS.get(word(form, "TaskChannelUniqueName"), "other"),
-        word(form, "EventType") == "task.created" and not outbound,
+        _TASK_CHANNELS.get(channel, "other"),
+        kind == "task.created" and not outbound,
         instant(form, "TimestampMs"),
     )
 

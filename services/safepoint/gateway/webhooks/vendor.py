@@ -1,7 +1,7 @@
 """What a vendor's module is given, and what it gives back."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from starlette.responses import Response
@@ -9,6 +9,7 @@ from starlette.responses import Response
 from safepoint.core.customers.addresses import bare_address
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.names import check_name
+from safepoint.gateway.webhooks.keywords import Keywords
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Delivery:
     body: bytes
     headers: Mapping[str, str]
     url: str = ""
+    keywords: Keywords = field(default_factory=Keywords)  # Collects what a reader does not know.
 
     @property
     def media_type(self) -> str:
@@ -36,6 +38,7 @@ class VendorEvent:
     # Only CloudEvents can name these.
     customer: str | None = None
     tenant: str | None = None
+    source: str | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ def vendor_events(
     *,
     customer: str | None = None,
     tenant: str | None = None,
+    source: str | None = None,
 ) -> list[VendorEvent]:
     """A list of one, or none for an event that is not about a contact."""
     if not contact_id:
@@ -62,7 +66,12 @@ def vendor_events(
         return []
     address = bare_address(address)
     if is_arrival:  # Checked before any is published, so that a batch is not refused half way.
-        for what, name in (("contact id", contact_id), ("address", address), ("customer", customer)):
+        for what, name in {
+            "contact id": contact_id,
+            "address": address,
+            "customer": customer,
+            "source": source,
+        }.items():
             if name is not None:
                 check_name(name, what)
-    return [VendorEvent(contact_id, address, channel, is_arrival, at, customer, tenant)]
+    return [VendorEvent(contact_id, address, channel, is_arrival, at, customer, tenant, source)]

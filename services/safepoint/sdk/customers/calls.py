@@ -9,21 +9,22 @@ from typing import Any, TypeVar
 
 import orjson
 
+from safepoint.adapters.tasks import finish_all
 from safepoint.core.customers.addresses import normal_address
-from safepoint.core.customers.contacts import CONTACT_STARTED, Contact, contact_data, contact_key
+from safepoint.core.customers.contacts import CONTACT_STARTED, SDK_SOURCE, Contact, contact_data, contact_key
 from safepoint.core.customers.context import STORED_PARTS, Context
-from safepoint.core.customers.links import linked_customer
+from safepoint.core.customers.links import event_link, find_match, links_key
 from safepoint.core.customers.profiles import customer_key, seal_profile
 from safepoint.core.errors import BadRecord, InvalidArgument, StateTooLarge, Unavailable
 from safepoint.core.limits import RECORD_BYTES_MAX
 from safepoint.core.names import check_name
 from safepoint.core.ports import Topic
-from safepoint.core.ports.contexts import ContextChange
+from safepoint.core.ports.contexts import ContactLink, ContextChange
 from safepoint.core.state.values import through_json
 from safepoint.core.times import Duration, seconds, to_datetime
 from safepoint.sdk.calls.base import Calls
 from safepoint.sdk.connection import Connection
-from safepoint.sdk.customers.context import read_context
+from safepoint.sdk.customers.context import read_context, read_hint
 from safepoint.sdk.customers.loaders import Loader, LoaderFunction, Loaders, takes_tenant
 
 Function = TypeVar("Function", bound=LoaderFunction)
@@ -32,6 +33,8 @@ ADDRESSES_MAX = 1000
 # The hydrator's next batch waits for its slowest loader.
 _LOADER_SECONDS_MAX = 10
 _POLL_SECONDS = 0.02
+# Sending a contact needs only Kafka, so it waits no longer than this for Redis.
+_LINK_SECONDS_MAX = 0.25
 
 
 class Profiles(Calls):
@@ -119,9 +122,13 @@ class Contacts(Calls):
         customer: str | None = None,
         channel: str = "voice",
         at: datetime | None = None,
+        source: str = SDK_SOURCE,
         tenant: str | None = None,
     ) -> None:
-        """Announce a contact that began `at`, or now, so that the hydrator stages its customer's context."""
+        """Announce a contact that began `at`, or now, so that the hydrator stages its customer's context.
+
+        Give `customer` only for a caller who has been verified. `source` is the system that made up `contact_id`.
+        """
         backend = self._connected().backend
         if at is not None and (not isinstance(at, datetime) or at.utcoffset() is None):
             raise InvalidArgument("`at` must be a datetime with a time zone.")
@@ -135,24 +142,43 @@ class Contacts(Calls):
         event = {
             "specversion": "1.0",
             "id": secrets.token_hex(16),
-            "source": "/safepoint/sdk",
+            "source": check_name(source, "source"),
             "type": CONTACT_STARTED,
             "time": (at or to_datetime(backend.now())).isoformat(),
             "data": contact_data(backend.keys, contact),
         }
         key, headers = contact_key(contact.tenant, contact_id), [("content-type", b"application/cloudevents+json")]
-        await backend.log.append(Topic.CONTACTS, key.encode(), orjson.dumps(event), headers)
+        appending = backend.log.append(Topic.CONTACTS, key.encode(), orjson.dumps(event), headers)
+        await finish_all(appending, self._link_early(event_link(contact, source)))
 
-    async def context(self, contact_id: str, *, wait: Duration = 0, tenant: str | None = None) -> Context:
-        """The context of whoever this contact seems to be from. Its `customer` is a hint: verify the caller.
+    async def _link_early(self, link: ContactLink) -> None:
+        """Tell Redis of the event ahead of the hydrator, which will too.
 
-        Waits up to `wait` for the hydrator to find a customer. If there is none, every part is missing.
+        Until Redis knows of it, a reader would be given the customer of an earlier contact with the same id.
+        """
+        with contextlib.suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(_LINK_SECONDS_MAX):
+                await self._connected().backend.hot.contexts.link([link])
+
+    async def context(
+        self, contact_id: str, *, wait: Duration = 0, source: str | None = None, tenant: str | None = None
+    ) -> Context:
+        """Return a contact's context, waiting up to `wait` for the hydrator to find its customer.
+
+        It has content only if the contact named its customer. If an address led to them, `customer` is a hint: verify
+        the caller, call `run.identify`, and read `run.context()`. `source` picks among systems that use the same id.
         """
         connection, tenant, loop = self._connected(), self._tenant(tenant), asyncio.get_running_loop()
-        backend, key = connection.backend, contact_key(tenant, check_name(contact_id, "contact id"))
-        deadline, customer = loop.time() + seconds(wait, "wait"), None
+        backend, key = connection.backend, links_key(tenant, check_name(contact_id, "contact id"))
+        if source is not None:
+            check_name(source, "source")
+        deadline, match = loop.time() + seconds(wait, "wait"), None
         with contextlib.suppress(Unavailable, BadRecord):
-            while not (links := await backend.hot.contexts.linked(key)) and loop.time() < deadline:
+            while True:
+                match = find_match(backend.keys, tenant, contact_id, await backend.hot.contexts.linked(key), source)
+                if match or loop.time() >= deadline:
+                    break
                 await asyncio.sleep(_POLL_SECONDS)
-            customer = linked_customer(backend.keys, tenant, contact_id, links)
-        return await read_context(connection, tenant, customer)
+        if match and match.named:
+            return await read_context(connection, tenant, match.customer)
+        return await read_hint(connection, tenant, match.customer if match else None)

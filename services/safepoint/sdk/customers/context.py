@@ -22,10 +22,10 @@ _POLL_SECONDS = 0.015
 async def read_context(
     connection: Connection, tenant: str, customer: str | None, except_run: RunRef | None = None
 ) -> Context:
-    """`except_run` is not shown as the session."""
-    backend, loaders = connection.backend, serving(connection.loaders, tenant)
+    """Return the context of a customer who has been verified. `except_run` is not shown as the session."""
     if customer is None:
-        return Context(missing=[*STORED_PARTS, *(each.name for each in loaders)])
+        return await read_hint(connection, tenant, None)
+    backend, loaders = connection.backend, serving(connection.loaders, tenant)
     key, assembled = customer_key(tenant, customer), None
     with contextlib.suppress(Unavailable, BadRecord):
         if raw := await backend.hot.contexts.staged(key):
@@ -40,7 +40,17 @@ async def read_context(
             loading.cancel()
     elif others := [each for each in loaders if each.name not in assembled.loaders]:
         assembled.add((await load(others, [(tenant, customer)]))[0])
-    return assembled.without(except_run.id if except_run else None)
+    return assembled.context_at(backend.now(), except_run.id if except_run else None)
+
+
+async def read_hint(connection: Connection, tenant: str, customer: str | None) -> Context:
+    """Return a context that says who the caller may be, and whether their content is staged, and holds none of it."""
+    staged = False
+    if customer is not None:
+        with contextlib.suppress(Unavailable):
+            staged = await connection.backend.hot.contexts.staged(customer_key(tenant, customer)) is not None
+    missing = [*STORED_PARTS, *(each.name for each in serving(connection.loaders, tenant))]
+    return Context(customer=customer, staged=staged, missing=missing)
 
 
 async def _read_stored(backend: Backend, tenant: str, customer: str) -> Assembled:
@@ -51,8 +61,8 @@ async def _read_stored(backend: Backend, tenant: str, customer: str) -> Assemble
         async with asyncio.timeout(_STORE_SECONDS):
             (unstored,) = await wait_until_stored(backend, [changes], _CATCH_UP_SECONDS)
             (rows,) = await backend.store.customers([(tenant, customer)])
-        return assemble(backend.keys, customer, rows, outdated=unstored)
-    return Assembled(context=Context(customer=customer, missing=list(STORED_PARTS)))
+        return assemble(backend.keys, customer, rows, backend.now(), outdated=unstored)
+    return Assembled(content=Context(customer=customer, verified=True, missing=list(STORED_PARTS)))
 
 
 async def wait_until_stored(backend: Backend, changes: Sequence[Offsets], seconds: float) -> list[set[str]]:
@@ -68,7 +78,7 @@ async def wait_until_stored(backend: Backend, changes: Sequence[Offsets], second
 
 
 async def outdate_context(backend: Backend, ref: RunRef, customer: str | None, offset: int | None) -> None:
-    """After the record that ends a run has reached the log, at or before `offset`."""
+    """Drop the customer's staged context, once a record that changes it is in the log at or before `offset`."""
     if customer is not None and offset is not None:
         partition = await backend.log.partition_of(Topic.CHECKPOINTS, ref.key.encode())
         change = ContextChange(customer_key(ref.tenant, customer), (Topic.CHECKPOINTS, partition), offset)

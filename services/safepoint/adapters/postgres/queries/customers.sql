@@ -1,13 +1,18 @@
--- For each customer: the profile, the latest open runs with their claims, and how the latest completed runs ended.
--- $1 tenants, $2 customers, $3 their keys, $4 how many open runs, $5 how many completed runs.
+-- For each customer: the profile, the open runs that may be the session with their claims, and how the latest completed
+-- runs ended. The open runs are chosen as by `session_candidates` in core/customers/sessions.py.
+-- $1 tenants, $2 customers, $3 their keys, $4 how many open runs of each kind, $5 how many completed runs.
 SELECT (SELECT body FROM {schema}.profiles WHERE key = asked.key) AS profile,
        ARRAY(SELECT (id, head, ARRAY(SELECT (depth, answer, body) FROM {schema}.records
                                      WHERE run = session.key AND kind IN ('claim', 'verdict', 'decision')
                                      ORDER BY depth, answer))
-             FROM (SELECT key, id, head, updated_at FROM {schema}.runs
-                   WHERE tenant = asked.tenant AND customer = asked.customer AND ended_at IS NULL AND NOT fork
-                   ORDER BY updated_at DESC LIMIT $4) AS session
-             ORDER BY updated_at DESC) AS sessions,
+             FROM (SELECT key, id, head, has_open_effects, updated_at, row_number() OVER (
+                       PARTITION BY has_open_effects OR jsonb_path_exists(
+                           convert_from(head, 'UTF8')::jsonb, '$.subjects.* ? (@.stage == "held" && !(@.sampled == true))')
+                       ORDER BY has_open_effects DESC, updated_at DESC) AS rank
+                   FROM {schema}.runs
+                   WHERE tenant = asked.tenant AND customer = asked.customer AND ended_at IS NULL AND NOT fork) AS session
+             WHERE rank <= $4
+             ORDER BY has_open_effects DESC, updated_at DESC) AS sessions,
        ARRAY(SELECT (SELECT body FROM {schema}.records WHERE run = runs.key AND kind = 'end'
                      ORDER BY depth DESC LIMIT 1)
              FROM {schema}.runs
