@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import pytest
 
+from safepoint.adapters.new_records import new_record
 from safepoint.core.codec import parse
 from safepoint.core.customers.profiles import Profile, profile_row, seal_profile
 from safepoint.core.head import Head, Stage, Subject
 from safepoint.core.keys import Keyring
 from safepoint.core.names import RunRef
-from safepoint.core.ports import Changes, RunRow, Topic
+from safepoint.core.ports import Changes, Entry, RunRow, Topic
 from safepoint.core.ports.contexts import ContactLink, ContextChange, Tally
 from safepoint.core.records import Kind
 from tests.support.waiting import until
@@ -118,6 +119,8 @@ async def test_the_store_keeps_newer_runs_from_hiding_a_doubt_or_a_review(backen
 
     runs = [run(1, "doubt", Kind.INTENT, Stage.IN_DOUBT), run(2, "older review", Kind.HANDOFF)]
     runs += [run(3, "review", Kind.CLAIM), run(4, "sample", Kind.CLAIM, sampled=True), run(5, "idle"), run(6, "latest")]
-    assert await backend.store.commit(Changes(offsets={CHECKPOINTS: (0, 6)}, runs={row.ref.key: row for row in runs}))
+    changes = Changes(offsets={CHECKPOINTS: (0, 6)}, runs={row.ref.key: row for row in runs})
+    changes.entries = [(row.ref.key, Entry(1, 0, new_record(backend, row.ref, Kind.FENCE, "opened"))) for row in runs]
+    assert await backend.store.commit(changes)
     (found,) = await backend.store.customers([("t", "c")])
     assert [row.ref.id for row, _ in found.sessions] == ["doubt", "latest", "idle", "review"]

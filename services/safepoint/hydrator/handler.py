@@ -46,6 +46,8 @@ class Hydrator(Handler):
         fresh = [message for message in messages if message.at > oldest]
         parsed = await self.parse(fresh, lambda message: self._arrival(message, oldest))
         arrivals = [arrival for _, arrival in parsed if arrival is not None]
+        if arrivals:
+            await self.backend.require_key()  # Links and staged contexts go to Redis, not through the log.
         ready = await self._read(await find_callers(self.backend, arrivals))
         # With no loaders, these share a trip to Redis. Both end before a retry, which calls the loaders again.
         _, made = await finish_all(self.backend.hot.contexts.link([each.link for each in arrivals]), self._stage(ready))
