@@ -66,6 +66,8 @@ services:
     build: {context: ., dockerfile: infra/Dockerfile}
     pull_policy: build
     command: [migrate, --partitions, "12"]
+    environment:
+      <<: [*environment, *keys]
     depends_on:
       kafka: {condition: service_healthy}
       postgres: {condition: service_healthy}

@@ -10,17 +10,14 @@ from typing import Any
 import asyncpg
 import httpx2
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from redis.asyncio import Redis
 
 from benchmarks.processes import Child, python_module
 from benchmarks.timing import check, until
 from safepoint import Safepoint
-from safepoint.adapters.kafka.common import topic_name
 from safepoint.adapters.migrate import migrate
 from safepoint.adapters.redis.commands import Commands
 from safepoint.adapters.servers import server_backend
-from safepoint.core.limits import MESSAGE_BYTES_MAX
 from safepoint.core.names import DEFAULT_TENANT, RunRef
 from safepoint.core.ports import Topic
 from safepoint.settings import Settings
@@ -47,13 +44,15 @@ class Deployment:
         self.backend = server_backend(settings)
         self.redis = Redis.from_url(settings.redis_url)
         self.postgres: Any = None
+        self.synced = False
         self.consumers: list[Child] = []
         self._sink = f"{sink}/{settings.namespace}"
         self._http = httpx2.AsyncClient(trust_env=False)
         self._exits = exits
 
-    async def connect(self) -> None:
-        await migrate(self.settings, partitions=PARTITIONS)
+    async def connect(self, *, sync: bool) -> None:
+        await migrate(self.settings, partitions=PARTITIONS, sync=sync)
+        self.synced = sync
         schema = {"search_path": self.settings.namespace}
         self.postgres = await asyncpg.connect(self.settings.postgres_url, server_settings=schema)
         for close in (self.postgres.close, self.backend.close, self.redis.aclose, self._http.aclose):
@@ -114,23 +113,11 @@ class Deployment:
         key = Commands(self.settings).key(RunRef(DEFAULT_TENANT, run_id).key, "hot")
         check(await self.redis.delete(key), "a released run has a hot copy")
 
-    async def sync_every_message(self) -> None:
-        configs = {
-            "flush.messages": "1",
-            # The request replaces the topic's whole configuration.
-            "max.message.bytes": str(MESSAGE_BYTES_MAX),
-            "message.timestamp.type": "LogAppendTime",
-        }
-        topic = ConfigResource(ConfigResourceType.TOPIC, topic_name(self.settings, Topic.CHECKPOINTS), configs)
-        async with kafka_admin(self.settings) as admin:
-            (reply,) = await admin.alter_configs([topic])
-        check(reply.resources[0][0] == 0, "Kafka takes flush.messages=1")
-
 
 @contextlib.asynccontextmanager
-async def deploy(settings: Settings, sink: str, *consumers: str) -> AsyncIterator[Deployment]:
+async def deploy(settings: Settings, sink: str, *consumers: str, sync: bool = False) -> AsyncIterator[Deployment]:
     async with contextlib.AsyncExitStack() as exits:
         deployment = Deployment(settings, sink, exits)
-        await deployment.connect()
+        await deployment.connect(sync=sync)
         await deployment.serve(*consumers)
         yield deployment

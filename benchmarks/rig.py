@@ -31,9 +31,13 @@ class Rig:
         self._floor: Contender | None = None
         self._peers: list[Contender] = []
 
-    def deploy(self, *consumers: str) -> AbstractAsyncContextManager[Deployment]:
-        """A fresh namespace."""
-        return deploy(self._stack.settings(namespace=f"bench_{secrets.token_hex(4)}"), self._sink, *consumers)
+    def deploy(
+        self, *consumers: str, sync: bool = False, encrypted: bool = False
+    ) -> AbstractAsyncContextManager[Deployment]:
+        """A fresh namespace. Unless asked, it is plain and unsynced, as the floor and the preloaded backlogs are."""
+        keys = self._stack.environment()["SAFEPOINT_ENCRYPTION_KEYS"] if encrypted else "off"
+        settings = self._stack.settings(namespace=f"bench_{secrets.token_hex(4)}", encryption_keys=keys)
+        return deploy(settings, self._sink, *consumers, sync=sync)
 
     async def main(self) -> Deployment:
         """The namespace in which every consumer runs."""

@@ -32,8 +32,8 @@ async def take_turns(run: Run[Any], talk: Conversation) -> list[float]:
 
 
 class Ours(Contender):
-    def __init__(self, deployment: Deployment, *, typed: bool = False, name: str | None = None) -> None:
-        self.name = name or ("safepoint, pydantic" if typed else "safepoint")
+    def __init__(self, deployment: Deployment, *, typed: bool = False) -> None:
+        self.name = f"safepoint, {'synced' if deployment.synced else 'unsynced'}{', pydantic' if typed else ''}"
         self.schema = deployment.settings.namespace
         self.typed = typed
         self._deployment = deployment

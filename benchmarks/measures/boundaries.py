@@ -29,9 +29,8 @@ def _untyped(contenders: list[Contender]) -> list[Contender]:
 async def boundary(rig: Rig, section: Section) -> None:
     sizes, ours, peers = rig.sizes, await rig.ours(), await rig.peers()
     talks = [conversation(sizes.turns, seed) for seed in range(sizes.conversations)]
-    async with rig.deploy(*CONSUMERS) as syncing:
-        await syncing.sync_every_message()
-        everyone = [await rig.floor(), *ours, Ours(syncing, name="safepoint, flush.messages=1"), *peers]
+    async with rig.deploy(*CONSUMERS, sync=True) as synced:
+        everyone = [await rig.floor(), *ours, Ours(synced), *peers]
         await interleave({each.name: each.trial(talks[:2]) for each in everyone}, 0)
         found = await interleave({each.name: each.trial(talks) for each in everyone}, sizes.repeats, warm_up=False)
     medians, tails = _medians_and_tails(section, found)

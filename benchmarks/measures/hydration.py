@@ -47,7 +47,7 @@ async def context(rig: Rig, section: Section) -> None:
         key, calls = _key(deployment, customer), rig.sizes.calls * _READS_PER_CALL
         async with deployment.sp.run(customer=customer) as run:
             unstaged = [[await _read(run, staged=False)] for _ in range(rig.sizes.repeats)]
-            await deployment.sp.contacts.send(contact := new_id(), address=address)
+            await deployment.sp.contacts.send(contact := new_id(), address=address, customer=customer)
             await until(lambda: deployment.redis.exists(key), "the hydrator stages the context")
             trials = {
                 _BARE: repeated(lambda: timed(deployment.redis.get(key)), calls),

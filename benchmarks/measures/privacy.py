@@ -1,12 +1,10 @@
 """What encryption adds to a boundary, and how long erasing a customer takes among few others and many."""
 
-import base64
 import contextlib
-import secrets
 
 from benchmarks.contenders.base import new_id
 from benchmarks.contenders.ours import DURABLE, take_turns
-from benchmarks.deployment import Deployment
+from benchmarks.deployment import CONSUMERS, Deployment
 from benchmarks.preload import multiply, profiles, send
 from benchmarks.results import Repeats, Section
 from benchmarks.rig import Rig
@@ -22,17 +20,13 @@ _AS_FAST = 1.25
 
 async def encryption(rig: Rig, section: Section) -> None:
     sizes, main = rig.sizes, await rig.main()
-    keys = {"plain": None, "encrypted": f"bench:{base64.b64encode(secrets.token_bytes(32)).decode()}"}
-    found: dict[str, Repeats] = {name: [] for name in keys}
-    async with contextlib.AsyncExitStack() as exits:
-        clients = {
-            name: await exits.enter_async_context(Safepoint(**main.settings.model_dump() | {"encryption_keys": key}))
-            for name, key in keys.items()
-        }
+    async with rig.deploy(*CONSUMERS, encrypted=True) as keyed:
+        clients = {"plain": main.sp, "encrypted": keyed.sp}
+        found: dict[str, Repeats] = {name: [] for name in clients}
         await _side_by_side(clients, conversation(sizes.turns))
         for _ in range(sizes.repeats):
             talks = [await _side_by_side(clients, conversation(sizes.turns, seed)) for seed in range(sizes.calls // 2)]
-            for name in keys:
+            for name in clients:
                 found[name].append([seconds for talk in talks for seconds in talk[name]])
     plain, encrypted = (section.add(name, "ms", repeats) for name, repeats in found.items())
     section.compare(encrypted, plain, "<=", 1.1)

@@ -78,7 +78,7 @@ def test_no_secret_is_shipped_and_each_reaches_only_who_needs_it(manifests, secr
                 holders.setdefault(source["key"], set()).add(name)
     assert holders == {
         "SAFEPOINT_POSTGRES_PASSWORD": SERVICES | {"migrate", "retention", "postgres"},
-        "SAFEPOINT_ENCRYPTION_KEYS": SERVICES - {"persister", "tracer"} | {"retention"},
+        "SAFEPOINT_ENCRYPTION_KEYS": SERVICES - {"persister", "tracer"} | {"migrate", "retention"},
         "SAFEPOINT_GATEWAY_SECRET": {"gateway"},
         "SAFEPOINT_CONSOLE_SECRET": {"console"},
         "SAFEPOINT_HANDOFF_SECRET": {"notifier"},

@@ -83,7 +83,7 @@ async def one_run_through(copies, sp, centre, traces, secrets):
     bearer = {"Authorization": f"Bearer {token}"}
 
     await sp.profiles.put("c-7", addresses=["+447700900123"], plan="gold")
-    await sp.contacts.send("call-1", address="+447700900123")
+    await sp.contacts.send("call-1", address="+447700900123", customer="c-7")
     context = await gateway.get(8080, "/v1/contexts/call-1?wait=20", headers=bearer)
     assert context.is_success, context.text
     assert (context.json()["staged"], context.json()["profile"]["plan"]) == (True, "gold")

@@ -34,7 +34,7 @@ patches:
   - path: patches/service.yaml
     target: {kind: Deployment}
   - path: patches/keys.yaml
-    target: {kind: Deployment, name: gate|hydrator|notifier|gateway|console|worker}
+    target: {kind: Deployment|Job, name: gate|hydrator|notifier|gateway|console|worker|migrate}
   - path: patches/http.yaml
     target: {kind: Deployment, name: gateway|console}
   - target: {kind: Deployment, name: gateway}

@@ -1,4 +1,5 @@
-# For the services that read customers' content. The persister and the tracer do not.
+# For the services that read customers' content, which the persister and the tracer do not, and for the migration,
+# which declares the namespace encrypted.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
