@@ -50,7 +50,7 @@ class Deployment:
         self._http = httpx2.AsyncClient(trust_env=False)
         self._exits = exits
 
-    async def connect(self, *, sync: bool) -> None:
+    async def connect(self, *, sync: bool = False) -> None:
         await migrate(self.settings, partitions=PARTITIONS, sync=sync)
         self.synced = sync
         schema = {"search_path": self.settings.namespace}

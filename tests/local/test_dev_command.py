@@ -1,14 +1,18 @@
 """`safepoint dev`."""
 
+import asyncio
 import json
 import shlex
 
 import pytest
 from typer.testing import CliRunner
 
+from safepoint.adapters.kafka.markers import read_declared
+from safepoint.adapters.migrate import migrate
+from safepoint.cli import dev as dev_command
 from safepoint.cli.dev import app
 from safepoint.core.errors import ConfigError
-from tests.privacy.common import key
+from tests.privacy.common import key, with_keys
 
 
 def dev(home, *arguments: str) -> str:
@@ -41,3 +45,13 @@ def test_status_and_env_describe_the_running_stack(stack):
 def test_env_does_not_overwrite_the_callers_own_key(stack, monkeypatch):
     monkeypatch.setenv("SAFEPOINT_ENCRYPTION_KEYS", key("mine"))
     assert "SAFEPOINT_ENCRYPTION_KEYS" not in dev(stack.directory, "env")
+
+
+@pytest.mark.parametrize("own", ["off", key("mine")], ids=["plain", "its own key"])
+async def test_up_encrypts_an_existing_namespace_unless_it_has_another_key(stack, settings, monkeypatch, own):
+    await migrate(with_keys(settings, own), sync=False)
+    monkeypatch.setattr(dev_command, "_stack", lambda: stack)
+    monkeypatch.setenv("SAFEPOINT_NAMESPACE", settings.namespace)
+    await asyncio.to_thread(dev, stack.directory, "up")
+    (label,) = (await read_declared(settings)).labels
+    assert label.startswith("local-" if own == "off" else "mine.")

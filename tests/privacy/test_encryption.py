@@ -35,7 +35,8 @@ async def fill(sp):
     review = next(each for each in await sp.reviews.list() if each.kind == "proposal")
     await sp.reviews.assess(review.id, f"saw {CARD}", reviewer="r1")
     await sp.contacts.send("call-1", address=PHONE)
-    assert (await sp.contacts.context("call-1", wait=60)).profile["card"] == CARD
+    hint = await sp.contacts.context("call-1", wait=60)
+    assert (hint.customer, hint.staged) == ("mira", True)
     await connection.backend.log.append(Topic.CLAIMS, b"k", f'{{"broken": "{CARD}'.encode())
     await until(lambda: read_dead_letters(connection.backend))
     await connection.require_persisted(Topic.CHECKPOINTS, None, 60)
@@ -171,4 +172,6 @@ async def test_encryption_is_turned_on_for_old_data_and_its_key_replaced(setting
         assert await keyed.verify("mira-done") == len(history)
         assert (await keyed.state("mira-open"))["added"] == CARD
         await keyed.contacts.send("call", address=PHONE)
-        assert (await keyed.contacts.context("call", wait=60)).profile["card"] == CARD
+        assert (await keyed.contacts.context("call", wait=60)).customer == "mira"
+        async with keyed.run(customer="mira") as run:
+            assert (await run.context()).profile["card"] == CARD

@@ -14,7 +14,7 @@ from safepoint.core.encryption import Encryption, Mode
 from safepoint.core.ports import Topic
 from safepoint.sdk.removal.dead_letters import read_dead_letters
 from safepoint.testing import World
-from tests.privacy.common import CARD, PHONE, key, messages, topics_holding, with_keys
+from tests.privacy.common import CARD, PHONE, key, messages, redis_holding, topics_holding, with_keys
 from tests.support.pipeline import cli, client, consumers
 from tests.support.stores import count_rows, messages_of, sql, trim_log, wipe_redis
 from tests.support.waiting import until
@@ -191,3 +191,11 @@ async def test_only_the_persister_and_the_tracer_make_dead_letters_without_a_key
         await until(lambda: "This namespace is encrypted" in caplog.text)
         await until(lambda: read_dead_letters(backend))
         assert [letter.consumer for letter in await read_dead_letters(backend)] == ["persister"]
+
+
+async def test_a_hydrator_without_the_key_stages_nothing(settings, sp, caplog):
+    await sp.contacts.send("call-1", customer="mira")  # In the clear, as another system may write it.
+    await migrate(with_keys(settings, key("a")), sync=False)
+    async with consumers(keyless(settings), "hydrator"):
+        await until(lambda: "This namespace is encrypted" in caplog.text)
+    assert await redis_holding(settings, "mira") == set()

@@ -79,7 +79,6 @@ async def test_the_pipeline_works_with_the_least_rights(secured, monkeypatch):
         writer.write(b"HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n")
         writer.close()
 
-    keys = {"encryption_keys": f"one:{KEY}"}
     async with contextlib.AsyncExitStack() as stack:
         spans = stack.enter_context(collector())
         desk = await stack.enter_async_context(await asyncio.start_server(webhook, "127.0.0.1", 0))
@@ -89,9 +88,9 @@ async def test_the_pipeline_works_with_the_least_rights(secured, monkeypatch):
         server = await stack.enter_async_context(redis_of(secured.stack.settings()))
         await server.acl_log_reset()
         for name in CONSUMERS:
-            await stack.enter_async_context(consumers(secured.settings(name, **keys), name))
-        sp = await stack.enter_async_context(client(secured.settings("agent", **keys), lease_seconds=30))
-        console = await stack.enter_async_context(client(secured.settings("console", **keys)))
+            await stack.enter_async_context(consumers(secured.settings(name), name))
+        sp = await stack.enter_async_context(client(secured.settings("agent"), lease_seconds=30))
+        console = await stack.enter_async_context(client(secured.settings("console")))
 
         await sp.profiles.put("c-7", addresses=["+447700900123"], account_status="active")
 
@@ -120,10 +119,10 @@ async def test_the_pipeline_works_with_the_least_rights(secured, monkeypatch):
         await until(lambda: console.runs(status="canceled"))
         await until(lambda: any(span.name == "thinking" for span in spans.spans.copy().values()))
 
-        async with client(secured.settings("operator", **keys)) as officer:
+        async with client(secured.settings("operator")) as officer:
             assert (await officer.erase("c-7")).runs == 2
 
-        operator = await stack.enter_async_context(backend_of(secured.settings("operator", **keys)))
+        operator = await stack.enter_async_context(backend_of(secured.settings("operator")))
 
         async def all_have_written_a_dead_letter():
             writers = {name for each in await read_dead_letters(operator) for name in each.consumer.split(", ")}
@@ -132,7 +131,7 @@ async def test_the_pipeline_works_with_the_least_rights(secured, monkeypatch):
         for topic in {topic for topics in CONSUMER_TOPICS.values() for topic in topics}:
             await operator.log.append(topic, b"key", b"not a record")
         await until(all_have_written_a_dead_letter)
-        assert [each for each in await examine(secured.settings("operator", **keys)) if each.level == "problem"] == []
+        assert [each for each in await examine(secured.settings("operator")) if each.level == "problem"] == []
         assert [(each["username"], each["object"]) for each in await server.acl_log()] == []  # These fail in silence.
 
 
