@@ -98,3 +98,13 @@ async def test_a_run_shows_each_diff_its_effects_and_who_decided(sp, settings, p
     assert re.search(r"freeze_card</bdi> <span[^>]*>Applied", pages[0])
     assert re.search(r"decider</bdi><br>\d{4}-.*? UTC.*?Approved", pages[0])
     assert f'href="https://traces.example/t/{RunRef("default", run_id).key}"' in pages[0]
+
+
+async def test_a_run_shows_a_key_that_only_moved(world, reviewer):
+    async with world.sp.run("case") as run:
+        run.state["log"] = "x" * 500
+        await run.checkpoint("step_completed")
+        run.state = {"stage": 1, **run.state}
+        await run.checkpoint("step_completed")
+    page = (await reviewer.get("/run?id=case")).text
+    assert re.search(r"/log</bdi></code>\s*<div><ins[^>]*>\(moved to the end\)", page)
