@@ -131,6 +131,7 @@ async def test_the_pipeline_works_with_the_least_rights(secured, monkeypatch):
         for topic in {topic for topics in CONSUMER_TOPICS.values() for topic in topics}:
             await operator.log.append(topic, b"key", b"not a record")
         await until(all_have_written_a_dead_letter)
+        assert await migrate(secured.settings("operator")), "The operator may make the topics sync."
         assert [each for each in await examine(secured.settings("operator")) if each.level == "problem"] == []
         assert [(each["username"], each["object"]) for each in await server.acl_log()] == []  # These fail in silence.
 
