@@ -247,13 +247,13 @@ async def test_lag_is_known_of_a_consumer_that_stopped_before_its_first_record(s
     await reader.close()
 
 
-async def test_a_worker_without_a_runs_key_is_unready_and_does_the_run_no_harm(settings, monkeypatch):
+async def test_a_worker_without_a_runs_key_is_unready_and_does_the_run_no_harm(settings):
     async def agent(run, text):
         return text
 
     keyless, health, stopping = client(settings), Health(), asyncio.Event()
-    monkeypatch.setenv("SAFEPOINT_ENCRYPTION_KEYS", f"k1:{b64encode(bytes(range(32))).decode()}")
-    async with client(settings) as sp, consumers(settings, "persister"):
+    keys = f"k1:{b64encode(bytes(range(32))).decode()}"
+    async with client(settings, encryption_keys=keys) as sp, consumers(settings, "persister"):
         for each in (keyless, sp):
             each.agent("echo", attempts=1)(agent)
         await sp.start("echo", "case", input="hello")
