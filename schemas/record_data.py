@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from safepoint.core.effects import LostType
 from safepoint.core.records import Briefing, Claim, Hash, Kind, Proposal
 from safepoint.core.rules.policy import Rule
 
@@ -22,6 +23,9 @@ class ForkData(BaseModel):
 
     run: str
     checkpoint: Hash
+    source: dict[str, str] | None = Field(
+        None, description="The `run` and `root` of its first ancestor that is no fork."
+    )
 
 
 class IntentData(BaseModel):
@@ -29,12 +33,29 @@ class IntentData(BaseModel):
 
     arguments: Any
     key: str = Field(description="The idempotency key.")
+    function: str | None = Field(None, description="The function or tool that performs it.")
+    call: Hash | None = Field(None, description="A hash of its arguments, with any that the function has bound.")
+    result_schema: Any = Field(None, description="The JSON Schema of its result.")
 
 
 class ResultData(BaseModel):
     """What an effect returned or, if its `outcome` is `rejected`, why."""
 
     value: Any
+    declared: Any = Field(None, description="The part that its return annotation reads, if that cannot read all.")
+    lost_types: list[LostType] = Field([], description="The parts whose types JSON does not keep.")
+
+
+class JoinData(BaseModel):
+    """The effect `name` is the same call as the earlier `effect`, and has its key and outcome."""
+
+    effect: str
+
+
+class UnreadData(BaseModel):
+    """The run completed without reading these values, by signal."""
+
+    unread_signals: dict[str, list[Any]]
 
 
 class FailureData(BaseModel):
@@ -92,7 +113,7 @@ RECORD_DATA: dict[Kind, Any] = {
     Kind.SUBMIT: SubmitData,
     Kind.FORK: ForkData,
     Kind.FENCE: None,
-    Kind.CHECKPOINT: None,
+    Kind.CHECKPOINT: JoinData | UnreadData | None,
     Kind.INTENT: IntentData | None,
     Kind.RESULT: ResultData,
     Kind.DOUBT: FailureData | None,

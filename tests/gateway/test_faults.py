@@ -137,7 +137,7 @@ async def test_a_run_that_is_removed_under_its_agent_starts_nothing_more(world, 
     run = await agent.open("case", customer="c-42")
     for copy in copies:
         await run.call("checkpoint", via=copy, state={"pin": 1})
-    await (world.sp.erase("c-42") if how == "erase" else world.sp.delete("case"))
+    await (world.sp.erase("c-42") if how == "erase" else world.sp.delete("case", free_id=True))
     for call in (run.post("renew"), run.call("effects/intent", name="order"), run.call("checkpoint")):
         with refused(409, "run_erased"):
             await call

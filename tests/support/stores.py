@@ -73,4 +73,5 @@ async def crashing(sp, run_id, **options):
         yield run
     finally:
         run._opened.writer.stop()
+        run._opened.effect_log.in_flight.abandon()
         await run._opened.writer.backend.hot.release(run._opened.writer._lease)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from safepoint.core.errors import SafepointError, Unavailable
@@ -17,12 +18,30 @@ class Background:
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._protected: set[asyncio.Task[Any]] = set()
 
     def start(self, work: Coroutine[Any, Any, Out]) -> asyncio.Task[Out]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+    def protect(self, work: Coroutine[Any, Any, Out]) -> "Protected[Out]":
+        """Start work that must end even if its caller is cancelled, and that `finish_protected` waits for."""
+        task = self.start(_outcome_of(work))
+        self._protected.add(task)
+        task.add_done_callback(self._protected.discard)
+        task.add_done_callback(lambda _: work.close())  # It may have been cancelled before it began.
+        return Protected(task)
+
+    async def finish_protected(self) -> None:
+        """Wait for all protected work, each piece of which has a deadline of its own."""
+        while self._protected:
+            await asyncio.wait(self._protected)
+
+    def cancel_protected(self) -> None:
+        for task in self._protected:
+            task.cancel()
 
     def is_running(self) -> bool:
         """Whether the caller is one of these tasks."""
@@ -34,6 +53,29 @@ class Background:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Protected(Generic[Out]):
+    """Work in a task of its own. Cancelling a caller that awaits `result` does not cancel the work."""
+
+    task: asyncio.Task[tuple[Out] | BaseException]
+
+    async def result(self) -> Out:
+        outcome = await asyncio.shield(self.task)
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome[0]
+
+
+async def _outcome_of(work: Awaitable[Out]) -> tuple[Out] | BaseException:
+    """Return an exception instead of raising it, as nobody may be waiting, and `SystemExit` would stop the loop."""
+    try:
+        return (await work,)
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        return error
 
 
 class Batcher(Generic[In, Out]):

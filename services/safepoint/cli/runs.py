@@ -1,6 +1,6 @@
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 import orjson
 import typer
@@ -78,7 +78,8 @@ def show(
         {
             name.replace("_", " "): value
             for name, value in details
-            if name not in ("state", "effects") and (value or name not in ("fork", "archived", "on_hold"))
+            if name not in ("state", "effects")
+            and (value or name not in ("fork", "archived", "on_hold", "unread_signals"))
         }
     )
     if details.effects:
@@ -125,10 +126,14 @@ def diff(
     if as_json:
         print_json(patch)
         return
-    rows = [
-        (each["op"], each["path"], orjson.dumps(each["value"]).decode() if "value" in each else "") for each in patch
-    ]
+    rows = [(each["op"], each["path"], _operand(each)) for each in patch]
     print_table(["Change", "Path", "Value"], rows, empty="No change.")
+
+
+def _operand(operation: dict[str, Any]) -> str:
+    if "from" in operation:
+        return f"from {operation['from']}"
+    return orjson.dumps(operation["value"]).decode() if "value" in operation else ""
 
 
 @app.command()
@@ -193,7 +198,7 @@ def signal(
     run: RunId,
     name: Annotated[str, typer.Argument(help="The signal's name.")],
     value: Annotated[str, typer.Argument(metavar="JSON", help="Its value.")] = "null",
-    signal_id: Annotated[str | None, typer.Option(help="A second signal with the same id is ignored.")] = None,
+    signal_id: Annotated[str | None, typer.Option(help="The same signal under the same id is delivered once.")] = None,
     tenant: Tenant = DEFAULT_TENANT,
     as_json: JsonFlag = False,
 ) -> None:
@@ -222,11 +227,13 @@ def settle(
     tenant: Tenant = DEFAULT_TENANT,
     as_json: JsonFlag = False,
 ) -> None:
-    """Record what really happened to an effect in doubt. After `not_applied` the run may try it again."""
+    """Record what really happened to an effect in doubt. After `not_applied` the run may try it again.
+
+    Until the run has used a settlement, another one corrects it.
+    """
     if result is None and outcome is Settlement.APPLIED:
         raise InvalidArgument(
-            "Give --result: the JSON that the effect's function would have returned, or null if it returns nothing. "
-            "It cannot be changed afterwards."
+            "Give --result: the JSON that the effect's function would have returned, or null if it returns nothing."
         )
     value, who = None if result is None else json_option(result, "--result"), actor_or_user(actor)
     settlement = cast(control.Settlement, str(outcome))

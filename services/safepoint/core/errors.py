@@ -109,7 +109,7 @@ class RunBusy(SafepointError):
 
 
 class RunExists(SafepointError):
-    """The run was expected to be new."""
+    """The run was expected to be new, or was started with another agent or input."""
 
     code = "run_exists"
 
@@ -161,10 +161,43 @@ class DuplicateStep(SafepointError):
     code = "duplicate_step"
 
 
+class StepConflict(SafepointError):
+    """A step that is done was called again with other arguments. Nothing ran. Give each step its own name."""
+
+    code = "step_conflict"
+
+
+class WaitRepeated(SafepointError):
+    """A resumed agent came back to a `wait_for` whose value it has already stored. Put that wait in a step."""
+
+    code = "wait_repeated"
+
+
+class SignalConflict(SafepointError):
+    """A signal's id was used again with another value, which was not delivered. Give each signal its own id."""
+
+    code = "signal_conflict"
+
+
 class EffectConflict(SafepointError):
     """An effect's name was used again with other arguments. Give each effect its own name."""
 
     code = "effect_conflict"
+
+
+class EffectUnseen(SafepointError):
+    """The call was not made: the effect `name` of the same function was applied, and no code has seen its `result`."""
+
+    code = "effect_unseen"
+
+    def __init__(self, refused: str, name: str, result: Any) -> None:
+        super().__init__(
+            f"Effect {refused!r} was not started. The earlier effect {name!r} may be the same action: it was applied, "
+            "and its result never reached the code. This error has it, in `result`. "
+            "If the new effect is still wanted, catch this error and call it again."
+        )
+        self.name = name
+        self.result = result
 
 
 class EffectRejected(SafepointError):
@@ -190,9 +223,15 @@ class ForkIsInert(SafepointError):
 
 
 class ProposalConflict(SafepointError):
-    """A proposal's name was used again with another action. Give each proposal its own name."""
+    """A proposal's name was used again with another action, or another conclusion if it has no action."""
 
     code = "proposal_conflict"
+
+
+class HandoffConflict(SafepointError):
+    """A handoff's name was used again, with another summary, after its hand-back. Give each its own name."""
+
+    code = "handoff_conflict"
 
 
 class AssessmentRequired(SafepointError):

@@ -135,7 +135,7 @@ def accept(head: Head, record: Record) -> Sequence[Subject]:
     """Move `head` past a record that `rejection` allowed. Returns the subjects that it changed."""
     header = record.header
     if head.ended or header.kind is not Kind.ARCHIVE:  # Archiving must not restart an open run's retention period.
-        head.updated_at = header.at
+        head.updated_at = max(head.updated_at, header.at)  # A late copy of a signal must not move it back.
     if header.kind is Kind.ERASE:
         emptied = Head(updated_at=header.at, removed=header.outcome, after=record.id, removals=head.removals + 1)
         emptied.former_root = header.subject

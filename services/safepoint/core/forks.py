@@ -2,9 +2,11 @@
 
 from jsonpointer import JsonPointerException
 
+from safepoint.core.effects import ANY_ARGUMENTS, EffectEntry
 from safepoint.core.errors import NotFound
+from safepoint.core.facts import UNDECIDED
 from safepoint.core.history import pointer_to
-from safepoint.core.journal import ANY_ARGUMENTS, EffectEntry, Journal
+from safepoint.core.journal import Journal
 from safepoint.core.records import Outcome
 from safepoint.core.state.values import Json
 
@@ -20,17 +22,20 @@ def set_paths(state: Json, values: dict[str, Json]) -> Json:
 
 def forked_journal(journal: Journal, results: dict[str, Json]) -> Journal:
     """What was settled carries over. What was open belongs to the original: its answers will not come here."""
-    open_claims = journal.open_claims
     given = {
         name: EffectEntry(id="", arguments=ANY_ARGUMENTS, key="", since=0, outcome=Outcome.APPLIED, value=value)
         for name, value in results.items()
     }
+    effects = {name: each for name, each in journal.effects.items() if each.outcome} | given
+    aliases = {alias: name for alias, name in journal.effect_aliases.items() if name in effects and alias not in given}
     return journal.model_copy(
         update={
             "answers": 0,
             "result": None,
-            "effects": {name: each for name, each in journal.effects.items() if each.outcome} | given,
-            "claims": {key: each for key, each in journal.claims.items() if each.outcome and key not in open_claims},
+            "effects": effects,
+            "unseen_effects": {},
+            "effect_aliases": aliases,
+            "claims": {key: each for key, each in journal.claims.items() if each.outcome not in UNDECIDED},
             "proposals": {name: each for name, each in journal.proposals.items() if each.outcome},
             "handoffs": {name: each for name, each in journal.handoffs.items() if each.outcome},
         }

@@ -22,6 +22,8 @@ SNAPSHOT_AFTER_BYTES_MIN = 8 * 1024
 IDEMPOTENCY_KEY_SECONDS = 24 * 3600
 # How long a released run reopens from Redis. After that it opens from Postgres and the log.
 HOT_COPY_SECONDS = 3600
+# How long Redis remembers that a run's id is in use, for when Postgres is down. Requests are redelivered within days.
+USED_ID_SECONDS = 7 * 24 * 3600
 STAGED_CONTEXT_SECONDS = 120
 RECENT_INTERACTIONS = 3
 # A new run is not its own session, so a context needs the open run before it too.

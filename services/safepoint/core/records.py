@@ -172,6 +172,18 @@ class Snapshot(BaseModel):
     journal: dict[str, Any] = Field(description="As it stood before this record.")
 
 
+class Place(BaseModel):
+    """How far the code had come when it made a call. A call from further on cannot be that one, made again."""
+
+    step: str | None = None
+    signals: int = Field(0, description="How many signals the run had taken.")
+
+
+class StepCall(BaseModel):
+    arguments: Hash
+    signals: int = Field(0, description="How many signals the run had taken.")
+
+
 class Content(BaseModel):
     salt: str
     patch: list[dict[str, Any]] | None = None
@@ -179,6 +191,11 @@ class Content(BaseModel):
     version: int | None = Field(None, description="The state's version, when it changes.")
     steps: list[str] | None = Field(None, description="Steps completed since the parent.")
     waits: dict[str, tuple[int, int]] | None = Field(None, description="For each signal: values taken, waits ended.")
+    step_calls: dict[str, StepCall] | None = Field(None, description="For each of `steps` that has arguments.")
+    wait_sites: list[Hash] | None = Field(None, description="Waits in straight-line code whose value is consumed.")
+    effects_seen: list[str] | None = Field(None, description="Effects whose outcome the saved state has taken in.")
+    handoffs_passed: list[str] | None = Field(None, description="Handoffs whose opening has ended in good order.")
+    place: Place | None = Field(None, description="Of a claim or a handoff.")
     data: Any = Field(None, description="Depends on the record's kind.")
 
 
@@ -214,6 +231,9 @@ class Claim(BaseModel):
     value: Any
     confidence: Confidence
     evidence: list[Evidence]
+    holds: list[str] = Field([], description="Reasons, from the run's earlier claims, for which a person must see it.")
+    rule: dict[str, Any] = Field({}, description="What the agent's own policy asks of it, beside the gate's.")
+    follows: bool = Field(True, description="Whether its opening had already claimed this field.")
 
 
 class Proposal(BaseModel):

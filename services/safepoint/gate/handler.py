@@ -11,7 +11,7 @@ from safepoint.core.names import RunRef
 from safepoint.core.ports import Backend, Message, Topic
 from safepoint.core.records import Claim, Kind, Outcome, Record
 from safepoint.core.rules.claims import is_sampled, judge
-from safepoint.core.rules.policy import GatePolicy
+from safepoint.core.rules.policy import FieldPolicy, GatePolicy, Rule
 from safepoint.core.view import data_of
 from safepoint.runtime.handler import Handler
 
@@ -27,12 +27,12 @@ class Gate(Handler):
 
     async def handle(self, messages: Sequence[Message]) -> None:
         judged = [
-            (record, claim, *judge(claim, self._policy.rule_for(record.header.name)))
-            for _, (record, claim) in await self.parse(messages, self._read)
+            (record, claim, rule, *judge(claim, rule))
+            for _, (record, claim, rule) in await self.parse(messages, self._read)
         ]
-        verdicts = [self._verdict(record, outcome, reasons) for record, _, outcome, reasons in judged]
+        verdicts = [self._verdict(record, rule, outcome, reasons) for record, _, rule, outcome, reasons in judged]
         await self.backend.log.append_all(Topic.CHECKPOINTS, verdicts)
-        for _, claim, outcome, reasons in judged:
+        for _, claim, _, outcome, reasons in judged:
             metrics.VERDICTS.labels(outcome).inc()
             metrics.CLAIM_CONFIDENCE.labels(outcome).observe(claim.confidence)
             for reason in reasons:
@@ -40,16 +40,18 @@ class Gate(Handler):
         with contextlib.suppress(Unavailable):  # Waiting runs also poll.
             await self.backend.hot.hint([key.decode() for key, _ in verdicts])
 
-    def _read(self, message: Message) -> tuple[Record, Claim]:
+    def _read(self, message: Message) -> tuple[Record, Claim, Rule]:
+        """Return a claim with the rule to judge it by: the stricter of the gate's and the agent's own."""
         record = read_record(message, self.backend.keys)
         if record.header.kind is not Kind.CLAIM:
             raise BadRecord(f"wrong_kind: expected a claim, and this is a {record.header.kind}")
-        return record, validate(Claim, data_of(record))
+        claim, rule = validate(Claim, data_of(record)), self._policy.rule_for(record.header.name)
+        return record, claim, rule.tightened(validate(FieldPolicy, claim.rule)) if claim.rule else rule
 
-    def _verdict(self, record: Record, outcome: Outcome, reasons: list[str]) -> tuple[bytes, bytes]:
+    def _verdict(self, record: Record, rule: Rule, outcome: Outcome, reasons: list[str]) -> tuple[bytes, bytes]:
         ref = RunRef(record.header.tenant, record.header.run)
-        rule = self._policy.rule_for(record.header.name)
-        data = {"reasons": reasons, "policy": self._label, "rule": rule.model_dump(mode="json")}
+        label = self._label if rule == self._policy.rule_for(record.header.name) else f"{self._label}+agent"
+        data = {"reasons": reasons, "policy": label, "rule": rule.model_dump(mode="json")}
         sampled = outcome is Outcome.COMMITTED and is_sampled(record.id, rule)
         fields = {
             "name": record.header.name,

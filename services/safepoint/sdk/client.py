@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import threading
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
@@ -10,12 +11,10 @@ from typing import Any, Self, TypeVar, overload
 
 from pydantic import BaseModel
 
-from safepoint.adapters.new_records import new_record, new_run_id
+from safepoint.adapters.new_records import new_run_id
 from safepoint.adapters.policy_file import load_policy
-from safepoint.core.errors import CustomerMismatch, InvalidArgument, NotFound, RunExists, Unavailable
+from safepoint.core.errors import InvalidArgument, NotFound
 from safepoint.core.names import check_name
-from safepoint.core.ports import HEAD_ONLY, Topic
-from safepoint.core.records import Kind
 from safepoint.core.rules.contracts import Contract
 from safepoint.core.rules.policy import Policy
 from safepoint.core.state.values import through_json
@@ -23,9 +22,8 @@ from safepoint.core.times import Duration, seconds
 from safepoint.sdk.agents import Agent, AgentFunction
 from safepoint.sdk.calls.control import Control
 from safepoint.sdk.calls.reviews import Reviews
-from safepoint.sdk.chain.answering import submit
+from safepoint.sdk.calls.starting import start_run
 from safepoint.sdk.chain.opening import Opening
-from safepoint.sdk.chain.reader import Reader, Reading
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.customers.calls import Contacts, Profiles
 from safepoint.sdk.removal.calls import Erasing
@@ -33,6 +31,7 @@ from safepoint.sdk.running.keeper import Migration, Schema, schema_for
 from safepoint.sdk.running.open_run import OpenRun
 from safepoint.sdk.running.run import Run
 from safepoint.sdk.setup import Setup
+from safepoint.sdk.unanswered import UnansweredCalls
 from safepoint.settings import load_settings
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -74,16 +73,18 @@ class Safepoint(Control, Erasing):
 
     def _begin(self, setup: Setup) -> None:
         self._setup, tenant = setup, setup.settings.tenant
-        super().__init__(setup.connected, tenant)
-        self.profiles = Profiles(setup.connected, tenant, setup.loaders)
-        self.contacts = Contacts(setup.connected, tenant)
-        self.reviews = Reviews(setup.connected, tenant)
+        super().__init__(setup.connected_here, tenant)
+        self.profiles = Profiles(setup.connected_here, tenant, setup.loaders)
+        self.contacts = Contacts(setup.connected_here, tenant)
+        self.reviews = Reviews(setup.connected_here, tenant)
         self._blocks = 0
+        self._entering = threading.Lock()  # So that of two threads that enter at once, one is refused.
         self._shed_before = 0
 
     async def __aenter__(self) -> Self:
-        connection = self._setup.live or self._setup.connect()
-        self._blocks += 1
+        with self._entering:
+            connection = self._setup.connected_here() if self._setup.live else self._setup.connect()
+            self._blocks += 1
         if self._blocks == 1:
             try:
                 await connection.reach()
@@ -193,32 +194,23 @@ class Safepoint(Control, Erasing):
         customer: str | None = None,
         tenant: str | None = None,
     ) -> str:
-        """Queue a run for the workers that host the agent `name`, and return its id. A second start changes nothing.
+        """Queue a run for the workers that host the agent `name`, and return its id.
 
+        The same start again changes nothing, and one of the same id with another input raises `RunExists`.
         A client that has registered agents starts only those; one that has none can start any.
         """
         agents = self._setup.agents
         if check_name(name, "agent's name") not in agents and agents:
             raise NotFound(f"There is no agent {name!r}. This client has: {', '.join(sorted(agents))}.")
-        connection = self._connected()
-        backend, ref = connection.backend, self._ref(new_run_id() if id is None else id, tenant)
-        fields = {"agent": name, "customer": None if customer is None else check_name(customer, "customer")}
-        data = {"input": through_json(input, "input")}
-        reading = None if id is None else await Reader(backend, ref).stored(HEAD_ONLY)
-        if isinstance(reading, Reading):
-            if reading.head.id is not None or reading.head.removed:  # It may have been deleted since.
-                await Reader(backend, ref).tail(reading)
-            fields["after"] = reading.head.after
-        record = new_record(backend, ref, Kind.SUBMIT, "run_submitted", data, **fields)
-        if reading is None or isinstance(reading, Unavailable):
-            # The parent rule lets only one root in, so this is safe without looking.
-            await backend.log.append(Topic.CHECKPOINTS, ref.key.encode(), record.raw)
-        elif await submit(connection, ref, reading, record):
-            if reading.head.agent != name or reading.head.fork:
-                raise RunExists(f"Run {ref.id!r} exists already, and is not a run of the agent {name!r}.")
-            if customer and reading.head.customer not in (None, customer):
-                raise CustomerMismatch(f"Run {ref.id!r} belongs to another customer. Check the id, or use a new one.")
-        return ref.id
+        connection, frozen = self._connected(), through_json(input, "input")
+        customer = None if customer is None else check_name(customer, "customer")
+        if id is not None:
+            await start_run(connection, self._ref(id, tenant), name, frozen, customer, minted=False)
+            return id
+        call = ["start", self._tenant(tenant), name, frozen, customer]
+        with connection.unanswered.track(call, new_run_id(), "id") as this:
+            await start_run(connection, self._ref(this.id, tenant), name, frozen, customer, minted=True)
+            return this.id
 
 
 def setup_of(sp: Safepoint) -> Setup:
@@ -228,7 +220,7 @@ def setup_of(sp: Safepoint) -> Setup:
 def twin_of(sp: Safepoint) -> Safepoint:
     """A client like `sp`, with its loaders but no agents, to connect apart from it."""
     twin = Safepoint.__new__(Safepoint)
-    twin._begin(replace(sp._setup, agents={}, live=None))
+    twin._begin(replace(sp._setup, agents={}, live=None, unanswered=UnansweredCalls()))
     return twin
 
 

@@ -12,18 +12,25 @@ from safepoint.core.rules.policy import Policy
 from safepoint.sdk.customers.loaders import Loaders
 from safepoint.sdk.hints import Hints
 from safepoint.sdk.notes import Notes
+from safepoint.sdk.unanswered import UnansweredCalls
 
 _CATCH_UP_SECONDS = 2
 
 
 class Connection:
     def __init__(
-        self, backend: Backend, policy: Policy, loaders: Loaders | None = None, phone_region: str | None = None
+        self,
+        backend: Backend,
+        policy: Policy,
+        loaders: Loaders | None = None,
+        phone_region: str | None = None,
+        unanswered: UnansweredCalls | None = None,
     ) -> None:
         self.backend = backend
         self.policy = policy
         self.loaders = {} if loaders is None else loaders
         self.phone_region = phone_region
+        self.unanswered = unanswered or UnansweredCalls()
         self.loop = asyncio.get_running_loop()
         self.notes = Notes(backend)
         self.hints = Hints(backend.hot)
@@ -63,7 +70,9 @@ class Connection:
             await self.require_persisted(topic, None, seconds)
 
     async def close(self) -> None:
+        """Close once every started effect has recorded its outcome, and every run that was left is released."""
         try:
+            await self.background.finish_protected()
             await self.notes.close()
         finally:
             await self.background.close()

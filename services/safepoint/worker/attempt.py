@@ -2,11 +2,20 @@
 
 import asyncio
 import contextlib
+import math
 from typing import Any
 
 from safepoint import metrics
 from safepoint.core.codec import asks_for_an_upgrade
-from safepoint.core.errors import KeyMissing, LeaseLost, SafepointError, StateTooLarge, Unavailable, UnstorableValue
+from safepoint.core.errors import (
+    EffectUnseen,
+    KeyMissing,
+    LeaseLost,
+    SafepointError,
+    StateTooLarge,
+    Unavailable,
+    UnstorableValue,
+)
 from safepoint.core.head import Head
 from safepoint.core.names import RunRef
 from safepoint.core.records import Kind, Outcome
@@ -21,9 +30,10 @@ from safepoint.sdk.running.run import Run
 
 _BACKOFF_SECONDS = 0.25
 _BACKOFF_SECONDS_MAX = 60
-# An effect that is cut off is left in doubt, so one in flight gets this long to record its result.
+# When the worker stops, an effect in flight gets this long to record its result, and is then left in doubt.
 _EFFECT_GRACE_SECONDS = 5
 _UNWIND_SECONDS = 2
+_POLL_SECONDS = 0.01
 
 
 class NotRunnable(Exception):
@@ -38,6 +48,12 @@ class Attempt:
         self._ref = ref
         self._number = 0
         self._let_go = asyncio.Event()
+        self._stop_at = math.inf  # On the event loop's clock.
+
+    def hand_back(self) -> None:
+        """Let go of the run within a few seconds, whatever it is doing, as the worker is stopping."""
+        self._stop_at = asyncio.get_running_loop().time() + _EFFECT_GRACE_SECONDS
+        self.let_go()
 
     def let_go(self) -> None:
         self._let_go.set()
@@ -74,18 +90,28 @@ class Attempt:
         writer = run.writer
         writer.on_interrupt = run.waits.on_parked = self.let_go
         run.waits.draining = self._let_go.is_set()
-        task = asyncio.create_task(self._agent_then_finish(run))
+        run.replay.agent = self._agent_then_finish(run)
+        task = asyncio.create_task(run.replay.agent)
         task.add_done_callback(lambda _: self.let_go())
         try:
             await self._let_go.wait()
             interrupted = not task.done()
-            await self._let_effects_finish(run)
+            await self._let_calls_finish(run)
         finally:
             task.cancel()
             await asyncio.wait([task], timeout=_UNWIND_SECONDS)
         error = task.exception() if task.done() and not task.cancelled() else None
-        if writer.stopped is not None or writer.canceled:
+        loop = asyncio.get_running_loop()
+        while run.effect_log.in_flight.running and writer.stopped is None and loop.time() < self._stop_at:
+            await asyncio.sleep(_POLL_SECONDS)
+        if loop.time() >= self._stop_at:
+            run.effect_log.in_flight.abandon()
+        if writer.stopped is not None:
             return
+        if writer.canceled:  # No later attempt will resolve a doubt.
+            run.effect_log.enqueue_reviews()
+            return
+        run.keeper.forget_effects_seen()
         with contextlib.suppress(UnstorableValue, StateTooLarge):
             run.keeper.enqueue_on_leaving(cleanly=False)
         now = writer.backend.now()
@@ -105,13 +131,13 @@ class Attempt:
         if run.writer.stopped is None:
             await Run(run).finish(result)
 
-    async def _let_effects_finish(self, run: OpenRun[Any]) -> None:
+    async def _let_calls_finish(self, run: OpenRun[Any]) -> None:
         """Even if the agent has ended: one branch of a gather may raise while another is in an effect."""
         run.waits.draining = True
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_EFFECT_GRACE_SECONDS):
                 while run.waits.working and run.writer.stopped is None:
-                    await asyncio.sleep(0.01)
+                    await asyncio.sleep(_POLL_SECONDS)
 
     async def _crashed(self, run: OpenRun[Any], error: BaseException) -> None:
         writer = run.writer
@@ -125,6 +151,8 @@ class Attempt:
         data, due = {"error": error_text(error)}, self._retry_at(max(self._number, 1))
         writer.enqueue(Kind.PARK, "attempt_failed", data, outcome=Outcome.CRASHED, due=due)
         if self._number >= self._agent.attempts:
+            if isinstance(error, EffectUnseen):  # Whoever retries the run has read this error, and wants the call made.
+                run.keeper.see_effect(error.name)
             await self._give_up(run, f"it raised {type(error).__name__}")
 
     async def _give_up(self, run: OpenRun[Any], last: str) -> None:

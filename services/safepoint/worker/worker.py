@@ -60,6 +60,7 @@ class Worker:
             finally:
                 scanning.cancel()
                 await self._hand_back()
+                connection.background.cancel_protected()  # Effects of runs that another worker may now have.
             with contextlib.suppress(asyncio.CancelledError):
                 await scanning
 
@@ -142,7 +143,7 @@ class Worker:
     async def _hand_back(self) -> None:
         tasks = [task for _, task in self._attempts.values()]
         for attempt, _ in self._attempts.values():
-            attempt.let_go()
+            attempt.hand_back()
         if tasks:
             try:
                 await asyncio.wait(tasks, timeout=_HAND_BACK_SECONDS)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from safepoint.adapters.memory.contexts import ContextTables, MemoryContexts
 from safepoint.adapters.memory.expiring import Expiring
 from safepoint.adapters.memory.link import Link, Server
-from safepoint.core.limits import HOT_COPY_SECONDS
+from safepoint.core.limits import HOT_COPY_SECONDS, USED_ID_SECONDS
 from safepoint.core.ports import Clock, Grant, Lease, LeaseState
 
 _OURS = (LeaseState.HELD, LeaseState.WATCHED)
@@ -24,12 +24,15 @@ class MemoryRedis(Server):
         self.leases: Expiring[str] = Expiring(now)
         self.hot_copies: Expiring[bytes] = Expiring(now)
         self.watches: Expiring[bool] = Expiring(now)
+        self.watched_leases: dict[str, str] = {}  # The token of each run's lease that is watched until it ends.
+        self.used_ids: Expiring[bool] = Expiring(now)
         self.context_tables = ContextTables(now)
         self.listeners: list[Callable[[str], None]] = []
 
     def wipe(self) -> None:
-        for table in (self.leases, self.hot_copies, self.watches):
+        for table in (self.leases, self.hot_copies, self.watches, self.used_ids):
             table.items.clear()
+        self.watched_leases.clear()
         self.context_tables.wipe()
 
     def expire_unrenewed_leases(self) -> None:
@@ -40,13 +43,16 @@ class MemoryRedis(Server):
             return None
         self.leases.put(lease.key, lease.token, seconds)
         hot_copy = self.hot_copies.pop(lease.key)
-        return Grant(None if self.watches.get(lease.key) else hot_copy)
+        if not self.watches.get(lease.key):
+            return Grant(hot_copy)
+        self.watched_leases[lease.key] = lease.token
+        return Grant(None)
 
     def check(self, lease: Lease) -> LeaseState:
         holder = self.leases.get(lease.key)
         if holder != lease.token:
             return LeaseState.GONE if holder is None else LeaseState.TAKEN
-        return LeaseState.WATCHED if self.watches.get(lease.key) else LeaseState.HELD
+        return LeaseState.WATCHED if self.watched_leases.get(lease.key) == holder else LeaseState.HELD
 
     def extend(self, lease: Lease, seconds: float) -> LeaseState:
         if (state := self.check(lease)) in _OURS:
@@ -62,6 +68,14 @@ class MemoryRedis(Server):
     def watch(self, key: str, seconds: float) -> None:
         self.watches.put(key, True, seconds)
         self.hot_copies.pop(key)
+        self.mark_used(key)
+        if holder := self.leases.get(key):
+            self.watched_leases[key] = holder
+
+    def mark_used(self, key: str) -> bool:
+        known = bool(self.used_ids.get(key))
+        self.used_ids.put(key, True, USED_ID_SECONDS)
+        return known
 
     def publish(self, names: Sequence[str]) -> None:
         for name in names:
@@ -143,6 +157,9 @@ class MemoryHotTier:
 
     async def watch(self, key: str) -> None:
         await self._link.call(self._redis, "watch", lambda: self._redis.watch(key, max(60, 2 * self._lease_seconds)))
+
+    async def mark_used(self, key: str) -> bool:
+        return await self._link.call(self._redis, "mark_used", lambda: self._redis.mark_used(key))
 
     async def hint(self, names: Sequence[str]) -> None:
         if names:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from importlib.resources import files
 
-from safepoint.core.limits import HOT_COPY_SECONDS
+from safepoint.core.limits import HOT_COPY_SECONDS, USED_ID_SECONDS
 from safepoint.core.ports import Lease, LeaseState
 from safepoint.settings import Settings
 
@@ -24,7 +24,7 @@ def _script(name: str) -> bytes:
     return b"\n".join(line.strip() for line in source.splitlines() if not line.lstrip().startswith(b"--"))
 
 
-_ACQUIRE, _CHECK, _RELEASE = map(_script, ("acquire", "check", "release"))
+_ACQUIRE, _CHECK, _RELEASE, _WATCH = map(_script, ("acquire", "check", "release", "watch"))
 
 
 class Commands:
@@ -38,17 +38,23 @@ class Commands:
         return f"{self._namespace}:{{{owner}}}:{part}"
 
     def acquire(self, lease: Lease, unanswered_token: str = "") -> Command:
-        return ("EVAL", _ACQUIRE, 3, *self._run_keys(lease), lease.token, self._lease_ms, unanswered_token)
+        return ("EVAL", _ACQUIRE, 3, *self._run_keys(lease.key), lease.token, self._lease_ms, unanswered_token)
 
     def check(self, leases: Sequence[Lease], *, renew: bool) -> Command:
         keys = [self.key(lease.key, part) for lease in leases for part in ("lease", "watch")]
         return ("EVAL", _CHECK, len(keys), *keys, self._lease_ms if renew else 0, *(lease.token for lease in leases))
 
     def release(self, lease: Lease, hot_copy: bytes | None) -> Command:
-        return ("EVAL", _RELEASE, 3, *self._run_keys(lease), lease.token, hot_copy or b"", HOT_COPY_SECONDS)
+        return ("EVAL", _RELEASE, 3, *self._run_keys(lease.key), lease.token, hot_copy or b"", HOT_COPY_SECONDS)
 
-    def _run_keys(self, lease: Lease) -> list[str]:
-        return [self.key(lease.key, part) for part in ("lease", "hot", "watch")]
+    def watch(self, key: str, seconds: int) -> Command:
+        return ("EVAL", _WATCH, 3, *self._run_keys(key), seconds)
+
+    def mark_used(self, key: str) -> Command:
+        return ("SET", self.key(key, "used"), 1, "EX", USED_ID_SECONDS, "GET")
+
+    def _run_keys(self, key: str) -> list[str]:
+        return [self.key(key, part) for part in ("lease", "hot", "watch")]
 
 
 def lease_states(reply: bytes) -> list[LeaseState]:

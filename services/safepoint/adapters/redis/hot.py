@@ -11,7 +11,7 @@ from safepoint.adapters.redis.commands import Command, Commands, lease_states
 from safepoint.adapters.redis.contexts import RedisContexts
 from safepoint.adapters.redis.renewer import Renewer
 from safepoint.adapters.redis.wire import CONNECTION_ERRORS, TIMEOUT_SECONDS, Wire, make_connection, unreachable
-from safepoint.adapters.tasks import Background, Batcher
+from safepoint.adapters.tasks import Background, Batcher, finish_all
 from safepoint.core.errors import Unavailable
 from safepoint.core.ports import Grant, Lease, LeaseState
 from safepoint.settings import Settings
@@ -77,8 +77,10 @@ class RedisHotTier:
     async def watch(self, key: str) -> None:
         # Outlasts many renewals, each of which tells the holder.
         seconds = max(60, round(2 * self._settings.lease_seconds))
-        await self._call(("SET", self._commands.key(key, "watch"), 1, "EX", seconds))
-        await self._call(("DEL", self._commands.key(key, "hot")))
+        await finish_all(self._call(self._commands.watch(key, seconds)), self.mark_used(key))
+
+    async def mark_used(self, key: str) -> bool:
+        return await self._call(self._commands.mark_used(key)) is not None
 
     async def hint(self, names: Sequence[str]) -> None:
         if names:

@@ -54,7 +54,10 @@ class HotTier(Protocol):
     async def held(self, keys: Sequence[str]) -> list[bool]: ...
 
     async def watch(self, key: str) -> None:
-        """Drop the run's hot copy, and make its leases WATCHED for a while."""
+        """Drop the run's hot copy, mark its id as used, and make its lease WATCHED, as any granted soon will be."""
+
+    async def mark_used(self, key: str) -> bool:
+        """Remember for some days that the run's id is in use. Return whether that was known already."""
 
     async def hint(self, names: Sequence[str]) -> None:
         """Tell listeners to look again. A hint may be lost, so they also poll."""

@@ -18,6 +18,8 @@ class Reason(StrEnum):
     NO_SOURCE_ATTRIBUTION = "no_source_attribution"
     MISSING_REQUIRED_SOURCE = "missing_required_source"
     UNCERTAINTY_MARKER = "uncertainty_marker"
+    CONTRADICTS_REVIEWER = "contradicts_reviewer"
+    ALREADY_UNDER_REVIEW = "already_under_review"
 
 
 def judge(claim: Claim, rule: Rule) -> tuple[Outcome, list[str]]:
@@ -28,9 +30,12 @@ def judge(claim: Claim, rule: Rule) -> tuple[Outcome, list[str]]:
         Reason.NO_SOURCE_ATTRIBUTION: len(sources) < rule.min_sources,
         Reason.MISSING_REQUIRED_SOURCE: not all(_cites(sources, name) for name in rule.required_sources),
         Reason.UNCERTAINTY_MARKER: _hedges(claim.value, rule.uncertainty_markers),
+        Reason.CONTRADICTS_REVIEWER: Reason.CONTRADICTS_REVIEWER in claim.holds,
+        Reason.ALREADY_UNDER_REVIEW: Reason.ALREADY_UNDER_REVIEW in claim.holds,
     }
     reasons = [reason.value for reason, applies in failed.items() if applies]
-    if failed[Reason.BELOW_BLOCK_THRESHOLD]:
+    # Blocking a claim that is under review would close the review, as the newer claim supersedes it.
+    if failed[Reason.BELOW_BLOCK_THRESHOLD] and not failed[Reason.ALREADY_UNDER_REVIEW]:
         return Outcome.BLOCKED, reasons
     return (Outcome.QUEUED_FOR_REVIEW if reasons else Outcome.COMMITTED), reasons
 

@@ -66,6 +66,14 @@ class Rule(Section):
     uncertainty_markers: Phrases = DEFAULT_MARKERS
     sample_rate: Share = 0.0
 
+    def tightened(self, other: "FieldPolicy") -> "Rule":
+        """Return the stricter of this rule and `other`, setting by setting."""
+        settings = dict(self)
+        for name, asked in other.model_dump(exclude_none=True).items():
+            own = settings[name]
+            settings[name] = tuple(dict.fromkeys(own + asked)) if isinstance(own, tuple) else max(own, asked)
+        return Rule.model_construct(**settings)
+
 
 class FieldPolicy(Section):
     """A field's exceptions to the overall rule. What it leaves out is inherited."""
@@ -86,6 +94,11 @@ class GatePolicy(Rule):
         overall = {setting: getattr(self, setting) for setting in Rule.model_fields}
         own = self.fields[field].model_dump(exclude_none=True) if field in self.fields else {}
         return Rule.model_construct(**overall | own)
+
+    def stated_for(self, field: str) -> dict[str, Json]:
+        """Return the settings that this policy states for a field, as opposed to those left at their defaults."""
+        stated = self.model_dump(mode="json", include=self.model_fields_set & Rule.model_fields.keys())
+        return stated | (self.fields[field].model_dump(mode="json", exclude_none=True) if field in self.fields else {})
 
     @property
     def label(self) -> str:
@@ -156,15 +169,15 @@ class RetentionPolicy(TenantRetention):
 
 
 class Policy(Section):
-    """`tiers` adds to the default events or overrides them. An event that is in neither is ephemeral."""
+    """`tiers` adds to the default events or overrides them. An event in neither is ephemeral, unless it ends a step."""
 
     tiers: dict[Name, Tier] = Field(default_factory=dict)
     gate: GatePolicy = GatePolicy()
     contracts: dict[Name, Contract] = Field(default_factory=dict)
     retention: RetentionPolicy = RetentionPolicy()
 
-    def tier_of(self, event: str) -> Tier:
-        return self.tiers.get(event) or DEFAULT_TIERS.get(event, Tier.EPHEMERAL)
+    def tier_of(self, event: str, *, ends_step: bool = False) -> Tier:
+        return self.tiers.get(event) or DEFAULT_TIERS.get(event, Tier.DURABLE if ends_step else Tier.EPHEMERAL)
 
     def check_contract(self, event: str, state: Json, facts: Facts) -> None:
         """Raise `ContractViolation` unless the frozen state and the facts meet the event's contract, if it has one."""

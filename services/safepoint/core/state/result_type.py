@@ -10,9 +10,12 @@ from typing import Any
 import orjson
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
+from safepoint.core.effects import RecordedResult
 from safepoint.core.errors import InvalidArgument, StateMismatch, UnstorableValue
-from safepoint.core.state.mismatches import first_problem
-from safepoint.core.state.values import Json, freeze, thaw, through_json
+from safepoint.core.state.callables import underlying
+from safepoint.core.state.lost_types import TypeNotRestored, lost_types, with_types
+from safepoint.core.state.mismatches import first_problem, unknown_field
+from safepoint.core.state.values import Json, freeze, subscript, thaw, through_json
 
 
 class ResultType:
@@ -33,16 +36,38 @@ class ResultType:
                 f"Effect {name!r} returns a type that pydantic cannot read from JSON. Return plain data or a model."
             ) from None
 
-    def capture(self, result: Any) -> Json:
-        if self._adapter is None:
-            return through_json(result, self._path)
-        # Refuses, with its path, what pydantic would turn into null, mask or merge.
-        through_json(result, self._path, typed_keys=True)
+    @property
+    def schema(self) -> Json:
+        """The annotation as a JSON Schema, against which a person's settlement is checked. None if there is none."""
+        return None if self._adapter is None else _schema_of(self._adapter)
+
+    def capture(self, result: Any) -> RecordedResult:
+        """Return all of the result, with what `restore` needs to give it back as the annotation declares it."""
+        whole = through_json(result, self._path, typed_keys=True)
+        declared = whole if self._adapter is None else self._dump(self._adapter, result)
+        recorded = RecordedResult(value=declared)
         try:
-            tree = self._adapter.dump_python(result, mode="json", by_alias=False, round_trip=True, warnings=False)
+            restored = self._load(declared)
+        except StateMismatch:  # `restore` reports it, once the result is safe.
+            return RecordedResult(value=whole)
+        if unknown_field(whole, declared, ""):
+            recorded.value = whole
+            recorded.declared = None if self._loads_as(whole, restored) else declared
+        recorded.lost_types = list(lost_types(result, restored))
+        return recorded
+
+    def _dump(self, adapter: TypeAdapter[Any], result: Any) -> Json:
+        try:
+            tree = adapter.dump_python(result, mode="json", by_alias=False, round_trip=True, warnings=False)
         except ValueError:
             raise UnstorableValue(self._path, "pydantic cannot turn it into JSON") from None
         return freeze(tree, self._path)
+
+    def _loads_as(self, frozen: Json, expected: Any) -> bool:
+        try:
+            return bool(self._load(frozen) == expected)
+        except StateMismatch:
+            return False
 
     @property
     def is_nothing(self) -> bool:
@@ -53,12 +78,26 @@ class ResultType:
         if self._adapter is None:
             return found is not False
         try:
-            restored = self.restore(self.capture(found))
+            restored = self._load(self._dump(self._adapter, found))
         except StateMismatch:
             return False
         return restored is found or not isinstance(found, bool)  # Pydantic would take False for 0.
 
-    def restore(self, frozen: Json) -> Any:
+    def restore(self, recorded: RecordedResult) -> Any:
+        """Return the result with the types that the function gave it, or raise `StateMismatch`."""
+        value = self._load(recorded.value if recorded.declared is None else recorded.declared)
+        # An annotation of `dict` does declare that a subclass of it comes back as a plain one.
+        lost = [each for each in recorded.lost_types if self._adapter is None or not each.is_subclass]
+        try:
+            return with_types(value, lost)
+        except TypeNotRestored as error:
+            where = self._path + "".join(map(subscript, error.lost.path))
+            raise StateMismatch(
+                f"The effect is recorded, but {where} was a {error.lost.name}, and would come back as plain JSON. "
+                "Declare that type in the function's return annotation, and call the effect again for its result."
+            ) from None
+
+    def _load(self, frozen: Json) -> Any:
         if self._adapter is None:
             return thaw(frozen)
         try:
@@ -67,7 +106,7 @@ class ResultType:
             path, why = first_problem(error, self._path)
             raise StateMismatch(
                 f"The effect is recorded, but {path} does not fit its return annotation: {why}. "
-                "Widen the annotation to fit what the provider returned, or an operator settled it with."
+                "Widen the annotation or, if a person settled the effect, correct that with `safepoint runs settle`."
             ) from None
 
 
@@ -78,9 +117,7 @@ def _return_annotation(fn: Callable[..., Any]) -> Any:
         return Any
     if isinstance(annotation, str):
         # Only this one: a parameter's type may well exist for the type checker alone.
-        while isinstance(fn, functools.partial):
-            fn = fn.func
-        function = inspect.unwrap(fn if inspect.isroutine(fn) else type(fn).__call__)
+        function = underlying(fn).function
         holder = types.SimpleNamespace(__annotations__={"return": annotation})
         annotation = typing.get_type_hints(holder, getattr(function, "__globals__", {}), include_extras=True)["return"]
     return Any if annotation in (inspect.Signature.empty, object) else annotation
@@ -89,3 +126,11 @@ def _return_annotation(fn: Callable[..., Any]) -> Any:
 @functools.lru_cache(maxsize=1024)
 def _adapter_for(annotation: Any) -> TypeAdapter[Any]:
     return TypeAdapter(annotation)
+
+
+@functools.lru_cache(maxsize=1024)
+def _schema_of(adapter: TypeAdapter[Any]) -> Json:
+    try:
+        return through_json(adapter.json_schema(by_alias=False), "schema")
+    except (PydanticUserError, UnstorableValue):  # Then a wrong settlement is found when the run reads it.
+        return None

@@ -118,7 +118,7 @@ async def run_context(target: Target, body: requests.LeaseRequest) -> Context:
 async def checkpoint(target: Target, body: requests.CheckpointRequest) -> Marked:
     """Mark an event. A durable one saves the state and steps; an ephemeral one is queued, and waits for nothing."""
     connection = target.gateway.connection
-    tier = connection.policy.tier_of(body.event)
+    tier = connection.policy.tier_of(body.event, ends_step=bool(body.steps))
 
     async def mark(run: RemoteRun) -> None:
         run.refuse_unless_open()
@@ -135,9 +135,7 @@ async def checkpoint(target: Target, body: requests.CheckpointRequest) -> Marked
 @router.post("/runs/{id:name}/effects/intent")
 async def begin_effect(target: Target, body: requests.IntentRequest) -> Intent:
     """Ask before touching the outside world. Only `start` permits it, under the `idempotency_key`."""
-    return await target.call(
-        body, lambda run: run.begin_effect(body.name, body.args, body.kwargs, body.key, body.in_doubt)
-    )
+    return await target.call(body, lambda run: run.begin_effect(body))
 
 
 @router.post("/runs/{id:name}/effects/result")
@@ -178,7 +176,7 @@ async def propose(target: Target, body: requests.ProposalRequest) -> Decision:
 @router.post("/runs/{id:name}/handoff")
 async def handoff(target: Target, body: requests.HandoffRequest) -> Handoff:
     """Pass the case to a person. Send it again to hear what they handed back."""
-    return await target.call(body, lambda run: run.hand_off(body.queue, body.summary, body.name, body.wait))
+    return await target.call(body, lambda run: run.handoff(body.queue, body.summary, name=body.name, wait=body.wait))
 
 
 @router.post("/runs/{id:name}/wait-for")

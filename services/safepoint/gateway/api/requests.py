@@ -1,20 +1,23 @@
 """The bodies of the API's requests. An unknown field is refused, so that a misspelt one is not lost in silence."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from safepoint.core import records as events
+from safepoint.core.confidence import as_confidence
+from safepoint.core.effects import DoubtPolicy
 from safepoint.core.limits import DURATION_SECONDS_MAX, ERROR_CHARS_MAX
 from safepoint.core.names import check_name
-from safepoint.core.records import Confidence, Evidence
-from safepoint.gateway.remote.run import Ending, InDoubt
+from safepoint.core.records import Evidence
 
 # Below the idle timeouts of common load balancers.
 WAIT_SECONDS_MAX = 30
 
 Name = Annotated[events.Name, AfterValidator(lambda name: check_name(name, "name"))]
 Wait = Annotated[float, Field(ge=0, le=WAIT_SECONDS_MAX, description="How long the request may wait, in seconds.")]
+Confidence = Annotated[events.Confidence, BeforeValidator(as_confidence)]
+Ending = Literal["applied", "rejected", "not_applied", "in_doubt"]
 Seconds = Annotated[float, Field(ge=0, le=DURATION_SECONDS_MAX)]
 
 
@@ -64,7 +67,14 @@ class IntentRequest(SavingRequest):
     args: list[Any] = Field([], description="With `kwargs`, what the effect is called with, as Python has them.")
     kwargs: dict[str, Any] = {}
     key: Name | None = Field(None, description="An idempotency key of your own.")
-    in_doubt: InDoubt = Field("retry", description="What to do if the effect has an intent and no result.")
+    in_doubt: DoubtPolicy = Field(
+        "review",
+        description="What to do if it has an intent and no result. `retry` needs a provider that honours the key.",
+    )
+    function: Name | None = Field(
+        None, description="The tool's own name. It tells the same call under a new `name` from a call of another tool."
+    )
+    result_schema: dict[str, Any] | None = Field(None, description="A JSON Schema that a person's settlement must fit.")
 
 
 class ResultRequest(NumberedRequest):
@@ -127,7 +137,7 @@ class FailRequest(NumberedRequest):
 
 class SignalRequest(Body):
     signal: Name
-    signal_id: Name = Field(description="A second signal with this id is ignored, which makes a retry harmless.")
+    signal_id: Name = Field(description="The same signal again is ignored, which makes a retry harmless.")
     value: Any = None
 
 

@@ -62,6 +62,8 @@ class Openings:
             after=position.reading.head.after,
             version=version,
             in_doubt=position.view.journal.open_effects,
+            unseen=list(position.view.journal.unseen_effects),
+            interrupted=position.view.journal.interrupted_handoffs,
             root_offset=position.reading.offset if minted else None,
         )
         if minted:

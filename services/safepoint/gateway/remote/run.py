@@ -1,15 +1,15 @@
 """The SDK's run, for the length of one request. What the SDK keeps in memory between calls comes from the log."""
 
-import asyncio
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from safepoint.core.effects import Action, CallIdentity, EffectEntry, EffectRequest, RecordedResult
 from safepoint.core.errors import (
     AlreadyDecided,
     EffectInDoubt,
-    EffectRejected,
+    EffectUnseen,
     NotFound,
     RunClosed,
     RunFinished,
@@ -18,23 +18,24 @@ from safepoint.core.errors import (
 from safepoint.core.head import Stage
 from safepoint.core.records import Evidence, Kind, Outcome, Remote, Status, Tier
 from safepoint.core.state.patch import make_patch
+from safepoint.core.state.result_schema import check_schema
 from safepoint.core.state.values import Json, fingerprint, freeze, span_attributes
+from safepoint.gateway.api.requests import Ending, IntentRequest
 from safepoint.gateway.problems import Refused
 from safepoint.gateway.remote.standing import RELEASED, Standing
 from safepoint.gateway.remote.ticket import Ack, Ticket
 from safepoint.gateway.remote.writer import RemoteWriter
 from safepoint.sdk.calls.inspection import result_of
 from safepoint.sdk.connection import Connection
+from safepoint.sdk.running.effect_call import effect_arguments
 from safepoint.sdk.running.keeper import schema_for
 from safepoint.sdk.running.open_run import OpenRun
-from safepoint.sdk.running.replies import Handoff, Signal, Verdict
+from safepoint.sdk.running.replies import Signal, Verdict
 from safepoint.sdk.running.run import Run
 from safepoint.sdk.running.steps import stated
 
-InDoubt = Literal["retry", "review", "look_up"]
-Ending = Literal["applied", "rejected", "not_applied", "in_doubt"]
-
-_RESULT_EVENTS = {"applied": "effect_completed", "rejected": "effect_rejected", "not_applied": "effect_not_started"}
+# The event that records that the agent was sent `effect_unseen`.
+_REPORTED = "effect_reported"
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,21 +54,6 @@ class Intent:
     status: Literal["start", "look_up", "applied", "rejected"]
     idempotency_key: str
     value: Any = None
-
-
-class _OverToTheAgent(BaseException):
-    """Raised where the SDK would call the effect or its look-up. An Exception would count as the effect's own."""
-
-    def __init__(self, status: Literal["start", "look_up"]) -> None:
-        self.status = status
-
-
-async def _start(*_: Any, **__: Any) -> Any:
-    raise _OverToTheAgent("start")
-
-
-async def _look_up(*_: Any, **__: Any) -> Any:
-    raise _OverToTheAgent("look_up")
 
 
 def span_fields(attributes: Mapping[str, Any], steps: Sequence[str]) -> tuple[dict[str, Any], int]:
@@ -116,8 +102,15 @@ class RemoteRun(Run[dict[str, Any]]):
         if turn.state is not None:
             keeper.state = turn.state
         keeper.unsaved_steps = [step for step in dict.fromkeys(turn.steps) if step not in view.journal.steps]
-        self._opened.effects.inherit_only(ticket.in_doubt)
-        self._opened.questions.pass_claims(last.claims)
+        self._effects = self._opened.effect_log
+        self._effects.inherit_only(ticket.in_doubt)
+        open_effects = standing.position.reading.head.open_effects
+        self._effects.in_flight.remote = {each.name for each in open_effects if each.stage is Stage.PENDING}
+        for name in view.journal.unseen_effects.keys() - ticket.unseen:
+            if view.journal.effects[name].outcome and not view.journal.effects[name].settled:
+                keeper.see_effect(name)  # The agent itself reported the outcome.
+        self._opened.claims.pass_claims(last.claims)
+        self._opened.approvals.resume_only(ticket.interrupted)
 
     def _stamp(self, kind: Kind) -> Remote:
         if kind is Kind.CLAIM:
@@ -133,13 +126,12 @@ class RemoteRun(Run[dict[str, Any]]):
             refuse_if_over(self._ticket, self._standing)
 
     async def ask_the_gate(self) -> None:
-        await self._opened.questions.ask_the_gate()
+        await self._opened.claims.ask_the_gate()
 
     async def save_the_rest(self) -> None:
         """A call that was answered from the record wrote nothing, but what came with it must be saved too."""
         keeper = self._opened.keeper
-        unsaved_acks = any(each.cursor > keeper.saved_cursor(each.signal) for each in self._turn.acks)
-        if keeper.unsaved_steps or unsaved_acks or self._state_is_unsaved():
+        if keeper.has_unsaved_progress or self._state_is_unsaved():
             await keeper.save(Kind.CHECKPOINT, "state_saved")
 
     def _state_is_unsaved(self) -> bool:
@@ -153,7 +145,7 @@ class RemoteRun(Run[dict[str, Any]]):
         await self.writer.write(Kind.FENCE, event, subject=self.writer.position.head)
 
     async def mark_event(self, event: str, attributes: Mapping[str, Any]) -> None:
-        tier = self._opened.connection.policy.tier_of(event)
+        tier = self._opened.connection.policy.tier_of(event, ends_step=bool(self._turn.steps))
         if tier is Tier.EPHEMERAL:
             await self.checkpoint(event, **attributes)
         elif self._repeat:
@@ -162,45 +154,76 @@ class RemoteRun(Run[dict[str, Any]]):
             fields, _ = span_fields(attributes, self._turn.steps)
             await self._opened.keeper.save(Kind.CHECKPOINT, event, tier=stated(tier), **fields)
 
-    async def begin_effect(
-        self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], key: str | None, in_doubt: InDoubt
-    ) -> Intent:
-        effects = self.writer.journal.effects
+    async def begin_effect(self, body: IntentRequest) -> Intent:
         self.writer.check_open()
-        # The agent never heard the first answer, so it has not started the effect, and nothing is in doubt.
-        if self._repeat and self._standing.kind is Kind.INTENT and effects[name].outcome is None:
-            return Intent("start", effects[name].key)
+        journal, standing = self.writer.journal, self._standing
+        # The agent never heard the first answer to this request, so it gets the same one.
+        if self._repeat and standing.kind is Kind.INTENT and journal.effects[standing.name].outcome is None:
+            return Intent("start", journal.effects[standing.name].key)
+        if self._repeat and standing.event == _REPORTED:
+            raise EffectUnseen(body.name, standing.name, journal.effects[standing.name].value)
         try:
-            policy = _look_up if in_doubt == "look_up" else in_doubt
-            value = await self.effect(name, _start, *args, kwargs=kwargs, key=key, in_doubt=policy)
-            return Intent("applied", effects[name].key, value)
-        except _OverToTheAgent as over:
-            return Intent(over.status, effects[name].key)
-        except EffectRejected:
-            return Intent("rejected", effects[name].key, effects[name].value)
+            return await self._answer_intent(self._request(body))
+        except EffectUnseen as unseen:
+            await self._opened.keeper.save(Kind.CHECKPOINT, _REPORTED, name=unseen.name)
+            raise
         except RunFinished:
             with contextlib.suppress(SafepointError):
                 await self.writer.flush()  # That it was never started.
             raise
 
-    async def end_effect(self, name: str, outcome: Ending, value: Json) -> None:
+    def _request(self, body: IntentRequest) -> EffectRequest:
+        arguments = effect_arguments(body.name, body.args, body.kwargs)
+        identity = CallIdentity(function=body.function, call=fingerprint([arguments, body.key]))
+        key = body.key or self._effects.default_key(body.name)
+        schema = freeze(body.result_schema, "result_schema")
+        if schema is not None:
+            check_schema(schema)
+        return EffectRequest(body.name, key, arguments, fingerprint(arguments), identity, body.in_doubt, schema)
+
+    async def _answer_intent(self, request: EffectRequest) -> Intent:
+        journal, log = self.writer.journal, self._effects
+        while True:
+            name = journal.effect_name(request.name)
+            match await log.action_for(name, request, listen=False):
+                case Action.START if await log.start(name, request):
+                    return Intent("start", journal.effects[name].key)
+                case Action.RETRY if await log.start_again(name):
+                    return Intent("start", journal.effects[name].key)
+                case Action.LOOK_UP:
+                    return Intent("look_up", journal.effects[name].key)
+                case Action.HOLD:
+                    await log.hold(name)
+                case Action.RETURN if not await log.use_settlement(name):
+                    effect = journal.effects[name]
+                    self._opened.keeper.see_effect(name)
+                    status: Literal["applied", "rejected"] = (
+                        "applied" if effect.outcome is Outcome.APPLIED else "rejected"
+                    )
+                    return Intent(status, effect.key, effect.value)
+
+    async def end_effect(self, called: str, outcome: Ending, value: Json) -> None:
+        name = self.writer.journal.effect_name(called)
         effect = self.writer.journal.effects.get(name)
         if effect is None:
             raise NotFound(f"Run {self.id!r} has no effect {name!r}. Send its intent first.")
         value = freeze(value, "value")
-        if self._repeat or (effect.outcome == outcome and fingerprint(effect.value) == fingerprint(value)):
-            return
+        if not self._repeat and (effect.outcome != outcome or fingerprint(effect.value) != fingerprint(value)):
+            await self._record_ending(name, effect, outcome, value)
+        if outcome in ("applied", "rejected") and (name in self._ticket.unseen or effect.settled):
+            self._opened.keeper.see_effect(name)
+
+    async def _record_ending(self, name: str, effect: EffectEntry, outcome: Ending, value: Json) -> None:
         # What the effect itself returned outranks an operator's word that it never happened.
         if effect.outcome is not None and (effect.outcome is not Outcome.NOT_APPLIED or outcome == "in_doubt"):
             raise AlreadyDecided(f"Effect {name!r} is already recorded as {effect.outcome}. That stands.")
         if effect.held and effect.outcome is None:
             raise EffectInDoubt(f"Effect {name!r} waits for a person: `safepoint runs settle`.", [name])
-        fields = {"name": name, "subject": effect.id, "began": effect.since}
         if outcome == "in_doubt":
-            await self.writer.write(Kind.DOUBT, "effect_in_doubt", {"error": value}, **fields)
+            await self._effects.record_doubt(name, value, effect.since)
         else:
-            event = _RESULT_EVENTS[outcome]
-            await self.writer.write(Kind.RESULT, event, {"value": value}, outcome=Outcome(outcome), **fields)
+            self._effects.enqueue_result(name, Outcome(outcome), RecordedResult(value=value), effect.since)
+            await self.writer.flush()
 
     async def make_claim(
         self, field: str, value: Json, confidence: float, evidence: Sequence[Evidence], wait: float
@@ -215,17 +238,12 @@ class RemoteRun(Run[dict[str, Any]]):
             await self._mark("claim_repeated")
         return verdict
 
-    async def hand_off(self, queue: str, summary: str, name: str | None, wait: float) -> Handoff:
-        running = self.writer.position.reading.head.open_effects
-        self._opened.effects.running = {each.name: asyncio.Event() for each in running if each.stage is Stage.PENDING}
-        return await self.handoff(queue, summary, name=name, wait=wait)
-
     async def next_signal(self, name: str, timeout: float | None, wait: float) -> tuple[Signal, Ack]:
         signal = await self.wait_for(name, timeout=timeout, wait=wait)
         return signal, Ack(opening=self._ticket.opening, signal=name, cursor=self._opened.keeper.cursor(name))
 
     async def end(self, status: Status, result: Json, summary: str | None) -> None:
-        if self._repeat and self._standing.kind is Kind.END:
+        if self._repeat and self.writer.position.reading.head.ended is status:
             self._opened.ending = status  # The copy that wrote it may have died before telling anyone.
         else:
             self.refuse_unless_open()
@@ -237,5 +255,7 @@ class RemoteRun(Run[dict[str, Any]]):
                 refuse_if_over(self._ticket, self._standing)
             return
         if not self.writer.canceled:
+            self._opened.keeper.pass_handoffs()
             await self.save_the_rest()
+        self._effects.enqueue_reviews()
         await self._mark(RELEASED)

@@ -36,6 +36,8 @@ class Standing:
     # Of the last record on the chain.
     remote: Remote
     kind: Kind = Kind.FENCE
+    event: str = ""
+    name: str = ""
     released: bool = False
 
     @classmethod
@@ -45,7 +47,7 @@ class Standing:
     def note(self, ref: RunRef, header: Header) -> None:
         if header.remote is None or header.remote.opening != self.remote.opening:
             raise lease_lost(ref)
-        self.remote, self.kind = header.remote, header.kind
+        self.remote, self.kind, self.event, self.name = header.remote, header.kind, header.event, header.name or ""
         self.released = header.kind is Kind.FENCE and header.event == RELEASED
 
 

@@ -31,9 +31,9 @@ class RemoteWriter(Writer):
         reading = self.position.reading
         return not (self._unconfirmed or reading.entries) and reading.head.id == self.position.head
 
-    def enqueue(self, kind: Kind, event: str, data: Json = None, saving: Saving | None = None, **fields: Any) -> Record:
+    def _enqueue(self, kind: Kind, event: str, data: Json, saving: Saving | None, fields: dict[str, Any]) -> Record:
         remote = self._stamp(kind).model_dump(exclude_defaults=True)
-        record = super().enqueue(kind, event, data, saving, remote=remote, **fields)
+        record = super()._enqueue(kind, event, data, saving, fields | {"remote": remote})
         self._standing.note(self.ref, record.header)
         return record
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
@@ -40,7 +39,7 @@ class ThreadRun:
         return _Blocking(self)
 
     async def effect(
-        self, name: str, fn: Callable[..., Any], *args: Any, in_doubt: InDoubt = "retry", **options: Any
+        self, name: str, fn: Callable[..., Any], *args: Any, in_doubt: InDoubt | None = None, **options: Any
     ) -> Any:
         """Call `fn` once in this thread for this name. Its key comes from the thread and the name alone."""
         fn, in_doubt = _on_this_loop(fn), _on_this_loop(in_doubt)
@@ -97,9 +96,20 @@ class ThreadRun:
             async with threads.hold(self.id, sighting) as holding:
                 if self._task is not None:
                     await _catch_up(threads, holding, sighting, self._task)
-                return await call(holding.run)
+                try:
+                    return await call(holding.run)
+                except asyncio.CancelledError:
+                    if holding.opened.effect_log.in_flight.running:
+                        threads.connection.background.protect(_hold_for_effects(threads, self.id))
+                    raise
 
         return await self._bridge.call(held)
+
+
+async def _hold_for_effects(threads: Threads, thread_id: str) -> None:
+    """Keep the thread open for its next turn while a cancelled node's effect runs on. A release would wait for it."""
+    async with threads.hold(thread_id) as holding:
+        await holding.opened.effect_log.in_flight.wait_for_tasks()
 
 
 async def _catch_up(threads: Threads, holding: Holding, sighting: Sighting, task: Mapping[str, Any]) -> None:
@@ -134,12 +144,8 @@ def _on_this_loop(fn: Any) -> Any:
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         return await on_loop(loop, fn(*args, **kwargs))
 
-    inner = fn
-    while isinstance(inner, functools.partial):
-        inner = inner.func
     wrapper: Any = call_async if inspect.iscoroutinefunction(fn) else call
-    # The effect reads the signature of `fn`, and the names in it from the module of `inner`.
-    functools.update_wrapper(wrapper, inner if inspect.isroutine(inner) else type(inner).__call__)
+    wrapper.__wrapped__ = fn  # The effect reads its identity and its return annotation from `fn`.
     wrapper.__signature__ = signature
     return wrapper
 

@@ -4,12 +4,11 @@ import asyncio
 import contextlib
 import uuid
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any
 
 from safepoint.adapters.new_records import new_content, new_record
 from safepoint.core.codec import seal
 from safepoint.core.errors import (
-    AlreadyDecided,
     InvalidArgument,
     NotFound,
     ResultPending,
@@ -20,38 +19,38 @@ from safepoint.core.errors import (
 )
 from safepoint.core.forks import forked_journal
 from safepoint.core.names import check_actor, check_name
-from safepoint.core.ports import EVERYTHING, HEAD_ONLY, LATEST, RunRow
+from safepoint.core.ports import EVERYTHING, HEAD_ONLY, LATEST
 from safepoint.core.records import Kind, Outcome, Status
 from safepoint.core.rules.lineage import source_for_fork
 from safepoint.core.state.values import freeze, through_json
 from safepoint.core.times import Duration, seconds
 from safepoint.core.view import view_of
 from safepoint.sdk.calls.inspection import At, Inspection, entries_through, result_of
-from safepoint.sdk.chain.answering import submit
+from safepoint.sdk.calls.settling import Settlement as Settlement
+from safepoint.sdk.calls.settling import settle
+from safepoint.sdk.calls.signalling import send_signal
+from safepoint.sdk.chain.answering import submit, submit_in_order
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.chain.refusals import erased
 from safepoint.sdk.customers.context import outdate_context
-
-Settlement = Literal["applied", "not_applied", "rejected"]
 
 
 class Control(Inspection):
     async def signal(
         self, id: str, signal: str, value: Any = None, *, signal_id: str | None = None, tenant: str | None = None
     ) -> None:
-        """Send a value to `run.wait_for`. It is kept until taken. A second one with the same `signal_id` is ignored."""
+        """Send a value to `run.wait_for`. It is kept until taken.
+
+        The same value under the same `signal_id` is delivered once. Another value raises `SignalConflict`.
+        """
         connection, ref = self._connected(), self._ref(id, tenant)
         check_name(signal, "signal's name")
-        signal_id = uuid.uuid4().hex if signal_id is None else check_name(signal_id, "signal's id")
-        data = {"id": signal_id, "value": freeze(value, "the signal's value")}
-        reading = await self._read(id, tenant, HEAD_ONLY)
-        fields = {"name": signal, "after": reading.head.after}
-        record = new_record(connection.backend, ref, Kind.SIGNAL, "signal_received", data, **fields)
-        if await submit(connection, ref, reading, record):
-            reading = await self._read(id, tenant, LATEST)
-            journal = view_of(reading.entries).journal
-            if signal not in journal.inboxes or signal_id not in journal.inboxes[signal].ids:
-                raise RunFinished(id, reading.head.status, result_of(reading.head, journal))
+        frozen = freeze(value, "the signal's value")
+        if signal_id is not None:
+            await send_signal(connection, ref, signal, check_name(signal_id, "signal's id"), frozen, id_is_new=False)
+            return
+        with connection.unanswered.track(["signal", ref.key, signal, frozen], uuid.uuid4().hex, "signal_id") as this:
+            await send_signal(connection, ref, signal, this.id, frozen, id_is_new=not this.is_repeat)
 
     async def cancel(
         self, id: str, *, reason: str | None = None, actor: str | None = None, tenant: str | None = None
@@ -60,7 +59,7 @@ class Control(Inspection):
         if reason is not None and not isinstance(reason, str):
             raise InvalidArgument("`reason` must be a string.")
         connection, ref = self._connected(), self._ref(id, tenant)
-        data = {"reason": freeze(reason, "reason")}
+        data = {"reason": through_json(reason, "reason")}
         reading = await self._read(id, tenant, HEAD_ONLY)
         fields = {"actor": check_actor(actor), "after": reading.head.after}
         record = new_record(connection.backend, ref, Kind.CANCEL, "run_canceled", data, **fields)
@@ -106,11 +105,9 @@ class Control(Inspection):
         claims = [key for key, claim in view_of(reading.entries).journal.claims.items() if claim.field == field]
         if not claims:
             raise NotFound(f"Run {id!r} made no claim on {field!r}. `safepoint runs history` lists its claims.")
-        fields = {"name": field, "subject": claims[-1], "outcome": Outcome.CORRECT if correct else Outcome.INCORRECT}
-        record = new_record(
-            connection.backend, ref, Kind.OUTCOME, "outcome_recorded", after=reading.head.after, **fields
-        )
-        await submit(connection, ref, reading, record)
+        outcome = Outcome.CORRECT if correct else Outcome.INCORRECT
+        fields: dict[str, Any] = {"name": field, "subject": claims[-1], "outcome": outcome, "after": reading.head.after}
+        await submit_in_order(connection, ref, reading, Kind.OUTCOME, "outcome_recorded", **fields)
 
     async def retry(self, id: str, *, actor: str | None = None, tenant: str | None = None) -> None:
         """Open a failed run again, from its last safe boundary, with a fresh count of attempts."""
@@ -137,27 +134,9 @@ class Control(Inspection):
         """Record what really happened to an effect in doubt.
 
         "applied": the run gets `result`. "rejected": it gets `EffectRejected`. "not_applied": it may be tried again.
+        `result` must fit the effect's return type. Until the run has used a settlement, another one corrects it.
         """
-        if outcome not in ("applied", "not_applied", "rejected"):
-            raise InvalidArgument('The outcome must be "applied", "not_applied" or "rejected".')
-        if outcome == "applied" and result is ...:
-            raise InvalidArgument("Give the result that the run is to get, even None. It cannot be changed afterwards.")
-        connection, ref = self._connected(), self._ref(id, tenant)
-        reading = await self._read(id, tenant, LATEST)
-        recorded = view_of(reading.entries).journal.effects.get(effect)
-        if recorded is None:
-            raise NotFound(f"Run {id!r} has no effect {effect!r}. `safepoint runs show` lists its effects.")
-        if recorded.outcome is None and effect not in (await self._in_doubt([RunRow(ref, reading.head)]))[0]:
-            raise RunBusy(f"Effect {effect!r} is still running in a live worker. Settle it once that has stopped.")
-        value = result if outcome == "applied" else note or "An operator recorded that the provider refused it."
-        data = {"value": through_json(value, "result"), "note": freeze(note, "note")}
-        fields = {"name": effect, "subject": recorded.id or None, "outcome": Outcome(outcome)}
-        actor = check_actor(actor)
-        record = new_record(connection.backend, ref, Kind.DECISION, "effect_settled", data, actor=actor, **fields)
-        if await submit(connection, ref, reading, record):
-            standing = view_of(reading.entries).journal.effects[effect]
-            if (standing.outcome, standing.value) != (outcome, data["value"]):
-                raise AlreadyDecided(f"Effect {effect!r} is already recorded as {standing.outcome}. That stands.")
+        await settle(self._connected(), self._ref(id, tenant), effect, outcome, result, actor=actor, note=note)
 
     async def fork(
         self,
@@ -182,7 +161,6 @@ class Control(Inspection):
             raise InvalidArgument("`live` must be True or False.")
         results, new_results = _results(effects, "effects"), _results(new_effects, "new_effects")
         connection = self._connected()
-        ref = self._ref(f"fork-{uuid.uuid4().hex}" if new_id is None else new_id, tenant)
         now = connection.backend.now()  # Before the read, so that an erasure after the read takes the fork too.
         origin = await self._read(id, tenant, EVERYTHING)
         # A misspelt name would leave the real effect to be replayed or, in a live fork, started.
@@ -194,21 +172,30 @@ class Control(Inspection):
         entries = entries_through(origin.entries, at)
         view = view_of(entries)
         journal = forked_journal(view.journal, new_results | results)
+        snapshot = {"state": _edited(view.state, state), "journal": journal.dump()}
         content = new_content(
-            snapshot={"state": _edited(view.state, state), "journal": journal.dump()},
+            snapshot=snapshot,
             data={"run": id, "checkpoint": entries[-1].record.id, "source": source_for_fork(id, entries[0].record)},
         )
-        fields = {"snapshot": True, "inert": not live, "customer": origin.head.customer, "agent": origin.head.agent}
-        reading = await Reader(connection.backend, ref).read(HEAD_ONLY)
-        fields |= {
+        fields: dict[str, Any] = {
+            "snapshot": True,
+            "inert": not live,
+            "customer": origin.head.customer,
+            "linked_customers": list(origin.head.linked_customers) or None,
+            "agent": origin.head.agent,
             "origin": self._ref(id, tenant).key,
             "origin_root": origin.head.root,
-            "linked_customers": list(origin.head.linked_customers) or None,
-            "after": reading.head.after,
             "actor": check_actor(actor),
         }
-        record = seal(ref, Kind.FORK, "run_forked", now, content, connection.backend.keys, **fields)
-        if await submit(connection, ref, reading, record):
+        call = ["fork", fields, new_id, at and entries[-1].record.id, snapshot["state"], new_results | results]
+        fork_id = f"fork-{uuid.uuid4().hex}" if new_id is None else new_id
+        with connection.unanswered.track(call, fork_id) as this:
+            ref = self._ref(this.id, tenant)
+            reading = await Reader(connection.backend, ref).read(HEAD_ONLY)
+            keys, after = connection.backend.keys, reading.head.after
+            record = seal(ref, Kind.FORK, "run_forked", now, content, keys, after=after, **fields)
+            refused = await submit(connection, ref, reading, record)
+        if refused and not (this.is_repeat and reading.head.origin_root == origin.head.root):
             raise RunExists(f"Run {ref.id!r} exists already. Fork to another id.")
         return ref.id
 

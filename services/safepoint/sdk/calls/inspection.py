@@ -42,6 +42,11 @@ def _last_data(records: Iterable[Record]) -> dict[str, Any]:
     return data_of(found[-1]) if found else {}
 
 
+def _records_consumption(records: list[Record]) -> bool:
+    """False for a run that 0.1.0 completed, whose end does not say which signals it had taken."""
+    return all(each.header.withdraws for each in records if each.header.outcome is Outcome.COMPLETED)
+
+
 class Inspection(Calls):
     """Everything here but `runs` sees every acknowledged boundary, however far the persister lags."""
 
@@ -109,6 +114,7 @@ class Inspection(Calls):
             steps=sorted(journal.steps),
             effects=effects,
             open_reviews=held,
+            unread_signals=journal.unread_signals if _records_consumption(records) else {},
             result=result_of(run.head, journal),
             last_error=_last_data(each for each in records if each.header.outcome is Outcome.CRASHED).get("error"),
             cancel_reason=_last_data(each for each in records if each.header.kind is Kind.CANCEL).get("reason"),

@@ -99,7 +99,7 @@ class Origin(Report):
 
 
 class RunDetails(RunSummary):
-    """A run as of its last safe boundary."""
+    """A run as of its last safe boundary. `unread_signals` has the values that it has not consumed, by signal."""
 
     input: Any
     state: Any
@@ -108,6 +108,7 @@ class RunDetails(RunSummary):
     steps: list[str]
     effects: list[EffectReport]
     open_reviews: list[str]
+    unread_signals: dict[str, list[Any]]
     result: Any
     last_error: str | None
     cancel_reason: str | None

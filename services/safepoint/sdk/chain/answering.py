@@ -1,6 +1,7 @@
 """Writes to a run without its lease, and reads back whether the record was accepted."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from safepoint.core.view import view_of
 from safepoint.sdk.chain.reader import Reader, Reading
 from safepoint.sdk.chain.refusals import erased, refuse_if_gone
 from safepoint.sdk.connection import Connection
+from safepoint.sdk.customers.context import outdate_context
 
 _CONTENTION_SECONDS = 30
 
@@ -34,6 +36,9 @@ async def submit(connection: Connection, ref: RunRef, reading: Reading, record: 
     if reading.head.after != after:
         raise erased(ref, reading.head)
     if any(entry.record.id == record.id for entry in reading.entries):
+        if record.header.kind is Kind.DECISION:  # It may change the facts or doubts that a staged context shows.
+            with contextlib.suppress(Unavailable):
+                await outdate_context(connection.backend, ref, reading.head.customer, offset)
         return None
     return next(why for rejected, why in reading.rejected if rejected.id == record.id)
 

@@ -33,6 +33,11 @@ _POLL_SECONDS_MIN = 0.01
 _POLL_SECONDS_MAX = 0.15
 
 
+def remember_id(backend: Backend, background: Background, ref: RunRef) -> None:
+    """Have Redis note that the id is in use, without waiting for it. `Reader.read_unless_unused` relies on this."""
+    background.protect(backend.hot.mark_used(ref.key))
+
+
 class _Overtaken(Exception):
     """The lease was lost while opening."""
 
@@ -47,6 +52,7 @@ class Opening(Generic[Loaded]):
     customer: str | None = None
     new: bool = False
     minted: bool = False  # The id was made up just now.
+    repeated: bool = False  # With `new`: the last try raised `Unavailable`, and may have created the run.
     only_hot: bool = False  # For a caller that must write nothing: `RunNotFound` unless there is a hot copy.
     # For a worker or the gateway: raises unless the run should be adopted, and returns header fields for its fence.
     adopt: Callable[[Head], dict[str, Any]] | None = None
@@ -60,7 +66,7 @@ class Opening(Generic[Loaded]):
         deadline, poll_seconds = loop.time() + wait_seconds, _POLL_SECONDS_MIN
         while True:
             lease, began = new_lease(self.ref), time.perf_counter()
-            if grant := await self.backend.hot.acquire(lease):
+            if grant := await self._acquire(lease):
                 try:
                     opened = await self._enter(lease, grant, max(deadline, loop.time() + self.backend.timeout_seconds))
                     metrics.OPEN_SECONDS.labels("hot_copy" if grant.hot_copy else "log").observe(
@@ -68,12 +74,10 @@ class Opening(Generic[Loaded]):
                     )
                     return opened
                 except BaseException as error:
-                    with contextlib.suppress(Unavailable):
-                        # Whoever is refused has written nothing, so the copy is still true.
-                        await self.backend.hot.release(lease, grant.hot_copy)
+                    await self.background.protect(self._give_back(lease, grant)).result()
                     if not isinstance(error, _Overtaken):
                         raise
-            elif self.new:
+            elif self.new and not self.repeated:
                 raise self._exists()
             if loop.time() >= deadline:
                 raise RunBusy(
@@ -82,6 +86,25 @@ class Opening(Generic[Loaded]):
                 )
             await asyncio.sleep(min(poll_seconds, deadline - loop.time()))
             poll_seconds = min(2 * poll_seconds, _POLL_SECONDS_MAX)
+
+    async def _acquire(self, lease: Lease) -> Grant | None:
+        """Acquire the lease. If the caller is cancelled, a lease that Redis grants all the same is given back."""
+        acquiring = self.background.protect(self.backend.hot.acquire(lease))
+
+        async def undo() -> None:
+            if grant := await acquiring.result():
+                await self._give_back(lease, grant)
+
+        try:
+            return await acquiring.result()
+        except asyncio.CancelledError:
+            self.background.protect(undo())
+            raise
+
+    async def _give_back(self, lease: Lease, grant: Grant) -> None:
+        with contextlib.suppress(Unavailable):  # The lease expires by itself.
+            # An opening that still has the hot copy has written nothing, so the copy is still true.
+            await self.backend.hot.release(lease, grant.hot_copy)
 
     async def _enter(self, lease: Lease, grant: Grant, deadline: float) -> tuple[Writer, Loaded]:
         position = grant.hot_copy and Position.from_hot_copy(grant.hot_copy, self.ref, self.backend.keys)
@@ -93,15 +116,13 @@ class Opening(Generic[Loaded]):
         if position and self.new:
             raise self._exists()
         grant.hot_copy = None
-        if self.minted:
-            return await self._start_unfenced(lease)
         reader = Reader(self.backend, self.ref)
-        if not self.new:
-            return await self._fence(lease, reader, await reader.read(LATEST), deadline)
-        reading = await reader.stored(LATEST)
-        if isinstance(reading, Unavailable):
+        if self.minted:
+            remember_id(self.backend, self.background, self.ref)
             return await self._start_unfenced(lease)
-        await reader.tail(reading)
+        reading = await (reader.read_unless_unused(LATEST) if self.new else reader.read(LATEST))
+        if reading is None:
+            return await self._start_unfenced(lease)
         return await self._fence(lease, reader, reading, deadline)
 
     async def _start_unfenced(self, lease: Lease) -> tuple[Writer, Loaded]:
@@ -130,6 +151,7 @@ class Opening(Generic[Loaded]):
             fence = new_record(
                 self.backend, self.ref, Kind.FENCE, event, parent=position.head, customer=self.customer, **fields
             )
+            remember_id(self.backend, self.background, self.ref)
             # After reading the head: an opener that had lost the lease could otherwise fence out its successor.
             await self._check(lease)
             offset = await self.backend.log.append(Topic.CHECKPOINTS, self.ref.key.encode(), fence.raw)
@@ -161,7 +183,8 @@ class Opening(Generic[Loaded]):
         # First, so that another customer learns nothing of the run, its result least of all.
         if self.customer and position.customer and self.customer != position.customer:
             raise CustomerMismatch(f"Run {self.ref.id!r} belongs to another customer. Check the id, or use a new one.")
-        if self.new and position.head is not None:
+        is_own = self.repeated and not position.has_boundary
+        if self.new and position.head is not None and not is_own:
             raise self._exists()
         self._refuse_if_ended(position)
         return self.load(position.view)

@@ -19,7 +19,7 @@ _OWNER = "hot copy"
 
 
 class _HotCopy(BaseModel):
-    v: Literal[1]
+    v: Literal[2]  # A copy of version 1 may have another order of keys than its log gives, so it is not used.
     head: str
     depth: int
     customer: str | None
@@ -60,7 +60,7 @@ class Position:
         view = self.view
         copy = orjson.dumps(
             {
-                "v": 1,
+                "v": 2,
                 "head": self.head,
                 "depth": self.depth,
                 "customer": self.customer,

@@ -55,6 +55,20 @@ class Reader:
         await self.tail(reading)
         return reading
 
+    async def read_unless_unused(self, scope: Scope) -> Reading | None:
+        """Read a run that its caller expects to be new. None if Postgres is down, and Redis has not heard of its id.
+
+        That spares new runs a scan of the log, which may anyway be too short to show that a run does not exist.
+        """
+        reading = await self.stored(scope)
+        if isinstance(reading, Reading):
+            await self.tail(reading)
+            return reading
+        with contextlib.suppress(Unavailable):
+            if not await self._backend.hot.mark_used(self._ref.key):
+                return None
+        return await self._from_the_log_alone(reading)
+
     async def stored(self, scope: Scope) -> Reading | Unavailable:
         """What Postgres has, or why it has not answered."""
         partition = await self._partition()

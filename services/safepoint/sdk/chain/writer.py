@@ -35,7 +35,7 @@ from safepoint.sdk.chain.position import Position
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.chain.refusals import erased
 
-# A cancelled run still records how its effects in flight came out.
+# A run that is canceled, or being left, still records how its effects in flight came out.
 _AFTER_CANCEL = frozenset({Kind.RESULT, Kind.DOUBT, Kind.FENCE})
 # Most boundaries change only the state, and tell the journal nothing.
 _STATE_ONLY, _NO_NEWS = frozenset({"salt", "patch", "snapshot"}), Content(salt="")
@@ -48,8 +48,7 @@ class Saving:
 
     state: Json
     version: int
-    steps: list[str]
-    waits: dict[str, tuple[int, int]]
+    progress: dict[str, Json]  # Fields of `Content`: the steps, signals and outcomes that the state has taken in.
 
 
 def new_lease(ref: RunRef) -> Lease:
@@ -83,6 +82,7 @@ class Writer:
         self._listener: asyncio.Task[None] | None = None  # Ends with the opening.
         self.lost = False
         self.canceled = False
+        self.closing = False  # The run's block has ended, and only its effects in flight may still write.
         self.owner_was_told = False  # That the run is lost or canceled.
         self._hold(lease)
 
@@ -99,6 +99,8 @@ class Writer:
             raise self.stopped()
         if kind not in _AFTER_CANCEL:
             self.raise_if_canceled()
+            if self.closing:
+                raise self._closed()
 
     async def ready(self) -> None:
         """Finish what an earlier call left unsent, so that an outage cannot pile records up."""
@@ -108,6 +110,10 @@ class Writer:
     def enqueue(self, kind: Kind, event: str, data: Json = None, saving: Saving | None = None, **fields: Any) -> Record:
         self.check_open(kind)
         return self._enqueue(kind, event, data, saving, fields)
+
+    def enqueue_after_end(self, kind: Kind, event: str, data: Json, **fields: Any) -> Record:
+        """Enqueue a record about the run's end, after which the code itself may write nothing."""
+        return self._enqueue(kind, event, data, None, fields)
 
     def _enqueue(self, kind: Kind, event: str, data: Json, saving: Saving | None, fields: dict[str, Any]) -> Record:
         position, view = self.position, self.position.view
@@ -129,10 +135,7 @@ class Writer:
         view, now, keys = self.position.view, self.backend.now(), self.backend.keys
         if saving.version != view.journal.state_version:
             content["version"] = saving.version
-        if saving.steps:
-            content["steps"] = saving.steps
-        if saving.waits:
-            content["waits"] = saving.waits
+        content |= saving.progress
 
         def as_patch() -> Record:
             patch = make_patch(view.state, saving.state)
@@ -316,7 +319,10 @@ class Writer:
 
     def stop(self) -> None:
         if self.stopped is None:
-            self.stopped = lambda: RunClosed(f"Run {self.ref.id!r} is no longer open here. Open it again.")
+            self.stopped = self._closed
+
+    def _closed(self) -> RunClosed:
+        return RunClosed(f"Run {self.ref.id!r} is no longer open here. Open it again.")
 
     def hand_over(self) -> str:
         """Stop writing and renewing, and return the lease's token, for a holder in another process."""

@@ -6,12 +6,14 @@ import contextvars
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
+from safepoint.core.effects import EffectRequest
 from safepoint.core.errors import InvalidArgument
+from safepoint.core.state.callables import call_identity
 from safepoint.core.state.result_type import ResultType
-from safepoint.core.state.values import fingerprint, through_json
+from safepoint.core.state.values import Json, fingerprint, through_json
 
 InDoubt = Literal["retry", "review"] | Callable[..., Any]
 
@@ -19,6 +21,18 @@ InDoubt = Literal["retry", "review"] | Callable[..., Any]
 def check_function(fn: object, what: str) -> None:
     if not callable(fn):
         raise InvalidArgument(f"Give {what} a function and its arguments, not a call of it ({type(fn).__name__}).")
+
+
+def effect_arguments(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Json]:
+    """Return an effect's arguments as its intent stores them."""
+    if not isinstance(kwargs, Mapping):
+        raise InvalidArgument("`kwargs` must be a dict. Parse a model's JSON arguments with json.loads.")
+    if "idempotency_key" in kwargs:
+        raise InvalidArgument(f"Effect {name!r} has `idempotency_key` in its kwargs. Pass your own key as `key=`.")
+    return {
+        "args": through_json(args, f"the args of effect {name!r}", typed_keys=True),
+        "kwargs": through_json(kwargs, f"the kwargs of effect {name!r}", typed_keys=True),
+    }
 
 
 class EffectCall:
@@ -31,43 +45,44 @@ class EffectCall:
         key: str,
         timeout: float,
         in_doubt: InDoubt,
+        *,
+        key_is_own: bool,
     ) -> None:
         if not callable(in_doubt) and in_doubt not in ("retry", "review"):
             raise InvalidArgument('`in_doubt` must be "retry", "review" or a look-up function.')
         check_function(fn, f"effect {name!r}")
-        if not isinstance(kwargs, Mapping):
-            raise InvalidArgument("`kwargs` must be a dict. Parse a model's JSON arguments with json.loads.")
-        if "idempotency_key" in kwargs:
-            raise InvalidArgument(f"Effect {name!r} has `idempotency_key` in its kwargs. Pass your own key as `key=`.")
+        arguments = effect_arguments(name, args, kwargs)
         if not _accepts(fn, args, {**kwargs, "idempotency_key": key}):
             raise InvalidArgument(
                 f"Effect {name!r} is called as fn(*args, **kwargs, idempotency_key=...), which its function does not "
                 "accept. Give it a keyword parameter `idempotency_key`, and check the other arguments."
             )
         self.name = name
-        self.key = key
-        self.in_doubt = in_doubt
-        self.arguments = {
-            "args": through_json(args, f"the args of effect {name!r}", typed_keys=True),
-            "kwargs": through_json(kwargs, f"the kwargs of effect {name!r}", typed_keys=True),
-        }
-        self.fingerprint = fingerprint(self.arguments)
         self.result_type = ResultType(fn, name)
-        self._fn, self._args, self._kwargs, self._timeout = fn, args, kwargs, timeout
+        self.request = EffectRequest(
+            name,
+            key,
+            arguments,
+            fingerprint(arguments),
+            call_identity(fn, arguments, key if key_is_own else None),
+            "look_up" if callable(in_doubt) else in_doubt,
+            self.result_type.schema,
+        )
+        self._fn, self._args, self._kwargs, self._timeout, self._in_doubt = fn, args, kwargs, timeout, in_doubt
         if callable(in_doubt):
-            self._look_up_call(in_doubt, key)
+            self._look_up_call(key)
 
     async def invoke(self, key: str) -> Any:
         return await self._run(functools.partial(self._fn, *self._args, **self._kwargs, idempotency_key=key))
 
-    async def look_up(self, look_up: Callable[..., Any], key: str) -> Any:
-        return await self._run(self._look_up_call(look_up, key))
+    async def look_up(self, key: str) -> Any:
+        return await self._run(self._look_up_call(key))
 
-    def _look_up_call(self, look_up: Callable[..., Any], key: str) -> functools.partial[Any]:
+    def _look_up_call(self, key: str) -> functools.partial[Any]:
         """A look-up takes what the effect takes, or only the key."""
-        named = {"idempotency_key": key}
+        look_up, named = self._in_doubt, {"idempotency_key": key}
         for args, kwargs in ((self._args, {**self._kwargs, **named}), ((), named), ((), {"key": key})):
-            if _accepts(look_up, args, kwargs):
+            if callable(look_up) and _accepts(look_up, args, kwargs):
                 return functools.partial(look_up, *args, **kwargs)
         raise InvalidArgument(
             f"The look-up for effect {self.name!r} must take `idempotency_key`, alone or after the effect's arguments."

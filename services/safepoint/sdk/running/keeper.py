@@ -1,19 +1,21 @@
 """Keeps a run's live state, and decides what each boundary saves of it.
 
-Three things are saved together or not at all: the state, the steps that made it, and how far each signal has
-been read. While a step runs they are held as they were at its start.
+The state is saved together with what it has taken in, or not at all: the steps that made it, how far each signal
+has been read, and the effects whose outcomes the code has seen. While a step runs, all of these are held as they
+were at its start.
 """
 
 import asyncio
 import inspect
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
 from safepoint.core.errors import InvalidArgument, StateMismatch
-from safepoint.core.records import Kind, Record
+from safepoint.core.records import Kind, Place, Record, StepCall
 from safepoint.core.rules.policy import Policy
 from safepoint.core.state.rollback import Outline, outline, refill
 from safepoint.core.state.typed import Checked, StateType, state_type
@@ -77,6 +79,11 @@ class Transaction:
     consumed: dict[str, Cursor]
     last_step: tuple[Json, dict[str, Cursor]] | None
     cursors: dict[str, Cursor] = field(default_factory=dict)  # Of the signals that it took, as they were before.
+    effects_seen: set[str] = field(default_factory=set)
+
+
+# Tasks that a step starts inherit this, which tells them from tasks that merely run beside it.
+current_step: ContextVar[Transaction | None] = ContextVar("safepoint_step", default=None)
 
 
 class Keeper(Generic[State]):
@@ -96,6 +103,14 @@ class Keeper(Generic[State]):
         self._cursors: dict[str, Cursor] = {}  # Handed to the code.
         self._consumed: dict[str, Cursor] = {}  # Known to have left their mark on the captured state.
         self._last_step: tuple[Json, dict[str, Cursor]] | None = None
+        self._step_calls: dict[str, Json] = {}
+        self._wait_sites: dict[str, tuple[str, Cursor]] = {}  # With the signal and cursor that consume each.
+        self._effects_seen: set[str] = set()
+        self._handoffs_passed: list[str] = []
+
+    def enclosing_step(self) -> Transaction | None:
+        """Return the step that the calling task is in, if any."""
+        return self.transaction if current_step.get() is self.transaction else None
 
     def capture(self) -> None:
         if self.transaction is None:
@@ -115,13 +130,53 @@ class Keeper(Generic[State]):
         if event in self._policy.contracts:
             self._policy.check_contract(event, self._captured, lambda: self._writer.journal.facts)
 
-    def enqueue(self, kind: Kind, event: str, data: Json = None, **fields: Any) -> Record:
+    def enqueue(self, kind: Kind, event: str, data: Json = None, place: Place | None = None, **fields: Any) -> Record:
         """Enqueue a boundary that saves the last capture."""
         self.check_contract(event)
-        saving = Saving(self._captured, self._schema.version, self.unsaved_steps, self._unsaved_waits())
-        record = self._writer.enqueue(kind, event, data, saving, **fields)
+        progress = self._unsaved_progress()
+        if place is not None:
+            progress["place"] = place.model_dump(exclude_defaults=True)
+        record = self._writer.enqueue(
+            kind, event, data, Saving(self._captured, self._schema.version, progress), **fields
+        )
         self._saved, self.unsaved_steps, self._last_step = self._captured, [], None
+        self._effects_seen, self._handoffs_passed = set(), []
+        for site in progress.get("wait_sites", ()):
+            del self._wait_sites[site]
         return record
+
+    def _unsaved_progress(self) -> dict[str, Json]:
+        consumed = self._consumed
+        progress = {
+            "steps": self.unsaved_steps,
+            "step_calls": {step: self._step_calls[step] for step in self.unsaved_steps if step in self._step_calls},
+            "waits": {signal: cursor for signal, cursor in consumed.items() if cursor > self.saved_cursor(signal)},
+            "wait_sites": [site for site, (signal, at) in self._wait_sites.items() if consumed.get(signal, ()) >= at],
+            "effects_seen": sorted(self._effects_seen),
+            "handoffs_passed": self._handoffs_passed,
+        }
+        return {part: value for part, value in progress.items() if value}
+
+    @property
+    def has_unsaved_progress(self) -> bool:
+        return bool(self._unsaved_progress())
+
+    def see_effect(self, name: str) -> None:
+        """Note that the effect's outcome has reached the code. If the step is undone, so is this."""
+        if name in self._writer.journal.unseen_effects:
+            within = self.enclosing_step()
+            (within.effects_seen if within else self._effects_seen).add(name)
+
+    def has_seen_effect(self, name: str) -> bool:
+        return name in self._effects_seen or (self.transaction is not None and name in self.transaction.effects_seen)
+
+    def forget_effects_seen(self) -> None:
+        """For code that was cut off, and so lost whatever it had made of those outcomes since the last boundary."""
+        self._effects_seen = set()
+
+    def pass_handoffs(self) -> None:
+        """Note that the code has ended in good order, so a later call of a handoff is not a resume of this one."""
+        self._handoffs_passed = self._writer.journal.interrupted_handoffs
 
     async def prepare(self) -> None:
         await self._writer.ready()
@@ -147,9 +202,11 @@ class Keeper(Generic[State]):
             self.consume_signals()
         elif self._last_step is not None:
             self._captured, self._consumed = self._last_step
+        elif self._saved is not None:
+            self._captured, self._consumed = self._saved, {}
         else:
             return
-        if self.unsaved_steps or self._unsaved_waits() or self._next_opening_would_differ():
+        if self.has_unsaved_progress or self._next_opening_would_differ():
             self.enqueue(Kind.CHECKPOINT, "state_saved")
 
     def _next_opening_would_differ(self) -> bool:
@@ -166,11 +223,14 @@ class Keeper(Generic[State]):
         )
         return self.transaction
 
-    def complete(self, step: str) -> None:
+    def complete(self, transaction: Transaction, call: StepCall | None) -> None:
         self.transaction = None
         self.capture()
         self.consume_signals()
-        self.unsaved_steps.append(step)
+        self.unsaved_steps.append(transaction.step)
+        self._effects_seen |= transaction.effects_seen
+        if call is not None:
+            self._step_calls[transaction.step] = call.model_dump(exclude_defaults=True)
         self._last_step = (self._captured, self._consumed)
 
     def undo(self, transaction: Transaction) -> None:
@@ -185,19 +245,21 @@ class Keeper(Generic[State]):
     def cursor(self, signal: str) -> Cursor:
         return self._cursors.get(signal) or self.saved_cursor(signal)
 
-    def advance(self, signal: str, cursor: Cursor, within: Transaction | None) -> None:
+    def advance(self, signal: str, cursor: Cursor, site: str | None = None) -> None:
         """A value counts as consumed once the state has changed since, or a step or a checkpoint has followed.
 
         Until then a crash delivers it again, as it has left no trace.
         """
         self.capture()
-        if within is not None:
+        if within := self.enclosing_step():
             within.cursors.setdefault(signal, self.cursor(signal))
         self._cursors[signal] = cursor
+        if site is not None:
+            self._wait_sites[site] = signal, cursor
+
+    def signals_taken(self) -> int:
+        return sum(self.cursor(signal)[0] for signal in self._writer.journal.inboxes)
 
     def saved_cursor(self, signal: str) -> Cursor:
         inbox = self._writer.journal.inboxes.get(signal)
         return (inbox.taken, inbox.waits_ended) if inbox else (0, 0)
-
-    def _unsaved_waits(self) -> dict[str, Cursor]:
-        return {signal: cursor for signal, cursor in self._consumed.items() if cursor > self.saved_cursor(signal)}

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from typing import Any, Generic, Self, TypeVar
 
+from safepoint.adapters.tasks import finish_all
 from safepoint.core.errors import InvalidArgument, RunFinished, SafepointError, Unavailable
 from safepoint.core.records import Kind, Outcome, Status
 from safepoint.core.state.values import thaw
@@ -11,12 +12,16 @@ from safepoint.sdk.chain.opening import Opening
 from safepoint.sdk.chain.writer import Writer
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.customers.context import outdate_context
+from safepoint.sdk.running.approvals import Approvals
+from safepoint.sdk.running.claims import Claims
+from safepoint.sdk.running.effect_log import EffectLog
 from safepoint.sdk.running.effects import Effects
 from safepoint.sdk.running.keeper import Keeper, Schema
-from safepoint.sdk.running.questions import Questions
+from safepoint.sdk.running.replay import Replay
 from safepoint.sdk.running.signals import Signals
-from safepoint.sdk.running.steps import Steps, enclosing_step
+from safepoint.sdk.running.steps import Steps
 from safepoint.sdk.running.tracing import Tracing
+from safepoint.sdk.running.unread_signals import review_unread_signals
 from safepoint.sdk.running.waits import Waits
 
 State = TypeVar("State")
@@ -28,18 +33,21 @@ class OpenRun(Generic[State]):
         self.writer = writer
         self.keeper = Keeper(writer, connection.policy, schema, state)
         self.tracing = Tracing(connection.notes, writer)
-        self.steps = Steps(connection, writer, self.keeper, self.tracing)
+        self.replay = Replay(self.keeper)
+        self.steps = Steps(connection, writer, self.keeper, self.tracing, self.replay)
         self.waits = Waits(connection, writer, self.keeper)
-        self.effects = Effects(writer, self.keeper, self.waits, self.tracing)
-        self.questions = Questions(writer, self.keeper, self.waits)
-        self.signals = Signals(writer, self.keeper, self.waits)
+        self.effect_log = EffectLog(writer, self.keeper, self.waits)
+        self.effects = Effects(connection.background, writer, self.keeper, self.effect_log, self.tracing)
+        self.claims = Claims(writer, self.keeper, self.waits, self.replay, connection.policy.gate)
+        self.approvals = Approvals(writer, self.keeper, self.waits, self.replay)
+        self.signals = Signals(writer, self.keeper, self.waits, self.replay)
         self.resumed = writer.position.has_boundary
         self.ending: Status | None = None
         self.ended = False
 
     async def end(self, status: Status, result: Any, summary: str | None) -> None:
         writer = self.writer
-        if enclosing_step(self.keeper):
+        if self.keeper.enclosing_step():
             raise InvalidArgument("A run cannot end inside a step. End it after the step has returned.")
         # A second call after `Unavailable` only finishes the first one's write.
         if self.ending is not status or self.ended:
@@ -49,38 +57,58 @@ class OpenRun(Generic[State]):
         await self.keeper.commit()
         self.ended = True
         with contextlib.suppress(Unavailable):
-            outdating = outdate_context(writer.backend, writer.ref, writer.position.customer, writer.last_offset)
-            await asyncio.gather(outdating, self.connection.hints.send(writer.ref.key))
+            await finish_all(
+                outdate_context(writer.backend, writer.ref, writer.position.customer, writer.last_offset),
+                self.connection.hints.send(writer.ref.key),
+                *([review_unread_signals(writer)] if status is Status.COMPLETED else []),
+            )
 
     async def _enqueue_end(self, status: Status, data: dict[str, Any]) -> None:
-        await self.questions.ask_the_gate()  # No later opening will.
-        began = self.writer.position.reading.head.created_at or None
+        await self.claims.ask_the_gate()  # No later opening will.
+        fields: dict[str, Any] = {"began": self.writer.position.reading.head.created_at or None, "withdraws": True}
         if status is Status.COMPLETED:
-            await self.effects.refuse_while_in_doubt("the run may finish")
+            await self.effect_log.refuse_to_end_in_doubt()
             await self.keeper.prepare()
-            self.keeper.enqueue(Kind.END, "run_completed", data, outcome=Outcome.COMPLETED, began=began)
+            self.keeper.consume_signals()
+            self.keeper.enqueue(Kind.END, "run_completed", data, outcome=Outcome.COMPLETED, **fields)
         else:
+            await self.effect_log.in_flight.wait_for_tasks()
             self.keeper.enqueue_on_leaving(cleanly=False)
-            self.writer.enqueue(Kind.END, "run_failed", data, outcome=Outcome.FAILED, began=began)
+            self.effect_log.enqueue_reviews()
+            self.writer.enqueue(Kind.END, "run_failed", data, outcome=Outcome.FAILED, **fields)
 
     @classmethod
     async def open(
         cls, connection: Connection, opening: Opening[State], schema: Schema[State], wait_seconds: float
     ) -> Self:
-        writer, state = await opening.open(wait_seconds)
+        if opening.new:
+            with connection.unanswered.track(["open", opening.ref.key], opening.ref.id) as this:
+                opening.repeated = this.is_repeat
+                writer, state = await opening.open(wait_seconds)
+        else:
+            writer, state = await opening.open(wait_seconds)
         try:
             run = cls(connection, writer, schema, state)
             run.tracing.opened(opening.began, opening.fence, opening.cut_off)
             if writer.journal.facts_may_change:  # And may have, while nobody held the run.
                 await run.waits.listen()
-                connection.background.start(run.questions.ask_the_gate())
-                run.questions.keep_facts_current()
+                connection.background.start(run.claims.ask_the_gate())
+                run.claims.keep_facts_current()
         except BaseException:
-            await writer.release(keep_hot=False)
+            await connection.background.protect(writer.release(keep_hot=False)).result()
             raise
         return run
 
     async def leave(self, error: BaseException | None) -> None:
+        """Save what may be saved, let the effects in flight end, and release the run. Cancelling cannot stop this.
+
+        A cancelled caller does not wait for those effects. The run stays held until they have ended.
+        """
+        leaving = self.connection.background.protect(self._leave(error))
+        if not (isinstance(error, asyncio.CancelledError) and self.effect_log.in_flight.running):
+            await leaving.result()
+
+    async def _leave(self, error: BaseException | None) -> None:
         writer = self.writer
         try:
             if error is None and not writer.owner_was_told:
@@ -95,17 +123,33 @@ class OpenRun(Generic[State]):
     async def _save_on_leaving(self) -> None:
         if self.writer.stopped is None or self.writer.lost:
             try:
+                self.keeper.pass_handoffs()
                 self.keeper.enqueue_on_leaving(cleanly=True)
             except SafepointError as error:
                 with contextlib.suppress(SafepointError):
                     await self._save_completed_steps(error)
                 raise
+        await self.close_effects()
         await self.writer.flush()
 
     async def _save_completed_steps(self, error: BaseException | None) -> None:
         if self.writer.stopped is None:
+            if not isinstance(error, Exception):
+                self.keeper.forget_effects_seen()
             with contextlib.suppress(SafepointError):
                 self.keeper.enqueue_on_leaving(cleanly=False)
+        await self.close_effects()
         # A write that has just passed its deadline is not given a second one.
         if not (isinstance(error, Unavailable) and self.writer.stalled):
             await self.writer.flush()
+
+    async def close_effects(self) -> None:
+        """Start no more effects, wait for those in flight, and enqueue a review of each that is left in doubt."""
+        writer, in_flight = self.writer, self.effect_log.in_flight
+        writer.closing = True
+        if in_flight.running and writer.stopped is None:
+            with contextlib.suppress(Unavailable):  # The state need not wait for them.
+                await writer.flush()
+            await in_flight.wait_for_tasks()
+        if writer.stopped is None:
+            self.effect_log.enqueue_reviews()

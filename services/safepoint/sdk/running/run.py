@@ -9,9 +9,10 @@ from typing import Any, Generic, TypeVar, overload
 
 from safepoint.core.customers.context import Context
 from safepoint.core.errors import CustomerMismatch, InvalidArgument
-from safepoint.core.names import check_name, key_of
+from safepoint.core.names import check_name
 from safepoint.core.records import Evidence, Kind, Status, Tier
-from safepoint.core.state.values import freeze, span_attributes, thaw, through_json
+from safepoint.core.state.callables import step_fingerprint
+from safepoint.core.state.values import span_attributes, thaw, through_json
 from safepoint.core.times import Duration, optional_seconds, seconds
 from safepoint.sdk.customers.context import read_context
 from safepoint.sdk.running.effect_call import EffectCall, InDoubt, check_function
@@ -57,7 +58,7 @@ class Run(Generic[State]):
 
     @property
     def facts(self) -> Mapping[str, Any]:
-        """The claims that the gate committed or a person approved, by field. Read-only."""
+        """The values that the gate committed or a person decided, less those that a newer claim contests. Read-only."""
         return MappingProxyType(thaw(self._opened.writer.journal.facts))
 
     async def context(self) -> Context:
@@ -111,6 +112,7 @@ class Run(Generic[State]):
             await self._opened.steps.run(
                 check_name(name, "step's name"),
                 lambda: fn(self, *args),
+                step_fingerprint(fn, args),
                 check_name(event, "event"),
                 check_retry(retry),
                 optional_seconds(timeout, "timeout"),
@@ -126,7 +128,7 @@ class Run(Generic[State]):
         key: str | None = ...,
         timeout: Duration = ...,
         retry: int = ...,
-        in_doubt: InDoubt = ...,
+        in_doubt: InDoubt | None = ...,
     ) -> Result: ...
 
     @overload
@@ -139,7 +141,7 @@ class Run(Generic[State]):
         key: str | None = ...,
         timeout: Duration = ...,
         retry: int = ...,
-        in_doubt: InDoubt = ...,
+        in_doubt: InDoubt | None = ...,
     ) -> Result: ...
 
     async def effect(
@@ -151,25 +153,20 @@ class Run(Generic[State]):
         key: str | None = None,
         timeout: Duration = 600,
         retry: int = 0,
-        in_doubt: InDoubt = "retry",
+        in_doubt: InDoubt | None = None,
     ) -> Any:
         """Call `fn(*args, **kwargs, idempotency_key=...)` between a durable intent and a durable result.
 
-        Once a result is recorded, it is returned and `fn` is not called. If the outcome is unknown, `in_doubt`
-        decides: "retry" calls again under the same key, "review" waits for a person, and a function looks the
-        outcome up and returns None if it did not happen.
+        Once a result is recorded, it is returned and `fn` is not called. Once `fn` has started, cancelling this call
+        does not cancel it. If the outcome is unknown, `in_doubt` decides: "review" waits for a person, "retry" calls
+        again under the same key, and a function looks the outcome up and returns None if it did not happen. The
+        default is "review", unless `retry` is given. Retry only where the provider honours the key.
         """
         check_name(name, "effect's name")
-        if key is None:
-            # A deleted run's successor is another run, whose effects the provider must not take for repeats.
-            key = key_of(
-                self._opened.writer.backend.namespace,
-                self.tenant,
-                self.id,
-                name,
-                *filter(None, [self._opened.writer.after]),
-            )
-        call = EffectCall(name, fn, args, kwargs or {}, check_name(key, "key"), seconds(timeout, "timeout"), in_doubt)
+        policy = in_doubt if in_doubt is not None else "retry" if check_retry(retry) else "review"
+        checked_key = self._opened.effect_log.default_key(name) if key is None else check_name(key, "key")
+        limit = seconds(timeout, "timeout")
+        call = EffectCall(name, fn, args, kwargs or {}, checked_key, limit, policy, key_is_own=key is not None)
         with self._opened.waits.call():
             return await self._opened.effects.run(call, check_retry(retry))
 
@@ -179,7 +176,7 @@ class Run(Generic[State]):
         """Put a model's inference to the gate. It becomes a fact only if committed, or approved by a person."""
         check_name(field, "claim's field")
         with self._opened.waits.call():
-            return await self._opened.questions.claim(field, value, confidence, evidence, seconds(wait, "wait"))
+            return await self._opened.claims.claim(field, value, confidence, evidence, seconds(wait, "wait"))
 
     async def propose(
         self,
@@ -196,7 +193,7 @@ class Run(Generic[State]):
         check_name(name, "proposal's name")
         times = seconds(wait, "wait"), optional_seconds(expires, "expires")
         with self._opened.waits.call():
-            return await self._opened.questions.propose(name, conclusion, action, confidence, evidence, *times)
+            return await self._opened.approvals.propose(name, conclusion, action, confidence, evidence, *times)
 
     async def wait_for(self, signal: str, *, timeout: Duration | None = None, wait: Duration = 0) -> Signal:
         """Take the next value sent with `Safepoint.signal`. `timeout` is a deadline that survives a resume."""
@@ -222,8 +219,8 @@ class Run(Generic[State]):
             raise InvalidArgument("`summary` must be a string.")
         name = queue if name is None else check_name(name, "handoff's name")
         with self._opened.waits.call():
-            running = set(self._opened.effects.running)
-            return await self._opened.questions.handoff(queue, summary, name, seconds(wait, "wait"), running)
+            running = self._opened.effect_log.in_flight
+            return await self._opened.approvals.handoff(queue, summary, name, seconds(wait, "wait"), running)
 
     async def identify(self, customer: str) -> None:
         """Say whose run this is, once the caller is verified. It cannot be changed afterwards."""
@@ -235,10 +232,13 @@ class Run(Generic[State]):
             await self._opened.writer.flush()
 
     async def finish(self, result: Any = None, *, summary: str | None = None) -> None:
-        """End the run. The result and summary become the customer's latest interaction."""
+        """End the run. The result and summary become the customer's latest interaction.
+
+        Open proposals and handoffs are withdrawn, and unread signals go to a person. An effect in doubt stops it.
+        """
         if summary is not None and not isinstance(summary, str):
             raise InvalidArgument("`summary` must be a string.")
-        await self._opened.end(Status.COMPLETED, through_json(result, "result"), freeze(summary, "summary"))
+        await self._opened.end(Status.COMPLETED, through_json(result, "result"), through_json(summary, "summary"))
 
     async def fail(self, reason: str) -> None:
         """End the run as failed, with the state as it was last saved."""

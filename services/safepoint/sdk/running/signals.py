@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from safepoint.core.errors import DuplicateStep
+from safepoint.core.errors import DuplicateStep, WaitRepeated
 from safepoint.core.journal import signal_timer
 from safepoint.core.names import key_of
 from safepoint.core.records import Kind, Outcome
@@ -10,20 +10,24 @@ from safepoint.core.state.values import thaw
 from safepoint.core.times import microseconds
 from safepoint.sdk.chain.writer import Writer
 from safepoint.sdk.running.keeper import Keeper, Transaction
+from safepoint.sdk.running.replay import Replay
 from safepoint.sdk.running.replies import Signal, Sleep
-from safepoint.sdk.running.steps import enclosing_step
+from safepoint.sdk.running.wait_sites import straight_line_site
 from safepoint.sdk.running.waits import Waits
 
 
 class Signals:
-    def __init__(self, writer: Writer, keeper: Keeper[Any], waits: Waits) -> None:
+    def __init__(self, writer: Writer, keeper: Keeper[Any], waits: Waits, replay: Replay) -> None:
         self._writer = writer
         self._keeper = keeper
         self._waits = waits
+        self._replay = replay
+        self._sites_reached: set[str] = set()
         # The sleeps reached in this opening, each with the try of the step that it was in.
         self._slept: dict[str, Transaction | None] = {}
 
     async def wait_for(self, signal: str, timeout: float | None, wait: float) -> Signal:
+        site = None if timeout == 0 else self._site_of(signal)  # A wait of no length only looks for a value.
         timer = signal_timer(signal, self._keeper.cursor(signal)[1])
         due = None if timeout is None else self._writer.journal.timers.get(timer)
 
@@ -43,11 +47,26 @@ class Signals:
             reply = Signal("expired")
         else:
             return Signal("pending")
-        self._keeper.advance(signal, (taken, waits_ended + 1), enclosing_step(self._keeper))
+        self._keeper.advance(signal, (taken, waits_ended + 1), site)
+        if reply.status == "received":
+            self._replay.took_signal()
         return reply
 
+    def _site_of(self, signal: str) -> str | None:
+        """Identify a hosted agent's wait that is in no step or loop. Raise if an earlier pass consumed its value."""
+        agent = self._replay.agent
+        if agent is None or self._keeper.enclosing_step() or not (site := straight_line_site(agent, signal)):
+            return None
+        if site in self._writer.journal.wait_sites and site not in self._sites_reached:
+            raise WaitRepeated(
+                f"The agent was resumed from the top, and waits again for the {signal!r} that it has already stored. "
+                "Put that `wait_for` in a step, with the line that stores its value, or skip it if the state has that."
+            )
+        self._sites_reached.add(site)
+        return site
+
     async def sleep(self, name: str, duration: float, wait: float) -> Sleep:
-        within = enclosing_step(self._keeper)
+        within = self._keeper.enclosing_step()
         timer = f"sleep:{key_of(within.step if within else '', name)}"
         if timer in self._slept and self._slept[timer] is within:
             raise DuplicateStep(f"Sleep {name!r} was reached twice in one opening. Give each its own `name=`.")

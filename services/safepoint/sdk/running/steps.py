@@ -3,20 +3,17 @@
 import asyncio
 import inspect
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any
 
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt, wait_exponential
 
-from safepoint.core.errors import DuplicateStep, EffectInDoubt, InvalidArgument, RunBusy, SafepointError
-from safepoint.core.records import Kind, Tier
+from safepoint.core.errors import DuplicateStep, EffectInDoubt, InvalidArgument, RunBusy, SafepointError, StepConflict
+from safepoint.core.records import Kind, StepCall, Tier
 from safepoint.sdk.chain.writer import Writer
 from safepoint.sdk.connection import Connection
-from safepoint.sdk.running.keeper import Keeper, Transaction
+from safepoint.sdk.running.keeper import Keeper, current_step
+from safepoint.sdk.running.replay import Replay
 from safepoint.sdk.running.tracing import Tracing
-
-# Tasks that a step starts inherit this, which tells them from tasks that merely run beside it.
-_enclosing: ContextVar[Transaction | None] = ContextVar("safepoint_step", default=None)
 
 _OTHER_STEP_SECONDS = 60
 _BACKOFF = wait_exponential(multiplier=0.1, max=10)
@@ -26,11 +23,6 @@ def check_retry(retry: object) -> int:
     if type(retry) is not int or not 0 <= retry <= 1000:
         raise InvalidArgument("`retry` is the number of further tries, from 0 to 1000.")
     return retry
-
-
-def enclosing_step(keeper: Keeper[Any]) -> Transaction | None:
-    transaction = _enclosing.get()
-    return transaction if transaction is keeper.transaction else None
 
 
 class StepReturnedValue(TypeError):
@@ -44,36 +36,62 @@ def _worth_retrying(error: BaseException) -> bool:
 
 
 class Steps:
-    def __init__(self, connection: Connection, writer: Writer, keeper: Keeper[Any], tracing: Tracing) -> None:
+    def __init__(
+        self, connection: Connection, writer: Writer, keeper: Keeper[Any], tracing: Tracing, replay: Replay
+    ) -> None:
         self._connection = connection
         self._writer = writer
         self._keeper = keeper
         self._tracing = tracing
+        self._replay = replay
         self._one_at_a_time = asyncio.Lock()
         self._reached: set[str] = set()
 
-    async def run(self, name: str, work: Callable[[], Any], event: str, retry: int, timeout: float | None) -> None:
-        if enclosing_step(self._keeper):
+    async def run(
+        self, name: str, work: Callable[[], Any], arguments: str | None, event: str, retry: int, timeout: float | None
+    ) -> None:
+        """Run the step unless it is done. `arguments` is the fingerprint of its arguments, if it has any."""
+        if self._keeper.enclosing_step():
             raise InvalidArgument(f"Step {name!r} was started inside another step. Call its function directly there.")
         async with self._one_at_a_time:
             self._writer.check_open()
             if name in self._reached:
                 raise DuplicateStep(f"Step {name!r} was reached twice in one opening. Give each its own `name=`.")
-            tier = self._connection.policy.tier_of(event)
+            tier = self._connection.policy.tier_of(event, ends_step=True)
             if name in self._writer.journal.steps:
+                self._refuse_other_arguments(name, arguments)
                 if tier is not Tier.EPHEMERAL:
                     await self._writer.flush()
             else:
                 if tier is not Tier.EPHEMERAL:
                     await self._writer.ready()
-                await self._retrying(lambda: self._attempt(name, work, event, tier, timeout), retry)
+                call = StepCall(arguments=arguments, signals=self._keeper.signals_taken()) if arguments else None
+                seen: set[str] = set()
+                try:
+                    await self._retrying(lambda: self._attempt(name, work, call, event, tier, timeout, seen), retry)
+                except Exception as error:
+                    # The code that handles a failure knows what the step did. After a time-out it cannot.
+                    for effect in () if isinstance(error, TimeoutError) else seen:
+                        self._keeper.see_effect(effect)
+                    raise
                 if tier is not Tier.EPHEMERAL:
                     await self._keeper.commit()
             self._reached.add(name)
 
+    def _refuse_other_arguments(self, name: str, arguments: str | None) -> None:
+        """A worker's agent has only its input and its signals, so with no new signal it has merely reworded them."""
+        done = self._writer.journal.step_calls.get(name)
+        if done is None or arguments in (None, done.arguments):
+            return
+        if not self._replay.hosted or self._replay.has_taken_more_than(done.signals):
+            raise StepConflict(
+                f"Step {name!r} is done, and had other arguments, so these would be lost. "
+                "Give each step its own `name=`, such as one with the message's id."
+            )
+
     async def wait_for_other_step(self) -> None:
         """A step beside the caller holds the state, so a checkpoint now would not save the caller's changes."""
-        if self._keeper.transaction is not None and not enclosing_step(self._keeper):
+        if self._keeper.transaction is not None and not self._keeper.enclosing_step():
             try:
                 async with asyncio.timeout(_OTHER_STEP_SECONDS), self._one_at_a_time:
                     pass
@@ -92,10 +110,20 @@ class Steps:
             with trial:
                 await attempt()
 
-    async def _attempt(self, name: str, work: Callable[[], Any], event: str, tier: Tier, timeout: float | None) -> None:
+    async def _attempt(
+        self,
+        name: str,
+        work: Callable[[], Any],
+        call: StepCall | None,
+        event: str,
+        tier: Tier,
+        timeout: float | None,
+        seen: set[str],
+    ) -> None:
+        """Try the step once. If that fails, `seen` gains the effects whose outcomes it had seen."""
         keeper = self._keeper
         transaction = keeper.begin(name)
-        token = _enclosing.set(transaction)
+        token = current_step.set(transaction)
         span = self._tracing.step(name, durable=tier is not Tier.EPHEMERAL)
         try:
             returned = work()
@@ -105,7 +133,7 @@ class Steps:
                 raise StepReturnedValue(
                     f"Step {name!r} returned a value, which a resumed run would not have. Put it in run.state."
                 )
-            keeper.complete(name)
+            keeper.complete(transaction, call)
             if tier is Tier.EPHEMERAL:
                 keeper.check_contract(event)
                 self._tracing.note(event, **span.fields)
@@ -113,11 +141,12 @@ class Steps:
                 keeper.enqueue(Kind.CHECKPOINT, event, tier=stated(tier), **span.fields)
         except BaseException as error:
             keeper.undo(transaction)
+            seen |= transaction.effects_seen
             await span.failed(error)
             raise
         finally:
             span.leave()
-            _enclosing.reset(token)
+            current_step.reset(token)
 
 
 def stated(tier: Tier) -> Tier | None:

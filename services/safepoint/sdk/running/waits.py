@@ -13,7 +13,6 @@ from safepoint.sdk.chain.writer import Writer
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.hints import Bell
 from safepoint.sdk.running.keeper import Keeper
-from safepoint.sdk.running.steps import enclosing_step
 
 # A wait of no length still reads the log once, and gives that this long.
 _READ_SECONDS_MIN = 1
@@ -33,6 +32,7 @@ class _Waiter:
 class Waits:
     def __init__(self, connection: Connection, writer: Writer, keeper: Keeper[Any]) -> None:
         self.on_parked: Callable[[], None] | None = None  # Set by a worker.
+        self.before_parking: Callable[[], None] = lambda: None
         self.draining = False  # The worker is letting go, and waits only for the calls in flight.
         self._connection = connection
         self._writer = writer
@@ -53,6 +53,15 @@ class Waits:
             yield
         finally:
             self._calls -= 1
+
+    def stay_awake_for(self, task: asyncio.Task[Any]) -> None:
+        """Keep the run from parking until the task has ended, whether or not a call still waits for it."""
+
+        def ended(_: object) -> None:
+            self._calls -= 1
+
+        self._calls += 1
+        task.add_done_callback(ended)
 
     @contextlib.contextmanager
     def step(self) -> Iterator[None]:
@@ -95,7 +104,7 @@ class Waits:
         """
         loop = asyncio.get_running_loop()
         deadline = loop.time() + wait_seconds
-        waiter = _Waiter(answered, due, in_step=enclosing_step(self._keeper) is not None)
+        waiter = _Waiter(answered, due, in_step=self._keeper.enclosing_step() is not None)
         self._waiters.append(waiter)
         try:
             with contextlib.nullcontext(asked) if asked else self.bell() as bell:
@@ -152,6 +161,7 @@ class Waits:
         if not self._idle():
             return
         for_input = any(each.answered for each in self._waiters)
+        self.before_parking()
         self._keeper.enqueue(
             Kind.PARK,
             "run_parked",

@@ -6,3 +6,15 @@ local function info(section, field)
   return string.sub(text, last + 1, last + 16)
 end
 local incarnation = info('server', 'run_id:') .. info('replication', 'master_replid:')
+
+-- A lease's value is the incarnation, the holder's token and, if the run is watched, this mark.
+local WATCHED = '!'
+
+-- Returns a lease's token and whether it is watched, or nil if this incarnation did not grant it.
+local function holder_of(lease)
+  if not lease or string.sub(lease, 1, #incarnation) ~= incarnation then
+    return nil
+  end
+  local watched = string.sub(lease, -1) == WATCHED
+  return string.sub(lease, #incarnation + 1, watched and -2 or -1), watched
+end
