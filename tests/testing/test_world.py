@@ -188,3 +188,26 @@ async def test_another_client_has_the_tenant_and_keys_of_the_first():
         async with world.sp.run("case") as run:
             run.state["turns"] = 1
         assert await (await world.client()).state("case") == {"turns": 1}
+
+
+async def test_an_effect_that_still_runs_is_cancelled_when_the_world_ends():
+    called, cancelled = asyncio.Event(), asyncio.Event()
+
+    async def hang(*, idempotency_key):
+        called.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    async def pay(sp):
+        async with sp.run("case") as run:
+            await run.effect("pay", hang)
+
+    async with asyncio.timeout(10), World() as world:
+        paying = asyncio.create_task(pay(world.sp))
+        await called.wait()
+        paying.cancel()
+        await asyncio.wait([paying])
+        assert not cancelled.is_set()
+    assert cancelled.is_set()

@@ -202,6 +202,7 @@ class World:
         setup.backend_for = lambda settings: self._backend(self._clients[sp], settings)
         await self._exits.enter_async_context(sp)
         self._exits.callback(self._clock.jump, _PAUSE_SECONDS)  # Sends what is queued without the wait.
+        self._exits.callback(_cancel_running_effects, sp)
 
     async def _replace_connection(self, sp: Safepoint) -> None:
         if sp not in self._clients:
@@ -262,6 +263,12 @@ class World:
         for process, task in self._services.values():
             if task.done() and not process.dead:
                 task.result()
+
+
+def _cancel_running_effects(sp: Safepoint) -> None:
+    """Cancel the client's effects. Closing it would wait for each, and a fake that hangs would stall the test."""
+    if (connection := setup_of(sp).live) is not None:
+        connection.background.cancel_protected()
 
 
 def _keys_of(settings: Settings) -> Keyring:
