@@ -4,7 +4,7 @@ import re
 from safepoint.console import queue, runs, timeline
 from safepoint.core.names import RunRef
 from safepoint.core.rules.reviewing import Role
-from tests.console.harness import console_app, person, propose
+from tests.console.harness import EVIDENCE, console_app, person, propose, review_of
 from tests.support.waiting import until
 
 
@@ -108,3 +108,21 @@ async def test_a_run_shows_a_key_that_only_moved(world, reviewer):
         await run.checkpoint("step_completed")
     page = (await reviewer.get("/run?id=case")).text
     assert re.search(r"/log</bdi></code>\s*<div><ins[^>]*>\(moved to the end\)", page)
+
+
+async def test_a_claim_shows_why_it_is_held_and_none_of_the_sdks_own_fields(world, reviewer):
+    async def claim(value, confidence):
+        async with world.sp.run("case") as run:
+            await run.claim("branch", value, confidence=confidence, evidence=EVIDENCE, wait=30)
+        await world.settle()
+        review = await review_of(world.sp, "case", "claim")
+        return review, html.unescape((await reviewer.assess(review)).text)
+
+    await claim("north", 0.5)
+    review, page = await claim("north", 1)
+    assert "This field was already under review" in page
+    details = (await world.sp.reviews.show(review, reviewer="reviewer")).details
+    assert details.keys() == {"value", "confidence", "reasons", "policy"}
+    await reviewer.decide(review, "override", value="south", note="Misheard")
+    assert "It contradicts a reviewer's decision" in (await claim("east", 1))[1]
+    assert not re.search("<bdi>(holds|follows|rule)<", (await reviewer.get("/run?id=case")).text)

@@ -14,7 +14,7 @@ CONFIDENCES = ["0.4321", "0.9876", "0.6543"]
 HOLD = ["low_confidence", "under the threshold", "queued_for_review", "Queued for review", "Committed", "default@"]
 PLACES = [
     "state", "attribute", "step", "superseded", "held", "sampled", "effect", "argument", "returned", "doubted", "error",
-    "conclusion", "action", "result",
+    "conclusion", "action",
 ]  # fmt: skip
 
 
@@ -48,7 +48,6 @@ async def _plant(sp):
         with contextlib.suppress(EffectInDoubt):
             await run.effect("pay", fails, "planted-doubted", in_doubt="review")
         await run.handoff("people", "The caller is waiting")
-        await run.fail("planted-result")
     await sp.outcome("case", "mood", correct=False)
     await sp.fork("case", new_id="copy")
     await sp.fork("copy", new_id="copy-of-copy")
@@ -139,3 +138,15 @@ async def test_a_briefing_leaves_out_a_fact_that_a_held_claim_repeats(world):
     assert (await world.sp.reviews.show(handoff, reviewer="one")).details["facts"] == {}
     await world.sp.reviews.assess(claim, "Mine", reviewer="one")
     assert (await world.sp.reviews.show(handoff, reviewer="one")).details["facts"] == {"intent": "planted-held"}
+
+
+async def test_a_runs_end_withdraws_its_proposal_and_its_held_claim_still_withholds(world, reviewer):
+    async with world.sp.run("case") as run:
+        await run.claim("intent", "planted-held", confidence=0.4321, evidence=EVIDENCE, wait=30)
+        proposal = await run.propose("fix", "planted-conclusion", confidence=0.6543, evidence=EVIDENCE)
+        await run.fail("planted-result")
+    withdrawn, run_page = [(await reviewer.get(path)).text for path in (f"/reviews/{proposal.id}", "/run?id=case")]
+    assert "Its run has ended" in withdrawn
+    assert "planted" not in withdrawn + run_page
+    await reviewer.assess(await review_of(world.sp, "case", "claim"))
+    assert "planted-result" in (await reviewer.get("/run?id=case")).text

@@ -7,7 +7,7 @@ from typing import Any
 from starlette.responses import Response
 
 from safepoint.console.correction import inputs_for, read_value
-from safepoint.console.settling import is_correctable, settle, settlements_shown
+from safepoint.console.settling import is_correctable, settle_from_form, settlements_shown
 from safepoint.console.visit import Visit, signed_in
 from safepoint.core.errors import AlreadyDecided, AssessmentRequired, InvalidArgument, RunBusy
 from safepoint.core.head import ReviewKind
@@ -85,7 +85,7 @@ async def _decide(visit: Visit, review: ReviewDetails) -> None:
     if review.kind == ReviewKind.HANDOFF:
         await visit.reviews.hand_back(review.id, _optional_value(visit), reviewer=name, note=note)
     elif review.kind == ReviewKind.EFFECT:
-        await settle(visit, review, choice, note)
+        await settle_from_form(visit, review, choice, note)
     elif review.withheld:
         # Before any check of the value, whose errors would tell of the agent's.
         raise AssessmentRequired("The agent's conclusion is withheld.")

@@ -7,8 +7,11 @@ from safepoint.console.visit import Visit
 from safepoint.core.errors import AlreadyDecided, InvalidArgument
 from safepoint.core.fold import SETTLEMENTS
 from safepoint.core.head import ReviewKind
-from safepoint.sdk.calls.control import Settlement
+from safepoint.core.names import RunRef
+from safepoint.core.rules.reviewing import check_may_answer, escalators
 from safepoint.sdk.calls.reports import ReviewDetails
+from safepoint.sdk.calls.settling import Settlement, settle
+from safepoint.sdk.chain.reader import Reading
 
 _CHOICES: dict[str, Settlement] = {"applied": "applied", "not_applied": "not_applied", "rejected": "rejected"}
 
@@ -23,14 +26,25 @@ def settlements_shown(review: ReviewDetails) -> int:
     return sum(event.what in SETTLEMENTS for event in review.events)
 
 
-async def settle(visit: Visit, review: ReviewDetails, choice: str, note: str | None) -> None:
+async def settle_from_form(visit: Visit, review: ReviewDetails, choice: str, note: str | None) -> None:
     """Record the posted outcome. Raises `AlreadyDecided` if there is a settlement that the form's page did not show."""
-    if visit.form.get("settlements", "0") != str(settlements_shown(review)):
+    shown = settlements_shown(review)
+    if visit.form.get("settlements", "0") != str(shown):
         raise AlreadyDecided("The effect was settled meanwhile.")
     if choice not in _CHOICES:
         raise InvalidArgument("Choose what happened to the effect.")
     result = _result(visit) if choice == "applied" else None
-    await visit.runs.settle(review.run, review.name, _CHOICES[choice], result, actor=visit.viewer.name, note=note)
+
+    def guard(reading: Reading) -> None:
+        """Repeat the checks at the settlement's place in the log, as a colleague or the run may get in first."""
+        headers = (entry.record.header for entry in reading.entries if entry.answer)
+        settled = sum(each.subject == review.id and each.outcome in SETTLEMENTS for each in headers)
+        if settled != shown or review.id not in reading.head.subjects | reading.head.unused_settlements:
+            raise AlreadyDecided("The effect was settled meanwhile.")
+        check_may_answer(viewer.name, viewer.role, escalators(reading.entries, review.id))
+
+    viewer, ref, outcome = visit.viewer, RunRef(review.tenant, review.run), _CHOICES[choice]
+    await settle(visit.site.connection, ref, review.name, outcome, result, actor=viewer.name, note=note, guard=guard)
 
 
 def _result(visit: Visit) -> Any:

@@ -14,7 +14,6 @@ from safepoint.console.freshness import Freshness
 from safepoint.console.identity import Viewer
 from safepoint.console.rendering import render, url
 from safepoint.console.settings import ConsoleSettings
-from safepoint.sdk.calls.control import Control
 from safepoint.sdk.calls.reviews import Reviews
 from safepoint.sdk.connection import Connection
 
@@ -41,7 +40,6 @@ class Visit:
         self.site = site_of(request)
         self.backend = self.site.connection.backend
         self.reviews = Reviews(lambda: self.site.connection, viewer.tenant)
-        self.runs = Control(lambda: self.site.connection, viewer.tenant)
 
     def query(self, name: str) -> str | None:
         return self.request.query_params.get(name) or None
