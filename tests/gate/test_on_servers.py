@@ -79,6 +79,6 @@ async def test_a_boundary_that_breaks_its_contract_writes_nothing(settings, pipe
             assert (raised.value.path, run.state) == (path, {})
 
         await run.step(verify, 7, event="account_verified")
-        await run.claim("intent", "refund", confidence=0.9, **GROUNDS)
+        await run.claim("intent", "full refund", confidence=0.9, **GROUNDS)
         await run.propose("refund", "Refund it", confidence=0.9, evidence=[])
         assert len(await records(sp, "r", Kind.CHECKPOINT)) == len(await records(sp, "r", Kind.PROPOSAL)) == 1

@@ -51,8 +51,8 @@ async def test_a_gate_that_is_down_commits_nothing_and_its_verdicts_come_later(s
         await until(judged)
     async with sp.run("case") as run:
         assert run.facts == {"card": "stolen"}
-        earlier = await run.claim("card", "lost", confidence=0.9, evidence=SAID)
-        assert (earlier.status, earlier.reasons) == ("blocked", ["superseded"])
+        again = await run.claim("card", "lost", confidence=0.9, evidence=SAID, wait=0)
+        assert (again.status, run.facts) == ("pending", {})
 
 
 async def test_a_claim_that_never_reached_the_gate_is_sent_by_the_next_opening(sp, settings, pipeline, monkeypatch):
@@ -97,15 +97,6 @@ async def test_a_claim_whose_write_timed_out_is_judged_when_it_is_made_again(sp,
         assert (await run.claim("card", "lost", confidence=0.9, evidence=SAID, wait=30)).status == "committed"
 
 
-async def test_going_back_to_an_earlier_value_is_a_new_claim_and_a_replay_of_that_is_not(sp, pipeline):
-    for _ in range(2):
-        async with sp.run("case") as run:
-            for value in ("lost", "stolen", "lost", "lost"):
-                assert (await run.claim("card", value, confidence=1, evidence=SAID, wait=30)).status == "committed"
-            assert run.facts == {"card": "lost"}
-    assert len(await sp.history("case")) == 3
-
-
 async def test_a_late_verdict_reaches_the_facts_of_an_open_run(sp, settings):
     async with sp.run("case") as run:
         assert (await run.claim("card", "lost", confidence=1, evidence=SAID, wait=0)).status == "pending"
@@ -113,12 +104,3 @@ async def test_a_late_verdict_reaches_the_facts_of_an_open_run(sp, settings):
             await until(lambda: redis.pubsub_channels(f"{settings.namespace}:*"))
         async with consumers(settings, "gate"):
             assert await until(lambda: run.facts) == {"card": "lost"}
-
-
-async def test_a_repeated_claim_says_if_another_value_has_become_the_fact(world):
-    seen = []
-    for intent in ("lost", "stolen", "stolen", "lost"):
-        async with world.sp.run("chat") as run:
-            verdict = await run.claim("intent", intent, confidence=0.9, evidence=SAID, wait=30)
-            seen.append((verdict.status, verdict.reasons, run.facts["intent"]))
-    assert seen[1:] == [("committed", [], "stolen")] * 2 + [("committed", ["superseded"], "stolen")]

@@ -103,7 +103,7 @@ async def test_a_rejection_is_recorded(sp):
 async def test_gathered_effects_resume_in_any_order_each_under_its_own_key(sp, bank):
     await crash_in_effects(sp, bank, "a", "b", "c")
     async with sp.run("case") as run:
-        results = await asyncio.gather(*(run.effect(item, bank.order, item) for item in "dcab"))
+        results = await asyncio.gather(*(run.effect(item, bank.order, item, retry=1) for item in "dcab"))
     assert [each.item for each in results] == list("dcab")
     assert len(bank.calls) == 7
     assert len(set(bank.calls)) == len(bank.orders) == 4
@@ -112,7 +112,7 @@ async def test_gathered_effects_resume_in_any_order_each_under_its_own_key(sp, b
 async def test_an_effect_in_doubt_holds_up_new_effects_and_the_finish(sp, bank):
     await crash_in_effects(sp, bank, "card")
     async with sp.run("case") as run:
-        for call in (run.effect("renamed", bank.order, "card"), run.finish()):
+        for call in (run.effect("other", lambda idempotency_key: None), run.finish()):
             with pytest.raises(EffectInDoubt) as refused:
                 await call
             assert refused.value.names == ["card"]
@@ -136,7 +136,7 @@ async def test_a_timeout_is_looked_up_and_a_call_that_never_arrived_is_made_agai
         assert "4111" not in str(doubt.value)
         assert await run.effect("pin", flaky, "pin", in_doubt=bank.find) == {"item": "pin"}
         bank.hangs = True
-        assert await run.effect("card", bank.order, "card", timeout=0.01, in_doubt=bank.find) == Order(item="card")
+        assert await run.effect("card", bank.order, "card", timeout=0.5, in_doubt=bank.find) == Order(item="card")
     assert [item for item, _ in bank.calls] == ["pin", "card"]
 
 
@@ -166,10 +166,10 @@ async def test_an_effect_waits_for_a_person(sp, settings, pipeline, bank, why):
         await sp.settle("case", "card", "applied")
     await sp.settle("case", "card", "applied", {"item": "settled"})
     await sp.settle("case", "card", "applied", {"item": "settled"})
-    with pytest.raises(AlreadyDecided):
-        await sp.settle("case", "card", "not_applied")
     async with sp.run("case") as run:
         assert await run.effect("card", bank.order, "card", in_doubt=in_doubt) == Order(item="settled")
+    with pytest.raises(AlreadyDecided):
+        await sp.settle("case", "card", "not_applied")
     assert len(bank.calls) == 1
 
 

@@ -12,6 +12,7 @@ import pytest
 
 from safepoint import Evidence
 from safepoint.adapters.migrate import migrate
+from safepoint.adapters.postgres.schema import migration_names
 from safepoint.local import free_ports, temporary_stack
 from tests.support.pipeline import cli, client, consumers, process
 from tests.support.programs import debian_program
@@ -54,7 +55,7 @@ async def test_everything_works_through_pgbouncer_in_transaction_mode(settings):
             try:
                 await until(lambda: listening(port))
                 pooled = settings.model_copy(update={"postgres_url": f"postgresql://any@127.0.0.1:{port}/safepoint"})
-                assert await migrate(pooled) == []
+                assert await migrate(pooled, sync=False) == []
                 await card_flow(pooled)
             finally:
                 bouncer.kill()
@@ -131,7 +132,8 @@ async def test_five_processes_migrate_an_empty_database_and_one_is_killed(settin
         await until(all_waiting, 90)
         victim.kill()
     await blocker.close()
-    assert sorted(each.json()["created"] for each in await others) == [[], [], [], ["migration 0001_runs.sql"]]
+    migrations = [f"migration {name}" for name in migration_names()]
+    assert sorted(each.json()["created"] for each in await others) == [[], [], [], migrations]
     assert await count_rows(settings, "offsets") == 6
 
 

@@ -285,7 +285,7 @@ async def test_storage_is_linear_a_resume_is_short_and_every_key_expires(sp, set
             await run.checkpoint("step_completed")
         keys = await redis_keys(settings)
     keys |= await redis_keys(settings)
-    assert len(keys) == 2
+    assert sorted(key.rpartition(b":")[2] for key in keys) == [b"hot", b"lease", b"used"]
     assert all(milliseconds > 0 for milliseconds in keys.values())
     assert len({key.split(b"}")[0] for key in keys}) == 1, "a run's keys share a hash slot"
 

@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 
+from safepoint.sdk.client import setup_of
 from tests.support.pipeline import consumers
 from tests.workers.hosting import Provider
 
@@ -20,7 +21,7 @@ def provider():
 @pytest.fixture
 def skip_ahead(sp):
     """Moves the clock of the client, and so of its workers."""
-    backend = sp._connected().backend
+    backend = setup_of(sp).connected().backend
 
     def skip(**duration):
         now, step = backend.now, timedelta(**duration) // timedelta(microseconds=1)

@@ -58,7 +58,9 @@ async def test_of_two_opposite_decisions_at_once_the_first_stands_and_the_other_
     choices = {"yes": "approve", "no": "override"}
     for reviewer in choices:
         await sp.reviews.assess(review.id, "My own view.", reviewer=reviewer)
-    decisions = [sp.reviews.decide(review.id, choice, reviewer=reviewer) for reviewer, choice in choices.items()]
+    decisions = [
+        sp.reviews.decide(review.id, choice, reviewer=reviewer, note="Why") for reviewer, choice in choices.items()
+    ]
     answers = dict(zip(choices, await asyncio.gather(*decisions, return_exceptions=True), strict=True))
     (winner,) = [reviewer for reviewer, answer in answers.items() if not isinstance(answer, Exception)]
     (told,) = [answer for answer in answers.values() if isinstance(answer, AlreadyDecided)]
@@ -115,7 +117,7 @@ async def test_each_of_two_open_reviews_binds_to_its_own_action(sp, provider):
     async with hosting(sp):
         await parked(sp, await sp.start("a", "r"))
         reviews = {each.name: each for each in await sp.reviews.list()}
-        await decide(sp, reviews["close account"], "override")
+        await decide(sp, reviews["close account"], "override", note="Keep it open")
         await parked(sp, "r", times=2)
         await decide(sp, reviews["refund"])
         assert await sp.result("r") == ["approved", "overridden"]

@@ -70,7 +70,7 @@ async def test_a_handoff_briefs_the_contact_centre_and_comes_back(sp, settings, 
         await run.claim("card_stolen", True, wait=30, **GROUNDS | {"confidence": 0.99})
         await run.claim("mood", "angry", confidence=0.1, evidence=[], wait=30)
         with contextlib.suppress(EffectInDoubt):
-            await run.effect("block card", lost)
+            await run.effect("block card", lost, in_doubt="retry")
 
     async def transfer(run):
         await began.wait()

@@ -31,9 +31,13 @@ async def test_starting_one_id_many_times_starts_one_run(sp):
         return given
 
     async with hosting(sp), hosting(sp):
-        assert await asyncio.gather(*(sp.start("a", "r", number) for number in range(5))) == ["r"] * 5
+        starts = await asyncio.gather(*(sp.start("a", "r", number % 2) for number in range(6)), return_exceptions=True)
         result = await sp.result("r")
-        await sp.start("a", "r", "after the end")
+        assert starts[result::2] == ["r"] * 3
+        assert [type(each) for each in starts[1 - result :: 2]] == [RunExists] * 3
+        await sp.start("a", "r", result)
+        with pytest.raises(RunExists, match="another input"):
+            await sp.start("a", "r", "after the end")
         await sp.result(await sp.start("a", "later", "later"))
     assert inputs == [result, "later"]
     assert (await events(sp, "r")).count("run_submitted") == 1

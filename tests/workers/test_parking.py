@@ -27,7 +27,7 @@ async def test_a_parked_run_holds_nothing_and_wakes_elsewhere_after_redis_and_th
         await parked(sp, "r")
 
         async def nothing_in_redis():
-            return not await redis_keys(settings)
+            return all(key.endswith(b":used") for key in await redis_keys(settings))
 
         await until(nothing_in_redis)
         assert not [task for task in asyncio.all_tasks() if "Attempt" in repr(task) or "_attend" in repr(task)]

@@ -52,7 +52,8 @@ async def test_sigterm_hands_runs_back_without_a_lease_running_out_even_if_a_too
         async with worker(settings) as second:
             assert await sp.result("stalled") == second.pid
         assert await asyncio.wait_for(first.wait(), 60) == 0
-    assert not [key for key, milliseconds in (await redis_keys(settings)).items() if milliseconds > 60_000]
+    lasting = [key for key, milliseconds in (await redis_keys(settings)).items() if milliseconds > 60_000]
+    assert all(key.endswith(b":used") for key in lasting)
     for run_id in ("stalled", "hung"):
         assert "run_interrupted" in await events(sp, run_id)
     assert calls.read_text().split().count("order") == 1

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from safepoint import DuplicateStep, RunFinished, RunNotFound, Status, UnstorableValue
+from safepoint import DuplicateStep, RunFinished, RunNotFound, SignalConflict, Status, UnstorableValue
 from tests.support.stores import crashing
 from tests.workers.hosting import command, events, hosting, parked
 
@@ -26,12 +26,14 @@ async def drain(run, signal="message"):
 async def test_signals_are_buffered_in_order_by_name_and_deduplicated(sp, settings, run_id):
     await sp.signal(run_id, "message", "first", signal_id="1")
     await sp.signal(run_id, "other", "elsewhere", signal_id="1")
-    await sp.signal(run_id, "message", "a repeat", signal_id="1")
+    await sp.signal(run_id, "message", "first", signal_id="1")
     await sp.signal(run_id, "message", None)
     await command(settings, "runs", "signal", run_id, "message", '{"n": 3}')
     async with sp.run(run_id) as run:
         assert await drain(run) == ["first", None, {"n": 3}]
-    await sp.signal(run_id, "message", "a late repeat", signal_id="1")
+    await sp.signal(run_id, "message", "first", signal_id="1")
+    with pytest.raises(SignalConflict):
+        await sp.signal(run_id, "message", "another value", signal_id="1")
     async with sp.run(run_id) as run:
         assert await drain(run) == []
         assert await drain(run, "other") == ["elsewhere"]
@@ -46,6 +48,7 @@ async def test_a_crash_redelivers_exactly_the_signals_that_left_no_trace(sp, run
         run.state["heard"].append((await run.wait_for("message")).value)
     async with crashing(sp, run_id) as run:
         assert run.state == {"heard": [0]}
+        await run.effect("saves the state", provider.act, 0)
         await run.effect("keeps it in a variable", provider.act, (await run.wait_for("message")).value)
     async with crashing(sp, run_id) as run:
         assert (await run.wait_for("message")).value == 1

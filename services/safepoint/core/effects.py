@@ -24,6 +24,7 @@ class LostType(Stored):
     path: list[str | int]
     name: str
     is_subclass: bool = False  # Of the JSON type that it is stored as.
+    zone: str | None = None  # Of a datetime, whose JSON form has only an offset.
 
 
 class RecordedResult(Stored):

@@ -7,6 +7,7 @@ import enum
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, TypeAdapter
 
@@ -45,7 +46,9 @@ def lost_types(original: Any, restored: Any, path: tuple[str | int, ...] = ()) -
         if key in restored_parts and isinstance(key, str | int):
             yield from lost_types(part, restored_parts[key], (*path, key))
     name = _name(type(original))
-    if type(restored) is dict and isinstance(original, Mapping) and _only_text(restored) and not _only_text(original):
+    if type(original) is datetime.datetime and isinstance(original.tzinfo, ZoneInfo):
+        yield LostType(path=list(path), name=name, zone=original.tzinfo.key)
+    elif type(restored) is dict and isinstance(original, Mapping) and _only_text(restored) and not _only_text(original):
         yield LostType(path=list(path), name=_OTHER_KEYS)
     elif isinstance(original, set | frozenset) and _only_scalars(restored) and not _only_scalars(original):
         yield LostType(path=list(path), name=f"{name} of values that are not plain JSON")
@@ -80,6 +83,8 @@ def _restore_at(value: Any, path: Sequence[str | int], lost: LostType) -> Any:
 
 
 def _restore(value: Any, lost: LostType) -> Any:
+    if lost.zone is not None:
+        return TypeAdapter(datetime.datetime).validate_python(value).astimezone(ZoneInfo(lost.zone))
     has_typed_members = lost.name == _OTHER_KEYS and isinstance(value, dict) and not _only_text(value)
     if type(value) not in _JSON_TYPES or has_typed_members:  # The annotation has since been mended.
         return value
