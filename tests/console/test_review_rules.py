@@ -50,6 +50,22 @@ async def test_an_escalated_review_needs_a_senior(world, review):
     assert (await reviews.decide(review, "approve", reviewer="two")).status == "approved"
 
 
+async def test_a_claim_that_comes_again_keeps_its_escalation_until_it_is_decided(world):
+    async def claim(value):
+        async with world.sp.run("case") as run:
+            await run.claim("branch", value, confidence=0.5, evidence=EVIDENCE, wait=30)
+        return await review_of(world.sp, "case", "claim")
+
+    reviews = world.sp.reviews
+    await _escalate(world.sp, await claim("north"), "one")
+    again = await claim("south")
+    with pytest.raises(InvalidArgument, match="You escalated"):
+        await reviews.assess(again, "Fine", reviewer="one")
+    await reviews.assess(again, "Fine", reviewer="two")
+    await reviews.decide(again, "approve", reviewer="two")
+    assert (await reviews.show(await claim("east"))).escalated_by == []
+
+
 async def test_an_escalation_that_gets_in_first_bars_an_assessment_in_flight(world, review):
     reviews = world.sp.reviews
     await reviews.assess(review, "Unsure", reviewer="one")

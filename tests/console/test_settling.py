@@ -8,6 +8,7 @@ import re
 import pytest
 
 from safepoint import EffectInDoubt, InvalidArgument
+from safepoint.console import settling
 from safepoint.core.rules.reviewing import Role
 from tests.console.harness import console_on, person, propose, review_of
 
@@ -74,6 +75,18 @@ async def test_a_stale_form_replaces_a_settlement_only_after_showing_it(world, r
     assert [each.result for each in (await world.sp.show("case")).effects] == [{"id": 1001}]
     await _send(reviewer, review, refused, '{"id": 2002}')
     assert await _try_to_order(world.sp) == {"id": 2002}
+
+
+async def test_a_settlement_made_while_the_form_is_being_handled_stands(world, reviewer, review, monkeypatch):
+    settle = settling.settle
+
+    async def settle_second(*arguments, **options):
+        await world.sp.settle("case", "order", "applied", {"id": 1001}, actor="operator")
+        await settle(*arguments, **options)
+
+    monkeypatch.setattr(settling, "settle", settle_second)
+    assert (await reviewer.decide(review, "not_applied", settlements="0")).status_code == 409
+    assert await _try_to_order(world.sp) == {"id": 1001}
 
 
 async def test_a_settlement_that_is_withheld_cannot_be_replaced(world, reviewer):

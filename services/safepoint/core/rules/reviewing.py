@@ -1,6 +1,7 @@
 """Who may answer a review, and what an override must say. The SDK, the command line and the console all apply these."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from enum import StrEnum
 
 from safepoint.core.errors import InvalidArgument
@@ -8,6 +9,8 @@ from safepoint.core.names import find_person, is_blank
 from safepoint.core.ports import Entry
 from safepoint.core.records import Kind, Outcome
 from safepoint.core.state.values import Json
+
+_MAKES_A_FACT = frozenset({Outcome.COMMITTED, Outcome.APPROVED, Outcome.OVERRIDDEN})
 
 
 class Role(StrEnum):
@@ -24,10 +27,25 @@ def check_role(role: object) -> Role:
     return Role(role)
 
 
-def escalators(entries: Iterable[Entry], review_id: str) -> list[str]:
-    """Return the names of those who escalated the review, in order."""
+def escalators(entries: Sequence[Entry], review_id: str) -> list[str]:
+    """Return the names of those who escalated the review, in order. A claim cannot shed them by coming again."""
+    reviews = {review_id, *_superseded_claims(entries, review_id)}
     headers = (entry.record.header for entry in entries)
-    return [each.actor or "" for each in headers if each.subject == review_id and each.outcome is Outcome.ESCALATED]
+    return [each.actor or "" for each in headers if each.subject in reviews and each.outcome is Outcome.ESCALATED]
+
+
+def _superseded_claims(entries: Sequence[Entry], review_id: str) -> list[str]:
+    """Return the claims on this claim's field that were made before it, since the field last got a fact."""
+    undecided: defaultdict[str | None, list[str]] = defaultdict(list)
+    for record in (entry.record for entry in entries):
+        header = record.header
+        if header.kind is Kind.CLAIM:
+            if record.id == review_id:
+                return undecided[header.name]
+            undecided[header.name].append(record.id)
+        elif header.outcome in _MAKES_A_FACT and header.subject in undecided[header.name]:
+            undecided[header.name].clear()
+    return []
 
 
 def why_barred(reviewer: str | None, role: Role, escalated_by: Sequence[str]) -> str | None:
