@@ -4,9 +4,11 @@ from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
+from pydantic import BaseModel, Field
 
-from safepoint import Evidence, InvalidArgument, Policy, RunFinished, Safepoint
+from safepoint import EffectInDoubt, EffectRejected, Evidence, InvalidArgument, Policy, RunFinished, Safepoint
 from safepoint.testing import crash_test, record
+from tests.privacy.common import key
 
 
 def order_card(account, *, idempotency_key):
@@ -107,9 +109,90 @@ async def test_a_side_effect_outside_run_effect_is_reported_with_its_point():
         bool(report)
 
 
-async def test_a_provider_that_ignores_the_key_acts_twice():
-    report = await crash_test(in_a_run(lambda run: run.effect("pay", lambda idempotency_key: record("pay"))))
+async def test_a_retry_at_a_provider_that_ignores_the_key_acts_twice():
+    def pay(idempotency_key):
+        record("pay")
+
+    report = await crash_test(in_a_run(lambda run: run.effect("pay", pay, in_doubt="retry")))
     assert summary(report) == [("just after the effect 'pay' was called", "repeated", "pay() happened 2 times, not 1")]
+    assert not report.needed_a_person
+
+
+class Receipt(BaseModel):
+    number: int = Field(alias="receiptNumber")
+
+
+@pytest.mark.parametrize("hosted", [False, True])
+async def test_a_doubt_that_the_crash_caused_is_settled_with_what_happened(hosted):
+    sp, numbers = Safepoint(policy=Policy(), encryption_keys=key("k1")), itertools.count()
+
+    def pay(amount, *, idempotency_key) -> Receipt:
+        if amount > 100:
+            record("refusal")
+            raise EffectRejected("Over the limit.")
+        record("pay", amount)
+        issued.append(next(numbers))
+        return Receipt(receiptNumber=issued[-1])
+
+    @sp.agent("payer")
+    async def payer(run, input):
+        receipt = await run.effect("small", pay, 5)
+        try:
+            await run.effect("large", pay, 500)
+        except EffectRejected as rejected:
+            return [issued == [receipt.number], str(rejected)]
+
+    async def scenario(world):
+        if hosted:
+            await sp.start("payer", "case")
+            await world.advance(1)
+        else:
+            async with sp.run("case") as run:
+                await run.finish(await payer(run, None))
+        assert await sp.result("case") == [True, "Over the limit."]
+
+    issued = []
+    report = await crash_test(scenario, sp, reset=issued.clear)
+    report.check()
+    assert [point.split(" (")[0] for point in report.needed_a_person] == [
+        "just before the effect 'small' is called",
+        "just after the effect 'small' was called",
+        "just before the effect 'large' is called",
+        "just after the effect 'large' was called",
+    ]
+
+
+async def test_an_effect_that_is_in_mid_call_at_the_crash_is_settled_once_it_has_ended():
+    async def pay(amount, *, idempotency_key):
+        record("debit", amount)
+        for _ in range(amount):
+            await asyncio.sleep(0)
+        record("credit", amount)
+        return amount
+
+    async def pay_both(run):
+        await run.finish(await asyncio.gather(run.effect("quick", pay, 1), run.effect("slow", pay, 500)))
+
+    (await crash_test(in_a_run(pay_both))).check()
+
+
+async def test_a_doubt_that_the_scenario_causes_is_left_to_it():
+    async def lose_the_reply(*, idempotency_key):
+        record("pay")
+        raise ConnectionError
+
+    async def scenario(world):
+        async with world.sp.run("case") as run:
+            try:
+                receipt = await run.effect("pay", lose_the_reply)
+            except EffectInDoubt:
+                await world.sp.settle("case", "pay", "applied", "found by hand")
+                receipt = await run.effect("pay", lose_the_reply)
+            await run.finish(receipt)
+
+    report = await crash_test(scenario)
+    report.check()
+    assert [point.split(" (")[0] for point in report.needed_a_person] == ["just before the effect 'pay' is called"]
 
 
 async def test_a_run_without_an_id_repeats_its_effects_and_needs_no_recorder_to_show_it():
@@ -151,8 +234,11 @@ async def test_no_clean_up_gets_through():
 
 
 async def test_an_error_or_a_hang_after_a_crash_is_a_problem(monkeypatch):
-    held = await crash_test(in_a_run(lambda run: run.effect("order", order_card, "a-1", in_doubt="review")))
-    assert [(problem.kind, "EffectInDoubt" in problem.detail) for problem in held.problems] == [("failed", True)] * 2
+    def look_up(idempotency_key):
+        raise ConnectionError
+
+    stuck = await crash_test(in_a_run(lambda run: run.effect("order", order_card, "a-1", in_doubt=look_up)))
+    assert [(problem.kind, "EffectInDoubt" in problem.detail) for problem in stuck.problems] == [("failed", True)] * 2
 
     real_clock = SimpleNamespace(seconds=0, monotonic=lambda: real_clock.seconds)
     monkeypatch.setattr("safepoint.testing.crashes.time", real_clock)

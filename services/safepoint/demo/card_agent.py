@@ -75,7 +75,9 @@ class CardAgent:
         await _claim(run, "fuel_charge", "fraud", 0.58, evidence)
 
     async def freeze_card(self, run: Run[Case]) -> None:
-        receipt = await run.effect("freeze_card", self._call_bank, "freeze_card", {"card": run.state.card})
+        receipt = await run.effect(
+            "freeze_card", self._call_bank, "freeze_card", {"card": run.state.card}, in_doubt=self._bank.look_up
+        )
         run.state.freeze_reference = receipt["reference"]
 
     async def order_replacement(self, run: Run[Case]) -> None:

@@ -67,7 +67,8 @@ class _Player:
             await self._pass(Moment.AFTER_CALL, call.name)
             return result
 
-        return await run.effect(call.name, send, call.tool, self._conversation.order_for(call))
+        # The stand-in honours idempotency keys, so a call that is in doubt may be sent again.
+        return await run.effect(call.name, send, call.tool, self._conversation.order_for(call), in_doubt="retry")
 
     async def _pass(self, moment: Moment, place: str) -> None:
         """Only this conversation halts. The kill finds the others wherever they happen to be."""

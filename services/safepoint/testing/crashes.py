@@ -4,16 +4,17 @@ import asyncio
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from safepoint.adapters.memory.link import Server
 from safepoint.core.codec import decode
 from safepoint.core.errors import InvalidArgument, RunFinished
 from safepoint.core.ports import Topic
-from safepoint.core.records import ANSWERS, Header, Kind
+from safepoint.core.records import ANSWERS, Header, Kind, Record, Tier
 from safepoint.core.times import Duration, seconds
 from safepoint.sdk.client import Safepoint
+from safepoint.testing.effect_outcomes import EffectOutcomes
 from safepoint.testing.outcome import Outcome, ProblemKind, differences, outcome_of
 from safepoint.testing.process import Process
 from safepoint.testing.world import World
@@ -36,6 +37,7 @@ class Problem:
 class CrashReport:
     points: list[str]
     problems: list[Problem]
+    needed_a_person: list[str] = field(default_factory=list)  # The points after which an effect had to be settled.
 
     def check(self) -> None:
         """Fail the test if there is any problem."""
@@ -62,6 +64,7 @@ async def crash_test(
     """Run `scenario(world)` in a fresh world for each crash point: before and after every boundary and effect.
 
     If the scenario's own process dies, it is called again from the top; if the worker does, another takes over.
+    An effect that the crash leaves waiting for a person is settled at once, with what really happened.
     `reset` is called before each world, for your fakes. `ignore` names fields that may differ, at any depth.
     `timeout` is the real time that each world is given.
     """
@@ -95,6 +98,8 @@ async def crash_test(
         if crashed.crash_point is not None:
             report.points.append(crashed.crash_point)
             report.problems.extend(Problem(crashed.crash_point, *each) for each in found)
+            if crashed.needed_a_person:
+                report.needed_a_person.append(crashed.crash_point)
     return report
 
 
@@ -102,15 +107,18 @@ class _Trial:
     def __init__(self, world: World, scenario: Scenario, crash_at: int | None, timeout_seconds: float) -> None:
         self.points: list[str] = []
         self.crash_point: str | None = None
+        self.needed_a_person = False
         self._world = world
         self._scenario = scenario
         self._crash_at = crash_at
         self._timeout_seconds = timeout_seconds
         self._victim: asyncio.Future[Process] = asyncio.get_running_loop().create_future()
-        world._new_process = lambda: _Doomed(self._reach)
+        self._effects = EffectOutcomes()
+        self._intents_of_victim: set[str] = set()
+        world._new_process = lambda: _Doomed(self._reach, self._settle_if_held)
 
     async def run(self) -> Outcome:
-        async with self._world as world:
+        async with self._effects.observing(), self._world as world:
             client = world._clients[world.sp]
             try:
                 await self._play_through(client)
@@ -149,13 +157,32 @@ class _Trial:
                 raise TimeoutError(f"It had not ended after {self._timeout_seconds:g} s.")
             await asyncio.wait(futures, timeout=left, return_when=asyncio.FIRST_COMPLETED)
 
-    def _reach(self, process: Process, point: str) -> None:
+    async def _settle_if_held(self, header: Header) -> None:
+        """Settle a doubt that the crash caused, as soon as its review opens. Any other doubt is the scenario's own."""
+        opens_review = header.kind is Kind.DOUBT and header.tier is Tier.SUPERVISOR_REVIEW
+        if not opens_review or header.subject not in self._intents_of_victim:
+            return
+        self._intents_of_victim.remove(header.subject)
+        if (truth := await self._effects.of(header.subject)) is not None:
+            self.needed_a_person = True
+            await self._world.sp.settle(
+                header.run,
+                header.name or "",
+                truth.outcome,
+                truth.result,
+                actor="crash_test",
+                note=truth.note,
+                tenant=header.tenant,
+            )
+
+    def _reach(self, process: "_Doomed", point: str) -> None:
         world = self._world
         worker = world._services.get("worker")
         if process is not world._clients[world.sp] and not (worker and process is worker[0]):
             return
         if len(self.points) == self._crash_at:
             self.crash_point = f"{point} (point {len(self.points) + 1})"
+            self._intents_of_victim = process.intents
             process.kill()
             self._victim.set_result(process)
         self.points.append(point)
@@ -163,28 +190,35 @@ class _Trial:
 
 
 class _Doomed(Process):
-    def __init__(self, reach: Callable[[Process, str], None]) -> None:
+    """A process that reports each crash point that it reaches, and each record that it has appended."""
+
+    def __init__(self, reach: Callable[["_Doomed", str], None], appended: Callable[[Header], Awaitable[None]]) -> None:
         super().__init__()
+        self.intents: set[str] = set()
         self._reach = reach
+        self._appended = appended
 
     async def call(self, server: Server, action: str, work: Callable[[], Result], about: object = None) -> Result:
         self.refuse_if_dead()
-        before, after = _points(action, about)
-        if before:
-            self._reach(self, before)
+        if action == "release":
+            self._reach(self, "before the run is let go")
+        if (record := _chain_record(action, about)) is None:
+            return await super().call(server, action, work, about)
+        before, after = _around(record.header)
+        if record.header.kind is Kind.INTENT:
+            self.intents.add(record.id)
+        self._reach(self, before)
         result = await super().call(server, action, work, about)
-        if after:
-            self._reach(self, after)
+        self._reach(self, after)
+        await self._appended(record.header)
         return result
 
 
-def _points(action: str, about: object) -> tuple[str | None, str | None]:
+def _chain_record(action: str, about: object) -> Record | None:
     match action, about:
-        case "release", _:
-            return "before the run is let go", None
-        case "append", (Topic.CHECKPOINTS, bytes(raw)) if (header := decode(raw).header).kind not in ANSWERS:
-            return _around(header)
-    return None, None
+        case "append", (Topic.CHECKPOINTS, bytes(raw)) if (record := decode(raw)).header.kind not in ANSWERS:
+            return record
+    return None
 
 
 def _around(header: Header) -> tuple[str, str]:
