@@ -74,12 +74,16 @@ class Agents:
         self._ledger.effect_returned(run.id, name, receipt)
 
     async def claim(self, run, opening, number=None, wait=0.03):
-        number = self._random.randrange(3) if number is None else number
-        confidence = 0.5 if number == 1 else 0.95
-        verdict = await run.claim(f"field {number}", number, confidence=confidence, evidence=EVIDENCE, wait=wait)
-        self._ledger.require(verdict.id in self._ledger.runs[run.id].claims, "no boundary lost", "the claim")
-        self._ledger.facts_seen(run.id, run.facts)
+        """Field 0 is always claimed alike. The other's value changes, and the gate holds some claims on it."""
+        number = self._random.choice((0, 1, 1, 1)) if number is None else number
+        value, confidence = (self._random.choice("AB"), self._random.choice((0.5, 0.95, 0.95))) if number else (0, 0.95)
+        verdict = await run.claim(f"field {number}", value, confidence=confidence, evidence=EVIDENCE, wait=wait)
+        self._ledger.claim_returned(run.id, opening, verdict.id, run.facts)
         return verdict
+
+    async def claim_thrice(self, run, opening):
+        for _ in range(3):
+            await self.claim(run, opening, 1)
 
     async def take_signal(self, run, opening):
         signal = await run.wait_for("input", wait=self._random.choice((0, 0.03)))
@@ -103,11 +107,6 @@ class Agents:
             if isinstance(outcome, BaseException):
                 raise outcome
 
-    def _impatience(self, seconds_max):
-        return asyncio.timeout(
-            self._random.random() * seconds_max if self._schedule.strikes("cancelled call") else None
-        )
-
     async def writer(self, sp, name):
         """Opens the shared run again and again, and carries on after any error that allows it."""
         operations = [self.checkpoint] * 3 + [self.effect, self.dawdle]
@@ -118,6 +117,7 @@ class Agents:
                 self.take_signal,
                 self.step,
                 self.claim,
+                self.claim_thrice,
                 self.propose,
                 self.both,
             ]
@@ -125,7 +125,7 @@ class Agents:
             opening = f"{name}.{next(self._numbers)}"
             opened = self._ledger.opening(SHARED)
             try:
-                async with self._impatience(0.2), sp.run(SHARED, wait=0.1) as run:
+                async with self._schedule.impatience(0.2), sp.run(SHARED, wait=0.1) as run:
                     self._schedule.note(opening, "opened")
                     opened(opening, run.state.get("marks", ()))
                     for operation in self._random.choices(operations, k=self._random.randint(1, 5)):
@@ -140,7 +140,7 @@ class Agents:
 
     async def _try(self, operation, run, opening):
         try:
-            async with self._impatience(0.02):
+            async with self._schedule.impatience(0.02):
                 await operation(run, opening)
             self._schedule.note(opening, operation.__name__, "returned")
         except (Unavailable, TimeoutError, EffectInDoubt, DuplicateStep) as error:
@@ -161,26 +161,20 @@ class Agents:
         await self.step(run, opening, "last")
         return input
 
-    async def _insist(self, call):
-        """As a careful caller does: again, until there is an answer."""
-        while True:
-            await asyncio.sleep(0.01 + self._random.random() * 0.15)
-            with contextlib.suppress(Unavailable, RunNotFound, NotFound, RunBusy):
-                return await call()
-
-    async def starter(self, sp):
-        await self._insist(lambda: sp.start("agent", HOSTED, "done"))
+    async def starter(self, sp, run_id):
+        """Start the hosted agent that is named after the run."""
+        await insist(self._schedule, lambda: sp.start(run_id, run_id, "done"))
 
     async def signaller(self, sp, run_id):
         with contextlib.suppress(RunFinished):
             for signal in SIGNALS:
-                await self._insist(lambda signal=signal: sp.signal(run_id, "input", signal, signal_id=signal))
+                await insist(self._schedule, lambda signal=signal: sp.signal(run_id, "input", signal, signal_id=signal))
                 self._ledger.require(signal in self._ledger.runs[run_id].signals, "signals once, in order", signal)
 
     async def canceller(self, sp, run_id):
         await asyncio.sleep(self._random.random() * 0.6)
         with contextlib.suppress(RunFinished):
-            await self._insist(lambda: sp.cancel(run_id))
+            await insist(self._schedule, lambda: sp.cancel(run_id))
             self._ledger.runs[run_id].cancel_returned = True
 
     async def reviewer(self, sp, run_id, decision):
@@ -188,17 +182,26 @@ class Agents:
         await _until(lambda: truth.proposal)
 
         async def decide():
-            await sp.reviews.assess(truth.proposal, "mine", reviewer=decision)
-            value = {"value": 1} if decision == "override" else {}
-            return await sp.reviews.decide(truth.proposal, decision, reviewer=decision, **value)
+            await sp.reviews.assess(truth.proposal.id, "mine", reviewer=decision)
+            value = {"value": 1, "note": "Too much."} if decision == "override" else {}
+            return await sp.reviews.decide(truth.proposal.id, decision, reviewer=decision, **value)
 
         with contextlib.suppress(AlreadyDecided):
-            self._ledger.decision_told(run_id, (await self._insist(decide)).status)
+            self._ledger.decision_told(run_id, (await insist(self._schedule, decide)).status)
 
     async def operator(self, sp, run_id):
-        await _until(lambda: self._ledger.runs[run_id].held)
+        truth = self._ledger.runs[run_id]
+        await _until(lambda: any(intent.held and intent.name == "review" for intent in truth.doubts))
         with contextlib.suppress(AlreadyDecided):
-            await self._insist(lambda: sp.settle(run_id, "review", "applied", "by hand"))
+            await insist(self._schedule, lambda: sp.settle(run_id, "review", "applied", "by hand", actor="operator"))
+
+
+async def insist(schedule, call):
+    """As a careful caller does: again, until there is an answer."""
+    while True:
+        await asyncio.sleep(0.01 + schedule.random.random() * 0.15)
+        with contextlib.suppress(Unavailable, RunNotFound, NotFound, RunBusy):
+            return await call()
 
 
 async def _until(condition):

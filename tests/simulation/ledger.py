@@ -1,38 +1,22 @@
-"""Checks the promises, from the log's bytes and from what agents, people and the bank were told.
-
-It shares none of the product's fold. Only the patch format is borrowed.
-"""
+"""Checks the promises, from its own fold of the log and from what agents, people and the bank were told."""
 
 import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from safepoint.core.ports import Topic
-from safepoint.core.state.patch import apply_patch
-
-ANSWERS = {"verdict", "assessment", "decision", "signal", "cancel", "outcome"}
+from tests.simulation.log_fold import ANSWERS, FoldedRun
 
 
 @dataclass
-class Truth:
-    """One run, as the log has it."""
+class Truth(FoldedRun):
+    """One run as the log has it, with what was said outside the log."""
 
-    chain: list = field(default_factory=list)
-    state: dict = field(default_factory=dict)
     marks: list = field(default_factory=list)
-    signals: dict = field(default_factory=dict)
-    ended: str | None = None
-    intents: dict = field(default_factory=dict)  # By name: the idempotency key.
-    held: set = field(default_factory=set)
-    results: defaultdict = field(default_factory=lambda: defaultdict(list))
-    claims: dict = field(default_factory=dict)  # By id: field and value.
-    facts: set = field(default_factory=set)
-    proposal: str | None = None
-    decisions: set = field(default_factory=set)
-    # What was said outside the log.
     acknowledged: set = field(default_factory=set)
     open: set = field(default_factory=set)
     succeeded: set = field(default_factory=set)  # Openings whose successor has opened.
+    superseded_before: dict = field(default_factory=dict)  # By opening: the claims that it found superseded.
     calls: Counter = field(default_factory=Counter)
     told: set = field(default_factory=set)
     cancel_returned: bool = False
@@ -55,54 +39,34 @@ class Ledger:
         if message.topic is not Topic.CHECKPOINTS:
             return
         record = json.loads(message.value)
-        run, verdict = self.runs[record["run"]], "answer"
-        if record["kind"] in ANSWERS:
-            self._answer(run, record, record["content"].get("data"))
-        elif record.get("parent") == (run.chain[-1] if run.chain else None):
-            self._accept(run, record, record["content"])
-            verdict = f"accepted as {len(run.chain)}"
-        else:
-            verdict = "repeat" if record["id"] in run.chain else "rejected"
-        self._note("log", record["run"], record["event"], record.get("name", ""), verdict)
+        run = self.runs[record["run"]]
+        verdict = "repeat" if record["id"] in run.accepted else "rejected"
+        if run.take(record):
+            verdict = f"accepted as {len(run.accepted)}"
+            if record["kind"] not in ANSWERS:
+                self._check_state(run)
+                self._check_what_is_left_open(run, record)
+        self._note("log", record["run"], record["event"], record.get("name", ""), record.get("outcome", ""), verdict)
 
-    def _accept(self, run, record, content):
-        run.chain.append(record["id"])
-        if "snapshot" in content:
-            run.state = content["snapshot"]["state"]
-        elif "patch" in content:
-            run.state = apply_patch(run.state, content["patch"])
+    def _check_state(self, run):
         before, run.marks = run.marks, list(run.state.get("marks", ()))
         self.require(run.marks[: len(before)] == before, "one history", "the state went back", before, run.marks)
         for mark in run.marks[len(before) :]:
             self.require(mark.split("/")[0] not in run.succeeded, "one history", "a former owner wrote", mark)
         taken = run.state.get("signals", [])
         self.require(taken == list(run.signals)[: len(taken)], "signals once, in order", list(taken), list(run.signals))
-        match record["kind"], record.get("name"), content.get("data"):
-            case "intent", name, {"key": key}:
-                run.intents[name] = key
-            case "result", name, data:
-                run.results[name].append(data["value"])
-            case "doubt", name, _ if record["event"] == "effect_held":
-                run.held.add(name)
-            case "claim", name, data:
-                run.claims[record["id"]] = (name, data["value"])
-            case "proposal", _, _:
-                run.proposal = record["id"]
-            case "end", _, _:
-                run.ended = run.ended or record["outcome"]
 
-    def _answer(self, run, record, data):
-        match record["kind"], record.get("outcome"):
-            case "signal", _ if run.chain and not run.ended:
-                run.signals[data["id"]] = data["value"]
-            case "cancel", _ if run.chain:
-                run.ended = run.ended or "canceled"
-            case "verdict", "committed" if record["subject"] in run.claims:
-                run.facts.add(run.claims[record["subject"]])
-            case "decision", "applied":
-                run.results[record["name"]].append(data["value"])
-            case "decision", outcome if record["subject"] == run.proposal:
-                run.decisions.add(outcome)
+    def _check_what_is_left_open(self, run, record):
+        if record["kind"] == "end":
+            self.require(record["outcome"] == "failed" or not run.doubts, "no ending hides a doubt", run.doubts)
+            self.require(not run.proposal or run.proposal.outcome, "an ending withdraws its requests")
+        elif record["kind"] == "park" and record["outcome"] in ("awaiting_input", "sleeping"):
+            self.doubts_block(record["run"], [intent.name for intent in run.doubts])
+
+    def doubts_block(self, run_id, names):
+        for name in names:
+            intent = self.runs[run_id].intent_for(name)
+            self.require(intent.in_review or intent.outcome, "a blocking doubt has a review", name)
 
     def opening(self, run_id):
         """Call it before the run is opened, and what it returns afterwards."""
@@ -113,6 +77,7 @@ class Ledger:
             self.require(acknowledged <= set(marks), "no boundary lost", name, "lacks", acknowledged - set(marks))
             run.succeeded |= earlier
             run.open.add(name)
+            run.superseded_before[name] = {key for key, claim in run.claims.items() if claim.superseded}
 
         return opened
 
@@ -124,11 +89,12 @@ class Ledger:
     def effect_asked(self, run_id, name, *, at_most_once):
         """Call it before `run.effect`, and what it returns whenever the bank is called."""
         run = self.runs[run_id]
-        recorded, canceled = bool(run.results[name]), run.cancel_returned
+        earlier, canceled = run.intent_for(name), run.cancel_returned
+        recorded = earlier is not None and earlier.outcome == "applied"
 
         def called(key):
             run.calls[name] += 1
-            self.require(run.intents.get(name) == key, "no effect without its intent", name)
+            self.require(getattr(run.intent_for(name), "key", None) == key, "no effect without its intent", name)
             self.require(not recorded, "no recorded effect again", name)
             self.require(not at_most_once or run.calls[name] == 1, "no recorded effect again", name, "needs review")
             self.require(not canceled, "no effect after a cancel", name)
@@ -136,13 +102,23 @@ class Ledger:
         return called
 
     def effect_returned(self, run_id, name, value):
-        self.require(value in self.runs[run_id].results[name], "no boundary lost", "the result of", name)
+        intent = self.runs[run_id].intent_for(name)
+        self.require((intent.outcome, intent.value) == ("applied", value), "no boundary lost", "the result of", name)
+        self.require(not intent.correctable, "a used settlement is final", name)
 
-    def facts_seen(self, run_id, facts):
+    def claim_returned(self, run_id, opening, claim_id, facts):
+        claims = self.runs[run_id].claims
+        self.require(claim_id in claims, "no boundary lost", "the claim")
+        committed = {(each.field, each.value) for each in claims.values() if each.verdict == "committed"}
         for fact in facts.items():
-            self.require(fact in self.runs[run_id].facts, "no fact without a verdict", fact)
+            self.require(fact in committed, "no fact without a verdict", fact)
+        # Resumed code may pass an old claim on its way to the later ones, and the fact is then theirs.
+        is_replay = claim_id in self.runs[run_id].superseded_before.get(opening, ())
+        if not is_replay and (claim := claims.get(claim_id)):
+            fact = facts.get(claim.field, claim.value)
+            self.require(fact == claim.value, "no fact that a newer claim contests", claim, fact)
 
     def decision_told(self, run_id, outcome):
         run = self.runs[run_id]
         run.told.add(outcome)
-        self.require(len(run.told) == 1 and outcome in run.decisions, "one decision", sorted(run.told))
+        self.require(len(run.told) == 1 and outcome == run.proposal.outcome, "one decision", sorted(run.told))

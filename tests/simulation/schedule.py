@@ -35,6 +35,9 @@ class Schedule:
         self._event_chance = draw.choice((0.01, 0.03, 0.08))
         # In a duel there are only writers, and they keep losing their leases.
         self.duel = seed % 2 == 0
+        self.pays = seed % 4 == 3  # The agent is the one in payments.py.
+        if self.pays:
+            self._chances["cancelled call"] = draw.choice((0.2, 0.5))
         if self.duel:
             self._chances["stall"] = draw.choice((0.05, 0.15))
             self._events += draw.choices(("freeze", "redis wiped", "redis cut off"), k=4)
@@ -47,6 +50,10 @@ class Schedule:
         if struck:
             self.injected[fault] += 1
         return struck
+
+    def impatience(self, seconds_max):
+        """Return a time-out that sometimes cancels its block, within `seconds_max`."""
+        return asyncio.timeout(self.random.random() * seconds_max if self.strikes("cancelled call") else None)
 
     def latency(self):
         return self.stall() if self.strikes("stall") else self.random.random() * 0.006

@@ -21,8 +21,9 @@ from safepoint.testing.spans import Collector
 from safepoint.tracer.handler import Tracer
 from safepoint.worker.worker import Worker
 from tests.simulation.agents import HOSTED, SHARED, Agents
-from tests.simulation.ledger import ANSWERS, Ledger
+from tests.simulation.ledger import Ledger
 from tests.simulation.network import LEASE_SECONDS, TIMEOUT_SECONDS, FaultyProcess
+from tests.simulation.payments import HOSTED_PAYMENTS, PAYMENTS, Payments
 from tests.simulation.schedule import Schedule
 from tests.simulation.virtual_time import VirtualLoop
 
@@ -78,8 +79,11 @@ class Simulation:
         self.random = draw = self.schedule.random
         self.servers = MemoryServers(self.now, partitions=1, page_messages=draw.choice((2, 5, 500)))
         self.servers.kafka.on_append.append(self.ledger.on_append)
-        self.run_id = SHARED if self.schedule.duel else draw.choice((SHARED, HOSTED))
+        run_ids = (PAYMENTS, HOSTED_PAYMENTS) if self.schedule.pays else (SHARED, HOSTED)
+        self.run_id = SHARED if self.schedule.duel else draw.choice(run_ids)
+        self.is_hosted = self.run_id in (HOSTED, HOSTED_PAYMENTS)
         self.truth = self.ledger.runs[self.run_id]
+        self.payments = Payments(self.schedule, self.ledger, self.run_id)
         self.processes = {}
         self.programs = {}
         self.over = False
@@ -96,13 +100,13 @@ class Simulation:
         self.schedule.stormy = False
         self.schedule.note("CALM")
         await self.eventually("writers leave", lambda: not any(name.startswith("writer") for name in self.programs))
-        if self.run_id == HOSTED:
-            await self.eventually("the hosted run ends", lambda: self.truth.ended)
-            self.ledger.require(self.truth.ended != "failed", "the call goes on", "the hosted run failed")
+        if self.run_id != SHARED:
+            await self.eventually("the run ends", lambda: self.truth.ended)
+            self.ledger.require(self.truth.ended != "failed", "the call goes on", "the run failed")
         else:
             self.start("last", self.client(self.last_opening))
             await self.eventually("the run can be opened", lambda: "last" not in self.programs)
-        await self.eventually("Postgres holds the log's chain", lambda: self.stored_chain() == self.truth.chain)
+        await self.eventually("it catches up", lambda: self.stored() == self.truth.accepted, "Postgres holds the log")
         if self.random.random() < 0.1:
             self.start("tracer", self.consumer(lambda backend: Tracer(backend, self.collector)))
             await self.eventually("each record has a span", lambda: set(self.truth.chain) <= set(self.collector.spans))
@@ -115,19 +119,23 @@ class Simulation:
         agents, run_id, draw = self.agents, self.run_id, self.random
         self.start("gate", self.consumer(lambda backend: Gate(backend, POLICY.gate)))
         for number in range(draw.choice((1, 1, 2))):
-            lag_seconds = draw.choice((0, 0.5, 1, 1)) if run_id == SHARED else 0
+            lag_seconds = draw.choice((0, 0.5, 1, 1)) if not self.is_hosted else 0
             self.loop.call_later(lag_seconds, self.start, f"persister{number}", self.consumer(Persister))
-        if run_id == HOSTED:
-            self.start("starter", self.client(agents.starter))
+        if self.is_hosted:
+            self.start("starter", self.client(partial(agents.starter, run_id=run_id)))
+        writer = self.payments.writer if self.schedule.pays else agents.writer
         for number in range(draw.choice((2, 2, 3))):
-            if run_id == HOSTED:
+            if self.is_hosted:
                 self.start(f"worker{number}", self.client(lambda sp: Worker(sp).run(self.some_time_later())))
             else:
-                self.start(f"writer{number}", self.client(partial(agents.writer, name=f"writer{number}")))
+                self.start(f"writer{number}", self.client(partial(writer, name=f"writer{number}")))
         if self.schedule.duel:
             return
-        self.start("signaller", self.client(partial(agents.signaller, run_id=run_id)))
-        self.start("operator", self.client(partial(agents.operator, run_id=run_id)))
+        if self.schedule.pays:
+            self.start("operator", self.client(self.payments.operator))
+        else:
+            self.start("signaller", self.client(partial(agents.signaller, run_id=run_id)))
+            self.start("operator", self.client(partial(agents.operator, run_id=run_id)))
         for decision in draw.sample(("approve", "override"), draw.choice((0, 0, 1, 2))):
             self.start(decision, self.client(partial(agents.reviewer, run_id=run_id, decision=decision)))
         if draw.random() < 0.25:
@@ -144,7 +152,8 @@ class Simulation:
         async def program(backend):
             sp = Safepoint(policy=POLICY)
             setup_of(sp).backend_for = lambda _: backend
-            sp.agent("agent", attempts=1000)(self.agents.hosted)
+            sp.agent(HOSTED, attempts=1000)(self.agents.hosted)
+            sp.agent(HOSTED_PAYMENTS, attempts=1000)(self.payments.hosted)
             async with sp:
                 await work(sp)
 
@@ -202,11 +211,11 @@ class Simulation:
             case ["postgres", "restored"]:
                 servers.postgres.tables, self.old_tables = self.old_tables, servers.postgres.tables.snapshot()
 
-    async def eventually(self, what, condition):
+    async def eventually(self, what, condition, promise="the call goes on"):
         deadline, pause = self.loop.time() + CALM_SECONDS_MAX, 0.02
         while not condition() and self.loop.time() < deadline and not self.ledger.violations:
             await asyncio.sleep(pause := min(1.3 * pause, 5))
-        self.ledger.require(condition() or self.ledger.violations, "the call goes on", what)
+        self.ledger.require(condition() or self.ledger.violations, promise, what)
 
     async def last_opening(self, sp):
         """Finds all that was acknowledged, every signal, and a verdict for a claim."""
@@ -224,6 +233,6 @@ class Simulation:
                 self.ledger.require(verdict.status == "committed", "the call goes on", "a claim is", verdict.status)
                 await self.agents.checkpoint(run, "last")
 
-    def stored_chain(self):
+    def stored(self):
         entries = self.servers.postgres.tables.entries.get(RunRef("default", self.run_id).key, ())
-        return [entry.record.id for entry in entries if entry.record.header.kind not in ANSWERS]
+        return [entry.record.id for entry in entries]

@@ -11,9 +11,8 @@ from tests.simulation.simulation import simulate
 pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 
 SEEDS = range(400)
-DUELS = range(0, 4000, 2)
 # Tried first, to save time. A change to the SDK shifts every schedule, and then the search goes on.
-LIKELY_SEEDS = (58, 60, 66, 170, 738)
+LIKELY_SEEDS = (3, 13, 27, 31, 46, 47, 63, 67, 68, 74, 264)
 PROMISES = {
     "no boundary lost",
     "one history",
@@ -25,6 +24,15 @@ PROMISES = {
     "signals once, in order",
     "one decision",
     "the call goes on",
+    "Postgres holds the log",
+    "no fact that a newer claim contests",
+    "each action at most once",
+    "a blocking doubt has a review",
+    "a settlement stands until corrected",
+    "a used settlement is final",
+    "a started effect outlasts its caller",
+    "no ending hides a doubt",
+    "an ending withdraws its requests",
 }
 
 
@@ -46,13 +54,16 @@ def test_a_seed_replays_exactly():
     assert len(set(first)) == len(first)
 
 
-@pytest.mark.parametrize("mutant", MUTANTS)
-def test_the_checker_catches(mutant):
-    def loses_work(result):
-        return any(promise in ("no boundary lost", "one history") for promise, *_ in result.ledger.violations)
+@pytest.mark.parametrize("name", MUTANTS)
+def test_the_checker_catches(name):
+    mutant = MUTANTS[name]
 
-    with mutated(mutant), closing(simulate([*LIKELY_SEEDS, *DUELS])) as results:
-        caught = next(filter(loses_work, results), None)
+    def objects(result):
+        return any(promise in mutant.breaks for promise, *_ in result.ledger.violations)
+
+    seeds = sorted(mutant.seeds, key=lambda seed: seed not in LIKELY_SEEDS)
+    with mutated(name), closing(simulate(seeds)) as results:
+        caught = next(filter(objects, results), None)
     assert caught, "The mutant survived."
     (intact,) = simulate([caught.seed])
     assert not intact.ledger.violations
