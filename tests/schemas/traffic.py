@@ -52,6 +52,8 @@ async def a_call(sp):
         await sp.signal("call", "documents", ["passport"])
         await run.wait_for("documents", timeout=60)
         await run.handoff("cards", "Wants a new card.")
+        await answer_reviews(sp)
+        await sp.signal("call", "never read")
         await run.finish({"order": 7}, summary="Replaced the card.")
     await sp.outcome("call", "card_lost", correct=True)
     await sp.fork("call", new_id="what-if")
@@ -65,6 +67,10 @@ async def people_answer(world):
     await sp.settle("in-doubt", "pay", "applied", {"receipt": 1}, actor="operator")
     await sp.cancel("in-doubt", reason="A duplicate.")
     await world.settle()
+    await answer_reviews(sp)
+
+
+async def answer_reviews(sp):
     for review in await sp.reviews.list():
         if review.kind == "handoff":
             await sp.reviews.hand_back(review.id, {"done": True}, reviewer="reviewer")

@@ -146,7 +146,7 @@ class ReviewDetails(Review):
     """While `withheld`, `details` and `events` are empty: they would give away what the agent concluded.
 
     `assess_first` holds the ids of the reviews that keep them so: this one, or others of the same run.
-    A handoff's caller cannot wait, so its briefing lacks only the facts that are being sampled.
+    A handoff's caller cannot wait, so its briefing lacks only the facts that are still under review.
     """
 
     customer: str | None
