@@ -28,8 +28,9 @@ Encrypted = Annotated[
 class Operation(BaseModel):
     """Of JSON Patch (RFC 6902), or `append`, which extends the string at `path`."""
 
-    op: Literal["add", "remove", "replace", "append"]
+    op: Literal["add", "remove", "replace", "move", "append"]
     path: str
+    source: str | None = Field(None, alias="from")
     value: Any = None
 
 
@@ -86,11 +87,13 @@ def _schema(model: type[BaseModel], *also: type[BaseModel]) -> JsonSchemaValue:
 
 def _record_schema() -> JsonSchemaValue:
     shapes = {kind: get_args(RECORD_DATA[kind]) or (RECORD_DATA[kind] or NoneType,) for kind in Kind}
-    schema = _schema(Record, *(each[0] for each in shapes.values() if each[0] is not NoneType))
+    models = {kind: [each for each in shape if each is not NoneType] for kind, shape in shapes.items()}
+    schema = _schema(Record, *(model for each in models.values() for model in each))
     schema["allOf"] = []
-    for kind, (model, *optional) in shapes.items():
-        data = {"type": "null"} if model is NoneType else {"$ref": f"#/definitions/{model.__name__}"}
-        content = {"properties": {"data": data}} | ({} if optional or model is NoneType else {"required": ["data"]})
+    for kind, shape in shapes.items():
+        options = [{"$ref": f"#/definitions/{model.__name__}"} for model in models[kind]] or [{"type": "null"}]
+        data = options[0] if len(options) == 1 else {"anyOf": options}
+        content = {"properties": {"data": data}} | ({} if NoneType in shape else {"required": ["data"]})
         schema["allOf"].append(
             {"if": {"properties": {"kind": {"const": kind.value}}}, "then": {"properties": {"content": content}}}
         )

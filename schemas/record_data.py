@@ -5,7 +5,7 @@ The SDK writes most of these as plain dictionaries, for speed. The tests hold it
 
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, RootModel
 
 from safepoint.core.effects import LostType
 from safepoint.core.records import Briefing, Claim, Hash, Kind, Proposal
@@ -56,6 +56,10 @@ class UnreadData(BaseModel):
     """The run completed without reading these values, by signal."""
 
     unread_signals: dict[str, list[Any]]
+
+
+class HostData(RootModel[dict[str, Any]]):
+    """What a framework's adapter, such as the LangGraph saver, keeps beside the state."""
 
 
 class FailureData(BaseModel):
@@ -113,7 +117,7 @@ RECORD_DATA: dict[Kind, Any] = {
     Kind.SUBMIT: SubmitData,
     Kind.FORK: ForkData,
     Kind.FENCE: None,
-    Kind.CHECKPOINT: JoinData | UnreadData | None,
+    Kind.CHECKPOINT: JoinData | UnreadData | HostData | None,
     Kind.INTENT: IntentData | None,
     Kind.RESULT: ResultData,
     Kind.DOUBT: FailureData | None,
