@@ -14,6 +14,7 @@ import pytest
 from pydantic import BaseModel, ConfigDict, field_validator
 
 from safepoint import AlreadyDecided, EffectInDoubt, InvalidArgument, StateMismatch
+from safepoint.sdk.client import setup_of
 from tests.sdk.bank import effects_of
 
 CLOCKS_GO_BACK = datetime(2026, 10, 25, 1, 30, fold=1, tzinfo=ZoneInfo("Europe/London"))
@@ -184,3 +185,21 @@ async def test_a_correction_that_races_the_run_is_either_what_it_gets_or_refused
 
     got, refusal = await asyncio.gather(resume(), correct(), return_exceptions=True)
     assert (got, type(refusal)) in [("ORD-2", type(None)), ("ORD-1", AlreadyDecided)]
+
+
+async def test_a_correction_that_gets_in_just_before_the_use_can_itself_be_corrected(world, doubt, monkeypatch):
+    await world.sp.settle("case", "it", "applied", RIGHT)
+    desk, log = await world.client(), setup_of(world.sp).connected().backend.log
+
+    async def corrected_first(topic, key, raw):
+        if b"settlement_used" in raw:
+            monkeypatch.undo()
+            await desk.settle("case", "it", "applied", RIGHT | {"number": "2"})
+        return await log.append(topic, key, raw)
+
+    monkeypatch.setattr(log, "append", corrected_first)
+    async with world.sp.run("case") as run:
+        with pytest.raises(StateMismatch):
+            await run.effect("it", LOST)
+        await desk.settle("case", "it", "applied", RIGHT | {"number": "ORD-2"})
+        assert (await run.effect("it", LOST)).number == "ORD-2"
