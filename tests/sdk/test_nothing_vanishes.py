@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import threading
 
 import pytest
 
@@ -149,12 +150,15 @@ async def test_a_cancel_holds_when_redis_evicts_its_mark(sp, settings):
     assert bank.paid == []
 
 
-@pytest.mark.parametrize("enters", [False, True])
-async def test_a_client_is_refused_on_a_second_event_loop(world, enters):
-    async def request():
-        async with world.sp if enters else contextlib.nullcontext():
-            await world.sp.status("case")
+async def test_a_client_works_on_each_event_loop_that_enters_it_and_is_refused_on_others(sp):
+    all_inside = threading.Barrier(3, timeout=60)
 
+    async def request(run_id):
+        async with sp, sp.run(run_id) as run:
+            await asyncio.to_thread(all_inside.wait)
+            run.state["by"] = run_id
+
+    await asyncio.gather(request("here"), *(asyncio.to_thread(asyncio.run, request(name)) for name in "ab"))
+    assert [await sp.state(name) for name in ("here", "a", "b")] == [{"by": "here"}, {"by": "a"}, {"by": "b"}]
     with pytest.raises(ConfigError, match="another event loop"):
-        await asyncio.to_thread(asyncio.run, request())
-    await world.sp.start("a", "case")
+        await asyncio.to_thread(asyncio.run, sp.status("a"))

@@ -1,8 +1,9 @@
 """The client: one for each process."""
 
+import asyncio
 import contextlib
 import inspect
-import threading
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
@@ -39,7 +40,7 @@ Function = TypeVar("Function", bound=AgentFunction)
 
 
 class Safepoint(Control, Erasing):
-    """Use it inside `async with`, on one event loop. Each argument left out comes from its SAFEPOINT_* variable."""
+    """Use it inside `async with`, on each event loop. Each argument left out comes from its SAFEPOINT_* variable."""
 
     def __init__(
         self,
@@ -77,15 +78,13 @@ class Safepoint(Control, Erasing):
         self.profiles = Profiles(setup.connected_here, tenant, setup.loaders)
         self.contacts = Contacts(setup.connected_here, tenant)
         self.reviews = Reviews(setup.connected_here, tenant)
-        self._blocks = 0
-        self._entering = threading.Lock()  # So that of two threads that enter at once, one is refused.
+        self._blocks = Counter[asyncio.AbstractEventLoop]()  # How many `async with` each event loop is inside.
         self._shed_before = 0
 
     async def __aenter__(self) -> Self:
-        with self._entering:
-            connection = self._setup.connected_here() if self._setup.live else self._setup.connect()
-            self._blocks += 1
-        if self._blocks == 1:
+        connection = self._setup.connections.get(asyncio.get_running_loop()) or self._setup.connect()
+        self._blocks[connection.loop] += 1
+        if self._blocks[connection.loop] == 1:
             try:
                 await connection.reach()
             except BaseException:
@@ -94,17 +93,18 @@ class Safepoint(Control, Erasing):
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        self._blocks -= 1
-        if self._blocks == 0 and (connection := self._setup.live):
-            self._setup.live = None
-            await connection.close()
-            self._shed_before += connection.notes.shed
+        loop = asyncio.get_running_loop()
+        self._blocks[loop] -= 1
+        if self._blocks[loop] == 0:
+            del self._blocks[loop]
+            if connection := self._setup.connections.pop(loop, None):
+                await connection.close()
+                self._shed_before += connection.notes.shed
 
     @property
     def shed_events(self) -> int:
         """How many ephemeral checkpoints were dropped because Kafka could not take them."""
-        live = self._setup.live
-        return self._shed_before + (live.notes.shed if live else 0)
+        return self._shed_before + sum(each.notes.shed for each in self._setup.connections.copy().values())
 
     @overload
     def run(
@@ -220,7 +220,7 @@ def setup_of(sp: Safepoint) -> Setup:
 def twin_of(sp: Safepoint) -> Safepoint:
     """A client like `sp`, with its loaders but no agents, to connect apart from it."""
     twin = Safepoint.__new__(Safepoint)
-    twin._begin(replace(sp._setup, agents={}, live=None, unanswered=UnansweredCalls()))
+    twin._begin(replace(sp._setup, agents={}, connections={}, unanswered=UnansweredCalls()))
     return twin
 
 

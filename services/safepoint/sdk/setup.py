@@ -23,28 +23,32 @@ class Setup:
     agents: dict[str, Agent] = field(default_factory=dict)
     loaders: Loaders = field(default_factory=dict)
     backend_for: Callable[[Settings], Backend] = server_backend
-    live: Connection | None = None
+    connections: dict[asyncio.AbstractEventLoop, Connection] = field(default_factory=dict)  # Oldest first.
     unanswered: UnansweredCalls = field(default_factory=UnansweredCalls)  # It outlasts each connection.
 
+    @property
+    def live(self) -> Connection | None:
+        """The oldest connection, on whichever event loop it is."""
+        return next(iter(self.connections.copy().values()), None)
+
     def connect(self) -> Connection:
-        """A new connection on the running loop. It replaces the live one, which is the caller's to close."""
-        self.live = Connection(
-            self.backend_for(self.settings), self.policy, self.loaders, self.settings.phone_region, self.unanswered
-        )
-        return self.live
+        """Make a connection on the running loop. It replaces any that the loop has, which is the caller's to close."""
+        backend = self.backend_for(self.settings)
+        connection = Connection(backend, self.policy, self.loaders, self.settings.phone_region, self.unanswered)
+        self.connections[connection.loop] = connection
+        return connection
 
     def connected(self) -> Connection:
-        if self.live is None:
+        if (connection := self.live) is None:
             raise ConfigError("This Safepoint is not connected. Use it inside `async with sp:`.")
-        return self.live
+        return connection
 
     def connected_here(self) -> Connection:
-        """Return the connection for a call on the running event loop, which must be the connection's own."""
-        connection = self.connected()
-        if connection.loop is not asyncio.get_running_loop():
+        """Return the running event loop's own connection."""
+        if (connection := self.connections.get(asyncio.get_running_loop())) is None:
+            self.connected()
             raise ConfigError(
-                "This Safepoint is connected on another event loop, and its connections work only there. Make one "
-                "Safepoint for each thread's loop, or pass the call over with `asyncio.run_coroutine_threadsafe`."
+                "This Safepoint is connected only on another event loop. Use `async with sp:` on this one too."
             )
         return connection
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -24,6 +25,7 @@ class Try:
 class UnansweredCalls:
     def __init__(self) -> None:
         self._ids: TTLCache[str, list[str]] = TTLCache(UNANSWERED_CALLS_MAX, UNANSWERED_SECONDS, getsizeof=len)
+        self._lock = threading.Lock()  # A client may be connected on several threads.
 
     @contextlib.contextmanager
     def track(self, call: Json, new_id: str, argument: str | None = None) -> Iterator[Try]:
@@ -32,14 +34,16 @@ class UnansweredCalls:
         `argument` is the parameter by which another process could pass that id.
         """
         key = fingerprint(call)
-        ids = self._ids.pop(key, [])
-        this = Try(ids.pop(), is_repeat=True) if ids else Try(new_id, is_repeat=False)
-        if ids:
-            self._ids[key] = ids
+        with self._lock:
+            ids = self._ids.pop(key, [])
+            if ids[:-1]:
+                self._ids[key] = ids[:-1]
+        this = Try(ids[-1], is_repeat=True) if ids else Try(new_id, is_repeat=False)
         try:
             yield this
         except (Unavailable, asyncio.CancelledError) as error:
-            self._ids[key] = [*self._ids.get(key, ()), this.id][-UNANSWERED_CALLS_MAX:]
+            with self._lock:
+                self._ids[key] = [*self._ids.get(key, ()), this.id][-UNANSWERED_CALLS_MAX:]
             if argument and isinstance(error, Unavailable):
                 advice = f"Make the same call again; from another process, add {argument}={this.id!r}."
                 raise type(error)(f"{error} {advice}") from error
