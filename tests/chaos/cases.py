@@ -31,6 +31,8 @@ class Case:
         self._carries_on = chance.random() < 0.5  # After Unavailable. The others leave, and open the run again.
         self._has_two_turns = chance.random() < 0.3
         self._hands_off = chance.random() < 0.4
+        self._changes_its_mind = self._confidence < 0.5 or chance.random() < 0.05
+        self._asks_a_person = chance.random() < 0.5  # About an effect in doubt, if a worker hosts the run.
 
     @contextlib.contextmanager
     def opening(self):
@@ -44,7 +46,7 @@ class Case:
         """For `sp.run` or the HTTP API. False if it leaves the run open, as after a chat's first turn."""
         await pause("opened")
         is_first_turn = not self._trail()
-        await self._step("verify")
+        await self._step("verify", self._guess, "card_stolen")
         await pause("verified")
         await self._step("find_card")
         if self._has_two_turns and is_first_turn:
@@ -57,7 +59,9 @@ class Case:
 
     async def refund(self):
         """For a worker. It parks for each document, for the decision and for the handoff."""
-        await self._step("verify")
+        if self._asks_a_person:
+            self._in_doubt = None
+        await self._step("verify", self._guess, "item_damaged")
         await self._claim("item_damaged")
         for number in range(len(DOCUMENTS)):
             await self._step(f"document-{number}", self._take_document)
@@ -77,9 +81,14 @@ class Case:
         await self._patiently(lambda: self._run.step(step, name=name))
         self._say("step", trail=self._trail())
 
-    async def _claim(self, field):
+    async def _guess(self, field):
+        """Now and then, make a fact that the run's later claim contradicts."""
+        if self._changes_its_mind:
+            await self._claim(field, False, 0.95)
+
+    async def _claim(self, field, value=True, confidence=None):
         def claim():
-            return self._run.claim(field, True, confidence=self._confidence, evidence=EVIDENCE)
+            return self._run.claim(field, value, confidence=confidence or self._confidence, evidence=EVIDENCE)
 
         while True:
             verdict = await self._patiently(claim)

@@ -110,8 +110,8 @@ def _one_history(history, stored):
 
 
 def _results(history):
-    """Over HTTP, a look-up that found nothing is recorded too. It leaves the effect still to be done."""
-    return [record for record in history.of_kind("result") if record["outcome"] != "not_applied"]
+    """Return the effect's result or settlement. `not_applied` is neither: it leaves the effect still to be done."""
+    return [record for record in history.outcomes.values() if record and record["outcome"] != "not_applied"]
 
 
 def _effects(history, calls, told):
@@ -119,8 +119,12 @@ def _effects(history, calls, told):
     intents, results = history.of_kind("intent"), _results(history)
     if len(calls) > len(intents):
         yield "repeated_effect", f"the bank saw {len(calls)} calls for {len(intents)} accepted intents"
-    if results and any(each["kind"] == "intent" for each in history.chain[history.chain.index(results[0]) :]):
+    # A retry may cross with a person's settlement on its way to the log. A new effect may not.
+    after = history.accepted[history.accepted.index(results[0]) :] if results else []
+    if any(each["kind"] == "intent" and (results[0]["kind"] == "result" or "subject" not in each) for each in after):
         yield "repeated_effect", "an intent follows the recorded result"
+    if history.end and None in history.outcomes.values():
+        yield "hidden_doubt", "the run ended with an effect in doubt"
     applied = [call["result"] for call in calls if call["applied"]]
     if len(applied) > 1:
         yield "repeated_effect", f"the bank acted {len(applied)} times"
@@ -134,17 +138,21 @@ def _effects(history, calls, told):
 
 
 def _facts(history, told):
-    facts = {}
-    for claim in history.of_kind("claim"):
+    claims, facts = {each["id"]: each for each in history.of_kind("claim")}, set()
+    for claim in claims.values():
         verdict = history.verdicts.get(claim["id"], {}).get("outcome")
         if verdict == "committed" and claim["confidence"] < _CONFIDENCE_MIN:
             yield "fact_without_verdict", f"the gate committed a claim of confidence {claim['confidence']}"
         if verdict == "committed" or history.decisions.get(claim["id"], {}).get("outcome") == "approved":
-            facts[claim["name"]] = _data(claim)["value"]
+            facts.add((claim["name"], _data(claim)["value"]))
     for line in told:
         if line["what"] == "claim":
-            if not line["facts"].items() <= facts.items() or (line["status"] == "committed" and not facts):
+            if not set(line["facts"].items()) <= facts or (line["status"] == "committed" and not facts):
                 yield "fact_without_verdict", f"a run had the facts {line['facts']}, and the log supports {facts}"
+            if claim := claims.get(line["id"]):
+                field, value = claim["name"], _data(claim)["value"]
+                if line["facts"].get(field, value) != value:
+                    yield "contested_fact", f"a run had the facts {line['facts']} just after it claimed {value}"
             if line["status"] != "pending" and line["id"] not in history.verdicts:
                 yield "fact_without_verdict", f"a claim was {line['status']}, and the log has no verdict on it"
 
@@ -203,9 +211,22 @@ def _tables(history, status, claims, reviews):
         yield "wrong_table", "the claims table does not have the log's verdicts"
     held = [each["id"] for each in history.chain if each["kind"] in ("proposal", "handoff")]
     held += [key for key, verdict in verdicts.items() if verdict == "queued_for_review"]
-    statuses = {key: history.decisions.get(key, {}).get("outcome", "open") for key in held}
+    statuses = {key: history.decisions.get(key, {}).get("outcome", history.closed.get(key, "open")) for key in held}
+    for key in _doubts_in_review(history):
+        statuses[key] = (history.outcomes[key] or {}).get("outcome", "open")
     if statuses != {row["id"]: row["status"] for row in reviews}:
         yield "wrong_table", "the reviews table does not have the log's reviews"
+
+
+def _doubts_in_review(history):
+    """Yield the intents that got a review. A request for one has no effect once a person has settled the doubt."""
+    settled = set()
+    for record in history.accepted:
+        asks_for_review = record["kind"] == "doubt" and record.get("tier") == "supervisor_review"
+        if record["kind"] == "decision":
+            settled.add(record["subject"])
+        elif asks_for_review and record["subject"] not in settled:
+            yield record["subject"]
 
 
 def _deliveries(history, evidence):
@@ -255,6 +276,7 @@ def _counts(evidence, log):
         "decisions": kinds["decision"],
         "effects_retried": events["effect_retried"],
         "effects_looked_up": events["effect_looked_up"],
+        "effects_settled": events["effect_settled"],
         "bank_calls": len(evidence.ledger),
         "bank_calls_applied": sum(call["applied"] for call in evidence.ledger),
         "spans": len(evidence.spans),

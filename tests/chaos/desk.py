@@ -1,9 +1,10 @@
-"""The people around hosted runs: they start them, send their documents and decide their reviews."""
+"""The people around runs: they start them, send their documents, decide their reviews and settle their doubts."""
 
 import asyncio
+import contextlib
 import random
 
-from safepoint import NotFound, Unavailable
+from safepoint import AlreadyDecided, NotFound, Unavailable
 from tests.chaos.cases import DOCUMENTS, HOSTED_AGENT
 
 _REVIEWER = "reviewer"
@@ -12,8 +13,8 @@ _DOCUMENT_SECONDS_MAX = 1.5
 
 
 class Desk:
-    def __init__(self, sp, tell):
-        self._sp, self._tell = sp, tell
+    def __init__(self, sp, bank, tell):
+        self._sp, self._bank, self._tell = sp, bank, tell
 
     async def open_case(self, run_id):
         chance = random.Random(run_id)
@@ -40,13 +41,18 @@ class Desk:
         """A restored Postgres lists a decided review again, and it gets the same answer."""
         reviews = self._sp.reviews
         try:
+            if review.kind == "effect":
+                with contextlib.suppress(AlreadyDecided):  # The run has retried or looked it up meanwhile.
+                    await self._settle(review)
+                return
             if review.kind == "handoff":
                 details = await reviews.hand_back(review.id, {"pick_up": "Monday"}, reviewer=_REVIEWER)
             else:
                 if (await reviews.show(review.id)).status == "open":
                     await reviews.assess(review.id, "The evidence supports it", reviewer=_REVIEWER)
                 if review.kind == "proposal" and random.Random(review.run).random() < 0.3:
-                    details = await reviews.decide(review.id, "override", reviewer=_REVIEWER, value={"amount": 25})
+                    lower = {"value": {"amount": 25}, "note": "Only one item was damaged"}
+                    details = await reviews.decide(review.id, "override", reviewer=_REVIEWER, **lower)
                 else:
                     details = await reviews.decide(review.id, "approve", reviewer=_REVIEWER)
             self._tell(review.run, "decided", id=review.id, status=details.status)
@@ -54,6 +60,15 @@ class Desk:
             pass  # Postgres was restored, and will list it again once it has healed.
         except Exception as error:
             self._tell.error(review.run, error)
+
+    async def _settle(self, review):
+        """Ask the bank. Some people first answer wrongly and then correct it, which the bank's key makes harmless."""
+        (effect,) = (await self._sp.show(review.run)).effects
+        found = await self._bank.look_up(effect.idempotency_key)
+        if found is None or random.Random(review.id).random() < 0.3:
+            await self._sp.settle(review.run, effect.name, "not_applied", actor=_REVIEWER)
+        if found is not None:
+            await self._sp.settle(review.run, effect.name, "applied", found, actor=_REVIEWER)
 
     async def _patiently(self, run_id, call):
         while True:

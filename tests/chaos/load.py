@@ -39,7 +39,7 @@ class Load:
     async def run(self, runs, faults_are_done):
         """Begin at least `runs`, and more for as long as faults are still to come. Returns early if nothing ends."""
         async with client(self._rig.settings) as sp:
-            desk = Desk(sp, self._rig.tell)
+            desk = Desk(sp, self._rig.bank, self._rig.tell)
             self._tasks = [asyncio.create_task(each) for each in (desk.review_for_ever(), self._watch_hosted())]
             try:
                 await self._feed(desk, runs, faults_are_done)

@@ -18,6 +18,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 _ANSWERS = ("signal", "verdict", "assessment", "decision")
+_ORDER_SENSITIVE = ("assessment", "decision")
 
 
 @dataclass
@@ -27,6 +28,11 @@ class History:
     verdicts: dict = field(default_factory=dict)  # These two by the id of their subject.
     decisions: dict = field(default_factory=dict)
     assessed: set = field(default_factory=set)
+    closed: dict = field(default_factory=dict)  # How the chain closed a subject: "withdrawn" or "superseded".
+    outcomes: dict = field(default_factory=dict)  # By an effect's first intent: its result or settlement, or None.
+    correctable: set = field(default_factory=set)  # The intents whose settlement the run has not yet used.
+    answers: int = 0
+    last_order_sensitive: int = 0
 
     def of_kind(self, kind):
         return [record for record in self.accepted if record["kind"] == kind]
@@ -67,17 +73,54 @@ class History:
 
     def take(self, record):
         if record["kind"] in _ANSWERS:
-            is_accepted = self._take_answer(record)
+            is_accepted = not self._is_outdated(record) and self._take_answer(record)
+            self.answers += is_accepted
+            if is_accepted and record["kind"] in _ORDER_SENSITIVE:
+                self.last_order_sensitive = self.answers
         elif is_accepted := record.get("parent") == (self.chain[-1]["id"] if self.chain else None):
+            self._open_and_close(record)
             self.chain.append(record)
         if is_accepted:
             self.accepted.append(record)
         return is_accepted
 
+    def _is_outdated(self, record):
+        return record["kind"] in _ORDER_SENSITIVE and record.get("seen", self.answers) < self.last_order_sensitive
+
+    def _open_and_close(self, record):
+        kind, subject = record["kind"], record.get("subject")
+        if kind == "intent" and subject is None:
+            self.outcomes[record["id"]] = None
+        elif kind == "result":
+            self.outcomes[subject] = record
+            self.correctable.discard(subject)
+        elif kind == "fence" and record.get("seen", -1) >= self.last_order_sensitive:
+            self.correctable.discard(subject)
+        elif kind == "claim":
+            self._close([each for each in self.of_kind("claim") if each["name"] == record["name"]], "superseded")
+        if record.get("withdraws"):
+            self._close([*self.of_kind("proposal"), *self.of_kind("handoff")], "withdrawn")
+
+    def _close(self, subjects, closed_as):
+        for key in (each["id"] for each in subjects):
+            if key not in self.decisions:
+                self.closed.setdefault(key, closed_as)
+
+    def _take_settlement(self, key, record):
+        if self.outcomes[key] is not None and not (key in self.correctable and "seen" in record):
+            return False
+        self.outcomes[key] = record
+        if "seen" in record:
+            self.correctable.add(key)
+        return True
+
     def _take_answer(self, record):
         if record["kind"] == "signal":
             return bool(self.chain) and (self.end is None or self.end["outcome"] == "failed")
-        key = record["subject"]
+        if (key := record["subject"]) in self.closed:
+            return False
+        if key in self.outcomes:
+            return record["kind"] == "decision" and self._take_settlement(key, record)
         subject = next((each["kind"] for each in self.chain if each["id"] == key), None)
         if record["kind"] == "verdict":
             return subject == "claim" and self.verdicts.setdefault(key, record) is record

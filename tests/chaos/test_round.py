@@ -62,6 +62,13 @@ def told_of(what, /, **fields):
     return lambda evidence: next(line for line in evidence.told if line["what"] == what).update(fields)
 
 
+def keep_the_first_guess(evidence):
+    """Give a run its first claim's fact in the answer to the claim that contradicts it."""
+    claims = [line for line in evidence.told if line["what"] == "claim"]
+    guess = next(line for line in claims if False in line["facts"].values())
+    next(line for line in claims if line["run"] == guess["run"] and line["id"] != guess["id"])["facts"] = guess["facts"]
+
+
 def call_the_bank_unrecorded(evidence):
     evidence.ledger += [{**call, "applied": False} for call in evidence.ledger]
 
@@ -75,6 +82,7 @@ def call_the_bank_unrecorded(evidence):
         ("repeated_effect", call_the_bank_unrecorded),
         ("wrong_result", lambda evidence: evidence.ledger.clear()),
         ("fact_without_verdict", drop_from_log("verdict")),
+        ("contested_fact", keep_the_first_guess),
         ("wrong_answer", drop_from_log("signal")),
         ("wrong_answer", told_of("decision", action={"amount": 4000})),
         ("wrong_table", lambda evidence: evidence.reviews.pop()),

@@ -35,7 +35,7 @@ async def test_a_crash_in_an_effect_is_one_takeover_and_one_doubt_and_a_clean_re
             await run.effect("refund", dies)
     await world.advance(10)
     async with world.sp.run("case") as run:
-        await run.effect("refund", lambda idempotency_key: "sent")
+        await run.effect("refund", lambda idempotency_key: "sent", in_doubt="retry")
         await run.finish()
     await world.crash("persister")
     await world.settle()

@@ -39,7 +39,7 @@ class Provider:
 
     async def pay(self, payee, *, idempotency_key) -> dict[str, str]:
         loop = asyncio.get_running_loop()
-        deadline = loop.time() + _CALL_SECONDS_MAX
+        deadline, may_stop = loop.time() + _CALL_SECONDS_MAX, True
         self.in_flight[idempotency_key] += 1
         try:
             await self._travel()
@@ -47,9 +47,9 @@ class Provider:
             await self._travel()
         except asyncio.CancelledError:
             may_stop = loop.time() >= deadline - 1e-6 or running_in_dead_process() or self._truth.ended
-            self._ledger.require(may_stop, "a started effect outlasts its caller", payee)
             raise
         finally:
+            self._ledger.require(may_stop, "a started effect outlasts its caller", payee)
             self.in_flight[idempotency_key] -= 1
         if receipt is None:
             raise EffectRejected("The payee is blocked.")

@@ -5,6 +5,7 @@ import pytest
 
 from safepoint import (
     ConfigError,
+    EffectInDoubt,
     Evidence,
     GatePolicy,
     InvalidArgument,
@@ -211,3 +212,27 @@ async def test_an_effect_that_still_runs_is_cancelled_when_the_world_ends():
         await asyncio.wait([paying])
         assert not cancelled.is_set()
     assert cancelled.is_set()
+
+
+@pytest.mark.parametrize("by_the_effect", [False, True])
+async def test_a_crash_in_an_effect_raises_crashed_and_leaves_it_in_doubt(world, by_the_effect):
+    called = asyncio.Event()
+
+    async def pay(*, idempotency_key):
+        called.set()
+        await (world.crash() if by_the_effect else asyncio.Event().wait())
+
+    async def crash_from_outside():
+        await called.wait()
+        if not by_the_effect:
+            await world.crash()
+
+    crashing = asyncio.create_task(crash_from_outside())
+    with pytest.raises(Crashed):
+        async with asyncio.timeout(10), world.sp.run("case") as run:
+            await run.effect("pay", pay)
+    await crashing
+    await world.advance(10)
+    async with world.sp.run("case") as run:
+        with pytest.raises(EffectInDoubt):
+            await run.effect("pay", pay)

@@ -45,7 +45,7 @@ async def test_a_killed_run_is_one_trace_with_no_span_missing_its_parent(jaeger,
     async with consumers(settings, "gate", "tracer"):
         with called_from("00-{}-{}-01".format(*CALLER)):
             async with sp.run(run_id, wait=60) as run:
-                await run.effect("order", lambda idempotency_key: "ordered")
+                await run.effect("order", lambda idempotency_key: "ordered", in_doubt="retry")
                 await run.claim("stolen", True, confidence=0.99, evidence=[Evidence(source="call")], wait=60)
                 await run.finish()
         await until(lambda: messages_of(settings, Topic.STEPS))

@@ -150,15 +150,20 @@ async def test_failures_and_effects_in_doubt_are_errors_that_name_only_a_type(wo
     def refused(idempotency_key):
         raise EffectRejected(SECRET)
 
+    def times_out(idempotency_key):
+        raise TimeoutError(SECRET)
+
     await killed_in(world, lambda run, stuck: run.effect("cut off", stuck))
     async with world.sp.run("case") as run:
-        await run.effect("cut off", lambda idempotency_key: 1)
+        await run.effect("cut off", lambda idempotency_key: 1, in_doubt="retry")
         with pytest.raises(KeyError):
             await run.step(broken)
         with pytest.raises(EffectRejected):
             await run.effect("refused", refused)
         with pytest.raises(EffectInDoubt):
             await run.effect("unsure", broken)
+        with pytest.raises(EffectInDoubt):
+            await run.effect("to retry", times_out, in_doubt="retry")
         await run.fail(SECRET)
 
     failed = [span for span in await whole_trace(world) if span.failed]
@@ -167,6 +172,9 @@ async def test_failures_and_effects_in_doubt_are_errors_that_name_only_a_type(wo
         ("step_failed", "broken", "KeyError"),
         ("effect_rejected", "refused", "rejected"),
         ("effect_in_doubt", "unsure", "KeyError"),
+        ("effect_held", "unsure", "in_doubt"),
+        ("effect_in_doubt", "to retry", "TimeoutError"),
+        ("effect_blocks_run", "to retry", "in_doubt"),
         ("run_failed", None, "failed"),
     ]
 

@@ -23,6 +23,7 @@ from safepoint.hydrator.handler import Hydrator
 from safepoint.persister.handler import Persister
 from safepoint.runtime.handler import Handler
 from safepoint.sdk.client import Safepoint, setup_of, twin_of
+from safepoint.sdk.connection import Connection
 from safepoint.settings import Settings, default_home, read_stack_key
 from safepoint.testing.clock import MovableClock
 from safepoint.testing.process import Process, tasks_belong_to_processes
@@ -212,8 +213,11 @@ class World:
         await process.unwound()
         self._clients[sp] = self._new_process()
         setup_of(sp).connect()
-        await connection.background.close()
-        await connection.backend.close()
+        if connection.background.is_running():
+            # The caller is an effect's function, which is one of the tasks that closing cancels and waits for.
+            self._exits.push_async_callback(_close_crashed, connection)
+        else:
+            await _close_crashed(connection)
 
     def _backend(self, process: Process, settings: Settings) -> Backend:
         keys = _keys_of(settings)
@@ -263,6 +267,11 @@ class World:
         for process, task in self._services.values():
             if task.done() and not process.dead:
                 task.result()
+
+
+async def _close_crashed(connection: Connection) -> None:
+    await connection.background.close()
+    await connection.backend.close()
 
 
 def _cancel_running_effects(sp: Safepoint) -> None:
