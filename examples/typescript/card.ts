@@ -24,10 +24,10 @@ async function findOrder(idempotencyKey: string): Promise<string | undefined> {
   return index < 0 ? undefined : `order-${index + 1}`;
 }
 
-async function placeOrder(idempotencyKey: string): Promise<string> {
+async function placeOrder(account: string, idempotencyKey: string): Promise<string> {
   const number = orders().length;
   appendFileSync(ledger, `${idempotencyKey}\n`);
-  console.log(`The bank takes the order, and is slow to reply. Try: kill -9 ${process.pid}`);
+  console.log(`The bank takes the order for ${account}, and is slow to reply. Try: kill -9 ${process.pid}`);
   await sleep(Number(BANK_SECONDS) * 1000);
   return `order-${number}`;
 }
@@ -48,9 +48,9 @@ await Run.hold(gateway, caseId, { customer: "c-42", wait: 30 }, async (run: Run<
   console.log(`The claim that the card was stolen is ${verdict.status}.`);
 
   await run.step("order_card", async () => {
-    run.state.order = await run.effect("order", [run.state.account], placeOrder, findOrder);
+    run.state.order = await run.effect("order", placeOrder, [run.state.account!], { lookUp: findOrder });
   });
 
-  await run.call("finish", { result: { order: run.state.order }, summary: "Replaced a stolen card." });
+  await run.finish({ order: run.state.order }, "Replaced a stolen card.");
   console.log(`Result: ${run.state.order}`);
 });

@@ -33,12 +33,17 @@ async def test_each_write_counts_once_when_its_copy_dies(world, copies, agent, l
     for route, (body, event) in WRITES.items():
         run = await agent.open(route)
         await run.call("effects/intent", name="begun")
+        if route == "finish":
+            await run.call("effects/result", name="begun")
+        before = await world.sp.history(route)
         with copies[0].dying(landed=lands == "before the retry") as land, refused(503, "unavailable"):
             await run.call(route, via=copies[0], **body)
         reply = await run.post(route, via=copies[1], seq=run.seq, **body)
         await land()
         assert await run.post(route, via=copies[0], seq=run.seq, **body) == reply
-        assert [each.event for each in await world.sp.history(route)] == ["effect_started", event]
+        written = [each.event for each in await world.sp.history(route)][len(before) :]
+        review = ["effect_blocks_run"] if route in ("effects/result", "fail", "release") else []
+        assert sorted(written) == sorted([event, *review])
         if route == "effects/intent":
             assert reply["status"] == "start"
         if route == "claim":  # Though the copy that wrote it never told the gate.
@@ -245,7 +250,7 @@ async def test_rival_agents_on_a_bad_network_leave_one_history(world, copies, se
     async def work(run):
         for name in names:
             if name not in run.steps:
-                intent = await run.call("effects/intent", name=name)
+                intent = await run.call("effects/intent", name=name, in_doubt="retry")
                 assert name not in acknowledged or intent["status"] == "applied"
                 yield
                 if intent["status"] == "start":

@@ -69,7 +69,8 @@ async def test_a_second_tenant_reaches_nothing_of_the_first(world, copies, agent
     run = await agent.open("case", customer="c-42")
     await run.call("checkpoint", state={"secret": 1})
     await world.settle()
-    assert (await agent.send("GET", "/v1/contexts/call-1"))["profile"] == {"secret": 1}
+    assert (await agent.send("GET", "/v1/contexts/call-1"))["customer"] == "c-42"
+    assert (await run.post("context"))["profile"] == {"secret": 1}
 
     other = Agent(copies, token("other"))
     for route in ("", "status", "history", "state"):
@@ -78,6 +79,7 @@ async def test_a_second_tenant_reaches_nothing_of_the_first(world, copies, agent
     with refused(404, "run_not_found"):
         await other.send("POST", "/v1/runs/case/signal", {"signal": "go", "signal_id": "1"})
     assert await other.send("GET", "/v1/runs", tenant="default") == {"runs": []}
+    assert (await other.send("GET", "/v1/contexts/call-1"))["customer"] is None
     own = await other.open("case", customer="c-42", wait=0)
     assert "secret" not in repr([own.opened, await own.post("context"), await other.send("GET", "/v1/contexts/call-1")])
     own.opened["lease"] = run.opened["lease"]

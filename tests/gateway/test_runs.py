@@ -36,6 +36,7 @@ async def test_the_sdk_carries_on_a_run_that_began_over_http(world, agent):
         await run.call("effects/result", name="refund", outcome="rejected", value="too late")
         judged = await run.call("claim", field="stolen", value=True, **GROUNDS)
         assert (judged["verdict"]["status"], judged["facts"]) == ("committed", {"stolen": True})
+        await run.call("checkpoint", steps=["order"])
         with pytest.raises(RunBusy):
             await world.sp.run("case", wait=0).__aenter__()
     before = await events(world)
@@ -67,7 +68,7 @@ async def test_http_carries_on_a_run_that_began_in_the_sdk(world, agent):
         await run.step(lambda run: run.state.update(account="a-1"), name="verify")
         await run.effect("order", place, "a-1")
         with pytest.raises(Exception, match="may or may not"):
-            await run.effect("text", text)
+            await run.effect("text", text, in_doubt="retry")
 
     with refused(409, "customer_mismatch"):
         await agent.open("case", customer="c-43")
@@ -80,7 +81,7 @@ async def test_http_carries_on_a_run_that_began_in_the_sdk(world, agent):
             with refused(409, "effect_in_doubt") as caught:
                 await run.call(route, **body)
             assert caught.value.details == {"names": ["text"]}
-        assert await run.call("effects/intent", name="text") == {
+        assert await run.call("effects/intent", name="text", in_doubt="retry") == {
             "status": "start",
             "idempotency_key": keys[0],
             "value": None,
@@ -122,7 +123,7 @@ async def test_an_opening_links_to_the_callers_trace_and_its_records_hang_from_i
 async def test_an_effect_in_doubt_is_looked_up_or_held_as_the_agent_chooses(world, agent):
     run = await agent.open("case")
     for name in ("found", "absent", "held"):
-        assert (await run.call("effects/intent", name=name, in_doubt="review"))["status"] == "start"
+        assert (await run.call("effects/intent", name=name, function=name))["status"] == "start"
         await run.call("effects/result", name=name, outcome="in_doubt", value="timed out")
     assert (await agent.get("case"))["in_doubt"] == ["found", "absent", "held"]
 
@@ -130,16 +131,19 @@ async def test_an_effect_in_doubt_is_looked_up_or_held_as_the_agent_chooses(worl
         return value
 
     assert await run.effect("found", never, look_up=lambda **_: answer("first")) == "first"
-    assert await run.effect("absent", lambda **_: answer("second"), look_up=lambda **_: answer(None)) == "second"
+    assert (await run.call("effects/intent", name="absent", in_doubt="look_up"))["status"] == "look_up"
+    await run.call("effects/result", name="absent", outcome="not_applied")
+    assert (await run.call("effects/intent", name="absent", function="absent"))["status"] == "start"
+    await run.call("effects/result", name="absent", value="second")
     with refused(409, "already_decided"):
         await run.call("effects/result", name="found", value="another")
     with refused(404, "not_found"):
         await run.call("effects/result", name="misspelt")
 
     with refused(409, "effect_in_doubt"):
-        await run.call("effects/intent", name="held", in_doubt="review")
+        await run.call("effects/intent", name="held")
     # Once it waits for a person, the agent can neither retry it nor settle it.
-    for route, body in (("effects/intent", {}), ("effects/result", {"outcome": "not_applied"})):
+    for route, body in (("effects/intent", {"in_doubt": "retry"}), ("effects/result", {"outcome": "not_applied"})):
         with refused(409, "effect_in_doubt"):
             await run.call(route, name="held", **body)
     await world.sp.settle("case", "held", "applied", "by hand")
@@ -147,17 +151,19 @@ async def test_an_effect_in_doubt_is_looked_up_or_held_as_the_agent_chooses(worl
 
 
 async def test_a_key_that_the_provider_may_have_forgotten_is_not_used_again(world, agent):
-    await (await agent.open("case")).call("effects/intent", name="order")
+    await (await agent.open("case")).call("effects/intent", name="order", in_doubt="retry")
     await world.advance(25 * 3600)
     with refused(409, "effect_in_doubt"):
-        await (await agent.open("case")).call("effects/intent", name="order")
+        await (await agent.open("case")).call("effects/intent", name="order", in_doubt="retry")
 
 
 async def test_a_call_that_is_answered_from_the_record_still_saves_its_state(world, agent):
     run = await agent.open("case")
     await run.call("claim", field="stolen", value=True, state={"a": 1, "b": 2}, **GROUNDS)
-    await run.call("claim", field="stolen", value=True, state={"b": 2, "a": 1}, **GROUNDS)
+    await run.call("claim", field="stolen", value=True, state={"a": 1, "b": 2}, **GROUNDS)
     assert await events(world) == ["claim_made"]
+    await run.call("claim", field="stolen", value=True, state={"b": 2, "a": 1}, **GROUNDS)
+    assert (await events(world), list(await world.sp.state("case"))) == (["claim_made", "state_saved"], ["b", "a"])
     await run.call("claim", field="stolen", value=True, state={"a": 2}, steps=["asked"], **GROUNDS)
     await run.call("release", steps=["left"])
     assert (again := await agent.open("case", wait=0)).state == {"a": 2}
@@ -167,14 +173,14 @@ async def test_a_call_that_is_answered_from_the_record_still_saves_its_state(wor
             await run.call(route, **{"name": "order"} if route == "effects/intent" else {})
 
 
-async def test_a_replay_makes_no_claim_twice_and_can_still_go_back_to_a_value(world, agent):
+async def test_the_latest_claim_is_not_made_twice_and_an_earlier_value_is_claimed_anew(world, agent):
     async def claim(run, *values):
         return [await run.call("claim", field="city", value=value, **GROUNDS) for value in values][-1]["facts"]
 
     async with agent.run("case") as run:
         await claim(run, "Leeds", "York")
     async with agent.run("case") as run:
-        assert await claim(run, "Leeds", "York", "York") == {"city": "York"}
+        assert await claim(run, "York", "York") == {"city": "York"}
         assert await events(world) == ["claim_made"] * 2
         assert await claim(run, "Leeds", "Leeds") == {"city": "Leeds"}
     assert await events(world) == ["claim_made"] * 3
@@ -280,7 +286,12 @@ async def test_profiles_and_context(world, agent):
     await world.sp.contacts.send("call-1", address="+14155552671")
     await world.settle()
     staged = await agent.send("GET", "/v1/contexts/call-1")
-    assert (staged["customer"], staged["profile"], staged["staged"]) == ("c/42", fields, True)
+    assert [staged[part] for part in ("customer", "verified", "profile", "staged")] == ["c/42", False, None, True]
+    await world.sp.contacts.send("call-3", customer="c/42", source="ivr")
+    await world.settle()
+    named = await agent.send("GET", "/v1/contexts/call-3", source="ivr")
+    assert (named["verified"], named["profile"]) == (True, fields)
+    assert (await agent.send("GET", "/v1/contexts/call-3", source="chat"))["customer"] is None
     assert (await agent.send("GET", "/v1/contexts/call-2"))["customer"] is None
 
     run = await agent.open()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import socket
 from pathlib import Path
 
@@ -20,13 +21,14 @@ from tests.support.pipeline import client, consumers, spawned
 from tests.support.stores import wipe_redis
 
 CARD = Path(__file__).parents[2] / "examples" / "typescript" / "card.ts"
+BARGE_IN = Path(__file__).with_name("barge_in.mts")
 
 
 @contextlib.asynccontextmanager
-async def card_agent(address, folder, bank_seconds):
+async def card_agent(address, folder, bank_seconds, script=CARD):
     node = await asyncio.to_thread(Tools().extra, "nodejs 24.*") / "node"
     env = {"SAFEPOINT_URL": address, "SAFEPOINT_TOKEN": token(), "TMPDIR": str(folder), "BANK_SECONDS": bank_seconds}
-    async with spawned(node, CARD, "case/1", env=env, stdout=asyncio.subprocess.PIPE) as child:
+    async with spawned(node, script, "case/1", env=env, stdout=asyncio.subprocess.PIPE) as child:
         yield child
 
 
@@ -53,6 +55,18 @@ async def test_the_typescript_agent_and_its_gateway_are_killed_and_one_card_is_o
     ledger = (tmp_path / "safepoint-example-cards.txt").read_text()
     assert ledger.split() == [details["effects"][0]["idempotency_key"]]
     assert await sp.result("case/1") == details["result"] == {"order": "order-1"}
+
+
+async def test_the_typescript_client_pays_once_through_a_barge_in_and_keeps_large_integers(settings, sp, tmp_path):
+    async with sp.run("case/1") as run:
+        run.state["account"] = 2**63 + 1
+    async with served(settings) as (_, address), card_agent(address, tmp_path, "0", BARGE_IN) as agent:
+        said, _ = await agent.communicate()
+    assert json.loads(said) == {
+        "heard": ["AbortError", "receipt-1", "AbortError", "receipt-2", "receipt-3", "Error", "effect_in_doubt"],
+        "paid": [39, 5, 7, 0],
+    }
+    assert await sp.state("case/1") == {"account": 2**63 + 1, "left": True}
 
 
 async def test_two_copies_keep_an_encrypted_run_through_a_wipe_of_redis(settings):

@@ -15,8 +15,10 @@ from safepoint.core.records import Status, Tier
 from safepoint.gateway.api import requests
 from safepoint.gateway.api.replies import Done, Judged, Marked, Opened, Received, Renewed
 from safepoint.gateway.api.routing import Id, Tenant, agent_router
-from safepoint.gateway.remote.run import Intent, RemoteRun, Turn, span_fields
+from safepoint.gateway.remote.effects import Intent
+from safepoint.gateway.remote.run import RemoteRun, span_fields
 from safepoint.gateway.remote.ticket import Ack, Ticket
+from safepoint.gateway.remote.turn import Turn
 from safepoint.gateway.serving import Gateway, Serving
 from safepoint.sdk.running.replies import Decision, Handoff
 
@@ -91,7 +93,7 @@ Target = Annotated[_Target, Depends(_target)]
 
 @router.post("/runs")
 async def open_new_run(gateway: Serving, tenant: Tenant, body: requests.OpenRequest | None = None) -> Opened:
-    """Open a run under an id that is made up for it. This needs no Postgres. A retry leaves an empty run behind."""
+    """Open a run under an id that is made up for it. This needs no Postgres."""
     return await _Target(gateway, RunRef(tenant, new_run_id())).open(body, minted=True)
 
 
@@ -135,13 +137,13 @@ async def checkpoint(target: Target, body: requests.CheckpointRequest) -> Marked
 @router.post("/runs/{id:name}/effects/intent")
 async def begin_effect(target: Target, body: requests.IntentRequest) -> Intent:
     """Ask before touching the outside world. Only `start` permits it, under the `idempotency_key`."""
-    return await target.call(body, lambda run: run.begin_effect(body))
+    return await target.call(body, lambda run: run.effects.begin(body))
 
 
 @router.post("/runs/{id:name}/effects/result")
 async def end_effect(target: Target, body: requests.ResultRequest) -> Done:
     """Record how an effect, or its look-up, came out."""
-    await target.call(body, lambda run: run.end_effect(body.name, body.outcome, body.value))
+    await target.call(body, lambda run: run.effects.end(body))
     return Done()
 
 
@@ -159,24 +161,13 @@ async def claim(target: Target, body: requests.ClaimRequest) -> Judged:
 @router.post("/runs/{id:name}/propose")
 async def propose(target: Target, body: requests.ProposalRequest) -> Decision:
     """Ask a person to decide on `action`. Send it again, in this opening or a later one, to hear the decision."""
-    return await target.call(
-        body,
-        lambda run: run.propose(
-            body.name,
-            body.conclusion,
-            action=body.action,
-            confidence=body.confidence,
-            evidence=body.evidence,
-            wait=body.wait,
-            expires=body.expires,
-        ),
-    )
+    return await target.call(body, lambda run: run.make_proposal(body))
 
 
 @router.post("/runs/{id:name}/handoff")
 async def handoff(target: Target, body: requests.HandoffRequest) -> Handoff:
     """Pass the case to a person. Send it again to hear what they handed back."""
-    return await target.call(body, lambda run: run.handoff(body.queue, body.summary, name=body.name, wait=body.wait))
+    return await target.call(body, lambda run: run.hand_off(body))
 
 
 @router.post("/runs/{id:name}/wait-for")

@@ -81,6 +81,7 @@ class ResultRequest(NumberedRequest):
     name: Name
     outcome: Ending = "applied"
     value: Any = Field(None, description="The result if `applied`. Otherwise the reason, as a string, or nothing.")
+    unseen: bool = Field(False, description="The code that asked for the effect was cancelled, and will not get this.")
 
     @model_validator(mode="after")
     def _reason_is_text(self) -> Self:

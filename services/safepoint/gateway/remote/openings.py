@@ -11,9 +11,10 @@ from safepoint.core.names import RunRef
 from safepoint.core.ports import LeaseState
 from safepoint.core.records import Status
 from safepoint.gateway.problems import Refused
-from safepoint.gateway.remote.run import RemoteRun, Turn, refuse_if_over
+from safepoint.gateway.remote.run import RemoteRun, refuse_if_over
 from safepoint.gateway.remote.standing import Standing, Standings, lease_lost
 from safepoint.gateway.remote.ticket import Ticket
+from safepoint.gateway.remote.turn import Turn
 from safepoint.gateway.remote.writer import Overtaken
 from safepoint.sdk.chain.opening import Opening
 from safepoint.sdk.chain.position import Position
@@ -62,7 +63,7 @@ class Openings:
             after=position.reading.head.after,
             version=version,
             in_doubt=position.view.journal.open_effects,
-            unseen=list(position.view.journal.unseen_effects),
+            signals=sum(inbox.taken for inbox in position.view.journal.inboxes.values()),
             interrupted=position.view.journal.interrupted_handoffs,
             root_offset=position.reading.offset if minted else None,
         )

@@ -1,6 +1,6 @@
 """Where an opening stands in the log. A copy remembers it between requests only to save reading the run again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from cachetools import TTLCache
@@ -8,10 +8,11 @@ from cachetools import TTLCache
 from safepoint.core.codec import content_of
 from safepoint.core.errors import LeaseLost
 from safepoint.core.names import RunRef
-from safepoint.core.ports import LATEST, Backend, Topic
+from safepoint.core.ports import EVERYTHING, LATEST, Backend, Topic
 from safepoint.core.records import ANSWERS, Header, Kind, Remote
 from safepoint.core.state.patch import apply_patch
 from safepoint.core.state.values import thaw
+from safepoint.gateway.remote.recall import Recall
 from safepoint.gateway.remote.ticket import Ticket
 from safepoint.sdk.chain.position import Position
 from safepoint.sdk.chain.reader import Reader, Reading
@@ -36,9 +37,9 @@ class Standing:
     # Of the last record on the chain.
     remote: Remote
     kind: Kind = Kind.FENCE
-    event: str = ""
     name: str = ""
     released: bool = False
+    recall: Recall = field(default_factory=Recall)
 
     @classmethod
     def of(cls, ticket: Ticket, position: Position) -> Self:
@@ -47,8 +48,9 @@ class Standing:
     def note(self, ref: RunRef, header: Header) -> None:
         if header.remote is None or header.remote.opening != self.remote.opening:
             raise lease_lost(ref)
-        self.remote, self.kind, self.event, self.name = header.remote, header.kind, header.event, header.name or ""
+        self.remote, self.kind, self.name = header.remote, header.kind, header.name or ""
         self.released = header.kind is Kind.FENCE and header.event == RELEASED
+        self.recall.apply(header, header.remote.seq)
 
 
 class Standings:
@@ -74,28 +76,25 @@ class Standings:
         end = (await log.ends(Topic.CHECKPOINTS, [partition]))[partition]
         standing = self._remembered.pop(ticket.opening, None)
         if standing is None and ticket.root_offset is None:
-            return self._folded(ticket, await reader.read(LATEST))
+            return await self._folded(ticket, await reader.read(LATEST))
         standing = standing or _before_root(ticket)
         reading = standing.position.reading
         if end - reading.offset > _NEAR_RECORDS:
             stored = await reader.stored(LATEST)
             if isinstance(stored, Reading) and stored.offset > reading.offset:
                 await reader.tail(stored, end - 1)
-                return self._folded(ticket, stored)
+                return await self._folded(ticket, stored)
         if reading.offset < end:
             await reader.tail(reading, end - 1)
             _refuse_if_erased(ticket, reading)
             self._catch_up(ref, standing)
         return standing
 
-    def _folded(self, ticket: Ticket, reading: Reading) -> Standing:
-        _refuse_if_erased(ticket, reading)
-        chain = [entry.record for entry in reading.entries if not entry.answer]
-        if not chain:
-            raise lease_lost(ticket.ref)
-        standing = Standing.of(ticket, Position.after(reading))
-        standing.note(ticket.ref, chain[-1].header)
-        reading.entries, reading.rejected = [], []
+    async def _folded(self, ticket: Ticket, reading: Reading) -> Standing:
+        """`reading` starts at the last snapshot. The whole run is read only if the opening's earlier records matter."""
+        standing, has_whole_opening = _standing_after(ticket, reading)
+        if not has_whole_opening and standing.recall.may_lack_something(standing.position.view.journal):
+            standing, _ = _standing_after(ticket, await Reader(self._backend, ticket.ref).read(EVERYTHING))
         return standing
 
     def _catch_up(self, ref: RunRef, standing: Standing) -> None:
@@ -116,6 +115,20 @@ class Standings:
             view.note(record, content)
             position.extend(record)
         view.hear(entries)
+
+
+def _standing_after(ticket: Ticket, reading: Reading) -> tuple[Standing, bool]:
+    """Return the standing that `reading` gives, and whether `reading` holds the opening from its first record."""
+    _refuse_if_erased(ticket, reading)
+    chain = [entry.record.header for entry in reading.entries if not entry.answer]
+    own = [header for header in chain if header.remote and header.remote.opening == ticket.opening]
+    if not own or own[-1] is not chain[-1]:
+        raise lease_lost(ticket.ref)
+    standing = Standing.of(ticket, Position.after(reading))
+    for header in own:
+        standing.note(ticket.ref, header)
+    reading.entries, reading.rejected = [], []
+    return standing, own[0].kind is Kind.FENCE
 
 
 def _refuse_if_erased(ticket: Ticket, reading: Reading) -> None:

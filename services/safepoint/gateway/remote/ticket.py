@@ -19,7 +19,7 @@ class Ticket(BaseModel, frozen=True):
     after: str | None = None  # The head's, which changes if the run is erased.
     version: int = 1  # Of the states that the agent sends.
     in_doubt: list[str] = []  # The effects that earlier openings left open.
-    unseen: list[str] = []  # The effects whose outcome no state that an earlier opening saved had taken in.
+    signals: int = 0  # How many values earlier openings took.
     interrupted: list[str] = []  # The handoffs whose opening was cut off.
     root_offset: int | None = None  # Where the run begins in the log, if this opening made up its id.
 

@@ -31,6 +31,10 @@ class RemoteWriter(Writer):
         reading = self.position.reading
         return not (self._unconfirmed or reading.entries) and reading.head.id == self.position.head
 
+    async def mark(self, event: str, **fields: Any) -> None:
+        """Write a fence on the run's own head, which changes nothing of the run and is left out of its history."""
+        await self.write(Kind.FENCE, event, subject=self.position.head, **fields)
+
     def _enqueue(self, kind: Kind, event: str, data: Json, saving: Saving | None, fields: dict[str, Any]) -> Record:
         remote = self._stamp(kind).model_dump(exclude_defaults=True)
         record = super()._enqueue(kind, event, data, saving, fields | {"remote": remote})
