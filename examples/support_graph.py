@@ -14,7 +14,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from outside import eventually, fresh_ledger, record, requests
 
-from safepoint import Evidence, Safepoint
+from safepoint import EffectInDoubt, EffectUnseen, Evidence, Safepoint
 from safepoint.integrations.langgraph import SafepointSaver, current_run
 
 
@@ -37,7 +37,12 @@ async def refund(order: str, amount: int) -> str:
     )
     if decision.status == "expired":
         return "Nobody approved the refund."
-    receipt = await run.effect(f"pay:{order}", pay_back, order, decision.action)
+    try:
+        receipt = await run.effect(f"pay:{order}", pay_back, order, decision.action)
+    except EffectUnseen as earlier:  # A turn was cut off after another refund, so the model never heard of that one.
+        return f"Not refunded yet. An earlier refund went through, as {earlier.result}. Ask again if this is another."
+    except EffectInDoubt:
+        return "The bank has not confirmed a refund. A colleague is checking it."
     return f"Refunded {decision.action}, as {receipt}."
 
 

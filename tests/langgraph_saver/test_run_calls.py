@@ -6,7 +6,7 @@ import pytest
 from langgraph.func import entrypoint, task
 from langgraph.types import Command, interrupt
 
-from safepoint import InvalidArgument, RunFinished
+from safepoint import InvalidArgument, ProposalConflict, RunFinished
 from safepoint.integrations.langgraph import SafepointSaver, current_run, writing
 from tests.langgraph_saver.graphs import EVIDENCE, line, log_of, says, thread
 
@@ -37,7 +37,7 @@ async def test_an_effect_keeps_its_key_over_a_crash(world, saver, other, durabil
         return amount
 
     async def pay(state):
-        return {"log": [await current_run().effect("refund", refund, 39)]}
+        return {"log": [await current_run().effect("refund", refund, 39, in_doubt="retry")]}
 
     async def late_put(*arguments, put=saver.aput):
         """A slow network, so that a graph that saves in the background gets to its effect first."""
@@ -71,6 +71,56 @@ async def test_a_proposal_pauses_the_graph_until_a_reviewer_decides(world, saver
     await world.sp.reviews.decide(review.id, "override", reviewer="reviewer", value=20, note="Used")
     assert await world.sp.status("t") == "working"
     assert await graph.ainvoke(None, thread()) == {"log": ["overridden", 20]}
+
+
+async def test_a_proposal_with_no_action_is_bound_to_its_conclusion_and_withdrawn_at_the_end(world, saver):
+    async def ask(state):
+        name, conclusion = state["log"][-1]
+        return {"log": [(await current_run().propose(name, conclusion, confidence=0.7, evidence=EVIDENCE)).status]}
+
+    graph = line(saver, ask=ask)
+    paused = await graph.ainvoke({"log": [("refund", "Refund 39")]}, thread())
+    review = paused["__interrupt__"][0].value["review"]
+    await world.settle()
+    await world.sp.reviews.assess(review, "Fair", reviewer="reviewer")
+    await world.sp.reviews.decide(review, "approve", reviewer="reviewer")
+    assert (await graph.ainvoke(None, thread()))["log"][-1] == "approved"
+    with pytest.raises(ProposalConflict):
+        await graph.ainvoke({"log": [("refund", "Refund 3900")]}, thread())
+    await graph.ainvoke({"log": [("another", "Refund 3900")]}, thread())
+    async with saver.thread("t") as run:
+        await run.finish()
+    await world.settle()
+    assert await world.sp.reviews.list() == []
+
+
+def claiming(saver, *claims, then=lambda: None):
+    async def node(state):
+        for city, confidence in claims:
+            await current_run().claim("city", city, confidence=confidence, evidence=EVIDENCE, wait=30)
+        then()
+
+    return line(saver, node=node)
+
+
+async def claims_made(world):
+    return [each.event for each in await world.sp.history("t")].count("claim_made")
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+async def test_a_later_turn_that_goes_back_to_a_value_makes_a_new_claim(world, saver, other, durability):
+    await claiming(saver, ("Leeds", 0.99), ("York", 0.5)).ainvoke({"log": []}, thread(), durability=durability)
+    await world.advance(1)
+    await claiming(other, ("Leeds", 0.99)).ainvoke({"log": []}, thread(), durability=durability)
+    assert await claims_made(world) == 3
+
+
+async def test_a_node_that_starts_again_repeats_no_claim_that_a_person_has(world, saver, other):
+    claims = [("Leeds", 0.99), ("York", 0.5)]
+    await claiming(saver, *claims, then=lambda: interrupt("?")).ainvoke({"log": []}, thread())
+    await world.advance(1)
+    await claiming(other, *claims).ainvoke(None, thread())
+    assert await claims_made(world) == 2
 
 
 @pytest.mark.parametrize("kept", [None, True, False], ids=["subgraph", "with its own memory", "with no checkpoints"])

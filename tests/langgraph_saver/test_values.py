@@ -141,6 +141,19 @@ def test_what_cannot_come_back_is_refused_with_advice_that_helps(value, advice):
         Codec(forms).encode([{"in": value}], "channel", Shelves({}))
 
 
+@pytest.mark.parametrize("length", [1, 12])
+@pytest.mark.parametrize(
+    "holding", [lambda data: data, lambda data: {"file": [data]}, lambda data: AIMessage("", artifact=data)]
+)
+def test_list_items_that_differ_only_in_their_binary_type_stay_apart(holding, length):
+    codec, shelves = Codec(Forms()), Shelves({})
+    for kind in (bytes, bytearray, bytes):
+        items = [holding(kind(b"scan"))] * length
+        assert repr(codec.decode(codec.encode(items, "log", shelves), shelves.items)) == repr(items)
+    with pytest.raises(UnstorableValue):
+        codec.encode([holding(memoryview(b"scan"))] * length, "log", shelves)
+
+
 def test_a_dict_that_was_stored_with_a_list_of_its_keys_is_read_in_that_order():
     assert list(Codec(Forms()).decode({"a": 1, "b": 2, "$order": ["b", "a"]}, {})) == ["b", "a"]
 

@@ -14,6 +14,7 @@ from langgraph.checkpoint.base import (
     writes_sort_key,
 )
 from langgraph.checkpoint.serde.types import INTERRUPT, TASKS
+from langgraph.constants import START
 
 from safepoint.core.state.values import Json
 from safepoint.integrations.langgraph.codec import TYPE, Codec
@@ -65,6 +66,14 @@ def store(
         # Most of it changes at every step. As text it is one operation in a patch.
         "rest": orjson.dumps(codec.encode(rest, "checkpoint")).decode(),
     }
+
+
+def completes_step(previous: Stored, stored: Stored) -> bool:
+    """Whether `stored` holds the work of the tasks that finished under `previous`. New input or a fork drops that."""
+    if stored["parent"] != previous["id"] or stored["meta"].get("source") in ("input", "fork"):
+        return False
+    # With `durability="exit"` the input's own checkpoint is not stored, and only its channel's version shows it.
+    return START in previous["values"] or stored["versions"].get(START) == previous["versions"].get(START)
 
 
 def overwrites(key: str) -> bool:

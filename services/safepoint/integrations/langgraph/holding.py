@@ -7,6 +7,7 @@ from typing import Any
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import SafepointError
 from safepoint.core.records import Kind, Outcome
+from safepoint.integrations.langgraph.tasks import InFlightByInvocation
 from safepoint.integrations.langgraph.tips import Tips
 from safepoint.sdk.running.open_run import OpenRun
 from safepoint.sdk.running.run import Run
@@ -20,6 +21,19 @@ class Holding:
         self.paused = False  # At an interrupt, which the run shows as `input-required`.
         self._waiting: set[asyncio.Future[None]] = set()
         self._unsaved_links: set[str] = set()  # Customers' keys.
+        self.effects_seen: set[str] = set()  # Those whose outcomes the next record saves as seen.
+        opened.effect_log.in_flight = InFlightByInvocation(opened.waits)
+
+    @property
+    def has_running_effect(self) -> bool:
+        return self.opened.effect_log.in_flight.running and self.writer.stopped is None
+
+    def take_effects_seen(self) -> set[str]:
+        """Return the effects whose outcomes the last call gave its caller. The run will not save them as seen."""
+        keeper = self.opened.keeper
+        names = set(filter(keeper.has_seen_effect, self.writer.journal.unseen_effects))
+        keeper.forget_effects_seen()
+        return names
 
     @property
     def will_be_saved(self) -> bool:
@@ -34,13 +48,15 @@ class Holding:
         self._unsaved_links |= set(keys) - self.writer.position.reading.head.linked_customers.keys()
 
     def enqueue(self, event: str, **fields: Any) -> None:
-        if not (self.tips.changed or self._unsaved_links):
+        if not (self.tips.changed or self._unsaved_links or self.effects_seen):
             return
         keeper, links = self.opened.keeper, sorted(self._unsaved_links)
         fields["linked_customers"] = links or None
         try:
             data = self.tips.next_record(self.writer.position.depth)
             keeper.capture()
+            for name in self.effects_seen:
+                keeper.see_effect(name)
             keeper.enqueue(
                 Kind.CHECKPOINT, event, data, outcome=Outcome.AWAITING_INPUT if self.paused else None, **fields
             )
@@ -50,6 +66,7 @@ class Holding:
             self.writer.stopped = self.writer.stopped or (lambda: refusal)
             raise
         self._unsaved_links.clear()
+        self.effects_seen.clear()
         # The head that was read lags behind the writer. It goes into the hot copy, so the next opening knows them too.
         self.writer.position.reading.head.link_customers(links, self.writer.backend.now())
 

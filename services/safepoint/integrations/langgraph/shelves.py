@@ -4,10 +4,12 @@ An item has a number on a shelf and never changes, and a list is some ranges of 
 their content, so one that a node has changed in place is seen to be new.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import orjson
+from pydantic import BaseModel
 
 from safepoint.core.names import hash_of
 from safepoint.core.state.values import Json
@@ -22,12 +24,37 @@ _DIGEST_CHARS = 20
 _REMEMBERED_ITEMS_MIN = 8
 _SWEEP_EVERY_RECORDS = 16
 _SWEEP_AFTER_BYTES = 64 * 1024
+# Binary data starts with one of these bytes in msgpack.
+_MAY_HOLD_BINARY = re.compile(rb"[\xc4-\xc6]")
 
 
 class _Remembered(NamedTuple):
     packed: memoryview
     length: int
     ranges: _Ranges
+    binary_types: dict[int, str]  # Of the items that hold binary data, by index.
+
+    def starts(self, values: Sequence[Any], packed: bytes) -> bool:
+        """Whether `values` is the remembered list, with or without more items after it."""
+        # After the array's header, a list that has only grown starts with the bytes that it had.
+        return packed.startswith(self.packed, _header_bytes(values)) and all(
+            _binary_types(values[index]) == types for index, types in self.binary_types.items()
+        )
+
+
+def _header_bytes(values: Sequence[Any]) -> int:
+    return 1 if len(values) < 16 else 3 if len(values) < 65536 else 5
+
+
+def _binary_types(value: Any) -> str:
+    """Name the type of each piece of binary data in `value`, as msgpack packs `bytes` and `bytearray` alike."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        return f"{type(value).__name__} "
+    if isinstance(value, BaseModel):
+        value = [vars(value), value.model_extra]
+    if isinstance(value, dict | list):
+        return "".join(map(_binary_types, value.values() if isinstance(value, dict) else value))
+    return ""
 
 
 def numbers_in(stored: Json) -> Iterator[int]:
@@ -51,20 +78,25 @@ class Shelves:
         self, name: str, values: Sequence[Any], pack: Callable[[Any], bytes | None], encode: Callable[[Any], Json]
     ) -> Json:
         ranges: _Ranges = []
+        binary_types: dict[int, str] = {}
         known = 0
         packed = pack(values) if len(values) >= _REMEMBERED_ITEMS_MIN else None
-        header = 1 if len(values) < 16 else 3 if len(values) < 65536 else 5
-        # After the array's header, a list that has only grown starts with the bytes that it had.
-        if packed is not None and (last := self._last.get(name)) and packed.startswith(last.packed, header):
-            ranges, known = last.ranges.copy(), last.length
-        for value in values[known:]:
-            number = self._number(name, pack(value) or orjson.dumps(encode(value)), ranges, value, encode)
+        if packed is not None and (last := self._last.get(name)) and last.starts(values, packed):
+            ranges, known, binary_types = last.ranges.copy(), last.length, last.binary_types.copy()
+        for index, value in enumerate(values[known:], known):
+            content = pack(value)
+            if content and _MAY_HOLD_BINARY.search(content) and (types := _binary_types(value)):
+                binary_types[index] = types
+                content += types.encode()
+            number = self._number(name, content or orjson.dumps(encode(value)), ranges, value, encode)
             if ranges and ranges[-1][1] == number - 1:
                 ranges[-1] = (ranges[-1][0], number)
             else:
                 ranges.append((number, number))
         if packed is not None:
-            self._last[name] = _Remembered(memoryview(packed)[header:], len(values), ranges)
+            self._last[name] = _Remembered(
+                memoryview(packed)[_header_bytes(values) :], len(values), ranges, binary_types
+            )
         return {LIST: name, "items": ",".join(str(a) if a == b else f"{a}-{b}" for a, b in ranges)}
 
     def _number(self, name: str, content: bytes, taken: _Ranges, value: Any, encode: Callable[[Any], Json]) -> int:

@@ -13,6 +13,7 @@ from cachetools import LRUCache
 
 from safepoint.core.errors import LeaseLost
 from safepoint.integrations.langgraph.checkpoints import overwrites
+from safepoint.integrations.langgraph.tasks import TaskEffects
 from safepoint.integrations.langgraph.tips import ROOT, Pending, Tips
 
 # Past either bound the oldest is forgotten, and a fork that relied on it is refused until it reads again.
@@ -33,6 +34,8 @@ class Sighting:
     starts: LRUCache[tuple[str, str | None], str | None] = field(default_factory=lambda: LRUCache(_STARTS_MAX))
     since: dict[str, int] = field(default_factory=dict)  # When each graph's present step began.
     interrupted: bool = False
+    effects: TaskEffects = field(default_factory=TaskEffects)
+    claims_passed: int = 0  # How many of the run's claims it has made, or come past.
 
     def saw(self, tips: Tips) -> None:
         self.tips, self.results = tips.ids(), _results(tips.writes)

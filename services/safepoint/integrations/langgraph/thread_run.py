@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import inspect
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from langgraph.errors import GraphInterrupt
@@ -17,7 +17,9 @@ from safepoint.integrations.langgraph.bridge import Bridge
 from safepoint.integrations.langgraph.crossing import Result, on_loop
 from safepoint.integrations.langgraph.holding import Holding
 from safepoint.integrations.langgraph.sightings import Sighting
+from safepoint.integrations.langgraph.tasks import TaskAttempt, known_to_caller
 from safepoint.integrations.langgraph.threads import Threads
+from safepoint.integrations.langgraph.tips import ROOT
 from safepoint.sdk.running.effect_call import InDoubt
 from safepoint.sdk.running.replies import Decision, Verdict
 from safepoint.sdk.running.run import Run
@@ -43,14 +45,25 @@ class ThreadRun:
     ) -> Any:
         """Call `fn` once in this thread for this name. Its key comes from the thread and the name alone."""
         fn, in_doubt = _on_this_loop(fn), _on_this_loop(in_doubt)
-        return await self._call(lambda run: run.effect(name, fn, *args, in_doubt=in_doubt, **options))
+
+        async def call(holding: Holding, sighting: Sighting) -> Any:
+            with _effect_call(holding, sighting, name, TaskAttempt.of(self._task) if self._task else None):
+                return await holding.run.effect(name, fn, *args, in_doubt=in_doubt, **options)
+
+        return await self._hold(call)
 
     async def claim(
         self, field: str, value: Any, *, confidence: float, evidence: Sequence[Evidence], wait: Duration = 2
     ) -> Verdict:
-        return await self._call(
-            lambda run: run.claim(field, value, confidence=confidence, evidence=evidence, wait=wait)
-        )
+        async def call(holding: Holding, sighting: Sighting) -> Verdict:
+            # The run is reopened at any pause, so its opening does not show how far the graph has come.
+            holding.opened.claims.pass_claims(max(holding.tips.claims_passed, sighting.claims_passed))
+            verdict = await holding.run.claim(field, value, confidence=confidence, evidence=evidence, wait=wait)
+            place = list(holding.writer.journal.claims).index(verdict.id) + 1
+            sighting.claims_passed = max(sighting.claims_passed, place)
+            return verdict
+
+        return await self._hold(call)
 
     async def propose(
         self,
@@ -91,25 +104,43 @@ class ThreadRun:
         await self._call(lambda run: run.finish(result, summary=summary))
 
     async def _call(self, call: Callable[[Run[Any]], Awaitable[Result]]) -> Result:
+        return await self._hold(lambda holding, _: call(holding.run))
+
+    async def _hold(self, call: Callable[[Holding, Sighting], Awaitable[Result]]) -> Result:
         async def held(threads: Threads) -> Result:
             sighting = threads.sightings.of(self.id, self._task or {})
             async with threads.hold(self.id, sighting) as holding:
                 if self._task is not None:
                     await _catch_up(threads, holding, sighting, self._task)
-                try:
-                    return await call(holding.run)
-                except asyncio.CancelledError:
-                    if holding.opened.effect_log.in_flight.running:
-                        threads.connection.background.protect(_hold_for_effects(threads, self.id))
-                    raise
+                return await call(holding, sighting)
 
         return await self._bridge.call(held)
 
 
-async def _hold_for_effects(threads: Threads, thread_id: str) -> None:
-    """Keep the thread open for its next turn while a cancelled node's effect runs on. A release would wait for it."""
-    async with threads.hold(thread_id) as holding:
-        await holding.opened.effect_log.in_flight.wait_for_tasks()
+@contextlib.contextmanager
+def _effect_call(holding: Holding, sighting: Sighting, name: str, task: TaskAttempt | None) -> Iterator[None]:
+    """Tell the run which effects this caller knows of, and keep the outcome that it sees with its task."""
+    effects, tips, journal = sighting.effects, holding.tips, holding.writer.journal
+
+    def is_known(other: str) -> bool:
+        if other in map(journal.effect_name, effects.calling) or other in holding.effects_seen:
+            return True
+        step = tips.effects_in_step.get(other)
+        return effects.has_seen(other) or (task is not None and step is not None and step == task.runs_under(ROOT))
+
+    if task:
+        effects.begin(task)
+    effects.calling.append(name)
+    token = known_to_caller.set(is_known)
+    try:
+        yield
+    finally:
+        known_to_caller.reset(token)
+        effects.calling.remove(name)
+        if task:
+            effects.see(task, holding.take_effects_seen())
+        else:
+            holding.effects_seen |= holding.take_effects_seen()
 
 
 async def _catch_up(threads: Threads, holding: Holding, sighting: Sighting, task: Mapping[str, Any]) -> None:

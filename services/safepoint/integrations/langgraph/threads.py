@@ -171,9 +171,12 @@ class Threads:
                 await holding.close()
 
     async def release(self, thread_id: str) -> None:
-        """Unless it is in use."""
+        """Release the thread's run, unless a call is using it or a cancelled call's effect is still running.
+
+        Releasing would wait for that effect, and so would the thread's next turn. The idle timer tries again.
+        """
         with self._using(thread_id) as slot:
-            if slot.users == 1:
+            if slot.users == 1 and not (slot.holding and slot.holding.has_running_effect):
                 async with slot.changing:
                     await self._close(slot)
 

@@ -15,7 +15,7 @@ from langgraph.checkpoint.base import (
     CheckpointMetadata,
     get_checkpoint_metadata,
 )
-from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.records import Tier
@@ -23,6 +23,7 @@ from safepoint.integrations.langgraph import checkpoints
 from safepoint.integrations.langgraph.codec import Codec
 from safepoint.integrations.langgraph.holding import Holding
 from safepoint.integrations.langgraph.reading import Address
+from safepoint.integrations.langgraph.sightings import Sighting
 from safepoint.integrations.langgraph.threads import Threads
 from safepoint.integrations.langgraph.tips import ROOT, Tips
 
@@ -71,7 +72,9 @@ class Writing:
             sighting.check_parent(tips, ns, parent_id, checkpoint["id"], source)
             parent = tips.at(ns, parent_id)
             stored = checkpoints.store(self._codec, tips.shelves, checkpoint, metadata, changed, parent_id, parent)
+            previous = tips.graphs.get(ns)
             tips.add(ns, stored)
+            _take_in_calls(holding, sighting, ns, previous, stored)
             holding.link_customers(address.customers)
             sighting.saw(tips)
             began, sighting.since[ns] = sighting.since.get(ns), threads.connection.backend.now()
@@ -104,6 +107,10 @@ class Writing:
             holding.link_customers(address.customers)
             node, channels = checkpoints.node_of(task_path, tips.at(ns, checkpoint_id)), dict(writes)
             name = _name(node or "")
+            if ERROR in channels or INTERRUPT in channels:
+                sighting.effects.forget_task(task_id)
+            elif channels.keys() - {RESUME}:
+                tips.effects_in_step = tips.effects_in_step | sighting.effects.seen_by(task_id)
             # A subgraph's interrupt is written again by its parent.
             pauses = ns == ROOT and INTERRUPT in channels and not _is_a_proposal(holding, channels[INTERRUPT])
             holding.paused = pauses or sighting.interrupted
@@ -120,6 +127,22 @@ class Writing:
                 ephemeral = self._tiers.get(node or "") is Tier.EPHEMERAL
                 seconds = EPHEMERAL_SECONDS if ephemeral else _CHECKPOINT_FOLLOWS_SECONDS
                 await holding.save_within(seconds, "node_wrote", name=name)
+
+
+def _take_in_calls(
+    holding: Holding, sighting: Sighting, ns: str, previous: checkpoints.Stored | None, stored: checkpoints.Stored
+) -> None:
+    """Note the effects and claims of the steps that a new checkpoint ends."""
+    tips, seen = holding.tips, sighting.effects.seen_before(ns, stored["id"])
+    tips.claims_passed = len(holding.writer.journal.claims)
+    if ns != ROOT:
+        tips.effects_in_step = tips.effects_in_step | seen
+        return
+    holding.effects_seen.update(seen)
+    if previous and checkpoints.completes_step(previous, stored):  # Its tasks may be an earlier invocation's.
+        holding.effects_seen.update(name for name, step in tips.effects_in_step.items() if step == previous["id"])
+    tips.effects_in_step = {name: step for name, step in tips.effects_in_step.items() if step >= stored["id"]}
+    sighting.effects.forget_before(stored["id"])
 
 
 def _no_checkpoint_follows(tip: checkpoints.Stored | None, checkpoint_id: str, channels: Set[str]) -> bool:
