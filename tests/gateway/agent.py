@@ -95,7 +95,7 @@ class HttpRun:
             await self.call("checkpoint", event=event, state=self.state, steps=[name])
             self.steps.add(name)
 
-    async def effect(self, name, act, *args, look_up=None, in_doubt="review"):
+    async def effect(self, name, act, *args, look_up=None, in_doubt="retry"):
         """`await act(*args, idempotency_key=...)`, unless it is recorded. `look_up` takes the key alone."""
         asked = {"name": name, "args": list(args), "in_doubt": "look_up" if look_up else in_doubt}
         while (intent := await self.call("effects/intent", **asked))["status"] == "look_up":
