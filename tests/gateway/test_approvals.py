@@ -115,3 +115,12 @@ async def test_a_step_with_an_unlisted_event_is_saved(world, agent):
     assert not (await run.call("checkpoint", event="my_event", state={"n": 2}))["saved"]
     await world.advance(4)
     assert ((again := await agent.open("case")).state, again.steps) == ({"n": 1}, {"verify"})
+
+
+async def test_a_run_whose_opening_was_never_heard_is_not_the_customers_session(world, agent):
+    async with agent.run("case", customer="c-42") as run:
+        await run.call("checkpoint", state={"n": 1})
+    await world.advance(1)
+    await agent.open(customer="c-42")
+    await world.settle()
+    assert (await (await agent.open(customer="c-42")).post("context"))["session"]["id"] == "case"

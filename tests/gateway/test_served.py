@@ -69,6 +69,17 @@ async def test_the_typescript_client_pays_once_through_a_barge_in_and_keeps_larg
     assert await sp.state("case/1") == {"account": 2**63 + 1, "left": True}
 
 
+async def test_postgres_puts_a_run_that_saved_nothing_after_the_customers_session(settings, sp):
+    async with sp.run("case", customer="c-42") as run:
+        run.state["n"] = 1
+    agent = Agent([Copy(sp)], token(), tries=5)
+    await agent.open(customer="c-42")
+    async with consumers(settings, "persister"):
+        await sp._connected().persisted(Topic.CHECKPOINTS)
+        (rows,) = await sp._connected().backend.store.customers([("default", "c-42")])
+    assert [run.ref.id == "case" for run, _ in rows.sessions] == [True, False]
+
+
 async def test_two_copies_keep_an_encrypted_run_through_a_wipe_of_redis(settings):
     async with client(settings, lease_seconds=30, timeout_seconds=20, encryption_keys=f"k1:{'A' * 43}=") as sp:
         run = await Agent([Copy(sp), Copy(sp)], token(), tries=5).open("case")

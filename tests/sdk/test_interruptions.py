@@ -278,3 +278,13 @@ def test_a_call_is_the_same_whatever_its_client_has_done_meanwhile():
     used.debit(5, idempotency_key="k")
     assert identity(used.debit, 5) == identity(Account("a").debit, 5)
     assert identity(closure_over({"amount": 5})) == identity(closure_over({"amount": 5}))
+
+
+def test_a_wrapper_around_a_decorated_method_keeps_its_object():
+    def traced(fn):
+        return functools.wraps(fn)(lambda *args, **kwargs: fn(*args, **kwargs))
+
+    class Traced(Account):
+        debit = traced(Account.debit)
+
+    assert identity(traced(Traced("a").debit), 5) != identity(traced(Traced("b").debit), 5)

@@ -36,9 +36,14 @@ def session_candidates(open_runs: Iterable[RunRow]) -> list[RunRow]:
     """Return the runs that may be the session, best first. The query `customers.sql` makes the same choice.
 
     A run with a doubt comes first, so that a newer run cannot hide it. Runs that do not lapse have their own quota,
-    so that newer runs that have lapsed cannot crowd them out.
+    so that newer runs that have lapsed cannot crowd them out. A run that has saved nothing comes last, as a retried
+    opening leaves one behind.
     """
-    ranked = sorted(open_runs, key=lambda run: (bool(run.head.open_effects), run.head.updated_at), reverse=True)
+    ranked = sorted(
+        open_runs,
+        key=lambda run: (bool(run.head.open_effects), run.head.has_boundary, run.head.updated_at),
+        reverse=True,
+    )
     lasting = [run for run in ranked if run.head.open_effects or _awaited_reviews(run.head)]
     others = [run for run in ranked if not (run.head.open_effects or _awaited_reviews(run.head))]
     chosen = {run.ref.key for run in lasting[:OPEN_SESSIONS] + others[:OPEN_SESSIONS]}

@@ -35,8 +35,8 @@ def underlying(fn: Callable[..., Any]) -> Underlying:
             found.arguments += [*current.args, *current.keywords.items()]
         elif inspect.ismethod(current):
             found.function, found.owner = current.__func__, current.__self__
-        elif (unwrapped := inspect.unwrap(current)) is not current:
-            found.function = unwrapped
+        elif inspect.unwrap(current) is not current:
+            found.function = current.__wrapped__  # One layer at a time, as the next may be a method or a partial.
         elif not inspect.isroutine(current) and not inspect.isclass(current):
             found.function, found.owner = type(current).__call__, current
         else:

@@ -5,14 +5,15 @@ SELECT (SELECT body FROM {schema}.profiles WHERE key = asked.key) AS profile,
        ARRAY(SELECT (id, head, ARRAY(SELECT (depth, answer, body) FROM {schema}.records
                                      WHERE run = session.key AND kind IN ('claim', 'verdict', 'decision')
                                      ORDER BY depth, answer))
-             FROM (SELECT key, id, head, has_open_effects, updated_at, row_number() OVER (
+             FROM (SELECT key, id, head, has_open_effects, has_boundary, updated_at, row_number() OVER (
                        PARTITION BY has_open_effects OR jsonb_path_exists(
                            convert_from(head, 'UTF8')::jsonb, '$.subjects.* ? (@.stage == "held" && !(@.sampled == true))')
-                       ORDER BY has_open_effects DESC, updated_at DESC) AS rank
-                   FROM {schema}.runs
+                       ORDER BY has_open_effects DESC, has_boundary DESC, updated_at DESC) AS rank
+                   FROM {schema}.runs,
+                        LATERAL (SELECT convert_from(head, 'UTF8')::jsonb @> '{"has_boundary": true}' AS has_boundary) AS saved
                    WHERE tenant = asked.tenant AND customer = asked.customer AND ended_at IS NULL AND NOT fork) AS session
              WHERE rank <= $4
-             ORDER BY has_open_effects DESC, updated_at DESC) AS sessions,
+             ORDER BY has_open_effects DESC, has_boundary DESC, updated_at DESC) AS sessions,
        ARRAY(SELECT (SELECT body FROM {schema}.records WHERE run = runs.key AND kind = 'end'
                      ORDER BY depth DESC LIMIT 1)
              FROM {schema}.runs
