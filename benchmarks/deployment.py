@@ -15,9 +15,9 @@ from redis.asyncio import Redis
 from benchmarks.processes import Child, python_module
 from benchmarks.timing import check, until
 from safepoint import Safepoint
-from safepoint.adapters.migrate import migrate
 from safepoint.adapters.redis.commands import Commands
 from safepoint.adapters.servers import server_backend
+from safepoint.admin.migrate import migrate
 from safepoint.core.names import DEFAULT_TENANT, RunRef
 from safepoint.core.ports import Topic
 from safepoint.settings import Settings

@@ -14,13 +14,13 @@ from benchmarks.workload import message, text
 from safepoint.adapters.kafka.common import topic_name
 from safepoint.adapters.kafka.log import partition_for
 from safepoint.adapters.servers import system_clock
-from safepoint.core.codec import seal
 from safepoint.core.customers.contacts import CONTACT_STARTED
 from safepoint.core.customers.profiles import customer_key, seal_profile
-from safepoint.core.keys import NO_KEYS
+from safepoint.core.log.codec import seal
+from safepoint.core.log.keys import NO_KEYS
+from safepoint.core.log.records import Kind
 from safepoint.core.names import DEFAULT_TENANT, RunRef
 from safepoint.core.ports import Topic
-from safepoint.core.records import Kind
 from safepoint.settings import Settings
 
 Keyed = tuple[bytes, bytes]

@@ -6,8 +6,8 @@ from http import HTTPStatus
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from safepoint.demo.collector import Receiver
-from safepoint.demo.loopback import Request
+from safepoint.tools.demo.collector import Receiver
+from safepoint.tools.demo.loopback import Request
 
 
 class _Sink(Receiver):

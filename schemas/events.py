@@ -10,12 +10,12 @@ from pydantic import BaseModel, Field, StringConstraints
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
-from safepoint.core import dead_letters
-from safepoint.core import records as events
-from safepoint.core.customers import contacts, marks, profiles
-from safepoint.core.journal import Journal
-from safepoint.core.keys import KEY_ID_PATTERN
-from safepoint.core.records import Hash, Header, Kind
+from safepoint.core.customers import contacts, privacy_events, profiles
+from safepoint.core.log import dead_letters
+from safepoint.core.log import records as events
+from safepoint.core.log.journal import Journal
+from safepoint.core.log.keys import KEY_ID_PATTERN
+from safepoint.core.log.records import Hash, Header, Kind
 from schemas.record_data import RECORD_DATA
 
 Encrypted = Annotated[
@@ -105,6 +105,6 @@ def event_schemas() -> dict[str, JsonSchemaValue]:
         "record.v1": _record_schema(),
         "contact.v1": _schema(ContactEvent, contacts.Contact),
         "profile.v1": _schema(Profile),
-        "mark.v1": _schema(marks.Mark),
+        "mark.v1": _schema(privacy_events.Mark),
         "dead-letter.v1": _schema(dead_letters.DeadLetter),
     }

@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field, RootModel
 
-from safepoint.core.effects import LostType
-from safepoint.core.records import Briefing, Claim, Hash, Kind, Proposal
-from safepoint.core.rules.policy import Rule
+from safepoint.core.engine.effects import LostType
+from safepoint.core.log.records import Briefing, Claim, Hash, Kind, Proposal
+from safepoint.core.policy.model import Rule
 
 
 class SubmitData(BaseModel):

@@ -9,7 +9,7 @@ import asyncpg
 import pytest
 from aiokafka.admin import AIOKafkaAdminClient
 
-from safepoint.adapters.migrate import migrate
+from safepoint.admin.migrate import migrate
 from safepoint.local import Stack, temporary_stack
 from safepoint.settings import Settings
 from tests.support.pipeline import client, consumers

@@ -38,8 +38,8 @@ from safepoint.core.errors import (
     UnstorableValue,
     WaitRepeated,
 )
-from safepoint.core.records import Evidence, Status, Tier
-from safepoint.core.rules.policy import FieldPolicy, GatePolicy, Periods, Policy, RetentionPolicy, TenantRetention
+from safepoint.core.log.records import Evidence, Status, Tier
+from safepoint.core.policy.model import FieldPolicy, GatePolicy, Periods, Policy, RetentionPolicy, TenantRetention
 from safepoint.sdk.calls.reports import (
     Checkpoint,
     EffectReport,
@@ -53,8 +53,8 @@ from safepoint.sdk.calls.reports import (
 from safepoint.sdk.client import Safepoint
 from safepoint.sdk.removal.erasure import Receipt
 from safepoint.sdk.removal.retention import RetentionCounts, RetentionReport
-from safepoint.sdk.running.replies import Decision, Handoff, Signal, Sleep, Verdict
-from safepoint.sdk.running.run import Run
+from safepoint.sdk.run.replies import Decision, Handoff, Signal, Sleep, Verdict
+from safepoint.sdk.run.run import Run
 
 __all__ = [
     "AlreadyDecided",

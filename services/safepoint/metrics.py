@@ -10,9 +10,9 @@ from typing import TypeVar
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from safepoint.core.fold import Rejection
-from safepoint.core.head import ReviewKind
-from safepoint.core.rules.claims import Reason
+from safepoint.core.log.fold import Rejection
+from safepoint.core.log.head import ReviewKind
+from safepoint.core.policy.claims import Reason
 
 Metric = TypeVar("Metric", Counter, Histogram)
 

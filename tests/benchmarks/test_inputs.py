@@ -7,9 +7,9 @@ from benchmarks import preload
 from benchmarks.__main__ import parse
 from benchmarks.workload import conversation, read_conversations
 from safepoint import InvalidArgument
-from safepoint.core.codec import decode
-from safepoint.core.fold import accept, rejection
-from safepoint.core.head import Head
+from safepoint.core.log.codec import decode
+from safepoint.core.log.fold import accept, rejection
+from safepoint.core.log.head import Head
 
 
 def test_the_long_conversation_is_real_text_of_the_stated_size():

@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 from safepoint import InvalidArgument
-from safepoint.calibration import Observation, build_report
+from safepoint.admin.calibration import Observation, build_report
 
 FIVE = [
     Observation("a", 1.0, True),

@@ -4,10 +4,10 @@ from itertools import count
 from pytest import approx
 
 from safepoint import Evidence, Policy
-from safepoint.calibration import stored
+from safepoint.admin.calibration import stored
+from safepoint.core.log.records import Outcome
 from safepoint.core.names import RunRef
 from safepoint.core.ports import ClaimRow
-from safepoint.core.records import Outcome
 from tests.support.pipeline import cli, consumers
 from tests.support.waiting import until
 

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from safepoint.calibration import Observation
-from safepoint.calibration.threshold import recommend_threshold, rows_needed
+from safepoint.admin.calibration import Observation
+from safepoint.admin.calibration.threshold import recommend_threshold, rows_needed
 
 
 def tied(confidence, right, wrong=0, weight=1):

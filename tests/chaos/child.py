@@ -7,15 +7,15 @@ import multiprocessing.forkserver
 import os
 import sys
 
-from safepoint.demo.processes import Child
+from safepoint.tools.demo.processes import Child
 from tests.chaos.mutants import MUTANT_VARIABLE, MUTANTS
 
 _PRELOADED = [
     "safepoint.cli.main",
-    "safepoint.consumers",
+    "safepoint.pipeline.consumers",
     "safepoint.adapters.servers",
-    "safepoint.runtime.monitoring",
-    "safepoint.worker.worker",
+    "safepoint.pipeline.runtime.monitoring",
+    "safepoint.apps.worker.worker",
     "safepoint.gateway.app",
     "tests.chaos.child",
     "tests.chaos.writer",

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from safepoint.demo.processes import Child
+from safepoint.tools.demo.processes import Child
 from tests.chaos.child import start_child
 
 CONSUMERS = ("persister", "gate", "hydrator", "tracer", "notifier")
@@ -75,8 +75,8 @@ class Fleet:
         return self
 
     async def __aexit__(self, *exc_info):
-        for keeper in self._keepers:
-            keeper.cancel()
+        for tracker in self._keepers:
+            tracker.cancel()
         await asyncio.wait(self._keepers)
 
     def usable(self, *roles):

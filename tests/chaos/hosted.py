@@ -3,7 +3,7 @@
 import os
 
 from safepoint import Safepoint
-from safepoint.demo.bank import Bank
+from safepoint.tools.demo.bank import Bank
 from tests.chaos.cases import BANK_VARIABLE, HOSTED_AGENT, Case
 from tests.chaos.told import FILE_VARIABLE, Teller
 

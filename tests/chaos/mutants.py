@@ -10,13 +10,13 @@ MUTANT_VARIABLE = "CHAOS_MUTANT"
 def no_fence():
     """An opener takes the lease and reads the head, and writes nothing to shut the last writer out."""
     from safepoint.sdk.chain.opening import Opening
-    from safepoint.sdk.chain.position import Position
     from safepoint.sdk.chain.writer import Writer
+    from safepoint.sdk.chain.writer_state import WriterState
 
-    async def enter(self, lease, reader, reading, deadline):
-        position = Position.after(reading)
+    async def enter(self, lease, reader, cursor, deadline):
+        position = WriterState.after(cursor)
         loaded = self._admit(position)
-        reading.entries, reading.rejected = [], []
+        cursor.entries, cursor.rejected = [], []
         return Writer(self.backend, self.background, self.ref, lease, position), loaded
 
     patch.object(Opening, "_fence", enter).start()
@@ -24,13 +24,13 @@ def no_fence():
 
 def no_parent_rule():
     """Every fold accepts a chain record, whatever its parent."""
-    from safepoint.core.fold import Rejection, rejection
+    from safepoint.core.log.fold import Rejection, rejection
 
     def lenient(head, header):
         why = rejection(head, header)
         return None if why is Rejection.STALE_PARENT else why
 
-    importlib.import_module("safepoint.consumers")
+    importlib.import_module("safepoint.pipeline.consumers")
     for name, module in list(sys.modules.items()):
         if name.startswith("safepoint.") and vars(module).get("rejection") is rejection:
             patch.object(module, "rejection", lenient).start()
@@ -38,8 +38,8 @@ def no_parent_rule():
 
 def no_transactional_offsets():
     """The persister goes by its consumer group's position, and not by the offsets stored with the rows."""
-    from safepoint.persister import handler
-    from safepoint.runtime.consumer import Consumer
+    from safepoint.pipeline.persister import handler
+    from safepoint.pipeline.runtime.consumer import Consumer
 
     def whatever_came(messages, stored):
         ends = {(each.topic, each.partition): each.offset + 1 for each in messages}

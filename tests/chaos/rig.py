@@ -8,15 +8,15 @@ import shutil
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from safepoint.adapters.migrate import migrate
-from safepoint.demo.bank import Bank, running_bank
-from safepoint.demo.collector import Collector, running_collector
-from safepoint.demo.loopback import serving
+from safepoint.admin.migrate import migrate
 from safepoint.gateway.identity import Callers
 from safepoint.gateway.settings import GatewaySettings
 from safepoint.local import Stack, free_ports, temporary_stack
 from safepoint.local.ports import HOST
 from safepoint.settings import Settings
+from safepoint.tools.demo.bank import Bank, running_bank
+from safepoint.tools.demo.collector import Collector, running_collector
+from safepoint.tools.demo.loopback import serving
 from tests.chaos.cases import BANK_VARIABLE
 from tests.chaos.child import warm_up
 from tests.chaos.fleet import Fleet

@@ -20,10 +20,10 @@ from collections import defaultdict
 import uvloop
 
 from safepoint import RunFinished, Safepoint, Unavailable
-from safepoint.demo.bank import Bank
-from safepoint.demo.processes import announce
-from safepoint.runtime.logs import configure_logging
+from safepoint.pipeline.runtime.logs import configure_logging
 from safepoint.settings import load_settings
+from safepoint.tools.demo.bank import Bank
+from safepoint.tools.demo.processes import announce
 from tests.chaos.cases import BANK_VARIABLE, Case
 from tests.chaos.graph import Graph
 from tests.chaos.over_http import GATEWAYS_VARIABLE, TOKEN_VARIABLE, Gateways

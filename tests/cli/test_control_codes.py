@@ -75,7 +75,7 @@ def test_a_usage_error_is_escaped(arguments):
 
 LOGGING = r"""
 import logging, sys
-from safepoint.runtime.logs import configure_logging, log
+from safepoint.pipeline.runtime.logs import configure_logging, log
 
 text = "case\x1b]0;title\x07\x7f\x9b\u202e"
 if sys.argv[1] != "not set up":

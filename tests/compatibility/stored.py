@@ -9,10 +9,10 @@ import tempfile
 from pathlib import Path
 
 from safepoint.adapters.kafka.log import KafkaLog
-from safepoint.adapters.migrate import migrate
 from safepoint.adapters.postgres import database
 from safepoint.adapters.redis.commands import Commands
 from safepoint.adapters.redis.hot import RedisHotTier
+from safepoint.admin.migrate import migrate
 from safepoint.core.names import RunRef
 from safepoint.core.ports import STORED_TOPICS, Lease, Topic
 from safepoint.local import Stack

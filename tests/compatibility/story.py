@@ -8,9 +8,9 @@ from langgraph.types import interrupt
 from pydantic_core import to_jsonable_python
 
 from safepoint import EffectInDoubt, Evidence, Policy, RetentionPolicy, RunErased
+from safepoint.common.dead_letters import read_dead_letters
 from safepoint.core.ports import Topic
 from safepoint.integrations.langgraph import SafepointSaver
-from safepoint.sdk.removal.dead_letters import read_dead_letters
 from tests.support.pipeline import client, consumers
 from tests.support.waiting import until
 from tests.workers.hosting import decide, hosting, parked

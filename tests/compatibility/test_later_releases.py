@@ -6,13 +6,13 @@ import orjson
 import pytest
 
 from safepoint import BadRecord, ConfigError
-from safepoint.core.codec import read_record
+from safepoint.admin.recovery.scanning import readable, record_pages
+from safepoint.common.dead_letters import read_dead_letters
+from safepoint.core.log.codec import read_record
+from safepoint.core.log.records import CONTENT_PREFIX
 from safepoint.core.names import RunRef, hash_of
 from safepoint.core.ports import Topic
-from safepoint.core.records import CONTENT_PREFIX
-from safepoint.persister.handler import Persister
-from safepoint.recovery.scanning import readable, record_pages
-from safepoint.sdk.removal.dead_letters import read_dead_letters
+from safepoint.pipeline.persister.handler import Persister
 from tests.privacy.common import messages
 from tests.support.pipeline import consumers
 from tests.support.stores import count_rows, sql

@@ -6,7 +6,7 @@ import pytest
 from langgraph.types import Command
 
 from safepoint import EffectInDoubt, OnHold, RunErased
-from safepoint.adapters.migrate import migrate
+from safepoint.admin.migrate import migrate
 from safepoint.core.ports import STORED_TOPICS
 from tests.compatibility import stored, story
 from tests.support.pipeline import consumers

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from safepoint.core.rules.reviewing import Role
+from safepoint.core.policy.reviewing import Role
 from safepoint.settings import Settings
 from safepoint.testing import World
 from tests.console.harness import console_app, console_on, person

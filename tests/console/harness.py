@@ -11,12 +11,12 @@ from typer.testing import CliRunner
 
 from safepoint import Evidence
 from safepoint.adapters.servers import server_backend
+from safepoint.apps.console.app import build_app
+from safepoint.apps.console.identity import Viewer, issue_token
+from safepoint.apps.console.settings import ConsoleSettings
+from safepoint.apps.console.visit import Site
 from safepoint.cli import main
-from safepoint.console.app import build_app
-from safepoint.console.identity import Viewer, issue_token
-from safepoint.console.settings import ConsoleSettings
-from safepoint.console.visit import Site
-from safepoint.core.rules.policy import Policy
+from safepoint.core.policy.model import Policy
 from safepoint.sdk.connection import Connection
 from tests.support.pipeline import process
 from tests.support.waiting import until

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from safepoint import InvalidArgument
-from safepoint.console.correction import inputs_for, read_value
+from safepoint.apps.console.correction import inputs_for, read_value
 
 ACTION = {"type": "refund", "amount": 86.4, "items": 2, "notify": True, "note": None, "lines": ["a"], "text": " a\r\nb"}
 

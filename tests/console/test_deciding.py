@@ -4,7 +4,7 @@ import contextlib
 import pytest
 
 from safepoint import AlreadyDecided, AssessmentRequired, EffectInDoubt, InvalidArgument, NotFound
-from safepoint.core.rules.reviewing import Role
+from safepoint.core.policy.reviewing import Role
 from tests.console.harness import EVIDENCE, propose, review_of
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from safepoint.console import fork_sources
+from safepoint.apps.console import fork_sources
+from safepoint.core.log.records import Outcome
 from safepoint.core.names import RunRef
 from safepoint.core.ports import HEAD_ONLY, RunRow
-from safepoint.core.records import Outcome
 from safepoint.sdk.calls import control
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.removal.writes import remove_run

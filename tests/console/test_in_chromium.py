@@ -8,7 +8,7 @@ import pytest
 from playwright.async_api import expect
 
 from safepoint import Evidence
-from safepoint.worker.worker import Worker
+from safepoint.apps.worker.worker import Worker
 from tests.console.chromium import chromium_page
 from tests.console.harness import served
 from tests.support.pipeline import client

@@ -1,9 +1,9 @@
 import html
 import re
 
-from safepoint.console import queue, runs, timeline
+from safepoint.apps.console import queue, runs, timeline
 from safepoint.core.names import RunRef
-from safepoint.core.rules.reviewing import Role
+from safepoint.core.policy.reviewing import Role
 from tests.console.harness import EVIDENCE, console_app, person, propose, review_of
 from tests.support.waiting import until
 

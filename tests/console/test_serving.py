@@ -7,10 +7,10 @@ import psutil
 import pytest
 
 from safepoint import ConfigError
-from safepoint.console import freshness
-from safepoint.console import settings as console_settings
-from safepoint.console.server import serve_console
-from safepoint.console.settings import ConsoleSettings
+from safepoint.apps.console import freshness
+from safepoint.apps.console import settings as console_settings
+from safepoint.apps.console.server import serve_console
+from safepoint.apps.console.settings import ConsoleSettings
 from tests.console.harness import EVIDENCE, SECRET
 from tests.support.otlp import collector
 from tests.support.pipeline import consumers, process

@@ -8,8 +8,8 @@ import re
 import pytest
 
 from safepoint import EffectInDoubt, InvalidArgument
-from safepoint.console import settling
-from safepoint.core.rules.reviewing import Role
+from safepoint.apps.console import settling
+from safepoint.core.policy.reviewing import Role
 from tests.console.harness import console_on, person, propose, review_of
 
 

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pytest
 
 from safepoint import ConfigError
-from safepoint.console import identity
-from safepoint.console.identity import Viewer, issue_token, read_token
-from safepoint.console.settings import load_console_settings
-from safepoint.core.rules.reviewing import Role
+from safepoint.apps.console import identity
+from safepoint.apps.console.identity import Viewer, issue_token, read_token
+from safepoint.apps.console.settings import load_console_settings
+from safepoint.core.policy.reviewing import Role
 from tests.console.harness import SECRET, Browser, command, console_app, person, token_for
 
 REVIEW = "0" * 32

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from safepoint import EffectInDoubt
-from safepoint.core.rules.reviewing import Role
+from safepoint.core.policy.reviewing import Role
 from tests.console.harness import EVIDENCE, command, review_of
 from tests.support.pipeline import consumers
 from tests.support.waiting import until

@@ -4,12 +4,12 @@ import json
 import pytest
 
 from safepoint import Unavailable
-from safepoint.adapters.scanning import whole_topic
+from safepoint.common.dead_letters import read_dead_letters
+from safepoint.common.scanning import whole_topic
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Message, Topic
-from safepoint.persister.handler import Persister
-from safepoint.runtime import handler
-from safepoint.sdk.removal.dead_letters import read_dead_letters
+from safepoint.pipeline.persister.handler import Persister
+from safepoint.pipeline.runtime import handler
 from tests.support.pipeline import cli, consumers
 from tests.support.stores import count_rows, messages_of
 from tests.support.waiting import until

@@ -6,8 +6,8 @@ import pytest
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions
 
 from safepoint import BadRecord, LogGap
+from safepoint.common.dead_letters import read_dead_letters
 from safepoint.core.ports import Topic
-from safepoint.sdk.removal.dead_letters import read_dead_letters
 from tests.support.pipeline import cli, consumers, process
 from tests.support.stores import count_rows, messages_of, sql, trim_log, wipe_redis
 from tests.support.waiting import until

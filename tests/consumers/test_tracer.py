@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from safepoint import EffectInDoubt
-from safepoint.sdk.removal.dead_letters import read_dead_letters
+from safepoint.common.dead_letters import read_dead_letters
 from safepoint.testing.spans import attributes_of
 from tests.support.pipeline import consumers
 from tests.support.stores import crashing

@@ -110,7 +110,7 @@ async def test_the_persister_reports_a_change_for_a_writer_that_could_not(world,
         """Between Kafka's ack and Redis."""
 
     await ring()
-    monkeypatch.setattr(world.sp._connected().backend.hot.contexts, "outdate", died)
+    monkeypatch.setattr(world.sp._connected().backend.hot.contexts, "invalidate", died)
     await finish_case(world)
     await world.settle()
     assert (await context_of(world)).profile["last_resolution"] == "Sent a card"

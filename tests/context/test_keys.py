@@ -5,15 +5,15 @@ import pytest
 
 from safepoint.adapters.memory.servers import MemoryServers
 from safepoint.adapters.servers import system_clock
-from safepoint.core.codec import parse
 from safepoint.core.customers.context import open_staged
 from safepoint.core.customers.profiles import Profile, customer_key, profile_content, reencrypt_profile, seal_profile
 from safepoint.core.errors import BadRecord, KeyMissing
-from safepoint.core.keys import Keyring
+from safepoint.core.log.codec import parse
+from safepoint.core.log.keys import Keyring
+from safepoint.core.policy.model import Policy
 from safepoint.core.ports import Changes, Topic
-from safepoint.core.rules.policy import Policy
-from safepoint.hydrator.handler import Hydrator
-from safepoint.persister.handler import Persister
+from safepoint.pipeline.hydrator.handler import Hydrator
+from safepoint.pipeline.persister.handler import Persister
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.customers.calls import Contacts
 

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from safepoint.adapters.new_records import new_record
-from safepoint.core.codec import parse
+from safepoint.common.new_records import new_record
 from safepoint.core.customers.profiles import Profile, profile_row, seal_profile
-from safepoint.core.head import Head, Stage, Subject
-from safepoint.core.keys import Keyring
+from safepoint.core.log.codec import parse
+from safepoint.core.log.head import Head, Stage, Subject
+from safepoint.core.log.keys import Keyring
+from safepoint.core.log.records import Kind
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Changes, Entry, RunRow, Topic
 from safepoint.core.ports.contexts import ContactLink, ContextChange, Tally
-from safepoint.core.records import Kind
 from tests.support.waiting import until
 
 PROFILES, CHECKPOINTS = (Topic.PROFILES, 1), (Topic.CHECKPOINTS, 2)
@@ -34,11 +34,11 @@ async def stage(contexts, key, value=b"context", seconds=60):
 
 
 async def test_a_change_drops_the_context_and_voids_earlier_tickets_once(mine, theirs):
-    assert (await mine.tickets([]), await mine.stage([], 60), await mine.outdate([])) == ([], 0, None)
+    assert (await mine.tickets([]), await mine.stage([], 60), await mine.invalidate([])) == ([], 0, None)
     keys = [f"c{number}" for number in range(250)]
     early, also_early = await mine.tickets(keys), await theirs.tickets(keys)
     assert await mine.stage([(ticket, ticket.key.encode()) for ticket in early], 60) == 250
-    await theirs.outdate(
+    await theirs.invalidate(
         [
             ContextChange("c7", PROFILES, 0),
             ContextChange("c249", CHECKPOINTS, 2**40),
@@ -52,7 +52,7 @@ async def test_a_change_drops_the_context_and_voids_earlier_tickets_once(mine, t
     (ticket,) = await mine.tickets(["c249"])
     assert ticket.changes == await theirs.changes("c249") == {PROFILES: 3, CHECKPOINTS: 2**40}
     assert await mine.stage([(ticket, b"new")], 60) == 1
-    await theirs.outdate([ContextChange("c249", PROFILES, 3), ContextChange("c249", CHECKPOINTS, 5)])
+    await theirs.invalidate([ContextChange("c249", PROFILES, 3), ContextChange("c249", CHECKPOINTS, 5)])
     assert await mine.staged("c249") == b"new", "these changes were known when it was staged"
     assert await mine.changes("unchanged") == {}
 

@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from safepoint.core.codec import seal
 from safepoint.core.customers.profiles import Profile
-from safepoint.core.head import Head, ReviewKind
+from safepoint.core.log.codec import seal
+from safepoint.core.log.head import Head, ReviewKind
+from safepoint.core.log.records import EXTERNAL_KINDS, Kind, Outcome, Status, Tier
 from safepoint.core.names import RunRef, key_of
 from safepoint.core.ports import (
     EVERYTHING,
@@ -22,8 +23,7 @@ from safepoint.core.ports import (
     Stored,
     Topic,
 )
-from safepoint.core.records import ANSWERS, Kind, Outcome, Status, Tier
-from safepoint.persister.projection import KnownCustomers, add_profile, add_record
+from safepoint.pipeline.persister.projection import KnownCustomers, add_profile, add_record
 
 FIRST = (Topic.CHECKPOINTS, 0)
 
@@ -42,7 +42,7 @@ class Filler:
         self.at += 1
         ref = RunRef(tenant, run_id)
         head = self.heads.setdefault(ref.key, Head())
-        parent = None if kind in ANSWERS else head.id
+        parent = None if kind in EXTERNAL_KINDS else head.id
         record = seal(ref, kind, "event", self.at, {"salt": ""}, **{"parent": parent} | fields)
         add_record(self.changes, self.heads, ref.key, record)
         return record

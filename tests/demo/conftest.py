@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from safepoint.demo.conversations import read_conversations
+from safepoint.tools.demo.conversations import read_conversations
 
 
 def _asks(*calls):

@@ -140,7 +140,7 @@ async def test_a_replay_survives_a_kill_at_each_kind_of_point(start, stack, file
 
 SABOTAGE = """
 from safepoint.cli.main import main
-from safepoint.demo import replay, stage
+from safepoint.tools.demo import replay, stage
 
 check = replay.Replay.check
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from safepoint.demo.bank import Call
-from safepoint.demo.comparison import compare_ledger, compare_spans, compare_transcripts, left_in_doubt
+from safepoint.tools.demo.bank import Call
+from safepoint.tools.demo.comparison import compare_ledger, compare_spans, compare_transcripts, left_in_doubt
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from safepoint import InvalidArgument
-from safepoint.demo.conversations import CONVERSATION_BYTES_MAX, read_conversations
-from safepoint.demo.kills import Moment, plan_kills
+from safepoint.tools.demo.conversations import CONVERSATION_BYTES_MAX, read_conversations
+from safepoint.tools.demo.kills import Moment, plan_kills
 
 
 def test_calls_are_matched_to_their_answers_by_place_and_id(conversations, lines):

@@ -6,11 +6,11 @@ import pytest
 
 from safepoint.adapters.kafka.topics import RETENTION_DAYS
 from safepoint.core.ports import Topic
-from safepoint.gate.handler import Gate
-from safepoint.hydrator.handler import Hydrator
-from safepoint.notifier.handler import Notifier
-from safepoint.persister.handler import Persister
-from safepoint.tracer.handler import Tracer
+from safepoint.pipeline.gate.handler import Gate
+from safepoint.pipeline.hydrator.handler import Hydrator
+from safepoint.pipeline.notifier.handler import Notifier
+from safepoint.pipeline.persister.handler import Persister
+from safepoint.pipeline.tracer.handler import Tracer
 from tests.deploy import schemas
 from tests.deploy.rendering import CONSUMERS, GUIDE, INFRA, SERVICES, container, kustomize, of_kind, pods, triggers
 from tests.support.tools import go_module

@@ -12,12 +12,12 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from pydantic import SecretStr
 from typer.testing import CliRunner
 
-from safepoint.adapters.migrate import migrate
+from safepoint.admin.migrate import migrate
 from safepoint.cli.main import app
 from safepoint.core.ports import Topic
-from safepoint.doctor import progress
-from safepoint.doctor.examine import examine
 from safepoint.local import temporary_stack
+from safepoint.tools.doctor import progress
+from safepoint.tools.doctor.examine import examine
 from tests.support.pipeline import client, consumers
 from tests.support.stores import count_rows, sql, trim_log
 from tests.support.waiting import until

@@ -4,7 +4,7 @@ from aiokafka.admin.config_resource import ConfigResource
 
 from safepoint.adapters.kafka.survey import survey
 from safepoint.adapters.kafka.topics import admin_client
-from safepoint.adapters.migrate import migrate
+from safepoint.admin.migrate import migrate
 from safepoint.core.ports import Topic
 from tests.support.waiting import until
 

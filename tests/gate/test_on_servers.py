@@ -2,10 +2,10 @@ import pytest
 from pydantic import BaseModel
 
 from safepoint import ContractViolation, Evidence
+from safepoint.core.log.records import Kind
+from safepoint.core.log.view import data_of
 from safepoint.core.names import RunRef
 from safepoint.core.ports import EVERYTHING, Topic
-from safepoint.core.records import Kind
-from safepoint.core.view import data_of
 from safepoint.sdk.chain.reader import Reader
 from tests.support.pipeline import client, consumers
 from tests.support.waiting import until
@@ -19,8 +19,8 @@ def configured(settings, path, text):
 
 
 async def records(sp, run_id, kind):
-    reading = await Reader(sp._connected().backend, RunRef("default", run_id)).read(EVERYTHING)
-    return [entry.record for entry in reading.entries if entry.record.header.kind is kind]
+    cursor = await Reader(sp._connected().backend, RunRef("default", run_id)).read(EVERYTHING)
+    return [entry.record for entry in cursor.entries if entry.record.header.kind is kind]
 
 
 async def test_each_field_has_its_rule_and_no_replay_changes_a_verdict(settings, sp, tmp_path):

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from safepoint.adapters.policy_file import load_policy
+from safepoint.common.policy_file import load_policy
 from safepoint.core.errors import ConfigError
-from safepoint.core.rules.policy import DEFAULT_MARKERS, DEFAULT_TIERS, GatePolicy
+from safepoint.core.policy.model import DEFAULT_MARKERS, DEFAULT_TIERS, GatePolicy
 
 REFERENCE = Path(__file__).parents[2] / "docs" / "policy.md"
 

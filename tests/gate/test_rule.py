@@ -1,9 +1,9 @@
 import pytest
 
+from safepoint.core.log.records import Claim
 from safepoint.core.names import key_of
-from safepoint.core.records import Claim
-from safepoint.core.rules.claims import is_sampled, judge
-from safepoint.core.rules.policy import GatePolicy, Rule
+from safepoint.core.policy.claims import is_sampled, judge
+from safepoint.core.policy.model import GatePolicy, Rule
 
 
 def verdict(value="refund", confidence=0.9, sources=("crm",), **settings):

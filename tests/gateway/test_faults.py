@@ -9,7 +9,7 @@ import pytest
 
 from safepoint.core.errors import Unavailable
 from safepoint.core.ports import Topic
-from safepoint.gateway.remote import standing
+from safepoint.gateway.remote import session
 from tests.gateway.agent import Agent, Refusal
 from tests.gateway.copies import refused, token
 
@@ -195,7 +195,7 @@ async def test_the_call_goes_on_without_postgres_or_redis(world, copies, agent, 
 async def test_a_copy_that_fell_behind_catches_up_through_snapshots_and_answers(world, copies, agent, monkeypatch):
     run, talk = await agent.open("case"), []
     for turn in range(24):
-        monkeypatch.setattr(standing, "_NEAR_RECORDS", 500 if turn < 12 else 0)
+        monkeypatch.setattr(session, "_NEAR_RECORDS", 500 if turn < 12 else 0)
         talk.append(f"{turn} " * 1000)
         body = {"field": f"f{turn}", "value": turn, "state": {"talk": talk}, **GROUNDS}
         assert len((await run.call("claim", via=copies[turn // 3 % 2], **body))["facts"]) == turn + 1

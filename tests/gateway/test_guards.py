@@ -8,8 +8,8 @@ from prometheus_client import generate_latest
 from typer.testing import CliRunner
 
 from safepoint import metrics
+from safepoint.apps.console.identity import Role, Viewer, issue_token, read_token
 from safepoint.cli.tokens import app as tokens_command
-from safepoint.console.identity import Role, Viewer, issue_token, read_token
 from safepoint.core.limits import DEPTH_MAX, RECORD_BYTES_MAX
 from safepoint.gateway.remote.openings import Openings
 from tests.gateway.agent import Agent

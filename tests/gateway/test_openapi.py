@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from safepoint.runtime.http import listen, serve_http
+from safepoint.pipeline.runtime.http import listen, serve_http
 from tests.gateway.copies import Copy, served, token
 from tests.support.pipeline import consumers
 

@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from safepoint import EffectRejected, Evidence, RunBusy, Safepoint
+from safepoint.core.log.span_ids import span_of
+from safepoint.core.policy.model import Policy
 from safepoint.core.ports import EVERYTHING
-from safepoint.core.rules.policy import Policy
-from safepoint.core.span_ids import span_of
 from safepoint.testing import World
 from tests.gateway.agent import Agent
 from tests.gateway.copies import Copy, refused, token
@@ -114,8 +114,8 @@ async def test_an_opening_links_to_the_callers_trace_and_its_records_hang_from_i
     await (await agent.open("case")).call("release", state={"n": 1})
     copies[0].headers["traceparent"] = f"00-{'a' * 32}-{'b' * 16}-01"
     await (await agent.open("case", via=copies[0])).call("checkpoint", via=copies[1])
-    reading = await world.sp._read("case", None, EVERYTHING)
-    opening, checkpoint = (each.record for each in reading.entries[-2:])
+    cursor = await world.sp._read("case", None, EVERYTHING)
+    opening, checkpoint = (each.record for each in cursor.entries[-2:])
     assert opening.header.link == f"{'a' * 32}-{'b' * 16}"
     assert checkpoint.header.under == span_of(opening)
 

@@ -13,7 +13,7 @@ from safepoint.core.errors import ConfigError
 from safepoint.core.ports import Topic
 from safepoint.gateway.server import serve_gateway
 from safepoint.local.tools import Tools
-from safepoint.runtime.http import listen
+from safepoint.pipeline.runtime.http import listen
 from safepoint.settings import Settings
 from tests.gateway.agent import Agent
 from tests.gateway.copies import SECRET, Copy, refused, served, token

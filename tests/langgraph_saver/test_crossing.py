@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from safepoint.integrations.langgraph.crossing import on_loop
+from safepoint.sdk.hosting.cross_loop import on_loop
 
 CALLER = contextvars.ContextVar("caller")
 

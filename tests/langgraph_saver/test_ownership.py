@@ -11,7 +11,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
 from safepoint import CustomerMismatch, LeaseLost, RunBusy, RunExists, RunNotFound, Unavailable
-from safepoint.integrations.langgraph import SafepointSaver, current_run, sightings, threads
+from safepoint.integrations.langgraph import SafepointSaver, current_run, read_sets, threads
 from tests.langgraph_saver.graphs import Log, is_one_line, line, log_of, says, thread
 from tests.support.pipeline import client
 
@@ -194,7 +194,7 @@ async def test_a_block_that_lost_its_lease_runs_no_node_even_to_resume(world, sa
 
 
 async def test_an_idle_thread_keeps_no_lease_and_memory_is_bounded(world, saver, monkeypatch):
-    monkeypatch.setattr(sightings, "_THREADS_MAX", 3)
+    monkeypatch.setattr(read_sets, "_THREADS_MAX", 3)
     graph = line(saver, a=says("a"))
     for number in range(8):
         await graph.ainvoke({"log": []}, thread(number))

@@ -26,8 +26,8 @@ from pydantic import BaseModel, Field, SecretStr, field_validator
 from safepoint import InvalidArgument, StateMismatch, StateTooLarge, UnstorableValue
 from safepoint.integrations.langgraph import SafepointSaver
 from safepoint.integrations.langgraph.codec import Codec
-from safepoint.integrations.langgraph.forms import Forms
-from safepoint.integrations.langgraph.shelves import Shelves
+from safepoint.integrations.langgraph.list_items import ListItemStore
+from safepoint.integrations.langgraph.type_registry import TypeRegistry
 from tests.langgraph_saver.graphs import line, log_of, says, stored_bytes, thread
 from tests.support.exactly import exactly
 
@@ -108,7 +108,7 @@ VALUES = [
 
 
 def test_values_come_back_with_their_types():
-    forms, shelves = Forms(), Shelves({})
+    forms, shelves = TypeRegistry(), ListItemStore({})
     forms.allow([Shop, Sku, Money, Reference])
     codec = Codec(forms)
     for value in [*VALUES, *([{"in": each}] for each in VALUES), VALUES]:
@@ -135,10 +135,10 @@ def test_values_come_back_with_their_types():
     ],
 )
 def test_what_cannot_come_back_is_refused_with_advice_that_helps(value, advice):
-    forms = Forms()
+    forms = TypeRegistry()
     forms.allow([Money])
     with pytest.raises(UnstorableValue, match=advice):
-        Codec(forms).encode([{"in": value}], "channel", Shelves({}))
+        Codec(forms).encode([{"in": value}], "channel", ListItemStore({}))
 
 
 @pytest.mark.parametrize("length", [1, 12])
@@ -146,7 +146,7 @@ def test_what_cannot_come_back_is_refused_with_advice_that_helps(value, advice):
     "holding", [lambda data: data, lambda data: {"file": [data]}, lambda data: AIMessage("", artifact=data)]
 )
 def test_list_items_that_differ_only_in_their_binary_type_stay_apart(holding, length):
-    codec, shelves = Codec(Forms()), Shelves({})
+    codec, shelves = Codec(TypeRegistry()), ListItemStore({})
     for kind in (bytes, bytearray, bytes):
         items = [holding(kind(b"scan"))] * length
         assert repr(codec.decode(codec.encode(items, "log", shelves), shelves.items)) == repr(items)
@@ -155,7 +155,7 @@ def test_list_items_that_differ_only_in_their_binary_type_stay_apart(holding, le
 
 
 def test_a_dict_that_was_stored_with_a_list_of_its_keys_is_read_in_that_order():
-    assert list(Codec(Forms()).decode({"a": 1, "b": 2, "$order": ["b", "a"]}, {})) == ["b", "a"]
+    assert list(Codec(TypeRegistry()).decode({"a": 1, "b": 2, "$order": ["b", "a"]}, {})) == ["b", "a"]
 
 
 async def test_a_nodes_error_is_stored_as_its_repr(saver):
@@ -207,12 +207,12 @@ def test_a_stored_name_is_never_imported_or_called(name, tmp_path, monkeypatch):
     (tmp_path / "planted.py").write_text("class Thing: ...")
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(StateMismatch, match="not an allowed type"):
-        Codec(Forms()).decode({"$type": name, "value": {}}, {})
+        Codec(TypeRegistry()).decode({"$type": name, "value": {}}, {})
     assert "planted" not in sys.modules
 
 
 def test_a_class_may_move_but_not_gain_a_required_field():
-    forms = Forms()
+    forms = TypeRegistry()
     forms.allow([Order])
     assert Codec(forms).decode({"$type": "__main__.Order", "value": {"number": "#1"}}, {}) == Order(Number="1")
     with pytest.raises(StateMismatch, match="lacks the field 'number'"):

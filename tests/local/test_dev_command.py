@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from safepoint.adapters.kafka.markers import read_declared
-from safepoint.adapters.migrate import migrate
+from safepoint.admin.migrate import migrate
 from safepoint.cli import dev as dev_command
 from safepoint.cli.dev import app
 from safepoint.core.errors import ConfigError

@@ -6,9 +6,10 @@ import subprocess
 import yaml
 from prometheus_client.metrics import MetricWrapperBase
 
-from safepoint import consumers, metrics
+from safepoint import metrics
 from safepoint.adapters.kafka.lag import CONSUMER_TOPICS
-from safepoint.runtime.handler import Handler
+from safepoint.pipeline import consumers
+from safepoint.pipeline.runtime.handler import Handler
 from tests.monitoring.reading import PROMETHEUS, ROOT, alert_rules, dashboard_queries
 from tests.support.programs import debian_program
 

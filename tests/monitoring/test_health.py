@@ -11,19 +11,19 @@ import httpx2
 import pytest
 from aiokafka import errors
 from aiokafka.consumer.group_coordinator import GroupCoordinator
+from tests.monitoring.cursor import from_now, value
 
 from safepoint.adapters.kafka.lag import LagReader
 from safepoint.adapters.servers import server_backend
+from safepoint.apps.worker.worker import Worker
 from safepoint.core.errors import ConfigError, KeyMissing
 from safepoint.core.ports import Topic
-from safepoint.runtime import consumer, monitoring, watch
-from safepoint.runtime.consumer import Consumer, Pace
-from safepoint.runtime.handler import Handler
-from safepoint.runtime.health import Health
-from safepoint.runtime.monitoring import run_monitored
-from safepoint.worker.worker import Worker
+from safepoint.pipeline.runtime import consumer, health_checks, monitoring
+from safepoint.pipeline.runtime.consumer import Consumer, Pace
+from safepoint.pipeline.runtime.handler import Handler
+from safepoint.pipeline.runtime.health import Health
+from safepoint.pipeline.runtime.monitoring import run_monitored
 from tests.chaos.proxy import running_proxy
-from tests.monitoring.reading import from_now, value
 from tests.support.pipeline import client, consumers
 from tests.support.waiting import until, until_sync
 from tests.workers.hosting import hosting
@@ -57,7 +57,7 @@ def probe(monkeypatch):
         made = Probe(reserved.getsockname()[1])
         monkeypatch.setenv("SAFEPOINT_METRICS_PORT", str(made.port))
         for pause in ("_CHECK_SECONDS", "_AGAIN_SECONDS", "_BACKLOG_SECONDS"):
-            monkeypatch.setattr(watch, pause, 0.2)
+            monkeypatch.setattr(health_checks, pause, 0.2)
         with made.client:
             yield made
 
@@ -79,7 +79,7 @@ async def monitored(service, settings, handler=None):
         await backend.close()
 
 
-class Reading(Handler):
+class ReadCursor(Handler):
     name = "notifier"
     topics = (Topic.HANDOFFS,)
 
@@ -137,7 +137,7 @@ async def test_a_service_waits_alive_for_its_server_and_its_migrations(settings,
 
 
 async def test_a_service_that_waits_for_a_migration_stops_when_asked(settings, probe):
-    async with monitored("gate", settings.model_copy(update={"namespace": "never_migrated"}), Reading):
+    async with monitored("gate", settings.model_copy(update={"namespace": "never_migrated"}), ReadCursor):
         await until(probe.says("safepoint migrate"))
         with pytest.raises(ConfigError, match="its own SAFEPOINT_METRICS_PORT"):
             async with monitored("gate", settings):
@@ -147,7 +147,7 @@ async def test_a_service_that_waits_for_a_migration_stops_when_asked(settings, p
 async def test_a_missing_key_is_retried_unready_and_never_a_dead_letter(settings, probe):
     keys, grown = [], from_now()
 
-    class Decrypting(Reading):
+    class Decrypting(ReadCursor):
         def read(self, message):
             if not keys:
                 raise KeyMissing("Add the key 2.")
@@ -167,7 +167,7 @@ async def test_a_try_that_never_ends_is_not_alive(settings, probe, monkeypatch):
     monkeypatch.setattr(consumer, "_TRY_PATIENCE_SECONDS", 0.3)
     freed = asyncio.Event()
 
-    class Stuck(Reading):
+    class Stuck(ReadCursor):
         async def handle(self, messages):
             await freed.wait()
 
@@ -186,7 +186,7 @@ async def test_a_rebalance_is_unready_and_a_copy_with_no_partition_is_ready(sett
             self.rebalances += "rebalancing" in (problem or "")
             super().report(part, problem)
 
-    class OnOnePartition(Reading):
+    class OnOnePartition(ReadCursor):
         topics = (Topic.DEAD_LETTERS,)
 
     backend, stopping, healths, tasks = server_backend(settings), asyncio.Event(), [Remembering(), Remembering()], []
@@ -217,7 +217,7 @@ async def test_a_slow_commit_that_fails_is_sent_again_and_leaves_no_noise(settin
 
     monkeypatch.setattr(GroupCoordinator, "_do_commit_offsets", fails_late_once)
     await append(settings, Topic.HANDOFFS)
-    async with monitored("notifier", settings, Reading):
+    async with monitored("notifier", settings, ReadCursor):
         await until(has_caught_up)
     await lags.close()
     gc.collect()

@@ -11,13 +11,13 @@ import httpx2
 import pytest
 
 from safepoint.adapters.servers import server_backend
-from safepoint.demo.bank import running_bank
-from safepoint.demo.collector import running_collector
-from safepoint.demo.conversations import read_conversations
-from safepoint.demo.kills import KillPoint, Moment
-from safepoint.demo.processes import running, start_python
-from safepoint.demo.replay import Replay
-from safepoint.demo.stage import Stage
+from safepoint.tools.demo.bank import running_bank
+from safepoint.tools.demo.collector import running_collector
+from safepoint.tools.demo.conversations import read_conversations
+from safepoint.tools.demo.kills import KillPoint, Moment
+from safepoint.tools.demo.processes import running, start_python
+from safepoint.tools.demo.replay import Replay
+from safepoint.tools.demo.stage import Stage
 from tests.monitoring.prometheus import running_prometheus
 from tests.monitoring.reading import PROMETHEUS, ROOT, dashboard_queries
 from tests.support.pipeline import consumers

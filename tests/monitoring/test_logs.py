@@ -4,7 +4,7 @@ import sys
 
 SCRIPT = """
 import asyncio, logging
-from safepoint.runtime.logs import configure_logging, log
+from safepoint.pipeline.runtime.logs import configure_logging, log
 
 def fails(text):
     raise ValueError(text)

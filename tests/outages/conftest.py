@@ -7,7 +7,7 @@ import secrets
 import psutil
 import pytest
 
-from safepoint.adapters.migrate import migrate
+from safepoint.admin.migrate import migrate
 from safepoint.local import temporary_stack
 
 

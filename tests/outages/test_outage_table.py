@@ -6,9 +6,9 @@ import contextlib
 import pytest
 
 from safepoint import Evidence, LeaseLost, RunBusy, RunExists, Unavailable
+from safepoint.common.dead_letters import read_dead_letters
 from safepoint.core.ports import Topic
-from safepoint.sdk import notes
-from safepoint.sdk.removal.dead_letters import read_dead_letters
+from safepoint.sdk import ephemeral
 from tests.support.pipeline import client, consumers
 from tests.support.stores import count_rows, crashing, messages_of, redis_keys, redis_of, trim_log
 from tests.support.waiting import until
@@ -122,7 +122,7 @@ async def test_a_redis_restarted_from_an_old_dump_is_believed_about_nothing(stac
 
 
 async def test_without_kafka_nothing_is_called_durable_and_the_same_run_carries_on(stack, settings, down, monkeypatch):
-    monkeypatch.setattr(notes, "EPHEMERAL_QUEUE_MAX", 10)
+    monkeypatch.setattr(ephemeral, "EPHEMERAL_QUEUE_MAX", 10)
     calls = []
 
     def order(idempotency_key):

@@ -1,6 +1,6 @@
 import pytest
 
-from safepoint.pr_gate.intent import Heading
+from safepoint.tools.pr_gate.intent import Heading
 
 
 @pytest.mark.parametrize(

@@ -6,14 +6,14 @@ import json
 import pytest
 
 from safepoint import BadRecord, InvalidArgument, RunNotFound
-from safepoint.adapters.new_records import new_record
 from safepoint.adapters.postgres import audit_rows
 from safepoint.adapters.postgres.rows import pack, unpack
+from safepoint.admin.audit import Selection, audit_trail
 from safepoint.cli.audit import _instant
+from safepoint.common.new_records import new_record
+from safepoint.core.log.records import Kind
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Topic
-from safepoint.core.records import Kind
-from safepoint.upkeep.audit import Selection, audit_trail
 from tests.privacy.common import CARD, key, serve, with_keys
 from tests.support.pipeline import cli, client, consumers
 from tests.support.stores import sql

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from safepoint import KeyMissing
+from safepoint.common.dead_letters import read_dead_letters, retry_dead_letter
 from safepoint.core.ports import Topic
-from safepoint.sdk.removal.dead_letters import read_dead_letters, retry_dead_letter
 from safepoint.testing import World
 from tests.privacy.common import (
     CARD,

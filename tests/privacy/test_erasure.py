@@ -6,12 +6,12 @@ import itertools
 import pytest
 
 from safepoint import InvalidArgument, LeaseLost, OnHold, RunErased, RunNotFound, Unavailable
-from safepoint.adapters.new_records import new_record
+from safepoint.common.dead_letters import read_dead_letters
+from safepoint.common.new_records import new_record
 from safepoint.core.customers.profiles import customer_key, seal_profile
+from safepoint.core.log.records import Kind
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Topic
-from safepoint.core.records import Kind
-from safepoint.sdk.removal.dead_letters import read_dead_letters
 from safepoint.testing import World
 from tests.privacy.common import CARD, PHONE, assert_gone, messages, never_called, order, replay, serve, stored
 

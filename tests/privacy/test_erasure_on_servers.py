@@ -3,10 +3,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from safepoint import RunErased
-from safepoint.adapters.new_records import new_record
+from safepoint.common.new_records import new_record
+from safepoint.core.log.records import Kind
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Topic
-from safepoint.core.records import Kind
 from tests.privacy.common import CARD, PHONE, redis_holding, serve, tables_holding
 from tests.support.pipeline import cli
 from tests.support.stores import count_rows, sql

@@ -6,7 +6,7 @@ import pytest
 
 from safepoint import CustomerMismatch, OnHold, RunErased, Unavailable
 from safepoint.core.ports import Topic
-from safepoint.notifier.handler import Notifier, Webhook
+from safepoint.pipeline.notifier.handler import Notifier, Webhook
 from tests.privacy.common import CARD, assert_gone, messages, never_called, replay, serve
 
 

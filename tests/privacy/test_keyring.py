@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from safepoint import BadRecord, ConfigError, KeyMissing
-from safepoint.core.codec import content_of, decode, reencrypt, seal
-from safepoint.core.keys import NO_KEYS, Keyring, parse_keys
+from safepoint.core.log.codec import content_of, decode, reencrypt, seal
+from safepoint.core.log.keys import NO_KEYS, Keyring, parse_keys
+from safepoint.core.log.records import Kind
 from safepoint.core.names import RunRef
-from safepoint.core.records import Kind
 from tests.privacy.common import key
 
 

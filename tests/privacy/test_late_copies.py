@@ -7,11 +7,11 @@ import pytest
 
 from safepoint import OnHold, RunErased, Unavailable
 from safepoint.adapters.memory.servers import MemoryServers
+from safepoint.common.dead_letters import retry_dead_letter
 from safepoint.core.customers.profiles import customer_key, seal_profile
-from safepoint.core.dead_letters import dead_letter
+from safepoint.core.log.dead_letters import dead_letter
 from safepoint.core.ports import Topic
-from safepoint.persister.handler import Persister
-from safepoint.sdk.removal.dead_letters import retry_dead_letter
+from safepoint.pipeline.persister.handler import Persister
 from safepoint.testing.process import Process
 from tests.privacy.common import messages, replay
 

@@ -7,8 +7,8 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTracePartialSuccess
 
 from safepoint import Safepoint
+from safepoint.common.dead_letters import read_dead_letters, retry_dead_letter, waiting_dead_letters
 from safepoint.core.ports import Topic
-from safepoint.sdk.removal.dead_letters import read_dead_letters, retry_dead_letter, waiting_dead_letters
 from safepoint.testing import World
 from tests.privacy.common import CARD, key
 

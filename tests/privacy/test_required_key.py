@@ -9,10 +9,10 @@ from safepoint import ConfigError, KeyMissing, Safepoint
 from safepoint.adapters import key_check
 from safepoint.adapters.kafka.cluster import Cluster
 from safepoint.adapters.kafka.markers import read_declared
-from safepoint.adapters.migrate import migrate
-from safepoint.core.encryption import Encryption, Mode
+from safepoint.admin.migrate import migrate
+from safepoint.common.dead_letters import read_dead_letters
+from safepoint.core.log.encryption import Encryption, Mode
 from safepoint.core.ports import Topic
-from safepoint.sdk.removal.dead_letters import read_dead_letters
 from safepoint.testing import World
 from tests.privacy.common import CARD, PHONE, key, messages, redis_holding, topics_holding, with_keys
 from tests.support.pipeline import cli, client, consumers

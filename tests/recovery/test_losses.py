@@ -7,7 +7,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 
 from safepoint import ConfigError, LogGap, RunErased, RunFinished, Unavailable
 from safepoint.adapters.kafka.log import partition_for
-from safepoint.core.codec import read_record
+from safepoint.core.log.codec import read_record
 from safepoint.core.names import RunRef
 from safepoint.core.ports import STORED_TOPICS, Topic
 from safepoint.local.ports import HOST, free_ports

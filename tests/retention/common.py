@@ -1,4 +1,4 @@
-from safepoint.core.rules.policy import Policy
+from safepoint.core.policy.model import Policy
 from tests.privacy.common import CARD, EVIDENCE, order
 
 DAY = 86_400

@@ -8,9 +8,9 @@ import pytest
 
 from safepoint import BadRecord, ConfigError, RunFinished, Unavailable
 from safepoint.adapters.archive import ObjectArchive
-from safepoint.adapters.new_records import new_record
+from safepoint.common.new_records import new_record
+from safepoint.core.log.records import Kind
 from safepoint.core.names import RunRef
-from safepoint.core.records import Kind
 from tests.privacy.common import CARD, key
 from tests.retention.common import DAY, all_about, fail, finish, objects, policy
 

@@ -7,7 +7,7 @@ import pytest
 from obstore.store import LocalStore
 
 from safepoint import RunErased, Unavailable
-from safepoint.console.identity import Role
+from safepoint.apps.console.identity import Role
 from safepoint.core.ports import Topic
 from tests.console.harness import console_app, person
 from tests.privacy.common import CARD, key, tables_holding

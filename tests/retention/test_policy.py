@@ -2,8 +2,8 @@ import pytest
 from typer.testing import CliRunner
 
 from safepoint import ConfigError, Status
-from safepoint.adapters.policy_file import load_policy
 from safepoint.cli.retention import app
+from safepoint.common.policy_file import load_policy
 
 
 @pytest.fixture

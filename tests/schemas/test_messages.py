@@ -11,17 +11,17 @@ import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from jsonschema import Draft7Validator
 
-from safepoint.core.codec import parse, read_record
 from safepoint.core.customers.contacts import read_cloud_event, read_contact
-from safepoint.core.customers.marks import MARK_PREFIX, Mark
+from safepoint.core.customers.privacy_events import MARK_PREFIX, Mark
 from safepoint.core.customers.profiles import Profile, profile_content
-from safepoint.core.dead_letters import DeadLetter
-from safepoint.core.fold import accept, rejection
-from safepoint.core.head import Head
-from safepoint.core.keys import Keyring, parse_keys
+from safepoint.core.log.codec import parse, read_record
+from safepoint.core.log.dead_letters import DeadLetter
+from safepoint.core.log.fold import accept, rejection
+from safepoint.core.log.head import Head
+from safepoint.core.log.keys import Keyring, parse_keys
+from safepoint.core.log.records import Kind
+from safepoint.core.log.view import view_of
 from safepoint.core.ports import Message, Topic, entry_at
-from safepoint.core.records import Kind
-from safepoint.core.view import view_of
 from schemas.asyncapi import CHANNELS, MESSAGES
 from schemas.documents import FOLDER
 from schemas.events import event_schemas

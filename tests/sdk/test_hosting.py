@@ -11,8 +11,8 @@ import asyncpg
 import pytest
 
 from safepoint import Evidence
-from safepoint.adapters.migrate import migrate
 from safepoint.adapters.postgres.schema import migration_names
+from safepoint.admin.migrate import migrate
 from safepoint.local import free_ports, temporary_stack
 from tests.support.pipeline import cli, client, consumers, process
 from tests.support.programs import debian_program

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from safepoint.adapters.migrate import migrate
+from safepoint.admin.migrate import migrate
 from safepoint.local import temporary_stack
 from tests.secure.rights import grant_kafka, grant_postgres, grant_redis
 from tests.secure.servers import Secured

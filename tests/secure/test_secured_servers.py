@@ -11,13 +11,13 @@ from confluent_kafka.admin import AdminClient
 
 from safepoint import ConfigError, Evidence, Unavailable
 from safepoint.adapters.kafka.lag import CONSUMER_TOPICS, LagReader
-from safepoint.adapters.migrate import migrate
 from safepoint.adapters.postgres.database import Database
 from safepoint.adapters.servers import server_backend
+from safepoint.admin.migrate import migrate
+from safepoint.common.dead_letters import read_dead_letters
 from safepoint.core.ports import Lease, Topic
-from safepoint.doctor.examine import examine
-from safepoint.sdk.removal.dead_letters import read_dead_letters
 from safepoint.settings import load_settings
+from safepoint.tools.doctor.examine import examine
 from tests.secure.rights import CONSUMERS, set_kafka_passwords
 from tests.secure.servers import SECRET, password_of
 from tests.support.otlp import collector

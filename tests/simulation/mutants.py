@@ -6,13 +6,14 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from safepoint.core import facts, fold
+from safepoint.core.engine import claims as facts
+from safepoint.core.log import fold
 from safepoint.sdk.chain.opening import Opening
 from safepoint.sdk.chain.writer import Writer
-from safepoint.sdk.running.effect_log import EffectLog
-from safepoint.sdk.running.effects import Effects
-from safepoint.sdk.running.open_run import OpenRun
-from safepoint.sdk.running.run import Run
+from safepoint.sdk.run.effect_log import EffectLog
+from safepoint.sdk.run.effects import Effects
+from safepoint.sdk.run.open_run import OpenRun
+from safepoint.sdk.run.run import Run
 
 DUELS, MIXED, PAYMENTS = range(0, 4000, 2), range(1, 4000, 4), range(3, 4000, 4)
 _AT_MOST_ONCE = ("each action at most once",)
@@ -30,9 +31,9 @@ class Mutant:
 MUTANTS = {
     "no fence": Mutant(
         Opening._fence,
-        "fields = self.adopt(reading.head) if self.adopt else {}",
+        "fields = self.adopt(cursor.head) if self.adopt else {}",
         "if not self.adopt: return Writer(self.backend, self.background, self.ref, lease, position), loaded\n"
-        "        fields = self.adopt(reading.head)",
+        "        fields = self.adopt(cursor.head)",
     ),
     "no lease check after the ack": Mutant(
         Writer._confirm, "await self.backend.hot.check(self._lease)", "LeaseState.HELD"
@@ -48,7 +49,7 @@ MUTANTS = {
     "a result counts as seen once it is recorded": Mutant(
         Effects._record_result,
         "await self._writer.flush()",
-        "self._keeper.see_effect(name); await self._writer.flush()",
+        "self._tracker.see_effect(name); await self._writer.flush()",
         _AT_MOST_ONCE,
         PAYMENTS,
     ),

@@ -10,16 +10,16 @@ from structlog.testing import capture_logs
 
 from safepoint import Policy, RunFinished, Safepoint
 from safepoint.adapters.memory.servers import MemoryServers
+from safepoint.apps.worker.worker import Worker
 from safepoint.core.names import RunRef
-from safepoint.gate.handler import Gate
-from safepoint.persister.handler import Persister
+from safepoint.pipeline.gate.handler import Gate
+from safepoint.pipeline.persister.handler import Persister
+from safepoint.pipeline.tracer.handler import Tracer
 from safepoint.sdk.client import setup_of
 from safepoint.settings import Settings
 from safepoint.testing.process import tasks_belong_to_processes
 from safepoint.testing.pump import Pump
 from safepoint.testing.spans import Collector
-from safepoint.tracer.handler import Tracer
-from safepoint.worker.worker import Worker
 from tests.simulation.agents import HOSTED, SHARED, Agents
 from tests.simulation.ledger import Ledger
 from tests.simulation.network import LEASE_SECONDS, TIMEOUT_SECONDS, FaultyProcess
@@ -65,7 +65,7 @@ def _is_expected(line):
 
 async def _one(seed):
     simulation = Simulation(seed)
-    with tasks_belong_to_processes(), mock.patch("safepoint.worker.worker.random", simulation.schedule.random):
+    with tasks_belong_to_processes(), mock.patch("safepoint.apps.worker.worker.random", simulation.schedule.random):
         await simulation.run()
     return Result(seed, simulation.schedule, simulation.ledger)
 

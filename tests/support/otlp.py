@@ -5,8 +5,8 @@ import threading
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from safepoint.demo.collector import Receiver
 from safepoint.testing.spans import spans_in
+from safepoint.tools.demo.collector import Receiver
 
 
 class Collector(Receiver):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from safepoint import Safepoint
 from safepoint.adapters.servers import server_backend
-from safepoint.consumers import build_consumer
+from safepoint.pipeline.consumers import build_consumer
 
 
 def client(settings, **options):

@@ -8,7 +8,7 @@ from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 
 from safepoint.adapters.kafka.log import KafkaLog
-from safepoint.adapters.scanning import whole_topic
+from safepoint.common.scanning import whole_topic
 
 
 @contextlib.asynccontextmanager

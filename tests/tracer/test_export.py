@@ -11,16 +11,16 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import add_Tr
 
 from safepoint import ConfigError, Unavailable, metrics
 from safepoint.adapters.memory.servers import MemoryServers
-from safepoint.core.codec import seal
+from safepoint.common.dead_letters import read_dead_letters
+from safepoint.core.log.codec import seal
+from safepoint.core.log.records import Kind
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Message, Topic
-from safepoint.core.records import Kind
-from safepoint.demo.loopback import Request
-from safepoint.sdk.removal.dead_letters import read_dead_letters
+from safepoint.pipeline.tracer.exporter import exporter_from_environment
+from safepoint.pipeline.tracer.handler import Tracer
+from safepoint.pipeline.tracer.otlp_settings import load_otlp_settings
 from safepoint.testing.spans import Collector, attributes_of
-from safepoint.tracer.exporter import exporter_from_environment
-from safepoint.tracer.handler import Tracer
-from safepoint.tracer.otlp_settings import load_otlp_settings
+from safepoint.tools.demo.loopback import Request
 from tests.secure.certificates import Authority
 from tests.support import otlp
 

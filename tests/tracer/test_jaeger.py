@@ -3,8 +3,8 @@
 import pytest
 
 from safepoint import Evidence
-from safepoint.adapters.trace_context import called_from
-from safepoint.core.codec import read_record
+from safepoint.common.trace_context import called_from
+from safepoint.core.log.codec import read_record
 from safepoint.core.ports import Topic
 from tests.support.jaeger import parent_of, running_jaeger
 from tests.support.pipeline import consumers, process

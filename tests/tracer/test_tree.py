@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from safepoint import EffectInDoubt, EffectRejected, Evidence
-from safepoint.adapters.trace_context import called_from
+from safepoint.common.trace_context import called_from
 from safepoint.testing import Crashed
 
 DAY = 86_400

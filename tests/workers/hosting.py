@@ -6,8 +6,8 @@ import contextlib
 from typer.testing import CliRunner
 
 from safepoint import Evidence
+from safepoint.apps.worker.worker import Worker
 from safepoint.cli.main import app
-from safepoint.worker.worker import Worker
 from tests.support.pipeline import Output
 from tests.support.waiting import until
 

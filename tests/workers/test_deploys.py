@@ -5,8 +5,8 @@ import pytest
 from pydantic import BaseModel
 
 from safepoint import ConfigError, StateMismatch, Unavailable
-from safepoint.worker.check import check_open_runs
-from safepoint.worker.loading import load_client
+from safepoint.apps.worker.check import check_open_runs
+from safepoint.apps.worker.loading import load_client
 from tests.support.pipeline import cli, client
 from tests.support.waiting import until
 from tests.workers.hosting import GROUNDS, command, decide, hosting, only_review, parked
@@ -113,7 +113,7 @@ async def test_the_check_names_the_runs_that_would_not_load(sp, settings, provid
 
 
 async def test_the_check_command_reads_every_open_run_and_exits_1(sp, settings, review, project, monkeypatch):
-    monkeypatch.setattr("safepoint.worker.check._PAGE", 2)
+    monkeypatch.setattr("safepoint.apps.worker.check._PAGE", 2)
     for _ in range(4):
         await sp.start("a", tenant="acme")
     await sp.start("elsewhere")
@@ -136,7 +136,7 @@ async def test_the_check_command_reads_every_open_run_and_exits_1(sp, settings, 
 
 
 async def test_the_check_does_not_pass_on_a_stale_list_of_runs(sp, settings, monkeypatch):
-    monkeypatch.setattr("safepoint.worker.check._CATCH_UP_TIMEOUTS", 0.05)
+    monkeypatch.setattr("safepoint.apps.worker.check._CATCH_UP_TIMEOUTS", 0.05)
     await sp.start("a")
     with pytest.raises(Unavailable, match="persister"):
         await check_open_runs(sp)

@@ -9,7 +9,7 @@ from standardwebhooks import Webhook as Verifier
 from standardwebhooks import WebhookVerificationError
 
 from safepoint import AlreadyDecided, ConfigError, CustomerMismatch, EffectInDoubt, InvalidArgument
-from safepoint.notifier.handler import Notifier, Webhook
+from safepoint.pipeline.notifier.handler import Notifier, Webhook
 from tests.support.pipeline import consumers
 from tests.support.waiting import until
 from tests.workers.hosting import GROUNDS, command, decide, hosting, only_review, parked

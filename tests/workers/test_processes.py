@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from safepoint import RunBusy, RunFinished
-from safepoint.core.records import Kind, Outcome
+from safepoint.core.log.records import Kind, Outcome
 from tests.support.pipeline import process
 from tests.support.stores import crashing, redis_keys
 from tests.support.waiting import until

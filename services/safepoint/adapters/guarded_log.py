@@ -6,7 +6,7 @@ All content reaches Postgres and the archive by way of the log, so this is the o
 from collections.abc import Sequence
 from typing import Any
 
-from safepoint.core.encryption import needs_key
+from safepoint.core.log.encryption import needs_key
 from safepoint.core.ports import Log, Topic
 from safepoint.core.ports.backend import KeyCheck
 

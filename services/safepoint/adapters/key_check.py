@@ -11,10 +11,10 @@ import math
 from safepoint.adapters.kafka.log import KafkaLog
 from safepoint.adapters.kafka.markers import Markers
 from safepoint.adapters.postgres.key_rows import KeyRows
-from safepoint.adapters.tasks import Background
-from safepoint.core.encryption import Encryption, Mode, key_label_of_record, write_refusal
+from safepoint.common.tasks import Background
 from safepoint.core.errors import SafepointError
-from safepoint.core.keys import NO_KEYS, Keyring
+from safepoint.core.log.encryption import Encryption, Mode, key_label_of_record, write_refusal
+from safepoint.core.log.keys import NO_KEYS, Keyring
 from safepoint.core.ports import Log, Topic
 from safepoint.settings import Settings
 

@@ -3,7 +3,7 @@
 import os
 import re
 
-from safepoint.core.keys import NO_KEYS, Keyring, parse_keys
+from safepoint.core.log.keys import NO_KEYS, Keyring, parse_keys
 from safepoint.settings import Settings
 
 # Alone, it chooses to store content in the clear. Before keys, it lets a process decrypt with them and not encrypt.

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from safepoint.admin.audit import AuditEntry, Selection, audit_trail
 from safepoint.cli.common import Tenant, with_connection
 from safepoint.cli.output import print_csv_row, print_json
 from safepoint.core.errors import InvalidArgument
@@ -13,7 +14,6 @@ from safepoint.core.names import DEFAULT_TENANT, check_name
 from safepoint.core.times import microseconds
 from safepoint.sdk.connection import Connection
 from safepoint.settings import Settings
-from safepoint.upkeep.audit import AuditEntry, Selection, audit_trail
 
 
 class Format(StrEnum):

@@ -5,17 +5,17 @@ from typing import Annotated
 
 import typer
 
-from safepoint.adapters.policy_file import load_policy
-from safepoint.calibration import Report, build_report, stored_reports
-from safepoint.calibration.csv_file import Columns, parse_share, read_observations
-from safepoint.calibration.threshold import rows_needed
+from safepoint.admin.calibration import Report, build_report, stored_reports
+from safepoint.admin.calibration.csv_file import Columns, parse_share, read_observations
+from safepoint.admin.calibration.threshold import rows_needed
 from safepoint.cli.common import Tenant
 from safepoint.cli.listing import with_stale_warning
 from safepoint.cli.output import JsonFlag, cell, console, errors, print_json, print_table
+from safepoint.common.policy_file import load_policy
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.names import DEFAULT_TENANT
+from safepoint.core.policy.model import GatePolicy, Policy
 from safepoint.core.ports import Topic
-from safepoint.core.rules.policy import GatePolicy, Policy
 from safepoint.sdk.client import setup_of
 from safepoint.sdk.connection import Connection
 from safepoint.settings import load_settings

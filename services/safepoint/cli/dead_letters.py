@@ -6,11 +6,11 @@ import typer
 
 from safepoint.cli.common import Limit, with_connection
 from safepoint.cli.output import JsonFlag, print_json, print_table, report
+from safepoint.common.dead_letters import retry_dead_letter, waiting_dead_letters
 from safepoint.core.errors import InvalidArgument, NotFound
 from safepoint.core.names import check_limit
 from safepoint.core.times import to_datetime
 from safepoint.sdk.connection import Connection
-from safepoint.sdk.removal.dead_letters import retry_dead_letter, waiting_dead_letters
 from safepoint.settings import Settings
 
 app = typer.Typer(no_args_is_help=True, help="Messages that a consumer could not use, with the cause.")

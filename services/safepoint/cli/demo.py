@@ -34,7 +34,7 @@ def demo(
     json: Annotated[bool, typer.Option("--json", help="Print a replay's figures as JSON.")] = False,
 ) -> None:
     """Follow one call through a kill -9, or replay your own conversations, on real Kafka, Redis and Postgres."""
-    from safepoint.demo.replay_screen import print_differences
+    from safepoint.tools.demo.replay_screen import print_differences
 
     if conversations is not None:
         differences = _replay(conversations, kills, seed or 0, json)
@@ -47,9 +47,9 @@ def demo(
 
 
 def _story() -> list[str]:
-    from safepoint.demo.console_offer import offer_console
-    from safepoint.demo.stage import open_stage
-    from safepoint.demo.story import RUN_ID, Story, introduce
+    from safepoint.tools.demo.console_offer import offer_console
+    from safepoint.tools.demo.stage import open_stage
+    from safepoint.tools.demo.story import RUN_ID, Story, introduce
 
     async def tell(settings: Settings) -> list[str]:
         async with contextlib.AsyncExitStack() as stack:
@@ -67,9 +67,9 @@ def _story() -> list[str]:
 
 
 def _replay(path: Path, kills: int | None, seed: int, json: bool) -> list[str]:
-    from safepoint.demo.conversations import read_conversations
-    from safepoint.demo.kills import plan_kills
-    from safepoint.demo.replay_screen import print_figures, replay_with_progress
+    from safepoint.tools.demo.conversations import read_conversations
+    from safepoint.tools.demo.kills import plan_kills
+    from safepoint.tools.demo.replay_screen import print_figures, replay_with_progress
 
     conversations = read_conversations(path)
     kill_points = plan_kills(conversations, kills, seed)
@@ -87,8 +87,8 @@ def _replay(path: Path, kills: int | None, seed: int, json: bool) -> list[str]:
 @contextlib.contextmanager
 def _servers(notes: Console) -> Iterator[Settings]:
     """A fresh namespace, on the servers that SAFEPOINT_* name or else on the local stack."""
-    from safepoint.demo.stage import fresh_settings
     from safepoint.local import Stack
+    from safepoint.tools.demo.stage import fresh_settings
 
     if any(os.environ.get(name) for name in _SERVER_VARIABLES):
         yield fresh_settings(load_settings())

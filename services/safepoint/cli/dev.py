@@ -27,7 +27,7 @@ def up(json: JsonFlag = False) -> None:
         errors.print(f"Starting the local stack in {stack.directory}")
     stack.up()
 
-    from safepoint.adapters.migrate import migrate
+    from safepoint.admin.migrate import migrate
 
     settings = stack.settings()
     try:

@@ -7,7 +7,7 @@ import typer
 from rich.text import Text
 
 from safepoint.cli.output import JsonFlag, cell, console, print_json
-from safepoint.doctor.finding import Finding
+from safepoint.tools.doctor.finding import Finding
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "bold red", "skipped": "dim"}
 
@@ -17,7 +17,7 @@ def doctor(
     as_json: JsonFlag = False,
 ) -> None:
     """Check the servers, topics, tables, keys and lag, and say how to fix what is wrong."""
-    from safepoint.doctor.examine import examine
+    from safepoint.tools.doctor.examine import examine
 
     findings = asyncio.run(examine())
     problems, warnings = (sum(each.level == level for each in findings) for level in ("problem", "warning"))

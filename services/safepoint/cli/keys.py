@@ -13,18 +13,18 @@ import typer
 from safepoint.adapters.kafka.common import not_migrated
 from safepoint.adapters.kafka.markers import declare
 from safepoint.adapters.kafka.survey import survey
-from safepoint.adapters.migrate import declare_encryption
 from safepoint.adapters.postgres.key_rows import KeyRows
+from safepoint.admin.key_archives import reencrypt_archives
+from safepoint.admin.key_status import KeysStatus, key_status
+from safepoint.admin.migrate import declare_encryption
 from safepoint.cli.common import with_connection
 from safepoint.cli.output import JsonFlag, console, errors, print_json, print_table, report
-from safepoint.core.encryption import Mode
 from safepoint.core.errors import ConfigError, InvalidArgument
-from safepoint.core.keys import KEY_BYTES, KEY_ID_PATTERN, format_key
+from safepoint.core.log.encryption import Mode
+from safepoint.core.log.keys import KEY_BYTES, KEY_ID_PATTERN, format_key
 from safepoint.core.ports import Topic
 from safepoint.sdk.connection import Connection
 from safepoint.settings import Settings, load_settings
-from safepoint.upkeep.key_archives import reencrypt_archives
-from safepoint.upkeep.key_status import KeysStatus, key_status
 
 app = typer.Typer(no_args_is_help=True, help="The keys that encrypt customers' content.")
 

@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable
 
 from safepoint.cli.common import Result, with_client
 from safepoint.cli.output import errors
+from safepoint.common.freshness import unstored_records
 from safepoint.core.errors import Unavailable
 from safepoint.core.ports import Topic
 from safepoint.sdk.client import Safepoint, setup_of
-from safepoint.sdk.freshness import unstored_records
 
 
 def with_stale_warning(call: Callable[[Safepoint], Awaitable[Result]], tenant: str) -> Result:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from safepoint.adapters.migrate import migrate as migrate_namespace
+from safepoint.admin.migrate import migrate as migrate_namespace
 from safepoint.cli.output import JsonFlag, console, print_json
 from safepoint.settings import load_settings
 

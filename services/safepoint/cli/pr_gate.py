@@ -29,9 +29,9 @@ def pr_gate(
     Reads GITHUB_TOKEN and GITHUB_API_URL. Exit status: 0 passes, 1 is blocked, 2 could not tell.
     """
     # Here, so that other commands start without the HTTP client.
-    from safepoint.pr_gate.github import GitHub, connect
-    from safepoint.pr_gate.intent import Heading
-    from safepoint.pr_gate.rule import Judge, Rule
+    from safepoint.tools.pr_gate.github import GitHub, connect
+    from safepoint.tools.pr_gate.intent import Heading
+    from safepoint.tools.pr_gate.rule import Judge, Rule
 
     head = None
     try:

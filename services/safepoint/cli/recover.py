@@ -9,12 +9,12 @@ from typing import Annotated
 
 import typer
 
+from safepoint.admin.recovery import differences, loss, replay
 from safepoint.cli.common import Actor, Limit, actor_or_user
 from safepoint.cli.output import JsonFlag, cell, console, errors, print_json, print_table, report
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.names import check_limit, check_name
 from safepoint.core.times import to_datetime
-from safepoint.recovery import differences, loss, replay
 from safepoint.settings import Settings, load_settings
 
 app = typer.Typer(no_args_is_help=True, help="Look at the store as it was, or go on after records were lost.")

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from safepoint.adapters.policy_file import load_policy
 from safepoint.cli.common import with_client
 from safepoint.cli.output import JsonFlag, errors, print_table, report
+from safepoint.common.policy_file import load_policy
 from safepoint.sdk.removal.retention import RetentionReport
 from safepoint.settings import load_settings
 

@@ -7,7 +7,7 @@ from safepoint.cli.common import Limit, Tenant, json_option, with_client
 from safepoint.cli.listing import with_stale_warning
 from safepoint.cli.output import JsonFlag, console, print_fields, print_json, print_table, report
 from safepoint.core.names import DEFAULT_TENANT
-from safepoint.core.rules.reviewing import Role
+from safepoint.core.policy.reviewing import Role
 from safepoint.sdk.calls.reports import ReviewDetails
 
 app = typer.Typer(no_args_is_help=True, help="Work the review queue: evidence first, then your own view, then decide.")

@@ -9,9 +9,9 @@ from safepoint.cli.common import Actor, Limit, Tenant, actor_or_user, assignment
 from safepoint.cli.listing import with_stale_warning
 from safepoint.cli.output import JsonFlag, console, print_fields, print_json, print_table, report
 from safepoint.core.errors import InvalidArgument
-from safepoint.core.forks import set_paths
+from safepoint.core.log.forks import set_paths
+from safepoint.core.log.records import Status
 from safepoint.core.names import DEFAULT_TENANT
-from safepoint.core.records import Status
 from safepoint.sdk.calls import control
 from safepoint.sdk.calls.reports import Checkpoint
 

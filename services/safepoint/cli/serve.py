@@ -10,8 +10,8 @@ import typer
 from safepoint.adapters.servers import server_backend
 from safepoint.cli.supervisor import Service, serve_all
 from safepoint.core.errors import InvalidArgument
-from safepoint.runtime.health import Health
-from safepoint.runtime.lifetime import stop_on_signals
+from safepoint.pipeline.runtime.health import Health
+from safepoint.pipeline.runtime.lifetime import stop_on_signals
 from safepoint.settings import Settings, load_settings
 
 
@@ -55,15 +55,15 @@ def serve(
 
 async def _serve_one(service: Service, settings: Settings, given: dict[str, Any], tenant: str) -> None:
     # Imported here, so that the other commands start without them.
-    from safepoint.runtime.logs import configure_logging, log
-    from safepoint.runtime.monitoring import run_monitored
+    from safepoint.pipeline.runtime.logs import configure_logging, log
+    from safepoint.pipeline.runtime.monitoring import run_monitored
 
     stopping = stop_on_signals()
     configure_logging(service)
     monitored = functools.partial(run_monitored, service, settings, stopping)
     if service is Service.CONSOLE:
-        from safepoint.console.server import serve_console
-        from safepoint.console.settings import load_console_settings
+        from safepoint.apps.console.server import serve_console
+        from safepoint.apps.console.settings import load_console_settings
 
         console = load_console_settings(**given)
         await monitored(lambda _: serve_console(settings, console, tenant, stopping, announce=typer.echo))
@@ -73,7 +73,7 @@ async def _serve_one(service: Service, settings: Settings, given: dict[str, Any]
 
         await monitored(lambda _: serve_gateway(settings, given, stopping))
     else:
-        import safepoint.consumers  # noqa: F401  Now, or it would block the checks' first calls past their deadline.
+        import safepoint.pipeline.consumers  # noqa: F401  Now, or it would block the checks' first calls past their deadline.
 
         await monitored(functools.partial(_consume, service, settings, stopping))
     log.info("stopped")
@@ -81,7 +81,7 @@ async def _serve_one(service: Service, settings: Settings, given: dict[str, Any]
 
 async def _consume(service: Service, settings: Settings, stopping: asyncio.Event, health: Health) -> None:
     health.report("group", "Starting.")
-    from safepoint.consumers import build_consumer
+    from safepoint.pipeline.consumers import build_consumer
 
     backend = server_backend(settings)
     try:

@@ -9,7 +9,7 @@ from enum import StrEnum
 
 from safepoint.cli.output import errors
 from safepoint.core.errors import ConfigError
-from safepoint.runtime.lifetime import stop_on_signals
+from safepoint.pipeline.runtime.lifetime import stop_on_signals
 
 _STOP_SECONDS = 20
 
@@ -28,7 +28,7 @@ class Service(StrEnum):
 
 async def serve_all(console_options: list[str]) -> None:
     from safepoint.gateway.server import gateway_is_configured
-    from safepoint.notifier.handler import Webhook
+    from safepoint.pipeline.notifier.handler import Webhook
 
     stopping = stop_on_signals()
     names = [Service.PERSISTER, Service.GATE, Service.HYDRATOR, Service.TRACER]
@@ -68,7 +68,7 @@ def _why(child: asyncio.subprocess.Process) -> str:
 
 
 async def _start(service: Service, *options: str) -> asyncio.subprocess.Process:
-    from safepoint.runtime.monitoring import MetricsSettings
+    from safepoint.pipeline.runtime.monitoring import MetricsSettings
 
     monitoring = MetricsSettings.load()
     if monitoring.port:

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
+from safepoint.apps.console.identity import Viewer, issue_token, sign_in_link
+from safepoint.apps.console.settings import load_console_settings
 from safepoint.cli.common import Tenant
 from safepoint.cli.output import JsonFlag, print_json
-from safepoint.console.identity import Viewer, issue_token, sign_in_link
-from safepoint.console.settings import load_console_settings
 from safepoint.core.errors import ConfigError, InvalidArgument
 from safepoint.core.names import DEFAULT_TENANT
-from safepoint.core.rules.reviewing import Role
+from safepoint.core.policy.reviewing import Role
 from safepoint.gateway.settings import GatewaySettings
 
 app = typer.Typer(no_args_is_help=True, help="Let people into the review console, and agents into the HTTP API.")

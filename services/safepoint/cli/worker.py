@@ -8,11 +8,11 @@ from typing import Annotated
 import typer
 import uvloop
 
+from safepoint.apps.worker.check import Check, check_open_runs
+from safepoint.apps.worker.loading import load_client
 from safepoint.cli.output import JsonFlag, console, print_json, print_table
-from safepoint.runtime.lifetime import stop_on_signals
+from safepoint.pipeline.runtime.lifetime import stop_on_signals
 from safepoint.sdk.client import Safepoint, setup_of
-from safepoint.worker.check import Check, check_open_runs
-from safepoint.worker.loading import load_client
 
 _EXIT_SECONDS = 2
 
@@ -34,9 +34,9 @@ def worker(
 
 
 async def _work(sp: Safepoint, concurrency: int) -> None:
-    from safepoint.runtime.logs import configure_logging, log
-    from safepoint.runtime.monitoring import run_monitored
-    from safepoint.worker.worker import Worker
+    from safepoint.apps.worker.worker import Worker
+    from safepoint.pipeline.runtime.logs import configure_logging, log
+    from safepoint.pipeline.runtime.monitoring import run_monitored
 
     configure_logging("worker")
     stopping = stop_on_signals()

@@ -7,8 +7,8 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from safepoint.adapters.frozen import detach_if_frozen
-from safepoint.adapters.policy_file import load_policy
 from safepoint.adapters.servers import server_backend
+from safepoint.common.policy_file import load_policy
 from safepoint.gateway.api import customers, holding, outside
 from safepoint.gateway.guard import Guard
 from safepoint.gateway.problems import answer_with_problems, problems

@@ -8,7 +8,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from safepoint import metrics
-from safepoint.adapters.trace_context import called_from
+from safepoint.common.trace_context import called_from
 from safepoint.gateway.problems import Refused, problem_response
 from safepoint.gateway.settings import GatewaySettings
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from safepoint.core.names import check_name
 from safepoint.gateway.problems import Refused
 from safepoint.gateway.settings import GatewaySettings
-from safepoint.runtime.tokens import Tokens, expiry
+from safepoint.pipeline.runtime.tokens import Tokens, expiry
 
 
 class Caller(BaseModel, frozen=True):

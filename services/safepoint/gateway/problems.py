@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 
 from safepoint.core import errors
 from safepoint.core.state.values import subscript
-from safepoint.runtime.logs import describe_error, log
+from safepoint.pipeline.runtime.logs import describe_error, log
 
 _RETRY_AFTER = {"Retry-After": "1"}
 # Python 3.13 renamed these, and the schema must not depend on the version that made it.

@@ -19,8 +19,8 @@ def gateway_is_configured() -> bool:
 async def serve_gateway(servers: Settings, given: dict[str, Any], stopping: asyncio.Event) -> None:
     from safepoint.adapters.frozen import detach_if_frozen
     from safepoint.gateway.app import connect, create_app
-    from safepoint.runtime.http import listen, serve_http
-    from safepoint.runtime.logs import log
+    from safepoint.pipeline.runtime.http import listen, serve_http
+    from safepoint.pipeline.runtime.logs import log
 
     settings = GatewaySettings.load(**given)
     if not gateway_is_configured():

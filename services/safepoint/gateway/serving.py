@@ -12,7 +12,7 @@ from safepoint.gateway.problems import Refused
 from safepoint.gateway.remote.openings import Openings
 from safepoint.gateway.remote.ticket import Ack, Ticket
 from safepoint.gateway.settings import GatewaySettings
-from safepoint.runtime.tokens import Tokens
+from safepoint.pipeline.runtime.tokens import Tokens
 from safepoint.sdk.connection import Connection
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from safepoint.core.errors import ConfigError
-from safepoint.core.keys import KEY_BYTES, format_key
+from safepoint.core.log.keys import KEY_BYTES, format_key
 from safepoint.local.account import require_reachable
 from safepoint.local.files import locked, make_directory, read_if_present, write_private
 from safepoint.local.kafka import Broker

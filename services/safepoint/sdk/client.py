@@ -12,12 +12,12 @@ from typing import Any, Self, TypeVar, overload
 
 from pydantic import BaseModel
 
-from safepoint.adapters.new_records import new_run_id
-from safepoint.adapters.policy_file import load_policy
+from safepoint.common.new_records import new_run_id
+from safepoint.common.policy_file import load_policy
 from safepoint.core.errors import InvalidArgument, NotFound
 from safepoint.core.names import check_name
-from safepoint.core.rules.contracts import Contract
-from safepoint.core.rules.policy import Policy
+from safepoint.core.policy.contracts import Contract
+from safepoint.core.policy.model import Policy
 from safepoint.core.state.values import through_json
 from safepoint.core.times import Duration, seconds
 from safepoint.sdk.agents import Agent, AgentFunction
@@ -28,9 +28,9 @@ from safepoint.sdk.chain.opening import Opening
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.customers.calls import Contacts, Profiles
 from safepoint.sdk.removal.calls import Erasing
-from safepoint.sdk.running.keeper import Migration, Schema, schema_for
-from safepoint.sdk.running.open_run import OpenRun
-from safepoint.sdk.running.run import Run
+from safepoint.sdk.run.open_run import OpenRun
+from safepoint.sdk.run.run import Run
+from safepoint.sdk.run.state_tracker import Migration, Schema, schema_for
 from safepoint.sdk.setup import Setup
 from safepoint.sdk.unanswered import UnansweredCalls
 from safepoint.settings import load_settings

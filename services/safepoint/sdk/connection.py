@@ -5,13 +5,13 @@ import contextlib
 from collections.abc import Awaitable
 
 from safepoint.adapters.frozen import detach_if_frozen
-from safepoint.adapters.tasks import Background
+from safepoint.common.tasks import Background
 from safepoint.core.errors import SafepointError, Unavailable
+from safepoint.core.policy.model import Policy
 from safepoint.core.ports import STORED_TOPICS, Backend, Topic
-from safepoint.core.rules.policy import Policy
 from safepoint.sdk.customers.loaders import Loaders
+from safepoint.sdk.ephemeral import EphemeralQueue
 from safepoint.sdk.hints import Hints
-from safepoint.sdk.notes import Notes
 from safepoint.sdk.unanswered import UnansweredCalls
 
 _CATCH_UP_SECONDS = 2
@@ -32,7 +32,7 @@ class Connection:
         self.phone_region = phone_region
         self.unanswered = unanswered or UnansweredCalls()
         self.loop = asyncio.get_running_loop()
-        self.notes = Notes(backend)
+        self.notes = EphemeralQueue(backend)
         self.hints = Hints(backend.hot)
         self.background = Background()
 

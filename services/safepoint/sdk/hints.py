@@ -11,7 +11,7 @@ _POLL_SECONDS_MIN = 0.02
 _POLL_SECONDS_MAX = 1.0
 
 
-class Bell:
+class Wakeup:
     __slots__ = ("_poll_seconds", "_rung")
 
     def __init__(self) -> None:
@@ -40,27 +40,27 @@ class Bell:
 class Hints:
     def __init__(self, hot: HotTier) -> None:
         self._hot = hot
-        self._bells: dict[str, list[Bell]] = {}
+        self._wakeups: dict[str, list[Wakeup]] = {}
         self._listening = False
 
     @contextlib.contextmanager
-    def bell(self, name: str) -> Iterator[Bell]:
+    def wakeup(self, name: str) -> Iterator[Wakeup]:
         if not self._listening:
             self._listening = True
             self._hot.listen(self.ring)
-        bell = Bell()
-        bells = self._bells.setdefault(name, [])
-        bells.append(bell)
+        wakeup = Wakeup()
+        wakeups = self._wakeups.setdefault(name, [])
+        wakeups.append(wakeup)
         try:
-            yield bell
+            yield wakeup
         finally:
-            bells.remove(bell)
-            if not bells:
-                del self._bells[name]
+            wakeups.remove(wakeup)
+            if not wakeups:
+                del self._wakeups[name]
 
     def ring(self, name: str) -> None:
-        for bell in self._bells.get(name, ()):
-            bell.ring()
+        for wakeup in self._wakeups.get(name, ()):
+            wakeup.ring()
 
     async def send(self, name: str) -> None:
         with contextlib.suppress(Unavailable):

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from safepoint.adapters.servers import server_backend
 from safepoint.core.errors import ConfigError
 from safepoint.core.names import RunRef
+from safepoint.core.policy.model import Policy
 from safepoint.core.ports import Backend
-from safepoint.core.rules.policy import Policy
 from safepoint.sdk.agents import Agent
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.customers.loaders import Loaders

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from safepoint.adapters.memory.link import Server
-from safepoint.core.codec import decode
 from safepoint.core.errors import InvalidArgument, RunFinished
+from safepoint.core.log.codec import decode
+from safepoint.core.log.records import EXTERNAL_KINDS, Header, Kind, Record, Tier
 from safepoint.core.ports import Topic
-from safepoint.core.records import ANSWERS, Header, Kind, Record, Tier
 from safepoint.core.times import Duration, seconds
 from safepoint.sdk.client import Safepoint
 from safepoint.testing.effect_outcomes import EffectOutcomes
@@ -216,7 +216,7 @@ class _Doomed(Process):
 
 def _chain_record(action: str, about: object) -> Record | None:
     match action, about:
-        case "append", (Topic.CHECKPOINTS, bytes(raw)) if (record := decode(raw)).header.kind not in ANSWERS:
+        case "append", (Topic.CHECKPOINTS, bytes(raw)) if (record := decode(raw)).header.kind not in EXTERNAL_KINDS:
             return record
     return None
 

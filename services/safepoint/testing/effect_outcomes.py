@@ -11,10 +11,10 @@ from unittest import mock
 from opentelemetry import trace
 
 from safepoint.core.errors import EffectRejected
-from safepoint.core.span_ids import short
+from safepoint.core.log.span_ids import short
 from safepoint.core.state.values import error_text, thaw
 from safepoint.sdk.calls.settling import Settlement
-from safepoint.sdk.running.effect_call import EffectCall
+from safepoint.sdk.run.effect_call import EffectCall
 from safepoint.testing.process import Process, running_in_dead_process
 
 _unobserved_invoke = EffectCall.invoke

@@ -6,7 +6,7 @@ import contextlib
 from safepoint.adapters.memory.log import MemoryKafka
 from safepoint.core.errors import Unavailable
 from safepoint.core.ports import Message, Partition
-from safepoint.runtime.handler import Handler
+from safepoint.pipeline.runtime.handler import Handler
 
 _TICK_SECONDS = 1
 

@@ -13,15 +13,17 @@ from safepoint.adapters.keyring import load_keyring
 from safepoint.adapters.memory.key_check import MemoryEncryption, MemoryKeyCheck
 from safepoint.adapters.memory.link import Server
 from safepoint.adapters.memory.servers import MemoryServers
+from safepoint.apps.worker.worker import Worker
 from safepoint.core.errors import ConfigError, InvalidArgument
-from safepoint.core.keys import NO_KEYS, Keyring
+from safepoint.core.log.keys import NO_KEYS, Keyring
+from safepoint.core.policy.model import Policy
 from safepoint.core.ports import Backend, Partition
-from safepoint.core.rules.policy import Policy
 from safepoint.core.times import Duration, seconds, to_datetime
-from safepoint.gate.handler import Gate
-from safepoint.hydrator.handler import Hydrator
-from safepoint.persister.handler import Persister
-from safepoint.runtime.handler import Handler
+from safepoint.pipeline.gate.handler import Gate
+from safepoint.pipeline.hydrator.handler import Hydrator
+from safepoint.pipeline.persister.handler import Persister
+from safepoint.pipeline.runtime.handler import Handler
+from safepoint.pipeline.tracer.handler import Tracer
 from safepoint.sdk.client import Safepoint, setup_of, twin_of
 from safepoint.sdk.connection import Connection
 from safepoint.settings import Settings, default_home, read_stack_key
@@ -31,8 +33,6 @@ from safepoint.testing.pump import Pump
 from safepoint.testing.side_effects import SideEffect, current_side_effects
 from safepoint.testing.spans import Collector, Span
 from safepoint.testing.threads import Threads
-from safepoint.tracer.handler import Tracer
-from safepoint.worker.worker import Worker
 
 Part = Literal["kafka", "redis", "postgres", "persister", "gate", "hydrator", "tracer", "worker"]
 

@@ -6,14 +6,14 @@ from typing import Literal, get_args, get_origin
 
 from pydantic import SecretStr
 
-from safepoint.console.settings import ConsoleSettings
+from safepoint.apps.console.settings import ConsoleSettings
 from safepoint.gateway.settings import GatewaySettings
 from safepoint.gateway.webhooks.settings import PublicAddress, SourceSettings, load_source
 from safepoint.gateway.webhooks.vendors import VENDORS
-from safepoint.notifier.handler import Webhook
-from safepoint.runtime.monitoring import MetricsSettings
+from safepoint.pipeline.notifier.handler import Webhook
+from safepoint.pipeline.runtime.monitoring import MetricsSettings
+from safepoint.pipeline.tracer.otlp_settings import OtlpSettings
 from safepoint.settings import Settings
-from safepoint.tracer.otlp_settings import OtlpSettings
 from tests.compatibility.surface.listing import code, table
 
 GROUPS = {

@@ -13,7 +13,7 @@ from safepoint.adapters.kafka.common import DENIALS, not_migrated, unreachable
 from safepoint.adapters.kafka.producer import Outgoing, Producer
 from safepoint.adapters.kafka.reader import PageReader
 from safepoint.adapters.kafka.survey import survey
-from safepoint.adapters.tasks import Deadlines
+from safepoint.common.tasks import Deadlines
 from safepoint.core.errors import Unavailable
 from safepoint.core.limits import MESSAGE_BYTES_MAX
 from safepoint.core.ports import Page, Topic

@@ -13,8 +13,8 @@ from aiokafka import errors
 from aiokafka.admin import NewTopic
 
 from safepoint.adapters.kafka.topics import admin_client, create, replica_count
-from safepoint.core.encryption import Encryption, Mode
 from safepoint.core.errors import ConfigError
+from safepoint.core.log.encryption import Encryption, Mode
 from safepoint.settings import Settings
 
 _POLL_SECONDS = 0.02

@@ -15,7 +15,7 @@ from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 
 from safepoint.adapters.kafka.cluster import Cluster
-from safepoint.adapters.tasks import Batcher, unwrap
+from safepoint.common.tasks import Batcher, unwrap
 from safepoint.core.ports import Partition, Topic
 
 _ALL_IN_SYNC_REPLICAS = -1

@@ -14,7 +14,7 @@ from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.record.memory_records import MemoryRecords
 
 from safepoint.adapters.kafka.cluster import Cluster
-from safepoint.adapters.tasks import Batcher, unwrap
+from safepoint.common.tasks import Batcher, unwrap
 from safepoint.core.errors import LogGap
 from safepoint.core.ports import Message, Page, Partition, Topic
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from safepoint.adapters.memory import link as wire
 from safepoint.adapters.memory.expiring import Expiring
-from safepoint.adapters.owed import Owed
+from safepoint.adapters.pending_invalidations import PendingInvalidations
 from safepoint.core.limits import STAGED_CONTEXT_SECONDS
 from safepoint.core.ports import Clock
 from safepoint.core.ports.contexts import (
@@ -62,7 +62,7 @@ class ContextTables:
         self.unread.put(ticket.key, True, seconds)
         return True
 
-    def outdate(self, change: ContextChange) -> None:
+    def invalidate(self, change: ContextChange) -> None:
         known = self.guard(change.key).changes
         if known.get(change.partition, -1) < change.offset:
             self.staged.pop(change.key)
@@ -94,7 +94,7 @@ class MemoryContexts:
         self._redis = redis
         self._tables = tables
         self._link = link
-        self._owed = Owed(self._outdate)
+        self._owed = PendingInvalidations(self._outdate)
 
     async def tickets(self, keys: Sequence[str]) -> list[StagingTicket | None]:
         return await self._call("tickets", lambda tables: list(map(tables.ticket, keys))) if keys else []
@@ -111,11 +111,11 @@ class MemoryContexts:
         owed = self._owed.about(key)
         return with_changes(await self._call("changes", lambda tables: tables.guard(key).changes), owed)
 
-    async def outdate(self, changes: Sequence[ContextChange]) -> None:
+    async def invalidate(self, changes: Sequence[ContextChange]) -> None:
         await self._owed.send(changes)
 
     async def _outdate(self, changes: Sequence[ContextChange]) -> None:
-        await self._call("outdate", lambda tables: list(map(tables.outdate, changes)))
+        await self._call("invalidate", lambda tables: list(map(tables.invalidate, changes)))
 
     async def link(self, links: Sequence[ContactLink]) -> None:
         if links:

@@ -1,8 +1,8 @@
 """The key check in memory. A look costs nothing here, so every write gets a fresh one."""
 
 from safepoint.adapters.memory.log import MemoryKafka
-from safepoint.core.encryption import Encryption, Mode, key_label_of_record, write_refusal
-from safepoint.core.keys import Keyring
+from safepoint.core.log.encryption import Encryption, Mode, key_label_of_record, write_refusal
+from safepoint.core.log.keys import Keyring
 from safepoint.core.ports import Message, Topic
 
 

@@ -4,7 +4,7 @@ from safepoint.adapters.memory.hot import MemoryHotTier, MemoryRedis
 from safepoint.adapters.memory.link import Link
 from safepoint.adapters.memory.log import MemoryKafka, MemoryLog
 from safepoint.adapters.memory.store import MemoryPostgres, MemoryStore
-from safepoint.core.keys import NO_KEYS, Keyring
+from safepoint.core.log.keys import NO_KEYS, Keyring
 from safepoint.core.ports import Archive, Backend, Clock
 
 

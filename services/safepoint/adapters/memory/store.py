@@ -6,9 +6,10 @@ from typing import TypeVar
 
 from safepoint.adapters.memory.link import Link, Server
 from safepoint.adapters.memory.tables import Tables
-from safepoint.core.customers.marks import CustomerStanding
-from safepoint.core.head import Head, ReviewKind
-from safepoint.core.keys import NO_KEYS, Keyring
+from safepoint.core.customers.privacy_events import ErasureStatus
+from safepoint.core.log.head import Head, ReviewKind
+from safepoint.core.log.keys import NO_KEYS, Keyring
+from safepoint.core.log.records import Header, Kind, Outcome, Record
 from safepoint.core.ports import (
     STORED_TOPICS,
     AddressOwners,
@@ -27,7 +28,6 @@ from safepoint.core.ports import (
     Sweep,
     SweepFilter,
 )
-from safepoint.core.records import Header, Kind, Outcome, Record
 
 Result = TypeVar("Result")
 
@@ -95,7 +95,7 @@ class MemoryStore:
             for rows in found
         ]
 
-    async def standings(self, customer_keys: Sequence[str]) -> dict[str, CustomerStanding]:
+    async def standings(self, customer_keys: Sequence[str]) -> dict[str, ErasureStatus]:
         return await self._query(lambda tables: tables.standings(customer_keys))
 
     async def profile_versions(self, customer_keys: Sequence[str]) -> dict[str, dict[str, int]]:

@@ -8,12 +8,13 @@ from typing import Self
 
 import orjson
 
-from safepoint.core.codec import parse_head
-from safepoint.core.customers.marks import CustomerStanding, Mark, MarkKind, standings_after
+from safepoint.core.customers.privacy_events import ErasureStatus, Mark, MarkKind, standings_after
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.customers.sessions import session_candidates
-from safepoint.core.head import Head, ReviewKind
 from safepoint.core.limits import RECENT_INTERACTIONS
+from safepoint.core.log.codec import parse_head
+from safepoint.core.log.head import Head, ReviewKind
+from safepoint.core.log.records import Header, Kind, Outcome, Record, Status
 from safepoint.core.ports import (
     Changes,
     ClaimRow,
@@ -32,7 +33,6 @@ from safepoint.core.ports import (
     SweepFilter,
     Topic,
 )
-from safepoint.core.records import Header, Kind, Outcome, Record, Status
 
 _NEVER = 2**63 - 1
 _ABOUT_CLAIMS = (Kind.CLAIM, Kind.VERDICT, Kind.DECISION)
@@ -106,7 +106,7 @@ class Tables:
         self.reviews = {name: each for name, each in self.reviews.items() if each.ref.key != key}
         self.claims = {name: each for name, each in self.claims.items() if each.ref.key != key}
 
-    def standings(self, customer_keys: Sequence[str]) -> dict[str, CustomerStanding]:
+    def standings(self, customer_keys: Sequence[str]) -> dict[str, ErasureStatus]:
         return standings_after(mark for mark in self.marks.values() if mark.customer_key in customer_keys)
 
     def find_runs(self, where: RunFilter) -> list[RunRow]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from safepoint.adapters.postgres.database import Database
-from safepoint.core.codec import parse_head
-from safepoint.core.head import Head
+from safepoint.core.log.codec import parse_head
+from safepoint.core.log.head import Head
 from safepoint.settings import Settings
 
 _PAGE_ROWS = 1000

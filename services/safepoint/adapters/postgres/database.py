@@ -10,9 +10,9 @@ from typing import Any
 
 import asyncpg
 
-from safepoint.adapters.tasks import Breaker
 from safepoint.adapters.tls import tls_problem
 from safepoint.adapters.urls import address_of
+from safepoint.common.tasks import Breaker
 from safepoint.core.errors import ConfigError, Unavailable
 from safepoint.settings import Settings
 

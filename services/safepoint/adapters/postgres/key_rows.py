@@ -6,9 +6,9 @@ from typing import Any
 
 from safepoint.adapters.postgres.database import Database
 from safepoint.adapters.postgres.rows import pack, unpack
-from safepoint.core.codec import reencrypt
 from safepoint.core.customers.profiles import reencrypt_profile
-from safepoint.core.keys import Keyring
+from safepoint.core.log.codec import reencrypt
+from safepoint.core.log.keys import Keyring
 from safepoint.core.names import RunRef
 from safepoint.settings import Settings
 

@@ -1,7 +1,7 @@
 """What monitoring asks of Postgres, for all tenants at once."""
 
 from safepoint.adapters.postgres.database import Database, migration_names
-from safepoint.core.head import ReviewKind
+from safepoint.core.log.head import ReviewKind
 from safepoint.core.times import microseconds
 from safepoint.settings import Settings
 

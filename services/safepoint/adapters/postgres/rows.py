@@ -7,14 +7,14 @@ from typing import Any
 import cramjam
 import orjson
 
-from safepoint.core.codec import decode
-from safepoint.core.customers.marks import Mark, MarkKind
+from safepoint.core.customers.privacy_events import Mark, MarkKind
 from safepoint.core.errors import BadRecord
-from safepoint.core.head import Head
-from safepoint.core.keys import Keyring
+from safepoint.core.log.codec import decode
+from safepoint.core.log.head import Head
+from safepoint.core.log.keys import Keyring
+from safepoint.core.log.records import Outcome, Record
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Changes, ClaimRow, Entry, ProfileRow, Removal, ReviewRow
-from safepoint.core.records import Outcome, Record
 
 _NEVER = 2**63 - 1
 

@@ -9,13 +9,14 @@ from pydantic import TypeAdapter
 
 from safepoint.adapters.postgres.database import Database
 from safepoint.adapters.postgres.rows import rows_of, unpack
-from safepoint.core.codec import parse_head
-from safepoint.core.customers.marks import CustomerStanding, Mark, standings_after
+from safepoint.core.customers.privacy_events import ErasureStatus, Mark, standings_after
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import BadRecord
-from safepoint.core.head import Head, ReviewKind, Subject
-from safepoint.core.keys import NO_KEYS, Keyring
 from safepoint.core.limits import OPEN_SESSIONS, RECENT_INTERACTIONS
+from safepoint.core.log.codec import parse_head
+from safepoint.core.log.head import Head, ReviewKind, Subject
+from safepoint.core.log.keys import NO_KEYS, Keyring
+from safepoint.core.log.records import Header, Kind, Outcome
 from safepoint.core.names import RunRef
 from safepoint.core.ports import (
     AddressOwners,
@@ -35,7 +36,6 @@ from safepoint.core.ports import (
     SweepFilter,
     Topic,
 )
-from safepoint.core.records import Header, Kind, Outcome
 from safepoint.settings import Settings
 
 _SUBJECT = TypeAdapter(Subject)
@@ -143,7 +143,7 @@ class PostgresStore:
         rows = await self._database.fetch("customers", tenants, ids, keys, OPEN_SESSIONS, RECENT_INTERACTIONS)
         return [_customer(tenant, row, self._keys) for tenant, row in zip(tenants, rows, strict=True)]
 
-    async def standings(self, customer_keys: Sequence[str]) -> dict[str, CustomerStanding]:
+    async def standings(self, customer_keys: Sequence[str]) -> dict[str, ErasureStatus]:
         return standings_after(
             Mark(mark=mark, v=1, id=mark_id.hex, customer_key=customer.hex, tenant=tenant, at=at, actor=actor)
             for mark_id, customer, tenant, mark, at, actor in await self._database.fetch("marks", customer_keys)

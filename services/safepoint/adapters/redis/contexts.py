@@ -8,9 +8,9 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from importlib.resources import files
 from typing import Any, TypeVar
 
-from safepoint.adapters.owed import Owed
+from safepoint.adapters.pending_invalidations import PendingInvalidations
 from safepoint.adapters.redis.commands import Command, Commands
-from safepoint.adapters.tasks import Background
+from safepoint.common.tasks import Background
 from safepoint.core.errors import Unavailable
 from safepoint.core.limits import STAGED_CONTEXT_SECONDS
 from safepoint.core.ports import Topic
@@ -66,7 +66,7 @@ class RedisContexts:
         self._key = commands.key
         self._call = call
         self._counts = [commands.key("contexts", "unread"), commands.key("contexts", "tally")]
-        self._owed = Owed(self._outdate)
+        self._owed = PendingInvalidations(self._outdate)
         self._background = Background()
         self._noted = Tally()
         self._read: set[str] = set()
@@ -97,14 +97,14 @@ class RedisContexts:
         owed = self._owed.about(key)
         return with_changes(_offsets(_fields(await self._call(("HGETALL", self._key(key, "guard"))))), owed)
 
-    async def outdate(self, changes: Sequence[ContextChange]) -> None:
+    async def invalidate(self, changes: Sequence[ContextChange]) -> None:
         await self._owed.send(changes)
 
     async def _outdate(self, changes: Sequence[ContextChange]) -> None:
         for chunk in _chunks(changes):
             names = [self._key(change.key, part) for change in chunk for part in ("guard", "context")]
             places = [each for change in chunk for each in ("{}:{}".format(*change.partition), str(change.offset))]
-            await self._script("outdate", names, *places, CHANGE_SECONDS)
+            await self._script("invalidate", names, *places, CHANGE_SECONDS)
 
     async def link(self, links: Sequence[ContactLink]) -> None:
         for chunk in _chunks(links):

@@ -11,7 +11,7 @@ from safepoint.adapters.redis.commands import Command, Commands, lease_states
 from safepoint.adapters.redis.contexts import RedisContexts
 from safepoint.adapters.redis.renewer import Renewer
 from safepoint.adapters.redis.wire import CONNECTION_ERRORS, TIMEOUT_SECONDS, Wire, make_connection, unreachable
-from safepoint.adapters.tasks import Background, Batcher, finish_all
+from safepoint.common.tasks import Background, Batcher, finish_all
 from safepoint.core.errors import Unavailable
 from safepoint.core.ports import Grant, Lease, LeaseState
 from safepoint.settings import Settings

@@ -14,9 +14,9 @@ from redis.backoff import NoBackoff
 from redis.exceptions import AuthenticationError, RedisError, ResponseError
 
 from safepoint.adapters.redis.commands import Command
-from safepoint.adapters.tasks import Breaker
 from safepoint.adapters.tls import causes, tls_problem
 from safepoint.adapters.urls import address_of
+from safepoint.common.tasks import Breaker
 from safepoint.core.errors import ConfigError, Unavailable
 from safepoint.settings import Settings
 

@@ -6,13 +6,13 @@ from typing import Any, Literal
 import orjson
 from pydantic import AwareDatetime, BaseModel, Field
 
-from safepoint.core.codec import parse, validate, value_of
 from safepoint.core.customers.embedded import embed, extract
 from safepoint.core.errors import BadRecord
-from safepoint.core.keys import Keyring
+from safepoint.core.log.codec import parse, validate, value_of
+from safepoint.core.log.keys import Keyring
+from safepoint.core.log.records import Name
 from safepoint.core.names import DEFAULT_TENANT, key_of
 from safepoint.core.ports import Message
-from safepoint.core.records import Name
 
 CONTACT_STARTED = "safepoint.contact.started"
 # The CloudEvents `source` of a contact that the SDK sends, unless it is given another.

@@ -6,16 +6,16 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from safepoint.core.codec import content_of, parse
 from safepoint.core.customers.profiles import Profile, profile_content
 from safepoint.core.customers.sessions import lapses_at
-from safepoint.core.journal import Journal
-from safepoint.core.keys import Keyring
+from safepoint.core.log.codec import content_of, parse
+from safepoint.core.log.journal import Journal
+from safepoint.core.log.keys import Keyring
+from safepoint.core.log.records import Status
+from safepoint.core.log.view import data_of
 from safepoint.core.ports import CustomerRows, Entry, RunRow, Topic
 from safepoint.core.ports.contexts import Offsets
-from safepoint.core.records import Status
 from safepoint.core.times import to_datetime
-from safepoint.core.view import data_of
 
 STORED_PARTS = ("profile", "recent", "session")
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import orjson
 
-from safepoint.core.codec import Model, parse, validate
-from safepoint.core.keys import Keyring
+from safepoint.core.log.codec import Model, parse, validate
+from safepoint.core.log.keys import Keyring
 
 Embedded = dict[str, Any] | str
 

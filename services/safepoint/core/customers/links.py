@@ -12,7 +12,7 @@ import orjson
 
 from safepoint.core.customers.contacts import SDK_SOURCE, Contact
 from safepoint.core.customers.profiles import customer_key
-from safepoint.core.keys import Keyring
+from safepoint.core.log.keys import Keyring
 from safepoint.core.names import key_of
 from safepoint.core.ports.contexts import ContactLink
 

@@ -7,7 +7,7 @@ import orjson
 
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.customers.renumbering import spellings
-from safepoint.core.dead_letters import DeadLetter
+from safepoint.core.log.dead_letters import DeadLetter
 from safepoint.core.names import RunRef
 
 _TENANT = re.compile(rb'"tenant"\s*:\s*("(?:[^"\\]|\\.)*")')

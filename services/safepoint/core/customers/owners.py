@@ -1,7 +1,7 @@
 """The customers whose erasure or legal hold covers a run."""
 
 from safepoint.core.customers.profiles import customer_key
-from safepoint.core.head import Head
+from safepoint.core.log.head import Head
 
 
 def named_owners(tenant: str, head: Head) -> set[str]:

@@ -6,12 +6,12 @@ from typing import Any, Literal
 import orjson
 from pydantic import BaseModel, Field
 
-from safepoint.core.codec import parse
 from safepoint.core.customers.embedded import Embedded, embed, extract
-from safepoint.core.keys import Keyring, key_label_of
+from safepoint.core.log.codec import parse
+from safepoint.core.log.keys import Keyring, key_label_of
+from safepoint.core.log.records import Hash, Instant, Name
 from safepoint.core.names import hash_of, key_of
 from safepoint.core.ports import ProfileRow
-from safepoint.core.records import Hash, Instant, Name
 
 # How many of a customer's profiles the persister knows by id. It knows a copy of an earlier one by its time.
 _VERSIONS_KEPT = 32

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from safepoint.core.customers.profiles import customer_key
-from safepoint.core.head import Head, Stage, Subject
 from safepoint.core.limits import OPEN_SESSIONS
+from safepoint.core.log.head import Head, Stage, Subject
+from safepoint.core.log.records import Kind, Record
 from safepoint.core.ports import Message, RunRow
 from safepoint.core.ports.contexts import ContextChange
-from safepoint.core.records import Kind, Record
 from safepoint.core.times import microseconds
 
 # A customer who comes back after this long has a new matter, and facts from the old one may no longer hold.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from safepoint.core.keys import NO_KEYS, Keyring
+from safepoint.core.log.keys import NO_KEYS, Keyring
 from safepoint.core.ports.archive import Archive
 from safepoint.core.ports.hot import HotTier
 from safepoint.core.ports.log import Log

@@ -72,7 +72,7 @@ class Contexts(Protocol):
 
     async def changes(self, key: str) -> Offsets: ...
 
-    async def outdate(self, changes: Sequence[ContextChange]) -> None:
+    async def invalidate(self, changes: Sequence[ContextChange]) -> None:
         """Drop the context and void the tickets, unless this change or a later one on its partition is known.
 
         Never raises `Unavailable`: it goes on trying in the background.

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from safepoint.core.customers.marks import CustomerStanding, Mark
-from safepoint.core.head import Head, ReviewKind, Subject
+from safepoint.core.customers.privacy_events import ErasureStatus, Mark
+from safepoint.core.log.head import Head, ReviewKind, Subject
+from safepoint.core.log.records import EXTERNAL_KINDS, Header, Kind, Outcome, Record, Status
 from safepoint.core.names import RunRef
 from safepoint.core.ports.log import Partition
-from safepoint.core.records import ANSWERS, Header, Kind, Outcome, Record, Status
 
 
 @dataclass(slots=True)
@@ -24,7 +24,7 @@ class Entry:
 
 def entry_at(head: Head, record: Record) -> Entry:
     """The entry for the record that `head` has just accepted."""
-    return Entry(head.depth, head.answers if record.header.kind in ANSWERS else 0, record)
+    return Entry(head.depth, head.answers if record.header.kind in EXTERNAL_KINDS else 0, record)
 
 
 @dataclass(frozen=True, slots=True)
@@ -265,7 +265,7 @@ class Store(Protocol):
     async def customers(self, customers: Sequence[tuple[str, str]]) -> list[CustomerRows]:
         """For each tenant and customer, in order. Forks are left out."""
 
-    async def standings(self, customer_keys: Sequence[str]) -> dict[str, CustomerStanding]:
+    async def standings(self, customer_keys: Sequence[str]) -> dict[str, ErasureStatus]:
         """Of those customers who were ever erased or put on hold."""
 
     async def profile_versions(self, customer_keys: Sequence[str]) -> dict[str, dict[str, int]]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from safepoint.core.effects import CallIdentity
+from safepoint.core.engine.effects import CallIdentity
 from safepoint.core.errors import UnstorableValue
 from safepoint.core.state.values import Json, fingerprint, through_json
 

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, TypeAdapter
 
-from safepoint.core.effects import LostType
+from safepoint.core.engine.effects import LostType
 
 _SCALARS = (str, int, float, bool, type(None))
 _JSON_TYPES = (*_SCALARS, dict, list)

@@ -10,7 +10,7 @@ from typing import Any
 import orjson
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from safepoint.core.effects import RecordedResult
+from safepoint.core.engine.effects import RecordedResult
 from safepoint.core.errors import InvalidArgument, StateMismatch, UnstorableValue
 from safepoint.core.state.callables import underlying
 from safepoint.core.state.lost_types import TypeNotRestored, lost_types, with_types

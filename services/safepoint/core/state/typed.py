@@ -11,13 +11,13 @@ from safepoint.core.errors import InvalidArgument, StateMismatch, UnstorableValu
 from safepoint.core.state.differences import first_difference
 from safepoint.core.state.integers import keep_integers, restore_integers
 from safepoint.core.state.mismatches import first_problem, unknown_field
+from safepoint.core.state.unchanged_prefix import UnchangedPrefix
 from safepoint.core.state.values import Json, freeze, thaw, through_json
-from safepoint.core.state.witness import Witness
 
 State = TypeVar("State")
 Model = TypeVar("Model", bound=BaseModel)
 # For a model's list fields: the frozen items that were read back, and a witness to the live ones.
-Checked = dict[str, tuple[list[Json], Witness]]
+Checked = dict[str, tuple[list[Json], UnchangedPrefix]]
 
 # A shorter list is as quick to read back whole.
 _WITNESSED_ITEMS_MIN = 4
@@ -88,11 +88,11 @@ class _ModelState(Generic[Model]):
             raise UnstorableValue("state", f"it must be a {self._model.__name__}, and is a {type(state).__name__}")
         lists = {name: live for name in _plain_lists(self._model) if type(live := state.__dict__.get(name)) is list}
         for name, (frozen_items, witness) in list(checked.items()):
-            if name not in lists or frozen_items is not previous.get(name) or not witness.vouches_for(lists[name]):
+            if name not in lists or frozen_items is not previous.get(name) or not witness.is_unchanged(lists[name]):
                 del checked[name]
         frozen = self._capture_growth(state, previous, checked) if checked else self._capture_all(state, previous)
         for name, live in lists.items():
-            _, witness = checked.pop(name, None) or (None, Witness())
+            _, witness = checked.pop(name, None) or (None, UnchangedPrefix())
             if len(live) >= _WITNESSED_ITEMS_MIN and name in frozen and witness.add(live[len(witness.items) :]):
                 checked[name] = (frozen[name], witness)
         return frozen

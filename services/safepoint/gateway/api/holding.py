@@ -7,11 +7,11 @@ from typing import Annotated, TypeVar
 
 from fastapi import Depends
 
-from safepoint.adapters.new_records import new_run_id
+from safepoint.common.new_records import new_run_id
 from safepoint.core.customers.context import Context
 from safepoint.core.errors import InvalidArgument
+from safepoint.core.log.records import Status, Tier
 from safepoint.core.names import RunRef, key_of
-from safepoint.core.records import Status, Tier
 from safepoint.gateway.api import requests
 from safepoint.gateway.api.replies import Done, Judged, Marked, Opened, Received, Renewed
 from safepoint.gateway.api.routing import Id, Tenant, agent_router
@@ -20,7 +20,7 @@ from safepoint.gateway.remote.run import RemoteRun, span_fields
 from safepoint.gateway.remote.ticket import Ack, Ticket
 from safepoint.gateway.remote.turn import Turn
 from safepoint.gateway.serving import Gateway, Serving
-from safepoint.sdk.running.replies import Decision, Handoff
+from safepoint.sdk.run.replies import Decision, Handoff
 
 Reply = TypeVar("Reply")
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import Query
 
 from safepoint.core.limits import LIST_ROWS_MAX
-from safepoint.core.records import Status
+from safepoint.core.log.records import Status
 from safepoint.gateway.api.replies import Done, History, Runs, RunStatus, State
 from safepoint.gateway.api.requests import SignalRequest
 from safepoint.gateway.api.routing import Id, Tenant, agent_router

@@ -4,12 +4,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from safepoint.core import records as events
 from safepoint.core.confidence import as_confidence
-from safepoint.core.effects import DoubtPolicy
+from safepoint.core.engine.effects import DoubtPolicy
 from safepoint.core.limits import DURATION_SECONDS_MAX, ERROR_CHARS_MAX
+from safepoint.core.log import records as events
+from safepoint.core.log.records import Evidence
 from safepoint.core.names import check_name
-from safepoint.core.records import Evidence
 
 # Below the idle timeouts of common load balancers.
 WAIT_SECONDS_MAX = 30

@@ -8,21 +8,28 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from safepoint.core.effects import ANY_ARGUMENTS, Action, CallIdentity, EffectEntry, EffectRequest, RecordedResult
+from safepoint.core.engine.effects import (
+    ANY_ARGUMENTS,
+    Action,
+    CallIdentity,
+    EffectEntry,
+    EffectRequest,
+    RecordedResult,
+)
 from safepoint.core.errors import AlreadyDecided, EffectInDoubt, EffectUnseen, NotFound, RunFinished, SafepointError
-from safepoint.core.head import Stage
-from safepoint.core.records import Kind, Outcome
+from safepoint.core.log.head import Stage
+from safepoint.core.log.records import Kind, Outcome
 from safepoint.core.state.result_schema import check_schema
 from safepoint.core.state.values import fingerprint, freeze
 from safepoint.gateway.api.requests import IntentRequest, ResultRequest
 from safepoint.gateway.remote.numbers import as_recorded, with_whole_numbers
 from safepoint.gateway.remote.recall import EFFECT_OUTLIVED_CALLER, EFFECT_REPORTED
-from safepoint.gateway.remote.standing import Standing
+from safepoint.gateway.remote.session import RemoteSession
 from safepoint.gateway.remote.ticket import Ticket
 from safepoint.gateway.remote.turn import Turn
 from safepoint.gateway.remote.writer import RemoteWriter
-from safepoint.sdk.running.effect_call import effect_arguments
-from safepoint.sdk.running.open_run import OpenRun
+from safepoint.sdk.run.effect_call import effect_arguments
+from safepoint.sdk.run.open_run import OpenRun
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,11 +41,11 @@ class Intent:
 
 class RemoteEffects:
     def __init__(
-        self, opened: OpenRun[Any], writer: RemoteWriter, ticket: Ticket, standing: Standing, turn: Turn
+        self, opened: OpenRun[Any], writer: RemoteWriter, ticket: Ticket, standing: RemoteSession, turn: Turn
     ) -> None:
         self._log, self._writer, self._ticket, self._standing = opened.effect_log, writer, ticket, standing
         self._repeat = turn.is_retry_of(standing.remote)
-        open_effects = standing.position.reading.head.open_effects
+        open_effects = standing.position.cursor.head.open_effects
         self._running = {each.name for each in open_effects if each.stage is Stage.PENDING}
         seen = standing.recall.effects_seen_before(turn.seq)
         self._log.inherit_only(ticket.in_doubt)
@@ -46,7 +53,7 @@ class RemoteEffects:
         self._log.in_flight.remote = self._running | seen
         if turn.saves_work:
             for name in seen:
-                opened.keeper.see_effect(name)
+                opened.tracker.see_effect(name)
 
     async def begin(self, body: IntentRequest) -> Intent:
         self._writer.check_open()

@@ -1,8 +1,8 @@
 """Lets an agent repeat a recorded call from a language that writes the number 1.0 as 1."""
 
+from safepoint.core.log.view import data_of
 from safepoint.core.ports import EVERYTHING
 from safepoint.core.state.values import Json, fingerprint
-from safepoint.core.view import data_of
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.chain.writer import Writer
 

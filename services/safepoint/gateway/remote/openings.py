@@ -7,21 +7,21 @@ from typing import TypeVar
 
 from safepoint.core.customers.context import Context
 from safepoint.core.errors import LeaseLost, RunErased, Unavailable
+from safepoint.core.log.records import Status
 from safepoint.core.names import RunRef
 from safepoint.core.ports import LeaseState
-from safepoint.core.records import Status
 from safepoint.gateway.problems import Refused
 from safepoint.gateway.remote.run import RemoteRun, refuse_if_over
-from safepoint.gateway.remote.standing import Standing, Standings, lease_lost
+from safepoint.gateway.remote.session import RemoteSession, RemoteSessions, lease_lost
 from safepoint.gateway.remote.ticket import Ticket
 from safepoint.gateway.remote.turn import Turn
 from safepoint.gateway.remote.writer import Overtaken
 from safepoint.sdk.chain.opening import Opening
-from safepoint.sdk.chain.position import Position
+from safepoint.sdk.chain.writer_state import WriterState
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.customers.context import read_context
-from safepoint.sdk.running.keeper import schema_for
-from safepoint.sdk.running.tracing import Tracing
+from safepoint.sdk.run.state_tracker import schema_for
+from safepoint.sdk.run.tracing import Tracing
 
 Reply = TypeVar("Reply")
 
@@ -33,11 +33,11 @@ class Openings:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._hot = connection.backend.hot
-        self._standings = Standings(connection.backend)
+        self._standings = RemoteSessions(connection.backend)
 
     async def open(
         self, ref: RunRef, customer: str | None, version: int, wait: float, *, minted: bool
-    ) -> tuple[Ticket, Position]:
+    ) -> tuple[Ticket, WriterState]:
         connection, opening_id = self._connection, secrets.token_hex(16)
         opening = Opening(
             connection.backend,
@@ -60,17 +60,17 @@ class Openings:
             customer=position.customer,
             resumed=position.has_boundary,
             span=tracing.opening,
-            after=position.reading.head.after,
+            after=position.cursor.head.after,
             version=version,
             in_doubt=position.view.journal.open_effects,
             signals=sum(inbox.taken for inbox in position.view.journal.inboxes.values()),
             interrupted=position.view.journal.interrupted_handoffs,
-            root_offset=position.reading.offset if minted else None,
+            root_offset=position.cursor.offset if minted else None,
         )
         if minted:
             self._standings.remember_root(ticket)
         else:
-            standing = Standing.of(ticket, position)
+            standing = RemoteSession.of(ticket, position)
             await RemoteRun(connection, ticket, standing, Turn(1, opening_id)).ask_the_gate()
             self._standings.remember(standing)
         await self._renewed(ticket)
@@ -113,7 +113,7 @@ class Openings:
                     self._standings.remember(standing)
         raise Unavailable(f"Other requests on this lease of run {ticket.run!r} kept getting in first. Try again.")
 
-    async def _take(self, ticket: Ticket) -> Standing:
+    async def _take(self, ticket: Ticket) -> RemoteSession:
         try:
             return await self._standings.take(ticket)
         except (LeaseLost, RunErased):
@@ -137,6 +137,6 @@ class Openings:
             await self._hot.release(ticket.lease())
 
 
-def _is_over(standing: Standing) -> bool:
+def _is_over(standing: RemoteSession) -> bool:
     """A canceled run is still held, for the sake of its effects in flight."""
-    return standing.released or standing.position.reading.head.ended not in (None, Status.CANCELED)
+    return standing.released or standing.position.cursor.head.ended not in (None, Status.CANCELED)

@@ -6,8 +6,8 @@ of the opening's records. The next opening starts with none of it.
 
 from dataclasses import dataclass, field
 
-from safepoint.core.journal import Journal
-from safepoint.core.records import Header, Kind, Outcome
+from safepoint.core.log.journal import Journal
+from safepoint.core.log.records import Header, Kind, Outcome
 
 # The agent was sent an effect's recorded outcome.
 EFFECT_REPORTED = "effect_reported"

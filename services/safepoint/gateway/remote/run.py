@@ -4,25 +4,25 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from safepoint.core.errors import RunClosed, RunFinished
+from safepoint.core.log.records import Evidence, Kind, Remote, Status, Tier
 from safepoint.core.names import key_of
-from safepoint.core.records import Evidence, Kind, Remote, Status, Tier
 from safepoint.core.state.patch import make_patch
 from safepoint.core.state.values import Json, fingerprint, freeze, span_attributes
 from safepoint.gateway.api.requests import HandoffRequest, ProposalRequest
 from safepoint.gateway.remote.effects import RemoteEffects
 from safepoint.gateway.remote.numbers import as_recorded
 from safepoint.gateway.remote.recall import HANDOFF_REPEATED
-from safepoint.gateway.remote.standing import RELEASED, Standing
+from safepoint.gateway.remote.session import RELEASED, RemoteSession
 from safepoint.gateway.remote.ticket import Ack, Ticket
 from safepoint.gateway.remote.turn import Turn
 from safepoint.gateway.remote.writer import RemoteWriter
 from safepoint.sdk.calls.inspection import result_of
 from safepoint.sdk.connection import Connection
-from safepoint.sdk.running.keeper import schema_for
-from safepoint.sdk.running.open_run import OpenRun
-from safepoint.sdk.running.replies import Decision, Handoff, Signal, Verdict
-from safepoint.sdk.running.run import Run
-from safepoint.sdk.running.steps import stated
+from safepoint.sdk.run.open_run import OpenRun
+from safepoint.sdk.run.replies import Decision, Handoff, Signal, Verdict
+from safepoint.sdk.run.run import Run
+from safepoint.sdk.run.state_tracker import schema_for
+from safepoint.sdk.run.steps import stated
 
 
 def span_fields(attributes: Mapping[str, Any], steps: Sequence[str]) -> tuple[dict[str, Any], int]:
@@ -31,20 +31,20 @@ def span_fields(attributes: Mapping[str, Any], steps: Sequence[str]) -> tuple[di
     return {"attributes": kept or None, "dropped": dropped or None, "name": steps[-1] if steps else None}, size
 
 
-def refuse_if_over(ticket: Ticket, standing: Standing) -> None:
-    head = standing.position.reading.head
+def refuse_if_over(ticket: Ticket, standing: RemoteSession) -> None:
+    head = standing.position.cursor.head
     if head.ended:
         raise RunFinished(ticket.run, head.ended, result_of(head, standing.position.view.journal))
     _refuse_if_released(ticket, standing)
 
 
-def _refuse_if_released(ticket: Ticket, standing: Standing) -> None:
+def _refuse_if_released(ticket: Ticket, standing: RemoteSession) -> None:
     if standing.released:
         raise RunClosed(f"This lease of run {ticket.run!r} was released. Open the run again.")
 
 
 class RemoteRun(Run[dict[str, Any]]):
-    def __init__(self, connection: Connection, ticket: Ticket, standing: Standing, turn: Turn) -> None:
+    def __init__(self, connection: Connection, ticket: Ticket, standing: RemoteSession, turn: Turn) -> None:
         last, view = standing.remote, standing.position.view
         self._ticket, self._standing, self._turn = ticket, standing, turn
         self._repeat = turn.is_retry_of(last)
@@ -54,13 +54,13 @@ class RemoteRun(Run[dict[str, Any]]):
         version = ticket.version if turn.state is not None or view.state is None else view.journal.state_version
         super().__init__(OpenRun(connection, self.writer, schema_for(dict, version, None), view.state or {}))
         self.writer.under = self._opened.tracing.opening = ticket.span
-        keeper = self._opened.keeper
+        tracker = self._opened.tracker
         for ack in turn.acks:
-            keeper.advance(ack.signal, max(ack.cursor, keeper.cursor(ack.signal)), None)
-        keeper.consume_signals()
+            tracker.advance(ack.signal, max(ack.cursor, tracker.cursor(ack.signal)), None)
+        tracker.consume_signals()
         if turn.state is not None:
-            keeper.state = turn.state
-        keeper.unsaved_steps = [step for step in dict.fromkeys(turn.steps) if step not in view.journal.steps]
+            tracker.state = turn.state
+        tracker.unsaved_steps = [step for step in dict.fromkeys(turn.steps) if step not in view.journal.steps]
         self.effects = RemoteEffects(self._opened, self.writer, ticket, standing, turn)
         self._opened.claims.pass_claims(last.claims)
 
@@ -82,9 +82,9 @@ class RemoteRun(Run[dict[str, Any]]):
 
     async def save_the_rest(self) -> None:
         """A call that was answered from the record wrote nothing, but what came with it must be saved too."""
-        keeper = self._opened.keeper
-        if keeper.has_unsaved_progress or self._state_is_unsaved():
-            await keeper.save(Kind.CHECKPOINT, "state_saved")
+        tracker = self._opened.tracker
+        if tracker.has_unsaved_progress or self._state_is_unsaved():
+            await tracker.save(Kind.CHECKPOINT, "state_saved")
 
     def _state_is_unsaved(self) -> bool:
         if self._turn.state is None:
@@ -100,7 +100,7 @@ class RemoteRun(Run[dict[str, Any]]):
             self.writer.raise_if_canceled()
         else:
             fields, _ = span_fields(attributes, self._turn.steps)
-            await self._opened.keeper.save(Kind.CHECKPOINT, event, tier=stated(tier), **fields)
+            await self._opened.tracker.save(Kind.CHECKPOINT, event, tier=stated(tier), **fields)
 
     async def make_claim(
         self, field: str, value: Json, confidence: float, evidence: Sequence[Evidence], wait: float
@@ -118,7 +118,7 @@ class RemoteRun(Run[dict[str, Any]]):
 
     def _note_signals_taken(self) -> None:
         """An agent that has taken a signal since it opened the run is past what it did before, not resuming that."""
-        if self._opened.keeper.signals_taken() > self._ticket.signals:
+        if self._opened.tracker.signals_taken() > self._ticket.signals:
             self._opened.replay.took_signal()
 
     async def make_proposal(self, body: ProposalRequest) -> Decision:
@@ -153,22 +153,22 @@ class RemoteRun(Run[dict[str, Any]]):
 
     async def next_signal(self, name: str, timeout: float | None, wait: float) -> tuple[Signal, Ack]:
         signal = await self.wait_for(name, timeout=timeout, wait=wait)
-        return signal, Ack(opening=self._ticket.opening, signal=name, cursor=self._opened.keeper.cursor(name))
+        return signal, Ack(opening=self._ticket.opening, signal=name, cursor=self._opened.tracker.cursor(name))
 
     async def end(self, status: Status, result: Json, summary: str | None) -> None:
-        if self._repeat and self.writer.position.reading.head.ended is status:
+        if self._repeat and self.writer.position.cursor.head.ended is status:
             self._opened.ending = status  # The copy that wrote it may have died before telling anyone.
         else:
             self.refuse_unless_open()
         await self._opened.end(status, freeze(result, "result"), summary)
 
     async def release(self) -> None:
-        if self._standing.released or (self.writer.position.reading.head.ended and not self.writer.canceled):
+        if self._standing.released or (self.writer.position.cursor.head.ended and not self.writer.canceled):
             if not self._repeat and (self._turn.saves_work or self._turn.acks):
                 refuse_if_over(self._ticket, self._standing)
             return
         if not self.writer.canceled:
-            self._opened.keeper.pass_handoffs()
+            self._opened.tracker.pass_handoffs()
             await self.save_the_rest()
         self._opened.effect_log.enqueue_reviews()
         await self.writer.mark(RELEASED)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from safepoint.core.records import Remote
+from safepoint.core.log.records import Remote
 from safepoint.gateway.problems import Refused
 from safepoint.gateway.remote.ticket import Ack
 

@@ -8,14 +8,14 @@ from fastapi import APIRouter, Path, Request, Response
 
 from safepoint import metrics
 from safepoint.adapters.servers import system_clock
-from safepoint.adapters.tasks import finish_all
+from safepoint.common.tasks import finish_all
 from safepoint.core.errors import Unavailable
 from safepoint.gateway.problems import Refused, problems
 from safepoint.gateway.serving import Serving
 from safepoint.gateway.webhooks.settings import PublicAddress, SourceSettings, load_source
 from safepoint.gateway.webhooks.vendor import Delivery, Vendor, VendorEvent
 from safepoint.gateway.webhooks.vendors import VENDORS, vendor_of
-from safepoint.runtime.unknown_keywords import UnknownKeywordLog
+from safepoint.pipeline.runtime.unknown_keywords import UnknownKeywordLog
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.customers.calls import Contacts
 

@@ -3,8 +3,8 @@
 from pydantic import Field, SecretStr
 from pydantic_settings import SettingsConfigDict
 
+from safepoint.core.log.records import Name
 from safepoint.core.names import DEFAULT_TENANT
-from safepoint.core.records import Name
 from safepoint.settings import Variables, load_settings
 
 

@@ -18,9 +18,9 @@ import uvloop
 
 from safepoint.adapters.frozen import detach_if_frozen
 from safepoint.core.errors import InvalidArgument
-from safepoint.integrations.langgraph.crossing import Result, on_loop
 from safepoint.integrations.langgraph.threads import Threads
 from safepoint.sdk.client import Safepoint, setup_of, twin_of
+from safepoint.sdk.hosting.cross_loop import Result, on_loop
 
 _CLOSE_SECONDS = 10
 

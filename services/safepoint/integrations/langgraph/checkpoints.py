@@ -18,7 +18,7 @@ from langgraph.constants import START
 
 from safepoint.core.state.values import Json
 from safepoint.integrations.langgraph.codec import TYPE, Codec
-from safepoint.integrations.langgraph.shelves import Items, Shelves
+from safepoint.integrations.langgraph.list_items import Items, ListItemStore
 
 Stored = dict[str, Json]
 Writes = dict[str, Json]  # Of one checkpoint, by "index task": the task's path, the channel and the value.
@@ -34,7 +34,7 @@ def config_of(thread_id: str, ns: str, checkpoint_id: str) -> RunnableConfig:
 
 def store(
     codec: Codec,
-    shelves: Shelves,
+    shelves: ListItemStore,
     checkpoint: Checkpoint,
     metadata: Mapping[str, Any],
     changed: ChannelVersions,

@@ -16,8 +16,8 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from safepoint.core.errors import BadRecord, SafepointError, StateMismatch, UnstorableValue
 from safepoint.core.limits import DEPTH_MAX
 from safepoint.core.state.values import EXACT_TYPES, Json, subscript
-from safepoint.integrations.langgraph.forms import Forms, Refused, can_be_allowed
-from safepoint.integrations.langgraph.shelves import LIST, Items, Shelves, numbers_in
+from safepoint.integrations.langgraph.list_items import LIST, Items, ListItemStore, numbers_in
+from safepoint.integrations.langgraph.type_registry import Refused, TypeRegistry, can_be_allowed
 
 TYPE = "$type"
 _ORDER = "$order"
@@ -30,16 +30,16 @@ _MODEL = ormsgpack.Ext(0, b"")
 
 
 class Codec:
-    def __init__(self, forms: Forms) -> None:
+    def __init__(self, forms: TypeRegistry) -> None:
         self._forms = forms
 
-    def encode(self, value: Any, channel: str, shelves: Shelves | None = None) -> Json:
+    def encode(self, value: Any, channel: str, shelves: ListItemStore | None = None) -> Json:
         try:
             return self._encode(value, channel, shelves, 0)
         except Refused as refused:
             raise UnstorableValue(f"state{subscript(channel)}", str(refused)) from None
 
-    def _encode(self, value: Any, shelf: str, shelves: Shelves | None, depth: int) -> Json:
+    def _encode(self, value: Any, shelf: str, shelves: ListItemStore | None, depth: int) -> Json:
         cls = type(value)
         if cls is str:
             if value.isascii() or _is_unicode(value):
@@ -64,7 +64,7 @@ class Codec:
             return {TYPE: form.name, "value": self._encode(form.take_apart(value), shelf, shelves, depth + 1)}
         raise Refused(_why_not_allowed(value))
 
-    def _dict(self, value: dict[str, Any], shelf: str, shelves: Shelves | None, depth: int) -> Json:
+    def _dict(self, value: dict[str, Any], shelf: str, shelves: ListItemStore | None, depth: int) -> Json:
         # A graph's input and a `Send` hold the state's lists under the channels' names.
         known = shelves.items if shelves else ()
         stored = dict(value)
@@ -73,7 +73,7 @@ class Codec:
                 stored[key] = self._encode(each, key if key in known else shelf, shelves, depth)
         return stored
 
-    def _list(self, value: list[Any], shelf: str, shelves: Shelves | None, depth: int) -> Json:
+    def _list(self, value: list[Any], shelf: str, shelves: ListItemStore | None, depth: int) -> Json:
         if shelves is None or not any(map(_is_worth_shelving, value)):
             return [self._encode(each, shelf, shelves, depth) for each in value]
         # An input's messages are dicts until the reducer has seen them. On one shelf they would break up its ranges.

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
+from safepoint.core.log.records import EXTERNAL_KINDS, Kind
+from safepoint.core.log.view import View, data_of
 from safepoint.core.ports import Entry
-from safepoint.core.records import ANSWERS, Kind
 from safepoint.core.state.patch import apply_patch
 from safepoint.core.state.values import Json, thaw
-from safepoint.core.view import View, data_of
 from safepoint.integrations.langgraph.checkpoints import Stored, Trail, Writes, overwrites, writes_to
-from safepoint.integrations.langgraph.shelves import Items
-from safepoint.integrations.langgraph.tips import is_a_thread
+from safepoint.integrations.langgraph.latest import is_a_thread
+from safepoint.integrations.langgraph.list_items import Items
 
 Key = tuple[str, str]  # A namespace and a checkpoint's id.
 
@@ -23,7 +23,7 @@ class History:
         self._writes: dict[Key, Writes] = {}
         self._next: dict[str, int] = {}
         view = View()
-        for record in (entry.record for entry in entries if entry.record.header.kind not in ANSWERS):
+        for record in (entry.record for entry in entries if entry.record.header.kind not in EXTERNAL_KINDS):
             view.apply(record)
             if is_a_thread(view.state):
                 passed = data_of(record) if record.header.kind is Kind.CHECKPOINT else None

@@ -11,9 +11,9 @@ from safepoint.integrations.langgraph.checkpoints import load, load_trail
 from safepoint.integrations.langgraph.codec import Codec
 from safepoint.integrations.langgraph.customers import customers_in_config
 from safepoint.integrations.langgraph.history import History, Key
-from safepoint.integrations.langgraph.sightings import in_a_task
+from safepoint.integrations.langgraph.latest import ROOT, LatestCheckpoints, belongs_to_a_task
+from safepoint.integrations.langgraph.read_sets import in_a_task
 from safepoint.integrations.langgraph.threads import Threads
-from safepoint.integrations.langgraph.tips import ROOT, Tips, belongs_to_a_task
 
 
 class Address(NamedTuple):
@@ -59,7 +59,7 @@ async def get(threads: Threads, codec: Codec, address: Address) -> CheckpointTup
     return found
 
 
-def _may_have_finished(tips: Tips, address: Address) -> bool:
+def _may_have_finished(tips: LatestCheckpoints, address: Address) -> bool:
     """The tips hold every subgraph that runs under the root's latest checkpoint, so a new call reads no history."""
     root = tips.id_of(ROOT)
     return belongs_to_a_task(address.ns) and root is not None and (address.root_id or "") < root

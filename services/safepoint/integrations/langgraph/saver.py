@@ -17,16 +17,16 @@ from langgraph.checkpoint.base import (
 from langgraph.config import get_config
 
 from safepoint.core.errors import InvalidArgument
-from safepoint.core.records import Tier
+from safepoint.core.log.records import Tier
 from safepoint.core.times import Duration
 from safepoint.integrations.langgraph import reading, upkeep
 from safepoint.integrations.langgraph.bridge import Bridge
 from safepoint.integrations.langgraph.checkpoints import config_of
 from safepoint.integrations.langgraph.codec import Codec
-from safepoint.integrations.langgraph.forms import Forms, check_types
 from safepoint.integrations.langgraph.reading import Address
 from safepoint.integrations.langgraph.thread_run import ThreadBlock, ThreadRun
 from safepoint.integrations.langgraph.threads import Threads
+from safepoint.integrations.langgraph.type_registry import TypeRegistry, check_types
 from safepoint.integrations.langgraph.writing import Writing, metadata_to_store
 from safepoint.sdk.client import Safepoint
 
@@ -46,7 +46,7 @@ class SafepointSaver(BaseCheckpointSaver[Any]):
         if not isinstance(sp, Safepoint):
             raise InvalidArgument("A SafepointSaver takes a client: `SafepointSaver(Safepoint())`.")
         super().__init__()
-        self._forms = Forms()
+        self._forms = TypeRegistry()
         self._forms.allow(check_types(types))
         self._codec = Codec(self._forms)
         self._writing = Writing(self._codec, tiers or {})

@@ -10,8 +10,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from safepoint.integrations.langgraph.tips import ROOT
-from safepoint.sdk.running.in_flight import InFlight
+from safepoint.integrations.langgraph.latest import ROOT
+from safepoint.sdk.run.in_flight import InFlight
 
 
 @dataclass(frozen=True, slots=True)

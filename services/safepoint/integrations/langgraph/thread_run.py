@@ -10,19 +10,19 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
 
 from safepoint.core.customers.context import Context
+from safepoint.core.log.records import Evidence
 from safepoint.core.names import check_name
-from safepoint.core.records import Evidence
 from safepoint.core.times import Duration, optional_seconds
 from safepoint.integrations.langgraph.bridge import Bridge
-from safepoint.integrations.langgraph.crossing import Result, on_loop
-from safepoint.integrations.langgraph.holding import Holding
-from safepoint.integrations.langgraph.sightings import Sighting
+from safepoint.integrations.langgraph.latest import ROOT
+from safepoint.integrations.langgraph.open_thread import OpenThread
+from safepoint.integrations.langgraph.read_sets import ReadSet
 from safepoint.integrations.langgraph.tasks import TaskAttempt, known_to_caller
 from safepoint.integrations.langgraph.threads import Threads
-from safepoint.integrations.langgraph.tips import ROOT
-from safepoint.sdk.running.effect_call import InDoubt
-from safepoint.sdk.running.replies import Decision, Verdict
-from safepoint.sdk.running.run import Run
+from safepoint.sdk.hosting.cross_loop import Result, on_loop
+from safepoint.sdk.run.effect_call import InDoubt
+from safepoint.sdk.run.replies import Decision, Verdict
+from safepoint.sdk.run.run import Run
 
 _POLL_SECONDS = 0.001
 
@@ -46,7 +46,7 @@ class ThreadRun:
         """Call `fn` once in this thread for this name. Its key comes from the thread and the name alone."""
         fn, in_doubt = _on_this_loop(fn), _on_this_loop(in_doubt)
 
-        async def call(holding: Holding, sighting: Sighting) -> Any:
+        async def call(holding: OpenThread, sighting: ReadSet) -> Any:
             with _effect_call(holding, sighting, name, TaskAttempt.of(self._task) if self._task else None):
                 return await holding.run.effect(name, fn, *args, in_doubt=in_doubt, **options)
 
@@ -55,7 +55,7 @@ class ThreadRun:
     async def claim(
         self, field: str, value: Any, *, confidence: float, evidence: Sequence[Evidence], wait: Duration = 2
     ) -> Verdict:
-        async def call(holding: Holding, sighting: Sighting) -> Verdict:
+        async def call(holding: OpenThread, sighting: ReadSet) -> Verdict:
             # The run is reopened at any pause, so its opening does not show how far the graph has come.
             holding.opened.claims.pass_claims(max(holding.tips.claims_passed, sighting.claims_passed))
             verdict = await holding.run.claim(field, value, confidence=confidence, evidence=evidence, wait=wait)
@@ -106,7 +106,7 @@ class ThreadRun:
     async def _call(self, call: Callable[[Run[Any]], Awaitable[Result]]) -> Result:
         return await self._hold(lambda holding, _: call(holding.run))
 
-    async def _hold(self, call: Callable[[Holding, Sighting], Awaitable[Result]]) -> Result:
+    async def _hold(self, call: Callable[[OpenThread, ReadSet], Awaitable[Result]]) -> Result:
         async def held(threads: Threads) -> Result:
             sighting = threads.sightings.of(self.id, self._task or {})
             async with threads.hold(self.id, sighting) as holding:
@@ -118,7 +118,7 @@ class ThreadRun:
 
 
 @contextlib.contextmanager
-def _effect_call(holding: Holding, sighting: Sighting, name: str, task: TaskAttempt | None) -> Iterator[None]:
+def _effect_call(holding: OpenThread, sighting: ReadSet, name: str, task: TaskAttempt | None) -> Iterator[None]:
     """Tell the run which effects this caller knows of, and keep the outcome that it sees with its task."""
     effects, tips, journal = sighting.effects, holding.tips, holding.writer.journal
 
@@ -143,10 +143,10 @@ def _effect_call(holding: Holding, sighting: Sighting, name: str, task: TaskAtte
             holding.effects_seen |= holding.take_effects_seen()
 
 
-async def _catch_up(threads: Threads, holding: Holding, sighting: Sighting, task: Mapping[str, Any]) -> None:
+async def _catch_up(threads: Threads, holding: OpenThread, sighting: ReadSet, task: Mapping[str, Any]) -> None:
     """LangGraph saves in the background by default, so the checkpoint that led to this task may not be here yet."""
     tips = holding.tips
-    sighting.check_unmoved(tips)
+    sighting.check_conflict(tips)
     if task.get("__pregel_durability") != "exit":
         try:
             async with asyncio.timeout(threads.connection.backend.timeout_seconds):

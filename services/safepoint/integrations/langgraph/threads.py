@@ -13,40 +13,40 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from safepoint.adapters.tasks import Background
+from safepoint.common.listing import pages_of_runs
+from safepoint.common.tasks import Background
 from safepoint.core.errors import RunBusy, RunExists, RunFinished, RunNotFound, SafepointError, Unavailable
-from safepoint.core.head import Head
+from safepoint.core.log.head import Head
+from safepoint.core.log.view import View, view_of
 from safepoint.core.ports import EVERYTHING, HEAD_ONLY, LATEST, RunFilter, Topic
-from safepoint.core.view import View, view_of
 from safepoint.integrations.langgraph.history import History
-from safepoint.integrations.langgraph.holding import Holding
-from safepoint.integrations.langgraph.sightings import Sighting, Sightings
-from safepoint.integrations.langgraph.tips import Tips, TipsAsState
+from safepoint.integrations.langgraph.latest import LatestCheckpoints, LatestCheckpointsAsState
+from safepoint.integrations.langgraph.open_thread import OpenThread
+from safepoint.integrations.langgraph.read_sets import ReadSet, ReadSets
 from safepoint.sdk.chain.opening import Opening
-from safepoint.sdk.chain.position import Position
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.chain.writer import new_lease
+from safepoint.sdk.chain.writer_state import WriterState
 from safepoint.sdk.client import Safepoint, setup_of
-from safepoint.sdk.listing import pages_of_runs
-from safepoint.sdk.running.keeper import Schema
-from safepoint.sdk.running.open_run import OpenRun
+from safepoint.sdk.run.open_run import OpenRun
+from safepoint.sdk.run.state_tracker import Schema
 
 IDLE_SECONDS = 0.1
 # LangGraph asks about each checkpoint of a history in turn.
 _HISTORIES_MAX = 4
-_SCHEMA = Schema(TipsAsState(), version=1, migrate=None, starts_from_a_value=False)
+_SCHEMA = Schema(LatestCheckpointsAsState(), version=1, migrate=None, starts_from_a_value=False)
 
 
 @dataclass(slots=True)
 class _Slot:
-    holding: Holding | None = None
+    holding: OpenThread | None = None
     users: int = 0
     timer: asyncio.TimerHandle | None = None
     changing: asyncio.Lock = field(default_factory=asyncio.Lock)  # While it is opened, read cold or released.
     block: asyncio.Lock = field(default_factory=asyncio.Lock)  # Held by `saver.thread`.
     pinned: bool = False
 
-    def usable(self) -> Holding | None:
+    def usable(self) -> OpenThread | None:
         """Inside a block, a run that was lost stays lost."""
         holding = self.holding
         return holding if holding and (self.pinned or not (holding.writer.stopped or holding.writer.canceled)) else None
@@ -59,7 +59,7 @@ class Threads:
         self.sp = sp
         self._setup = setup_of(sp)
         self.connection = self._setup.connected()
-        self.sightings = Sightings()
+        self.sightings = ReadSets()
         # Long enough to outlast the lease of a worker that was killed.
         self.wait_seconds = max(5, self._setup.settings.lease_seconds + 1)
         self._slots: dict[str, _Slot] = {}
@@ -88,7 +88,7 @@ class Threads:
                     self._all_released = None
 
     @contextlib.asynccontextmanager
-    async def hold(self, thread_id: str, sighting: Sighting | None = None) -> AsyncIterator[Holding]:
+    async def hold(self, thread_id: str, sighting: ReadSet | None = None) -> AsyncIterator[OpenThread]:
         with self._using(thread_id) as slot:
             holding = slot.usable()
             if holding is None:
@@ -135,7 +135,7 @@ class Threads:
                 await holding.run.identify(customer)
             self.sightings.shared(thread_id).saw(holding.tips)
 
-    async def _still_held(self, slot: _Slot) -> Holding | None:
+    async def _still_held(self, slot: _Slot) -> OpenThread | None:
         if holding := slot.usable():
             try:
                 await holding.writer.check_held()
@@ -145,12 +145,12 @@ class Threads:
         return slot.usable()
 
     async def _open(
-        self, thread_id: str, slot: _Slot, wait: float, sighting: Sighting | None = None, **options: Any
-    ) -> Holding:
-        def load(view: View) -> Tips:
+        self, thread_id: str, slot: _Slot, wait: float, sighting: ReadSet | None = None, **options: Any
+    ) -> OpenThread:
+        def load(view: View) -> LatestCheckpoints:
             tips = _SCHEMA.load(view)
             if sighting and sighting.invocation:  # Before the fence, which would start a deleted run again.
-                sighting.check_unmoved(tips)
+                sighting.check_conflict(tips)
             return tips
 
         await self._close(slot)
@@ -160,7 +160,7 @@ class Threads:
             contextvars.Context().run(connection.background.start, self._release_if_closed(self._all_released))
         ref = self._setup.ref(thread_id)
         opening = Opening(connection.backend, connection.background, ref, load, **options)
-        slot.holding = Holding(await OpenRun.open(connection, opening, _SCHEMA, wait))
+        slot.holding = OpenThread(await OpenRun.open(connection, opening, _SCHEMA, wait))
         return slot.holding
 
     async def _close(self, slot: _Slot) -> None:
@@ -192,7 +192,7 @@ class Threads:
             await self._releases.close(grace_seconds=self.connection.backend.timeout_seconds)
             raise
 
-    async def tips(self, thread_id: str) -> Tips:
+    async def tips(self, thread_id: str) -> LatestCheckpoints:
         """The thread as it stands. This neither keeps a lease nor makes one last longer."""
         if (slot := self._slots.get(thread_id)) and (holding := await self._still_held(slot)):
             return holding.tips
@@ -203,7 +203,7 @@ class Threads:
                 return tips
             raise
 
-    async def _borrow_hot_copy(self, thread_id: str) -> Tips | None:
+    async def _borrow_hot_copy(self, thread_id: str) -> LatestCheckpoints | None:
         """It comes only with the lease, so both go straight back."""
         backend, ref = self.connection.backend, self._setup.ref(thread_id)
         deadline = self.connection.loop.time() + self.wait_seconds
@@ -212,13 +212,13 @@ class Threads:
                 return None
             await asyncio.sleep(IDLE_SECONDS)
         await backend.hot.release(lease, grant.hot_copy)
-        position = grant.hot_copy and Position.from_hot_copy(grant.hot_copy, ref, backend.keys)
-        return Tips(position.view.state) if position else None
+        position = grant.hot_copy and WriterState.from_hot_copy(grant.hot_copy, ref, backend.keys)
+        return LatestCheckpoints(position.view.state) if position else None
 
-    async def _stored(self, thread_id: str) -> Tips:
-        return Tips(view_of((await self._reader(thread_id).read(LATEST)).entries).state)
+    async def _stored(self, thread_id: str) -> LatestCheckpoints:
+        return LatestCheckpoints(view_of((await self._reader(thread_id).read(LATEST)).entries).state)
 
-    async def tips_to_build_on(self, thread_id: str) -> Tips:
+    async def tips_to_build_on(self, thread_id: str) -> LatestCheckpoints:
         """As an invocation reads them. This writes nothing, and does not wait for the lease."""
         with self._using(thread_id) as slot:
             async with slot.changing:
@@ -235,7 +235,7 @@ class Threads:
                         return tips
                     raise
 
-    async def _hot(self, thread_id: str, slot: _Slot, wait: float) -> Tips | None:
+    async def _hot(self, thread_id: str, slot: _Slot, wait: float) -> LatestCheckpoints | None:
         with contextlib.suppress(RunNotFound, RunBusy, RunFinished, Unavailable):
             return (await self._open(thread_id, slot, wait, only_hot=True)).tips
         return None
@@ -245,8 +245,8 @@ class Threads:
             await holding.save("node_wrote")
         known = self._histories.get(thread_id)
         if known is None or known[0] != (await self.head(thread_id)).id:
-            reading = await self._reader(thread_id).read(EVERYTHING)
-            known = self._histories[thread_id] = reading.head.id, History(reading.entries)
+            cursor = await self._reader(thread_id).read(EVERYTHING)
+            known = self._histories[thread_id] = cursor.head.id, History(cursor.entries)
         return known[1]
 
     async def head(self, thread_id: str) -> Head:

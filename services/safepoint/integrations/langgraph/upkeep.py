@@ -7,15 +7,15 @@ from typing import Any
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 
 from safepoint.core.errors import RunExists
-from safepoint.core.head import Head
+from safepoint.core.log.head import Head
 from safepoint.integrations.langgraph import checkpoints
 from safepoint.integrations.langgraph.codec import Codec
 from safepoint.integrations.langgraph.customers import customers_in
 from safepoint.integrations.langgraph.history import History, Key
-from safepoint.integrations.langgraph.holding import Holding
+from safepoint.integrations.langgraph.latest import ROOT
+from safepoint.integrations.langgraph.open_thread import OpenThread
 from safepoint.integrations.langgraph.reading import Address, from_history
 from safepoint.integrations.langgraph.threads import Threads
-from safepoint.integrations.langgraph.tips import ROOT
 from safepoint.integrations.langgraph.writing import encode_writes
 
 Choice = Callable[[History], Collection[Key]]
@@ -67,7 +67,9 @@ async def copy_in(
         return len(missing)
 
 
-def _writes_of(codec: Codec, holding: Holding, found: CheckpointTuple, known: checkpoints.Writes) -> checkpoints.Writes:
+def _writes_of(
+    codec: Codec, holding: OpenThread, found: CheckpointTuple, known: checkpoints.Writes
+) -> checkpoints.Writes:
     """A saver gives its writes in order but without their tasks' paths, so the order stands in for those."""
     by_task: dict[str, list[tuple[str, Any]]] = {}
     for task_id, channel, value in found.pending_writes or ():

@@ -18,14 +18,14 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 
 from safepoint.core.errors import InvalidArgument
-from safepoint.core.records import Tier
+from safepoint.core.log.records import Tier
 from safepoint.integrations.langgraph import checkpoints
 from safepoint.integrations.langgraph.codec import Codec
-from safepoint.integrations.langgraph.holding import Holding
+from safepoint.integrations.langgraph.latest import ROOT, LatestCheckpoints
+from safepoint.integrations.langgraph.open_thread import OpenThread
+from safepoint.integrations.langgraph.read_sets import ReadSet
 from safepoint.integrations.langgraph.reading import Address
-from safepoint.integrations.langgraph.sightings import Sighting
 from safepoint.integrations.langgraph.threads import Threads
-from safepoint.integrations.langgraph.tips import ROOT, Tips
 
 # It follows within a millisecond, unless the machine is busy or another branch is still running.
 _CHECKPOINT_FOLLOWS_SECONDS = 0.015
@@ -40,7 +40,7 @@ def metadata_to_store(config: RunnableConfig, metadata: CheckpointMetadata) -> C
 
 
 def encode_writes(
-    codec: Codec, tips: Tips, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
+    codec: Codec, tips: LatestCheckpoints, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
 ) -> checkpoints.Writes:
     # As with LangGraph's own savers, a task's error comes back as its `repr`.
     writes = [(channel, repr(v) if channel == ERROR and isinstance(v, BaseException) else v) for channel, v in writes]
@@ -101,7 +101,7 @@ class Writing:
         async with threads.hold(thread_id, sighting) as holding:
             tips = holding.tips
             if sighting.invocation or (ns, checkpoint_id) != (ROOT, tips.id_of(ROOT)):
-                sighting.check_unmoved(tips)
+                sighting.check_conflict(tips)
             encoded = encode_writes(self._codec, tips, writes, task_id, task_path)
             tips.add_writes(ns, checkpoint_id, encoded)
             holding.link_customers(address.customers)
@@ -130,7 +130,7 @@ class Writing:
 
 
 def _take_in_calls(
-    holding: Holding, sighting: Sighting, ns: str, previous: checkpoints.Stored | None, stored: checkpoints.Stored
+    holding: OpenThread, sighting: ReadSet, ns: str, previous: checkpoints.Stored | None, stored: checkpoints.Stored
 ) -> None:
     """Note the effects and claims of the steps that a new checkpoint ends."""
     tips, seen = holding.tips, sighting.effects.seen_before(ns, stored["id"])
@@ -156,7 +156,7 @@ def _name(nodes: str) -> str | None:
     return nodes[:_NAME_CHARS_MAX] or None
 
 
-def _is_a_proposal(holding: Holding, interrupts: Any) -> bool:
+def _is_a_proposal(holding: OpenThread, interrupts: Any) -> bool:
     """A proposal holds the run as `input-required` by itself, and only until it is decided."""
     proposals = {each.id for each in holding.writer.journal.proposals.values()}
     return isinstance(interrupts, list | tuple) and all(getattr(each, "id", None) in proposals for each in interrupts)

@@ -6,8 +6,7 @@ import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from safepoint.adapters.new_records import new_content, new_record
-from safepoint.core.codec import seal
+from safepoint.common.new_records import new_content, new_record
 from safepoint.core.errors import (
     InvalidArgument,
     NotFound,
@@ -17,14 +16,15 @@ from safepoint.core.errors import (
     RunFinished,
     Unavailable,
 )
-from safepoint.core.forks import forked_journal
+from safepoint.core.log.codec import seal
+from safepoint.core.log.forks import forked_journal
+from safepoint.core.log.records import Kind, Outcome, Status
+from safepoint.core.log.view import view_of
 from safepoint.core.names import check_actor, check_name
+from safepoint.core.policy.lineage import source_for_fork
 from safepoint.core.ports import EVERYTHING, HEAD_ONLY, LATEST
-from safepoint.core.records import Kind, Outcome, Status
-from safepoint.core.rules.lineage import source_for_fork
 from safepoint.core.state.values import freeze, through_json
 from safepoint.core.times import Duration, seconds
-from safepoint.core.view import view_of
 from safepoint.sdk.calls.inspection import At, Inspection, entries_through, result_of
 from safepoint.sdk.calls.settling import Settlement as Settlement
 from safepoint.sdk.calls.settling import settle
@@ -32,7 +32,7 @@ from safepoint.sdk.calls.signalling import send_signal
 from safepoint.sdk.chain.answering import submit, submit_in_order
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.chain.refusals import erased
-from safepoint.sdk.customers.context import outdate_context
+from safepoint.sdk.customers.context import invalidate_context
 
 
 class Control(Inspection):
@@ -60,64 +60,64 @@ class Control(Inspection):
             raise InvalidArgument("`reason` must be a string.")
         connection, ref = self._connected(), self._ref(id, tenant)
         data = {"reason": through_json(reason, "reason")}
-        reading = await self._read(id, tenant, HEAD_ONLY)
-        fields = {"actor": check_actor(actor), "after": reading.head.after}
+        cursor = await self._read(id, tenant, HEAD_ONLY)
+        fields = {"actor": check_actor(actor), "after": cursor.head.after}
         record = new_record(connection.backend, ref, Kind.CANCEL, "run_canceled", data, **fields)
-        if reading.head.ended in (None, Status.CANCELED):
+        if cursor.head.ended in (None, Status.CANCELED):
             # Before, so that no later write is confirmed without a look at the log; after, in case Redis lost that.
             await connection.backend.hot.watch(ref.key)
-            await submit(connection, ref, reading, record)
-            await outdate_context(connection.backend, ref, reading.head.customer, reading.offset - 1)
+            await submit(connection, ref, cursor, record)
+            await invalidate_context(connection.backend, ref, cursor.head.customer, cursor.offset - 1)
             await connection.backend.hot.watch(ref.key)
-        if reading.head.ended is not Status.CANCELED:
+        if cursor.head.ended is not Status.CANCELED:
             raise await self._finished(id, tenant)
 
     async def result(self, id: str, *, wait: Duration = 60, tenant: str | None = None) -> Any:
         """Wait for the run to complete. Raises `RunFinished` if it failed or was canceled, or `ResultPending`."""
         connection, ref, loop = self._connected(), self._ref(id, tenant), asyncio.get_running_loop()
         deadline = loop.time() + seconds(wait, "wait")
-        with connection.hints.bell(ref.key) as bell:
-            reading = await self._read(id, tenant, HEAD_ONLY)
-            while not reading.head.ended:
+        with connection.hints.wakeup(ref.key) as wakeup:
+            cursor = await self._read(id, tenant, HEAD_ONLY)
+            while not cursor.head.ended:
                 if loop.time() >= deadline:
-                    raise _pending(id, reading.head.status, reading.head.agent)
-                await bell.wait(deadline - loop.time())
+                    raise _pending(id, cursor.head.status, cursor.head.agent)
+                await wakeup.wait(deadline - loop.time())
                 with contextlib.suppress(Unavailable):
-                    await Reader(connection.backend, ref).follow(reading, None)
-                reading.entries.clear()
-                if reading.head.removed:
-                    raise erased(ref, reading.head)
+                    await Reader(connection.backend, ref).follow(cursor, None)
+                cursor.entries.clear()
+                if cursor.head.removed:
+                    raise erased(ref, cursor.head)
         finished = await self._finished(id, tenant)
         if finished.status != Status.COMPLETED:
             raise finished
         return finished.result
 
     async def _finished(self, id: str, tenant: str | None) -> RunFinished:
-        reading = await self._read(id, tenant, LATEST)
-        return RunFinished(id, reading.head.status, result_of(reading.head, view_of(reading.entries).journal))
+        cursor = await self._read(id, tenant, LATEST)
+        return RunFinished(id, cursor.head.status, result_of(cursor.head, view_of(cursor.entries).journal))
 
     async def outcome(self, id: str, field: str, *, correct: bool, tenant: str | None = None) -> None:
         """Record whether the run's latest claim on `field` turned out to be right, for `safepoint calibrate`."""
         if not isinstance(correct, bool):
             raise InvalidArgument("`correct` must be True or False.")
         connection, ref = self._connected(), self._ref(id, tenant)
-        reading = await self._read(id, tenant, LATEST)
-        claims = [key for key, claim in view_of(reading.entries).journal.claims.items() if claim.field == field]
+        cursor = await self._read(id, tenant, LATEST)
+        claims = [key for key, claim in view_of(cursor.entries).journal.claims.items() if claim.field == field]
         if not claims:
             raise NotFound(f"Run {id!r} made no claim on {field!r}. `safepoint runs history` lists its claims.")
         outcome = Outcome.CORRECT if correct else Outcome.INCORRECT
-        fields: dict[str, Any] = {"name": field, "subject": claims[-1], "outcome": outcome, "after": reading.head.after}
-        await submit_in_order(connection, ref, reading, Kind.OUTCOME, "outcome_recorded", **fields)
+        fields: dict[str, Any] = {"name": field, "subject": claims[-1], "outcome": outcome, "after": cursor.head.after}
+        await submit_in_order(connection, ref, cursor, Kind.OUTCOME, "outcome_recorded", **fields)
 
     async def retry(self, id: str, *, actor: str | None = None, tenant: str | None = None) -> None:
         """Open a failed run again, from its last safe boundary, with a fresh count of attempts."""
         connection, ref = self._connected(), self._ref(id, tenant)
-        reading = await self._read(id, tenant, HEAD_ONLY)
-        if reading.head.ended is not Status.FAILED:
-            raise InvalidArgument(f"Only a failed run can be retried, and run {id!r} is {reading.head.status}.")
-        fields = {"parent": reading.head.id, "actor": check_actor(actor)}
-        await submit(connection, ref, reading, new_record(connection.backend, ref, Kind.RETRY, "run_retried", **fields))
-        if reading.head.ended is Status.FAILED:
+        cursor = await self._read(id, tenant, HEAD_ONLY)
+        if cursor.head.ended is not Status.FAILED:
+            raise InvalidArgument(f"Only a failed run can be retried, and run {id!r} is {cursor.head.status}.")
+        fields = {"parent": cursor.head.id, "actor": check_actor(actor)}
+        await submit(connection, ref, cursor, new_record(connection.backend, ref, Kind.RETRY, "run_retried", **fields))
+        if cursor.head.ended is Status.FAILED:
             raise RunBusy(f"Run {id!r} was written to meanwhile. Try again.")
 
     async def settle(
@@ -191,11 +191,11 @@ class Control(Inspection):
         fork_id = f"fork-{uuid.uuid4().hex}" if new_id is None else new_id
         with connection.unanswered.track(call, fork_id) as this:
             ref = self._ref(this.id, tenant)
-            reading = await Reader(connection.backend, ref).read(HEAD_ONLY)
-            keys, after = connection.backend.keys, reading.head.after
+            cursor = await Reader(connection.backend, ref).read(HEAD_ONLY)
+            keys, after = connection.backend.keys, cursor.head.after
             record = seal(ref, Kind.FORK, "run_forked", now, content, keys, after=after, **fields)
-            refused = await submit(connection, ref, reading, record)
-        if refused and not (this.is_repeat and reading.head.origin_root == origin.head.root):
+            refused = await submit(connection, ref, cursor, record)
+        if refused and not (this.is_repeat and cursor.head.origin_root == origin.head.root):
             raise RunExists(f"Run {ref.id!r} exists already. Fork to another id.")
         return ref.id
 

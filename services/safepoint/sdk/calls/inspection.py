@@ -5,19 +5,19 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
+from safepoint.common.listing import pages_of_runs
 from safepoint.core.errors import InvalidArgument, Unavailable
-from safepoint.core.head import Head, Stage
-from safepoint.core.history import chain_problem, last_change, through
-from safepoint.core.journal import Journal
+from safepoint.core.log.head import Head, Stage
+from safepoint.core.log.history import chain_problem, last_change, through
+from safepoint.core.log.journal import Journal
+from safepoint.core.log.records import EXTERNAL_KINDS, Kind, Outcome, Record, Status
+from safepoint.core.log.view import data_of, view_of
 from safepoint.core.names import check_limit, check_name
 from safepoint.core.ports import EVERYTHING, HEAD_ONLY, LATEST, Entry, RunFilter, RunRow, Scope, Topic
-from safepoint.core.records import ANSWERS, Kind, Outcome, Record, Status
 from safepoint.core.state.patch import Patch, make_patch
-from safepoint.core.view import data_of, view_of
 from safepoint.sdk.calls.base import Calls
 from safepoint.sdk.calls.reports import Checkpoint, EffectReport, RunDetails, RunSummary
-from safepoint.sdk.chain.reader import Reader, Reading
-from safepoint.sdk.listing import pages_of_runs
+from safepoint.sdk.chain.reader import ReadCursor, Reader
 
 # A checkpoint, its id or the start of its id, or a time.
 At = Checkpoint | str | datetime
@@ -50,7 +50,7 @@ def _records_consumption(records: list[Record]) -> bool:
 class Inspection(Calls):
     """Everything here but `runs` sees every acknowledged boundary, however far the persister lags."""
 
-    async def _read(self, run_id: str, tenant: str | None, scope: Scope) -> Reading:
+    async def _read(self, run_id: str, tenant: str | None, scope: Scope) -> ReadCursor:
         return await Reader(self._connected().backend, self._ref(run_id, tenant)).existing(scope)
 
     async def status(self, id: str, *, tenant: str | None = None) -> Status:
@@ -60,13 +60,13 @@ class Inspection(Calls):
     async def history(self, id: str, *, everything: bool = False, tenant: str | None = None) -> list[Checkpoint]:
         """The run's safe boundaries, oldest first. `everything` adds its openings and the answers that it got."""
         records = [entry.record for entry in (await self._read(id, tenant, EVERYTHING)).entries]
-        hidden = () if everything else {*ANSWERS, Kind.FENCE}
+        hidden = () if everything else {*EXTERNAL_KINDS, Kind.FENCE}
         return [Checkpoint.of(record) for record in records if record.header.kind not in hidden]
 
     async def state(self, id: str, at: At | None = None, *, tenant: str | None = None) -> Any:
         """As plain JSON data, at the last safe boundary or at an earlier one."""
-        reading = await self._read(id, tenant, LATEST if at is None else EVERYTHING)
-        return _state(entries_through(reading.entries, at))
+        cursor = await self._read(id, tenant, LATEST if at is None else EVERYTHING)
+        return _state(entries_through(cursor.entries, at))
 
     async def diff(self, id: str, before: At, after: At | None = None, *, tenant: str | None = None) -> Patch:
         """The JSON Patch from the state at one checkpoint to the state at another, or at the latest."""
@@ -79,17 +79,17 @@ class Inspection(Calls):
 
     async def verify(self, id: str, *, tenant: str | None = None) -> int:
         """Check every hash and link of the run, and return how many records it has. Raises `BadRecord`."""
-        reading = await self._read(id, tenant, EVERYTHING)
-        if problem := chain_problem(self._ref(id, tenant), reading.entries, reading.head):
+        cursor = await self._read(id, tenant, EVERYTHING)
+        if problem := chain_problem(self._ref(id, tenant), cursor.entries, cursor.head):
             raise problem
-        for entry in reading.entries:
+        for entry in cursor.entries:
             data_of(entry.record)  # Encrypted content is checked only as it is read.
-        return len(reading.entries)
+        return len(cursor.entries)
 
     async def show(self, id: str, *, tenant: str | None = None) -> RunDetails:
         """The run with its state, facts, steps and effects."""
-        reading = await self._read(id, tenant, EVERYTHING)
-        run, view = RunRow(self._ref(id, tenant), reading.head), view_of(reading.entries)
+        cursor = await self._read(id, tenant, EVERYTHING)
+        run, view = RunRow(self._ref(id, tenant), cursor.head), view_of(cursor.entries)
         (in_doubt,) = await self._in_doubt([run])
         journal = view.journal
         effects = [
@@ -101,7 +101,7 @@ class Inspection(Calls):
             )
             for name, effect in journal.effects.items()
         ]
-        records = [each.record for each in reading.entries]
+        records = [each.record for each in cursor.entries]
         held = [each.id for each in run.head.subjects.values() if each.stage is Stage.HELD and not run.head.fork]
         return RunDetails.of(
             run.ref,

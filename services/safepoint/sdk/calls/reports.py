@@ -5,9 +5,9 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from safepoint.core.head import Head
+from safepoint.core.log.head import Head
+from safepoint.core.log.records import Evidence, Record, Status, Tier
 from safepoint.core.names import RunRef
-from safepoint.core.records import Evidence, Record, Status, Tier
 from safepoint.core.times import to_datetime
 
 

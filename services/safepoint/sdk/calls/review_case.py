@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from safepoint.core.fold import accept
-from safepoint.core.head import Head, Subject
+from safepoint.core.log.fold import accept
+from safepoint.core.log.head import Head, Subject
+from safepoint.core.log.records import Kind, Record
+from safepoint.core.log.view import data_of
 from safepoint.core.names import RunRef
-from safepoint.core.records import Kind, Record
-from safepoint.core.rules.reviewing import escalators
-from safepoint.core.rules.withholding import in_the_way, is_expired, unassessed
+from safepoint.core.policy.reviewing import escalators
+from safepoint.core.policy.withholding import in_the_way, is_expired, unassessed
 from safepoint.core.times import to_datetime
-from safepoint.core.view import data_of
 from safepoint.sdk.calls.reports import ReviewDetails, ReviewEvent
-from safepoint.sdk.chain.reader import Reading
+from safepoint.sdk.chain.reader import ReadCursor
 
 # Fields of a record's data that only the SDK and the gate read.
 INTERNAL_FIELDS = frozenset({"rule", "holds", "follows", "function", "call", "result_schema"})
@@ -20,33 +20,33 @@ INTERNAL_FIELDS = frozenset({"rule", "holds", "follows", "function", "call", "re
 class ReviewCase:
     """A review within a reading of its whole run. Its properties follow the reading as that moves on."""
 
-    def __init__(self, ref: RunRef, reading: Reading, review_id: str) -> None:
-        self.ref, self.reading, self.id = ref, reading, review_id
+    def __init__(self, ref: RunRef, cursor: ReadCursor, review_id: str) -> None:
+        self.ref, self.cursor, self.id = ref, cursor, review_id
 
     @property
     def subject(self) -> Subject:
-        if is_open := self.reading.head.subjects.get(self.id):
+        if is_open := self.cursor.head.subjects.get(self.id):
             return is_open
         head, found = Head(), []
-        for entry in self.reading.entries:
+        for entry in self.cursor.entries:
             found += [each for each in accept(head, entry.record) if each.id == self.id]
         return found[-1]
 
     @property
     def record(self) -> Record:
-        return next(entry.record for entry in self.reading.entries if entry.record.id == self.id)
+        return next(entry.record for entry in self.cursor.entries if entry.record.id == self.id)
 
     @property
     def escalated_by(self) -> list[str]:
-        return escalators(self.reading.entries, self.id)
+        return escalators(self.cursor.entries, self.id)
 
     def answers(self, *kinds: Kind) -> list[Record]:
-        records = (entry.record for entry in self.reading.entries)
+        records = (entry.record for entry in self.cursor.entries)
         return [each for each in records if each.header.subject == self.id and each.header.kind in kinds]
 
     def details_for(self, reviewer: str | None, now: int) -> ReviewDetails:
         """Return the review without whatever is withheld from this reviewer."""
-        subject, head = self.subject, self.reading.head
+        subject, head = self.subject, self.cursor.head
         details = data_of(self.record) or {"attributes": self.record.header.attributes or {}}
         evidence = details.pop("evidence", [])
         for verdict in self.answers(Kind.VERDICT):

@@ -7,16 +7,16 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from safepoint.core.errors import AlreadyDecided, AssessmentRequired, InvalidArgument, NotFound
-from safepoint.core.fold import DECISIONS
-from safepoint.core.head import ReviewKind
+from safepoint.core.log.fold import DECISIONS
+from safepoint.core.log.head import ReviewKind
+from safepoint.core.log.records import Kind, Outcome
+from safepoint.core.log.span_ids import span_of
+from safepoint.core.log.view import data_of
 from safepoint.core.names import check_limit, check_person, find_person, is_blank
+from safepoint.core.policy.reviewing import check_may_answer, check_override, check_role, same_json
+from safepoint.core.policy.withholding import has_assessed
 from safepoint.core.ports import EVERYTHING, ReviewFilter, Topic
-from safepoint.core.records import Kind, Outcome
-from safepoint.core.rules.reviewing import check_may_answer, check_override, check_role, same_json
-from safepoint.core.rules.withholding import has_assessed
-from safepoint.core.span_ids import span_of
 from safepoint.core.state.values import Json, through_json
-from safepoint.core.view import data_of
 from safepoint.sdk.calls.base import Calls
 from safepoint.sdk.calls.reports import Review, ReviewDetails
 from safepoint.sdk.calls.review_case import ReviewCase, status_of, summarize
@@ -164,7 +164,7 @@ class Reviews(Calls):
         connection = self._connected()
         with contextlib.suppress(_AlreadyRecorded):
             if why := await submit_in_order(
-                connection, case.ref, case.reading, kind, event, data, check=check, **fields
+                connection, case.ref, case.cursor, kind, event, data, check=check, **fields
             ):
                 check()  # The reading holds whatever got in first, so this names the cause.
                 raise AlreadyDecided(f"Review {case.id} has changed ({why}). Nothing was saved. Show it again.")

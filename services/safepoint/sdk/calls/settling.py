@@ -5,17 +5,17 @@ import getpass
 from collections.abc import Callable
 from typing import Any, Literal
 
-from safepoint.core.effects import EffectEntry
+from safepoint.core.engine.effects import EffectEntry
 from safepoint.core.errors import AlreadyDecided, InvalidArgument, NotFound, RunBusy, Unavailable
+from safepoint.core.log.records import Kind, Outcome, Record
+from safepoint.core.log.view import data_of, view_of
 from safepoint.core.names import RunRef, check_actor
+from safepoint.core.policy.reviewing import Role, check_may_answer, escalators
 from safepoint.core.ports import EVERYTHING
-from safepoint.core.records import Kind, Outcome, Record
-from safepoint.core.rules.reviewing import Role, check_may_answer, escalators
 from safepoint.core.state.result_schema import check_result
 from safepoint.core.state.values import Json, fingerprint, through_json
-from safepoint.core.view import data_of, view_of
 from safepoint.sdk.chain.answering import submit_in_order
-from safepoint.sdk.chain.reader import Reader, Reading
+from safepoint.sdk.chain.reader import ReadCursor, Reader
 from safepoint.sdk.connection import Connection
 
 Settlement = Literal["applied", "not_applied", "rejected"]
@@ -30,7 +30,7 @@ async def settle(
     *,
     actor: str | None,
     note: str | None,
-    guard: Callable[[Reading], None] = lambda _: None,
+    guard: Callable[[ReadCursor], None] = lambda _: None,
 ) -> None:
     """Settle the effect, or correct a settlement that the run has not used. `guard` may refuse, given the log."""
     if outcome not in ("applied", "not_applied", "rejected"):
@@ -40,10 +40,10 @@ async def settle(
     actor = check_actor(actor)
     value = result if outcome == "applied" else note or "An operator recorded that the provider refused it."
     data = {"value": through_json(value, "result"), "note": through_json(note, "note")}
-    reading = await Reader(connection.backend, ref).existing(EVERYTHING)
+    cursor = await Reader(connection.backend, ref).existing(EVERYTHING)
 
     def standing() -> EffectEntry:
-        journal = view_of(reading.entries).journal
+        journal = view_of(cursor.entries).journal
         if (found := journal.effects.get(journal.effect_name(effect))) is None:
             raise NotFound(f"Run {ref.id!r} has no effect {effect!r}. `safepoint runs show` lists its effects.")
         return found
@@ -51,16 +51,16 @@ async def settle(
     seen = standing()
     if _says(seen, outcome, data["value"]):
         return
-    if seen.outcome and seen.id not in reading.head.unused_settlements:
+    if seen.outcome and seen.id not in cursor.head.unused_settlements:
         raise _already(effect, seen)
-    await _refuse_while_running(connection, ref, reading, seen, effect)
-    intent = next(entry.record for entry in reading.entries if entry.record.id == seen.id)
+    await _refuse_while_running(connection, ref, cursor, seen, effect)
+    intent = next(entry.record for entry in cursor.entries if entry.record.id == seen.id)
     if outcome == "applied" and (schema := data_of(intent).get("result_schema")) is not None:
         check_result(effect, data["value"], schema)
 
     def check() -> None:
-        guard(reading)
-        check_may_answer(actor, Role.SENIOR, escalators(reading.entries, seen.id))
+        guard(cursor)
+        check_may_answer(actor, Role.SENIOR, escalators(cursor.entries, seen.id))
         # A correction answers the settlement that its author could see, not one that has just got in first.
         if (now := standing()).outcome and not _says(now, seen.outcome, seen.value):
             raise _already(effect, now)
@@ -68,9 +68,7 @@ async def settle(
     fields: dict[str, Any] = {"name": intent.header.name, "subject": seen.id, "outcome": Outcome(outcome)}
     fields["actor"] = actor or _user_name()
     try:
-        if await submit_in_order(
-            connection, ref, reading, Kind.DECISION, "effect_settled", data, check=check, **fields
-        ):
+        if await submit_in_order(connection, ref, cursor, Kind.DECISION, "effect_settled", data, check=check, **fields):
             raise _already(effect, standing())
     except AlreadyDecided:
         if not _says(standing(), outcome, data["value"]):
@@ -94,10 +92,10 @@ def _already(name: str, effect: EffectEntry) -> AlreadyDecided:
 
 
 async def _refuse_while_running(
-    connection: Connection, ref: RunRef, reading: Reading, effect: EffectEntry, name: str
+    connection: Connection, ref: RunRef, cursor: ReadCursor, effect: EffectEntry, name: str
 ) -> None:
     """Raise if the last that the log has of the effect is a try, and the writer that began it still has the run."""
-    chain = [entry.record for entry in reading.entries if not entry.answer]
+    chain = [entry.record for entry in cursor.entries if not entry.answer]
     last = next(each for each in reversed(chain) if effect.id in (each.id, each.header.subject) or _takes_over(each))
     with contextlib.suppress(Unavailable):
         if last.header.kind is Kind.INTENT and (await connection.backend.hot.held([ref.key]))[0]:

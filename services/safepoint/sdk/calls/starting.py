@@ -1,12 +1,12 @@
 """Queues a run for the workers."""
 
-from safepoint.adapters.new_records import new_record
+from safepoint.common.new_records import new_record
 from safepoint.core.errors import CustomerMismatch, RunExists
+from safepoint.core.log.records import Kind
+from safepoint.core.log.view import view_of
 from safepoint.core.names import RunRef
 from safepoint.core.ports import HEAD_ONLY, LATEST, Topic
-from safepoint.core.records import Kind
 from safepoint.core.state.values import Json, fingerprint
-from safepoint.core.view import view_of
 from safepoint.sdk.chain.answering import submit
 from safepoint.sdk.chain.opening import remember_id
 from safepoint.sdk.chain.reader import Reader
@@ -18,16 +18,16 @@ async def start_run(
 ) -> None:
     """Write the run's first record, or check that the run which exists is the one asked for."""
     backend, reader = connection.backend, Reader(connection.backend, ref)
-    reading = None if minted else await reader.read_unless_unused(HEAD_ONLY)
-    fields = {"agent": agent, "customer": customer, "after": reading and reading.head.after}
+    cursor = None if minted else await reader.read_unless_unused(HEAD_ONLY)
+    fields = {"agent": agent, "customer": customer, "after": cursor and cursor.head.after}
     record = new_record(backend, ref, Kind.SUBMIT, "run_submitted", {"input": input}, **fields)
     remember_id(backend, connection.background, ref)
-    if reading is None:  # The fold accepts only one first record, so a repeat is harmless.
+    if cursor is None:  # The fold accepts only one first record, so a repeat is harmless.
         await backend.log.append(Topic.CHECKPOINTS, ref.key.encode(), record.raw)
-    elif await submit(connection, ref, reading, record):
-        if reading.head.agent != agent or reading.head.fork:
+    elif await submit(connection, ref, cursor, record):
+        if cursor.head.agent != agent or cursor.head.fork:
             raise RunExists(f"Run {ref.id!r} exists already, and is not a run of the agent {agent!r}.")
-        if customer and reading.head.customer not in (None, customer):
+        if customer and cursor.head.customer not in (None, customer):
             raise CustomerMismatch(f"Run {ref.id!r} belongs to another customer. Check the id, or use a new one.")
         if fingerprint(view_of((await reader.existing(LATEST)).entries).journal.input) != fingerprint(input):
             raise RunExists(

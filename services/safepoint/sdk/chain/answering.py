@@ -5,48 +5,48 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from safepoint.adapters.new_records import new_record
+from safepoint.common.new_records import new_record
 from safepoint.core.errors import Unavailable
-from safepoint.core.fold import Rejection, rejection
+from safepoint.core.log.fold import Rejection, rejection
+from safepoint.core.log.records import Kind, Record
+from safepoint.core.log.view import view_of
 from safepoint.core.names import RunRef
 from safepoint.core.ports import LATEST, Topic
-from safepoint.core.records import Kind, Record
 from safepoint.core.state.values import Json
-from safepoint.core.view import view_of
-from safepoint.sdk.chain.reader import Reader, Reading
+from safepoint.sdk.chain.reader import ReadCursor, Reader
 from safepoint.sdk.chain.refusals import erased, refuse_if_gone
 from safepoint.sdk.connection import Connection
-from safepoint.sdk.customers.context import outdate_context
+from safepoint.sdk.customers.context import invalidate_context
 
 _CONTENTION_SECONDS = 30
 
 
-async def submit(connection: Connection, ref: RunRef, reading: Reading, record: Record) -> Rejection | None:
-    """None if it was accepted. `reading` moves past it, so that the caller can see what got in first."""
-    refuse_if_gone(ref, reading.head)
-    if why := rejection(reading.head, record.header):
+async def submit(connection: Connection, ref: RunRef, cursor: ReadCursor, record: Record) -> Rejection | None:
+    """None if it was accepted. `cursor` moves past it, so that the caller can see what got in first."""
+    refuse_if_gone(ref, cursor.head)
+    if why := rejection(cursor.head, record.header):
         return why
-    if reading.head.key_label not in (None, *connection.backend.keys.labels):
+    if cursor.head.key_label not in (None, *connection.backend.keys.labels):
         # Raises `KeyMissing`, unless the run was re-encrypted. A record under a wrong key would lock its owner out.
         view_of((await Reader(connection.backend, ref).read(LATEST)).entries)
-    after = reading.head.after
+    after = cursor.head.after
     offset = await connection.backend.log.append(Topic.CHECKPOINTS, ref.key.encode(), record.raw)
     await connection.hints.send(ref.key)
-    await Reader(connection.backend, ref).tail(reading, offset)
-    if reading.head.after != after:
-        raise erased(ref, reading.head)
-    if any(entry.record.id == record.id for entry in reading.entries):
+    await Reader(connection.backend, ref).tail(cursor, offset)
+    if cursor.head.after != after:
+        raise erased(ref, cursor.head)
+    if any(entry.record.id == record.id for entry in cursor.entries):
         if record.header.kind is Kind.DECISION:  # It may change the facts or doubts that a staged context shows.
             with contextlib.suppress(Unavailable):
-                await outdate_context(connection.backend, ref, reading.head.customer, offset)
+                await invalidate_context(connection.backend, ref, cursor.head.customer, offset)
         return None
-    return next(why for rejected, why in reading.rejected if rejected.id == record.id)
+    return next(why for rejected, why in cursor.rejected if rejected.id == record.id)
 
 
 async def submit_in_order(
     connection: Connection,
     ref: RunRef,
-    reading: Reading,
+    cursor: ReadCursor,
     kind: Kind,
     event: str,
     data: Json = None,
@@ -56,14 +56,14 @@ async def submit_in_order(
 ) -> Rejection | None:
     """Submit a hold, outcome, assessment or decision so that a late copy of it changes nothing.
 
-    If another of these gets in first, the record is made again. `check` runs before each try, with `reading` up to
+    If another of these gets in first, the record is made again. `check` runs before each try, with `cursor` up to
     date, so a rule that it enforces holds at the record's place in the log.
     """
     backend, loop = connection.backend, asyncio.get_running_loop()
     deadline = loop.time() + _CONTENTION_SECONDS
     while loop.time() < deadline:
         check()
-        record = new_record(backend, ref, kind, event, data, seen=reading.head.answers, **fields)
-        if (why := await submit(connection, ref, reading, record)) is not Rejection.OUTDATED:
+        record = new_record(backend, ref, kind, event, data, seen=cursor.head.answers, **fields)
+        if (why := await submit(connection, ref, cursor, record)) is not Rejection.OUTDATED:
             return why
     raise Unavailable(f"Other answers to run {ref.id!r} kept getting in first. Nothing was written. Try again.")

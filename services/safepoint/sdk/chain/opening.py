@@ -13,19 +13,19 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from safepoint import metrics
-from safepoint.adapters.new_records import new_record
-from safepoint.adapters.tasks import Background
-from safepoint.adapters.trace_context import caller
+from safepoint.common.new_records import new_record
+from safepoint.common.tasks import Background
+from safepoint.common.trace_context import caller
 from safepoint.core.errors import CustomerMismatch, RunBusy, RunExists, RunFinished, RunNotFound, Unavailable
-from safepoint.core.head import Head, Stage, Subject
+from safepoint.core.log.head import Head, Stage, Subject
+from safepoint.core.log.records import Kind, Record
+from safepoint.core.log.view import View
 from safepoint.core.names import RunRef
 from safepoint.core.ports import LATEST, Backend, Grant, Lease, LeaseState, Topic
-from safepoint.core.records import Kind, Record
-from safepoint.core.view import View
-from safepoint.sdk.chain.position import Position
-from safepoint.sdk.chain.reader import Reader, Reading
+from safepoint.sdk.chain.reader import ReadCursor, Reader
 from safepoint.sdk.chain.refusals import refuse_if_gone
 from safepoint.sdk.chain.writer import Writer, new_lease
+from safepoint.sdk.chain.writer_state import WriterState
 
 Loaded = TypeVar("Loaded")
 
@@ -107,7 +107,7 @@ class Opening(Generic[Loaded]):
             await self.backend.hot.release(lease, grant.hot_copy)
 
     async def _enter(self, lease: Lease, grant: Grant, deadline: float) -> tuple[Writer, Loaded]:
-        position = grant.hot_copy and Position.from_hot_copy(grant.hot_copy, self.ref, self.backend.keys)
+        position = grant.hot_copy and WriterState.from_hot_copy(grant.hot_copy, self.ref, self.backend.keys)
         if position and self.adopt is None and (position.customer or not self.customer):
             loaded = self._admit(position)
             return Writer(self.backend, self.background, self.ref, lease, position), loaded
@@ -120,34 +120,34 @@ class Opening(Generic[Loaded]):
         if self.minted:
             remember_id(self.backend, self.background, self.ref)
             return await self._start_unfenced(lease)
-        reading = await (reader.read_unless_unused(LATEST) if self.new else reader.read(LATEST))
-        if reading is None:
+        cursor = await (reader.read_unless_unused(LATEST) if self.new else reader.read(LATEST))
+        if cursor is None:
             return await self._start_unfenced(lease)
-        return await self._fence(lease, reader, reading, deadline)
+        return await self._fence(lease, reader, cursor, deadline)
 
     async def _start_unfenced(self, lease: Lease) -> tuple[Writer, Loaded]:
-        position = Position.unwritten()
+        position = WriterState.unwritten()
         loaded = self._admit(position)
         writer = Writer(self.backend, self.background, self.ref, lease, position)
         try:
-            fields = self.adopt(position.reading.head) if self.adopt else {}
+            fields = self.adopt(position.cursor.head) if self.adopt else {}
             self.fence = await writer.write(
                 Kind.FENCE, "run_started", customer=self.customer, began=self.began, link=caller(), **fields
             )
-            position.reading.head.created_at = self.fence.header.at
+            position.cursor.head.created_at = self.fence.header.at
         except BaseException:
             await writer.release(keep_hot=False)
             raise
         return writer, loaded
 
-    async def _fence(self, lease: Lease, reader: Reader, reading: Reading, deadline: float) -> tuple[Writer, Loaded]:
+    async def _fence(self, lease: Lease, reader: Reader, cursor: ReadCursor, deadline: float) -> tuple[Writer, Loaded]:
         while True:
-            position = Position.after(reading)
+            position = WriterState.after(cursor)
             loaded = self._admit(position)
-            fields = self.adopt(reading.head) if self.adopt else {}
-            fields["began"], fields["after"] = self.began, reading.head.after if reading.head.removed else None
-            self.cut_off = [each for each in reading.head.open_effects if each.stage is Stage.PENDING]
-            event = "run_resumed" if reading.head.opened else "run_started"
+            fields = self.adopt(cursor.head) if self.adopt else {}
+            fields["began"], fields["after"] = self.began, cursor.head.after if cursor.head.removed else None
+            self.cut_off = [each for each in cursor.head.open_effects if each.stage is Stage.PENDING]
+            event = "run_resumed" if cursor.head.opened else "run_started"
             fence = new_record(
                 self.backend, self.ref, Kind.FENCE, event, parent=position.head, customer=self.customer, **fields
             )
@@ -155,17 +155,17 @@ class Opening(Generic[Loaded]):
             # After reading the head: an opener that had lost the lease could otherwise fence out its successor.
             await self._check(lease)
             offset = await self.backend.log.append(Topic.CHECKPOINTS, self.ref.key.encode(), fence.raw)
-            await reader.tail(reading, offset)
-            if reading.head.id == fence.id:
+            await reader.tail(cursor, offset)
+            if cursor.head.id == fence.id:
                 break
             if asyncio.get_running_loop().time() >= deadline:
                 raise _Overtaken
         self._refuse_if_ended(position)
         self.fence = fence
         position.view.apply(fence)
-        position.view.hear(reading.entries)
+        position.view.apply_external(cursor.entries)
         position.extend(fence)
-        reading.entries, reading.rejected = [], []
+        cursor.entries, cursor.rejected = [], []
         state = await self._check(lease)
         writer = Writer(self.backend, self.background, self.ref, lease, position)
         if state is LeaseState.WATCHED:
@@ -178,8 +178,8 @@ class Opening(Generic[Loaded]):
             raise _Overtaken
         return state
 
-    def _admit(self, position: Position) -> Loaded:
-        refuse_if_gone(self.ref, position.reading.head)
+    def _admit(self, position: WriterState) -> Loaded:
+        refuse_if_gone(self.ref, position.cursor.head)
         # First, so that another customer learns nothing of the run, its result least of all.
         if self.customer and position.customer and self.customer != position.customer:
             raise CustomerMismatch(f"Run {self.ref.id!r} belongs to another customer. Check the id, or use a new one.")
@@ -189,8 +189,8 @@ class Opening(Generic[Loaded]):
         self._refuse_if_ended(position)
         return self.load(position.view)
 
-    def _refuse_if_ended(self, position: Position) -> None:
-        if ended := position.reading.head.ended:
+    def _refuse_if_ended(self, position: WriterState) -> None:
+        if ended := position.cursor.head.ended:
             raise RunFinished(self.ref.id, ended, position.view.journal.result)
 
     def _exists(self) -> RunExists:

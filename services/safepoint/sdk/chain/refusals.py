@@ -1,10 +1,10 @@
 """Errors that every reader and writer of a run raises alike."""
 
 from safepoint.core.errors import ConfigError, RunErased
-from safepoint.core.head import Head
+from safepoint.core.log.head import Head
+from safepoint.core.log.records import Outcome
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Archive, Backend
-from safepoint.core.records import Outcome
 
 
 def archive_of(backend: Backend, what: str) -> Archive:

@@ -19,21 +19,21 @@ from typing import Any
 import orjson
 
 from safepoint import metrics
-from safepoint.adapters.new_records import new_content
-from safepoint.adapters.tasks import Background
-from safepoint.core.codec import seal, validate
+from safepoint.common.new_records import new_content
+from safepoint.common.tasks import Background
 from safepoint.core.errors import LeaseLost, RunClosed, RunFinished, SafepointError, StateTooLarge, Unavailable
-from safepoint.core.journal import Journal
 from safepoint.core.limits import RECORD_BYTES_MAX
+from safepoint.core.log.codec import seal, validate
+from safepoint.core.log.journal import Journal
+from safepoint.core.log.records import Content, Kind, Record, Status, Tier
+from safepoint.core.log.view import View
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Backend, Lease, LeaseState, Topic
-from safepoint.core.records import Content, Kind, Record, Status, Tier
 from safepoint.core.state.patch import make_patch
 from safepoint.core.state.values import Json
-from safepoint.core.view import View
-from safepoint.sdk.chain.position import Position
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.chain.refusals import erased
+from safepoint.sdk.chain.writer_state import WriterState
 
 # A run that is canceled, or being left, still records how its effects in flight came out.
 _AFTER_CANCEL = frozenset({Kind.RESULT, Kind.DOUBT, Kind.FENCE})
@@ -43,7 +43,7 @@ _LATENCY = {tier: metrics.BOUNDARY_SECONDS.labels(tier) for tier in (Tier.DURABL
 
 
 @dataclass(slots=True)
-class Saving:
+class StateUpdate:
     """What a boundary saves beside its own event."""
 
     state: Json
@@ -56,7 +56,9 @@ def new_lease(ref: RunRef) -> Lease:
 
 
 class Writer:
-    def __init__(self, backend: Backend, background: Background, ref: RunRef, lease: Lease, position: Position) -> None:
+    def __init__(
+        self, backend: Backend, background: Background, ref: RunRef, lease: Lease, position: WriterState
+    ) -> None:
         self.backend = backend
         self.ref = ref
         self.position = position
@@ -65,7 +67,7 @@ class Writer:
         self.stopped: Callable[[], SafepointError] | None = None
         # Called when the run is lost or cancelled under its owner.
         self.on_interrupt: Callable[[], None] | None = None
-        self.after = position.reading.head.after  # It changes if the run is erased.
+        self.after = position.cursor.head.after  # It changes if the run is erased.
         self._background = background
         self._reader = Reader(backend, ref)
         self._unconfirmed: list[Record] = []
@@ -107,7 +109,9 @@ class Writer:
         if self.stalled:
             await self.flush()
 
-    def enqueue(self, kind: Kind, event: str, data: Json = None, saving: Saving | None = None, **fields: Any) -> Record:
+    def enqueue(
+        self, kind: Kind, event: str, data: Json = None, saving: StateUpdate | None = None, **fields: Any
+    ) -> Record:
         self.check_open(kind)
         return self._enqueue(kind, event, data, saving, fields)
 
@@ -115,7 +119,9 @@ class Writer:
         """Enqueue a record about the run's end, after which the code itself may write nothing."""
         return self._enqueue(kind, event, data, None, fields)
 
-    def _enqueue(self, kind: Kind, event: str, data: Json, saving: Saving | None, fields: dict[str, Any]) -> Record:
+    def _enqueue(
+        self, kind: Kind, event: str, data: Json, saving: StateUpdate | None, fields: dict[str, Any]
+    ) -> Record:
         position, view = self.position, self.position.view
         fields["parent"], fields["under"] = position.head, self.under
         content = new_content(data=data)
@@ -130,7 +136,7 @@ class Writer:
         return record
 
     def _seal_boundary(
-        self, kind: Kind, event: str, content: dict[str, Json], saving: Saving, fields: dict[str, Any]
+        self, kind: Kind, event: str, content: dict[str, Json], saving: StateUpdate, fields: dict[str, Any]
     ) -> Record:
         view, now, keys = self.position.view, self.backend.now(), self.backend.keys
         if saving.version != view.journal.state_version:
@@ -199,8 +205,8 @@ class Writer:
             record = self._unconfirmed[self._acknowledged]
             self.last_offset = await self.backend.log.append(Topic.CHECKPOINTS, key, record.raw)
             self._acknowledged += 1
-            if self.position.reading.offset < 0:  # A root that skipped the fence: nothing precedes it.
-                self.position.reading.offset = self.last_offset
+            if self.position.cursor.offset < 0:  # A root that skipped the fence: nothing precedes it.
+                self.position.cursor.offset = self.last_offset
 
     async def _confirm(self) -> bool:
         """False if a fence was enqueued, which must be sent before anything counts as confirmed."""
@@ -216,7 +222,7 @@ class Writer:
         self._watched = self._watched or state is LeaseState.WATCHED
         if state is None or self._watched or self._lease_is_new or self._retake_in_doubt:
             await self.refresh()
-            if self.position.reading.head.id != self._unconfirmed[self._acknowledged - 1].id:
+            if self.position.cursor.head.id != self._unconfirmed[self._acknowledged - 1].id:
                 raise self._lose()
             self._lease_is_new = False
         return True
@@ -246,14 +252,14 @@ class Writer:
 
     async def refresh(self) -> None:
         """Hear the answers that have reached the log."""
-        reading = self.position.reading
+        cursor = self.position.cursor
         async with self._following:
-            await self._reader.follow(reading, self.last_offset)
-        if reading.head.after != self.after or not self._wrote(reading.head.id, reading.head.depth):
+            await self._reader.follow(cursor, self.last_offset)
+        if cursor.head.after != self.after or not self._wrote(cursor.head.id, cursor.head.depth):
             raise self._lose()
-        self.view.hear(reading.entries)
-        reading.entries, reading.rejected = [], []  # Only now: an answer may need a key that this process lacks.
-        if reading.head.ended is Status.CANCELED and not self.canceled:
+        self.view.apply_external(cursor.entries)
+        cursor.entries, cursor.rejected = [], []  # Only now: an answer may need a key that this process lacks.
+        if cursor.head.ended is Status.CANCELED and not self.canceled:
             self.canceled = True
             self._interrupt()
 
@@ -309,8 +315,8 @@ class Writer:
 
     def _lease_lost(self) -> SafepointError:
         self.owner_was_told = self.owner_was_told or not self._background.is_running()
-        if self.position.reading.head.after != self.after:
-            return erased(self.ref, self.position.reading.head)
+        if self.position.cursor.head.after != self.after:
+            return erased(self.ref, self.position.cursor.head)
         return LeaseLost(f"Run {self.ref.id!r} has moved to another writer. Stop here, or open it again.")
 
     def _interrupt(self) -> None:
@@ -339,7 +345,7 @@ class Writer:
         try:
             # A retake in flight would otherwise leave a lease that is renewed for ever.
             async with self._sending:
-                unheard = self.position.reading.entries  # Left by a read that was interrupted.
+                unheard = self.position.cursor.entries  # Left by a read that was interrupted.
                 clean = keep_hot and not (self._unconfirmed or unheard or self.lost or self._watched or self.canceled)
                 self.lost = self.lost or bool(self._unconfirmed)
                 await self._give_back(self.position.to_hot_copy(self.ref, self.backend.keys) if clean else None)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import orjson
 
-from safepoint.adapters.tasks import finish_all
+from safepoint.common.tasks import finish_all
 from safepoint.core.customers.addresses import normal_address
 from safepoint.core.customers.contacts import CONTACT_STARTED, SDK_SOURCE, Contact, contact_data, contact_key
 from safepoint.core.customers.context import STORED_PARTS, Context
@@ -100,7 +100,7 @@ async def replace_profile(
         raise StateTooLarge(len(raw), RECORD_BYTES_MAX)
     partition = await backend.log.partition_of(Topic.PROFILES, key.encode())
     offset = await backend.log.append(Topic.PROFILES, key.encode(), raw)
-    await backend.hot.contexts.outdate([ContextChange(key, (Topic.PROFILES, partition), offset)])
+    await backend.hot.contexts.invalidate([ContextChange(key, (Topic.PROFILES, partition), offset)])
     await connection.persisted(Topic.PROFILES, {partition: offset + 1})
 
 

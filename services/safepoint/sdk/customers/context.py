@@ -77,9 +77,9 @@ async def wait_until_stored(backend: Backend, changes: Sequence[Offsets], second
         await asyncio.sleep(_POLL_SECONDS)
 
 
-async def outdate_context(backend: Backend, ref: RunRef, customer: str | None, offset: int | None) -> None:
+async def invalidate_context(backend: Backend, ref: RunRef, customer: str | None, offset: int | None) -> None:
     """Drop the customer's staged context, once a record that changes it is in the log at or before `offset`."""
     if customer is not None and offset is not None:
         partition = await backend.log.partition_of(Topic.CHECKPOINTS, ref.key.encode())
         change = ContextChange(customer_key(ref.tenant, customer), (Topic.CHECKPOINTS, partition), offset)
-        await backend.hot.contexts.outdate([change])
+        await backend.hot.contexts.invalidate([change])

@@ -8,16 +8,16 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from dataclasses import replace
 from typing import TypeVar
 
-from safepoint.adapters.new_records import new_record
-from safepoint.adapters.tasks import finish_all
-from safepoint.core.archives import digest_of, folder_of, name_of, pack_run, replaced_by, unpack_run
-from safepoint.core.codec import content_of, reencrypt
+from safepoint.common.new_records import new_record
+from safepoint.common.tasks import finish_all
 from safepoint.core.errors import ConfigError, KeyMissing, RunErased, Unavailable
-from safepoint.core.head import Archived
-from safepoint.core.history import chain_problem
+from safepoint.core.log.archives import digest_of, folder_of, name_of, pack_run, replaced_by, unpack_run
+from safepoint.core.log.codec import content_of, reencrypt
+from safepoint.core.log.head import Archived
+from safepoint.core.log.history import chain_problem
+from safepoint.core.log.records import Kind
 from safepoint.core.names import RunRef
 from safepoint.core.ports import EVERYTHING, HEAD_ONLY, Archive, Backend, Sweep, SweepFilter
-from safepoint.core.records import Kind
 from safepoint.core.times import microseconds
 from safepoint.sdk.chain.answering import submit
 from safepoint.sdk.chain.reader import Reader
@@ -64,17 +64,17 @@ async def archive_run(connection: Connection, ref: RunRef, ended_by: int) -> boo
     """
     backend = connection.backend
     archive, label = archive_of(backend, f"Run {ref.id!r}"), backend.keys.label or ""
-    reading = await Reader(backend, ref).read(EVERYTHING)
-    head = reading.head
+    cursor = await Reader(backend, ref).read(EVERYTHING)
+    head = cursor.head
     if head.root is None or head.retained_from is None or head.retained_from > ended_by:
         return False
     if head.archive and head.archived and head.archive.key_label == label:
         return False
-    if problem := chain_problem(ref, reading.entries, head):
+    if problem := chain_problem(ref, cursor.entries, head):
         raise problem
-    if not label and any(entry.record.key_label for entry in reading.entries):
+    if not label and any(entry.record.key_label for entry in cursor.entries):
         raise KeyMissing("It is encrypted, and this process has no key that encrypts. Set SAFEPOINT_ENCRYPTION_KEYS.")
-    records = [reencrypt(entry.record) for entry in reading.entries]
+    records = [reencrypt(entry.record) for entry in cursor.entries]
     archived = Archived(head.root, head.depth, head.answers, digest_of(records), label)
     await archive.put(name_of(archived), pack_run(records))
     # Another pass may have written the same name, with other nonces, or have swept it as the run changed.
@@ -88,7 +88,7 @@ async def archive_run(connection: Connection, ref: RunRef, ended_by: int) -> boo
     fields = {"subject": archived.digest, "name": label or None, "seen": head.records, "due": head.retained_from}
     try:
         return not await submit(
-            connection, ref, reading, new_record(backend, ref, Kind.ARCHIVE, "run_archived", **fields)
+            connection, ref, cursor, new_record(backend, ref, Kind.ARCHIVE, "run_archived", **fields)
         )
     except RunErased:
         await archive.clear(folder_of(archived.root))

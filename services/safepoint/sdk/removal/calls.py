@@ -1,8 +1,8 @@
 """The client's calls that remove data, and the holds that forbid them."""
 
 from safepoint.core.errors import InvalidArgument
+from safepoint.core.log.records import Outcome
 from safepoint.core.names import check_actor, check_name
-from safepoint.core.records import Outcome
 from safepoint.core.times import Duration, seconds
 from safepoint.sdk.calls.base import Calls
 from safepoint.sdk.removal.deletion import delete_run

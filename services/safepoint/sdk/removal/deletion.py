@@ -1,12 +1,12 @@
 """Deletes one run, and frees the id of a removed run."""
 
-from safepoint.adapters.new_records import id_freed_record
-from safepoint.core.archives import folder_of
+from safepoint.common.new_records import id_freed_record
 from safepoint.core.customers.owners import depends_on_origin
 from safepoint.core.errors import InvalidArgument
+from safepoint.core.log.archives import folder_of
+from safepoint.core.log.records import Outcome
 from safepoint.core.names import RunRef
 from safepoint.core.ports import HEAD_ONLY, RunRow, Topic
-from safepoint.core.records import Outcome
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.chain.refusals import refuse_if_gone
 from safepoint.sdk.connection import Connection

@@ -14,21 +14,21 @@ from datetime import datetime, timedelta
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from safepoint.core.codec import parse
-from safepoint.core.customers.marks import CustomerStanding, MarkKind
+from safepoint.common.dead_letters import read_dead_letters
+from safepoint.common.listing import all_runs
 from safepoint.core.customers.mentions import Mentions
+from safepoint.core.customers.privacy_events import ErasureStatus, MarkKind
 from safepoint.core.customers.profiles import Profile, customer_key, profile_content
-from safepoint.core.dead_letters import DeadLetter
 from safepoint.core.errors import BadRecord, OnHold
 from safepoint.core.limits import LIST_ROWS_MAX
+from safepoint.core.log.codec import parse
+from safepoint.core.log.dead_letters import DeadLetter
+from safepoint.core.log.records import Outcome
 from safepoint.core.ports import RunFilter, RunRow, SweepFilter, Topic
-from safepoint.core.records import Outcome
 from safepoint.core.times import to_datetime
 from safepoint.sdk.chain.refusals import archive_of
 from safepoint.sdk.connection import Connection
-from safepoint.sdk.listing import all_runs
 from safepoint.sdk.removal.archiving import delete_swept, pages_of_sweeps, reach_archive
-from safepoint.sdk.removal.dead_letters import read_dead_letters
 from safepoint.sdk.removal.holds import held_customers, held_through_customers
 from safepoint.sdk.removal.writes import (
     anonymous_forks,
@@ -166,7 +166,7 @@ class Erasure:
         await remove_run(self._connection, run, Outcome.ERASED, actor=self._actor, receipt=self._id)
 
 
-def _refuse_hold(standing: CustomerStanding) -> None:
+def _refuse_hold(standing: ErasureStatus) -> None:
     if standing.on_hold:
         raise OnHold(_CUSTOMER_ON_HOLD)
 

@@ -3,15 +3,15 @@
 import uuid
 from collections.abc import Iterable
 
-from safepoint.core.customers.marks import CustomerStanding, MarkKind
 from safepoint.core.customers.owners import named_owners
+from safepoint.core.customers.privacy_events import ErasureStatus, MarkKind
 from safepoint.core.errors import InvalidArgument
-from safepoint.core.head import Head
+from safepoint.core.log.head import Head
+from safepoint.core.log.records import Kind, Outcome
 from safepoint.core.names import RunRef
 from safepoint.core.ports import HEAD_ONLY, Backend, RunRow, Scope
-from safepoint.core.records import Kind, Outcome
 from safepoint.sdk.chain.answering import submit_in_order
-from safepoint.sdk.chain.reader import Reader, Reading
+from safepoint.sdk.chain.reader import ReadCursor, Reader
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.removal.writes import mark_customer
 
@@ -19,15 +19,15 @@ from safepoint.sdk.removal.writes import mark_customer
 async def set_run_hold(connection: Connection, ref: RunRef, outcome: Outcome, actor: str | None) -> None:
     """Place or lift the hold on one run."""
     is_unnamed_lift = outcome is Outcome.LIFTED and actor is None
-    reading = await Reader(connection.backend, ref).existing(Scope(answers_after=0) if is_unnamed_lift else HEAD_ONLY)
+    cursor = await Reader(connection.backend, ref).existing(Scope(answers_after=0) if is_unnamed_lift else HEAD_ONLY)
 
     def check() -> None:
-        if is_unnamed_lift and _has_named_hold(reading):
+        if is_unnamed_lift and _has_named_hold(cursor):
             raise _needs_a_name(f"run {ref.id!r}")
 
-    event, after = f"hold_{outcome}", reading.head.after
+    event, after = f"hold_{outcome}", cursor.head.after
     await submit_in_order(
-        connection, ref, reading, Kind.HOLD, event, check=check, outcome=outcome, actor=actor, after=after
+        connection, ref, cursor, Kind.HOLD, event, check=check, outcome=outcome, actor=actor, after=after
     )
 
 
@@ -36,17 +36,17 @@ async def set_customer_hold(
 ) -> None:
     """Place or lift the hold on a customer."""
 
-    def check(standing: CustomerStanding) -> None:
+    def check(standing: ErasureStatus) -> None:
         if outcome is Outcome.LIFTED and actor is None and standing.hold_is_named:
             raise _needs_a_name("this customer")
 
     await mark_customer(connection, MarkKind(f"hold_{outcome}"), uuid.uuid4().hex, tenant, customer, actor, wait, check)
 
 
-def _has_named_hold(reading: Reading) -> bool:
+def _has_named_hold(cursor: ReadCursor) -> bool:
     """Whether a named person has placed a hold on the run since one was last lifted."""
     named = False
-    for header in (entry.record.header for entry in reading.entries if entry.record.header.kind is Kind.HOLD):
+    for header in (entry.record.header for entry in cursor.entries if entry.record.header.kind is Kind.HOLD):
         named = header.outcome is Outcome.PLACED and (named or bool((header.actor or "").strip()))
     return named
 

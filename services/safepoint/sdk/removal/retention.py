@@ -11,18 +11,18 @@ from dataclasses import replace
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from safepoint.adapters.new_records import new_content
-from safepoint.adapters.tasks import finish_all
-from safepoint.core.codec import seal
+from safepoint.common.listing import all_runs
+from safepoint.common.new_records import new_content
+from safepoint.common.tasks import finish_all
 from safepoint.core.customers.owners import depends_on_origin
 from safepoint.core.errors import BadRecord, ConfigError, KeyMissing
-from safepoint.core.keys import NO_KEYS
+from safepoint.core.log.codec import seal
+from safepoint.core.log.keys import NO_KEYS
+from safepoint.core.log.records import Kind, Outcome, Status
+from safepoint.core.policy.retention import DEADLINE_KINDS, last_deadline, period_start, waits_for_a_person
 from safepoint.core.ports import InactiveFilter, RunFilter, RunRow, Topic
-from safepoint.core.records import Kind, Outcome, Status
-from safepoint.core.rules.retention import DEADLINE_KINDS, last_deadline, period_start, waits_for_a_person
 from safepoint.core.times import microseconds
 from safepoint.sdk.connection import Connection
-from safepoint.sdk.listing import all_runs
 from safepoint.sdk.removal.archiving import archive_run, few_at_a_time, reach_archive, sweep
 from safepoint.sdk.removal.holds import held_through_customers
 

@@ -3,17 +3,17 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
-from safepoint.adapters.new_records import erasure_record
-from safepoint.core.archives import folder_of
-from safepoint.core.customers.marks import CustomerStanding, Mark, MarkKind
+from safepoint.common.listing import all_runs
+from safepoint.common.new_records import erasure_record
+from safepoint.core.customers.privacy_events import ErasureStatus, Mark, MarkKind
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import OnHold, Unavailable
+from safepoint.core.log.archives import folder_of
+from safepoint.core.log.records import Outcome
 from safepoint.core.ports import HEAD_ONLY, Backend, RunFilter, RunRow, Topic
-from safepoint.core.records import Outcome
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.connection import Connection
-from safepoint.sdk.customers.context import outdate_context
-from safepoint.sdk.listing import all_runs
+from safepoint.sdk.customers.context import invalidate_context
 
 # Each try that fails means that another writer's mark counted.
 _MARK_TRIES_MAX = 50
@@ -40,7 +40,7 @@ async def remove_run(
     offset = await backend.log.append(Topic.CHECKPOINTS, ref.key.encode(), record.raw)
     await backend.hot.watch(ref.key)
     await connection.hints.send(ref.key)
-    await outdate_context(backend, ref, run.head.customer, offset)
+    await invalidate_context(backend, ref, run.head.customer, offset)
     if (await Reader(backend, ref).read(HEAD_ONLY)).head.root == run.head.root:  # A hold got in first.
         raise held(run)
     if backend.archive and run.head.root and (run.head.retained_from is not None or run.head.archive):
@@ -69,7 +69,7 @@ async def mark_customer(
     customer: str,
     actor: str | None,
     wait: float,
-    check: Callable[[CustomerStanding], None],
+    check: Callable[[ErasureStatus], None],
 ) -> None:
     """Write a mark, and return once Postgres has it, which is where the persister and every removal look for it.
 
@@ -79,8 +79,8 @@ async def mark_customer(
     backend, key = connection.backend, customer_key(tenant, customer)
     partition = await backend.log.partition_of(Topic.PROFILES, key.encode())
 
-    async def stored_standing() -> CustomerStanding:
-        return (await backend.store.standings([key])).get(key, CustomerStanding())
+    async def stored_standing() -> ErasureStatus:
+        return (await backend.store.standings([key])).get(key, ErasureStatus())
 
     await connection.require_persisted(Topic.PROFILES, await backend.log.ends(Topic.PROFILES, [partition]), wait)
     standing = await stored_standing()

@@ -1,0 +1,72 @@
+"""Creates what a namespace needs. Safe to run again, and from several processes at once."""
+
+from safepoint.adapters.kafka.log import KafkaLog
+from safepoint.adapters.kafka.markers import declare, read_declared
+from safepoint.adapters.kafka.topics import create_topics, sync_lone_replicas
+from safepoint.adapters.key_check import LogTail, labels_in_postgres
+from safepoint.adapters.keyring import load_keyring
+from safepoint.adapters.postgres.database import lacks_tables
+from safepoint.adapters.postgres.schema import migrate_schema
+from safepoint.core.errors import ConfigError, Unavailable
+from safepoint.core.log.encryption import Encryption, Mode, write_refusal
+from safepoint.core.ports import Topic
+from safepoint.settings import Settings
+
+
+async def migrate(settings: Settings, *, partitions: int = 12, sync: bool = True) -> list[str]:
+    """Returns what was created. `partitions` counts only the first time: a run's place depends on it.
+
+    With `sync`, a topic that has one replica is set to sync each write to disk.
+    """
+    markers = await declare_encryption(settings)
+    topics, counts = await create_topics(settings, partitions, sync=sync)
+    synced = await sync_lone_replicas(settings) if sync else []
+    migrations = await migrate_schema(settings, counts)
+    return [
+        *(f"topic {name}" for name in (*topics, *markers)),
+        *(f"setting flush.messages=1 on {name}" for name in synced),
+        *(f"migration {name}" for name in migrations),
+    ]
+
+
+async def declare_encryption(settings: Settings) -> list[str]:
+    """Declare the namespace encrypted if the settings have a key, or its content has. Returns the new topics.
+
+    Raises `KeyMissing` for a key that is not the namespace's, and `ConfigError` for a new namespace with no choice.
+    """
+    keys = load_keyring(settings)
+    declared = await read_declared(settings)
+    if keys.is_off or (declared.mode and not keys):
+        return []
+    stored = await _stored_labels(settings)
+    if keys.label:
+        if refusal := write_refusal(keys, Encryption(declared.mode, declared.labels | (stored or set()))):
+            raise refusal
+        return await declare(settings, Mode.ON, [keys.label])
+    if stored is None:
+        raise ConfigError(
+            f"The namespace {settings.namespace} is new, and needs an encryption key. Make one with `safepoint keys "
+            "new`, keep it, and put it in SAFEPOINT_ENCRYPTION_KEYS. To store customers' content in the clear, set "
+            "SAFEPOINT_ENCRYPTION_KEYS=off."
+        )
+    return await declare(settings, Mode.ON, stored) if stored else []
+
+
+async def _stored_labels(settings: Settings) -> set[str] | None:
+    """Return the keys that stored content is under. None for a new namespace, which has no tables and no records."""
+    try:
+        labels: set[str] | None = set(await labels_in_postgres(settings))
+    except Unavailable as error:
+        if not lacks_tables(error):
+            raise
+        labels = None
+    log = KafkaLog(settings)
+    try:
+        if not any((await log.ends(Topic.CHECKPOINTS)).values()):
+            return labels
+        await (tail := LogTail(log)).read()
+        return tail.labels | (labels or set())
+    except ConfigError:  # Topics are missing.
+        return labels
+    finally:
+        await log.close()

@@ -1,0 +1,249 @@
+"""Accepts a gap between Postgres and the log, so that the persister can go on.
+
+What makes that safe goes into the log first: a run with no beginning is marked lost, and one that may have got further
+than Postgres knows is marked failed. The offsets move last, so until then every such run is still refused, and an
+interrupted attempt can be repeated.
+"""
+
+import contextlib
+import itertools
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from safepoint.adapters.frozen import READ_ONLY, is_frozen
+from safepoint.adapters.kafka.log import partition_for
+from safepoint.adapters.kafka.topics import trim_topic
+from safepoint.adapters.redis.sweeping import RedisSweeper
+from safepoint.admin.recovery.damage import Damage, survey_damage
+from safepoint.admin.recovery.scanning import check_partition_counts, connected
+from safepoint.common.continuity import Gap, find_gaps
+from safepoint.common.listing import pages_of_runs
+from safepoint.common.new_records import erasure_record, new_record
+from safepoint.common.scanning import pages
+from safepoint.core.errors import ConfigError
+from safepoint.core.limits import LIST_ROWS_MAX
+from safepoint.core.log.head import Stage
+from safepoint.core.log.records import Kind, Outcome, Record
+from safepoint.core.ports import EVERYTHING, Backend, Changes, Log, Partition, RunFilter, RunRow, Topic
+from safepoint.core.times import to_datetime
+from safepoint.pipeline.persister.handler import Persister
+from safepoint.sdk.chain.writer_state import WriterState
+from safepoint.settings import Settings
+
+_APPENDS_AT_ONCE = 200
+_FAILURE = "Records of this run may have been lost. Check which of its effects happened before you retry it."
+
+
+class Missing(BaseModel):
+    topic: Topic
+    partition: int
+    cause: Literal["expired", "replaced"]
+    records: int | None = Field(description="Known only if they expired.")
+    after: datetime | None = Field(description="When Kafka took the last record that Postgres has.")
+
+
+class Named(BaseModel):
+    tenant: str
+    id: str
+
+
+class Loss(BaseModel):
+    dry_run: bool
+    gaps: list[Missing]
+    lost_runs: list[Named] = Field([], description="Their beginning is gone. Their ids are refused from now on.")
+    failed_runs: list[Named] = Field([], description="They keep what Postgres has, and wait for `runs retry`.")
+    resumed_runs: list[Named] = Field([], description="They go on from what Postgres has, which may not be all.")
+    unknown_runs: int = Field(0, description="Hot copies of runs of which nothing else is left, not even the id.")
+    claims_resent: int = 0
+    handoffs_resent: int = 0
+
+
+async def accept_loss(settings: Settings, *, dry_run: bool, actor: str | None = None) -> Loss:
+    redis = RedisSweeper(settings)
+    try:
+        async with connected(settings) as backend:
+            if is_frozen(await backend.store.offsets()):
+                raise ConfigError(READ_ONLY)
+            await check_partition_counts(backend)
+            plan = _Plan(settings, backend, redis, await _gaps(backend), actor)
+            if plan.gaps:
+                await plan.survey()
+                if not dry_run:
+                    await plan.carry_out()
+            return plan.report(dry_run)
+    finally:
+        await redis.close()
+
+
+async def _gaps(backend: Backend) -> list[Gap]:
+    """A partition of which Postgres has nothing cannot show that it was replaced, so it goes with its topic."""
+    gaps = {gap.partition: gap for gap in await find_gaps(backend)}
+    replaced = {topic for (topic, _), gap in gaps.items() if not gap.expired}
+    for partition, (offset, last_at) in (await backend.store.last_appended()).items():
+        if not last_at and partition[0] in replaced and partition not in gaps:
+            gaps[partition] = Gap(partition, offset, 0, *await backend.log.bounds(*partition))
+    return [gaps[partition] for partition in sorted(gaps)]
+
+
+async def _restart_of(log: Log, gap: Gap) -> tuple[int, int]:
+    """The first offset that is news to Postgres, and its `last_at`.
+
+    A broker that lost only its newest records still has the older ones, and to store those again would undo later
+    profiles and holds.
+    """
+    low, high, last_at = gap.first, gap.first if gap.expired else gap.end, gap.last_at
+    while low < high:
+        middle = (low + high) // 2
+        async with contextlib.aclosing(pages(log, gap.partition, middle, middle + 1)) as found:
+            at = (await anext(found))[0].at
+        if at <= gap.last_at:
+            low, last_at = middle + 1, at
+        else:
+            high = middle
+    return low, last_at
+
+
+class _Plan:
+    def __init__(
+        self, settings: Settings, backend: Backend, redis: RedisSweeper, gaps: list[Gap], actor: str | None
+    ) -> None:
+        self._settings, self._backend, self._redis, self._actor = settings, backend, redis, actor
+        self.gaps = gaps
+        self._run_gaps = {gap.partition[1]: gap for gap in gaps if gap.partition[0] is Topic.CHECKPOINTS}
+        self._restarts: dict[Partition, tuple[int, int]] = {}
+        self._lost: list[RunRow] = []
+        self._failed: list[RunRow] = []
+        self._resumed: list[RunRow] = []
+        self._unknown = 0
+        self._copies: dict[Topic, list[tuple[bytes, bytes]]] = {Topic.CLAIMS: [], Topic.HANDOFFS: []}
+
+    async def survey(self) -> None:
+        self._restarts = {gap.partition: await _restart_of(self._backend.log, gap) for gap in self.gaps}
+        hot, open_runs = await self._redis.hot_runs(), defaultdict[int, list[RunRow]](list)
+        async for run in self._open_runs():
+            if (number := await self._partition_of(run.ref.key)) in self._run_gaps:
+                open_runs[number].append(run)
+        unstored = hot - (await self._backend.store.heads(list(hot)))[1].keys()
+        for number, gap in self._run_gaps.items():
+            damage = await survey_damage(self._backend, number, self._restarts[gap.partition][0])
+            self._lost += [damage.runs[key] for key in damage.broken - damage.begun]
+            self._unknown += sum([await self._partition_of(key) == number for key in unstored - damage.runs.keys()])
+            for run in open_runs[number]:
+                await self._judge(damage.runs.get(run.ref.key, run), gap, damage, run.ref.key in hot)
+
+    async def _judge(self, run: RunRow, gap: Gap, damage: Damage, is_hot: bool) -> None:
+        """An expired gap may be days long, so a run is in doubt unless it carries on. Another is a moment's lag."""
+        key = run.ref.key
+        if key in damage.removed:
+            return
+        if not gap.expired:  # Even if it has ended: an interrupted attempt may have failed it, and sent nothing.
+            await self._copy_what_waits(run, gap)
+        if run.head.ended:
+            return
+        if key in damage.broken or (is_hot and await self._is_behind_hot_copy(run)):
+            self._failed.append(run)
+        elif key not in damage.continued:
+            (self._failed if gap.expired else self._resumed).append(run)
+
+    async def _is_behind_hot_copy(self, run: RunRow) -> bool:
+        if (raw := await self._redis.hot_copy(run.ref.key)) is None:
+            return False
+        position = WriterState.from_hot_copy(raw, run.ref, self._backend.keys)
+        return position is None or position.depth > run.head.depth
+
+    async def _copy_what_waits(self, run: RunRow, gap: Gap) -> None:
+        """The gate and the notifier read topics of their own, which went with the log."""
+        topics = {(Kind.CLAIM, Stage.PENDING): Topic.CLAIMS}
+        if not run.head.fork:
+            topics[Kind.HANDOFF, Stage.HELD] = Topic.HANDOFFS
+        subjects = run.head.subjects.values()
+        if waiting := {
+            each.id: topics[each.kind, each.stage] for each in subjects if (each.kind, each.stage) in topics
+        }:
+            for entry in (await self._backend.store.load(run.ref.key, gap.partition[1], EVERYTHING)).entries:
+                if topic := waiting.get(entry.record.id):
+                    self._copies[topic].append((run.ref.key.encode(), entry.record.raw))
+
+    async def carry_out(self) -> None:
+        backend = self._backend
+        # A reader that has no Postgres takes a log that starts at 0 for all there ever was. A new one must not.
+        new = [number for number, gap in self._run_gaps.items() if gap.first == 0]
+        empty = [number for number in new if self._run_gaps[number].end == 0]
+        await self._skip_offset_zero(empty)
+        endings = [(run, erasure_record(backend, run, Outcome.LOST, actor=self._actor)) for run in self._lost]
+        endings += [(run, self._failure(run)) for run in self._failed]
+        await self._append(Topic.CHECKPOINTS, [(run.ref.key.encode(), record.raw) for run, record in endings])
+        # Hot copies, and the offsets noted with customers' contexts, may be ahead of anything that is left.
+        await self._redis.wipe()
+        for topic, copies in self._copies.items():
+            await self._append(topic, copies)
+        changes = Changes()
+        for gap in self.gaps:
+            offset, changes.last_at[gap.partition] = self._restarts[gap.partition]
+            is_trimmed = gap.partition[0] is Topic.CHECKPOINTS and gap.partition[1] in empty
+            changes.offsets[gap.partition] = gap.stored, 1 if is_trimmed else offset
+        if not await backend.store.commit(changes):
+            raise ConfigError("Postgres changed meanwhile, so the gap was not accepted. Run this again.")
+        await self._store_and_trim([number for number in new if number not in empty])
+
+    async def _skip_offset_zero(self, numbers: list[int]) -> None:
+        count = await self._backend.log.partitions(Topic.CHECKPOINTS)
+        for number in numbers:
+            key = next(key for key in map(b"%d".__mod__, itertools.count()) if partition_for(key, count) == number)
+            if await self._backend.log.append(Topic.CHECKPOINTS, key, None) != 0:
+                raise ConfigError("Something is writing to the new topics. Stop every agent, and run this again.")
+        await trim_topic(self._settings, Topic.CHECKPOINTS, dict.fromkeys(numbers, 1))
+
+    async def _store_and_trim(self, numbers: list[int]) -> None:
+        """Where an agent has written the first record already."""
+        persister = Persister(self._backend)
+        for number in numbers:
+            await persister.handle((await self._backend.log.read(Topic.CHECKPOINTS, number, 0)).messages)
+        await trim_topic(self._settings, Topic.CHECKPOINTS, dict.fromkeys(numbers, 1))
+
+    def _failure(self, run: RunRow) -> Record:
+        fields = {"parent": run.head.id, "outcome": Outcome.FAILED, "actor": self._actor}
+        data = {"result": _FAILURE, "summary": None}
+        return new_record(self._backend, run.ref, Kind.END, "run_failed", data, **fields)
+
+    async def _append(self, topic: Topic, messages: list[tuple[bytes, bytes]]) -> None:
+        for start in range(0, len(messages), _APPENDS_AT_ONCE):
+            await self._backend.log.append_all(topic, messages[start : start + _APPENDS_AT_ONCE])
+
+    async def _open_runs(self) -> AsyncIterator[RunRow]:
+        async for page in pages_of_runs(self._backend, RunFilter(open_only=True, limit=LIST_ROWS_MAX)):
+            for run in page:
+                yield run
+
+    async def _partition_of(self, key: str) -> int:
+        return await self._backend.log.partition_of(Topic.CHECKPOINTS, key.encode())
+
+    def report(self, dry_run: bool) -> Loss:
+        return Loss(
+            dry_run=dry_run,
+            gaps=list(map(_missing, self.gaps)),
+            lost_runs=_named(self._lost),
+            failed_runs=_named(self._failed),
+            resumed_runs=_named(self._resumed),
+            unknown_runs=self._unknown,
+            claims_resent=len(self._copies[Topic.CLAIMS]),
+            handoffs_resent=len(self._copies[Topic.HANDOFFS]),
+        )
+
+
+def _missing(gap: Gap) -> Missing:
+    return Missing(
+        topic=gap.partition[0],
+        partition=gap.partition[1],
+        cause="expired" if gap.expired else "replaced",
+        records=gap.first - gap.stored if gap.expired else None,
+        after=to_datetime(gap.last_at) if gap.last_at else None,
+    )
+
+
+def _named(runs: list[RunRow]) -> list[Named]:
+    return [Named(tenant=tenant, id=name) for tenant, name in sorted((run.ref.tenant, run.ref.id) for run in runs)]

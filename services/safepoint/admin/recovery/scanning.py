@@ -1,0 +1,54 @@
+"""What the recoveries share: a backend, and the log as the persister would read it."""
+
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+
+from safepoint.adapters.servers import server_backend
+from safepoint.common.scanning import pages
+from safepoint.core.errors import BadRecord, ConfigError
+from safepoint.core.log.records import Record
+from safepoint.core.ports import STORED_TOPICS, Backend, Log, Message, Partition
+from safepoint.pipeline.persister.batch import Parsed, read_checkpoint, read_item, run_key
+from safepoint.settings import Settings
+
+
+@contextlib.asynccontextmanager
+async def connected(settings: Settings) -> AsyncIterator[Backend]:
+    backend = server_backend(settings)
+    try:
+        yield backend
+    finally:
+        await backend.close()
+
+
+async def record_pages(
+    log: Log, partition: Partition, offset: int, end: int
+) -> AsyncIterator[list[tuple[str, Record]]]:
+    """Each record with its run's key."""
+    async for messages in pages(log, partition, offset, end):
+        records = []
+        for message in messages:
+            with contextlib.suppress(BadRecord):
+                record = read_checkpoint(message)
+                records.append((run_key(message), record))
+        yield records
+
+
+def readable(messages: Sequence[Message]) -> Parsed:
+    """The live persister sends the rest to dead letters."""
+    parsed = []
+    for message in messages:
+        with contextlib.suppress(BadRecord):
+            parsed.append((message, read_item(message)))
+    return parsed
+
+
+async def check_partition_counts(backend: Backend) -> None:
+    stored = await backend.store.offsets()
+    for topic in STORED_TOPICS:
+        expected, count = sum(each is topic for each, _ in stored), await backend.log.partitions(topic)
+        if count != expected:
+            raise ConfigError(
+                f"The {topic} topic has {count} partitions, and this Postgres was made for {expected}. "
+                f"If the topics are new, delete them and run `safepoint migrate --partitions {expected}`."
+            )

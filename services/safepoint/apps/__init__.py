@@ -1,0 +1,1 @@
+"""The services that are not consumers: the review console, and the worker that hosts agents."""

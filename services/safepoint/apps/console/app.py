@@ -1,0 +1,66 @@
+"""The console's routes, and how errors look."""
+
+from http import HTTPStatus
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.sessions import SessionMiddleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from safepoint.apps.console import calibration, queue, review, runs, sign_in
+from safepoint.apps.console.guard import Guard
+from safepoint.apps.console.oidc import Provider
+from safepoint.apps.console.rendering import render
+from safepoint.apps.console.visit import Site
+from safepoint.core.errors import InvalidArgument, NotFound, RunErased, SafepointError
+from safepoint.core.names import key_of
+from safepoint.pipeline.runtime.logs import describe_error, log
+
+
+def build_app(site: Site) -> ASGIApp:
+    routes = [
+        Route("/", queue.show),
+        Route("/next", queue.go_to_next),
+        Route("/reviews/{id}", review.show),
+        Route("/reviews/{id}/assess", review.assess, methods=["POST"]),
+        Route("/reviews/{id}/decide", review.decide, methods=["POST"]),
+        Route("/runs", runs.list_runs),
+        Route("/run", runs.show),  # The id is in the query, as it may hold any character.
+        Route("/calibration", calibration.show),
+        Route("/sign-in", sign_in.with_token, methods=["GET", "POST"]),
+        Route("/sign-out", sign_in.sign_out, methods=["POST"]),
+        Mount("/static", StaticFiles(packages=[("safepoint.apps.console", "static")])),
+    ]
+    if site.settings.oidc_issuer:
+        provider = Provider(site.settings, site.tenant, f"{site.address}/oidc/callback")
+        routes += [Route("/oidc/start", provider.start), Route("/oidc/callback", provider.finish)]
+    secure = site.address.startswith("https:")
+    # Cookies ignore the port, so two consoles on one host need two names.
+    cookie = "__Host-safepoint" if secure else f"safepoint-{key_of(site.address)[:8]}"
+    sessions = Middleware(SessionMiddleware, site.secret, session_cookie=cookie, max_age=None, https_only=secure)
+    app = Starlette(
+        routes=routes, middleware=[sessions], exception_handlers={HTTPException: _failed, SafepointError: _failed}
+    )
+    app.router.redirect_slashes = False
+    app.state.site = site
+    return Guard(app, site.address)
+
+
+async def _failed(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        status, message = error.status_code, error.detail
+    elif isinstance(error, NotFound):
+        status, message = 404, "Your tenant has nothing by this id. Check the link, or start from the queue."
+    elif isinstance(error, RunErased):
+        status, message = 410, "This run was removed, and its content is gone."
+    elif isinstance(error, InvalidArgument):
+        status, message = 400, str(error)
+    else:
+        log.warning("request_failed", error=describe_error(error))
+        status, message = 503, "The console cannot reach its data. Try again in a moment; its log has the cause."
+    return render(request, "error.html", status, title=HTTPStatus(status).phrase, message=message)

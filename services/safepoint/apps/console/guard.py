@@ -1,0 +1,47 @@
+"""What surrounds every response: the Host check, and the headers that confine the page."""
+
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from safepoint.apps.console.settings import LOOPBACK
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, address: str) -> None:
+        self._app = app
+        self._hosts = {*LOOPBACK, urlsplit(address).hostname}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_confined(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(_HEADERS)
+                # A stored page could show a conclusion to the next person at this browser.
+                headers["Cache-Control"] = "no-cache" if scope["path"].startswith("/static/") else "no-store"
+            await send(message)
+
+        app = self._app
+        if scope["path"] == "/healthz":  # A probe names the copy's own address as the host.
+            app = PlainTextResponse("ok")
+        elif _host_name(Headers(scope=scope).get("host", "")) not in self._hosts:
+            app = PlainTextResponse("The console does not answer to this host name. See SAFEPOINT_CONSOLE_URL.", 400)
+        await app(scope, receive, send_confined)
+
+
+def _host_name(header: str) -> str:
+    name, colon, port = header.lower().rpartition(":")
+    return (name if colon and port.isdecimal() else header.lower()).removeprefix("[").removesuffix("]")

@@ -1,0 +1,47 @@
+"""Who is looking, in which role, and the tokens that say so."""
+
+import time
+from typing import Self
+
+from pydantic import BaseModel, ValidationError
+
+from safepoint.core.names import check_name, check_person
+from safepoint.core.policy.reviewing import Role
+from safepoint.pipeline.runtime.tokens import Tokens, expiry
+
+
+class Viewer(BaseModel, frozen=True):
+    name: str
+    role: Role
+    tenant: str
+    expires: float  # Seconds since 1970.
+
+    @classmethod
+    def lasting(cls, hours: float, name: str, role: Role, tenant: str) -> Self:
+        expires = expiry(hours)
+        return cls(name=check_person(name, "name"), role=role, tenant=check_name(tenant, "tenant"), expires=expires)
+
+    @classmethod
+    def if_current(cls, signed: object) -> Self | None:
+        """From data whose signature has been checked."""
+        try:
+            viewer = cls.model_validate(signed)
+        except ValidationError:
+            return None
+        return viewer if time.time() < viewer.expires else None
+
+
+def issue_token(secret: str, viewer: Viewer) -> str:
+    return _tokens(secret).issue(viewer)
+
+
+def read_token(secret: str, token: str) -> Viewer | None:
+    return Viewer.if_current(_tokens(secret).read(token))
+
+
+def sign_in_link(address: str, token: str) -> str:
+    return f"{address}/sign-in?token={token}"
+
+
+def _tokens(secret: str) -> Tokens[Viewer]:
+    return Tokens(Viewer, "console.token", [secret])

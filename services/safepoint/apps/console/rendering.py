@@ -1,0 +1,73 @@
+"""Templates, and how values look in them. Everything is escaped, so customers' text stays text."""
+
+import secrets
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import urlencode
+
+import jinja2
+from pydantic_core import to_json
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+
+from safepoint.apps.console.identity import Viewer
+from safepoint.core.times import to_datetime
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) and value else as_json(value)
+
+
+def as_json(value: Any) -> str:
+    line = to_json(value).decode()
+    return line if len(line) <= 60 else to_json(value, indent=2).decode()
+
+
+def distance(moment: datetime) -> str:
+    """Such as "4 min ago" or "in 2 h"."""
+    seconds = (moment - datetime.now(UTC)).total_seconds()
+    minutes = int(abs(seconds) // 60)
+    if minutes < 1:
+        return "in under a minute" if seconds > 0 else "just now"
+    span = f"{minutes} min" if minutes < 120 else f"{minutes // 60} h" if minutes < 2880 else f"{minutes // 1440} days"
+    return f"in {span}" if seconds > 0 else f"{span} ago"
+
+
+def _stamp(moment: datetime) -> str:
+    """An agent may give evidence a time with no zone, and then none is claimed for it."""
+    return f"{moment:%Y-%m-%d %H:%M:%S %Z}".strip()
+
+
+def _words(name: str) -> str:
+    return name.replace("_", " ").replace("-", " ").capitalize()
+
+
+def _percent(share: float | None) -> str:
+    return "n/a" if share is None else f"{share:.1%}"
+
+
+def url(path: str, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value is not None}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("safepoint.apps.console"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.globals.update(url=url)
+_TEMPLATES.filters.update(
+    text=as_text, json=as_json, distance=distance, stamp=_stamp, words=_words, percent=_percent, instant=to_datetime
+)
+
+
+def render(request: Request, template: str, status: int = 200, **context: Any) -> Response:
+    session = request.session
+    if "csrf" not in session:
+        session["csrf"] = secrets.token_urlsafe(24)
+    shared = {"viewer": Viewer.if_current(session.get("viewer")), "csrf": session["csrf"], "now": datetime.now(UTC)}
+    return HTMLResponse(_TEMPLATES.get_template(template).render(shared | context), status)

@@ -1,0 +1,128 @@
+"""One review's page and its forms. All that it shows comes from `Reviews.show`, which does the withholding."""
+
+import functools
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from starlette.responses import Response
+
+from safepoint.apps.console.correction import inputs_for, read_value
+from safepoint.apps.console.settling import is_correctable, settle_from_form, settlements_shown
+from safepoint.apps.console.visit import Visit, signed_in
+from safepoint.core.errors import AlreadyDecided, AssessmentRequired, InvalidArgument, RunBusy
+from safepoint.core.log.head import ReviewKind
+from safepoint.core.names import find_person
+from safepoint.core.policy.reviewing import why_barred
+from safepoint.sdk.calls.reports import ReviewDetails
+
+
+@signed_in
+async def show(visit: Visit) -> Response:
+    return _page(visit, await _load(visit))
+
+
+@signed_in
+async def assess(visit: Visit) -> Response:
+    return await _answer(visit, _assess)
+
+
+@signed_in
+async def decide(visit: Visit) -> Response:
+    return await _answer(visit, _decide)
+
+
+async def _load(visit: Visit) -> ReviewDetails:
+    return await visit.reviews.show(visit.request.path_params["id"], reviewer=visit.viewer.name)
+
+
+def _page(visit: Visit, review: ReviewDetails, status: int = 200, problem: str | None = None) -> Response:
+    return visit.render(
+        "review.html",
+        status,
+        review=review,
+        assessment=_own_assessment(review, visit.viewer.name),
+        why_not=_why_barred(visit, review),
+        inputs=inputs_for(_agents_value(review)),
+        may_correct=is_correctable(review),
+        settlements=settlements_shown(review),
+        form=visit.form,
+        problem=problem,
+    )
+
+
+def _why_barred(visit: Visit, review: ReviewDetails) -> str | None:
+    return why_barred(visit.viewer.name, visit.viewer.role, review.escalated_by)
+
+
+async def _answer(visit: Visit, act: Callable[[Visit, ReviewDetails], Awaitable[None]]) -> Response:
+    review = await _load(visit)
+    if why_not := _why_barred(visit, review):
+        return _page(visit, review, 403, f"Nothing was saved. {why_not}")
+    try:
+        if review.status != "open" and not is_correctable(review):
+            raise AlreadyDecided("The review is closed.")
+        await act(visit, review)
+    except InvalidArgument as error:
+        return _page(visit, review, 400, str(error))
+    except AssessmentRequired:
+        return _page(visit, await _load(visit), 409, "Nothing was saved. Give your own conclusion first.")
+    except RunBusy:
+        return _page(visit, review, 409, "Nothing was saved. The agent is trying this effect again.")
+    except AlreadyDecided:
+        review = await _load(visit)
+        return _page(visit, review, 409, _too_late(review, visit.viewer.name))
+    return visit.go_to(f"/reviews/{review.id}")
+
+
+async def _assess(visit: Visit, review: ReviewDetails) -> None:
+    text = visit.form.get("text", "").strip()
+    await visit.reviews.assess(review.id, text, reviewer=visit.viewer.name, role=visit.viewer.role)
+
+
+async def _decide(visit: Visit, review: ReviewDetails) -> None:
+    name, choice, note = visit.viewer.name, visit.form.get("decision", ""), visit.form.get("note", "").strip() or None
+    decide = functools.partial(visit.reviews.decide, review.id, reviewer=name, role=visit.viewer.role, note=note)
+    if review.kind == ReviewKind.HANDOFF:
+        await visit.reviews.hand_back(review.id, _optional_value(visit), reviewer=name, note=note)
+    elif review.kind == ReviewKind.EFFECT:
+        await settle_from_form(visit, review, choice, note)
+    elif review.withheld:
+        # Before any check of the value, whose errors would tell of the agent's.
+        raise AssessmentRequired("The agent's conclusion is withheld.")
+    elif choice == "approve":
+        await decide("approve")
+    elif choice == "escalate":
+        await decide("escalate")
+    elif choice == "override":
+        await decide("override", value=read_value(_agents_value(review), visit.form))
+    elif choice == "refuse" and review.kind in (ReviewKind.PROPOSAL, ReviewKind.CHECKPOINT):
+        await decide("override")
+    else:
+        raise InvalidArgument("Choose a decision.")
+
+
+def _agents_value(review: ReviewDetails) -> Any:
+    return review.details.get("action" if review.kind == ReviewKind.PROPOSAL else "value")
+
+
+def _optional_value(visit: Visit) -> Any:
+    return read_value(None, visit.form) if visit.form.get("value", "").strip() else None
+
+
+def _own_assessment(review: ReviewDetails, name: str) -> str | None:
+    """In the present round."""
+    for event in reversed(review.events):
+        if event.what == "escalated":
+            break
+        if event.what == "assessed" and find_person(event.reviewer, [name]):
+            return event.text
+    return None
+
+
+def _too_late(review: ReviewDetails, name: str) -> str:
+    decider = next((each.reviewer for each in reversed(review.events) if each.what == review.status), None)
+    by = "" if decider is None else " by you" if find_person(decider, [name]) else f" by {decider}"
+    status = review.status.replace("_", " ")
+    if is_correctable(review):
+        return f"Meanwhile this was recorded as {status}{by}. Your form was not saved: send it again to replace that."
+    return f"This review was already {status}{by}. That stands, and this form was not saved."

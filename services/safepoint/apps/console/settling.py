@@ -1,0 +1,56 @@
+"""The form that settles an effect in doubt, and corrects the settlement until the run has used it."""
+
+from typing import Any
+
+from safepoint.apps.console.correction import read_value
+from safepoint.apps.console.visit import Visit
+from safepoint.core.errors import AlreadyDecided, InvalidArgument
+from safepoint.core.log.fold import SETTLEMENTS
+from safepoint.core.log.head import ReviewKind
+from safepoint.core.names import RunRef
+from safepoint.core.policy.reviewing import check_may_answer, escalators
+from safepoint.sdk.calls.reports import ReviewDetails
+from safepoint.sdk.calls.settling import Settlement, settle
+from safepoint.sdk.chain.reader import ReadCursor
+
+_CHOICES: dict[str, Settlement] = {"applied": "applied", "not_applied": "not_applied", "rejected": "rejected"}
+
+
+def is_correctable(review: ReviewDetails) -> bool:
+    """Whether the viewer may replace the effect's settlement. They may not while it is withheld from them."""
+    return review.kind == ReviewKind.EFFECT and review.details.get("correctable", False)
+
+
+def settlements_shown(review: ReviewDetails) -> int:
+    """Count the settlements on the page. The form sends the count back, which tells a stale form from a correction."""
+    return sum(event.what in SETTLEMENTS for event in review.events)
+
+
+async def settle_from_form(visit: Visit, review: ReviewDetails, choice: str, note: str | None) -> None:
+    """Record the posted outcome. Raises `AlreadyDecided` if there is a settlement that the form's page did not show."""
+    shown = settlements_shown(review)
+    if visit.form.get("settlements", "0") != str(shown):
+        raise AlreadyDecided("The effect was settled meanwhile.")
+    if choice not in _CHOICES:
+        raise InvalidArgument("Choose what happened to the effect.")
+    result = _result(visit) if choice == "applied" else None
+
+    def guard(cursor: ReadCursor) -> None:
+        """Repeat the checks at the settlement's place in the log, as a colleague or the run may get in first."""
+        headers = (entry.record.header for entry in cursor.entries if entry.answer)
+        settled = sum(each.subject == review.id and each.outcome in SETTLEMENTS for each in headers)
+        if settled != shown or review.id not in cursor.head.subjects | cursor.head.unused_settlements:
+            raise AlreadyDecided("The effect was settled meanwhile.")
+        check_may_answer(viewer.name, viewer.role, escalators(cursor.entries, review.id))
+
+    viewer, ref, outcome = visit.viewer, RunRef(review.tenant, review.run), _CHOICES[choice]
+    await settle(visit.site.connection, ref, review.name, outcome, result, actor=viewer.name, note=note, guard=guard)
+
+
+def _result(visit: Visit) -> Any:
+    """Read the result. An empty field is refused, as the agent may be unable to go on without one."""
+    if not visit.form.get("value", "").strip():
+        raise InvalidArgument(
+            "Give the result, such as the order's number. If there is none, choose JSON and type null."
+        )
+    return read_value(None, visit.form)

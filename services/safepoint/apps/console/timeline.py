@@ -1,0 +1,106 @@
+"""A run's records as a story: what happened, and how the state changed at each point. Pure."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from jsonpointer import resolve_pointer
+
+from safepoint.apps.console.rendering import as_json, as_text
+from safepoint.core.log.codec import content_of
+from safepoint.core.log.journal import Journal
+from safepoint.core.log.records import EXTERNAL_KINDS, Content, Header, Kind
+from safepoint.core.log.view import view_of
+from safepoint.core.ports import Entry
+from safepoint.core.state.patch import apply_patch, make_patch
+from safepoint.sdk.calls.review_case import INTERNAL_FIELDS
+
+PAGE_ENTRIES = 100
+_CHANGES_MAX = 40
+_TEXT_CHARS_MAX = 2000
+_STATE_CHARS_MAX = 50_000
+# Shown elsewhere, or of use only to the SDK.
+_UNSAID = frozenset({"evidence", "key", "id", "timer", "name", "customer", "source"}) | INTERNAL_FIELDS
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    path: str
+    before: str | None
+    after: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    id: str
+    header: Header
+    said: dict[str, str]
+    changes: list[Change]
+    more_changes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Story:
+    moments: list[Moment]
+    page: int
+    pages: int
+    state: str
+    journal: Journal
+    decisions: list[Header]
+
+
+def story(entries: list[Entry], page: int, at: str | None) -> Story:
+    """The page with the record `at`, if there is one, or else the page of this number."""
+    pages = -(-len(entries) // PAGE_ENTRIES)
+    holding = (index // PAGE_ENTRIES + 1 for index, entry in enumerate(entries) if entry.record.id == at)
+    page = next(holding, min(page, pages))
+    start = (page - 1) * PAGE_ENTRIES
+    state, moments = view_of(entries[:start]).state or {}, []
+    for entry in entries[start : start + PAGE_ENTRIES]:
+        record, content = entry.record, content_of(entry.record)
+        state, changes = (state, []) if record.header.kind in EXTERNAL_KINDS else _changed(state, content)
+        said = _said(record.header, content.data)
+        moments.append(Moment(record.id, record.header, said, changes[:_CHANGES_MAX], len(changes[_CHANGES_MAX:])))
+    latest = view_of(entries)
+    decisions = [entry.record.header for entry in entries if entry.record.header.kind is Kind.DECISION]
+    return Story(moments, page, pages, _clip(as_json(latest.state or {}), _STATE_CHARS_MAX), latest.journal, decisions)
+
+
+def outline(entries: list[Entry], withheld: set[str]) -> list[tuple[Kind, int]]:
+    """Only kinds and times, up to the first withheld conclusion. Even the name of a step can tell what it was."""
+    shown: list[tuple[Kind, int]] = []
+    for entry in entries:
+        if entry.record.header.kind is not Kind.VERDICT:
+            shown.append((entry.record.header.kind, entry.record.header.at))
+        if entry.record.id in withheld or entry.record.header.kind is Kind.FORK:
+            break
+    return shown[-PAGE_ENTRIES:]
+
+
+def _changed(state: Any, content: Content) -> tuple[Any, list[Change]]:
+    patch = content.patch or []
+    if content.snapshot is not None:
+        patch = make_patch(state, content.snapshot.state or {}, standard=True)
+    changes, spare = [], None
+    for operation in patch:
+        if operation["op"] == "move":  # A key goes to the end of its object by two moves: to a spare key, and back.
+            if operation["from"] == spare:
+                changes.append(Change(operation["path"], None, "(moved to the end)"))
+            spare = operation["path"] if spare is None else None
+            state = apply_patch(state, [operation])
+            continue
+        # Turned to text at once, as the state changes in place.
+        path, kind = operation["path"], operation["op"]
+        before = _clip(as_json(resolve_pointer(state, path))) if kind in ("replace", "remove") else None
+        after = None if kind == "remove" else ("… " if kind == "append" else "") + _clip(as_json(operation["value"]))
+        changes.append(Change(path or "/", before, after))
+        state = apply_patch(state, [operation])
+    return state, changes
+
+
+def _said(header: Header, data: Any) -> dict[str, str]:
+    fields = (header.attributes or {}) | {name: value for name, value in (data or {}).items() if name not in _UNSAID}
+    return {name: _clip(as_text(value)) for name, value in fields.items() if value not in (None, [], {})}
+
+
+def _clip(text: str, chars_max: int = _TEXT_CHARS_MAX) -> str:
+    return text if len(text) <= chars_max else f"{text[:chars_max]}… ({len(text) - chars_max:,} more characters)"

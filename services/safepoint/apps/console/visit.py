@@ -1,0 +1,93 @@
+"""One request from a signed-in person, and the checks that every page shares."""
+
+import functools
+import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from safepoint.apps.console.freshness import Freshness
+from safepoint.apps.console.identity import Viewer
+from safepoint.apps.console.rendering import render, url
+from safepoint.apps.console.settings import ConsoleSettings
+from safepoint.sdk.calls.reviews import Reviews
+from safepoint.sdk.connection import Connection
+
+_FORM_BYTES_MAX = 1024 * 1024
+# The session's cookie holds the address to return to, and browsers drop a cookie over 4 KB.
+_RETURN_CHARS_MAX = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    connection: Connection
+    settings: ConsoleSettings
+    secret: str
+    address: str
+    tenant: str  # Of those who sign in by single sign-on, unless a claim names theirs.
+    freshness: Freshness = field(default_factory=Freshness)
+
+
+class Visit:
+    """Its calls are bound to the viewer's tenant. No page takes a tenant from the request."""
+
+    def __init__(self, request: Request, viewer: Viewer, form: dict[str, str]) -> None:
+        self.request, self.viewer, self.form = request, viewer, form
+        self.site = site_of(request)
+        self.backend = self.site.connection.backend
+        self.reviews = Reviews(lambda: self.site.connection, viewer.tenant)
+
+    def query(self, name: str) -> str | None:
+        return self.request.query_params.get(name) or None
+
+    @property
+    def filters(self) -> dict[str, str | None]:
+        """The queue's. They travel with each link and form, so that the next review is of the same kind."""
+        return {name: self.query(name) for name in ("kind", "escalated")}
+
+    def render(self, template: str, status: int = 200, **context: Any) -> Response:
+        return render(self.request, template, status, filters=self.filters, stale=self.site.freshness.stale, **context)
+
+    def go_to(self, path: str) -> Response:
+        return redirect(url(path, **self.filters))
+
+
+def site_of(request: Request) -> Site:
+    site: Site = request.app.state.site
+    return site
+
+
+def redirect(path: str) -> Response:
+    return RedirectResponse(path, 303)
+
+
+def signed_in(page: Callable[[Visit], Awaitable[Response]]) -> Callable[[Request], Awaitable[Response]]:
+    @functools.wraps(page)
+    async def endpoint(request: Request) -> Response:
+        viewer = Viewer.if_current(request.session.get("viewer"))
+        if viewer is None:
+            wanted = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+            if request.method == "GET" and len(wanted) <= _RETURN_CHARS_MAX:
+                request.session["return_to"] = wanted
+            return redirect("/sign-in")
+        return await page(Visit(request, viewer, await checked_form(request) if request.method == "POST" else {}))
+
+    return endpoint
+
+
+async def checked_form(request: Request) -> dict[str, str]:
+    """The posted fields, if the form came from one of this session's pages."""
+    length = request.headers.get("content-length", "")
+    if not length.isdecimal() or int(length) > _FORM_BYTES_MAX or "transfer-encoding" in request.headers:
+        raise HTTPException(413, "A form may hold at most 1 MB, and must state its length. Nothing was saved.")
+    async with request.form(max_files=0) as posted:
+        # Browsers send every line break as CRLF.
+        form = {name: str(value).replace("\r\n", "\n") for name, value in posted.items()}
+    expected = request.session.get("csrf")
+    if not expected or not secrets.compare_digest(form.get("csrf", "").encode(), expected.encode()):
+        raise HTTPException(403, "This form is not from your present session. Reload the page, and send it again.")
+    return form

@@ -1,0 +1,64 @@
+"""Before a deploy: which open runs could the new code not load?"""
+
+import asyncio
+from dataclasses import dataclass
+
+from safepoint.common.listing import pages_of_runs
+from safepoint.core.errors import Unavailable
+from safepoint.core.log.view import view_of
+from safepoint.core.ports import LATEST, RunFilter, RunRow, Topic
+from safepoint.pipeline.runtime.logs import describe_error
+from safepoint.sdk.chain.reader import Reader
+from safepoint.sdk.client import Safepoint, setup_of
+
+_PAGE = 200
+_AT_ONCE = 8
+_CATCH_UP_TIMEOUTS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    tenant: str
+    run: str
+    agent: str
+    problem: str
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    checked: int
+    problems: list[Problem]
+    # Open runs of agents that this code does not have. Another worker may host them, or none.
+    other_agents: dict[str, int]
+
+
+async def check_open_runs(sp: Safepoint) -> Check:
+    """Takes no lease and writes nothing."""
+    setup = setup_of(sp)
+    connection, slots = setup.connected(), asyncio.Semaphore(_AT_ONCE)
+    problems: list[Problem] = []
+    others: dict[str, int] = {}
+
+    async def load(run: RunRow, agent: str) -> None:
+        try:
+            async with slots:
+                cursor = await Reader(connection.backend, run.ref).read(LATEST)
+            setup.agents[agent].schema.load(view_of(cursor.entries))
+        except Unavailable:
+            raise
+        except Exception as error:  # A model's own validators may raise anything.
+            problems.append(Problem(run.ref.tenant, run.ref.id, agent, describe_error(error)))
+
+    # The list comes from Postgres. A check that missed some runs would pass a deploy that it should stop.
+    await connection.require_persisted(Topic.CHECKPOINTS, None, _CATCH_UP_TIMEOUTS * connection.backend.timeout_seconds)
+    checked = 0
+    async for page in pages_of_runs(connection.backend, RunFilter(open_only=True, limit=_PAGE)):
+        loads = []
+        for run in page:
+            if run.head.agent in setup.agents and not run.head.fork:
+                loads.append(load(run, run.head.agent))
+            elif run.head.agent is not None and not run.head.fork:
+                others[run.head.agent] = others.get(run.head.agent, 0) + 1
+        await asyncio.gather(*loads)
+        checked += len(loads)
+    return Check(checked, sorted(problems, key=lambda each: (each.tenant, each.run)), others)

@@ -1,0 +1,1 @@
+"""Helpers that work through the ports, for the SDK and the services alike."""

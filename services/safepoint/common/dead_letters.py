@@ -1,0 +1,72 @@
+"""Reads the dead-letter topic, and sends its messages round again."""
+
+import contextlib
+import re
+from collections import defaultdict
+
+from safepoint.common.scanning import whole_topic
+from safepoint.core.customers.profiles import Profile
+from safepoint.core.errors import BadRecord, InvalidArgument, KeyMissing
+from safepoint.core.log.codec import parse, value_of
+from safepoint.core.log.dead_letters import DeadLetter
+from safepoint.core.log.keys import Keyring
+from safepoint.core.log.records import Outcome
+from safepoint.core.ports import Backend, Topic
+
+
+async def read_dead_letters(backend: Backend) -> list[DeadLetter]:
+    """One for each refused message, oldest first, whichever consumers refused it and however often.
+
+    Those of erased customers are left out. Their messages stay encrypted, so this needs no key.
+    """
+    letters: dict[str, DeadLetter] = {}
+    refused_by, retried_for = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+    async for message in whole_topic(backend.log, Topic.DEAD_LETTERS):
+        with contextlib.suppress(BadRecord):
+            letter = parse(DeadLetter, value_of(message))
+            first = letters.setdefault(letter.id, letter)
+            first.erased = first.erased or letter.erased
+            (retried_for if letter.retried else refused_by)[letter.id].update(letter.consumer.split(", "))
+    for letter in letters.values():
+        # A consumer that lags may refuse a message after it was retried for another.
+        waiting = refused_by[letter.id] - retried_for[letter.id]
+        letter.retried, letter.consumer = not waiting, ", ".join(sorted(waiting or retried_for[letter.id]))
+    return [letter for letter in letters.values() if not letter.erased]
+
+
+async def waiting_dead_letters(backend: Backend) -> list[DeadLetter]:
+    """Those that can be retried. An erasure closes the ones it finds, but a consumer that lags writes its own later."""
+    letters = [letter for letter in await read_dead_letters(backend) if not letter.retried]
+    runs = {letter.id: key for letter in letters if (key := _run_key(letter, backend.keys))}
+    heads = (await backend.store.heads(list(set(runs.values()))))[1] if runs else {}
+    erased = {key for key, head in heads.items() if head.removed is Outcome.ERASED}
+    return [letter for letter in letters if runs.get(letter.id) not in erased]
+
+
+def _run_key(letter: DeadLetter, keys: Keyring) -> str | None:
+    with contextlib.suppress(KeyMissing, BadRecord):  # Then it cannot be retried either.
+        key = letter.decrypted(keys).key or b""
+        return key.decode() if re.fullmatch(rb"[0-9a-f]{32}", key) else None
+    return None
+
+
+async def retry_dead_letter(backend: Backend, letter: DeadLetter) -> None:
+    """If it is refused again it comes back under a new id."""
+    if letter.too_large:
+        raise InvalidArgument(f"The message {letter.id} is over the size limit. Its sender must send a smaller one.")
+    letter = letter.decrypted(backend.keys)
+    # Only the tracer reads `steps`, so the other consumers get no second copy.
+    topic = Topic.STEPS if letter.consumer == "tracer" else letter.topic
+    if not await _is_replaced_profile(backend, letter):
+        await backend.log.append(topic, letter.key, letter.value, letter.headers)
+    await backend.log.append(Topic.DEAD_LETTERS, *letter.closed("retried").as_message())
+
+
+async def _is_replaced_profile(backend: Backend, letter: DeadLetter) -> bool:
+    """Whether the letter holds a profile that is older than the stored one. The persister would take it for new."""
+    if letter.topic is Topic.PROFILES:
+        with contextlib.suppress(BadRecord):
+            profile = parse(Profile, letter.value or b"")
+            (stored,) = await backend.store.customers([(profile.tenant, profile.customer)])
+            return stored.profile is not None and parse(Profile, stored.profile).at > profile.at
+    return False

@@ -1,0 +1,1 @@
+"""A run's records: their format, the fold that accepts them, and what they add up to."""

@@ -1,0 +1,286 @@
+"""The fold that decides which records count. The persister and every reader run this same code.
+
+A chain record is accepted if and only if its parent is the run's head. That one rule filters duplicates,
+locks out a writer that was fenced, and ties the history together by hashes.
+
+An answer has no parent. It is accepted if its subject is still open, and closes it, so the first answer in
+the log stands. The fold reads headers only, and needs nothing but the `Head` to go on from any point.
+
+Holds, outcomes, assessments and decisions can undo one another, so a late copy of one must not count again. Each
+says in `seen` how many answers its writer had read, and is rejected if another of these four has been accepted since.
+
+An erasure has no parent either. It names the run's first record, so that a late copy of it cannot hit another run
+of the same id, and leaves a head that says only that the run is gone.
+"""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from enum import StrEnum
+
+from safepoint.core.log.head import Archived, Head, Stage, Subject
+from safepoint.core.log.records import EXTERNAL_KINDS, Header, Kind, Outcome, Record, Status, Tier
+from safepoint.core.names import hash_of
+
+# Answers to no open subject, so only `after` tells that one was meant for a run since deleted.
+_UNPROMPTED = frozenset({Kind.SIGNAL, Kind.CANCEL, Kind.OUTCOME, Kind.HOLD})
+ORDER_SENSITIVE = frozenset({Kind.HOLD, Kind.OUTCOME, Kind.ASSESSMENT, Kind.DECISION})
+_NOT_BOUNDARIES = frozenset({Kind.FENCE, Kind.SUBMIT, Kind.RETRY})
+_REVIEWED = frozenset({Outcome.APPROVED, Outcome.OVERRIDDEN, Outcome.ESCALATED})
+SETTLEMENTS = frozenset({Outcome.APPLIED, Outcome.NOT_APPLIED, Outcome.REJECTED})
+# The decisions that each kind of subject takes.
+DECISIONS: dict[Kind, frozenset[Outcome]] = {
+    Kind.CLAIM: _REVIEWED,
+    Kind.CHECKPOINT: _REVIEWED,
+    Kind.PROPOSAL: _REVIEWED | {Outcome.EXPIRED},
+    Kind.INTENT: SETTLEMENTS | {Outcome.ESCALATED},
+    Kind.HANDOFF: frozenset({Outcome.HANDED_BACK}),
+}
+
+
+class Rejection(StrEnum):
+    STALE_PARENT = "stale_parent"
+    NOT_DURABLE = "not_durable"
+    NO_RUN = "no_run"
+    RUN_ENDED = "run_ended"
+    NOT_OPEN = "not_open"
+    WRONG_ANSWER = "wrong_answer"
+    ALREADY_ASSESSED = "already_assessed"
+    NOT_ASSESSED = "not_assessed"
+    EXPIRED = "expired"
+    REMOVED = "removed"
+    ON_HOLD = "on_hold"
+    OUTDATED = "outdated"
+
+
+def rejection(head: Head, header: Header) -> Rejection | None:
+    """Why a record with this header would not be accepted next, or None if it would."""
+    if header.kind is Kind.NOTE:
+        return Rejection.NOT_DURABLE
+    if header.kind is Kind.ERASE:
+        return _erasure_rejection(head, header)
+    if head.removed and (head.gone_for_good or header.after != head.after):
+        return Rejection.REMOVED
+    if header.kind not in EXTERNAL_KINDS:
+        return None if header.parent == head.id else Rejection.STALE_PARENT
+    if head.id is None:
+        return Rejection.NO_RUN
+    if header.kind in _UNPROMPTED and header.after != head.after:
+        return Rejection.REMOVED
+    if header.kind in ORDER_SENSITIVE and header.seen is not None and header.seen < head.last_order_sensitive:
+        return Rejection.OUTDATED
+    if header.kind is Kind.HOLD:
+        return None if header.outcome in (Outcome.PLACED, Outcome.LIFTED) else Rejection.WRONG_ANSWER
+    if header.kind is Kind.ARCHIVE:
+        return _retention_rejection(head, header) if header.subject else Rejection.WRONG_ANSWER
+    if header.kind is Kind.OUTCOME:
+        return None if header.subject else Rejection.NOT_OPEN
+    if header.kind in (Kind.SIGNAL, Kind.CANCEL):
+        # An operator may retry a failed run, so it still takes signals.
+        over = head.ended and (header.kind is Kind.CANCEL or head.ended is not Status.FAILED)
+        return Rejection.RUN_ENDED if over else None
+    subject = head.subjects.get(header.subject or "")
+    if subject is None:
+        corrects = header.subject in head.unused_settlements and _is_correctable_settlement(header)
+        return None if corrects else Rejection.NOT_OPEN
+    if header.kind is Kind.VERDICT:
+        return None if subject.kind is Kind.CLAIM and subject.stage is Stage.PENDING else Rejection.NOT_OPEN
+    return _review_rejection(subject, header)
+
+
+def _is_correctable_settlement(header: Header) -> bool:
+    """A settlement without `seen` is final, as nothing tells it from its own late copy."""
+    return header.kind is Kind.DECISION and header.outcome in SETTLEMENTS and header.seen is not None
+
+
+def _erasure_rejection(head: Head, header: Header) -> Rejection | None:
+    if header.outcome is Outcome.LOST and not head.gone_for_good:
+        # A store that has the run's real beginning takes no notice.
+        return None if header.subject == head.root else Rejection.STALE_PARENT
+    if header.outcome not in (Outcome.ERASED, Outcome.PURGED, Outcome.DELETED):
+        return Rejection.WRONG_ANSWER
+    if head.removed:  # A deletion that names the tombstone in `after` frees the id.
+        frees_id = header.outcome is Outcome.DELETED and header.after == head.after
+        return None if frees_id and head.removed in (Outcome.ERASED, Outcome.PURGED) else Rejection.REMOVED
+    if head.id is None:
+        return None  # The log has lost the run's beginning. What is left of it must go all the same.
+    if header.subject != head.root:
+        return Rejection.STALE_PARENT
+    if head.on_hold:
+        return Rejection.ON_HOLD
+    return _retention_rejection(head, header) if header.outcome is Outcome.PURGED else None
+
+
+def _retention_rejection(head: Head, header: Header) -> Rejection | None:
+    """It holds only for the run as it was seen, which may since have been retried and have ended again."""
+    if head.retained_from is None:
+        return Rejection.NOT_OPEN
+    return None if header.seen == head.records and header.due == head.retained_from else Rejection.STALE_PARENT
+
+
+def _review_rejection(subject: Subject, header: Header) -> Rejection | None:
+    if subject.stage is not Stage.HELD and subject.kind is not Kind.INTENT:
+        return Rejection.NOT_OPEN
+    if subject.due is not None and header.at >= subject.due and header.outcome is not Outcome.EXPIRED:
+        return Rejection.EXPIRED
+    if header.kind is Kind.ASSESSMENT:
+        return Rejection.ALREADY_ASSESSED if header.actor in subject.assessors else None
+    if header.outcome not in DECISIONS[subject.kind]:
+        return Rejection.WRONG_ANSWER
+    if header.outcome in _REVIEWED and header.actor not in subject.assessors:
+        return Rejection.NOT_ASSESSED
+    return None
+
+
+def accept(head: Head, record: Record) -> Sequence[Subject]:
+    """Move `head` past a record that `rejection` allowed. Returns the subjects that it changed."""
+    header = record.header
+    if head.ended or header.kind is not Kind.ARCHIVE:  # Archiving must not restart an open run's retention period.
+        head.updated_at = max(head.updated_at, header.at)  # A late copy of a signal must not move it back.
+    if header.kind is Kind.ERASE:
+        emptied = Head(updated_at=header.at, removed=header.outcome, after=record.id, removals=head.removals + 1)
+        emptied.former_root = header.subject
+        for each in fields(head):
+            setattr(head, each.name, getattr(emptied, each.name))
+        return ()
+    head.key_label = record.key_label or head.key_label
+    if header.kind in EXTERNAL_KINDS:
+        head.answers += 1
+        head.answered = hash_of((head.answered + record.id).encode())
+        if header.kind in ORDER_SENSITIVE:
+            head.last_order_sensitive = head.answers
+        return _answer(head, header)
+    if head.id is None:
+        head.created_at, head.agent = header.at, header.agent
+        head.fork, head.inert, head.origin = header.kind is Kind.FORK, header.inert, header.origin
+        head.root, head.removed, head.origin_root = record.id, None, header.origin_root
+        head.after = head.after or header.after  # The log may no longer hold the deletion itself.
+    head.id = record.id
+    head.depth += 1
+    if header.linked_customers:
+        head.link_customers(header.linked_customers, header.at)
+    head.customer = head.customer or header.customer
+    head.opened = head.opened or header.kind is not Kind.SUBMIT
+    if header.snapshot:
+        head.snapshot_depth = head.depth
+    if header.kind not in _NOT_BOUNDARIES:
+        head.has_boundary = True
+        head.last_event = header.event
+    _schedule(head, header)
+    if header.kind is Kind.CHECKPOINT and header.tier is Tier.DURABLE:
+        return ()
+    return _open_and_close(head, record)
+
+
+def _schedule(head: Head, header: Header) -> None:
+    """Track when a worker should next take the run, and how often one has tried in vain."""
+    kind, outcome = header.kind, header.outcome
+    if kind is Kind.FENCE:
+        if outcome is Outcome.ADOPTED:
+            head.attempts += 1
+            head.wake_at, head.parked, head.answers_seen, head.awaiting_input = header.due, False, None, False
+        return
+    head.awaiting_input = outcome is Outcome.AWAITING_INPUT
+    if head.parked:
+        head.wake_at = None
+    head.parked, head.answers_seen = kind is Kind.PARK, header.seen
+    if kind is Kind.PARK:
+        head.wake_at = header.due
+        if outcome is Outcome.INTERRUPTED:
+            head.attempts = max(head.attempts - 1, 0)
+        elif outcome is not Outcome.CRASHED:
+            head.attempts = 0
+    elif kind is Kind.RETRY and head.ended is Status.FAILED:
+        head.ended, head.ended_at, head.attempts, head.wake_at = None, None, 0, None
+    elif kind is Kind.RESULT or (kind is Kind.CHECKPOINT and header.name):
+        # Each step and effect completes once, so these cannot keep a crashing run alive for ever.
+        head.attempts, head.wake_at = min(head.attempts, 1), None
+    elif kind is Kind.END and not head.ended:
+        head.ended = Status.FAILED if outcome is Outcome.FAILED else Status.COMPLETED
+        head.ended_at = header.at
+
+
+def _open_and_close(head: Head, record: Record) -> Sequence[Subject]:
+    header = record.header
+    kind, name = header.kind, header.name or header.event
+    subject = head.subjects.get(header.subject or "")
+    changed: list[Subject] = []
+
+    def add(stage: Stage) -> None:
+        head.subjects[record.id] = Subject(record.id, kind, name, stage, header.at, header.due)
+        changed.append(head.subjects[record.id])
+
+    if header.subject in head.unused_settlements and _uses_settlement(head, header):
+        del head.unused_settlements[header.subject]
+    if header.withdraws:
+        changed += _withdraw_requests(head)
+    if kind is Kind.CLAIM:
+        earlier = [each for each in head.subjects.values() if each.kind is Kind.CLAIM and each.name == name]
+        changed += [_close(head, each, "superseded") for each in earlier if not each.sampled]
+        add(Stage.PENDING)
+    elif kind is Kind.HANDOFF or (header.tier is Tier.SUPERVISOR_REVIEW and kind in (Kind.PROPOSAL, Kind.CHECKPOINT)):
+        if head.ended is not Status.CANCELED:
+            add(Stage.HELD)
+    elif kind is Kind.INTENT and header.subject is None:
+        add(Stage.PENDING)
+    elif kind is Kind.END or (kind is Kind.FENCE and header.subject is None):
+        # A fence with a subject is the same writer carrying on, so its effects are still running.
+        for each in head.open_effects:
+            if each.stage is Stage.PENDING:
+                each.stage = Stage.IN_DOUBT
+    elif subject is not None and subject.kind is Kind.INTENT and kind is not Kind.FENCE:
+        if kind is Kind.RESULT:
+            _close(head, subject, header.outcome or Outcome.APPLIED)
+        elif header.tier is Tier.SUPERVISOR_REVIEW:
+            subject.stage = Stage.HELD
+        elif subject.stage is not Stage.HELD:
+            subject.stage = Stage.IN_DOUBT if kind is Kind.DOUBT else Stage.PENDING
+        changed.append(subject)
+    return changed
+
+
+def _uses_settlement(head: Head, header: Header) -> bool:
+    """Whether the record makes a person's settlement final: the run acts on it, or the effect itself has returned."""
+    if header.kind is Kind.FENCE:  # A writer that had not read the latest correction must read it first.
+        return header.seen is not None and header.seen >= head.last_order_sensitive
+    return header.kind is Kind.RESULT
+
+
+def _withdraw_requests(head: Head) -> list[Subject]:
+    """Close the proposals and handoffs of a run that has ended, as no code would act on their answers."""
+    requests = [each for each in head.subjects.values() if each.kind in (Kind.PROPOSAL, Kind.HANDOFF)]
+    return [_close(head, each, "withdrawn") for each in requests]
+
+
+def _answer(head: Head, header: Header) -> Sequence[Subject]:
+    if header.kind in (Kind.SIGNAL, Kind.OUTCOME):
+        return ()
+    if header.kind is Kind.HOLD:
+        head.on_hold = header.outcome is Outcome.PLACED
+        return ()
+    if header.kind is Kind.ARCHIVE:
+        head.archive = Archived(head.root or "", head.depth, head.answers - 1, header.subject or "", header.name or "")
+        return ()
+    if header.kind is Kind.CANCEL:
+        head.ended, head.ended_at = Status.CANCELED, header.at
+        return _withdraw_requests(head)
+    if corrected := head.unused_settlements.get(header.subject or ""):
+        corrected.closed_as = header.outcome
+        return (corrected,)
+    subject = head.subjects[header.subject or ""]
+    if header.kind is Kind.ASSESSMENT:
+        subject.assessors.append(header.actor or "")
+    elif header.outcome is Outcome.QUEUED_FOR_REVIEW or header.sample_rate:
+        subject.stage, subject.sampled = Stage.HELD, header.outcome is Outcome.COMMITTED
+    elif header.outcome is Outcome.ESCALATED:
+        subject.escalations += 1
+        subject.assessors = []
+    else:
+        _close(head, subject, header.outcome or Outcome.BLOCKED)
+        if _is_correctable_settlement(header):
+            head.unused_settlements[subject.id] = subject
+    return (subject,)
+
+
+def _close(head: Head, subject: Subject, closed_as: str) -> Subject:
+    subject.closed_as = closed_as
+    return head.subjects.pop(subject.id)

@@ -1,0 +1,169 @@
+"""All that the fold knows of a run after any record: where its chain ends, its status, and what is open."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from safepoint.core.log.records import Kind, Outcome, Status
+
+
+class Stage(StrEnum):
+    PENDING = "pending"  # A claim without a verdict, or an effect that is running.
+    IN_DOUBT = "in_doubt"  # An effect that ended, or whose writer did, without a result.
+    HELD = "held"  # Waits for a person.
+
+
+class ReviewKind(StrEnum):
+    CLAIM = "claim"
+    SAMPLE = "sample"
+    PROPOSAL = "proposal"
+    CHECKPOINT = "checkpoint"
+    EFFECT = "effect"
+    HANDOFF = "handoff"
+
+
+_REVIEW_KINDS = {
+    Kind.CLAIM: ReviewKind.CLAIM,
+    Kind.PROPOSAL: ReviewKind.PROPOSAL,
+    Kind.CHECKPOINT: ReviewKind.CHECKPOINT,
+    Kind.INTENT: ReviewKind.EFFECT,
+    Kind.HANDOFF: ReviewKind.HANDOFF,
+}
+
+
+@dataclass(slots=True)
+class Subject:
+    """Something on the chain that waits for an answer: a claim, proposal, effect, handoff or reviewed checkpoint."""
+
+    id: str
+    kind: Kind
+    name: str
+    stage: Stage
+    since: int
+    due: int | None = None
+    escalations: int = 0
+    assessors: list[str] = field(default_factory=list)
+    sampled: bool = False  # A committed claim that a person checks all the same.
+    closed_as: str | None = None
+
+    @property
+    def review_kind(self) -> ReviewKind:
+        return ReviewKind.SAMPLE if self.sampled else _REVIEW_KINDS[self.kind]
+
+
+@dataclass(frozen=True, slots=True)
+class Archived:
+    """The start of a run, as one object in the archive."""
+
+    root: str
+    depth: int
+    answers: int
+    digest: str  # Of its records' ids.
+    key_label: str  # Empty if it is not encrypted.
+
+
+@dataclass(slots=True)
+class Head:
+    id: str | None = None
+    depth: int = 0  # Records on the chain.
+    snapshot_depth: int = 0
+    answers: int = 0
+    answered: str = ""  # A running hash of the answers, which the chain does not cover.
+    customer: str | None = None
+    agent: str | None = None
+    fork: bool = False
+    inert: bool = False
+    created_at: int = 0
+    updated_at: int = 0
+    last_event: str | None = None
+    opened: bool = False
+    has_boundary: bool = False
+    ended: Status | None = None
+    ended_at: int | None = None
+    attempts: int = 0  # Adoptions by a worker since the run last made progress.
+    awaiting_input: bool = False
+    parked: bool = False
+    answers_seen: int | None = None  # If it parked to wait for input: the answers that it had read.
+    wake_at: int | None = None
+    subjects: dict[str, Subject] = field(default_factory=dict)
+    root: str | None = None  # The first record.
+    origin: str | None = None  # Of a fork: the key of the run that it copies.
+    origin_root: str | None = None  # A deleted run's key passes to another run. Its root does not.
+    key_label: str | None = None  # Of its last encrypted record, as that was written.
+    on_hold: bool = False
+    removed: Outcome | None = None
+    after: str | None = None  # The record that last emptied the run.
+    removals: int = 0
+    former_root: str | None = None  # Of the run that was emptied.
+    archive: Archived | None = None
+    last_order_sensitive: int = 0  # The number of the latest hold, outcome, assessment or decision among the answers.
+    # Effects that a person has settled, and may still correct, as the run has not yet acted on the settlement.
+    unused_settlements: dict[str, Subject] = field(default_factory=dict)
+    # The keys of customers whose erasure or hold covers the run besides `customer`, such as those that a LangGraph
+    # config names. Each has the time from which the run may hold their data.
+    linked_customers: dict[str, int] = field(default_factory=dict)
+
+    def link_customers(self, keys: Iterable[str], at: int) -> None:
+        """Add linked customers. What a run stored before it named anyone may belong to the first that it names."""
+        since = at if self.customer or self.linked_customers else self.created_at
+        for key in keys:
+            self.linked_customers.setdefault(key, since)
+
+    @property
+    def retained_from(self) -> int | None:
+        """When the run's retention period began, or None while the run is open and waits for something.
+
+        An open run's period begins at its last record, or when its last review expires.
+        """
+        if self.ended:
+            return self.ended_at
+        if self.id is None or self.open_effects:
+            return None
+        if self.fork:  # No worker takes a fork, and nobody is asked for its answers.
+            return self.updated_at
+        deadlines = [each.due for each in self.subjects.values() if each.stage is Stage.HELD and not each.sampled]
+        if self.agent or None in deadlines:
+            return None
+        return max([self.updated_at, *filter(None, deadlines)])
+
+    @property
+    def records(self) -> int:
+        return self.depth + self.answers
+
+    @property
+    def archived(self) -> bool:
+        """A failed run that was archived and then retried has an archive, but is not all in it."""
+        return self.archive is not None and self.archive.depth == self.depth
+
+    @property
+    def status(self) -> Status:
+        if self.ended:
+            return self.ended
+        if not self.opened:
+            return Status.SUBMITTED
+        blocked = any(each.stage is Stage.HELD and each.kind in _BLOCKING for each in self.subjects.values())
+        return Status.INPUT_REQUIRED if blocked or self.awaiting_input else Status.WORKING
+
+    @property
+    def runnable_at(self) -> int | None:
+        """From when a worker should take the run, if nobody holds it.
+
+        Parking records how many answers the run had read. Any more than that wake it, whether they reached
+        the log before the parking or after.
+        """
+        if self.agent is None or self.fork or self.ended:
+            return None
+        if self.answers_seen is None:
+            return self.wake_at or self.created_at
+        return self.created_at if self.answers > self.answers_seen else self.wake_at
+
+    @property
+    def gone_for_good(self) -> bool:
+        return self.removed in (Outcome.ERASED, Outcome.PURGED, Outcome.LOST)
+
+    @property
+    def open_effects(self) -> list[Subject]:
+        return [each for each in self.subjects.values() if each.kind is Kind.INTENT]
+
+
+_BLOCKING = frozenset({Kind.PROPOSAL, Kind.HANDOFF, Kind.INTENT})

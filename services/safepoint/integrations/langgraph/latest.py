@@ -1,0 +1,142 @@
+"""A thread's state as a run: the latest checkpoint of each of its graphs, with their writes and their lists' items.
+
+That is all that the next step or the next turn reads. Older checkpoints are the run's earlier states. What comes
+and goes between two records, as a step's writes do, is in no state, and travels in the next record's `data`.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from safepoint.core.errors import StateMismatch
+from safepoint.core.state.patch import make_patch
+from safepoint.core.state.typed import Checked
+from safepoint.core.state.values import Json
+from safepoint.integrations.langgraph.checkpoints import Stored, Writes, delta_channels, overwrites, trails_after
+from safepoint.integrations.langgraph.list_items import Items, ListItemStore
+
+Pending = dict[str, dict[str, Writes]]  # By namespace and checkpoint.
+
+ROOT = ""
+_EMPTY: Json = {"langgraph": 1, "graphs": {}, "writes": {}, "lists": {}}
+
+
+def is_a_thread(state: Json) -> bool:
+    return isinstance(state, dict) and state.get("langgraph") == _EMPTY["langgraph"]
+
+
+def belongs_to_a_task(ns: str) -> bool:
+    """A subgraph gets a new namespace for each call, unless it was compiled with `checkpointer=True`."""
+    return ":" in ns
+
+
+class LatestCheckpoints:
+    """Its parts are shared with the state last saved, so they are replaced and never changed."""
+
+    def __init__(self, state: Json) -> None:
+        if state and not is_a_thread(state):
+            raise StateMismatch("The run with this id is not a LangGraph thread that this version can read.")
+        self.saved: Json = state or _EMPTY
+        self.graphs: dict[str, Stored] = self.saved["graphs"]
+        self.shelves = ListItemStore(self.saved["lists"])
+        self.writes: Pending = self.saved["writes"]
+        # The effects that finished tasks have seen, each with the root checkpoint whose step has yet to end.
+        self.effects_in_step: dict[str, str] = self.saved.get("effects_in_step", {})
+        # How many claims the run had at the latest checkpoint. A task that runs again can repeat only later ones.
+        self.claims_passed: int = self.saved.get("claims_passed", 0)
+        self._new_checkpoints: list[tuple[str, Stored]] = []
+        self._new_writes: list[tuple[str, str, Writes]] = []
+        self._hidden: list[tuple[str, str]] = []
+
+    @property
+    def changed(self) -> bool:
+        return bool(self._new_checkpoints or self._new_writes or self._hidden)
+
+    def id_of(self, ns: str) -> str | None:
+        return self.graphs[ns]["id"] if ns in self.graphs else None
+
+    def ids(self) -> dict[str, str]:
+        return {ns: stored["id"] for ns, stored in self.graphs.items()}
+
+    def at(self, ns: str, checkpoint_id: str | None) -> Stored | None:
+        return self.graphs.get(ns) if checkpoint_id == self.id_of(ns) else None
+
+    def writes_of(self, ns: str, checkpoint_id: str | None) -> Writes:
+        return self.writes.get(ns, {}).get(checkpoint_id or "", {})
+
+    def add_writes(self, ns: str, checkpoint_id: str, writes: Writes) -> None:
+        """They may come before their checkpoint, or after its child."""
+        earlier = self.writes_of(ns, checkpoint_id)
+        if new := {key: write for key, write in writes.items() if overwrites(key) or key not in earlier}:
+            self.writes = self.writes | {ns: self.writes.get(ns, {}) | {checkpoint_id: earlier | new}}
+            self._new_writes.append((ns, checkpoint_id, new))
+
+    def add(self, ns: str, stored: Stored) -> None:
+        self._new_checkpoints.append((ns, stored))
+        parent = self.at(ns, stored["parent"])
+        rebuilt = [each for each in delta_channels(stored) if each not in stored["values"]]
+        if rebuilt and (parent or not stored["parent"]):
+            stored["trails"] = trails_after(parent, self.writes_of(ns, stored["parent"]), rebuilt)
+        # Ids are times. A child follows its parent even if it was made on a machine whose clock is behind.
+        if parent or stored["id"] >= (self.id_of(ns) or ""):
+            self.graphs = self.graphs | {ns: stored}
+            self._drop_what_is_past(ns, stored)
+
+    def _drop_what_is_past(self, ns: str, tip: Stored) -> None:
+        finished = []
+        if ns == ROOT:
+            finished = [each for each, stored in self.graphs.items() if _has_finished(each, stored, tip["id"])]
+            self.graphs = {each: stored for each, stored in self.graphs.items() if each not in finished}
+        ahead = {key: each for key, each in self.writes.get(ns, {}).items() if tip["id"] <= key != tip["parent"]}
+        self.writes = {
+            each: writes for each, writes in (self.writes | {ns: ahead}).items() if writes and each not in finished
+        }
+
+    def hide(self, hidden: Iterable[tuple[str, str]], latest: dict[str, tuple[Stored, Writes]], items: Items) -> None:
+        """`latest` is what remains as the latest of each namespace."""
+        self._hidden += hidden
+        root = latest[ROOT][0]["id"] if ROOT in latest else ""
+        kept = {ns: each for ns, each in latest.items() if not _has_finished(ns, each[0], root)}
+        self.graphs = {ns: stored for ns, (stored, _) in kept.items()}
+        self.writes = {ns: {stored["id"]: writes} for ns, (stored, writes) in kept.items() if writes}
+        self.shelves.restore(items, [self.graphs, self.writes])
+
+    def next_record(self, depth: int) -> Json:
+        """Bring `saved` up to date, and return the record's `data`."""
+        lists = self.shelves.freeze([self.graphs, self.writes], depth)
+        self.saved = self.saved | {"graphs": self.graphs, "writes": self.writes, "lists": lists}
+        for key, value in (("effects_in_step", self.effects_in_step), ("claims_passed", self.claims_passed)):
+            if value or key in self.saved:
+                self.saved[key] = value
+        data = {
+            "checkpoints": [
+                (ns, make_patch(self.graphs.get(ns, {}), stored))
+                for ns, stored in self._new_checkpoints
+                if self.graphs.get(ns) is not stored
+            ],
+            "writes": [
+                (ns, checkpoint_id, gone)
+                for ns, checkpoint_id, new in self._new_writes
+                if (gone := {key: each for key, each in new.items() if key not in self.writes_of(ns, checkpoint_id)})
+            ],
+            "hidden": self._hidden,
+        }
+        self._new_checkpoints, self._new_writes, self._hidden = [], [], []
+        return {part: entries for part, entries in data.items() if entries} or None
+
+
+def _has_finished(ns: str, stored: Stored, root_id: str) -> bool:
+    under: str = (stored["meta"].get("parents") or {}).get(ROOT, root_id)
+    return belongs_to_a_task(ns) and under < root_id
+
+
+class LatestCheckpointsAsState:
+    """Lets a `Run` keep the tips. Its own records, such as an effect's, save them as they were last saved."""
+
+    def initial(self) -> LatestCheckpoints:
+        return LatestCheckpoints(None)
+
+    def capture(self, state: LatestCheckpoints, previous: Json, checked: Checked) -> Json:
+        return state.saved
+
+    def restore(self, frozen: Any) -> LatestCheckpoints:
+        return LatestCheckpoints(frozen)

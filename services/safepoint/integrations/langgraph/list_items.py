@@ -1,0 +1,174 @@
+"""Stores each item of a thread's lists once, however many checkpoints, writes and subgraphs hold it.
+
+An item has a number on a shelf and never changes, and a list is some ranges of numbers. Items are recognised by
+their content, so one that a node has changed in place is seen to be new.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import orjson
+from pydantic import BaseModel
+
+from safepoint.core.names import hash_of
+from safepoint.core.state.values import Json
+
+LIST = "$list"
+
+Items = dict[str, dict[str, Json]]  # By shelf and number: the item's digest, and the item.
+_Ranges = list[tuple[int, int]]
+
+_DIGEST_CHARS = 20
+# A shorter list is as quick to look up item by item, and is mostly one step's addition to a long one.
+_REMEMBERED_ITEMS_MIN = 8
+_SWEEP_EVERY_RECORDS = 16
+_SWEEP_AFTER_BYTES = 64 * 1024
+# Binary data starts with one of these bytes in msgpack.
+_MAY_HOLD_BINARY = re.compile(rb"[\xc4-\xc6]")
+
+
+class _Remembered(NamedTuple):
+    packed: memoryview
+    length: int
+    ranges: _Ranges
+    binary_types: dict[int, str]  # Of the items that hold binary data, by index.
+
+    def starts(self, values: Sequence[Any], packed: bytes) -> bool:
+        """Whether `values` is the remembered list, with or without more items after it."""
+        # After the array's header, a list that has only grown starts with the bytes that it had.
+        return packed.startswith(self.packed, _header_bytes(values)) and all(
+            _binary_types(values[index]) == types for index, types in self.binary_types.items()
+        )
+
+
+def _header_bytes(values: Sequence[Any]) -> int:
+    return 1 if len(values) < 16 else 3 if len(values) < 65536 else 5
+
+
+def _binary_types(value: Any) -> str:
+    """Name the type of each piece of binary data in `value`, as msgpack packs `bytes` and `bytearray` alike."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        return f"{type(value).__name__} "
+    if isinstance(value, BaseModel):
+        value = [vars(value), value.model_extra]
+    if isinstance(value, dict | list):
+        return "".join(map(_binary_types, value.values() if isinstance(value, dict) else value))
+    return ""
+
+
+def numbers_in(stored: Json) -> Iterator[int]:
+    for part in stored["items"].split(","):
+        first, _, last = part.partition("-")
+        yield from range(int(first), int(last or first) + 1)
+
+
+class ListItemStore:
+    def __init__(self, saved: Items) -> None:
+        self.items: Items = {name: dict(shelf) for name, shelf in saved.items()}
+        self._saved = saved
+        self._changed: set[str] = set()
+        self._unsaved: set[tuple[str, str]] = set()
+        self._added_bytes = 0
+        self._numbers: dict[str, dict[str, list[int]]] = {}  # By shelf and digest.
+        self._next: dict[str, int] = {}
+        self._last: dict[str, _Remembered] = {}
+
+    def store(
+        self, name: str, values: Sequence[Any], pack: Callable[[Any], bytes | None], encode: Callable[[Any], Json]
+    ) -> Json:
+        ranges: _Ranges = []
+        binary_types: dict[int, str] = {}
+        known = 0
+        packed = pack(values) if len(values) >= _REMEMBERED_ITEMS_MIN else None
+        if packed is not None and (last := self._last.get(name)) and last.starts(values, packed):
+            ranges, known, binary_types = last.ranges.copy(), last.length, last.binary_types.copy()
+        for index, value in enumerate(values[known:], known):
+            content = pack(value)
+            if content and _MAY_HOLD_BINARY.search(content) and (types := _binary_types(value)):
+                binary_types[index] = types
+                content += types.encode()
+            number = self._number(name, content or orjson.dumps(encode(value)), ranges, value, encode)
+            if ranges and ranges[-1][1] == number - 1:
+                ranges[-1] = (ranges[-1][0], number)
+            else:
+                ranges.append((number, number))
+        if packed is not None:
+            self._last[name] = _Remembered(
+                memoryview(packed)[_header_bytes(values) :], len(values), ranges, binary_types
+            )
+        return {LIST: name, "items": ",".join(str(a) if a == b else f"{a}-{b}" for a, b in ranges)}
+
+    def _number(self, name: str, content: bytes, taken: _Ranges, value: Any, encode: Callable[[Any], Json]) -> int:
+        """An item that a list repeats gets a second number, or every "yes" in a chat would split a range."""
+        shelf, digest = self.items.setdefault(name, {}), hash_of(content)[:_DIGEST_CHARS]
+        if name not in self._numbers:
+            self._index(name)
+        numbers = self._numbers[name].setdefault(digest, [])
+        for number in numbers:
+            if not any(first <= number <= last for first, last in taken):
+                return number
+        number = self._next[name]
+        shelf[str(number)] = [digest, encode(value)]
+        numbers.append(number)
+        self._next[name] += 1
+        self._changed.add(name)
+        self._unsaved.add((name, str(number)))
+        self._added_bytes += len(content)
+        return number
+
+    def _index(self, name: str) -> None:
+        shelf, numbers = self.items[name], self._numbers.setdefault(name, {})
+        in_order = sorted(map(int, shelf))
+        for number in in_order:
+            numbers.setdefault(shelf[str(number)][0], []).append(number)
+        self._next[name] = in_order[-1] + 1 if in_order else 0
+
+    def restore(self, items: Items, holder: Json) -> None:
+        """Bring back from the history the items that `holder` refers to."""
+        for name, numbers in _used_by(holder).items():
+            self.items[name] |= {number: items[name][number] for number in numbers}
+            self._forget(name)
+
+    def freeze(self, holder: Json, depth: int) -> Items:
+        """What the record at `depth` saves. Now and then, without the items that `holder` no longer refers to."""
+        if depth % _SWEEP_EVERY_RECORDS == 0 or self._added_bytes > _SWEEP_AFTER_BYTES:
+            self._sweep(_used_by(holder))
+        if self._changed or len(self._saved) != len(self.items):
+            self._saved = {
+                name: dict(shelf) if name in self._changed else self._saved.get(name, {})
+                for name, shelf in self.items.items()
+            }
+        self._changed, self._unsaved = set(), set()
+        return self._saved
+
+    def _sweep(self, used: dict[str, set[str]]) -> None:
+        """Every item must be in one saved state at least, and a shelf's last stays so that no number is used twice."""
+        self._added_bytes = 0
+        for name, shelf in self.items.items():
+            if unused := shelf.keys() - used.get(name, set()):
+                unused.discard(max(shelf, key=int))
+            if unused := {number for number in unused if (name, number) not in self._unsaved}:
+                for number in unused:
+                    del shelf[number]
+                self._forget(name)
+
+    def _forget(self, name: str) -> None:
+        self._changed.add(name)
+        self._numbers.pop(name, None)
+        self._last.pop(name, None)
+
+
+def _used_by(holder: Json) -> dict[str, set[str]]:
+    used: dict[str, set[str]] = {}
+    parts = [holder]
+    while parts:
+        part = parts.pop()
+        if type(part) is list:
+            parts += part
+        elif type(part) is dict:
+            if LIST in part:
+                used.setdefault(part[LIST], set()).update(map(str, numbers_in(part)))
+            else:
+                parts += part.values()
+    return used

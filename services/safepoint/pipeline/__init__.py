@@ -1,0 +1,1 @@
+"""The consumers of the log, and the runtime that all services share."""

@@ -1,0 +1,120 @@
+"""Turns a batch of contact events into staged contexts."""
+
+import contextlib
+from collections.abc import Sequence
+
+from safepoint import metrics
+from safepoint.common.tasks import finish_all
+from safepoint.core.customers.addresses import check_region
+from safepoint.core.customers.contacts import CONTACT_STARTED, CONTACT_TYPES, read_cloud_event, read_contact
+from safepoint.core.customers.context import Assembled, assemble, seal_staged
+from safepoint.core.customers.links import with_customer
+from safepoint.core.customers.profiles import customer_key
+from safepoint.core.errors import BadRecord, Unavailable
+from safepoint.core.limits import STAGED_CONTEXT_SECONDS
+from safepoint.core.ports import Backend, CustomerRows, Message, Topic
+from safepoint.core.ports.contexts import UNVERIFIED_CONTEXT_SECONDS, StagingTicket
+from safepoint.core.times import microseconds
+from safepoint.pipeline.hydrator.callers import Arrival, Caller, arrival_of, find_callers
+from safepoint.pipeline.runtime.handler import Handler
+from safepoint.pipeline.runtime.logs import log
+from safepoint.pipeline.runtime.unknown_keywords import UnknownKeywordLog
+from safepoint.sdk.customers.context import wait_until_stored
+from safepoint.sdk.customers.loaders import Loaders, load
+
+# The whole batch waits, so this is only a little longer than a busy persister takes.
+_CATCH_UP_SECONDS = 0.25
+
+Ready = tuple[Caller, StagingTicket, Assembled]
+
+
+class Hydrator(Handler):
+    name = "hydrator"
+    topics = (Topic.CONTACTS,)
+
+    def __init__(self, backend: Backend, loaders: Loaders | None = None, phone_region: str | None = None) -> None:
+        super().__init__(backend)
+        check_region(phone_region)
+        self._loaders = {} if loaders is None else loaders
+        self._region = phone_region
+        self._tallied_at = 0
+        self._unknown_keywords = UnknownKeywordLog(backend.now)
+
+    async def handle(self, messages: Sequence[Message]) -> None:
+        oldest = self.backend.now() - microseconds(STAGED_CONTEXT_SECONDS)
+        # By the broker's stamp first, so that a backlog is not even parsed.
+        fresh = [message for message in messages if message.at > oldest]
+        parsed = await self.parse(fresh, lambda message: self._arrival(message, oldest))
+        arrivals = [arrival for _, arrival in parsed if arrival is not None]
+        if arrivals:
+            await self.backend.require_key()  # Links and staged contexts go to Redis, not through the log.
+        ready = await self._read(await find_callers(self.backend, arrivals))
+        # With no loaders, these share a trip to Redis. Both end before a retry, which calls the loaders again.
+        _, made = await finish_all(self.backend.hot.contexts.link([each.link for each in arrivals]), self._stage(ready))
+        served = sum(len(caller.arrivals) for caller, _, _ in ready) - (len(ready) - made)
+        metrics.STAGINGS.labels("made").inc(made)
+        metrics.STAGINGS.labels("skipped").inc(len(messages) - served)
+        if self.backend.now() - self._tallied_at > microseconds(1):  # A busy consumer is never idle.
+            await self.idle()
+
+    async def idle(self) -> None:
+        self._tallied_at = self.backend.now()
+        with contextlib.suppress(Unavailable):
+            tally = await self.backend.hot.contexts.take_tally()
+            metrics.CONTEXT_READS.labels("hit").inc(tally.hits)
+            metrics.CONTEXT_READS.labels("miss").inc(tally.misses)
+            metrics.STAGINGS.labels("wasted").inc(tally.wasted)
+
+    def _arrival(self, message: Message, oldest: int) -> Arrival | None:
+        event = read_cloud_event(message)
+        if event.type not in CONTACT_TYPES:
+            self._unknown_keywords.report("kafka", "type")
+        if event.type != CONTACT_STARTED or (event.time and microseconds(event.time.timestamp()) <= oldest):
+            return None
+        return arrival_of(self.backend.keys, read_contact(self.backend.keys, event), event.source, self._region)
+
+    async def _read(self, callers: list[Caller]) -> list[Ready]:
+        """Point each confirmed arrival's link to its customer. Return the contexts that are known to be current."""
+        backend = self.backend
+        tickets = await backend.hot.contexts.tickets([customer_key(each.tenant, each.customer) for each in callers])
+        admitted = [(caller, ticket) for caller, ticket in zip(callers, tickets, strict=True) if ticket]
+        unstored = await wait_until_stored(backend, [ticket.changes for _, ticket in admitted], _CATCH_UP_SECONDS)
+        found = await self._rows([caller for caller, _ in admitted])
+        ready: list[Ready] = []
+        for (caller, ticket), outdated, rows in zip(admitted, unstored, found, strict=True):
+            try:
+                confirmed = caller.confirmed(None if rows is None or "profile" in outdated else rows.profile)
+                for arrival in confirmed:
+                    arrival.link = with_customer(backend.keys, arrival.link, arrival.contact, caller.customer)
+                if confirmed and rows and not outdated:
+                    assembled = assemble(backend.keys, caller.customer, rows, backend.now(), staged=True)
+                    ready.append((caller, ticket, assembled))
+            except BadRecord as error:
+                log.error("context not staged", error=str(error))
+        return ready
+
+    async def _rows(self, callers: list[Caller]) -> Sequence[CustomerRows | None]:
+        """One damaged run must not hold up every other caller."""
+        try:
+            return await self.backend.store.customers([(c.tenant, c.customer) for c in callers]) if callers else []
+        except BadRecord as error:
+            if len(callers) == 1:
+                log.error("context not staged", error=str(error))
+                return [None]
+        half = len(callers) // 2
+        return [*await self._rows(callers[:half]), *await self._rows(callers[half:])]
+
+    async def _stage(self, ready: list[Ready]) -> int:
+        found = await load(self._loaders.values(), [(caller.tenant, caller.customer) for caller, _, _ in ready])
+        by_lifetime: dict[int, list[tuple[StagingTicket, bytes]]] = {}
+        for (caller, ticket, assembled), loaded in zip(ready, found, strict=True):
+            for result in loaded.values():
+                metrics.LOADER_CALLS.labels(result if isinstance(result, str) else "ok").inc()
+            if loaded:
+                assembled.add(loaded)
+            named = all(arrival.contact.customer for arrival in caller.arrivals)
+            sealed = seal_staged(self.backend.keys, caller.tenant, caller.customer, assembled)
+            seconds = STAGED_CONTEXT_SECONDS if named else UNVERIFIED_CONTEXT_SECONDS
+            by_lifetime.setdefault(seconds, []).append((ticket, sealed))
+        stage = self.backend.hot.contexts.stage
+        return sum([await stage(contexts, seconds) for seconds, contexts in by_lifetime.items()])

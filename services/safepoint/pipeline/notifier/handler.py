@@ -1,0 +1,130 @@
+"""Posts each handoff to a webhook, signed as the Standard Webhooks specification says. Delivery is at least once."""
+
+import asyncio
+import base64
+import functools
+import hmac
+from collections.abc import Sequence
+
+import httpx2
+import orjson
+from pydantic import HttpUrl, SecretStr, ValidationError
+from pydantic_settings import SettingsConfigDict
+
+from safepoint import metrics
+from safepoint.adapters.urls import address_of
+from safepoint.common.tasks import finish_all
+from safepoint.core.errors import BadRecord, ConfigError, Unavailable
+from safepoint.core.log.codec import read_record, validate
+from safepoint.core.log.keys import Keyring
+from safepoint.core.log.records import Briefing, Kind
+from safepoint.core.log.view import data_of
+from safepoint.core.ports import Backend, Message, Topic
+from safepoint.core.times import to_datetime
+from safepoint.pipeline.runtime.handler import Handler
+from safepoint.settings import Variables
+
+_TIMEOUT_SECONDS = 10
+_SECRET_BYTES_MIN = 24
+# The receiver objects to this one handoff. Any other failure may pass, so it is tried again.
+_REFUSALS = (400, 409, 410, 413, 422)
+
+
+class Webhook(Variables):
+    model_config = SettingsConfigDict(env_prefix="SAFEPOINT_HANDOFF_")
+
+    url: str | None = None
+    secret: SecretStr = SecretStr("")
+
+    def address(self) -> str:
+        try:
+            return str(HttpUrl(self.url or ""))
+        except ValidationError:
+            raise ConfigError(
+                "Set SAFEPOINT_HANDOFF_URL to the http or https address that is told of handoffs."
+            ) from None
+
+    def signing_key(self) -> bytes:
+        try:
+            key = base64.b64decode(self.secret.get_secret_value().removeprefix("whsec_"), validate=True)
+        except ValueError:
+            key = b""
+        if len(key) < _SECRET_BYTES_MIN:
+            raise ConfigError(
+                f"SAFEPOINT_HANDOFF_SECRET must be at least {_SECRET_BYTES_MIN} bytes in base64. "
+                "Make one with `openssl rand -base64 32`."
+            )
+        return key
+
+
+def _read(keys: Keyring, message: Message) -> tuple[str, bytes]:
+    """The delivery's id and body."""
+    record = read_record(message, keys)
+    header = record.header
+    if header.kind is not Kind.HANDOFF:
+        raise BadRecord(f"wrong_kind: expected a handoff, and this is a {header.kind}")
+    data = {"id": record.id, "tenant": header.tenant, "run": header.run, "queue": header.name}
+    data |= dict(validate(Briefing, data_of(record)))
+    return record.id, orjson.dumps({"type": "safepoint.handoff", "timestamp": to_datetime(header.at), "data": data})
+
+
+class Notifier(Handler):
+    name = "notifier"
+    topics = (Topic.HANDOFFS,)
+
+    def __init__(self, backend: Backend, webhook: Webhook) -> None:
+        super().__init__(backend)
+        self._url, self._key = webhook.address(), webhook.signing_key()
+        self._client = httpx2.AsyncClient(timeout=None)  # Its timeouts are for each read; ours is for the whole post.
+        self._batch: Sequence[Message] = ()
+        # Of the batch in hand, so that a retry repeats only what failed.
+        self._undelivered: dict[int, tuple[Message, tuple[str, bytes]]] = {}
+
+    async def handle(self, messages: Sequence[Message]) -> None:
+        if messages is not self._batch:
+            parsed = await self.parse(messages, functools.partial(_read, self.backend.keys))
+            self._undelivered = dict(enumerate(parsed))
+            self._batch = messages
+        await self._drop_erased()
+        deliveries = [self._deliver(index, message, *post) for index, (message, post) in self._undelivered.items()]
+        await finish_all(*deliveries)
+
+    async def _drop_erased(self) -> None:
+        """Before each try, as a handoff may wait here for as long as the receiver is down."""
+        keys = {index: (message.key or b"").decode() for index, (message, _) in self._undelivered.items()}
+        _, heads = await self.backend.store.heads(list(keys.values()))
+        for index, key in keys.items():
+            head, (message, _) = heads.get(key), self._undelivered[index]
+            # A deleted id may belong to another run by now.
+            if head and head.removals and (head.removed or read_record(message).header.at < head.created_at):
+                del self._undelivered[index]
+
+    async def _deliver(self, index: int, message: Message, handoff_id: str, body: bytes) -> None:
+        timestamp = str(self.backend.now() // 1_000_000)
+        signature = hmac.digest(self._key, f"{handoff_id}.{timestamp}.".encode() + body, "sha256")
+        headers = {
+            "content-type": "application/json",
+            "webhook-id": handoff_id,
+            "webhook-timestamp": timestamp,
+            "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+        }
+        try:
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
+                response = await self._client.post(self._url, content=body, headers=headers)
+        except (httpx2.HTTPError, TimeoutError) as error:
+            raise self._unavailable(type(error).__name__) from None
+        if response.status_code in _REFUSALS:
+            await self.dead_letter([(message, f"webhook_refused: the receiver answered {response.status_code}")])
+        elif not response.is_success:
+            raise self._unavailable(f"status {response.status_code}")
+        metrics.HANDOFF_POSTS.labels("delivered" if response.is_success else "refused").inc()
+        del self._undelivered[index]
+
+    def _unavailable(self, why: str) -> Unavailable:
+        metrics.HANDOFF_POSTS.labels("failed").inc()
+        return Unavailable(
+            f"The webhook at {address_of(self._url)} did not take a handoff ({why}). Check SAFEPOINT_HANDOFF_URL."
+        )
+
+    async def close(self) -> None:
+        await self._client.aclose()

@@ -1,0 +1,92 @@
+"""Folds one batch into the changes that store it. It writes nothing, so a replay into a copy can use it too."""
+
+from collections.abc import Mapping, Sequence
+
+from safepoint.core.customers.privacy_events import MARK_PREFIX, ErasureStatus, Mark
+from safepoint.core.customers.profiles import Profile, customer_key
+from safepoint.core.errors import BadRecord, ConfigError
+from safepoint.core.log.codec import is_from_a_later_release, parse, read_record, value_of
+from safepoint.core.log.head import Head
+from safepoint.core.log.records import Record
+from safepoint.core.ports import Changes, Message, Store, Topic
+from safepoint.pipeline.persister.projection import KnownCustomers, add_mark, add_profile, add_record
+from safepoint.pipeline.persister.tally import Tally
+
+Item = Record | Profile | Mark
+Parsed = Sequence[tuple[Message, Item]]
+
+
+def read_checkpoint(message: Message) -> Record:
+    """Only what raises `BadRecord` may be skipped. A run that lacked a sound record could repeat its effects."""
+    try:
+        return read_record(message)
+    except BadRecord as refusal:
+        if not is_from_a_later_release(message.value or b"", refusal):
+            raise
+    raise ConfigError(
+        f"The record {message.topic}:{message.partition}:{message.offset} is from a later release. "
+        "Upgrade safepoint here. Nothing is lost: it waits in Kafka, with those behind it."
+    )
+
+
+def read_item(message: Message) -> Item:
+    if message.topic is Topic.CHECKPOINTS:
+        return read_checkpoint(message)
+    value = value_of(message)
+    return parse(Mark, value) if value.startswith(MARK_PREFIX) else parse(Profile, value)
+
+
+def run_key(message: Message) -> str:
+    return (message.key or b"").decode()
+
+
+def _newly_named(parsed: Parsed, heads: Mapping[str, Head]) -> set[str]:
+    """Return the keys of the customers whom the batch gives a profile, a mark or a run."""
+    keys = set()
+    for message, item in parsed:
+        if isinstance(item, Profile):
+            keys.add(customer_key(item.tenant, item.customer))
+        elif isinstance(item, Mark):
+            keys.add(item.customer_key)
+        else:
+            header, known = item.header, heads.get(run_key(message))
+            keys.update(header.linked_customers or ())
+            if header.customer and (known is None or known.customer != header.customer):
+                keys.add(customer_key(header.tenant, header.customer))
+    return keys
+
+
+async def _load_customers(store: Store, parsed: Parsed, heads: Mapping[str, Head]) -> KnownCustomers:
+    named = list(_newly_named(parsed, heads))
+    profiled = list({customer_key(item.tenant, item.customer) for _, item in parsed if isinstance(item, Profile)})
+    return KnownCustomers(
+        await store.standings(named) if named else {}, await store.profile_versions(profiled) if profiled else {}
+    )
+
+
+def _note_key_use(changes: Changes, message: Message, item: Item) -> None:
+    if not isinstance(item, Mark) and (key_label := item.key_label):
+        changes.key_uses[key_label, (message.topic, message.partition)] = message.at
+
+
+def run_keys(parsed: Parsed) -> list[str]:
+    return list({run_key(message) for message, item in parsed if isinstance(item, Record)})
+
+
+async def fold_batch(
+    store: Store, parsed: Parsed, heads: dict[str, Head], changes: Changes, tally: Tally | None = None
+) -> dict[str, ErasureStatus]:
+    """Add each item to `changes`. Returns the standings of the customers whom the batch names or marks."""
+    customers = await _load_customers(store, parsed, heads)
+    for message, item in parsed:
+        _note_key_use(changes, message, item)
+        if isinstance(item, Record):
+            key = run_key(message)
+            if tally:
+                tally.see(changes.runs[key].head if key in changes.runs else heads.get(key), item.header)
+            add_record(changes, heads, key, item)
+        elif isinstance(item, Profile):
+            add_profile(changes, customers, item, value_of(message))
+        else:
+            add_mark(changes, customers, item)
+    return customers.standings

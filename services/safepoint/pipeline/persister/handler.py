@@ -1,0 +1,139 @@
+"""Stores each batch together with its offsets, and reads on from the offsets that Postgres has.
+
+So a record is stored once however often it is delivered, two copies that overlap in a rebalance take turns,
+and a Postgres restored from a snapshot is refilled from the log.
+"""
+
+import contextlib
+from collections.abc import Collection, Mapping, Sequence
+
+from safepoint.adapters.frozen import READ_ONLY, is_frozen
+from safepoint.common.continuity import MOMENT_MICROSECONDS, require_same_log
+from safepoint.common.tasks import finish_all
+from safepoint.core.customers.privacy_events import Mark
+from safepoint.core.customers.profiles import Profile, customer_key
+from safepoint.core.customers.sessions import session_changes
+from safepoint.core.errors import Unavailable
+from safepoint.core.log.records import EXTERNAL_KINDS, Kind
+from safepoint.core.ports import STORED_TOPICS, WORK_HINT, Backend, Changes, Message, Partition, Topic
+from safepoint.core.ports.contexts import ContextChange
+from safepoint.pipeline.persister.batch import Parsed, fold_batch, read_item, run_key, run_keys
+from safepoint.pipeline.persister.late_erasure import erase_late_runs
+from safepoint.pipeline.persister.tally import Tally
+from safepoint.pipeline.runtime.handler import Halt, Handler
+
+# A new log that happens to end where the old one did brings no batch to notice it by.
+_CHECK_MICROSECONDS = 60_000_000
+_MAY_WAKE = EXTERNAL_KINDS | {Kind.SUBMIT, Kind.PARK, Kind.RETRY}
+
+
+def _spans(messages: Sequence[Message], stored: Mapping[Partition, int]) -> dict[Partition, tuple[int, int]]:
+    """For each partition, the offsets that carry straight on from what is stored. The rest must wait its turn."""
+    ends = dict(stored)
+    for message in messages:
+        partition = (message.topic, message.partition)
+        if ends.get(partition) == message.offset:
+            ends[partition] += 1
+    return {partition: (stored[partition], end) for partition, end in ends.items() if end > stored[partition]}
+
+
+def _is_due(message: Message, changes: Changes) -> bool:
+    start, end = changes.offsets.get((message.topic, message.partition), (0, 0))
+    return start <= message.offset < end
+
+
+def _outdating(parsed: Parsed, changes: Changes) -> list[ContextChange]:
+    """Their writers report these too, unless they die first or cannot reach Redis."""
+    found = session_changes(parsed, changes.runs)
+    removed = {each.record.id: each.customer_key for each in changes.removals}
+    for message, item in parsed:
+        if isinstance(item, Profile):
+            key = customer_key(item.tenant, item.customer)
+        elif isinstance(item, Mark):
+            key = item.customer_key
+        elif item.header.kind is Kind.ERASE:
+            key = removed.get(item.id) or ""
+        elif item.header.kind in (Kind.END, Kind.CANCEL) and (run := changes.runs.get(run_key(message))):
+            key = customer_key(run.ref.tenant, run.head.customer) if run.head.customer else ""
+        else:
+            continue
+        if key:
+            found.append(ContextChange(key, (message.topic, message.partition), message.offset))
+    return found
+
+
+class Persister(Handler):
+    name = "persister"
+    topics = STORED_TOPICS
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend)
+        self._reached: dict[Partition, tuple[int, int]] = {}  # By its own commits: the offset, and its `last_at`.
+        self._checked_at = 0
+
+    async def handle(self, messages: Sequence[Message]) -> Mapping[Partition, int]:
+        parsed = await self.parse(messages, read_item)
+        keys = run_keys(parsed)
+        while True:
+            stored, heads = await self.backend.store.heads(keys)
+            await self._check_log(stored, self._not_just_seen(messages, stored))
+            changes, tally = Changes(offsets=_spans(messages, stored)), Tally()
+            if not changes.offsets:
+                return stored
+            changes.last_at = {(each.topic, each.partition): each.at for each in messages if _is_due(each, changes)}
+            due = [(message, item) for message, item in parsed if _is_due(message, changes)]
+            standings = await fold_batch(self.backend.store, due, heads, changes, tally)
+            await erase_late_runs(self.backend, list(changes.runs.values()), standings)
+            await self._announce_handoffs(changes)
+            if await self.backend.store.commit(changes):
+                self._reached |= {each: (end, changes.last_at[each]) for each, (_, end) in changes.offsets.items()}
+                tally.publish(changes)
+                await self._wake_workers(changes)
+                await self._drop_hot_copies(changes)
+                await self.backend.hot.contexts.invalidate(_outdating(parsed, changes))
+                return stored | {partition: end for partition, (_, end) in changes.offsets.items()}
+
+    async def idle(self) -> Mapping[Partition, int]:
+        stored, now = await self.backend.store.offsets(), self.backend.now()
+        due = abs(now - self._checked_at) > _CHECK_MICROSECONDS
+        await self._check_log(stored, stored.keys() if due else ())
+        self._checked_at = now if due else self._checked_at
+        return stored
+
+    def _not_just_seen(self, messages: Sequence[Message], stored: Mapping[Partition, int]) -> list[Partition]:
+        """The partitions in which the batch does not follow hard upon this copy's last commit."""
+        found = []
+        for partition, first in {(each.topic, each.partition): each for each in reversed(messages)}.items():
+            offset, last_at = self._reached.get(partition, (None, 0))
+            if not offset == first.offset == stored.get(partition) or abs(first.at - last_at) > MOMENT_MICROSECONDS:
+                found.append(partition)
+        return found
+
+    async def _check_log(self, stored: Mapping[Partition, int], partitions: Collection[Partition]) -> None:
+        if is_frozen(stored):
+            raise Halt(READ_ONLY)
+        places = await self.backend.store.last_appended() if partitions else {}
+        for partition in sorted(places.keys() & partitions):
+            await require_same_log(self.backend.log, partition, *places[partition])
+
+    async def _drop_hot_copies(self, changes: Changes) -> None:
+        """Drop the hot copies of runs that are gone for good. Whoever removed them does too, unless they die first."""
+        gone = [each.key for each in changes.removals if each.head.gone_for_good]
+        with contextlib.suppress(Unavailable):
+            await finish_all(*map(self.backend.hot.watch, gone))
+
+    async def _announce_handoffs(self, changes: Changes) -> None:
+        """Only the fold knows that a handoff was accepted. Before the commit, so that none is missed."""
+        if changes.reviews:
+            handoffs = [
+                (key.encode(), entry.record.raw)
+                for key, entry in changes.entries
+                if entry.record.header.kind is Kind.HANDOFF and entry.record.id in changes.reviews
+            ]
+            await self.backend.log.append_all(Topic.HANDOFFS, handoffs)
+
+    async def _wake_workers(self, changes: Changes) -> None:
+        woken = (changes.runs[key] for key, entry in changes.entries if entry.record.header.kind in _MAY_WAKE)
+        if any(run.head.runnable_at is not None for run in woken):
+            with contextlib.suppress(Unavailable):  # Workers poll.
+                await self.backend.hot.hint([WORK_HINT])

@@ -1,0 +1,38 @@
+"""Erases a run that began before its customer was erased, but reached the log or named them only afterwards."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+from safepoint.common.new_records import erasure_record
+from safepoint.core.customers.owners import named_owners
+from safepoint.core.customers.privacy_events import ErasureStatus
+from safepoint.core.customers.profiles import customer_key
+from safepoint.core.log.records import Outcome
+from safepoint.core.ports import Backend, RunRow, Topic
+from safepoint.sdk.removal.writes import anonymous_forks
+
+
+async def erase_late_runs(backend: Backend, runs: Sequence[RunRow], standings: Mapping[str, ErasureStatus]) -> None:
+    """Before the batch is stored, so that a failure here gives the batch another try."""
+    for run in runs if standings else ():
+        erasure = _erasure_of(run, standings)
+        if erasure and not await _is_held(backend, run, standings):
+            for each in (*itertools.chain(*reversed(await anonymous_forks(backend, [run], runs))), run):
+                record = erasure_record(backend, each, Outcome.ERASED, receipt=erasure.receipt)
+                await backend.hot.watch(each.ref.key)  # So that its writer looks at the log before its next effect.
+                await backend.log.append(Topic.CHECKPOINTS, each.ref.key.encode(), record.raw)
+
+
+def _erasure_of(run: RunRow, standings: Mapping[str, ErasureStatus]) -> ErasureStatus | None:
+    """Return the standing of a customer who was erased at a time when the run may have held their data."""
+    since = dict(run.head.linked_customers)
+    if run.head.customer:
+        since[customer_key(run.ref.tenant, run.head.customer)] = run.head.created_at
+    return next((standings[key] for key, at in since.items() if key in standings and standings[key].forgets(at)), None)
+
+
+async def _is_held(backend: Backend, run: RunRow, standings: Mapping[str, ErasureStatus]) -> bool:
+    """Whether the run, or any customer that it names, is under a hold. `standings` are newer than Postgres's."""
+    owners = named_owners(run.ref.tenant, run.head)
+    known = {**await backend.store.standings(list(owners)), **standings}
+    return run.head.on_hold or any(known[key].on_hold for key in owners & known.keys())

@@ -1,0 +1,116 @@
+"""From a batch of the log to rows. Pure."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from safepoint.core.customers.privacy_events import ErasureStatus, Mark, MarkKind
+from safepoint.core.customers.profiles import Profile, customer_key, is_late_copy, profile_row, versions_after
+from safepoint.core.log.archives import kinds_kept, name_of
+from safepoint.core.log.fold import accept, rejection
+from safepoint.core.log.head import Archived, Head, Stage, Subject
+from safepoint.core.log.records import Kind, Outcome, Record
+from safepoint.core.names import RunRef
+from safepoint.core.ports import Changes, ClaimRow, Removal, ReviewRow, RunRow, Sweep, entry_at
+
+_ABOUT_CLAIMS = frozenset({Kind.CLAIM, Kind.VERDICT, Kind.DECISION, Kind.OUTCOME})
+
+
+@dataclass(slots=True)
+class KnownCustomers:
+    """What is known of a batch's customers at one point of the batch, by their keys."""
+
+    standings: dict[str, ErasureStatus] = field(default_factory=dict)
+    profile_versions: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    def standing(self, key: str) -> ErasureStatus:
+        return self.standings.get(key, ErasureStatus())
+
+
+def add_record(changes: Changes, heads: dict[str, Head], key: str, record: Record) -> None:
+    run = changes.runs.get(key)
+    if run is None:
+        run = RunRow(RunRef(record.header.tenant, record.header.run), heads.get(key) or Head())
+    head = run.head
+    if why := rejection(head, record.header):
+        # No erasure would find a late writer's after a removal, or one about another customer than the run's.
+        if (
+            not head.removals
+            and record.header.kind is not Kind.ERASE
+            and record.header.customer in (None, head.customer)
+            and all(each in head.linked_customers for each in record.header.linked_customers or ())
+        ):
+            changes.rejected.append((key, record, why))
+        return
+    if record.header.kind is Kind.ERASE:
+        _remove(changes, heads, run, record)
+        return
+    replaced = head.archive
+    subjects = accept(head, record)
+    if head.archive and record.header.kind is Kind.ARCHIVE:
+        changes.archived[key] = entry_at(head, record), kinds_kept(head)
+        changes.sweeps.append(_sweep(record, head.archive.root, name_of(head.archive), replaced))
+    if not head.fork and record.header.kind in _ABOUT_CLAIMS:
+        _add_claim(changes, run.ref, record, subjects)
+    for subject in subjects:
+        if subject.stage is Stage.HELD and not head.fork:
+            changes.reviews[subject.id] = ReviewRow(run.ref, subject)
+    changes.runs[key] = run
+    changes.entries.append((key, entry_at(head, record)))
+
+
+def _remove(changes: Changes, heads: dict[str, Head], run: RunRow, record: Record) -> None:
+    key, head = run.ref.key, run.head
+    owner = head.customer and customer_key(run.ref.tenant, head.customer)
+    if record.header.subject:
+        changes.sweeps.append(_sweep(record, record.header.subject, None, head.archive))
+    changes.archived.pop(key, None)
+    accept(head, record)
+    heads[key] = head
+    changes.removals.append(Removal(key, record, copy.deepcopy(head), owner))
+    if changes.runs.pop(key, None):
+        changes.entries = [each for each in changes.entries if each[0] != key]
+        changes.reviews = {name: each for name, each in changes.reviews.items() if each.ref.key != key}
+        changes.claims = {name: each for name, each in changes.claims.items() if each.ref.key != key}
+    changes.rejected = [each for each in changes.rejected if each[0] != key]
+
+
+def _sweep(record: Record, root: str, keep: str | None, known: Archived | None) -> Sweep:
+    header = record.header
+    label = known.key_label if known else None
+    return Sweep(record.id, header.tenant, root, header.at, header.outcome is Outcome.ERASED, keep, label)
+
+
+def _add_claim(changes: Changes, ref: RunRef, record: Record, subjects: Sequence[Subject]) -> None:
+    header = record.header
+    if header.kind is Kind.DECISION and (subjects[0].kind is not Kind.CLAIM or not subjects[0].closed_as):
+        return
+    claim_id = record.id if header.kind is Kind.CLAIM else header.subject or ""
+    row = changes.claims.setdefault(claim_id, ClaimRow(claim_id, ref, header.name or ""))
+    if header.kind is Kind.CLAIM:
+        row.at, row.confidence = header.at, header.confidence
+    elif header.kind is Kind.VERDICT:
+        row.verdict, row.sample_rate = header.outcome, header.sample_rate
+    elif header.kind is Kind.DECISION:
+        row.reviewed = header.outcome is Outcome.APPROVED
+    else:
+        row.observed = header.outcome is Outcome.CORRECT
+
+
+def add_profile(changes: Changes, customers: KnownCustomers, profile: Profile, raw: bytes) -> None:
+    row = profile_row(profile, raw)
+    versions = customers.profile_versions.get(row.key, {})
+    if not (customers.standing(row.key).forgets(profile.at) or is_late_copy(profile, versions)):
+        row.versions = customers.profile_versions[row.key] = versions_after(profile, versions)
+        changes.profiles[row.key] = row
+
+
+def add_mark(changes: Changes, customers: KnownCustomers, mark: Mark) -> None:
+    key, standing = mark.customer_key, customers.standing(mark.customer_key)
+    if not standing.accepts(mark):
+        return
+    changes.marks.append(mark)
+    customers.standings[key] = standing.after(mark)
+    if mark.mark is MarkKind.ERASED:
+        changes.profiles.pop(key, None)
+        customers.profile_versions.pop(key, None)

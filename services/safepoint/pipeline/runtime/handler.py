@@ -1,0 +1,80 @@
+"""What a consumer's work looks like, apart from Kafka's group protocol."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar, TypeVar
+
+from safepoint import metrics
+from safepoint.core.errors import BadRecord, ConfigError
+from safepoint.core.log.dead_letters import dead_letter
+from safepoint.core.ports import Backend, Message, Partition, Topic
+from safepoint.pipeline.runtime.logs import log
+
+Parsed = TypeVar("Parsed")
+
+# So many bad records with no good one between them mean a bad deploy, which must not drain the topic.
+BAD_IN_A_ROW_MAX = 10_000
+
+
+class Halt(ConfigError):
+    """The consumer must stop, and a person must look."""
+
+
+class Handler(ABC):
+    name: ClassVar[str]
+    topics: ClassVar[tuple[Topic, ...]]
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._bad_in_a_row = 0
+        self._refused: set[tuple[Topic, int, int]] = set()  # Of the last batch, which an outage brings back many times.
+        self._dead_letters = metrics.DEAD_LETTERS.labels(self.name)
+
+    @abstractmethod
+    async def handle(self, messages: Sequence[Message]) -> Mapping[Partition, int] | None:
+        """Do a batch's work, or raise to be given it again. Any batch may come twice.
+
+        A handler that keeps its own offsets returns them, and is read to from there.
+        """
+
+    async def idle(self) -> Mapping[Partition, int] | None:
+        """Called about once a second, between batches. Returns what `handle` does."""
+        return None
+
+    async def close(self) -> None:  # noqa: B027
+        """Let go of anything but the backend."""
+
+    async def parse(
+        self, messages: Sequence[Message], read: Callable[[Message], Parsed]
+    ) -> list[tuple[Message, Parsed]]:
+        """The messages that `read` understands. The others are in dead letters when this returns.
+
+        Only `BadRecord` makes a dead letter. `KeyMissing` says nothing against the record, so its batch waits.
+        """
+        good, bad, refused, in_a_row = [], [], set(), self._bad_in_a_row
+        for message in messages:
+            try:
+                good.append((message, read(message)))
+                in_a_row = 0
+            except BadRecord as error:
+                refused.add(place := (message.topic, message.partition, message.offset))
+                if place not in self._refused:
+                    bad.append((message, str(error)))
+                    in_a_row += 1
+        if in_a_row > BAD_IN_A_ROW_MAX:
+            raise Halt(
+                f"The {self.name} stopped after {BAD_IN_A_ROW_MAX:,} bad records in a row. "
+                "See their cause with `safepoint dead-letters list`."
+            )
+        await self.dead_letter(bad)
+        self._bad_in_a_row, self._refused = in_a_row, refused
+        return good
+
+    async def dead_letter(self, refused: Sequence[tuple[Message, str]]) -> None:
+        if refused:
+            letters = [dead_letter(message, self.name, cause, self.backend.now()) for message, cause in refused]
+            await self.backend.log.append_all(
+                Topic.DEAD_LETTERS, [each.as_message(self.backend.keys) for each in letters]
+            )
+            self._dead_letters.inc(len(letters))
+            log.warning("dead letters", count=len(letters), first=letters[0].id, cause=letters[0].cause)

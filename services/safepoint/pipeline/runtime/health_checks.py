@@ -1,0 +1,154 @@
+"""The checks that a service repeats in the background: of its servers, of every consumer's lag, and of the backlog."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Awaitable, Callable, Mapping
+from typing import NamedTuple
+
+from prometheus_client import Gauge
+
+from safepoint import metrics
+from safepoint.adapters.kafka.lag import CONSUMER_TOPICS, LagReader
+from safepoint.adapters.postgres.probes import Probes
+from safepoint.adapters.redis.wire import Wire, unreachable
+from safepoint.adapters.servers import server_backend
+from safepoint.common.tasks import Background
+from safepoint.core.errors import SafepointError
+from safepoint.core.ports import Topic
+from safepoint.pipeline.runtime.health import Health
+from safepoint.pipeline.runtime.logs import describe_error, log
+from safepoint.settings import Settings
+
+_CHECK_SECONDS = 5
+_BACKLOG_SECONDS = 15  # It reads every open review.
+_AGAIN_SECONDS = 1
+
+
+class _Servers(NamedTuple):
+    needed: tuple[str, ...]  # Without any of these it can do nothing, so it is unready.
+    helpful: tuple[str, ...] = ()
+
+
+_SERVERS = {
+    "persister": _Servers(("kafka", "postgres"), ("redis",)),
+    "gate": _Servers(("kafka",), ("redis",)),
+    "hydrator": _Servers(("kafka", "postgres", "redis")),
+    "tracer": _Servers(("kafka",)),
+    "notifier": _Servers(("kafka", "postgres")),
+    "console": _Servers(("kafka", "postgres"), ("redis",)),
+    # With Kafka alone it still takes webhooks, and a load balancer that dropped every copy would lose those too.
+    "gateway": _Servers(("kafka",), ("postgres", "redis")),
+    "worker": _Servers(("kafka", "postgres", "redis")),
+}
+
+
+class HealthChecks:
+    """It has connections of its own, so that a check neither waits behind the service's work nor delays it."""
+
+    def __init__(self, service: str, settings: Settings, health: Health) -> None:
+        self._service = service
+        self._health = health
+        self._servers = _SERVERS[service]
+        self._backend = server_backend(settings)
+        self._settings = settings
+        self._redis = Wire(settings)
+        self._probes = Probes(settings)
+        self._lag = LagReader(settings)
+        self._background = Background()
+        self._shown: dict[Gauge, set[tuple[str, ...]]] = {}
+
+    def start(self) -> None:
+        for server in self._servers.needed:
+            self._health.report(server, "Not checked yet.")
+        for server in self._servers.needed + self._servers.helpful:
+            self._repeat(f"reach {server}", functools.partial(self._check, server), _CHECK_SECONDS)
+        # Gateways and workers may be many, and would only repeat what these say.
+        if self._service in (*CONSUMER_TOPICS, "console"):
+            self._repeat("measure lag", self._measure_lag, _CHECK_SECONDS)
+        if self._service == "persister":
+            self._repeat("measure the backlog", self._measure_backlog, _BACKLOG_SECONDS)
+
+    def _repeat(self, what: str, check: Callable[[], Awaitable[None]], seconds: float) -> None:
+        async def for_ever() -> None:
+            failing = False
+            while True:
+                try:
+                    await check()
+                    if failing:
+                        log.info(f"can {what} again")
+                    failing = False
+                except Exception as error:
+                    if not failing:
+                        log.warning(f"cannot {what}", error=describe_error(error))
+                    failing = True
+                await asyncio.sleep(_AGAIN_SECONDS if failing else seconds)
+
+        self._background.start(for_ever())
+
+    async def _check(self, server: str) -> None:
+        problem = None
+        try:
+            if server == "kafka":
+                await self._backend.log.ends(Topic.CHECKPOINTS, [0])
+            elif server == "redis":
+                await self._check_redis()
+            else:
+                await self._check_postgres()
+        except Exception as error:
+            problem = describe_error(error)
+            raise
+        finally:
+            metrics.SERVER_UP.labels(server).set(problem is None)
+            if server in self._servers.needed:
+                self._health.report(server, problem)
+
+    async def _check_redis(self) -> None:
+        """PING is the one command that every service's user may run."""
+        (reply,) = await self._redis.send([("PING",)])
+        if isinstance(reply, Exception):
+            raise unreachable(self._settings, reply)
+
+    async def _check_postgres(self) -> None:
+        missing = await self._probes.missing_migrations()
+        advice = f"Postgres lacks the migration {missing[0]}. Run `safepoint migrate`." if missing else None
+        if advice and "migrations" not in self._health.why_unready():
+            log.error("not migrated", error=advice)
+        self._health.report("migrations", advice)
+
+    async def _measure_lag(self) -> None:
+        stored, lags = None, []
+        if "postgres" in self._servers.needed and "postgres" not in self._health.why_unready():
+            with contextlib.suppress(SafepointError):
+                stored = await self._backend.store.offsets()
+        try:
+            lags = await self._lag.lags(stored)
+        finally:
+            self._show(metrics.LAG_RECORDS, {(each.consumer, each.topic): each.records for each in lags})
+            self._show(metrics.LAG_SECONDS, {(each.consumer, each.topic): each.seconds for each in lags})
+            self._show(metrics.RETENTION_SECONDS, {(each.topic,): each.retention_seconds for each in lags})
+
+    async def _measure_backlog(self) -> None:
+        reviews, doubts = {}, {}
+        try:
+            reviews = await self._probes.open_reviews(self._backend.now())
+            doubts = await self._probes.effects_in_doubt(self._backend.now())
+        finally:
+            self._show(metrics.REVIEWS_OPEN, {(kind,): count for kind, (count, _) in reviews.items()})
+            self._show(metrics.REVIEW_AGE_SECONDS, {(kind,): age for kind, (_, age) in reviews.items()})
+            self._show(metrics.EFFECTS_IN_DOUBT, {(waits_for,): count for waits_for, count in doubts.items()})
+
+    def _show(self, gauge: Gauge, values: Mapping[tuple[str, ...], float]) -> None:
+        """What could not be measured goes: an old value would say that all is well."""
+        for labels, value in values.items():
+            gauge.labels(*labels).set(value)
+        for labels in self._shown.get(gauge, set()) - values.keys():
+            gauge.remove(*labels)
+        self._shown[gauge] = set(values)
+
+    async def close(self) -> None:
+        await self._background.close()
+        await self._lag.close()
+        await self._probes.close()
+        await self._redis.close()
+        await self._backend.close()

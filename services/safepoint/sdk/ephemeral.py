@@ -1,0 +1,98 @@
+"""Ephemeral checkpoints: queued in memory by the call, sent in the background, shed and counted when full."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from safepoint import metrics
+from safepoint.common.new_records import new_content
+from safepoint.common.tasks import Background
+from safepoint.core.errors import SafepointError
+from safepoint.core.limits import EPHEMERAL_QUEUE_BYTES_MAX, EPHEMERAL_QUEUE_MAX
+from safepoint.core.log.codec import seal
+from safepoint.core.log.records import Kind, Tier
+from safepoint.core.names import RunRef
+from safepoint.core.ports import Backend, Topic
+
+_logger = logging.getLogger("safepoint")
+
+_LINGER_SECONDS = 0.02
+_RETRY_SECONDS = 0.25
+# Sealing blocks the event loop, so a batch is kept to a few milliseconds.
+_BATCH_MAX = 200
+
+
+class EphemeralQueue:
+    def __init__(self, backend: Backend) -> None:
+        self.shed = 0
+        self._backend = backend
+        self._queue: deque[tuple[RunRef, str, int, dict[str, Any], int, str | None]] = deque()
+        self._on_sent: deque[tuple[int, Callable[[], None]]] = deque()  # By the count of notes sent.
+        self._sent = 0
+        self._queued_bytes = 0
+        self._in_flight = 0
+        self._background = Background()
+        self._sending = False
+
+    def add(self, ref: RunRef, event: str, fields: dict[str, Any], size: int = 0, under: str | None = None) -> bool:
+        """True if the caller should yield to the event loop, so that a burst can drain."""
+        if len(self._queue) >= EPHEMERAL_QUEUE_MAX or self._queued_bytes + size > EPHEMERAL_QUEUE_BYTES_MAX:
+            self._shed(1)
+            return True
+        self._queue.append((ref, event, self._backend.now(), fields, size, under))
+        self._queued_bytes += size
+        if not self._sending:
+            self._sending = True
+            self._background.start(self._send())
+        return len(self._queue) > EPHEMERAL_QUEUE_MAX // 2
+
+    def announce(self, ref: RunRef, event: str, fields: dict[str, Any], on_sent: Callable[[], None]) -> bool:
+        """Add a note, and call back once Kafka has it. False if it was shed."""
+        shed = self.shed
+        self.add(ref, event, fields)
+        if self.shed == shed:
+            self._on_sent.append((self._sent + self._in_flight + len(self._queue), on_sent))
+        return self.shed == shed
+
+    async def _send(self) -> None:
+        try:
+            await asyncio.sleep(_LINGER_SECONDS)
+            while self._queue:
+                batch = [self._seal_next() for _ in range(min(len(self._queue), _BATCH_MAX))]
+                self._in_flight = len(batch)
+                while self._in_flight:
+                    try:
+                        await self._backend.log.append_all(Topic.STEPS, batch)
+                        self._in_flight = 0
+                    except SafepointError:
+                        await asyncio.sleep(_RETRY_SECONDS)
+                self._count_sent(len(batch))
+                if 0 < len(self._queue) < _BATCH_MAX:
+                    await asyncio.sleep(_LINGER_SECONDS)
+        finally:
+            self._sending = False
+
+    def _count_sent(self, count: int) -> None:
+        metrics.EPHEMERAL_SENT.inc(count)
+        self._sent += count
+        while self._on_sent and self._on_sent[0][0] <= self._sent:
+            self._on_sent.popleft()[1]()
+
+    def _seal_next(self) -> tuple[bytes, bytes]:
+        ref, event, at, fields, size, under = self._queue.popleft()
+        self._queued_bytes -= size
+        note = seal(ref, Kind.NOTE, event, at, new_content(), tier=Tier.EPHEMERAL, under=under, **fields)
+        return ref.key.encode(), note.raw
+
+    def _shed(self, count: int) -> None:
+        metrics.EPHEMERAL_SHED.inc(count)
+        before, self.shed = self.shed, self.shed + count
+        if before.bit_length() != self.shed.bit_length():  # Ever more rarely.
+            _logger.warning("Kafka is not taking ephemeral checkpoints fast enough: %d shed so far.", self.shed)
+
+    async def close(self) -> None:
+        await self._background.close(grace_seconds=self._backend.timeout_seconds)
+        if unsent := len(self._queue) + self._in_flight:
+            self._shed(unsent)

@@ -1,0 +1,128 @@
+"""One call to `run.effect`: its arguments, checked before anything is written, and how to invoke its functions."""
+
+import asyncio
+import concurrent.futures
+import contextvars
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+from safepoint.core.engine.effects import EffectRequest
+from safepoint.core.errors import InvalidArgument
+from safepoint.core.state.callables import call_identity
+from safepoint.core.state.result_type import ResultType
+from safepoint.core.state.values import Json, fingerprint, through_json
+
+InDoubt = Literal["retry", "review"] | Callable[..., Any]
+
+
+def check_function(fn: object, what: str) -> None:
+    if not callable(fn):
+        raise InvalidArgument(f"Give {what} a function and its arguments, not a call of it ({type(fn).__name__}).")
+
+
+def effect_arguments(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Json]:
+    """Return an effect's arguments as its intent stores them."""
+    if not isinstance(kwargs, Mapping):
+        raise InvalidArgument("`kwargs` must be a dict. Parse a model's JSON arguments with json.loads.")
+    if "idempotency_key" in kwargs:
+        raise InvalidArgument(f"Effect {name!r} has `idempotency_key` in its kwargs. Pass your own key as `key=`.")
+    return {
+        "args": through_json(args, f"the args of effect {name!r}", typed_keys=True),
+        "kwargs": through_json(kwargs, f"the kwargs of effect {name!r}", typed_keys=True),
+    }
+
+
+class EffectCall:
+    def __init__(
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        key: str,
+        timeout: float,
+        in_doubt: InDoubt,
+        *,
+        key_is_own: bool,
+    ) -> None:
+        if not callable(in_doubt) and in_doubt not in ("retry", "review"):
+            raise InvalidArgument('`in_doubt` must be "retry", "review" or a look-up function.')
+        check_function(fn, f"effect {name!r}")
+        arguments = effect_arguments(name, args, kwargs)
+        if not _accepts(fn, args, {**kwargs, "idempotency_key": key}):
+            raise InvalidArgument(
+                f"Effect {name!r} is called as fn(*args, **kwargs, idempotency_key=...), which its function does not "
+                "accept. Give it a keyword parameter `idempotency_key`, and check the other arguments."
+            )
+        self.name = name
+        self.result_type = ResultType(fn, name)
+        self.request = EffectRequest(
+            name,
+            key,
+            arguments,
+            fingerprint(arguments),
+            call_identity(fn, arguments, key if key_is_own else None),
+            "look_up" if callable(in_doubt) else in_doubt,
+            self.result_type.schema,
+        )
+        self._fn, self._args, self._kwargs, self._timeout, self._in_doubt = fn, args, kwargs, timeout, in_doubt
+        if callable(in_doubt):
+            self._look_up_call(key)
+
+    async def invoke(self, key: str) -> Any:
+        return await self._run(functools.partial(self._fn, *self._args, **self._kwargs, idempotency_key=key))
+
+    async def look_up(self, key: str) -> Any:
+        return await self._run(self._look_up_call(key))
+
+    def _look_up_call(self, key: str) -> functools.partial[Any]:
+        """A look-up takes what the effect takes, or only the key."""
+        look_up, named = self._in_doubt, {"idempotency_key": key}
+        for args, kwargs in ((self._args, {**self._kwargs, **named}), ((), named), ((), {"key": key})):
+            if callable(look_up) and _accepts(look_up, args, kwargs):
+                return functools.partial(look_up, *args, **kwargs)
+        raise InvalidArgument(
+            f"The look-up for effect {self.name!r} must take `idempotency_key`, alone or after the effect's arguments."
+        )
+
+    async def _run(self, call: functools.partial[Any]) -> Any:
+        async with asyncio.timeout(self._timeout):
+            result = call() if inspect.iscoroutinefunction(call) else await _in_own_thread(call)
+            return await result if inspect.isawaitable(result) else result
+
+
+class _ThreadPerCall(concurrent.futures.Executor):
+    """In a shared pool an effect could time out in the queue, and be in doubt though it was never called."""
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[Any]:
+        outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        outcome.set_running_or_notify_cancel()
+
+        def work() -> None:
+            try:
+                outcome.set_result(fn(*args, **kwargs))
+            except StopIteration as error:  # An asyncio future cannot carry one.
+                outcome.set_exception(RuntimeError(error))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        # A daemon, so that one that hangs does not keep the process alive.
+        threading.Thread(target=work, name="safepoint-effect", daemon=True).start()
+        return outcome
+
+
+def _in_own_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:
+    return asyncio.get_running_loop().run_in_executor(_ThreadPerCall(), contextvars.copy_context().run, call)
+
+
+def _accepts(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
+    try:
+        inspect.signature(fn).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    except ValueError:  # It has no signature to check.
+        pass
+    return True

@@ -1,0 +1,245 @@
+"""An open run, as the agent sees it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, Generic, TypeVar, overload
+
+from safepoint.core.customers.context import Context
+from safepoint.core.errors import CustomerMismatch, InvalidArgument
+from safepoint.core.log.records import Evidence, Kind, Status, Tier
+from safepoint.core.names import check_name
+from safepoint.core.state.callables import step_fingerprint
+from safepoint.core.state.values import span_attributes, thaw, through_json
+from safepoint.core.times import Duration, optional_seconds, seconds
+from safepoint.sdk.customers.context import read_context
+from safepoint.sdk.run.effect_call import EffectCall, InDoubt, check_function
+from safepoint.sdk.run.open_run import OpenRun
+from safepoint.sdk.run.replies import Decision, Handoff, Signal, Sleep, Verdict
+from safepoint.sdk.run.steps import check_retry, stated
+
+State = TypeVar("State")
+Result = TypeVar("Result")
+
+
+class Run(Generic[State]):
+    """One customer's case, held by this process. `Safepoint.run` opens one."""
+
+    def __init__(self, opened: OpenRun[State]) -> None:
+        self._opened = opened
+
+    @property
+    def id(self) -> str:
+        return self._opened.writer.ref.id
+
+    @property
+    def tenant(self) -> str:
+        return self._opened.writer.ref.tenant
+
+    @property
+    def customer(self) -> str | None:
+        return self._opened.writer.position.customer
+
+    @property
+    def resumed(self) -> bool:
+        """Whether the run had a safe boundary when it was opened."""
+        return self._opened.resumed
+
+    @property
+    def state(self) -> State:
+        """Change it freely. Each durable boundary saves it."""
+        return self._opened.tracker.state
+
+    @state.setter
+    def state(self, state: State) -> None:
+        self._opened.tracker.state = state
+
+    @property
+    def facts(self) -> Mapping[str, Any]:
+        """The values that the gate committed or a person decided, less those that a newer claim contests. Read-only."""
+        return MappingProxyType(thaw(self._opened.writer.journal.facts))
+
+    async def context(self) -> Context:
+        """The customer's profile, recent interactions and open session: as staged, or else read now."""
+        ref = self._opened.writer.ref  # Its own session only if it was resumed, as when a caller comes back to it.
+        return await read_context(
+            self._opened.connection, ref.tenant, self.customer, None if self._opened.resumed else ref
+        )
+
+    async def checkpoint(self, event: str, /, **attributes: Any) -> None:
+        """Mark an event. Its tier in the policy decides whether the state is saved.
+
+        The attributes go on the event's span, so keep customer content out of them.
+        """
+        writer = self._opened.writer
+        writer.check_open()
+        tier = self._opened.connection.policy.tier_of(check_name(event, "event"))
+        fields: dict[str, Any] = {}
+        size = 0
+        if attributes:
+            kept, dropped, size = span_attributes(attributes)
+            fields = {"attributes": kept or None, "dropped": dropped or None}
+        if tier is not Tier.EPHEMERAL:
+            await self._opened.steps.wait_for_other_step()
+            with self._opened.waits.call():
+                await self._opened.tracker.save(Kind.CHECKPOINT, event, tier=stated(tier), **fields)
+            return
+        if event in self._opened.connection.policy.contracts:
+            self._opened.tracker.capture()
+            self._opened.tracker.check_contract(event)
+        if self._opened.connection.notes.add(writer.ref, event, fields, size, self._opened.tracing.opening):
+            await asyncio.sleep(0)
+
+    async def step(
+        self,
+        fn: Callable[..., Awaitable[None] | None],
+        *args: Any,
+        name: str | None = None,
+        event: str = "step_completed",
+        retry: int = 0,
+        timeout: Duration | None = None,
+    ) -> None:
+        """Run `fn(run, *args)` as a transaction on the state, unless a step of this name is already done.
+
+        If it raises or passes `timeout`, the state is as before it. `retry` is the number of further tries.
+        """
+        check_function(fn, "a step")
+        if name is None and not (name := getattr(fn, "__name__", "")).isidentifier():
+            raise InvalidArgument("This step's function has no name of its own. Pass `name=`.")
+        with self._opened.waits.step():
+            await self._opened.steps.run(
+                check_name(name, "step's name"),
+                lambda: fn(self, *args),
+                step_fingerprint(fn, args),
+                check_name(event, "event"),
+                check_retry(retry),
+                optional_seconds(timeout, "timeout"),
+            )
+
+    @overload
+    async def effect(
+        self,
+        name: str,
+        fn: Callable[..., Awaitable[Result]],
+        *args: Any,
+        kwargs: Mapping[str, Any] | None = ...,
+        key: str | None = ...,
+        timeout: Duration = ...,
+        retry: int = ...,
+        in_doubt: InDoubt | None = ...,
+    ) -> Result: ...
+
+    @overload
+    async def effect(
+        self,
+        name: str,
+        fn: Callable[..., Result],
+        *args: Any,
+        kwargs: Mapping[str, Any] | None = ...,
+        key: str | None = ...,
+        timeout: Duration = ...,
+        retry: int = ...,
+        in_doubt: InDoubt | None = ...,
+    ) -> Result: ...
+
+    async def effect(
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        *args: Any,
+        kwargs: Mapping[str, Any] | None = None,
+        key: str | None = None,
+        timeout: Duration = 600,
+        retry: int = 0,
+        in_doubt: InDoubt | None = None,
+    ) -> Any:
+        """Call `fn(*args, **kwargs, idempotency_key=...)` between a durable intent and a durable result.
+
+        Once a result is recorded, it is returned and `fn` is not called. Once `fn` has started, cancelling this call
+        does not cancel it. If the outcome is unknown, `in_doubt` decides: "review" waits for a person, "retry" calls
+        again under the same key, and a function looks the outcome up and returns None if it did not happen. The
+        default is "review", unless `retry` is given. Retry only where the provider honours the key.
+        """
+        check_name(name, "effect's name")
+        policy = in_doubt if in_doubt is not None else "retry" if check_retry(retry) else "review"
+        checked_key = self._opened.effect_log.default_key(name) if key is None else check_name(key, "key")
+        limit = seconds(timeout, "timeout")
+        call = EffectCall(name, fn, args, kwargs or {}, checked_key, limit, policy, key_is_own=key is not None)
+        with self._opened.waits.call():
+            return await self._opened.effects.run(call, check_retry(retry))
+
+    async def claim(
+        self, field: str, value: Any, *, confidence: float, evidence: Sequence[Evidence], wait: Duration = 2
+    ) -> Verdict:
+        """Put a model's inference to the gate. It becomes a fact only if committed, or approved by a person."""
+        check_name(field, "claim's field")
+        with self._opened.waits.call():
+            return await self._opened.claims.claim(field, value, confidence, evidence, seconds(wait, "wait"))
+
+    async def propose(
+        self,
+        name: str,
+        conclusion: Any,
+        *,
+        action: Any = None,
+        confidence: float,
+        evidence: Sequence[Evidence],
+        wait: Duration = 0,
+        expires: Duration | None = None,
+    ) -> Decision:
+        """Ask a person to decide on `action`. After `wait` a worker parks the run; without one it is `pending`."""
+        check_name(name, "proposal's name")
+        times = seconds(wait, "wait"), optional_seconds(expires, "expires")
+        with self._opened.waits.call():
+            return await self._opened.approvals.propose(name, conclusion, action, confidence, evidence, *times)
+
+    async def wait_for(self, signal: str, *, timeout: Duration | None = None, wait: Duration = 0) -> Signal:
+        """Take the next value sent with `Safepoint.signal`. `timeout` is a deadline that survives a resume."""
+        check_name(signal, "signal's name")
+        with self._opened.waits.call():
+            return await self._opened.signals.wait_for(
+                signal, optional_seconds(timeout, "timeout"), seconds(wait, "wait")
+            )
+
+    async def sleep(self, duration: Duration, *, name: str = "sleep", wait: Duration = 0) -> Sleep:
+        """Wait until `duration` after the first time that the run reached the sleep of this name."""
+        check_name(name, "sleep's name")
+        with self._opened.waits.call():
+            return await self._opened.signals.sleep(name, seconds(duration, "duration"), seconds(wait, "wait"))
+
+    async def handoff(self, queue: str, summary: str, *, name: str | None = None, wait: Duration = 0) -> Handoff:
+        """Pass the case to a person, with its facts and unfinished effects, until they hand it back.
+
+        A handoff is made once for each name, which is the queue's unless given.
+        """
+        check_name(queue, "queue")
+        if not isinstance(summary, str):
+            raise InvalidArgument("`summary` must be a string.")
+        name = queue if name is None else check_name(name, "handoff's name")
+        with self._opened.waits.call():
+            running = self._opened.effect_log.in_flight
+            return await self._opened.approvals.handoff(queue, summary, name, seconds(wait, "wait"), running)
+
+    async def identify(self, customer: str) -> None:
+        """Say whose run this is, once the caller is verified. It cannot be changed afterwards."""
+        if self.customer not in (None, check_name(customer, "customer")):
+            raise CustomerMismatch(f"Run {self.id!r} belongs to another customer. Start a new run for this one.")
+        with self._opened.waits.call():
+            if self.customer is None:
+                await self._opened.tracker.save(Kind.CHECKPOINT, "customer_identified", customer=customer)
+            await self._opened.writer.flush()
+
+    async def finish(self, result: Any = None, *, summary: str | None = None) -> None:
+        """End the run. The result and summary become the customer's latest interaction.
+
+        Open proposals and handoffs are withdrawn, and unread signals go to a person. An effect in doubt stops it.
+        """
+        if summary is not None and not isinstance(summary, str):
+            raise InvalidArgument("`summary` must be a string.")
+        await self._opened.end(Status.COMPLETED, through_json(result, "result"), through_json(summary, "summary"))
+
+    async def fail(self, reason: str) -> None:
+        """End the run as failed, with the state as it was last saved."""
+        await self._opened.end(Status.FAILED, through_json(reason, "reason"), None)

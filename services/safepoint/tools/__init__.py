@@ -1,0 +1,1 @@
+"""The larger commands: the demo, the doctor and the pull request gate."""

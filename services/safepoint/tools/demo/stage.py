@@ -1,0 +1,92 @@
+"""What both demos run on: a fresh namespace, its consumers, the stand-in bank and a collector."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from safepoint.adapters.servers import server_backend
+from safepoint.admin.migrate import migrate
+from safepoint.common.scanning import whole_topic
+from safepoint.core.log.codec import read_record
+from safepoint.core.names import DEFAULT_TENANT
+from safepoint.core.ports import Backend, Topic
+from safepoint.sdk.client import Safepoint
+from safepoint.settings import Settings
+from safepoint.tools.demo.bank import Bank, running_bank
+from safepoint.tools.demo.collector import Collector, running_collector
+from safepoint.tools.demo.processes import PIPELINE, Child, running_consumers
+
+_PARTITIONS = 3
+_POLL_SECONDS = 0.05
+_STALL_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Stage:
+    settings: Settings
+    sp: Safepoint
+    backend: Backend
+    bank: Bank
+    collector: Collector
+    consumers: dict[str, Child]
+
+    async def checkpoints_on_topics(self) -> set[str]:
+        """The id of every record of every tier, read from Kafka."""
+        log, topics = self.backend.log, (Topic.CHECKPOINTS, Topic.STEPS)
+        return {read_record(message).id for topic in topics async for message in whole_topic(log, topic)}
+
+    async def unpersisted(self) -> int:
+        """How many records of the log have yet to reach Postgres."""
+        log, stored, behind = self.backend.log, await self.backend.store.offsets(), 0
+        for partition in range(await log.partitions(Topic.CHECKPOINTS)):
+            _, end = await log.bounds(Topic.CHECKPOINTS, partition)
+            behind += end - stored.get((Topic.CHECKPOINTS, partition), 0)
+        return behind
+
+    async def catch_up(self, checkpoints: set[str]) -> None:
+        """Wait for the persister and the tracer. Spans that never come are left for the caller to count."""
+
+        async def untraced() -> int:
+            return len(checkpoints - self.collector.spans.copy().keys())
+
+        if await self.drain("persister", self.unpersisted):
+            raise self.consumers["persister"].failure("stopped storing checkpoints")
+        await self.drain("tracer", untraced)
+
+    async def drain(self, consumer: str, backlog: Callable[[], Awaitable[int]]) -> int:
+        """Wait while a consumer's backlog shrinks, and return what is left of it."""
+        child, least, since = self.consumers[consumer], None, time.monotonic()
+        while left := await backlog():
+            if child.process.returncode is not None:
+                raise child.failure(f"ended with status {child.process.returncode}")
+            if least is None or left < least:
+                least, since = left, time.monotonic()
+            elif time.monotonic() - since > _STALL_SECONDS:
+                break
+            await asyncio.sleep(_POLL_SECONDS)
+        return left
+
+
+def fresh_settings(servers: Settings) -> Settings:
+    """A new namespace, with the default tenant and policy whatever the user has set."""
+    namespace = f"demo_{secrets.token_hex(4)}"
+    return servers.model_copy(update={"namespace": namespace, "tenant": DEFAULT_TENANT, "config": Path(os.devnull)})
+
+
+@contextlib.asynccontextmanager
+async def open_stage(settings: Settings) -> AsyncIterator[Stage]:
+    await migrate(settings, partitions=_PARTITIONS)
+    async with contextlib.AsyncExitStack() as stack:
+        backend = server_backend(settings)
+        stack.push_async_callback(backend.close)
+        await backend.hot.held(["ping"])  # `migrate` has tried the other two servers.
+        sp = await stack.enter_async_context(Safepoint(**settings.model_dump()))
+        collector = stack.enter_context(running_collector())
+        bank = await stack.enter_async_context(running_bank())
+        consumers = await stack.enter_async_context(running_consumers(settings, *PIPELINE, env=collector.environment))
+        yield Stage(settings, sp, backend, bank, collector, consumers)

@@ -1,0 +1,75 @@
+"""Runs the checks: the three servers at once, then whatever rests on those that are well."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from importlib.metadata import version
+
+from safepoint.adapters.kafka.survey import survey
+from safepoint.adapters.servers import server_backend
+from safepoint.common.policy_file import load_policy
+from safepoint.core.errors import ConfigError, SafepointError
+from safepoint.core.ports import Backend, Topic
+from safepoint.settings import Settings, load_settings
+from safepoint.tools.doctor.finding import Finding, from_error
+from safepoint.tools.doctor.keys import check_keys
+from safepoint.tools.doctor.postgres import check_postgres
+from safepoint.tools.doctor.progress import check_lag, check_offsets
+from safepoint.tools.doctor.redis import check_redis
+from safepoint.tools.doctor.topics import judge_kafka
+from safepoint.tools.doctor.transport import judge_transport
+
+Check = Callable[[], Awaitable[list[Finding]]]
+
+
+async def examine(settings: Settings | None = None) -> list[Finding]:
+    try:
+        settings = settings or load_settings()
+        backend = server_backend(settings)
+    except ConfigError as error:
+        return [Finding("settings", "problem", "They cannot be used.", str(error))]
+    try:
+        return [_judge_settings(settings), *judge_transport(settings), *await _check_servers(settings, backend)]
+    finally:
+        await backend.close()
+
+
+def _judge_settings(settings: Settings) -> Finding:
+    try:
+        load_policy(settings.config)
+    except ConfigError as error:
+        return Finding("settings", "problem", "The policy file cannot be used.", str(error))
+    return Finding("settings", "ok", f"safepoint {version('safepoint')}, in the namespace {settings.namespace}.")
+
+
+async def _check_servers(settings: Settings, backend: Backend) -> list[Finding]:
+    has_topics = False
+
+    async def check_kafka() -> list[Finding]:
+        nonlocal has_topics
+        found = await survey(settings)
+        has_topics = len(found.topics) == len(Topic)
+        return judge_kafka(settings, found)
+
+    servers = await _together(
+        kafka=check_kafka, redis=lambda: check_redis(settings, backend), postgres=lambda: check_postgres(settings)
+    )
+    has_tables = any(each.check == "migrations" and each.level != "problem" for each in servers)
+    return servers + await _together(
+        offsets=(lambda: check_offsets(settings, backend)) if has_topics and has_tables else None,
+        keys=(lambda: check_keys(settings, backend.keys, with_kafka=has_topics)) if has_tables else None,
+        lag=(lambda: check_lag(settings, backend, with_postgres=has_tables)) if has_topics else None,
+    )
+
+
+async def _together(**checks: Check | None) -> list[Finding]:
+    """Each call to a server has its own deadline, so no check needs one."""
+
+    async def attempt(name: str, check: Check | None) -> list[Finding]:
+        if check is None:
+            return [Finding(name, "skipped", "Not checked, because of a problem above.")]
+        try:
+            return await check()
+        except SafepointError as error:
+            return [from_error(name, error)]
+
+    return [each for found in await asyncio.gather(*map(attempt, checks, checks.values())) for each in found]
