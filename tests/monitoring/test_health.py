@@ -11,7 +11,6 @@ import httpx2
 import pytest
 from aiokafka import errors
 from aiokafka.consumer.group_coordinator import GroupCoordinator
-from tests.monitoring.cursor import from_now, value
 
 from safepoint.adapters.kafka.lag import LagReader
 from safepoint.adapters.servers import server_backend
@@ -24,6 +23,7 @@ from safepoint.pipeline.runtime.handler import Handler
 from safepoint.pipeline.runtime.health import Health
 from safepoint.pipeline.runtime.monitoring import run_monitored
 from tests.chaos.proxy import running_proxy
+from tests.monitoring.reading import from_now, value
 from tests.support.pipeline import client, consumers
 from tests.support.waiting import until, until_sync
 from tests.workers.hosting import hosting

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from safepoint.core.ports import Topic
-from tests.simulation.log_fold import EXTERNAL_KINDS, FoldedRun
+from tests.simulation.log_fold import ANSWERS, FoldedRun
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Ledger:
         verdict = "repeat" if record["id"] in run.accepted else "rejected"
         if run.take(record):
             verdict = f"accepted as {len(run.accepted)}"
-            if record["kind"] not in EXTERNAL_KINDS:
+            if record["kind"] not in ANSWERS:
                 self._check_state(run)
                 self._check_what_is_left_open(run, record)
         self._note("log", record["run"], record["event"], record.get("name", ""), record.get("outcome", ""), verdict)
