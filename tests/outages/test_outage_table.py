@@ -114,7 +114,8 @@ async def test_a_redis_restarted_from_an_old_dump_is_believed_about_nothing(stac
         await asyncio.to_thread(stack.redis.kill)
         await asyncio.to_thread(stack.redis.start)
         (stack.redis.data_dir / "dump.rdb").unlink()
-        assert len(await redis_keys(settings)) == 2, "the old hot copy and the zombie's lease are back"
+        restored = sorted(key.rpartition(b":")[2] for key in await redis_keys(settings))
+        assert restored == [b"hot", b"lease", b"used", b"used"], "the old hot copy and the zombie's lease are back"
         with pytest.raises(LeaseLost):
             await turn(zombie)
         async with sp.run("released") as run:

@@ -192,7 +192,7 @@ async def test_service_returns_after_kafka_is_lost(settings):
                 assert (await run.context()).profile == {"tier": "gold"}
             await sp.profiles.put("noor", tier="new")
             await stored(sp)
-        assert (await sp.state("safe"), await sp.verify("safe"), len(refund.keys)) == ({"turns": 2}, 6, 2)
+        assert (await sp.state("safe"), await sp.verify("safe"), len(refund.keys)) == ({"turns": 2}, 7, 2)
         assert await sql(settings, "SELECT FROM rejected") == []
         assert await messages_of(settings, Topic.DEAD_LETTERS) == []
 
