@@ -79,7 +79,7 @@ async def monitored(service, settings, handler=None):
         await backend.close()
 
 
-class ReadCursor(Handler):
+class Reading(Handler):
     name = "notifier"
     topics = (Topic.HANDOFFS,)
 
@@ -137,7 +137,7 @@ async def test_a_service_waits_alive_for_its_server_and_its_migrations(settings,
 
 
 async def test_a_service_that_waits_for_a_migration_stops_when_asked(settings, probe):
-    async with monitored("gate", settings.model_copy(update={"namespace": "never_migrated"}), ReadCursor):
+    async with monitored("gate", settings.model_copy(update={"namespace": "never_migrated"}), Reading):
         await until(probe.says("safepoint migrate"))
         with pytest.raises(ConfigError, match="its own SAFEPOINT_METRICS_PORT"):
             async with monitored("gate", settings):
@@ -147,7 +147,7 @@ async def test_a_service_that_waits_for_a_migration_stops_when_asked(settings, p
 async def test_a_missing_key_is_retried_unready_and_never_a_dead_letter(settings, probe):
     keys, grown = [], from_now()
 
-    class Decrypting(ReadCursor):
+    class Decrypting(Reading):
         def read(self, message):
             if not keys:
                 raise KeyMissing("Add the key 2.")
@@ -167,7 +167,7 @@ async def test_a_try_that_never_ends_is_not_alive(settings, probe, monkeypatch):
     monkeypatch.setattr(consumer, "_TRY_PATIENCE_SECONDS", 0.3)
     freed = asyncio.Event()
 
-    class Stuck(ReadCursor):
+    class Stuck(Reading):
         async def handle(self, messages):
             await freed.wait()
 
@@ -186,7 +186,7 @@ async def test_a_rebalance_is_unready_and_a_copy_with_no_partition_is_ready(sett
             self.rebalances += "rebalancing" in (problem or "")
             super().report(part, problem)
 
-    class OnOnePartition(ReadCursor):
+    class OnOnePartition(Reading):
         topics = (Topic.DEAD_LETTERS,)
 
     backend, stopping, healths, tasks = server_backend(settings), asyncio.Event(), [Remembering(), Remembering()], []
@@ -217,7 +217,7 @@ async def test_a_slow_commit_that_fails_is_sent_again_and_leaves_no_noise(settin
 
     monkeypatch.setattr(GroupCoordinator, "_do_commit_offsets", fails_late_once)
     await append(settings, Topic.HANDOFFS)
-    async with monitored("notifier", settings, ReadCursor):
+    async with monitored("notifier", settings, Reading):
         await until(has_caught_up)
     await lags.close()
     gc.collect()
