@@ -123,7 +123,7 @@ async def test_a_read_keeps_no_lease_and_adds_no_span(world, saver, other, same_
     await world.advance(1)
     spans = len(await world.spans())
     if postgres_is_down:
-        monkeypatch.setattr(threads.Threads, "_stored", outage)
+        monkeypatch.setattr(threads.Threads, "_stored_state", outage)
     assert await log_of(line(saver if same_process else other, a=says("a"))) == ["a"]
     assert not world._servers.redis.leases.items
     assert world._servers.redis.hot_copies.items
@@ -134,7 +134,7 @@ async def test_polling_does_not_put_off_a_release(saver):
     graph = line(saver, a=says("a"))
     await graph.ainvoke({"log": []}, thread())
     async with asyncio.timeout(30):
-        while saver._bridge.threads()._slots:
+        while saver._bridge.pool()._slots:
             assert await log_of(graph) == ["a"]
             await asyncio.sleep(0)
 
@@ -199,8 +199,8 @@ async def test_an_idle_thread_keeps_no_lease_and_memory_is_bounded(world, saver,
     for number in range(8):
         await graph.ainvoke({"log": []}, thread(number))
     await world.advance(1)
-    held = saver._bridge.threads()
-    assert (held._slots, len(held.sightings.threads), len(held.sightings._last_invoked)) == ({}, 3, 3)
+    pool = saver._bridge.pool()
+    assert (pool._slots, len(pool.read_sets.threads), len(pool.read_sets._last_invoked)) == ({}, 3, 3)
     async with SafepointSaver(await world.client()).thread(7, wait=0):
         pass
 
@@ -208,15 +208,15 @@ async def test_an_idle_thread_keeps_no_lease_and_memory_is_bounded(world, saver,
 async def test_a_saver_made_for_one_request_is_not_kept(world):
     saver = SafepointSaver(world.sp)
     await line(saver, a=says("a")).ainvoke({"log": []}, thread())
-    held = weakref.ref(saver._bridge.threads())
+    pool = weakref.ref(saver._bridge.pool())
     del saver
     await world.advance(1)
     gc.collect()
-    assert held() is None
+    assert pool() is None
 
 
 async def test_a_client_that_closes_gives_its_threads_back(settings, monkeypatch):
-    monkeypatch.setattr("safepoint.integrations.langgraph.threads.IDLE_SECONDS", 600)
+    monkeypatch.setattr("safepoint.sdk.hosting.pool.IDLE_SECONDS", 600)
     for turns in (1, 2):
         async with client(settings, lease_seconds=600, timeout_seconds=20) as sp:
             saver = SafepointSaver(sp)

@@ -59,7 +59,7 @@ async def test_storage_is_linear_and_a_turn_reads_no_history(world, saver, shape
     assert len(result["messages"]) == 60
     assert (await graph.aget_state(thread())).values == result
     stored = await stored_bytes(world.sp)
-    # Outside snapshots, whose sum the writer bounds, the first reply is stored once, or twice while it finds a shelf.
+    # Outside snapshots, whose sum the writer bounds, the first reply is stored once, or twice while it finds its group.
     first_reply = text(0 if shape == "the whole list returned" else 1).encode()
     patches = [each for each in stored.split(b"\n") if b'"snapshot":{' not in each]
     assert sum(each.count(first_reply) for each in patches) <= 2

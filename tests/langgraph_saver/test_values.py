@@ -108,11 +108,11 @@ VALUES = [
 
 
 def test_values_come_back_with_their_types():
-    forms, shelves = TypeRegistry(), ListItemStore({})
-    forms.allow([Shop, Sku, Money, Reference])
-    codec = Codec(forms)
+    types, lists = TypeRegistry(), ListItemStore({})
+    types.allow([Shop, Sku, Money, Reference])
+    codec = Codec(types)
     for value in [*VALUES, *([{"in": each}] for each in VALUES), VALUES]:
-        stored = orjson.dumps([codec.encode(value, "channel", shelves), shelves.items])
+        stored = orjson.dumps([codec.encode(value, "channel", lists), lists.items])
         back = codec.decode(*orjson.loads(stored))
         assert exactly(back) == exactly(value)
     assert codec.decode(codec.encode(defaultdict(list), "channel"), {})["new"] == []
@@ -135,10 +135,10 @@ def test_values_come_back_with_their_types():
     ],
 )
 def test_what_cannot_come_back_is_refused_with_advice_that_helps(value, advice):
-    forms = TypeRegistry()
-    forms.allow([Money])
+    types = TypeRegistry()
+    types.allow([Money])
     with pytest.raises(UnstorableValue, match=advice):
-        Codec(forms).encode([{"in": value}], "channel", ListItemStore({}))
+        Codec(types).encode([{"in": value}], "channel", ListItemStore({}))
 
 
 @pytest.mark.parametrize("length", [1, 12])
@@ -146,12 +146,12 @@ def test_what_cannot_come_back_is_refused_with_advice_that_helps(value, advice):
     "holding", [lambda data: data, lambda data: {"file": [data]}, lambda data: AIMessage("", artifact=data)]
 )
 def test_list_items_that_differ_only_in_their_binary_type_stay_apart(holding, length):
-    codec, shelves = Codec(TypeRegistry()), ListItemStore({})
+    codec, lists = Codec(TypeRegistry()), ListItemStore({})
     for kind in (bytes, bytearray, bytes):
         items = [holding(kind(b"scan"))] * length
-        assert repr(codec.decode(codec.encode(items, "log", shelves), shelves.items)) == repr(items)
+        assert repr(codec.decode(codec.encode(items, "log", lists), lists.items)) == repr(items)
     with pytest.raises(UnstorableValue):
-        codec.encode([holding(memoryview(b"scan"))] * length, "log", shelves)
+        codec.encode([holding(memoryview(b"scan"))] * length, "log", lists)
 
 
 def test_a_dict_that_was_stored_with_a_list_of_its_keys_is_read_in_that_order():
@@ -212,11 +212,11 @@ def test_a_stored_name_is_never_imported_or_called(name, tmp_path, monkeypatch):
 
 
 def test_a_class_may_move_but_not_gain_a_required_field():
-    forms = TypeRegistry()
-    forms.allow([Order])
-    assert Codec(forms).decode({"$type": "__main__.Order", "value": {"number": "#1"}}, {}) == Order(Number="1")
+    types = TypeRegistry()
+    types.allow([Order])
+    assert Codec(types).decode({"$type": "__main__.Order", "value": {"number": "#1"}}, {}) == Order(Number="1")
     with pytest.raises(StateMismatch, match="lacks the field 'number'"):
-        Codec(forms).decode({"$type": "__main__.Order", "value": {}}, {})
+        Codec(types).decode({"$type": "__main__.Order", "value": {}}, {})
 
 
 async def test_strict_msgpack_allows_the_graphs_own_types(saver, monkeypatch):

@@ -1,4 +1,4 @@
-"""One stored checkpoint: made from LangGraph's, and turned back into it."""
+"""Converts a LangGraph checkpoint to its stored JSON and back, and answers questions about that JSON."""
 
 from collections.abc import Mapping
 from typing import Any, cast
@@ -13,7 +13,7 @@ from langgraph.checkpoint.base import (
     DeltaChannelHistory,
     writes_sort_key,
 )
-from langgraph.checkpoint.serde.types import INTERRUPT, TASKS
+from langgraph.checkpoint.serde.types import TASKS
 from langgraph.constants import START
 
 from safepoint.core.state.values import Json
@@ -22,7 +22,7 @@ from safepoint.integrations.langgraph.list_items import Items, ListItemStore
 
 Stored = dict[str, Json]
 Writes = dict[str, Json]  # Of one checkpoint, by "index task": the task's path, the channel and the value.
-Trail = dict[str, Json]  # What rebuilds a `DeltaChannel`: its "writes", after its "seed" if it has one.
+Trail = dict[str, Json]  # What rebuilds a `DeltaChannel`: its "writes", after its "seed" if there is a seed.
 
 _COUNTERS = "counters_since_delta_snapshot"
 _OWN_PARTS = frozenset({"id", "channel_values", "channel_versions", "versions_seen"})
@@ -34,21 +34,21 @@ def config_of(thread_id: str, ns: str, checkpoint_id: str) -> RunnableConfig:
 
 def store(
     codec: Codec,
-    shelves: ListItemStore,
+    lists: ListItemStore,
     checkpoint: Checkpoint,
     metadata: Mapping[str, Any],
     changed: ChannelVersions,
     parent_id: str | None,
     parent: Stored | None,
 ) -> Stored:
-    """`parent` is given if it is at hand. Its channels that have not changed are not encoded again."""
+    """Encode a checkpoint. If the stored `parent` is given, its unchanged channels are not encoded again."""
     before = parent or {"versions": {}, "seen": {}, "values": {}}
     live, values = checkpoint["channel_values"], {}
     for channel, version in checkpoint["channel_versions"].items():
         if channel not in changed and channel in before["values"] and before["versions"][channel] == version:
             values[channel] = before["values"][channel]
         elif channel in live:
-            values[channel] = codec.encode(live[channel], channel, shelves)
+            values[channel] = codec.encode(live[channel], channel, lists)
     rest = {key: part for key, part in checkpoint.items() if key not in _OWN_PARTS}
     if counters := metadata.get(_COUNTERS):  # Other savers give these pairs back as lists.
         metadata = {**metadata, _COUNTERS: {channel: list(pair) for channel, pair in counters.items()}}
@@ -77,21 +77,19 @@ def completes_step(previous: Stored, stored: Stored) -> bool:
 
 
 def overwrites(key: str) -> bool:
-    """Errors, interrupts and resumes have negative indexes, and the last stands. Of other writes the first does."""
+    """Whether a write replaces an earlier write. Only errors, interrupts and resumes do: their indexes are negative."""
     return key.startswith("-")
 
 
+def new_writes(known: Writes, writes: Writes) -> Writes:
+    return {key: write for key, write in writes.items() if overwrites(key) or key not in known}
+
+
 def in_order(writes: Writes) -> list[tuple[str, str, Json]]:
-    """Each write's task, channel and value."""
+    """Return each write's task, channel and value."""
     rows = [(path, *reversed(key.split(" ", 1)), channel, value) for key, (path, channel, value) in writes.items()]
     rows.sort(key=lambda row: writes_sort_key(row[0], row[1], int(row[2])))
     return [(row[1], row[3], row[4]) for row in rows]
-
-
-def is_interrupted(writes: Writes) -> bool:
-    """Whether a task has been interrupted, and has no result yet."""
-    done = {key.partition(" ")[2] for key in writes if not overwrites(key)}
-    return any(channel == INTERRUPT and task not in done for task, channel, _ in in_order(writes))
 
 
 def load(codec: Codec, items: Items, thread_id: str, ns: str, stored: Stored, writes: Writes) -> CheckpointTuple:
@@ -111,16 +109,16 @@ def load(codec: Codec, items: Items, thread_id: str, ns: str, stored: Stored, wr
 
 
 def delta_channels(stored: Stored) -> list[str]:
-    snapshots = [key for key, value in stored["values"].items() if _is(value, "DeltaSnapshot")]
+    snapshots = [key for key, value in stored["values"].items() if _has_type(value, "DeltaSnapshot")]
     return [*stored["meta"].get(_COUNTERS, ()), *snapshots]
 
 
-def _is(value: Json, type_name: str) -> bool:
+def _has_type(value: Json, type_name: str) -> bool:
     return type(value) is dict and value.get(TYPE) == type_name
 
 
 def trails_after(parent: Stored | None, writes: Writes, channels: list[str]) -> dict[str, Trail]:
-    """The trails of a child of `parent`, as far as the parent alone tells."""
+    """Return the trails of a child of `parent`, as far as the parent alone tells."""
     trails: dict[str, Trail] = {}
     for channel in channels:
         before: Trail | None = {"writes": []}
@@ -145,9 +143,9 @@ def load_trail(codec: Codec, items: Items, channel: str, trail: Trail) -> DeltaC
 
 
 def sent_to(stored: Stored) -> list[str]:
-    """The nodes of the `Send`s that this checkpoint starts."""
+    """Return the nodes of the `Send`s that this checkpoint starts."""
     sends = stored["values"].get(TASKS)
-    return [each["value"]["node"] for each in sends if _is(each, "Send")] if type(sends) is list else []
+    return [each["value"]["node"] for each in sends if _has_type(each, "Send")] if type(sends) is list else []
 
 
 def nodes_between(parent: Stored | None, child: Stored, *, is_first: bool) -> list[str]:
@@ -160,7 +158,7 @@ def nodes_between(parent: Stored | None, child: Stored, *, is_first: bool) -> li
 
 
 def node_of(task_path: str, stored: Stored | None) -> str | None:
-    """A path is "~__pregel_pull, NODE", or "~__pregel_push, INDEX, False" for a `Send`."""
+    """Return a task's node. A path is "~__pregel_pull, NODE", or "~__pregel_push, INDEX, False" for a `Send`."""
     kind, _, rest = task_path.partition(", ")
     if kind == "~__pregel_pull":
         return rest
@@ -169,7 +167,6 @@ def node_of(task_path: str, stored: Stored | None) -> str | None:
     return nodes[int(index)] if nodes and int(index) < len(nodes) else None
 
 
-def leads_on(stored: Stored) -> bool:
-    """Whether a node is due after this checkpoint."""
+def has_next_node(stored: Stored) -> bool:
     values = stored["values"]
     return bool(values.get(TASKS)) or any(channel.startswith("branch:to:") for channel in values)

@@ -1,7 +1,7 @@
-"""A graph's values as JSON, and back.
+"""Encodes a graph's values as JSON, and decodes them.
 
 {"$type": "AIMessage", "value": {"content": "Hello"}}     an instance of an allowed class
-{"$list": "messages", "items": "0-40,42"}                 a list, by its items' numbers on a shelf
+{"$list": "messages", "items": "0-40,42"}                 a list, by its items' numbers in a group
 {"a": 1, "b": 2, "$order": ["b", "a"]}                    a dict, as 0.1.0 stored it; only ever read
 """
 
@@ -23,23 +23,23 @@ TYPE = "$type"
 _ORDER = "$order"
 _RESERVED = frozenset({TYPE, LIST, _ORDER})
 
-# A list of shorter strings, or of numbers, is smaller than its entries on a shelf would be.
-_SHELVED_CHARS_MIN = 64
-_UNSHELVED = (type(None), int, float, Send)  # A `Send` may carry the whole conversation, which is shelved itself.
+# A list of shorter strings, or of numbers, is smaller than its entries in a group would be.
+_ITEM_CHARS_MIN = 64
+_INLINE = (type(None), int, float, Send)  # A `Send` may carry the whole conversation, whose own list is stored by item.
 _MODEL = ormsgpack.Ext(0, b"")
 
 
 class Codec:
-    def __init__(self, forms: TypeRegistry) -> None:
-        self._forms = forms
+    def __init__(self, types: TypeRegistry) -> None:
+        self.types = types
 
-    def encode(self, value: Any, channel: str, shelves: ListItemStore | None = None) -> Json:
+    def encode(self, value: Any, channel: str, lists: ListItemStore | None = None) -> Json:
         try:
-            return self._encode(value, channel, shelves, 0)
+            return self._encode(value, channel, lists, 0)
         except Refused as refused:
             raise UnstorableValue(f"state{subscript(channel)}", str(refused)) from None
 
-    def _encode(self, value: Any, shelf: str, shelves: ListItemStore | None, depth: int) -> Json:
+    def _encode(self, value: Any, group: str, lists: ListItemStore | None, depth: int) -> Json:
         cls = type(value)
         if cls is str:
             if value.isascii() or _is_unicode(value):
@@ -56,46 +56,46 @@ class Codec:
             raise Refused(f"it contains itself, or is nested more than {DEPTH_MAX} deep")
         elif cls is dict:
             if all(map(_is_plain_key, value)):
-                return self._dict(value, shelf, shelves, depth + 1)
-            shelves = None
+                return self._dict(value, group, lists, depth + 1)
+            lists = None
         elif cls is list:
-            return self._list(value, shelf, shelves, depth + 1)
-        if form := self._forms.by_class.get(cls):
-            return {TYPE: form.name, "value": self._encode(form.take_apart(value), shelf, shelves, depth + 1)}
+            return self._list(value, group, lists, depth + 1)
+        if converter := self.types.by_class.get(cls):
+            return {TYPE: converter.name, "value": self._encode(converter.dump(value), group, lists, depth + 1)}
         raise Refused(_why_not_allowed(value))
 
-    def _dict(self, value: dict[str, Any], shelf: str, shelves: ListItemStore | None, depth: int) -> Json:
+    def _dict(self, value: dict[str, Any], group: str, lists: ListItemStore | None, depth: int) -> Json:
         # A graph's input and a `Send` hold the state's lists under the channels' names.
-        known = shelves.items if shelves else ()
+        known = lists.items if lists else ()
         stored = dict(value)
         for key, each in value.items():
             if not (type(each) is str and each.isascii()):
-                stored[key] = self._encode(each, key if key in known else shelf, shelves, depth)
+                stored[key] = self._encode(each, key if key in known else group, lists, depth)
         return stored
 
-    def _list(self, value: list[Any], shelf: str, shelves: ListItemStore | None, depth: int) -> Json:
-        if shelves is None or not any(map(_is_worth_shelving, value)):
-            return [self._encode(each, shelf, shelves, depth) for each in value]
-        # An input's messages are dicts until the reducer has seen them. On one shelf they would break up its ranges.
-        shelves.items.setdefault(shelf, {})
+    def _list(self, value: list[Any], group: str, lists: ListItemStore | None, depth: int) -> Json:
+        if lists is None or not any(map(_is_worth_numbering, value)):
+            return [self._encode(each, group, lists, depth) for each in value]
+        # An input's messages are dicts until the reducer has seen them. In one group they would break up its ranges.
+        lists.items.setdefault(group, {})
         if type(value[0]) is not dict and isinstance(value[0], BaseModel):  # The first test is far quicker.
-            shelf = f"{shelf} (objects)"
-        return shelves.store(shelf, value, self._pack, lambda item: self._encode(item, shelf, None, depth))
+            group = f"{group} (objects)"
+        return lists.store(group, value, self._pack, lambda item: self._encode(item, group, None, depth))
 
     def _pack(self, value: Any) -> bytes | None:
-        """Bytes that tell values apart, at a fraction of the cost of encoding them. They are never read back."""
+        """Return bytes that tell values apart, far quicker than encoding would. The bytes are never decoded."""
         try:
-            return ormsgpack.packb(value, default=self._stand_in, option=EXACT_TYPES)
+            return ormsgpack.packb(value, default=self._pack_object, option=EXACT_TYPES)
         except ormsgpack.MsgpackEncodeError:
             return None
 
-    def _stand_in(self, value: Any) -> Any:
-        if (form := self._forms.by_class.get(type(value))) and isinstance(value, BaseModel):
-            return [_MODEL, form.name, value.__dict__, value.__pydantic_extra__]
+    def _pack_object(self, value: Any) -> Any:
+        if (converter := self.types.by_class.get(type(value))) and isinstance(value, BaseModel):
+            return [_MODEL, converter.name, value.__dict__, value.__pydantic_extra__]
         return ormsgpack.Ext(1, orjson.dumps(self._encode(value, "", None, 0)))
 
     def decode(self, stored: Json, items: Items) -> Any:
-        """A fresh copy, which the graph may change."""
+        """Return a fresh copy, which the graph may change."""
         cls = type(stored)
         if cls is list:
             return [self.decode(each, items) for each in stored]
@@ -111,15 +111,15 @@ class Codec:
             return {key: self.decode(stored[key], items) for key in stored[_ORDER]}
         if TYPE not in stored:
             return {key: each if type(each) is str else self.decode(each, items) for key, each in stored.items()}
-        form = self._forms.named(stored[TYPE])
+        converter = self.types.named(stored[TYPE])
         parts = self.decode(stored["value"], items)
         try:
-            return form.put_together(parts)
+            return converter.load(parts)
         except SafepointError:
             raise
         except Exception as error:  # Its message may quote the customer.
             raise StateMismatch(
-                f"A stored {form.name} does not fit the class as it is now ({type(error).__name__}). "
+                f"A stored {converter.name} does not fit the class as it is now ({type(error).__name__}). "
                 "Keep its old members, and give new fields defaults."
             ) from None
 
@@ -136,10 +136,10 @@ def _is_plain_key(key: object) -> bool:
     return type(key) is str and key not in _RESERVED and (key.isascii() or _is_unicode(key))
 
 
-def _is_worth_shelving(item: object) -> bool:
+def _is_worth_numbering(item: object) -> bool:
     if isinstance(item, str):
-        return len(item) >= _SHELVED_CHARS_MIN
-    return not isinstance(item, _UNSHELVED)
+        return len(item) >= _ITEM_CHARS_MIN
+    return not isinstance(item, _INLINE)
 
 
 def _why_not_allowed(value: object) -> str:

@@ -7,11 +7,14 @@ and goes between two records, as a step's writes do, is in no state, and travels
 from collections.abc import Iterable
 from typing import Any
 
+from langgraph.checkpoint.serde.types import INTERRUPT
+
 from safepoint.core.errors import StateMismatch
 from safepoint.core.state.patch import make_patch
 from safepoint.core.state.typed import Checked
 from safepoint.core.state.values import Json
-from safepoint.integrations.langgraph.checkpoints import Stored, Writes, delta_channels, overwrites, trails_after
+from safepoint.integrations.langgraph import checkpoints
+from safepoint.integrations.langgraph.checkpoints import Stored, Writes
 from safepoint.integrations.langgraph.list_items import Items, ListItemStore
 
 Pending = dict[str, dict[str, Writes]]  # By namespace and checkpoint.
@@ -25,19 +28,19 @@ def is_a_thread(state: Json) -> bool:
 
 
 def belongs_to_a_task(ns: str) -> bool:
-    """A subgraph gets a new namespace for each call, unless it was compiled with `checkpointer=True`."""
+    """Whether the namespace is for one call of a subgraph. A subgraph with `checkpointer=True` keeps its namespace."""
     return ":" in ns
 
 
 class LatestCheckpoints:
-    """Its parts are shared with the state last saved, so they are replaced and never changed."""
+    """A thread's state. Its parts are shared with the last saved state, so they are replaced and never mutated."""
 
     def __init__(self, state: Json) -> None:
         if state and not is_a_thread(state):
             raise StateMismatch("The run with this id is not a LangGraph thread that this version can read.")
         self.saved: Json = state or _EMPTY
         self.graphs: dict[str, Stored] = self.saved["graphs"]
-        self.shelves = ListItemStore(self.saved["lists"])
+        self.lists = ListItemStore(self.saved["lists"])
         self.writes: Pending = self.saved["writes"]
         # The effects that finished tasks have seen, each with the root checkpoint whose step has yet to end.
         self.effects_in_step: dict[str, str] = self.saved.get("effects_in_step", {})
@@ -63,46 +66,52 @@ class LatestCheckpoints:
     def writes_of(self, ns: str, checkpoint_id: str | None) -> Writes:
         return self.writes.get(ns, {}).get(checkpoint_id or "", {})
 
+    def is_interrupted(self) -> bool:
+        """Whether a task of the root graph has been interrupted, and has no result yet."""
+        writes = self.writes_of(ROOT, self.id_of(ROOT))
+        done = {key.partition(" ")[2] for key in writes if not checkpoints.overwrites(key)}
+        return any(channel == INTERRUPT and task not in done for task, channel, _ in checkpoints.in_order(writes))
+
     def add_writes(self, ns: str, checkpoint_id: str, writes: Writes) -> None:
-        """They may come before their checkpoint, or after its child."""
+        """Add a task's writes, which may arrive before their checkpoint, or after that checkpoint's child."""
         earlier = self.writes_of(ns, checkpoint_id)
-        if new := {key: write for key, write in writes.items() if overwrites(key) or key not in earlier}:
+        if new := checkpoints.new_writes(earlier, writes):
             self.writes = self.writes | {ns: self.writes.get(ns, {}) | {checkpoint_id: earlier | new}}
             self._new_writes.append((ns, checkpoint_id, new))
 
     def add(self, ns: str, stored: Stored) -> None:
         self._new_checkpoints.append((ns, stored))
         parent = self.at(ns, stored["parent"])
-        rebuilt = [each for each in delta_channels(stored) if each not in stored["values"]]
+        rebuilt = [each for each in checkpoints.delta_channels(stored) if each not in stored["values"]]
         if rebuilt and (parent or not stored["parent"]):
-            stored["trails"] = trails_after(parent, self.writes_of(ns, stored["parent"]), rebuilt)
+            stored["trails"] = checkpoints.trails_after(parent, self.writes_of(ns, stored["parent"]), rebuilt)
         # Ids are times. A child follows its parent even if it was made on a machine whose clock is behind.
         if parent or stored["id"] >= (self.id_of(ns) or ""):
             self.graphs = self.graphs | {ns: stored}
-            self._drop_what_is_past(ns, stored)
+            self._drop_superseded(ns, stored)
 
-    def _drop_what_is_past(self, ns: str, tip: Stored) -> None:
+    def _drop_superseded(self, ns: str, last: Stored) -> None:
         finished = []
         if ns == ROOT:
-            finished = [each for each, stored in self.graphs.items() if _has_finished(each, stored, tip["id"])]
+            finished = [each for each, stored in self.graphs.items() if _has_finished(each, stored, last["id"])]
             self.graphs = {each: stored for each, stored in self.graphs.items() if each not in finished}
-        ahead = {key: each for key, each in self.writes.get(ns, {}).items() if tip["id"] <= key != tip["parent"]}
+        ahead = {key: each for key, each in self.writes.get(ns, {}).items() if last["id"] <= key != last["parent"]}
         self.writes = {
             each: writes for each, writes in (self.writes | {ns: ahead}).items() if writes and each not in finished
         }
 
     def hide(self, hidden: Iterable[tuple[str, str]], latest: dict[str, tuple[Stored, Writes]], items: Items) -> None:
-        """`latest` is what remains as the latest of each namespace."""
+        """Hide checkpoints. `latest` has the checkpoint that remains the latest in each namespace, with its writes."""
         self._hidden += hidden
         root = latest[ROOT][0]["id"] if ROOT in latest else ""
         kept = {ns: each for ns, each in latest.items() if not _has_finished(ns, each[0], root)}
         self.graphs = {ns: stored for ns, (stored, _) in kept.items()}
         self.writes = {ns: {stored["id"]: writes} for ns, (stored, writes) in kept.items() if writes}
-        self.shelves.restore(items, [self.graphs, self.writes])
+        self.lists.restore(items, [self.graphs, self.writes])
 
     def next_record(self, depth: int) -> Json:
         """Bring `saved` up to date, and return the record's `data`."""
-        lists = self.shelves.freeze([self.graphs, self.writes], depth)
+        lists = self.lists.freeze([self.graphs, self.writes], depth)
         self.saved = self.saved | {"graphs": self.graphs, "writes": self.writes, "lists": lists}
         for key, value in (("effects_in_step", self.effects_in_step), ("claims_passed", self.claims_passed)):
             if value or key in self.saved:
@@ -130,7 +139,7 @@ def _has_finished(ns: str, stored: Stored, root_id: str) -> bool:
 
 
 class LatestCheckpointsAsState:
-    """Lets a `Run` keep the tips. Its own records, such as an effect's, save them as they were last saved."""
+    """The state type of a thread's run. The run's own records, such as an effect's, repeat the last saved state."""
 
     def initial(self) -> LatestCheckpoints:
         return LatestCheckpoints(None)

@@ -1,7 +1,7 @@
 """Stores each item of a thread's lists once, however many checkpoints, writes and subgraphs hold it.
 
-An item has a number on a shelf and never changes, and a list is some ranges of numbers. Items are recognised by
-their content, so one that a node has changed in place is seen to be new.
+An item never changes, and has a number in a named group. A list is ranges of numbers. Items are recognised by
+their content, so an item that a node has changed in place counts as new.
 """
 
 import re
@@ -16,26 +16,26 @@ from safepoint.core.state.values import Json
 
 LIST = "$list"
 
-Items = dict[str, dict[str, Json]]  # By shelf and number: the item's digest, and the item.
+Items = dict[str, dict[str, Json]]  # By group and number: the item's digest, and the item.
 _Ranges = list[tuple[int, int]]
 
 _DIGEST_CHARS = 20
-# A shorter list is as quick to look up item by item, and is mostly one step's addition to a long one.
-_REMEMBERED_ITEMS_MIN = 8
+# A shorter list is as quick to look up item by item, and is mostly one step's addition to a long list.
+_CACHED_ITEMS_MIN = 8
 _SWEEP_EVERY_RECORDS = 16
 _SWEEP_AFTER_BYTES = 64 * 1024
 # Binary data starts with one of these bytes in msgpack.
 _MAY_HOLD_BINARY = re.compile(rb"[\xc4-\xc6]")
 
 
-class _Remembered(NamedTuple):
+class _CachedList(NamedTuple):
     packed: memoryview
     length: int
     ranges: _Ranges
     binary_types: dict[int, str]  # Of the items that hold binary data, by index.
 
-    def starts(self, values: Sequence[Any], packed: bytes) -> bool:
-        """Whether `values` is the remembered list, with or without more items after it."""
+    def is_prefix_of(self, values: Sequence[Any], packed: bytes) -> bool:
+        """Whether `values` is the cached list, with or without more items after it."""
         # After the array's header, a list that has only grown starts with the bytes that it had.
         return packed.startswith(self.packed, _header_bytes(values)) and all(
             _binary_types(values[index]) == types for index, types in self.binary_types.items()
@@ -65,14 +65,14 @@ def numbers_in(stored: Json) -> Iterator[int]:
 
 class ListItemStore:
     def __init__(self, saved: Items) -> None:
-        self.items: Items = {name: dict(shelf) for name, shelf in saved.items()}
+        self.items: Items = {name: dict(group) for name, group in saved.items()}
         self._saved = saved
         self._changed: set[str] = set()
         self._unsaved: set[tuple[str, str]] = set()
         self._added_bytes = 0
-        self._numbers: dict[str, dict[str, list[int]]] = {}  # By shelf and digest.
+        self._numbers: dict[str, dict[str, list[int]]] = {}  # By group and digest.
         self._next: dict[str, int] = {}
-        self._last: dict[str, _Remembered] = {}
+        self._last: dict[str, _CachedList] = {}
 
     def store(
         self, name: str, values: Sequence[Any], pack: Callable[[Any], bytes | None], encode: Callable[[Any], Json]
@@ -80,8 +80,8 @@ class ListItemStore:
         ranges: _Ranges = []
         binary_types: dict[int, str] = {}
         known = 0
-        packed = pack(values) if len(values) >= _REMEMBERED_ITEMS_MIN else None
-        if packed is not None and (last := self._last.get(name)) and last.starts(values, packed):
+        packed = pack(values) if len(values) >= _CACHED_ITEMS_MIN else None
+        if packed is not None and (last := self._last.get(name)) and last.is_prefix_of(values, packed):
             ranges, known, binary_types = last.ranges.copy(), last.length, last.binary_types.copy()
         for index, value in enumerate(values[known:], known):
             content = pack(value)
@@ -94,14 +94,13 @@ class ListItemStore:
             else:
                 ranges.append((number, number))
         if packed is not None:
-            self._last[name] = _Remembered(
-                memoryview(packed)[_header_bytes(values) :], len(values), ranges, binary_types
-            )
+            body = memoryview(packed)[_header_bytes(values) :]
+            self._last[name] = _CachedList(body, len(values), ranges, binary_types)
         return {LIST: name, "items": ",".join(str(a) if a == b else f"{a}-{b}" for a, b in ranges)}
 
     def _number(self, name: str, content: bytes, taken: _Ranges, value: Any, encode: Callable[[Any], Json]) -> int:
-        """An item that a list repeats gets a second number, or every "yes" in a chat would split a range."""
-        shelf, digest = self.items.setdefault(name, {}), hash_of(content)[:_DIGEST_CHARS]
+        """Return the item's number. A repeat within a list gets a new number, or each "yes" would split a range."""
+        group, digest = self.items.setdefault(name, {}), hash_of(content)[:_DIGEST_CHARS]
         if name not in self._numbers:
             self._index(name)
         numbers = self._numbers[name].setdefault(digest, [])
@@ -109,7 +108,7 @@ class ListItemStore:
             if not any(first <= number <= last for first, last in taken):
                 return number
         number = self._next[name]
-        shelf[str(number)] = [digest, encode(value)]
+        group[str(number)] = [digest, encode(value)]
         numbers.append(number)
         self._next[name] += 1
         self._changed.add(name)
@@ -118,50 +117,50 @@ class ListItemStore:
         return number
 
     def _index(self, name: str) -> None:
-        shelf, numbers = self.items[name], self._numbers.setdefault(name, {})
-        in_order = sorted(map(int, shelf))
+        group, numbers = self.items[name], self._numbers.setdefault(name, {})
+        in_order = sorted(map(int, group))
         for number in in_order:
-            numbers.setdefault(shelf[str(number)][0], []).append(number)
+            numbers.setdefault(group[str(number)][0], []).append(number)
         self._next[name] = in_order[-1] + 1 if in_order else 0
 
-    def restore(self, items: Items, holder: Json) -> None:
-        """Bring back from the history the items that `holder` refers to."""
-        for name, numbers in _used_by(holder).items():
+    def restore(self, items: Items, state: Json) -> None:
+        """Bring back from the history the items that `state` refers to."""
+        for name, numbers in _used_by(state).items():
             self.items[name] |= {number: items[name][number] for number in numbers}
-            self._forget(name)
+            self._invalidate(name)
 
-    def freeze(self, holder: Json, depth: int) -> Items:
-        """What the record at `depth` saves. Now and then, without the items that `holder` no longer refers to."""
+    def freeze(self, state: Json, depth: int) -> Items:
+        """Return the items that the record at `depth` saves. Now and then, drop the items that `state` does not use."""
         if depth % _SWEEP_EVERY_RECORDS == 0 or self._added_bytes > _SWEEP_AFTER_BYTES:
-            self._sweep(_used_by(holder))
+            self._sweep(_used_by(state))
         if self._changed or len(self._saved) != len(self.items):
             self._saved = {
-                name: dict(shelf) if name in self._changed else self._saved.get(name, {})
-                for name, shelf in self.items.items()
+                name: dict(group) if name in self._changed else self._saved.get(name, {})
+                for name, group in self.items.items()
             }
         self._changed, self._unsaved = set(), set()
         return self._saved
 
     def _sweep(self, used: dict[str, set[str]]) -> None:
-        """Every item must be in one saved state at least, and a shelf's last stays so that no number is used twice."""
+        """Drop the unused items that have been saved. A group's last item stays, so that no number is used twice."""
         self._added_bytes = 0
-        for name, shelf in self.items.items():
-            if unused := shelf.keys() - used.get(name, set()):
-                unused.discard(max(shelf, key=int))
+        for name, group in self.items.items():
+            if unused := group.keys() - used.get(name, set()):
+                unused.discard(max(group, key=int))
             if unused := {number for number in unused if (name, number) not in self._unsaved}:
                 for number in unused:
-                    del shelf[number]
-                self._forget(name)
+                    del group[number]
+                self._invalidate(name)
 
-    def _forget(self, name: str) -> None:
+    def _invalidate(self, name: str) -> None:
         self._changed.add(name)
         self._numbers.pop(name, None)
         self._last.pop(name, None)
 
 
-def _used_by(holder: Json) -> dict[str, set[str]]:
+def _used_by(state: Json) -> dict[str, set[str]]:
     used: dict[str, set[str]] = {}
-    parts = [holder]
+    parts = [state]
     while parts:
         part = parts.pop()
         if type(part) is list:

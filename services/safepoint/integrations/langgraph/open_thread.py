@@ -1,4 +1,4 @@
-"""A thread whose run this process has open, and the records that it writes."""
+"""A thread whose run this process has open, and the records that the saver writes to that run."""
 
 import asyncio
 from collections.abc import Iterable
@@ -7,26 +7,26 @@ from typing import Any
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import SafepointError
 from safepoint.core.log.records import Kind, Outcome
-from safepoint.integrations.langgraph.latest import LatestCheckpoints
+from safepoint.integrations.langgraph.latest import LatestCheckpoints, LatestCheckpointsAsState
 from safepoint.integrations.langgraph.tasks import InFlightByInvocation
+from safepoint.sdk.hosting.cross_loop import wake
+from safepoint.sdk.hosting.pool import PooledRun
 from safepoint.sdk.run.open_run import OpenRun
-from safepoint.sdk.run.run import Run
+from safepoint.sdk.run.state_tracker import Schema
+
+SCHEMA = Schema(LatestCheckpointsAsState(), version=1, migrate=None, starts_from_a_value=False)
 
 
-class OpenThread:
+class OpenThread(PooledRun[LatestCheckpoints]):
     def __init__(self, opened: OpenRun[LatestCheckpoints]) -> None:
-        self.opened, self.run = opened, Run(opened)
-        self.tips = self.run.state
+        super().__init__(opened)
+        self.latest = self.run.state
         self.writer = opened.writer
         self.paused = False  # At an interrupt, which the run shows as `input-required`.
-        self._waiting: set[asyncio.Future[None]] = set()
+        self.waiting: set[asyncio.Future[None]] = set()  # Calls in `save_within`. An invocation awaits them all.
         self._unsaved_links: set[str] = set()  # Customers' keys.
-        self.effects_seen: set[str] = set()  # Those whose outcomes the next record saves as seen.
+        self.effects_seen: set[str] = set()  # The effects whose outcomes the next record saves as seen.
         opened.effect_log.in_flight = InFlightByInvocation(opened.waits)
-
-    @property
-    def has_running_effect(self) -> bool:
-        return self.opened.effect_log.in_flight.running and self.writer.stopped is None
 
     def take_effects_seen(self) -> set[str]:
         """Return the effects whose outcomes the last call gave its caller. The run will not save them as seen."""
@@ -35,25 +35,20 @@ class OpenThread:
         tracker.forget_effects_seen()
         return names
 
-    @property
-    def will_be_saved(self) -> bool:
-        """Whether a call is waiting to save what is unsaved. An invocation does not end before that call does."""
-        return bool(self._waiting)
-
     def link_customers(self, customers: Iterable[str]) -> None:
-        """Have the next record say that these customers' erasures and holds cover the thread."""
+        """Have the next record say that these customers' erasures and legal holds cover the thread."""
         self.link_customer_keys(customer_key(self.writer.ref.tenant, each) for each in customers)
 
     def link_customer_keys(self, keys: Iterable[str]) -> None:
         self._unsaved_links |= set(keys) - self.writer.position.cursor.head.linked_customers.keys()
 
-    def enqueue(self, event: str, **fields: Any) -> None:
-        if not (self.tips.changed or self._unsaved_links or self.effects_seen):
+    def _enqueue(self, event: str, **fields: Any) -> None:
+        if not (self.latest.changed or self._unsaved_links or self.effects_seen):
             return
         tracker, links = self.opened.tracker, sorted(self._unsaved_links)
         fields["linked_customers"] = links or None
         try:
-            data = self.tips.next_record(self.writer.position.depth)
+            data = self.latest.next_record(self.writer.position.depth)
             tracker.capture()
             for name in self.effects_seen:
                 tracker.see_effect(name)
@@ -61,7 +56,7 @@ class OpenThread:
                 Kind.CHECKPOINT, event, data, outcome=Outcome.AWAITING_INPUT if self.paused else None, **fields
             )
         except SafepointError as error:
-            # The tips are now ahead of the chain, so nothing more may be built on them.
+            # `latest` is now ahead of the chain, so nothing more may be built on it.
             refusal = error
             self.writer.stopped = self.writer.stopped or (lambda: refusal)
             raise
@@ -71,27 +66,27 @@ class OpenThread:
         self.writer.position.cursor.head.link_customers(links, self.writer.backend.now())
 
     async def save(self, event: str, **fields: Any) -> None:
-        waiting, self._waiting = self._waiting, set()
+        waiting, self.waiting = self.waiting, set()
         try:
-            self.enqueue(event, **fields)
+            self._enqueue(event, **fields)
             await self.writer.flush()
             self.writer.check_open()
         finally:
             for each in waiting:
-                _wake(each)
+                wake(each)
 
     async def save_within(self, seconds: float, event: str, **fields: Any) -> None:
-        """Share the next record, if one comes in time."""
+        """Wait for another call's record to save what is unsaved. If none comes in time, write a record."""
         loop = asyncio.get_running_loop()
         woken: asyncio.Future[None] = loop.create_future()
-        self._waiting.add(woken)
-        timer = loop.call_later(seconds, _wake, woken)
+        self.waiting.add(woken)
+        timer = loop.call_later(seconds, wake, woken)
         try:
             await woken
         finally:
             timer.cancel()
-            alone = woken in self._waiting
-            self._waiting.discard(woken)
+            alone = woken in self.waiting
+            self.waiting.discard(woken)
         if alone:
             await self.save(event, **fields)
         else:
@@ -99,14 +94,9 @@ class OpenThread:
             self.writer.check_open()
 
     async def close(self) -> None:
-        """Only a call that was cancelled leaves anything unsaved."""
+        """Save what a cancelled call left unsaved, and release the run."""
         try:
             if self.writer.stopped is None:
-                self.enqueue("node_wrote")
+                self._enqueue("node_wrote")
         finally:
-            await self.opened.leave(None)
-
-
-def _wake(waiter: asyncio.Future[None]) -> None:
-    if not waiter.done():
-        waiter.set_result(None)
+            await super().close()

@@ -1,8 +1,8 @@
-"""Tells a writer that fell behind from one that forks on purpose.
+"""Detects a writer that has fallen behind, and tells it from a writer that forks on purpose.
 
-Both build on a checkpoint that is not the latest. The second knew that when it read the checkpoint, and nothing has
-been added since. So each invocation remembers how its thread stood when it last read or wrote it. Calls from outside
-an invocation, such as `update_state`, cannot be told apart, and share one sighting for each thread.
+Both build on a checkpoint that is not the latest. A writer that forks knew that when it read the checkpoint, and
+nothing has been added since. So each invocation has a read set: the thread as that invocation last read or wrote it.
+Calls from outside an invocation, such as `update_state`, cannot be told apart, and share one read set per thread.
 """
 
 from collections.abc import Mapping
@@ -16,11 +16,11 @@ from safepoint.integrations.langgraph.checkpoints import overwrites
 from safepoint.integrations.langgraph.latest import ROOT, LatestCheckpoints, Pending
 from safepoint.integrations.langgraph.tasks import TaskEffects
 
-# Past either bound the oldest is forgotten, and a fork that relied on it is refused until it reads again.
+# Past either bound the oldest entry is dropped, and a fork that relied on it is refused until it reads again.
 _THREADS_MAX = 10_000
 _STARTS_MAX = 256
 # Keys of `configurable`. LangGraph leaves those with this prefix out of what it streams.
-_RUNTIME, _TASK, _SIGHTING = "__pregel_runtime", "__pregel_task_id", "__pregel_safepoint"
+_RUNTIME, _TASK, _READ_SET = "__pregel_runtime", "__pregel_task_id", "__pregel_safepoint"
 
 
 @dataclass(slots=True, repr=False, eq=False)
@@ -28,52 +28,56 @@ class ReadSet:
     thread_id: str
     invocation: int | None = None  # The identity of its `Runtime`.
     customers: frozenset[str] = frozenset()  # The ids that the invocation's config names.
-    tips: dict[str, str] | None = None
-    results: set[tuple[str, str, str]] = field(default_factory=set)  # The pending writes that it read or made.
+    latest_ids: dict[str, str] | None = None  # By namespace.
+    results: set[tuple[str, str, str]] = field(default_factory=set)  # The pending writes that it read or wrote.
     # For each checkpoint that was read and was not the latest, or for none at all: the latest at the time.
     starts: LRUCache[tuple[str, str | None], str | None] = field(default_factory=lambda: LRUCache(_STARTS_MAX))
-    since: dict[str, int] = field(default_factory=dict)  # When each graph's present step began.
+    started: dict[str, int] = field(default_factory=dict)  # When each graph's current step began.
     interrupted: bool = False
     effects: TaskEffects = field(default_factory=TaskEffects)
     claims_passed: int = 0  # How many of the run's claims it has made, or come past.
 
-    def saw(self, tips: LatestCheckpoints) -> None:
-        self.tips, self.results = tips.ids(), _results(tips.writes)
+    def update(self, latest: LatestCheckpoints) -> None:
+        self.latest_ids, self.results = latest.ids(), _results(latest.writes)
 
-    def read(self, ns: str, checkpoint_id: str | None, tip: str | None) -> None:
-        if checkpoint_id is None or checkpoint_id != tip:
-            self.starts[ns, checkpoint_id] = tip
+    def add_start(self, ns: str, checkpoint_id: str | None, latest_id: str | None) -> None:
+        if checkpoint_id is None or checkpoint_id != latest_id:
+            self.starts[ns, checkpoint_id] = latest_id
 
-    def check_conflict(self, tips: LatestCheckpoints) -> None:
-        """Two invocations of one step share its task ids, so the first to store a task's result has the step."""
-        if self.tips is not None and self.tips != tips.ids():
-            raise self.behind()
-        if self.invocation and tips.writes and not _results(tips.writes) <= self.results:
-            raise self.behind()
+    def check_conflict(self, latest: LatestCheckpoints) -> None:
+        """Raise if another writer has stored a checkpoint, or a task's result: two invocations share task ids."""
+        if self.latest_ids is not None and self.latest_ids != latest.ids():
+            raise self.conflict()
+        if self.invocation and latest.writes and not _results(latest.writes) <= self.results:
+            raise self.conflict()
+
+    def check_before_opening(self, stored: LatestCheckpoints) -> None:
+        if self.invocation:
+            self.check_conflict(stored)
 
     def check_parent(
-        self, tips: LatestCheckpoints, ns: str, parent: str | None, checkpoint_id: str, source: str | None
+        self, latest: LatestCheckpoints, ns: str, parent: str | None, checkpoint_id: str, source: str | None
     ) -> None:
         if self.invocation or ns != ROOT:
-            self.check_conflict(tips)
-        tip = tips.id_of(ns)
-        if tip in (parent, checkpoint_id) or (source == "fork" and tips.graphs):
+            self.check_conflict(latest)
+        latest_id = latest.id_of(ns)
+        if latest_id in (parent, checkpoint_id) or (source == "fork" and latest.graphs):
             return
-        # A root that follows no read is no graph's, and builds on nothing.
-        if self.starts.get((ns, parent), tip if parent is None else "") != tip:
-            raise self.behind()
+        # A checkpoint with no parent and no earlier read was not made by a graph, and builds on nothing.
+        if self.starts.get((ns, parent), latest_id if parent is None else "") != latest_id:
+            raise self.conflict()
 
-    def awaits(self, tips: LatestCheckpoints, ns: str, checkpoint_id: str) -> bool:
-        """Whether a graph that saves here has made this checkpoint, and has yet to hand it over."""
-        if checkpoint_id == tips.id_of(ns) or (ns, checkpoint_id) in self.starts:
+    def is_unsaved(self, latest: LatestCheckpoints, ns: str, checkpoint_id: str) -> bool:
+        """Whether a graph that saves here has made this checkpoint, and has yet to pass it to the saver."""
+        if checkpoint_id == latest.id_of(ns) or (ns, checkpoint_id) in self.starts:
             return False
-        saves = ns in tips.graphs or (ns, None) in self.starts
-        return ns == ROOT or (saves and checkpoint_id > (tips.id_of(ns) or ""))
+        saves = ns in latest.graphs or (ns, None) in self.starts
+        return ns == ROOT or (saves and checkpoint_id > (latest.id_of(ns) or ""))
 
-    def behind(self) -> LeaseLost:
+    def conflict(self) -> LeaseLost:
         return LeaseLost(
             f"Thread {self.thread_id!r} was changed or deleted by another writer after this invocation read it. "
-            "Nothing more from this one counts. Invoke the graph again, or hold the thread with `saver.thread(id)`."
+            "Nothing more from this one counts. Invoke the graph again, or own the thread with `saver.thread(id)`."
         )
 
 
@@ -97,16 +101,16 @@ class ReadSets:
         self._last_invoked: LRUCache[str, ReadSet] = LRUCache(_THREADS_MAX)
 
     def begin(self, thread_id: str, configurable: dict[str, Any], customers: frozenset[str]) -> ReadSet:
-        """An invocation's first read brings its own copy of the config, from which LangGraph makes all later ones."""
+        """Put a new read set in the config of an invocation's first read. LangGraph copies it into later configs."""
         if _RUNTIME in configurable and not in_a_task(configurable):
-            invocation, known = id(configurable[_RUNTIME]), configurable.get(_SIGHTING)
+            invocation, known = id(configurable[_RUNTIME]), configurable.get(_READ_SET)
             if known is None or (known.thread_id, known.invocation) != (thread_id, invocation):
-                configurable[_SIGHTING] = self._last_invoked[thread_id] = ReadSet(thread_id, invocation, customers)
+                configurable[_READ_SET] = self._last_invoked[thread_id] = ReadSet(thread_id, invocation, customers)
                 self.shared(thread_id)
         return self.of(thread_id, configurable)
 
     def of(self, thread_id: str, configurable: Mapping[str, Any]) -> ReadSet:
-        own: ReadSet | None = configurable.get(_SIGHTING)
+        own: ReadSet | None = configurable.get(_READ_SET)
         if own and own.thread_id == thread_id:
             return own
         # If the thread's id is no string, or there is a `checkpoint_map`, tasks' configs come from another copy.

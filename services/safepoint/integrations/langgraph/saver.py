@@ -1,6 +1,7 @@
 """LangGraph's saver contract. Each sync method waits for its async one."""
 
 import asyncio
+import functools
 import sys
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -19,18 +20,18 @@ from langgraph.config import get_config
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.log.records import Tier
 from safepoint.core.times import Duration
-from safepoint.integrations.langgraph import reading, upkeep
-from safepoint.integrations.langgraph.bridge import Bridge
+from safepoint.integrations.langgraph import maintenance, reading, writing
+from safepoint.integrations.langgraph.address import Address
 from safepoint.integrations.langgraph.checkpoints import config_of
 from safepoint.integrations.langgraph.codec import Codec
-from safepoint.integrations.langgraph.reading import Address
 from safepoint.integrations.langgraph.thread_run import ThreadBlock, ThreadRun
 from safepoint.integrations.langgraph.threads import Threads
 from safepoint.integrations.langgraph.type_registry import TypeRegistry, check_types
-from safepoint.integrations.langgraph.writing import Writing, metadata_to_store
 from safepoint.sdk.client import Safepoint
+from safepoint.sdk.hosting.bridge import Bridge
 
 _Found = list[CheckpointTuple]
+_ASYNC_FORMS = "`await graph.ainvoke(...)` or `await graph.aget_state(...)`"
 
 
 class SafepointSaver(BaseCheckpointSaver[Any]):
@@ -46,20 +47,21 @@ class SafepointSaver(BaseCheckpointSaver[Any]):
         if not isinstance(sp, Safepoint):
             raise InvalidArgument("A SafepointSaver takes a client: `SafepointSaver(Safepoint())`.")
         super().__init__()
-        self._forms = TypeRegistry()
-        self._forms.allow(check_types(types))
-        self._codec = Codec(self._forms)
-        self._writing = Writing(self._codec, tiers or {})
-        self._bridge = Bridge(sp)
+        self._codec = Codec(TypeRegistry())
+        self._codec.types.allow(check_types(types))
+        if not all(tier in set(Tier) for tier in (tiers or {}).values()):
+            raise InvalidArgument(f"`tiers` maps a node's name to one of: {', '.join(Tier)}.")
+        node_tiers = {node: Tier(tier) for node, tier in (tiers or {}).items()}
+        self._bridge = Bridge(sp, functools.partial(Threads, self._codec, node_tiers), _ASYNC_FORMS)
 
     def thread(
         self, id: object, *, customer: str | None = None, wait: Duration | None = None, new: bool = False
     ) -> ThreadBlock:
-        """Hold the thread for a block, so that a second worker gets `RunBusy` before it runs any node."""
+        """Own the thread for a block, so that a second worker gets `RunBusy` before it runs any node."""
         return ThreadBlock(self._bridge, str(id), customer, wait, new)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await self._bridge.call(reading.get, self._codec, Address.of(config))
+        return await self._bridge.call(reading.get, Address.of(config))
 
     async def alist(
         self,
@@ -76,7 +78,7 @@ class SafepointSaver(BaseCheckpointSaver[Any]):
             if limit is not None and limit <= 0:
                 return
             query = thread_id, within, filter or {}, before_id, limit
-            history, keys = await self._bridge.call(reading.search, self._codec, *query)
+            history, keys = await self._bridge.call(reading.search, *query)
             limit = None if limit is None else limit - len(keys)
             for key in keys:
                 yield reading.from_history(self._codec, history, thread_id, key)
@@ -84,7 +86,7 @@ class SafepointSaver(BaseCheckpointSaver[Any]):
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return await self._bridge.call(reading.delta_history, self._codec, Address.of(config), channels)
+        return await self._bridge.call(reading.delta_history, Address.of(config), channels)
 
     async def aput(
         self,
@@ -93,23 +95,23 @@ class SafepointSaver(BaseCheckpointSaver[Any]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        address, kept = Address.of(config), metadata_to_store(config, metadata)
-        await self._bridge.call(self._writing.checkpoint, address, checkpoint, kept, new_versions)
+        address, kept = Address.of(config), writing.metadata_to_store(config, metadata)
+        await self._bridge.call(writing.put_checkpoint, address, checkpoint, kept, new_versions)
         return config_of(address.thread_id, address.ns, checkpoint["id"])
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        await self._bridge.call(self._writing.writes, Address.of(config), writes, task_id, task_path)
+        await self._bridge.call(writing.put_writes, Address.of(config), writes, task_id, task_path)
 
     async def adelete_thread(self, thread_id: str) -> None:
-        """Its content goes, and its id can be used again."""
+        """Delete the thread's content, and free its id."""
         await self._bridge.call(Threads.delete, str(thread_id))
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
-        """Hide the checkpoints of these invocations. Their threads are not named, so it reads every one."""
+        """Hide the checkpoints of these invocations. Their threads are not named, so this reads every thread."""
         for thread_id in await self._bridge.call(Threads.ids) if run_ids else ():
-            await self._bridge.call(upkeep.hide, thread_id, upkeep.of_runs(list(map(str, run_ids))))
+            await self._bridge.call(maintenance.hide, thread_id, maintenance.of_runs(list(map(str, run_ids))))
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         """With "keep_latest", older checkpoints are hidden and stay on the chain. "delete" deletes the threads."""
@@ -119,10 +121,10 @@ class SafepointSaver(BaseCheckpointSaver[Any]):
             if strategy == "delete":
                 await self.adelete_thread(thread_id)
             else:
-                await self._bridge.call(upkeep.hide, thread_id, upkeep.all_but_the_latest)
+                await self._bridge.call(maintenance.hide, thread_id, maintenance.all_but_the_latest)
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        await self._bridge.call(upkeep.copy, self._codec, str(source_thread_id), str(target_thread_id))
+        await self._bridge.call(maintenance.copy, str(source_thread_id), str(target_thread_id))
 
     async def acopy_from(self, source: BaseCheckpointSaver[Any], thread_ids: Iterable[str] | None = None) -> int:
         """Copy these threads, or all, from another saver, and return how many checkpoints were new."""
@@ -143,8 +145,8 @@ class SafepointSaver(BaseCheckpointSaver[Any]):
             thread_ids = dict.fromkeys(Address.of(each.config).thread_id for each in await listed(None))
         copied = 0
         for thread_id in _ids(thread_ids):
-            found = map(upkeep.without_secrets, await listed({"configurable": {"thread_id": thread_id}}))
-            copied += await self._bridge.call(upkeep.copy_in, self._codec, thread_id, found)
+            found = map(maintenance.without_secrets, await listed({"configurable": {"thread_id": thread_id}}))
+            copied += await self._bridge.call(maintenance.copy_in, thread_id, found)
         return copied
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -197,12 +199,12 @@ class SafepointSaver(BaseCheckpointSaver[Any]):
         self._bridge.block(self.acopy_thread(source_thread_id, target_thread_id))
 
     def get_next_version(self, current: Any, channel: None) -> Any:
-        """Values are not stored by version, so a count is enough. A thread that was copied in keeps its strings."""
+        """Count up, as values are not stored by version. A thread that was copied in keeps its string versions."""
         return f"{int(current.partition('.')[0]) + 1:032}.0" if isinstance(current, str) else (current or 0) + 1
 
     def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> Self:
-        """With LANGGRAPH_STRICT_MSGPACK set, `compile` names the state's classes, which it has therefore imported."""
-        self._forms.allow(getattr(sys.modules.get(".".join(path)), name, None) for *path, name in extra_allowlist)
+        """Allow the state's classes, which `compile` has imported and names if LANGGRAPH_STRICT_MSGPACK is set."""
+        self._codec.types.allow(getattr(sys.modules.get(".".join(path)), name, None) for *path, name in extra_allowlist)
         return self
 
 
@@ -213,7 +215,7 @@ def _ids(thread_ids: Iterable[object]) -> Iterator[str]:
 
 
 def current_run() -> ThreadRun:
-    """The run of the thread that the calling node or tool works on."""
+    """Return the run of the thread that the calling node or tool works on."""
     try:
         task = get_config().get("configurable", {})
     except RuntimeError:

@@ -16,7 +16,7 @@ from safepoint.sdk.run.in_flight import InFlight
 
 @dataclass(frozen=True, slots=True)
 class TaskAttempt:
-    """One try of a node or a tool."""
+    """One attempt of a node or a tool."""
 
     id: str
     number: int
@@ -44,7 +44,7 @@ class TaskEffects:
     _seen: dict[TaskAttempt, set[str]] = field(default_factory=dict)  # Since the root graph's last stored checkpoint.
 
     def begin(self, task: TaskAttempt) -> None:
-        """Forget what the task's earlier tries saw, as their work is lost."""
+        """Forget what the task's earlier attempts saw, as their work is lost."""
         self._forget(lambda each: each.id == task.id and each.number < task.number)
 
     def see(self, task: TaskAttempt, names: set[str]) -> None:
@@ -78,7 +78,7 @@ known_to_caller: ContextVar[Callable[[str], bool]] = ContextVar("safepoint_known
 
 
 class InFlightByInvocation(InFlight):
-    """Counts only the callers in the asking invocation. A cancelled one's sync tool goes on waiting in its thread."""
+    """Counts only the callers in the asking invocation. A cancelled sync tool goes on waiting in its thread."""
 
     def has_caller(self, name: str) -> bool:
         return known_to_caller.get()(name)

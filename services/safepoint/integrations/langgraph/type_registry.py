@@ -1,6 +1,6 @@
-"""The classes that a graph's state may hold, and how each is taken apart and put together.
+"""The classes that a graph's state may hold, and how each is converted to storable values and back.
 
-A stored name only ever picks one of these forms. Nothing is imported for it.
+A stored name only ever picks one of these converters. Nothing is imported for it.
 """
 
 import base64
@@ -35,13 +35,13 @@ _SUBCLASSED = (str, int, float, list, tuple, dict, set, frozenset)
 
 
 class Refused(Exception):
-    """Why a value cannot be stored."""
+    """A value cannot be stored. The message says why."""
 
 
-class Form(NamedTuple):
+class Converter(NamedTuple):
     name: str
-    take_apart: Callable[[Any], Any]
-    put_together: Callable[[Any], Any]
+    dump: Callable[[Any], Any]
+    load: Callable[[Any], Any]
 
 
 def _base64(value: bytes | bytearray) -> str:
@@ -63,10 +63,10 @@ def _with_factory(value: defaultdict[Any, Any]) -> list[Any]:
     return [name, _pairs(value)]
 
 
-def _moment(cls: Any) -> Form:
-    """Make the form of a datetime or a time: its wall time, zone and fold, and a fixed offset's name if it has one."""
+def _time_converter(cls: Any) -> Converter:
+    """Store a datetime or a time as its wall time, zone and fold, and a fixed offset's name if it has one."""
 
-    def take_apart(value: dt.datetime | dt.time) -> list[Any]:
+    def dump(value: dt.datetime | dt.time) -> list[Any]:
         wall_time, zone = value.replace(tzinfo=None).isoformat(), value.tzinfo
         if zone is None or isinstance(zone, ZoneInfo):
             return [wall_time, zone, value.fold]
@@ -75,12 +75,12 @@ def _moment(cls: Any) -> Form:
         fixed, name = dt.timezone(offset), zone.tzname(None)
         return [wall_time, fixed, value.fold, *([] if name in (None, fixed.tzname(None)) else [name])]
 
-    def put_together(parts: list[Any]) -> Any:
+    def load(parts: list[Any]) -> Any:
         wall_time, zone, fold, *name = parts
         zone = dt.timezone(zone.utcoffset(None), *name) if name else zone
         return cls.fromisoformat(wall_time).replace(tzinfo=zone, fold=fold)
 
-    return Form(cls.__name__, take_apart, put_together)
+    return Converter(cls.__name__, dump, load)
 
 
 def _offset(zone: dt.timezone) -> dt.timedelta:
@@ -96,53 +96,53 @@ def _zone_key(zone: ZoneInfo) -> str:
     return zone.key
 
 
-def _model(cls: type[BaseModel], name: str) -> Form:
-    """Its fields were validated when it was made, so validators do not run again."""
+def _model_converter(cls: type[BaseModel], name: str) -> Converter:
+    """Store a model's fields. They were validated when the model was made, so loading runs no validators."""
     required = {key for key, field in cls.model_fields.items() if field.is_required()}
 
-    def put_together(fields: dict[str, Any]) -> BaseModel:
+    def load(fields: dict[str, Any]) -> BaseModel:
         if missing := required - fields.keys():
             raise StateMismatch(f"A stored {name} lacks the field {min(missing)!r}. Give the field a default.")
         return cls.model_construct(**fields)
 
-    return Form(name, lambda value: dict(BaseModel.__iter__(value)), put_together)
+    return Converter(name, lambda value: dict(BaseModel.__iter__(value)), load)
 
 
-def _message(cls: type[BaseModel], name: str) -> Form:
-    """Most of a message's fields are empty, and are left out."""
+def _message_converter(cls: type[BaseModel], name: str) -> Converter:
+    """Store only the fields of a message that differ from their defaults, as most are empty."""
     fields = cls.model_fields
     empty: dict[str, Any] = {key: f.default_factory for key, f in fields.items() if f.default_factory in (list, dict)}
     fixed = {key: f.default for key, f in fields.items() if f.default is None or isinstance(f.default, str)}
     defaults = fixed | {key: make() for key, make in empty.items()}
 
-    def take_apart(message: BaseModel) -> dict[str, Any]:
-        held = vars(message) | (message.model_extra or {})
+    def dump(message: BaseModel) -> dict[str, Any]:
+        parts = vars(message) | (message.model_extra or {})
         return {
             key: value
-            for key, value in held.items()
+            for key, value in parts.items()
             if key not in defaults or type(defaults[key]) is not type(value) or defaults[key] != value
         }
 
-    return Form(name, take_apart, lambda held: cls.model_construct(**fixed | {k: f() for k, f in empty.items()} | held))
+    return Converter(name, dump, lambda kept: cls.model_construct(**fixed | {k: f() for k, f in empty.items()} | kept))
 
 
-def _dataclass(cls: Any, name: str) -> Form:
+def _dataclass_converter(cls: Any, name: str) -> Converter:
     fields = {field.name: field.init for field in dataclasses.fields(cls)}
 
-    def put_together(held: dict[str, Any]) -> Any:
-        value = cls(**{key: each for key, each in held.items() if fields.get(key)})
-        for key, each in held.items():
+    def load(parts: dict[str, Any]) -> Any:
+        value = cls(**{key: each for key, each in parts.items() if fields.get(key)})
+        for key, each in parts.items():
             if key in fields:  # Also undoes what `__post_init__` did to a field for the second time.
                 object.__setattr__(value, key, each)
         return value
 
-    return Form(name, lambda value: {key: getattr(value, key) for key in fields}, put_together)
+    return Converter(name, lambda value: {key: getattr(value, key) for key in fields}, load)
 
 
-def _subclass(cls: Any, name: str, plain: Any) -> Form:
-    """Make the form of a subclass of a built-in type, which is stored as that type and rebuilt by calling the class."""
+def _subclass_converter(cls: Any, name: str, plain: Any) -> Converter:
+    """Store a subclass of a built-in type as that type, and rebuild it by calling the class."""
 
-    def take_apart(value: Any) -> Any:
+    def dump(value: Any) -> Any:
         content = str.__str__(value) if plain is str else plain(value)
         with contextlib.suppress(Exception):  # The constructor is the user's code, and may take other arguments.
             rebuilt = cls(content)
@@ -150,27 +150,27 @@ def _subclass(cls: Any, name: str, plain: Any) -> Form:
                 return content
         raise Refused(f"a {cls.__name__} cannot be rebuilt from a plain {plain.__name__}; convert it to one")
 
-    return Form(name, take_apart, cls)
+    return Converter(name, dump, cls)
 
 
-def _form_of(cls: Any, name: str) -> Form | None:
+def _converter_for(cls: Any, name: str) -> Converter | None:
     if issubclass(cls, messages.BaseMessage):
-        return _message(cls, name)
+        return _message_converter(cls, name)
     if issubclass(cls, BaseModel):
-        return _model(cls, name)
+        return _model_converter(cls, name)
     if issubclass(cls, enum.Enum):
-        return Form(name, lambda member: member.value, cls)
+        return Converter(name, lambda member: member.value, cls)
     if dataclasses.is_dataclass(cls):
-        return _dataclass(cls, name)
+        return _dataclass_converter(cls, name)
     if issubclass(cls, tuple) and hasattr(cls, "_asdict"):
-        return Form(name, lambda value: value._asdict(), lambda fields: cls(**fields))
+        return Converter(name, lambda value: value._asdict(), lambda fields: cls(**fields))
     plain = next((base for base in cls.__mro__[1:] if base in _SUBCLASSED), None)
     # A TypedDict's instances are plain dicts.
-    return None if plain is None or hasattr(cls, "__required_keys__") else _subclass(cls, name, plain)
+    return None if plain is None or hasattr(cls, "__required_keys__") else _subclass_converter(cls, name, plain)
 
 
 def can_be_allowed(cls: type) -> bool:
-    return _form_of(cls, cls.__name__) is not None
+    return _converter_for(cls, cls.__name__) is not None
 
 
 def check_types(types: Iterable[Any]) -> list[Any]:
@@ -181,7 +181,7 @@ def check_types(types: Iterable[Any]) -> list[Any]:
     raise InvalidArgument("`types` must be a list of classes, as in `SafepointSaver(sp, types=[State])`.")
 
 
-_SPELLED_OUT = (
+_STORED_AS_TEXT = (
     *(Decimal, UUID, int, float),
     *(getattr(ipaddress, f"IPv{version}{kind}") for version in "46" for kind in ("Address", "Interface", "Network")),
 )
@@ -194,54 +194,60 @@ _FRAMEWORK = (
     *(messages.RemoveMessage, Document, Command, Interrupt, Overwrite, TimeoutPolicy),
     *(TextAccessor, AddableDict),  # A message's `.text`, and the sum of a runnable's streamed chunks.
 )
-_BUILT_IN: dict[type, Form] = {
-    **{cls: Form(cls.__name__, str, cls) for cls in _SPELLED_OUT},
-    **{cls: form for cls in _FRAMEWORK if (form := _form_of(cls, cls.__name__))},
+_BUILT_IN: dict[type, Converter] = {
+    **{cls: Converter(cls.__name__, str, cls) for cls in _STORED_AS_TEXT},
+    **{cls: converter for cls in _FRAMEWORK if (converter := _converter_for(cls, cls.__name__))},
     # `int`, `float`, `str` and `dict` are for the values that JSON cannot hold as they are.
-    str: Form("str", lambda text: text.encode(errors="surrogatepass"), lambda raw: raw.decode(errors="surrogatepass")),
-    dict: Form("dict", _pairs, dict),
-    tuple: Form("tuple", list, tuple),
-    Counter: Form("Counter", dict, Counter),
-    OrderedDict: Form("OrderedDict", _pairs, OrderedDict),
-    defaultdict: Form("defaultdict", _with_factory, lambda parts: defaultdict(_FACTORIES.get(parts[0]), parts[1])),
-    bytes: Form("bytes", _base64, base64.b64decode),
-    bytearray: Form("bytearray", _base64, lambda text: bytearray(base64.b64decode(text))),
-    set: Form("set", _members, set),
-    frozenset: Form("frozenset", _members, frozenset),
-    deque: Form("deque", lambda value: [list(value), value.maxlen], lambda parts: deque(*parts)),
-    type(Path()): Form("Path", str, Path),
-    re.Pattern: Form("Pattern", lambda value: [value.pattern, value.flags], lambda parts: re.compile(*parts)),
-    dt.datetime: _moment(dt.datetime),
-    dt.time: _moment(dt.time),
-    dt.date: Form("date", dt.date.isoformat, dt.date.fromisoformat),
-    dt.timedelta: Form("timedelta", lambda t: [t.days, t.seconds, t.microseconds], lambda t: dt.timedelta(*t)),
-    dt.timezone: Form("timezone", _offset, dt.timezone),
-    ZoneInfo: Form("ZoneInfo", _zone_key, ZoneInfo),
-    Item: Form("Item", lambda item: {key: getattr(item, key) for key in Item.__slots__}, lambda held: Item(**held)),
-    Send: Form("Send", lambda s: {"node": s.node, "arg": s.arg, "timeout": s.timeout}, lambda held: Send(**held)),
-    _DeltaSnapshot: Form("DeltaSnapshot", lambda snapshot: snapshot.value, _DeltaSnapshot),
+    str: Converter(
+        "str", lambda text: text.encode(errors="surrogatepass"), lambda raw: raw.decode(errors="surrogatepass")
+    ),
+    dict: Converter("dict", _pairs, dict),
+    tuple: Converter("tuple", list, tuple),
+    Counter: Converter("Counter", dict, Counter),
+    OrderedDict: Converter("OrderedDict", _pairs, OrderedDict),
+    defaultdict: Converter("defaultdict", _with_factory, lambda parts: defaultdict(_FACTORIES.get(parts[0]), parts[1])),
+    bytes: Converter("bytes", _base64, base64.b64decode),
+    bytearray: Converter("bytearray", _base64, lambda text: bytearray(base64.b64decode(text))),
+    set: Converter("set", _members, set),
+    frozenset: Converter("frozenset", _members, frozenset),
+    deque: Converter("deque", lambda value: [list(value), value.maxlen], lambda parts: deque(*parts)),
+    type(Path()): Converter("Path", str, Path),
+    re.Pattern: Converter("Pattern", lambda value: [value.pattern, value.flags], lambda parts: re.compile(*parts)),
+    dt.datetime: _time_converter(dt.datetime),
+    dt.time: _time_converter(dt.time),
+    dt.date: Converter("date", dt.date.isoformat, dt.date.fromisoformat),
+    dt.timedelta: Converter("timedelta", lambda t: [t.days, t.seconds, t.microseconds], lambda t: dt.timedelta(*t)),
+    dt.timezone: Converter("timezone", _offset, dt.timezone),
+    ZoneInfo: Converter("ZoneInfo", _zone_key, ZoneInfo),
+    Item: Converter(
+        "Item", lambda item: {key: getattr(item, key) for key in Item.__slots__}, lambda parts: Item(**parts)
+    ),
+    Send: Converter(
+        "Send", lambda s: {"node": s.node, "arg": s.arg, "timeout": s.timeout}, lambda parts: Send(**parts)
+    ),
+    _DeltaSnapshot: Converter("DeltaSnapshot", lambda snapshot: snapshot.value, _DeltaSnapshot),
 }
 
 
 class TypeRegistry:
     def __init__(self) -> None:
         self.by_class = dict(_BUILT_IN)
-        self._by_name = {form.name: form for form in _BUILT_IN.values()}
+        self._by_name = {converter.name: converter for converter in _BUILT_IN.values()}
 
     def allow(self, annotations: Iterable[Any]) -> None:
         """Allow these classes, and those that their annotations name."""
         seen: set[type] = {bool, *self.by_class}
         for annotation in annotations:
             for cls in _classes_in(annotation, seen):
-                if form := _form_of(cls, f"{cls.__module__}.{cls.__qualname__}"):
-                    self.by_class[cls] = self._by_name[form.name] = form
+                if converter := _converter_for(cls, f"{cls.__module__}.{cls.__qualname__}"):
+                    self.by_class[cls] = self._by_name[converter.name] = converter
 
-    def named(self, name: str) -> Form:
-        if form := self._by_name.get(name):
-            return form
+    def named(self, name: str) -> Converter:
+        if converter := self._by_name.get(name):
+            return converter
         # The class may have moved to another module, as one in `__main__` does when its file is imported.
         ending = f".{name.rpartition('.')[2]}"
-        moved = [form for known, form in self._by_name.items() if known.endswith(ending)]
+        moved = [converter for known, converter in self._by_name.items() if known.endswith(ending)]
         if len(moved) != 1:
             raise StateMismatch(
                 f"This thread holds a {name[:200]!a}, which is not an allowed type. "

@@ -1,0 +1,253 @@
+"""Opens runs as an adapter's calls need them, and releases each run a moment after its last use.
+
+Most frameworks do not say when a turn ends. A release leaves a hot copy, from which the next step or turn reopens the
+run in one round trip, here or on another worker.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar, cast
+
+from safepoint.common.tasks import Background
+from safepoint.core.errors import RunBusy, RunExists, RunFinished, RunNotFound, SafepointError, Unavailable
+from safepoint.core.log.view import View, view_of
+from safepoint.core.ports import LATEST, Scope
+from safepoint.sdk.chain.opening import Opening
+from safepoint.sdk.chain.reader import ReadCursor, Reader
+from safepoint.sdk.chain.writer import new_lease
+from safepoint.sdk.chain.writer_state import WriterState
+from safepoint.sdk.client import Safepoint, setup_of
+from safepoint.sdk.run.open_run import OpenRun
+from safepoint.sdk.run.run import Run
+from safepoint.sdk.run.state_tracker import Schema
+
+IDLE_SECONDS = 0.1
+
+State = TypeVar("State")
+Pooled = TypeVar("Pooled", bound="PooledRun[Any]")
+
+
+class PooledRun(Generic[State]):
+    """A run that a pool has open. An adapter subclasses this to keep its own data beside the run."""
+
+    def __init__(self, opened: OpenRun[State]) -> None:
+        self.opened, self.run = opened, Run(opened)
+
+    async def close(self) -> None:
+        await self.opened.leave(None)
+
+
+@dataclass(slots=True)
+class _Slot(Generic[Pooled]):
+    run_id: str
+    pooled: Pooled | None = None
+    users: int = 0
+    idle_timer: asyncio.TimerHandle | None = None
+    open_lock: asyncio.Lock = field(default_factory=asyncio.Lock)  # For opening the run, and for releasing it.
+    pin_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    pinned: bool = False
+
+    def usable(self) -> Pooled | None:
+        """Return the run, unless it must be opened. A pinned run is never reopened, so a lost lease stays lost."""
+        pooled = self.pooled
+        if pooled and (self.pinned or not (pooled.opened.writer.stopped or pooled.opened.writer.canceled)):
+            return pooled
+        return None
+
+    async def still_owned(self) -> Pooled | None:
+        """Check the lease with Redis, and then return the run if it is usable."""
+        if pooled := self.usable():
+            try:
+                await pooled.opened.writer.check_held()
+            except SafepointError:
+                if self.usable() and not pooled.opened.ended:
+                    raise
+        return self.usable()
+
+    async def close(self) -> None:
+        pooled, self.pooled = self.pooled, None
+        if pooled:
+            with contextlib.suppress(SafepointError):  # The call that wrote has raised any failure.
+                await pooled.close()
+
+
+class RunPool(Generic[State, Pooled]):
+    """The open runs of one connection. Call its methods on that connection's event loop."""
+
+    def __init__(self, sp: Safepoint, schema: Schema[State], wrap: Callable[[OpenRun[State]], Pooled]) -> None:
+        self.sp, self.setup = sp, setup_of(sp)
+        self.connection = self.setup.connected()
+        self._schema, self._wrap = schema, wrap
+        # Long enough to outlast the lease of a worker that was killed.
+        self._wait_seconds = max(5, self.setup.settings.lease_seconds + 1)
+        self._slots: dict[str, _Slot[Pooled]] = {}
+        self._releases = Background()
+        self._all_released: asyncio.Event | None = None
+
+    @contextlib.contextmanager
+    def _slot(self, run_id: str) -> Iterator[_Slot[Pooled]]:
+        """Count the caller as a user of the run. The last user to leave starts the idle timer."""
+        slot = self._slots.get(run_id) or self._slots.setdefault(run_id, _Slot(run_id))
+        slot.users += 1
+        if slot.idle_timer:
+            slot.idle_timer.cancel()
+        try:
+            yield slot
+        finally:
+            slot.users -= 1
+            if not slot.users and slot.pooled:
+                slot.idle_timer = self.connection.loop.call_later(
+                    IDLE_SECONDS, lambda: self._releases.start(self._release(run_id)), context=contextvars.Context()
+                )
+            elif not slot.users:
+                del self._slots[run_id]
+                if not self._slots and self._all_released:
+                    self._all_released.set()
+                    self._all_released = None
+
+    def get(self, run_id: str) -> Pooled | None:
+        """Return the run if it is open here, without putting off its release."""
+        return slot.pooled if (slot := self._slots.get(run_id)) else None
+
+    @contextlib.asynccontextmanager
+    async def use(self, run_id: str, check: Callable[[State], None] | None = None) -> AsyncIterator[Pooled]:
+        """Yield the run, ready for a write. If the run must be opened, `check` may refuse its stored state first."""
+        with self._slot(run_id) as slot:
+            if (pooled := slot.usable()) is None:
+                async with slot.open_lock:
+                    pooled = slot.usable() or await self._open(slot, self._wait_seconds, check)
+            await pooled.opened.writer.ready()
+            pooled.opened.writer.check_open()
+            yield pooled
+
+    @contextlib.asynccontextmanager
+    async def pin(
+        self, run_id: str, customer: str | None = None, wait: float | None = None, new: bool = False
+    ) -> AsyncIterator[Pooled]:
+        """Own the run for a whole block. Other blocks, in this process too, wait and then raise `RunBusy`."""
+        wait = self._wait_seconds if wait is None else wait
+        try:
+            with self._slot(run_id) as slot:
+                try:
+                    async with asyncio.timeout(wait):
+                        await slot.pin_lock.acquire()
+                except TimeoutError:
+                    raise RunBusy(
+                        f"Run {run_id!r} is owned by another block, and was for {wait:g} s. "
+                        "Try later, or pass a longer `wait`."
+                    ) from None
+                try:
+                    async with slot.open_lock:
+                        if (pooled := await slot.still_owned()) is None:
+                            pooled = await self._open(slot, wait, customer=customer, new=new)
+                        elif new:
+                            raise RunExists(f"Run {run_id!r} exists already. Leave out `new=True`, or use another id.")
+                        elif customer:
+                            await pooled.run.identify(customer)
+                    slot.pinned = True
+                    yield pooled
+                finally:
+                    slot.pinned = False
+                    slot.pin_lock.release()
+        finally:
+            await self._release(run_id)
+
+    async def _open(
+        self, slot: _Slot[Pooled], wait: float, check: Callable[[State], None] | None = None, **options: Any
+    ) -> Pooled:
+        def load(view: View) -> State:
+            state = self._schema.load(view)
+            if check:  # Before the fence, which would start a deleted run again.
+                check(state)
+            return state
+
+        await slot.close()
+        connection = self.connection
+        if self._all_released is None:
+            self._all_released = asyncio.Event()
+            contextvars.Context().run(connection.background.start, self._release_all_on_close(self._all_released))
+        opening = Opening(connection.backend, connection.background, self.setup.ref(slot.run_id), load, **options)
+        slot.pooled = self._wrap(await OpenRun.open(connection, opening, self._schema, wait))
+        return slot.pooled
+
+    async def _release(self, run_id: str) -> None:
+        """Release the run, unless a call is using it or a cancelled call's effect is still running.
+
+        Releasing would wait for that effect, and so would the run's next turn. The idle timer tries again.
+        """
+        with self._slot(run_id) as slot:
+            opened = slot.pooled and slot.pooled.opened
+            if slot.users == 1 and not (opened and opened.effect_log.in_flight.running and not opened.writer.stopped):
+                async with slot.open_lock:
+                    await slot.close()
+
+    async def _release_all_on_close(self, all_released: asyncio.Event) -> None:
+        """Release every run if the connection closes, which cancels this background task."""
+        try:
+            await all_released.wait()
+        except asyncio.CancelledError:
+            for slot in self._slots.values():
+                if slot.idle_timer:
+                    slot.idle_timer.cancel()
+            await asyncio.gather(*(slot.close() for slot in self._slots.values()))
+            await self._releases.close(grace_seconds=self.connection.backend.timeout_seconds)
+            raise
+
+    async def delete(self, run_id: str) -> None:
+        """Release and delete the run, if it exists, and free its id."""
+        with self._slot(run_id) as slot:
+            async with slot.open_lock:
+                await slot.close()
+                with contextlib.suppress(RunNotFound):
+                    await self.sp.delete(run_id, free_id=True)
+
+    async def read(self, run_id: str, scope: Scope) -> ReadCursor:
+        return await Reader(self.connection.backend, self.setup.ref(run_id)).read(scope)
+
+    async def _stored_state(self, run_id: str) -> State:
+        return self._schema.load(view_of((await self.read(run_id, LATEST)).entries))
+
+    async def state(self, run_id: str) -> State:
+        """Return the run's current state. This neither keeps a lease nor puts off a release."""
+        if (slot := self._slots.get(run_id)) and (pooled := await slot.still_owned()):
+            return cast(State, pooled.run.state)
+        try:
+            return await self._stored_state(run_id)
+        except Unavailable:
+            if view := await asyncio.shield(self._read_hot_copy(run_id)):
+                return self._schema.load(view)
+            raise
+
+    async def _read_hot_copy(self, run_id: str) -> View | None:
+        """Read the run's hot copy from Redis. Reading needs the lease, so acquire it and release it at once."""
+        backend, ref = self.connection.backend, self.setup.ref(run_id)
+        deadline = self.connection.loop.time() + self._wait_seconds
+        while (grant := await backend.hot.acquire(lease := new_lease(ref))) is None:
+            if self.connection.loop.time() >= deadline:
+                return None
+            await asyncio.sleep(IDLE_SECONDS)
+        await backend.hot.release(lease, grant.hot_copy)
+        position = grant.hot_copy and WriterState.from_hot_copy(grant.hot_copy, ref, backend.keys)
+        return position.view if position else None
+
+    async def state_before_write(self, run_id: str) -> State:
+        """Return the run's current state to a caller that will probably write next. This writes nothing itself."""
+        with self._slot(run_id) as slot:
+            async with slot.open_lock:
+                # A hot copy needs no Postgres, and its lease will serve the write.
+                if (pooled := await slot.still_owned() or await self._open_hot_copy(slot, 0)) is None:
+                    try:
+                        return await self._stored_state(run_id)
+                    except Unavailable:
+                        # Another worker may own the run for a moment, and then leave a hot copy.
+                        if (pooled := await self._open_hot_copy(slot, self._wait_seconds)) is None:
+                            raise
+                return cast(State, pooled.run.state)
+
+    async def _open_hot_copy(self, slot: _Slot[Pooled], wait: float) -> Pooled | None:
+        with contextlib.suppress(RunNotFound, RunBusy, RunFinished, Unavailable):
+            return await self._open(slot, wait, only_hot=True)
+        return None
