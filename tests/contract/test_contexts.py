@@ -94,9 +94,9 @@ async def test_the_tally_counts_reads_and_what_expired_or_was_replaced_unread(mi
     for key in ("read", "replaced", "replaced"):
         await stage(mine, key)
     await stage(mine, "expired", seconds=0.01)
-    theirs.note_read("read", hit=True)
-    theirs.note_read("read", hit=True)
-    theirs.note_read("absent", hit=False)
+    theirs.count_read("read", hit=True)
+    theirs.count_read("read", hit=True)
+    theirs.count_read("absent", hit=False)
     total = Tally()
 
     async def counted():

@@ -6,8 +6,8 @@ import json
 import pytest
 
 from safepoint import BadRecord, InvalidArgument, RunNotFound
-from safepoint.adapters.postgres import audit_rows
 from safepoint.adapters.postgres.rows import pack, unpack
+from safepoint.admin import audit
 from safepoint.admin.audit import Selection, audit_trail
 from safepoint.cli.audit import _instant
 from safepoint.common.new_records import new_record
@@ -22,7 +22,7 @@ FORMULA = '=HYPERLINK("x")'
 
 
 async def test_the_trail_says_who_did_what_and_outlives_an_erasure(settings, sp, pipeline, monkeypatch):
-    monkeypatch.setattr(audit_rows, "_PAGE_ROWS", 2)
+    monkeypatch.setattr(audit, "_PAGE_ROWS", 2)
 
     async def trail(tenant="default", **wanted):
         return [each async for each in audit_trail(sp._connected(), settings, Selection(tenant, **wanted))]

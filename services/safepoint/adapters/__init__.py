@@ -1,1 +1,1 @@
-"""One implementation for each port. Driver errors become ours here."""
+"""The implementations of the ports. Each turns its driver's errors into safepoint's."""

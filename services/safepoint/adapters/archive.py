@@ -80,7 +80,7 @@ class ObjectArchive:
         from obstore.store import LocalStore, from_url
 
         if self._folder:
-            # Making it would hide a volume that is not mounted.
+            # Creating the folder would hide a volume that is not mounted.
             if not self._folder.is_dir():
                 raise ConfigError("The folder that SAFEPOINT_ARCHIVE_URL names does not exist. Create or mount it.")
             return LocalStore(self._folder)
@@ -105,13 +105,13 @@ class ObjectArchive:
 
 
 def _cause(error: Exception) -> str:
-    """Without URLs, which may be signed, or the server's reply, which may repeat a credential."""
+    """Describe an error without URLs, which may be signed, or the server's reply, which may repeat a credential."""
     first = re.split(r"[\n<{]", str(error))[0]
     return re.sub(r"\w+://\S+", "...", first).strip(": ")[:200] or type(error).__name__
 
 
 def _flush(folder: Path, name: Path) -> None:
-    """obstore leaves a file in the page cache, and the rows that it replaces are about to be deleted."""
+    """Sync a file and its folders. obstore leaves it in the page cache, and its rows are about to be deleted."""
     for each in (name, *name.parents):
         descriptor = os.open(folder / each, os.O_RDONLY)
         try:
@@ -122,5 +122,5 @@ def _flush(folder: Path, name: Path) -> None:
 
 def _remove(path: Path) -> None:
     while path.exists():
-        with contextlib.suppress(FileNotFoundError):  # Another sweep is at it too.
+        with contextlib.suppress(FileNotFoundError):  # Another sweep may be removing it too.
             shutil.rmtree(path)

@@ -1,4 +1,4 @@
-"""A copy of Postgres that is frozen in the past, to be read and nothing else.
+"""The ports for a read-only copy of Postgres that is frozen in the past.
 
 Its offsets are stored as `~offset`, which is negative. No log has such an offset, so a process that takes the copy for
 a live store can neither add to it nor open a run from it. A client that sees them when it connects leaves Kafka and
@@ -26,7 +26,7 @@ def is_frozen(offsets: Mapping[Partition, int]) -> bool:
 
 
 async def detach_if_frozen(backend: Backend) -> bool:
-    """A Postgres that does not answer is taken for a live one that is down."""
+    """If the store is a frozen copy, make the backend read-only. A store that does not answer counts as live."""
     try:
         if not isinstance(backend.store, PostgresStore) or not is_frozen(offsets := await backend.store.offsets()):
             return False
@@ -78,10 +78,4 @@ class _ReadOnlyArchive:
     put = delete = clear = _refuse
 
     def __init__(self, archive: Archive) -> None:
-        self._archive = archive
-
-    async def get(self, name: str) -> bytes | None:
-        return await self._archive.get(name)
-
-    async def names(self, folder: str) -> list[str]:
-        return await self._archive.names(folder)
+        self.get, self.names = archive.get, archive.names

@@ -17,7 +17,7 @@ class GuardedLog:
         self._key_check = key_check
 
     def __getattr__(self, name: str) -> Any:
-        """Reads pass straight through."""
+        """Pass reads straight to the log."""
         return getattr(self._log, name)
 
     async def append(

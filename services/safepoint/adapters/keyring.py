@@ -1,4 +1,4 @@
-"""The keys that the settings name, with the randomness that the core may not fetch for itself."""
+"""Loads the keys that the settings name, and gives them the randomness that the core may not fetch."""
 
 import os
 import re

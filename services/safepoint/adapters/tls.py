@@ -1,4 +1,4 @@
-"""What the drivers' TLS errors mean, in the same words for every server."""
+"""Explains the drivers' TLS errors, in the same words for every server."""
 
 import ssl
 from collections.abc import Iterator
@@ -8,14 +8,14 @@ _OUT_OF_DATE = (9, 10)
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:
-    """Drivers wrap the error that says what happened."""
+    """Yield an error and the errors that it wraps."""
     while error is not None:
         yield error
         error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
 
 
 def tls_problem(error: BaseException, *, authority: str, certificate: str) -> str | None:
-    """Goes on from "The server at ADDRESS". The keywords name the settings for its authority and our certificate."""
+    """Return the words that follow "The server at ADDRESS", or None. The keywords name the client's TLS settings."""
     for cause in causes(error):
         if isinstance(cause, ssl.SSLCertVerificationError):
             if cause.verify_code in _HOST_MISMATCH:

@@ -1,10 +1,10 @@
-"""Servers' URLs in messages."""
+"""Hides the credentials in servers' URLs."""
 
 from urllib.parse import urlsplit
 
 
 def address_of(url: str) -> str:
-    """The part of a URL that is safe to print."""
+    """Return the part of a URL that is safe to print."""
     try:
         parts = urlsplit(url)
     except ValueError:

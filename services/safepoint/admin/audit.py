@@ -4,10 +4,11 @@ import contextlib
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from pydantic import BaseModel
 
-from safepoint.adapters.postgres.audit_rows import AuditRows
+from safepoint.adapters.postgres.database import FIRST_KEY, Database
 from safepoint.core.customers.privacy_events import MarkKind
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import RunErased, RunNotFound
@@ -15,13 +16,14 @@ from safepoint.core.log.head import Head
 from safepoint.core.log.history import chain_problem
 from safepoint.core.log.records import Header, Kind
 from safepoint.core.names import RunRef
-from safepoint.core.ports import EVERYTHING
+from safepoint.core.ports import EVERYTHING, Backend
 from safepoint.core.times import to_datetime
 from safepoint.sdk.chain.reader import ReadCursor, Reader
 from safepoint.sdk.connection import Connection
 from safepoint.settings import Settings
 
 _CATCH_UP_SECONDS = 60
+_PAGE_ROWS = 5000
 _FOR_EVER = 2**62
 _BY_THE_AGENT = "agent"
 _ROLES = {
@@ -65,12 +67,12 @@ async def audit_trail(connection: Connection, settings: Settings, wanted: Select
     tenant = wanted.tenant
     ref = None if wanted.run is None else RunRef(tenant, wanted.run)
     customer = None if wanted.customer is None else customer_key(tenant, wanted.customer)
-    rows = AuditRows(settings, tenant, wanted.since, wanted.until)
-    try:
-        async for each, cursor in _readings(connection, rows, wanted, ref):
-            for entry in _of_run(each, cursor, wanted):
+    async with Database(settings) as database:
+        async for each, cursor in _read_runs(connection.backend, database, wanted, ref):
+            for entry in _run_entries(each, cursor, wanted):
                 yield entry
-        async for at, record_id, run_key, outcome, actor, receipt in rows.removals(ref.key if ref else None, customer):
+        removals = _rows(database, "audit_removals", wanted, ref.key if ref else None, customer)
+        async for at, record_id, run_key, outcome, actor, receipt in removals:
             yield AuditEntry(
                 at=to_datetime(at),
                 tenant=tenant,
@@ -85,43 +87,48 @@ async def audit_trail(connection: Connection, settings: Settings, wanted: Select
                 receipt=receipt,
             )
         if ref is None:
-            async for at, mark_id, mark, actor in rows.marks(customer):
+            async for at, event_id, kind, actor in _rows(database, "audit_privacy_events", wanted, customer):
                 yield AuditEntry(
                     at=to_datetime(at),
                     tenant=tenant,
                     customer=wanted.customer,
-                    event=f"customer_{mark}",
-                    kind=Kind.ERASE if mark == MarkKind.ERASED else Kind.HOLD,
+                    event=f"customer_{kind}",
+                    kind=Kind.ERASE if kind == MarkKind.ERASED else Kind.HOLD,
                     role="client",
                     actor=actor,
-                    id=mark_id.hex,
-                    receipt=mark_id.hex if mark == MarkKind.ERASED else None,
+                    id=event_id.hex,
+                    receipt=event_id.hex if kind == MarkKind.ERASED else None,
                 )
-    finally:
-        await rows.close()
 
 
-async def _readings(
-    connection: Connection, rows: AuditRows, wanted: Selection, ref: RunRef | None
+async def _rows(database: Database, query: str, wanted: Selection, *filters: str | None) -> AsyncIterator[Any]:
+    arguments = wanted.tenant, *filters, wanted.since, wanted.until
+    async for page in database.pages(query, arguments, (-1, FIRST_KEY), _PAGE_ROWS):
+        for row in page:
+            yield row
+
+
+async def _read_runs(
+    backend: Backend, database: Database, wanted: Selection, ref: RunRef | None
 ) -> AsyncIterator[tuple[RunRef, ReadCursor]]:
     if ref is not None:
-        reader = Reader(connection.backend, ref)
+        reader = Reader(backend, ref)
         cursor = await reader.read(EVERYTHING)
         yield ref, cursor if cursor.head.id or cursor.head.removed else await reader.existing(EVERYTHING)
         return
-    async for *_, run_id in rows.runs(wanted.customer):
+    async for *_, run_id in _rows(database, "audit_runs", wanted, wanted.customer):
         each = RunRef(wanted.tenant, run_id)
         with contextlib.suppress(RunErased, RunNotFound):  # Removed since it was listed.
-            yield each, await Reader(connection.backend, each).existing(EVERYTHING)
+            yield each, await Reader(backend, each).existing(EVERYTHING)
 
 
-def _of_run(ref: RunRef, cursor: ReadCursor, wanted: Selection) -> Iterator[AuditEntry]:
+def _run_entries(ref: RunRef, cursor: ReadCursor, wanted: Selection) -> Iterator[AuditEntry]:
     if problem := chain_problem(ref, cursor.entries, cursor.head):
         raise type(problem)(f"{problem}. The audit trail stops at run {ref.id!r}, which cannot be trusted.")
     for record in (entry.record for entry in cursor.entries):
         header = record.header
         if wanted.since <= header.at < wanted.until:
-            role, actor = _who(header, cursor.head)
+            role, actor = _role_and_actor(header, cursor.head)
             yield AuditEntry(
                 at=to_datetime(header.at),
                 customer=cursor.head.customer,
@@ -133,7 +140,7 @@ def _of_run(ref: RunRef, cursor: ReadCursor, wanted: Selection) -> Iterator[Audi
             )
 
 
-def _who(header: Header, head: Head) -> tuple[str, str | None]:
+def _role_and_actor(header: Header, head: Head) -> tuple[str, str | None]:
     if header.kind is Kind.DECISION and header.event in ("effect_settled", "review_expired"):
         return ("client", header.actor) if header.event == "effect_settled" else (_BY_THE_AGENT, head.agent)
     role = _ROLES.get(header.kind, "client" if header.parent is None and header.subject else _BY_THE_AGENT)

@@ -64,8 +64,7 @@ async def _stored_labels(settings: Settings) -> set[str] | None:
     try:
         if not any((await log.ends(Topic.CHECKPOINTS)).values()):
             return labels
-        await (tail := LogTail(log)).read()
-        return tail.labels | (labels or set())
+        return await LogTail(log).read() | (labels or set())
     except ConfigError:  # Topics are missing.
         return labels
     finally:

@@ -1,4 +1,4 @@
-"""Tells the log that Postgres was folded from, from another of the same name.
+"""Detects that a topic is no longer the one that Postgres was filled from.
 
 A topic that is made again starts at offset 0, and in time grows past what Postgres has stored. Reading on from there
 would skip its first records without a sign. So Postgres keeps Kafka's append time of the last record that it stored.
@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from safepoint.core.errors import LogGap
 from safepoint.core.ports import Backend, Log, Partition
 
-# No topic is deleted, made again and refilled as fast as this, so a busy partition needs no look.
+# No topic is deleted, made again and refilled as fast as this, so a busy partition needs no check.
 MOMENT_MICROSECONDS = 250_000
 
 
 async def is_same_log(log: Log, partition: Partition, offset: int, last_at: int) -> bool:
-    """True, too, if the record before `offset` is not there to compare. Reading from `offset` shows a gap."""
+    """Return False if the record before `offset` was not appended at `last_at`. A missing record proves nothing."""
     if offset > 0 and last_at:
         with contextlib.suppress(LogGap):
             page = await log.read(*partition, offset - 1)
@@ -43,7 +43,7 @@ class Gap:
 
     @property
     def expired(self) -> bool:
-        """Otherwise Kafka has lost records that Postgres holds, and with them any that followed."""
+        """Whether retention removed the records. If not, Kafka has lost records, some of which Postgres has."""
         return self.stored < self.first
 
 

@@ -1,4 +1,4 @@
-"""Reads the dead-letter topic, and sends its messages round again."""
+"""Reads the dead-letter topic, and retries its messages."""
 
 import contextlib
 import re
@@ -15,9 +15,9 @@ from safepoint.core.ports import Backend, Topic
 
 
 async def read_dead_letters(backend: Backend) -> list[DeadLetter]:
-    """One for each refused message, oldest first, whichever consumers refused it and however often.
+    """Return one letter for each refused message, oldest first, however many consumers refused it.
 
-    Those of erased customers are left out. Their messages stay encrypted, so this needs no key.
+    Erased customers' letters are left out. The messages stay encrypted, so this needs no key.
     """
     letters: dict[str, DeadLetter] = {}
     refused_by, retried_for = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
@@ -35,7 +35,7 @@ async def read_dead_letters(backend: Backend) -> list[DeadLetter]:
 
 
 async def waiting_dead_letters(backend: Backend) -> list[DeadLetter]:
-    """Those that can be retried. An erasure closes the ones it finds, but a consumer that lags writes its own later."""
+    """Return the letters that can be retried, without those that a lagging consumer wrote about an erased run."""
     letters = [letter for letter in await read_dead_letters(backend) if not letter.retried]
     runs = {letter.id: key for letter in letters if (key := _run_key(letter, backend.keys))}
     heads = (await backend.store.heads(list(set(runs.values()))))[1] if runs else {}
@@ -51,7 +51,7 @@ def _run_key(letter: DeadLetter, keys: Keyring) -> str | None:
 
 
 async def retry_dead_letter(backend: Backend, letter: DeadLetter) -> None:
-    """If it is refused again it comes back under a new id."""
+    """Send a letter's message to its topic again. If it is refused again, it gets a letter with a new id."""
     if letter.too_large:
         raise InvalidArgument(f"The message {letter.id} is over the size limit. Its sender must send a smaller one.")
     letter = letter.decrypted(backend.keys)

@@ -1,4 +1,4 @@
-"""Whether Postgres, from which every list is read, trails the log. No clocks are compared, so skew cannot mislead."""
+"""Measures how far Postgres trails the log. It compares offsets, so clock skew cannot mislead it."""
 
 from collections.abc import Mapping
 
@@ -6,6 +6,6 @@ from safepoint.core.ports import Backend, Topic
 
 
 async def unstored_records(backend: Backend, ends: Mapping[int, int]) -> int:
-    """How many of the runs' records Postgres lacks, of those that the log had when it gave `ends`."""
+    """Count the records on `checkpoints`, up to the offsets `ends`, that Postgres has not stored."""
     stored = await backend.store.offsets()
     return sum(max(0, end - stored.get((Topic.CHECKPOINTS, partition), 0)) for partition, end in ends.items())

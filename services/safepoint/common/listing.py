@@ -8,7 +8,7 @@ from safepoint.core.ports import Backend, RunFilter, RunRow
 
 
 async def pages_of_runs(backend: Backend, where: RunFilter) -> AsyncGenerator[list[RunRow]]:
-    """Every run that matches, `where.limit` at a time."""
+    """Yield every run that matches, `where.limit` at a time."""
     while page := await backend.store.runs(where):
         yield page
         if len(page) < where.limit:

@@ -24,7 +24,7 @@ _EXPECTED = {
 
 
 def load_policy(path: Path | None) -> Policy:
-    """From `path`, or else from safepoint.toml in the working directory, if there is one."""
+    """Read the policy from `path`, or else from safepoint.toml in the working directory, if that exists."""
     if path is None and not DEFAULT_PATH.exists():
         return Policy()
     path = path or DEFAULT_PATH

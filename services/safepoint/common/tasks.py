@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -145,7 +145,7 @@ class Batcher(Generic[In, Out]):
 
 
 async def finish_all(*calls: Awaitable[Any]) -> list[Any]:
-    """As `gather`, but the first failure is raised only once every call has ended, so that none is left running."""
+    """Like `gather`, but raise the first failure only once every call has ended, so that none is left running."""
     outcomes = await asyncio.gather(*calls, return_exceptions=True)
     for outcome in outcomes:
         if isinstance(outcome, BaseException):
@@ -153,8 +153,12 @@ async def finish_all(*calls: Awaitable[Any]) -> list[Any]:
     return outcomes
 
 
+def batched(items: Sequence[In], size: int) -> Iterator[Sequence[In]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
 def unwrap(outcome: Out | Exception) -> Out:
-    """For a batch in which each item may fail alone."""
+    """Return one item's result from a batch, or raise it if it is an exception."""
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
@@ -170,7 +174,7 @@ class Breaker:
     """After a timeout, fails calls quickly until a probe gets through, so a hung server costs one wait."""
 
     # Long enough for a probe to clear a timeout that a blocked event loop caused.
-    _PATIENCE_SECONDS = 0.05
+    _PROBE_WAIT_SECONDS = 0.05
 
     def __init__(self, probe: Callable[[], Awaitable[object]]) -> None:
         self._probe = probe
@@ -180,7 +184,7 @@ class Breaker:
         self._message = ""
 
     def check(self) -> None:
-        """Probe once, for a caller who left before the timeout. If all did, nothing would trip it."""
+        """Probe once, for a caller that was cancelled before its timeout. Otherwise such callers never trip it."""
         if self._probing is None and (self._checking is None or self._checking.done()):
             self._checking = self._background.start(self._probe_once())
 
@@ -195,19 +199,17 @@ class Breaker:
 
     async def admit(self) -> None:
         if self._probing is not None:
-            await asyncio.wait([self._probing], timeout=self._PATIENCE_SECONDS)
+            await asyncio.wait([self._probing], timeout=self._PROBE_WAIT_SECONDS)
             if self._probing is not None:
                 raise Unavailable(self._message)
 
     async def _probe_until_it_answers(self) -> None:
-        while True:
+        while self._probing is not None:
             try:
                 await self._probe()
+                self._probing = None
             except Unavailable:
                 await asyncio.sleep(0.1)
-            else:
-                self._probing = None
-                return
 
     async def close(self) -> None:
         await self._background.close()
@@ -222,7 +224,7 @@ class Deadlines:
         self._timer: asyncio.TimerHandle | None = None
 
     def watch(self, future: asyncio.Future[Any]) -> float:
-        """Returns the deadline, on the loop's clock."""
+        """Start a future's deadline, and return that deadline on the loop's clock."""
         loop, watched = future.get_loop(), self._watched
         while watched and watched[0][1].done():
             watched.popleft()

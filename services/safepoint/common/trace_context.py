@@ -1,4 +1,4 @@
-"""The OpenTelemetry context of whoever calls us, which our spans link to."""
+"""Reads and sets the caller's OpenTelemetry context, to which safepoint's spans link."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 
 def caller() -> str | None:
-    """The current span, as a header's `link`."""
+    """Return the current span in the form of a header's `link`."""
     current = trace.get_current_span().get_span_context()
     return f"{current.trace_id:032x}-{current.span_id:016x}" if current.is_valid else None
 

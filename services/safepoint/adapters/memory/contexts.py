@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from safepoint.adapters.memory import link as wire
 from safepoint.adapters.memory.expiring import Expiring
-from safepoint.adapters.pending_invalidations import PendingInvalidations
+from safepoint.adapters.memory.link import Link, Server
+from safepoint.common.pending_invalidations import PendingInvalidations
 from safepoint.core.limits import STAGED_CONTEXT_SECONDS
 from safepoint.core.ports import Clock
 from safepoint.core.ports.contexts import (
@@ -26,7 +26,7 @@ Result = TypeVar("Result")
 _tokens = map(str, itertools.count())
 
 
-def _to_nobody(link: ContactLink) -> ContactLink:
+def _without_customer(link: ContactLink) -> ContactLink:
     return replace(link, key="", value=b"")
 
 
@@ -69,7 +69,7 @@ class ContextTables:
             self.guards.put(change.key, StagingTicket(change.key, "", with_changes(known, [change])), CHANGE_SECONDS)
 
     def link(self, link: ContactLink) -> None:
-        link = _to_nobody(link) if self.erased.get(link.key) else link
+        link = _without_customer(link) if self.erased.get(link.key) else link
         links = self.links.get(link.contact_key) or []
         others = [each for each in links if replace(each, value=link.value) != link]
         self.links.put(link.contact_key, [*others, link], LINK_SECONDS)
@@ -79,7 +79,7 @@ class ContextTables:
         for table in (self.staged, self.guards, self.unread):
             table.pop(key)
         for links, _ in self.links.items.values():
-            links[:] = dict.fromkeys(_to_nobody(each) if each.key == key else each for each in links)
+            links[:] = dict.fromkeys(_without_customer(each) if each.key == key else each for each in links)
 
     def take_tally(self) -> Tally:
         tally, self.tally = self.tally, Tally()
@@ -90,11 +90,11 @@ class ContextTables:
 
 
 class MemoryContexts:
-    def __init__(self, redis: wire.Server, tables: ContextTables, link: wire.Link) -> None:
+    def __init__(self, redis: Server, tables: ContextTables, link: Link) -> None:
         self._redis = redis
         self._tables = tables
         self._link = link
-        self._owed = PendingInvalidations(self._outdate)
+        self._pending = PendingInvalidations(self._send_invalidations)
 
     async def tickets(self, keys: Sequence[str]) -> list[StagingTicket | None]:
         return await self._call("tickets", lambda tables: list(map(tables.ticket, keys))) if keys else []
@@ -105,16 +105,20 @@ class MemoryContexts:
         return await self._call("stage", lambda tables: sum(tables.stage(*each, seconds) for each in contexts))
 
     async def staged(self, key: str) -> bytes | None:
-        return None if self._owed.about(key) else await self._call("staged", lambda tables: tables.staged.get(key))
+        return (
+            None
+            if self._pending.for_customer(key)
+            else await self._call("staged", lambda tables: tables.staged.get(key))
+        )
 
     async def changes(self, key: str) -> Offsets:
-        owed = self._owed.about(key)
-        return with_changes(await self._call("changes", lambda tables: tables.guard(key).changes), owed)
+        pending = self._pending.for_customer(key)
+        return with_changes(await self._call("changes", lambda tables: tables.guard(key).changes), pending)
 
     async def invalidate(self, changes: Sequence[ContextChange]) -> None:
-        await self._owed.send(changes)
+        await self._pending.send(changes)
 
-    async def _outdate(self, changes: Sequence[ContextChange]) -> None:
+    async def _send_invalidations(self, changes: Sequence[ContextChange]) -> None:
         await self._call("invalidate", lambda tables: list(map(tables.invalidate, changes)))
 
     async def link(self, links: Sequence[ContactLink]) -> None:
@@ -127,13 +131,11 @@ class MemoryContexts:
     async def erase(self, key: str) -> None:
         await self._call("erase", lambda tables: tables.erase(key))
 
-    def note_read(self, key: str | None, *, hit: bool) -> None:
-        tables = self._tables
-        if hit and key:
-            tables.tally.hits += 1
-            tables.unread.pop(key)
-        else:
-            tables.tally.misses += 1
+    def count_read(self, key: str, *, hit: bool) -> None:
+        self._tables.tally.hits += hit
+        self._tables.tally.misses += not hit
+        if hit:
+            self._tables.unread.pop(key)
 
     async def take_tally(self) -> Tally:
         return await self._call("take_tally", ContextTables.take_tally)
@@ -142,4 +144,4 @@ class MemoryContexts:
         return await self._link.call(self._redis, action, lambda: work(self._tables))
 
     async def close(self) -> None:
-        await self._owed.close()
+        await self._pending.close()

@@ -1,6 +1,6 @@
 """The HotTier port in memory.
 
-A lease has no expiry for as long as its holder renews it and can reach the server. So neither a blocked event
+A lease has no expiry for as long as its owner renews it and can reach the server. So neither a blocked event
 loop nor a clock that jumps by days takes a run from a live owner.
 """
 
@@ -14,7 +14,7 @@ from safepoint.adapters.memory.link import Link, Server
 from safepoint.core.limits import HOT_COPY_SECONDS, USED_ID_SECONDS
 from safepoint.core.ports import Clock, Grant, Lease, LeaseState
 
-_OURS = (LeaseState.HELD, LeaseState.WATCHED)
+_OWNED = (LeaseState.HELD, LeaseState.WATCHED)
 
 
 class MemoryRedis(Server):
@@ -49,18 +49,18 @@ class MemoryRedis(Server):
         return Grant(None)
 
     def check(self, lease: Lease) -> LeaseState:
-        holder = self.leases.get(lease.key)
-        if holder != lease.token:
-            return LeaseState.GONE if holder is None else LeaseState.TAKEN
-        return LeaseState.WATCHED if self.watched_leases.get(lease.key) == holder else LeaseState.HELD
+        owner = self.leases.get(lease.key)
+        if owner != lease.token:
+            return LeaseState.GONE if owner is None else LeaseState.TAKEN
+        return LeaseState.WATCHED if self.watched_leases.get(lease.key) == owner else LeaseState.HELD
 
     def extend(self, lease: Lease, seconds: float) -> LeaseState:
-        if (state := self.check(lease)) in _OURS:
+        if (state := self.check(lease)) in _OWNED:
             self.leases.put(lease.key, lease.token, seconds)
         return state
 
     def release(self, lease: Lease, hot_copy: bytes | None) -> None:
-        if (state := self.check(lease)) in _OURS:
+        if (state := self.check(lease)) in _OWNED:
             self.leases.pop(lease.key)
             if hot_copy and state is LeaseState.HELD:
                 self.hot_copies.put(lease.key, hot_copy, HOT_COPY_SECONDS)
@@ -69,8 +69,8 @@ class MemoryRedis(Server):
         self.watches.put(key, True, seconds)
         self.hot_copies.pop(key)
         self.mark_used(key)
-        if holder := self.leases.get(key):
-            self.watched_leases[key] = holder
+        if owner := self.leases.get(key):
+            self.watched_leases[key] = owner
 
     def mark_used(self, key: str) -> bool:
         known = bool(self.used_ids.get(key))
@@ -92,8 +92,8 @@ class MemoryHotTier:
         self._next_renewal: asyncio.TimerHandle | None = None
         self._listeners: list[Callable[[str], None]] = []
         self.contexts = MemoryContexts(redis, redis.context_tables, link)
-        link.on_cut.append(self._lapse_if_cut_off)
-        redis.listeners.append(self._hear)
+        link.on_cut.append(self._expire_if_disconnected)
+        redis.listeners.append(self._receive_hint)
 
     async def acquire(self, lease: Lease) -> Grant | None:
         redis = self._redis
@@ -113,7 +113,7 @@ class MemoryHotTier:
     async def retake(self, lease: Lease) -> bool:
         redis, seconds = self._redis, self._lease_seconds
         return await self._link.call(
-            redis, "retake", lambda: redis.extend(lease, seconds) in _OURS or redis.acquire(lease, seconds) is not None
+            redis, "retake", lambda: redis.extend(lease, seconds) in _OWNED or redis.acquire(lease, seconds) is not None
         )
 
     async def release(self, lease: Lease, hot_copy: bytes | None = None) -> None:
@@ -143,7 +143,7 @@ class MemoryHotTier:
                 lease.on_change(state)
         self._schedule_renewal()
 
-    def _lapse_if_cut_off(self) -> None:
+    def _expire_if_disconnected(self) -> None:
         if not self._link.reaches(self._redis):
             for lease in [lease for lease, renewed in self._renewed.items() if renewed]:
                 self._renewed[lease] = False
@@ -168,7 +168,7 @@ class MemoryHotTier:
     def listen(self, on_hint: Callable[[str], None]) -> None:
         self._listeners.append(on_hint)
 
-    def _hear(self, name: str) -> None:
+    def _receive_hint(self, name: str) -> None:
         if self._link.reaches(self._redis):
             for listener in self._listeners:
                 listener(name)
@@ -179,5 +179,5 @@ class MemoryHotTier:
             self.abandon(lease)
         if self._next_renewal is not None:
             self._next_renewal.cancel()
-        if self._hear in self._redis.listeners:
-            self._redis.listeners.remove(self._hear)
+        if self._receive_hint in self._redis.listeners:
+            self._redis.listeners.remove(self._receive_hint)

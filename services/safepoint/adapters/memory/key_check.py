@@ -1,4 +1,4 @@
-"""The key check in memory. A look costs nothing here, so every write gets a fresh one."""
+"""The key check in memory. Checking costs nothing here, so nothing is cached."""
 
 from safepoint.adapters.memory.log import MemoryKafka
 from safepoint.core.log.encryption import Encryption, Mode, key_label_of_record, write_refusal
@@ -11,14 +11,14 @@ class MemoryEncryption:
 
     def __init__(self, kafka: MemoryKafka) -> None:
         self.state = Encryption()
-        kafka.on_append.append(self._note_key)
+        kafka.on_append.append(self._record_key)
 
     def declare(self, keys: Keyring) -> None:
         """Turn encryption on if the ring encrypts, as `safepoint migrate` does."""
         if keys.label:
             self.state = Encryption(Mode.ON, self.state.labels | {keys.label})
 
-    def _note_key(self, message: Message) -> None:
+    def _record_key(self, message: Message) -> None:
         if message.topic is Topic.CHECKPOINTS and (label := key_label_of_record(message.value)):
             self.state = Encryption(self.state.mode, self.state.labels | {label})
 

@@ -1,4 +1,4 @@
-"""The way from one client to the servers. Every call passes through it, so it is where faults go."""
+"""A client's connection to the servers in memory. Every call passes through the link, so tests inject faults there."""
 
 import asyncio
 from collections.abc import Callable
@@ -30,5 +30,5 @@ class Link:
         return work()
 
     def cut(self) -> None:
-        for notice in self.on_cut:
-            notice()
+        for callback in self.on_cut:
+            callback()

@@ -30,8 +30,8 @@ class MemoryKafka(Server):
         messages = self.messages[topic, partition]
         message = Message(topic, partition, len(messages), key, value, tuple(headers), self._now())
         messages.append(message)
-        for notice in self.on_append:
-            notice(message)
+        for callback in self.on_append:
+            callback(message)
         return message.offset
 
     def read(self, topic: Topic, partition: int, offset: int, key: bytes | None = None) -> Page:

@@ -1,15 +1,19 @@
 """The Store port in memory."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from safepoint.adapters.memory.link import Link, Server
-from safepoint.adapters.memory.tables import Tables
-from safepoint.core.customers.privacy_events import ErasureStatus
+from safepoint.adapters.memory.tables import Tables, copied_review, copied_run
+from safepoint.core.customers.privacy_events import ErasureStatus, statuses_after
+from safepoint.core.customers.profiles import customer_key
+from safepoint.core.customers.sessions import session_candidates
+from safepoint.core.limits import RECENT_INTERACTIONS
 from safepoint.core.log.head import Head, ReviewKind
 from safepoint.core.log.keys import NO_KEYS, Keyring
-from safepoint.core.log.records import Header, Kind, Outcome, Record
+from safepoint.core.log.records import Header, Kind, Outcome, Status
 from safepoint.core.ports import (
     STORED_TOPICS,
     AddressOwners,
@@ -27,9 +31,14 @@ from safepoint.core.ports import (
     Stored,
     Sweep,
     SweepFilter,
+    Topic,
 )
 
 Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+
+_NEVER = 2**63 - 1
+_ABOUT_CLAIMS = (Kind.CLAIM, Kind.VERDICT, Kind.DECISION)
 
 
 class MemoryPostgres(Server):
@@ -39,101 +48,205 @@ class MemoryPostgres(Server):
         self.tables = Tables({(t, n): 0 for t in STORED_TOPICS for n in range(partitions)})
 
 
+def _query(
+    method: Callable[Concatenate["MemoryStore", Arguments], Result],
+) -> Callable[Concatenate["MemoryStore", Arguments], Coroutine[Any, Any, Result]]:
+    """Make a method run as one call over the store's link, so that it reads one state of the tables, and can fail."""
+
+    async def call(self: "MemoryStore", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return await self._link.call(self._postgres, "query", lambda: method(self, *args, **kwargs))
+
+    return call
+
+
 class MemoryStore:
     def __init__(self, postgres: MemoryPostgres, link: Link, keys: Keyring = NO_KEYS) -> None:
         self._keys = keys
         self._postgres = postgres
         self._link = link
 
-    async def load(self, key: str, partition: int, scope: Scope) -> Stored:
-        stored = await self._query(lambda tables: tables.load(key, partition, scope))
-        return replace(stored, entries=self._own_entries(stored.entries))
-
-    async def offsets(self) -> dict[Partition, int]:
-        return await self._query(lambda tables: dict(tables.offsets))
-
-    async def last_appended(self) -> dict[Partition, tuple[int, int]]:
-        return {}  # This store and its log live and die together.
-
-    async def heads(self, keys: Sequence[str]) -> tuple[dict[Partition, int], dict[str, Head]]:
-        return await self._query(lambda tables: tables.heads(keys))
+    @property
+    def _tables(self) -> Tables:
+        return self._postgres.tables
 
     async def commit(self, changes: Changes) -> bool:
-        return await self._link.call(self._postgres, "commit", lambda: self._postgres.tables.commit(changes))
+        return await self._link.call(self._postgres, "commit", lambda: self._tables.commit(changes))
 
-    async def runs(self, where: RunFilter) -> list[RunRow]:
-        return await self._query(lambda tables: tables.find_runs(where))
+    async def last_appended(self) -> dict[Partition, tuple[int, int]]:
+        return {}  # The log in memory cannot be replaced without its store.
 
-    async def runnable(
-        self, agents: Sequence[str], now: int, after: tuple[int, str] | None, limit: int
-    ) -> list[RunRow]:
-        return await self._query(lambda tables: tables.runnable(agents, now, after, limit))
+    @_query
+    def load(self, key: str, partition: int, scope: Scope) -> Stored:
+        head, offsets = self._tables.head(key) or Head(), self._tables.offsets
+        partitions = sum(topic is Topic.CHECKPOINTS for topic, _ in offsets)
+        entries = self._entries(key, lambda each: scope.covers(head, each.depth, each.answer))
+        return Stored(head, offsets.get((Topic.CHECKPOINTS, partition), 0), partitions, entries)
 
-    async def reviews(self, where: ReviewFilter) -> list[ReviewRow]:
-        return await self._query(lambda tables: tables.find_reviews(where))
+    @_query
+    def offsets(self) -> dict[Partition, int]:
+        return dict(self._tables.offsets)
 
-    async def review_counts(self, tenant: str, now: int, count_max: int) -> dict[ReviewKind, int]:
-        return await self._query(lambda tables: tables.review_counts(tenant, now, count_max))
+    @_query
+    def heads(self, keys: Sequence[str]) -> tuple[dict[Partition, int], dict[str, Head]]:
+        return dict(self._tables.offsets), {key: head for key in keys if (head := self._tables.head(key))}
 
-    async def claims(self, tenant: str, limit: int) -> list[ClaimRow]:
-        return await self._query(lambda tables: tables.known_claims(tenant, limit))
-
-    async def claim_counts(self, tenant: str) -> dict[tuple[str, Outcome], int]:
-        return await self._query(lambda tables: tables.claim_counts(tenant))
-
-    async def customers_at(self, addresses: Sequence[str]) -> AddressOwners:
-        return await self._query(lambda rows: AddressOwners(rows.customers_at(addresses), rows.profile_of_each_key()))
-
-    async def customers(self, customers: Sequence[tuple[str, str]]) -> list[CustomerRows]:
-        found = await self._query(lambda tables: [tables.customer(*each) for each in customers])
-        return [
-            replace(
-                rows,
-                sessions=[(run, self._own_entries(entries)) for run, entries in rows.sessions],
-                recent=list(map(self._own, rows.recent)),
-            )
-            for rows in found
+    @_query
+    def runs(self, where: RunFilter) -> list[RunRow]:
+        found = [
+            run
+            for run in self._runs_of(where.tenant)
+            if where.status in (None, run.head.status)
+            and where.customer in (None, run.head.customer)
+            and where.agent in (None, run.head.agent)
+            and not (where.open_only and run.head.ended)
+            and (not where.with_open_effects or run.head.open_effects)
+            and (where.origins is None or run.head.origin in where.origins)
+            and (where.linked_to is None or where.linked_to in run.head.linked_customers)
+            and (where.before is None or (run.head.created_at, run.ref.key) < where.before)
         ]
+        found.sort(key=lambda run: (run.head.created_at, run.ref.key), reverse=True)
+        return list(map(copied_run, found[: where.limit]))
 
-    async def standings(self, customer_keys: Sequence[str]) -> dict[str, ErasureStatus]:
-        return await self._query(lambda tables: tables.standings(customer_keys))
+    @_query
+    def runnable(self, agents: Sequence[str], now: int, after: tuple[int, str] | None, limit: int) -> list[RunRow]:
+        positions = [
+            (at, key)
+            for key, run in self._tables.runs.items()
+            if run.head.agent in agents and (at := run.head.runnable_at) is not None and at <= now
+        ]
+        page = sorted(each for each in positions if after is None or each > after)[:limit]
+        return [copied_run(self._tables.runs[key]) for _, key in page]
 
-    async def profile_versions(self, customer_keys: Sequence[str]) -> dict[str, dict[str, int]]:
-        return await self._query(lambda tables: tables.profile_versions(customer_keys))
+    @_query
+    def inactive_runs(self, where: InactiveFilter) -> list[RunRow]:
+        found = [
+            run
+            for run in self._runs_of(where.tenant)
+            if (run.head.status, run.head.archived) == (where.status, where.archived)
+            and (run.head.updated_at if run.head.ended_at is None else run.head.ended_at) <= where.since
+            and where.place_of(run) > where.after
+        ]
+        return list(map(copied_run, sorted(found, key=where.place_of)[: where.limit]))
 
-    async def tenants(self) -> list[str]:
-        return await self._query(Tables.tenants)
+    def _find_reviews(self, where: ReviewFilter) -> list[ReviewRow]:
+        after = self._tables.reviews.get(where.after or "")
+        found = [
+            review
+            for review in self._tables.reviews.values()
+            if where.tenant in (None, review.ref.tenant)
+            and where.id in (None, review.subject.id)
+            and where.run_key in (None, review.ref.key)
+            and where.kind in (None, review.subject.review_kind)
+            and where.escalated in (None, review.subject.escalations > 0)
+            and (where.open_at is None or (review.status == "open" and _queue_order(review)[0] > where.open_at))
+            and (where.after is None or (after is not None and _queue_order(review) > _queue_order(after)))
+        ]
+        return list(map(copied_review, sorted(found, key=_queue_order)[: where.limit]))
 
-    async def has_removals(self, tenant: str) -> bool:
-        return await self._query(lambda tables: tenant in tables.tenants_with_removals)
+    reviews = _query(_find_reviews)
 
-    async def inactive_runs(self, where: InactiveFilter) -> list[RunRow]:
-        return await self._query(lambda tables: tables.inactive_runs(where))
+    @_query
+    def review_counts(self, tenant: str, now: int, count_max: int) -> dict[ReviewKind, int]:
+        queue = ReviewFilter(tenant, open_at=now, limit=count_max)
+        return {kind: len(self._find_reviews(replace(queue, kind=kind))) for kind in ReviewKind}
 
-    async def headers(self, keys: Sequence[str], kinds: Sequence[Kind]) -> dict[str, list[Header]]:
-        return await self._query(lambda tables: tables.headers(keys, kinds))
+    @_query
+    def claims(self, tenant: str, limit: int) -> list[ClaimRow]:
+        claims = (each for each in self._tables.claims.values() if each.ref.tenant == tenant and each.at is not None)
+        known = [replace(each) for each in claims if (each.reviewed, each.observed) != (None, None)]
+        return sorted(known, key=lambda claim: claim.at or 0, reverse=True)[:limit]
 
-    async def anonymous_count(self, tenant: str, count_max: int) -> int:
-        return await self._query(lambda tables: min(tables.anonymous_count(tenant), count_max))
+    @_query
+    def claim_counts(self, tenant: str) -> dict[tuple[str, Outcome], int]:
+        claims = self._tables.claims.values()
+        return Counter((each.field, each.verdict) for each in claims if each.ref.tenant == tenant and each.verdict)
 
-    async def has_archives(self) -> bool:
-        return await self._query(Tables.has_archives)
+    @_query
+    def customers_at(self, addresses: Sequence[str]) -> AddressOwners:
+        profiles = self._tables.profiles.values()
+        found = {address: [each.customer for each in profiles if address in each.addresses] for address in addresses}
+        samples = {each.key_label: each.raw for each in profiles if each.key_label}
+        return AddressOwners({address: owners for address, owners in found.items() if owners}, list(samples.values()))
 
-    async def sweeps(self, where: SweepFilter) -> list[Sweep]:
-        return await self._query(lambda tables: tables.find_sweeps(where))
+    @_query
+    def customers(self, customers: Sequence[tuple[str, str]]) -> list[CustomerRows]:
+        return [self._customer(*each) for each in customers]
 
-    async def note_swept(self, ids: Sequence[str], forget_through: int) -> None:
-        await self._query(lambda tables: tables.note_swept(ids, forget_through))
+    def _customer(self, tenant: str, customer: str) -> CustomerRows:
+        runs = [run for run in self._runs_of(tenant) if run.head.customer == customer and not run.head.fork]
+        sessions = session_candidates(run for run in runs if not run.head.ended)
+        completed = [run for run in runs if run.head.ended is Status.COMPLETED]
+        completed.sort(key=lambda run: run.head.ended_at or 0, reverse=True)
+        profile = self._tables.profiles.get(customer_key(tenant, customer))
+        return CustomerRows(
+            profile.raw if profile else None,
+            [(copied_run(run), self._of_kinds(run.ref.key, _ABOUT_CLAIMS)) for run in sessions],
+            [self._of_kinds(run.ref.key, [Kind.END])[-1].record for run in completed[:RECENT_INTERACTIONS]],
+        )
 
-    def _own(self, record: Record) -> Record:
-        """With this reader's keys, not those of whoever stored it."""
-        return record if record.keys is self._keys else replace(record, keys=self._keys)
+    @_query
+    def standings(self, customer_keys: Sequence[str]) -> dict[str, ErasureStatus]:
+        return statuses_after(each for each in self._tables.marks.values() if each.customer_key in customer_keys)
 
-    def _own_entries(self, entries: list[Entry]) -> list[Entry]:
-        return [Entry(each.depth, each.answer, self._own(each.record)) for each in entries]
+    @_query
+    def profile_versions(self, customer_keys: Sequence[str]) -> dict[str, dict[str, int]]:
+        return {key: dict(row.versions) for key in customer_keys if (row := self._tables.profiles.get(key))}
 
-    async def _query(self, query: Callable[[Tables], Result]) -> Result:
-        return await self._link.call(self._postgres, "query", lambda: query(self._postgres.tables))
+    @_query
+    def tenants(self) -> list[str]:
+        return sorted({run.ref.tenant for run in self._runs_of(None)})
+
+    @_query
+    def has_removals(self, tenant: str) -> bool:
+        return tenant in self._tables.tenants_with_removals
+
+    @_query
+    def headers(self, keys: Sequence[str], kinds: Sequence[Kind]) -> dict[str, list[Header]]:
+        return {key: [each.record.header for each in self._of_kinds(key, kinds)] for key in keys}
+
+    @_query
+    def anonymous_count(self, tenant: str, count_max: int) -> int:
+        heads = (run.head for run in self._runs_of(tenant))
+        return min(sum(not (head.customer or head.linked_customers or head.fork) for head in heads), count_max)
+
+    @_query
+    def has_archives(self) -> bool:
+        awaits_sweep = any(each.key_label is not None for each in self._tables.sweeps.values())
+        return awaits_sweep or any(run.head.archive for run in self._runs_of(None))
+
+    @_query
+    def sweeps(self, where: SweepFilter) -> list[Sweep]:
+        return [
+            each
+            for _, each in sorted(self._tables.sweeps.items())
+            if (each.key_label is not None if where.made_by is None else each.at <= where.made_by)
+            and (where.erased_in is None or (each.erased and each.tenant == where.erased_in))
+            and each.id > where.after
+        ][: where.limit]
+
+    @_query
+    def note_swept(self, ids: Sequence[str], forget_through: int) -> None:
+        for sweep_id in ids:
+            if (sweep := self._tables.sweeps.pop(sweep_id, None)) and sweep.at > forget_through:
+                self._tables.sweeps[sweep_id] = replace(sweep, key_label=None)
+
+    def _runs_of(self, tenant: str | None) -> Iterable[RunRow]:
+        return (run for run in self._tables.runs.values() if tenant in (None, run.ref.tenant))
+
+    def _of_kinds(self, key: str, kinds: Sequence[Kind]) -> list[Entry]:
+        return self._entries(key, lambda each: each.record.header.kind in kinds)
+
+    def _entries(self, key: str, is_wanted: Callable[[Entry], bool]) -> list[Entry]:
+        """Return some of a run's entries. Their records decrypt with this reader's keys, not with their writer's."""
+        return [
+            each if each.record.keys is self._keys else replace(each, record=replace(each.record, keys=self._keys))
+            for each in filter(is_wanted, self._tables.entries.get(key, ()))
+        ]
 
     async def close(self) -> None:
         """There is no connection to close."""
+
+
+def _queue_order(review: ReviewRow) -> tuple[int, int, str]:
+    subject = review.subject
+    return _NEVER if subject.due is None else subject.due, subject.since, subject.id

@@ -1,1 +1,1 @@
-"""The durable store."""
+"""The Store port on Postgres, and the queries of the operator's tools."""

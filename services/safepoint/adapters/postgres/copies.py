@@ -1,17 +1,16 @@
-"""What it takes to set one Postgres beside another."""
+"""The queries that compare a restored copy of Postgres with the live store."""
 
 import secrets
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Literal
 
-from safepoint.adapters.postgres.database import Database
+from safepoint.adapters.postgres.database import FIRST_KEY, Database
 from safepoint.core.log.codec import parse_head
 from safepoint.core.log.head import Head
 from safepoint.settings import Settings
 
 _PAGE_ROWS = 1000
-_PAGE_SECONDS = 600
 _LOCK = "SELECT pg_try_advisory_xact_lock($1)"
 
 
@@ -20,38 +19,26 @@ class Fingerprint:
     key: str
     tenant: str
     id: str
-    head: Head | None  # Of a run.
+    head: Head | None  # None for a profile.
     digest: bytes | None
 
 
 async def is_same_database(one: Settings, other: Settings) -> bool:
-    """By a lock, as one server has many addresses, and a copy of its files has all of its ids."""
-    first, second, lock = Database(one), Database(other), secrets.randbits(63)
-    try:
-        async with first.connection(2 * one.timeout_seconds) as holder, holder.transaction():
-            await holder.fetchval(_LOCK, lock)
-            async with second.connection(other.timeout_seconds) as rival:
-                return not await rival.fetchval(_LOCK, lock)
-    finally:
-        await first.close()
-        await second.close()
+    """Return whether two URLs reach one database, by trying a lock. A restored copy has the original's ids."""
+    lock = secrets.randbits(63)
+    async with Database(one) as first, first.connection(2 * one.timeout_seconds) as owner, owner.transaction():
+        await owner.fetchval(_LOCK, lock)
+        async with Database(other) as second, second.connection(other.timeout_seconds) as rival:
+            return not await rival.fetchval(_LOCK, lock)
 
 
 async def other_sessions(settings: Settings) -> int:
-    database = Database(settings)
-    try:
-        return int((await database.fetch("other_sessions"))[0][0])
-    finally:
-        await database.close()
+    async with Database(settings) as database:
+        return int(await database.value("other_sessions"))
 
 
 async def fingerprints(database: Database, kind: Literal["run", "profile"]) -> AsyncIterator[Fingerprint]:
-    """In the order of their keys."""
-    after = "0" * 32
-    while True:
-        async with database.connection(_PAGE_SECONDS) as connection:
-            rows = await connection.fetch(database.query(f"compare_{kind}s"), after, _PAGE_ROWS)
+    """Yield the fingerprint of every run or every profile, in key order."""
+    async for rows in database.pages(f"compare_{kind}s", [], [FIRST_KEY], _PAGE_ROWS):
         for key, tenant, name, head, digest in rows:
-            yield Fingerprint(after := key.hex, tenant, name, head and parse_head(head), digest)
-        if len(rows) < _PAGE_ROWS:
-            return
+            yield Fingerprint(key.hex, tenant, name, head and parse_head(head), digest)

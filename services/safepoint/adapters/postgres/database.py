@@ -1,12 +1,12 @@
-"""Connections to Postgres, with deadlines, and its errors as ours."""
+"""Connects to Postgres, puts a deadline on each query, and turns the driver's errors into safepoint's."""
 
 import asyncio
 import contextlib
 import functools
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from importlib.resources import files
-from typing import Any
+from typing import Any, Self
 
 import asyncpg
 
@@ -16,8 +16,11 @@ from safepoint.common.tasks import Breaker
 from safepoint.core.errors import ConfigError, Unavailable
 from safepoint.settings import Settings
 
+FIRST_KEY = "0" * 32  # Sorts before every key and id.
+
 _POOL_MAX = 8
 _CONNECT_SECONDS = 2
+_SCAN_SECONDS = 3600
 # Planning costs as much as running these queries, but a plan made for a small table must not outlive it.
 _PLAN_SECONDS = 5
 _DROPPED = (
@@ -26,6 +29,10 @@ _DROPPED = (
     asyncpg.InterfaceError,
     ConnectionError,
     RuntimeError,  # From uvloop, for a write to a connection that has just closed.
+)
+_BAD_URL = (
+    "SAFEPOINT_POSTGRES_URL is not a Postgres URL. Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
+    "and for TLS add ?sslmode=verify-full&sslrootcert=FILE."
 )
 _NO_TABLES = (asyncpg.UndefinedTableError, asyncpg.InvalidSchemaNameError)
 _DRIVER_ERRORS = (*_DROPPED, asyncpg.PostgresError, asyncpg.InternalClientError, OSError)
@@ -42,7 +49,7 @@ def migration_names() -> list[str]:
 
 
 def lacks_tables(error: Unavailable) -> bool:
-    """Told by the driver's error and not by a subclass, whose name callers would see in their tracebacks."""
+    """Return whether the cause of the error is a namespace that was never migrated."""
     return isinstance(error.__context__, _NO_TABLES)
 
 
@@ -53,11 +60,17 @@ class Database:
         self._behind_pooler = False
         self._breaker = Breaker(self._ping)
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
     def query(self, name: str) -> str:
         return sql(self._settings.namespace, f"queries/{name}.sql")
 
     async def fetch(self, name: str, *arguments: Any) -> list[Any]:
-        """For reads, which are safe to repeat on a fresh connection."""
+        """Run a named query that is safe to repeat. If the connection has dropped, try once more on a new one."""
         await self._breaker.admit()
         try:
             return await self._fetch(self.query(name), arguments)
@@ -71,8 +84,27 @@ class Database:
             await self._pool.expire_connections()
             return await self._fetch(self.query(name), arguments)
 
-    async def _fetch(self, query: str, arguments: tuple[Any, ...]) -> list[Any]:
-        async with self.connection(self._settings.timeout_seconds) as connection:
+    async def value(self, name: str, *arguments: Any) -> Any:
+        """Return the result of a query that gives one value."""
+        return (await self.fetch(name, *arguments))[0][0]
+
+    async def scan(self, name: str, *arguments: Any) -> list[Any]:
+        """Run a query that may read whole tables, and so has a long deadline."""
+        return await self._fetch(self.query(name), arguments, _SCAN_SECONDS)
+
+    async def pages(
+        self, name: str, filters: Sequence[Any], after: Sequence[Any], rows_max: int, bytes_max: int | None = None
+    ) -> AsyncIterator[list[Any]]:
+        """Yield a scan's rows page by page. Each row begins with its sort key, and `after` is the key to start from."""
+        limits = (rows_max,) if bytes_max is None else (rows_max, bytes_max)
+        while rows := await self.scan(name, *filters, *after, *limits):
+            yield rows
+            if bytes_max is None and len(rows) < rows_max:  # Another query could chase new rows for ever.
+                return
+            after = rows[-1][: len(after)]
+
+    async def _fetch(self, query: str, arguments: tuple[Any, ...], seconds: float | None = None) -> list[Any]:
+        async with self.connection(seconds or self._settings.timeout_seconds) as connection:
             rows: list[Any] = await connection.fetch(query, *arguments)
             return rows
 
@@ -83,7 +115,9 @@ class Database:
     async def connection(self, timeout_seconds: float) -> AsyncIterator[Any]:
         try:
             if self._pool is None:
-                self._pool = await self._create_pool()
+                self._pool = await asyncpg.create_pool(
+                    min_size=0, max_size=_POOL_MAX, connect=self._connect, reset=_no_reset, max_queries=1_000_000
+                )
             async with asyncio.timeout(timeout_seconds):
                 connection = await self._pool.acquire()
                 try:
@@ -95,7 +129,7 @@ class Database:
                 finally:
                     await self._pool.release(connection, timeout=1)
         except asyncpg.ClientConfigurationError:
-            raise self._bad_url() from None
+            raise ConfigError(_BAD_URL) from None
         except _NO_TABLES:
             raise Unavailable(
                 f"Postgres has no tables for the namespace {self._settings.namespace}. "
@@ -106,15 +140,6 @@ class Database:
             if isinstance(error, TimeoutError):
                 self._breaker.trip(failure)
             raise failure from None
-
-    async def _create_pool(self) -> Any:
-        return await asyncpg.create_pool(
-            min_size=0,
-            max_size=_POOL_MAX,
-            connect=self._connect,
-            reset=_no_reset,
-            max_queries=1_000_000,
-        )
 
     async def _connect(self, *_: Any, **__: Any) -> Any:
         if not self._behind_pooler:
@@ -140,13 +165,7 @@ class Database:
         except ssl.SSLCertVerificationError:  # It is a ValueError too.
             raise
         except ValueError:
-            raise self._bad_url() from None
-
-    def _bad_url(self) -> ConfigError:
-        return ConfigError(
-            "SAFEPOINT_POSTGRES_URL is not a Postgres URL. Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-            "and for TLS add ?sslmode=verify-full&sslrootcert=FILE."
-        )
+            raise ConfigError(_BAD_URL) from None
 
     async def close(self) -> None:
         await self._breaker.close()
@@ -181,4 +200,4 @@ def _problem(error: Exception) -> str:
 
 
 async def _no_reset(connection: Any) -> None:
-    """Sessions hold no state, so a release needs no round trip."""
+    """Skip the pool's reset of a released connection. Sessions hold no state, so it would waste a round trip."""

@@ -1,32 +1,25 @@
-"""What monitoring asks of Postgres, for all tenants at once."""
+"""The queries of monitoring, which cover all tenants at once."""
 
 from safepoint.adapters.postgres.database import Database, migration_names
 from safepoint.core.log.head import ReviewKind
 from safepoint.core.times import microseconds
-from safepoint.settings import Settings
 
 # An effect that has run for this long has most likely lost its owner, though no successor has said so yet.
 _RUNNING_SECONDS_MAX = 3600
 
 
-class Probes:
-    def __init__(self, settings: Settings) -> None:
-        self._database = Database(settings)
-
+class Probes(Database):
     async def missing_migrations(self) -> list[str]:
-        applied = {name for (name,) in await self._database.fetch("applied_migrations")}
+        applied = {name for (name,) in await self.fetch("applied_migrations")}
         return [name for name in migration_names() if name not in applied]
 
     async def open_reviews(self, now: int) -> dict[ReviewKind, tuple[int, float]]:
-        """For every kind, how many there are, and the age in seconds of the oldest."""
-        rows = await self._database.fetch("review_backlog", now)
+        """Return, for each kind of review, how many are open and the age in seconds of the oldest."""
+        rows = await self.fetch("review_backlog", now)
         found = {ReviewKind(kind): (count, max(0, now - since) / 1e6) for kind, count, since in rows}
         return dict.fromkeys(ReviewKind, (0, 0.0)) | found
 
     async def effects_in_doubt(self, now: int) -> dict[str, int]:
-        """By what they wait for: their run's next try, or a person."""
-        rows = await self._database.fetch("effects_in_doubt", now - microseconds(_RUNNING_SECONDS_MAX))
+        """Count the effects in doubt by what they wait for: their run's next try, or a person."""
+        rows = await self.fetch("effects_in_doubt", now - microseconds(_RUNNING_SECONDS_MAX))
         return {"retry": 0, "person": 0} | dict(map(tuple, rows))
-
-    async def close(self) -> None:
-        await self._database.close()

@@ -1,4 +1,4 @@
-"""From the persister's changes to the rows that its queries take."""
+"""Turns the persister's changes into the rows that its queries take."""
 
 from collections.abc import Iterator
 from dataclasses import astuple
@@ -20,36 +20,33 @@ _NEVER = 2**63 - 1
 
 
 def rows_of(changes: Changes) -> Iterator[tuple[str, list[tuple[Any, ...]]]]:
-    """Each query of a commit, in order, with its rows."""
+    """Yield each query of a commit, in order, with its rows."""
     yield "save_removals", list(map(_removal_row, changes.removals))
     erased = [(each.customer_key,) for each in changes.marks if each.mark is MarkKind.ERASED]
-    yield "forget_profiles", erased
-    yield "save_marks", list({each.id: _mark_row(each) for each in changes.marks}.values())
+    yield "delete_profiles", erased
+    yield "save_privacy_events", list({each.id: _privacy_event_row(each) for each in changes.marks}.values())
     yield "save_key_uses", [(key_label, *partition, at) for (key_label, partition), at in changes.key_uses.items()]
     yield "save_runs", [_run_row(run.ref, run.head) for run in changes.runs.values()]
     yield "save_records", [_record_row(key, entry) for key, entry in changes.entries]
     archived = changes.archived.items()
     yield "drop_archived", [(key, entry.depth, entry.answer, ",".join(kept)) for key, (entry, kept) in archived]
     yield "save_sweeps", list(map(astuple, changes.sweeps))
-    yield (
-        "save_rejected",
-        [(key, record.id, cause, record.key_label, pack(record)) for key, record, cause in changes.rejected],
-    )
+    yield "save_rejected", [(key, each.id, cause, each.key_label, pack(each)) for key, each, cause in changes.rejected]
     yield "save_reviews", list(map(_review_row, changes.reviews.values()))
     yield "save_claims", list(map(_claim_row, changes.claims.values()))
     profiles = changes.profiles.values()
     yield "save_profiles", list(map(_profile_row, profiles))
-    yield "forget_addresses", erased + [(each.key,) for each in profiles]
+    yield "delete_addresses", erased + [(each.key,) for each in profiles]
     yield "save_addresses", [(address, each.key) for each in profiles for address in each.addresses]
 
 
 def _run_row(ref: RunRef, head: Head) -> tuple[Any, ...]:
     names = (ref.key, ref.tenant, ref.id, head.customer, head.agent)
     times = (head.created_at, head.updated_at, head.ended_at, head.runnable_at, head.origin)
-    standing = (head.fork, head.status, bool(head.open_effects), head.snapshot_depth)
+    progress = (head.fork, head.status, bool(head.open_effects), head.snapshot_depth)
     archive = (head.archived, head.archive and head.archive.key_label)
     linked = f"{{{','.join(head.linked_customers)}}}" if head.linked_customers else None
-    return (*names, *standing, *times, *archive, orjson.dumps(head), linked)
+    return (*names, *progress, *times, *archive, orjson.dumps(head), linked)
 
 
 def _record_row(key: str, entry: Entry) -> tuple[Any, ...]:
@@ -72,23 +69,16 @@ def _claim_row(claim: ClaimRow) -> tuple[Any, ...]:
 def _removal_row(removal: Removal) -> tuple[Any, ...]:
     header = removal.record.header
     names = (removal.key, removal.head.removals, removal.record.id, header.tenant)
-    return (
-        *names,
-        Outcome.DELETED if header.event == "run_deleted" else header.outcome,  # Whether or not its id was freed.
-        header.at,
-        header.actor,
-        header.name,
-        removal.customer_key,
-        orjson.dumps(removal.head),
-    )
+    outcome = Outcome.DELETED if header.event == "run_deleted" else header.outcome  # Whether or not its id was freed.
+    return (*names, outcome, header.at, header.actor, header.name, removal.customer_key, orjson.dumps(removal.head))
 
 
 def _profile_row(row: ProfileRow) -> tuple[Any, ...]:
     return (row.key, row.tenant, row.customer, row.key_label, row.raw, orjson.dumps(row.versions))
 
 
-def _mark_row(mark: Mark) -> tuple[Any, ...]:
-    return (mark.id, mark.customer_key, mark.tenant, mark.mark, mark.at, mark.actor)
+def _privacy_event_row(event: Mark) -> tuple[Any, ...]:
+    return (event.id, event.customer_key, event.tenant, event.mark, event.at, event.actor)
 
 
 def pack(record: Record) -> bytes:

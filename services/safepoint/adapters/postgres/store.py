@@ -7,9 +7,9 @@ from typing import Any
 import orjson
 from pydantic import TypeAdapter
 
-from safepoint.adapters.postgres.database import Database
+from safepoint.adapters.postgres.database import FIRST_KEY, Database
 from safepoint.adapters.postgres.rows import rows_of, unpack
-from safepoint.core.customers.privacy_events import ErasureStatus, Mark, standings_after
+from safepoint.core.customers.privacy_events import ErasureStatus, Mark, statuses_after
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import BadRecord
 from safepoint.core.limits import OPEN_SESSIONS, RECENT_INTERACTIONS
@@ -40,7 +40,6 @@ from safepoint.settings import Settings
 
 _SUBJECT = TypeAdapter(Subject)
 _COMMIT_SECONDS = 20
-_BEFORE_EVERY_RUN = (-1, "0" * 32)
 # A frozen persister would otherwise hold its partitions' locks for as long as it is frozen.
 _BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'"
 
@@ -98,7 +97,7 @@ class PostgresStore:
     ) -> list[RunRow]:
         runs: list[RunRow] = []
         while wanted := limit - len(runs):
-            rows = await self._database.fetch("runnable", agents, now, *(after or _BEFORE_EVERY_RUN), wanted)
+            rows = await self._database.fetch("runnable", agents, now, *(after or (-1, FIRST_KEY)), wanted)
             for row in rows:
                 after = row["runnable_at"], row["key"].hex
                 with contextlib.suppress(BadRecord):  # A later release's run, which is for that release's workers.
@@ -117,11 +116,10 @@ class PostgresStore:
         return {ReviewKind(kind): count for kind, count in rows}
 
     async def claims(self, tenant: str, limit: int) -> list[ClaimRow]:
+        rows = await self._database.fetch("claims", tenant, limit)
         return [
             ClaimRow(claim_id.hex, RunRef(tenant, run_id), field, at, confidence, verdict and Outcome(verdict), *rest)
-            for claim_id, run_id, field, at, confidence, verdict, *rest in await self._database.fetch(
-                "claims", tenant, limit
-            )
+            for claim_id, run_id, field, at, confidence, verdict, *rest in rows
         ]
 
     async def claim_counts(self, tenant: str) -> dict[tuple[str, Outcome], int]:
@@ -144,9 +142,11 @@ class PostgresStore:
         return [_customer(tenant, row, self._keys) for tenant, row in zip(tenants, rows, strict=True)]
 
     async def standings(self, customer_keys: Sequence[str]) -> dict[str, ErasureStatus]:
-        return standings_after(
+        return statuses_after(
             Mark(mark=mark, v=1, id=mark_id.hex, customer_key=customer.hex, tenant=tenant, at=at, actor=actor)
-            for mark_id, customer, tenant, mark, at, actor in await self._database.fetch("marks", customer_keys)
+            for mark_id, customer, tenant, mark, at, actor in await self._database.fetch(
+                "privacy_events", customer_keys
+            )
         )
 
     async def profile_versions(self, customer_keys: Sequence[str]) -> dict[str, dict[str, int]]:
@@ -157,7 +157,7 @@ class PostgresStore:
         return [tenant for (tenant,) in await self._database.fetch("tenants")]
 
     async def has_removals(self, tenant: str) -> bool:
-        return bool((await self._database.fetch("has_removals", tenant))[0][0])
+        return bool(await self._database.value("has_removals", tenant))
 
     async def inactive_runs(self, where: InactiveFilter) -> list[RunRow]:
         query = "idle_runs" if where.is_for_open_runs else "ended_runs"
@@ -171,17 +171,17 @@ class PostgresStore:
         return found
 
     async def anonymous_count(self, tenant: str, count_max: int) -> int:
-        return int((await self._database.fetch("anonymous_count", tenant, count_max))[0][0])
+        return int(await self._database.value("anonymous_count", tenant, count_max))
 
     async def has_archives(self) -> bool:
-        return bool((await self._database.fetch("has_archives"))[0][0])
+        return bool(await self._database.value("has_archives"))
 
     async def sweeps(self, where: SweepFilter) -> list[Sweep]:
         rows = await self._database.fetch("sweeps", where.made_by, where.erased_in, where.after, where.limit)
         return [Sweep(sweep_id.hex, tenant, root.hex, *rest) for sweep_id, tenant, root, *rest in rows]
 
     async def note_swept(self, ids: Sequence[str], forget_through: int) -> None:
-        await self._database.fetch("note_swept", ids, forget_through)
+        await self._database.fetch("finish_sweeps", ids, forget_through)
 
     async def close(self) -> None:
         await self._database.close()

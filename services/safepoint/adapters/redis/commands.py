@@ -1,5 +1,6 @@
 """Key names, and the commands that run the lease scripts."""
 
+import functools
 from collections.abc import Sequence
 from importlib.resources import files
 
@@ -17,14 +18,16 @@ _STATES = {
 }
 
 
-def _script(name: str) -> bytes:
-    """Sent whole with EVAL, so that a server that has forgotten its scripts needs no handling."""
-    folder = files("safepoint.adapters.redis") / "scripts"
-    source = (folder / "incarnation.lua").read_bytes() + (folder / f"{name}.lua").read_bytes()
+@functools.cache
+def load_script(*names: str) -> bytes:
+    """Join Lua files into one script. Scripts are sent whole with EVAL, as a server may forget those it has cached."""
+    source = b"".join((files("safepoint.adapters.redis") / "scripts" / f"{name}.lua").read_bytes() for name in names)
     return b"\n".join(line.strip() for line in source.splitlines() if not line.lstrip().startswith(b"--"))
 
 
-_ACQUIRE, _CHECK, _RELEASE, _WATCH = map(_script, ("acquire", "check", "release", "watch"))
+_ACQUIRE, _CHECK, _RELEASE, _WATCH = (
+    load_script("incarnation", name) for name in ("acquire", "check", "release", "watch")
+)
 
 
 class Commands:

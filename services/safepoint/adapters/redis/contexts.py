@@ -2,15 +2,13 @@
 
 import asyncio
 import contextlib
-import functools
 import secrets
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from importlib.resources import files
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
 
-from safepoint.adapters.pending_invalidations import PendingInvalidations
-from safepoint.adapters.redis.commands import Command, Commands
-from safepoint.common.tasks import Background
+from safepoint.adapters.redis.commands import Command, Commands, load_script
+from safepoint.common.pending_invalidations import PendingInvalidations
+from safepoint.common.tasks import Background, batched
 from safepoint.core.errors import Unavailable
 from safepoint.core.limits import STAGED_CONTEXT_SECONDS
 from safepoint.core.ports import Topic
@@ -25,21 +23,10 @@ from safepoint.core.ports.contexts import (
     with_changes,
 )
 
-Item = TypeVar("Item")
-
 # Redis does nothing else during a script, and leases are waiting.
 _SCRIPT_ITEMS_MAX = 100
-_NOTE_DELAY_SECONDS = 0.2
+_REPORT_DELAY_SECONDS = 0.2
 _TALLY_SECONDS = 3600
-
-
-@functools.cache
-def _source(name: str) -> bytes:
-    return (files("safepoint.adapters.redis") / "scripts" / "contexts" / f"{name}.lua").read_bytes()
-
-
-def _chunks(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
-    return (items[start : start + _SCRIPT_ITEMS_MAX] for start in range(0, len(items), _SCRIPT_ITEMS_MAX))
 
 
 def _fields(reply: list[bytes]) -> dict[str, bytes]:
@@ -66,14 +53,13 @@ class RedisContexts:
         self._key = commands.key
         self._call = call
         self._counts = [commands.key("contexts", "unread"), commands.key("contexts", "tally")]
-        self._owed = PendingInvalidations(self._outdate)
+        self._pending = PendingInvalidations(self._send_invalidations)
         self._background = Background()
-        self._noted = Tally()
-        self._read: set[str] = set()
+        self._reads: list[str | None] = []  # Not yet reported: the context's key for a hit, None for a miss.
 
     async def tickets(self, keys: Sequence[str]) -> list[StagingTicket | None]:
         guards: list[dict[str, bytes]] = []
-        for chunk in _chunks(keys):
+        for chunk in batched(keys, _SCRIPT_ITEMS_MAX):
             names = [self._key(key, part) for key in chunk for part in ("guard", "erased")]
             guards += map(_fields, await self._script("tickets", names, secrets.token_hex(8), CHANGE_SECONDS))
         return [
@@ -83,7 +69,7 @@ class RedisContexts:
 
     async def stage(self, contexts: Sequence[tuple[StagingTicket, bytes]], seconds: float) -> int:
         staged = 0
-        for chunk in _chunks(contexts):
+        for chunk in batched(contexts, _SCRIPT_ITEMS_MAX):
             names = [self._key(ticket.key, part) for ticket, _ in chunk for part in ("guard", "context")]
             values = [each for ticket, value in chunk for each in (ticket.token.encode(), value)]
             lifetimes = max(1, round(seconds * 1000)), _TALLY_SECONDS
@@ -91,23 +77,23 @@ class RedisContexts:
         return staged
 
     async def staged(self, key: str) -> bytes | None:
-        return None if self._owed.about(key) else await self._call(("GET", self._key(key, "context")))
+        return None if self._pending.for_customer(key) else await self._call(("GET", self._key(key, "context")))
 
     async def changes(self, key: str) -> Offsets:
-        owed = self._owed.about(key)
-        return with_changes(_offsets(_fields(await self._call(("HGETALL", self._key(key, "guard"))))), owed)
+        pending = self._pending.for_customer(key)
+        return with_changes(_offsets(_fields(await self._call(("HGETALL", self._key(key, "guard"))))), pending)
 
     async def invalidate(self, changes: Sequence[ContextChange]) -> None:
-        await self._owed.send(changes)
+        await self._pending.send(changes)
 
-    async def _outdate(self, changes: Sequence[ContextChange]) -> None:
-        for chunk in _chunks(changes):
+    async def _send_invalidations(self, changes: Sequence[ContextChange]) -> None:
+        for chunk in batched(changes, _SCRIPT_ITEMS_MAX):
             names = [self._key(change.key, part) for change in chunk for part in ("guard", "context")]
             places = [each for change in chunk for each in ("{}:{}".format(*change.partition), str(change.offset))]
             await self._script("invalidate", names, *places, CHANGE_SECONDS)
 
     async def link(self, links: Sequence[ContactLink]) -> None:
-        for chunk in _chunks(links):
+        for chunk in batched(links, _SCRIPT_ITEMS_MAX):
             names: list[str] = []
             values: list[str | bytes] = []
             for link in chunk:
@@ -124,34 +110,27 @@ class RedisContexts:
         names = [*(self._key(key, part) for part in ("erased", "guard", "context", "contacts")), self._counts[0]]
         await self._script("erase", names, STAGED_CONTEXT_SECONDS, key)
 
-    def note_read(self, key: str | None, *, hit: bool) -> None:
-        if not (self._noted.hits or self._noted.misses):
-            self._background.start(self._send_notes_soon())
-        if hit and key:
-            self._noted.hits += 1
-            self._read.add(key)
-        else:
-            self._noted.misses += 1
+    def count_read(self, key: str, *, hit: bool) -> None:
+        if not self._reads:
+            self._background.start(self._report_reads(_REPORT_DELAY_SECONDS))
+        self._reads.append(self._key(key, "context") if hit else None)
 
-    async def _send_notes_soon(self) -> None:
-        """Together, and off the path of the agent that read."""
-        await asyncio.sleep(_NOTE_DELAY_SECONDS)
-        await self._send_notes()
-
-    async def _send_notes(self) -> None:
-        noted, read = self._noted, [self._key(key, "context") for key in self._read]
-        self._noted, self._read = Tally(), set()
-        if noted.hits or noted.misses:
+    async def _report_reads(self, delay_seconds: float = 0) -> None:
+        """Add the recent reads to the tally with one script, which no reading agent waits for."""
+        await asyncio.sleep(delay_seconds)
+        reads, self._reads = self._reads, []
+        if reads:
+            hits = list(filter(None, reads))
             with contextlib.suppress(Unavailable):
-                await self._script("note_reads", self._counts, _TALLY_SECONDS, noted.hits, noted.misses, *read)
+                await self._script("count_reads", self._counts, _TALLY_SECONDS, len(hits), reads.count(None), *{*hits})
 
     async def take_tally(self) -> Tally:
         return Tally(*await self._script("take_tally", self._counts))
 
     async def _script(self, name: str, keys: list[str], *arguments: str | bytes | int) -> Any:
-        return await self._call(("EVAL", _source(name), len(keys), *keys, *arguments))
+        return await self._call(("EVAL", load_script(f"contexts/{name}"), len(keys), *keys, *arguments))
 
     async def close(self) -> None:
-        await self._send_notes()
+        await self._report_reads()
         await self._background.close()
-        await self._owed.close()
+        await self._pending.close()

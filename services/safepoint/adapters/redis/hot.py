@@ -5,12 +5,10 @@ import secrets
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from redis.exceptions import RedisError
-
 from safepoint.adapters.redis.commands import Command, Commands, lease_states
 from safepoint.adapters.redis.contexts import RedisContexts
 from safepoint.adapters.redis.renewer import Renewer
-from safepoint.adapters.redis.wire import CONNECTION_ERRORS, TIMEOUT_SECONDS, Wire, make_connection, unreachable
+from safepoint.adapters.redis.wire import CONNECTION_ERRORS, TIMEOUT_SECONDS, Wire, make_connection
 from safepoint.common.tasks import Background, Batcher, finish_all
 from safepoint.core.errors import Unavailable
 from safepoint.core.ports import Grant, Lease, LeaseState
@@ -40,7 +38,7 @@ class RedisHotTier:
             # Under a new token: the first attempt could yet arrive, and revive a lease that was lost in between.
             unanswered, lease.token = lease.token, secrets.token_hex(16)
             reply = await self._pipeline(self._commands.acquire(lease, unanswered))
-        if self._accepted(reply) == 0:
+        if self._wire.checked(reply) == 0:
             return None
         self._renewer.add(lease)
         return Grant(reply if isinstance(reply, bytes) else None)
@@ -54,7 +52,7 @@ class RedisHotTier:
             (reply,) = await self._check_wire.send(command)
         except Unavailable:
             (reply,) = await self._check_wire.send(command)
-        return lease_states(self._accepted(reply))
+        return lease_states(self._wire.checked(reply))
 
     async def renew(self, lease: Lease) -> LeaseState:
         return lease_states(await self._call(self._commands.check([lease], renew=True)))[0]
@@ -75,7 +73,7 @@ class RedisHotTier:
         return [state is LeaseState.TAKEN for state in states]
 
     async def watch(self, key: str) -> None:
-        # Outlasts many renewals, each of which tells the holder.
+        # Outlasts many renewals, each of which tells the lease's owner.
         seconds = max(60, round(2 * self._settings.lease_seconds))
         await finish_all(self._call(self._commands.watch(key, seconds)), self.mark_used(key))
 
@@ -107,16 +105,11 @@ class RedisHotTier:
                 await connection.disconnect(nowait=True)
 
     async def _call(self, command: Command) -> Any:
-        """For commands that may run twice. The second try replaces a connection that a restart left dead."""
+        """Send a command that may run twice. A second try replaces a connection that a restart left dead."""
         try:
-            return self._accepted(await self._pipeline(command))
+            return self._wire.checked(await self._pipeline(command))
         except Unavailable:
-            return self._accepted(await self._pipeline(command))
-
-    def _accepted(self, reply: Any) -> Any:
-        if isinstance(reply, RedisError):
-            raise unreachable(self._settings, reply)
-        return reply
+            return self._wire.checked(await self._pipeline(command))
 
     async def close(self) -> None:
         self._renewer.stop()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import threading
+from functools import partial
 
 import redis
 from redis.backoff import NoBackoff
@@ -10,6 +11,7 @@ from redis.retry import Retry
 
 from safepoint.adapters.redis.commands import Commands, lease_states
 from safepoint.adapters.redis.wire import sign_in_options
+from safepoint.common.tasks import batched
 from safepoint.core.ports import Lease, LeaseState
 from safepoint.settings import Settings
 
@@ -29,10 +31,8 @@ class Renewer:
         self._leases.add(lease)
         if not self._started:
             self._started = True
-            loop = asyncio.get_running_loop()
-            threading.Thread(
-                target=self._renew_until_stopped, args=(loop,), name="safepoint-leases", daemon=True
-            ).start()
+            renew = partial(self._renew_until_stopped, asyncio.get_running_loop())
+            threading.Thread(target=renew, name="safepoint-leases", daemon=True).start()
 
     def discard(self, lease: Lease) -> None:
         self._leases.discard(lease)
@@ -57,11 +57,9 @@ class Renewer:
                     self._renew(client, loop)
 
     def _renew(self, client: redis.Redis, loop: asyncio.AbstractEventLoop) -> None:
-        leases = list(self._leases.copy())
-        for start in range(0, len(leases), _LEASES_PER_SCRIPT):
-            some = leases[start : start + _LEASES_PER_SCRIPT]
-            reply = client.execute_command(*self._commands.check(some, renew=True))  # type: ignore[no-untyped-call]
-            for lease, state in zip(some, lease_states(reply), strict=True):
+        for batch in batched(list(self._leases.copy()), _LEASES_PER_SCRIPT):
+            reply = client.execute_command(*self._commands.check(batch, renew=True))  # type: ignore[no-untyped-call]
+            for lease, state in zip(batch, lease_states(reply), strict=True):
                 if state is not LeaseState.HELD and lease.on_change is not None:
                     with contextlib.suppress(RuntimeError):  # The loop has closed.
                         loop.call_soon_threadsafe(lease.on_change, state)

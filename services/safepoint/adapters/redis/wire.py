@@ -31,7 +31,7 @@ def unreachable(settings: Settings, error: BaseException) -> Unavailable:
 
 
 def _problem(settings: Settings, error: BaseException) -> str:
-    """Never Redis's own words, which may quote a key or an argument."""
+    """Describe a failure and its remedy. Redis's own message is left out, as it may quote a key or an argument."""
     in_url = "in SAFEPOINT_REDIS_URL"
     if problem := tls_problem(error, authority=f"ssl_ca_certs {in_url}", certificate=f"ssl_certfile {in_url}"):
         return problem
@@ -57,7 +57,7 @@ def _problem(settings: Settings, error: BaseException) -> str:
 
 
 def sign_in_options(settings: Settings) -> dict[str, Any]:
-    """These win over the URL. With driver_info it would send CLIENT SETINFO, which needs a right of its own."""
+    """Return the options that override the URL. A `driver_info` would send CLIENT SETINFO, which needs a right."""
     password = {"password": settings.redis_password.get_secret_value()} if settings.redis_password else {}
     return {"driver_info": None, **password}
 
@@ -82,9 +82,18 @@ class Wire:
         self._breaker = Breaker(lambda: self._exchange([("PING",)]))
 
     async def send(self, commands: Sequence[Command]) -> list[Any]:
-        """One caller at a time. A command that Redis refused has its error in place of a reply."""
+        """Return each command's reply, or the error with which Redis refused it. Calls must not overlap."""
         await self._breaker.admit()
         return await self._exchange(commands)
+
+    def checked(self, reply: Any) -> Any:
+        """Return a command's reply, or raise `Unavailable` if Redis refused the command."""
+        if isinstance(reply, RedisError):
+            raise unreachable(self._settings, reply)
+        return reply
+
+    async def call(self, command: Command) -> Any:
+        return self.checked((await self.send([command]))[0])
 
     async def _exchange(self, commands: Sequence[Command]) -> list[Any]:
         connection = self._connection

@@ -31,16 +31,12 @@ class Difference(BaseModel):
 async def differences(live: Settings, restored: Settings) -> AsyncIterator[Difference]:
     if await is_same_database(live, restored):
         raise ConfigError("--copy and SAFEPOINT_POSTGRES_URL are the same database. Give the copy's URL as --copy.")
-    past, present = Database(restored), Database(live)
-    try:
+    async with Database(restored) as past, Database(live) as present:
         for kind in ("run", "profile"):
             async for then, now in _paired(fingerprints(past, kind), fingerprints(present, kind)):
                 if then != now and (either := then or now):
                     names = {"kind": kind, "tenant": either.tenant, "id": either.id}
                     yield Difference(**names, change=_change(then, now), then=_extent(then), now=_extent(now))
-    finally:
-        await past.close()
-        await present.close()
 
 
 async def _paired(

@@ -60,7 +60,7 @@ class ErasureStatus:
         return replace(self, marks=marks, on_hold=on_hold, hold_is_named=on_hold and named)
 
 
-def standings_after(marks: Iterable[Mark]) -> dict[str, ErasureStatus]:
+def statuses_after(marks: Iterable[Mark]) -> dict[str, ErasureStatus]:
     standings: dict[str, ErasureStatus] = {}
     for mark in marks:
         standings[mark.customer_key] = standings.get(mark.customer_key, ErasureStatus()).after(mark)

@@ -1,7 +1,5 @@
 """One of each port, for one namespace."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol

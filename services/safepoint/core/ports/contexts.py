@@ -89,7 +89,7 @@ class Contexts(Protocol):
         Their links stay, and point to nobody. Otherwise a contact id that two sources share would pass to the other.
         """
 
-    def note_read(self, key: str | None, *, hit: bool) -> None:
+    def count_read(self, key: str, *, hit: bool) -> None:
         """For the tally, which every process adds to. A note may be late, or lost."""
 
     async def take_tally(self) -> Tally:

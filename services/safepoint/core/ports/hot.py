@@ -1,7 +1,5 @@
 """The HotTier port: Redis."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto

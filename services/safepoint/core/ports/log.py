@@ -1,7 +1,5 @@
 """The Log port: Kafka."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum

@@ -1,10 +1,8 @@
 """The Store port: Postgres."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import Protocol, Self
 
 from safepoint.core.customers.privacy_events import ErasureStatus, Mark
 from safepoint.core.log.head import Head, ReviewKind, Subject
@@ -161,7 +159,7 @@ class RunFilter:
     before: tuple[int, str] | None = None  # The creation time and key of the previous page's last run.
     limit: int = 100
 
-    def after(self, last: RunRow) -> RunFilter:
+    def after(self, last: RunRow) -> Self:
         """The next page."""
         return replace(self, before=(last.head.created_at, last.ref.key))
 

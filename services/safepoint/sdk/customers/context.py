@@ -30,7 +30,7 @@ async def read_context(
     with contextlib.suppress(Unavailable, BadRecord):
         if raw := await backend.hot.contexts.staged(key):
             assembled = open_staged(backend.keys, tenant, customer, raw)
-    backend.hot.contexts.note_read(key, hit=assembled is not None)
+    backend.hot.contexts.count_read(key, hit=assembled is not None)
     if assembled is None:
         loading = connection.background.start(load(loaders, [(tenant, customer)]))
         try:

@@ -1,5 +1,5 @@
 -- A run and its partition's offset, in one statement so that they come from one snapshot.
--- $1 run, $2 partition, $3 with the chain, $4 from its root, $5 with answers after this one.
+-- $1 run, $2 partition, $3 with the chain, $4 from its root, $5 with the external records after this number.
 SELECT -1 AS depth,
        (SELECT count(*)::integer FROM {schema}.offsets WHERE topic = 'checkpoints') AS answer,
        coalesce((SELECT head FROM {schema}.runs WHERE key = $1),

@@ -1,2 +1,2 @@
 -- The next runs after $2 whose objects are not under the key $1.
-SELECT tenant, id FROM {schema}.runs WHERE archive_key IS NOT NULL AND archive_key <> $1 AND key > $2 ORDER BY key LIMIT $3
+SELECT key, tenant, id FROM {schema}.runs WHERE archive_key IS NOT NULL AND archive_key <> $1 AND key > $2 ORDER BY key LIMIT $3

@@ -1,10 +1,10 @@
 -- KEYS: lease, hot copy, watch. ARGV: token, lease time in ms, the token of a try whose reply was lost.
--- Returns 0 if the run is held, the hot copy if it was released cleanly, else 1.
-local holder = holder_of(redis.call('GET', KEYS[1]))
-if holder and holder ~= ARGV[3] then
+-- Returns 0 if another owns the lease, the hot copy if it was released cleanly, else 1.
+local owner = owner_of(redis.call('GET', KEYS[1]))
+if owner and owner ~= ARGV[3] then
   return 0
 end
--- The copy is the mark of a clean release, so it goes before the lease is granted.
+-- The copy proves a clean release, so it is deleted before the lease is granted.
 local copy = redis.call('HMGET', KEYS[2], 'incarnation', 'copy')
 redis.call('DEL', KEYS[2])
 local watched = redis.call('EXISTS', KEYS[3]) == 1

@@ -4,13 +4,13 @@ local states = {}
 for run = 1, #ARGV - 1 do
   local lease = KEYS[2 * run - 1]
   local found = redis.call('MGET', lease, KEYS[2 * run])
-  local holder, watched = holder_of(found[1])
-  if holder == ARGV[run + 1] then
+  local owner, watched = owner_of(found[1])
+  if owner == ARGV[run + 1] then
     if ARGV[1] ~= '0' then
       redis.call('PEXPIRE', lease, ARGV[1])
     end
     states[run] = (watched or found[2]) and 'W' or 'H'
-  elseif holder then
+  elseif owner then
     states[run] = 'T'
   else
     states[run] = 'G'

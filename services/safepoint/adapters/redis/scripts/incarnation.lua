@@ -7,11 +7,11 @@ local function info(section, field)
 end
 local incarnation = info('server', 'run_id:') .. info('replication', 'master_replid:')
 
--- A lease's value is the incarnation, the holder's token and, if the run is watched, this mark.
+-- A lease's value is the incarnation, the owner's token and, if the run is watched, this flag.
 local WATCHED = '!'
 
 -- Returns a lease's token and whether it is watched, or nil if this incarnation did not grant it.
-local function holder_of(lease)
+local function owner_of(lease)
   if not lease or string.sub(lease, 1, #incarnation) ~= incarnation then
     return nil
   end

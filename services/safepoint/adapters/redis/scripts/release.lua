@@ -1,6 +1,6 @@
 -- KEYS: lease, hot copy, watch. ARGV: token, hot copy (empty for none), its time to live in seconds.
-local holder, watched = holder_of(redis.call('GET', KEYS[1]))
-if holder ~= ARGV[1] then
+local owner, watched = owner_of(redis.call('GET', KEYS[1]))
+if owner ~= ARGV[1] then
   return 0
 end
 redis.call('DEL', KEYS[1])

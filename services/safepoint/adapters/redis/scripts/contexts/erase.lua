@@ -1,5 +1,5 @@
--- KEYS: erased mark, guard, context, the customer's contacts, unread.
--- ARGV: the mark's time to live in seconds, and the customer's key, which begins the field of each link to them.
+-- KEYS: erased flag, guard, context, the customer's contacts, unread.
+-- ARGV: the flag's time to live in seconds, and the customer's key, which begins the field of each link to them.
 redis.call('SET', KEYS[1], 1, 'EX', ARGV[1])
 for _, links in ipairs(redis.call('ZRANGE', KEYS[4], 0, -1)) do
   for _, field in ipairs(redis.call('HKEYS', links)) do

@@ -1,4 +1,4 @@
--- KEYS: the contact's links, the customer's contacts and erased mark, for each link.
+-- KEYS: the contact's links, the customer's contacts and erased flag, for each link.
 -- ARGV: time to live in seconds, then the customer's key (or none), the rest of the field and the value for each link.
 local now = redis.call('TIME')[1]
 for link = 1, #KEYS / 3 do

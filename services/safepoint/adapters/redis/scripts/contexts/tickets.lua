@@ -1,4 +1,4 @@
--- KEYS: guard and erased mark, for each customer. ARGV: a new token, the guard's time to live in seconds.
+-- KEYS: guard and erased flag, for each customer. ARGV: a new token, the guard's time to live in seconds.
 -- Returns each guard's fields, or none if the customer was erased. Stagings with no change between them share a token.
 local guards = {}
 for at = 1, #KEYS, 2 do

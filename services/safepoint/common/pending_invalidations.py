@@ -1,4 +1,4 @@
-"""Changes that Redis could not be told of. It may come back with the context that they outdate."""
+"""Retries the invalidations that did not reach Redis, which may come back with the stale contexts still in it."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ class PendingInvalidations:
         self._retrying: asyncio.Task[None] | None = None
         self._give_up_at = 0.0
 
-    def about(self, key: str) -> Sequence[ContextChange]:
+    def for_customer(self, key: str) -> Sequence[ContextChange]:
         return self._changes.get(key, ())
 
     async def send(self, changes: Sequence[ContextChange]) -> None:
@@ -31,8 +31,8 @@ class PendingInvalidations:
                 await self._send(changes)
         except Unavailable:
             for change in changes[: _CUSTOMERS_MAX - len(self._changes)]:
-                others = [each for each in self.about(change.key) if each.partition != change.partition]
-                same = [each for each in self.about(change.key) if each.partition == change.partition]
+                others = [each for each in self.for_customer(change.key) if each.partition != change.partition]
+                same = [each for each in self.for_customer(change.key) if each.partition == change.partition]
                 self._changes[change.key] = [*others, max([change, *same], key=lambda each: each.offset)]
             # By then, whatever was staged before these changes has expired.
             self._give_up_at = asyncio.get_running_loop().time() + UNVERIFIED_CONTEXT_SECONDS
