@@ -1,8 +1,7 @@
 """`safepoint audit`."""
 
 from datetime import UTC, date, datetime, time, timedelta
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -15,10 +14,7 @@ from safepoint.core.times import microseconds
 from safepoint.sdk.connection import Connection
 from safepoint.settings import Settings
 
-
-class Format(StrEnum):
-    JSONL = "jsonl"
-    CSV = "csv"
+Format = Literal["jsonl", "csv"]
 
 
 def audit(
@@ -26,14 +22,14 @@ def audit(
     customer: Annotated[str | None, typer.Option(help="All of a customer's runs.", metavar="ID")] = None,
     since: Annotated[str | None, typer.Option(help="From this day or time, in UTC unless it says.")] = None,
     until: Annotated[str | None, typer.Option(help="To the end of this day, or up to this time.")] = None,
-    output: Annotated[Format, typer.Option("--format", case_sensitive=False, help="Of the export.")] = Format.JSONL,
+    output: Annotated[Format, typer.Option("--format", case_sensitive=False, help="Of the export.")] = "jsonl",
     tenant: Tenant = DEFAULT_TENANT,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines, as by default.")] = False,
 ) -> None:
     """Export who did what and when: for a run, a customer, a period, or the whole tenant."""
     if run is not None and customer is not None:
         raise InvalidArgument("Give --run or --customer, not both.")
-    if as_json and output is Format.CSV:
+    if as_json and output == "csv":
         raise InvalidArgument("Give --json or --format csv, not both.")
     period = {name: _instant(text, name) for name, text in {"since": since, "until": until}.items() if text is not None}
     wanted = Selection(tenant, run, None if customer is None else check_name(customer, "customer"), **period)
@@ -41,10 +37,10 @@ def audit(
         raise InvalidArgument("--since must be before --until.")
 
     async def export(connection: Connection, settings: Settings) -> None:
-        if output is Format.CSV:
+        if output == "csv":
             print_csv_row(AuditEntry.model_fields)
         async for entry in audit_trail(connection, settings, wanted):
-            if output is Format.CSV:
+            if output == "csv":
                 print_csv_row(entry.model_dump(mode="json").values())
             else:
                 print_json(entry, indent=None)

@@ -8,16 +8,14 @@ import typer
 from safepoint.admin.calibration import Report, build_report, stored_reports
 from safepoint.admin.calibration.csv_file import Columns, parse_share, read_observations
 from safepoint.admin.calibration.threshold import rows_needed
-from safepoint.cli.common import Tenant
-from safepoint.cli.listing import with_stale_warning
+from safepoint.cli.common import Tenant, with_stale_warning
 from safepoint.cli.output import JsonFlag, cell, console, errors, print_json, print_table
 from safepoint.common.policy_file import load_policy
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.names import DEFAULT_TENANT
 from safepoint.core.policy.model import GatePolicy, Policy
 from safepoint.core.ports import Topic
-from safepoint.sdk.client import setup_of
-from safepoint.sdk.connection import Connection
+from safepoint.sdk.client import Safepoint, setup_of
 from safepoint.settings import load_settings
 
 _WRONG_SHOWN = 5
@@ -52,7 +50,7 @@ def calibrate(
     elif predicted or actual or correct or by or confidence != "confidence":
         raise InvalidArgument("Columns belong to a CSV file. Name it: `safepoint calibrate FILE ...`.")
     else:
-        reports = with_stale_warning(lambda sp: _stored(setup_of(sp).connected(), tenant, policy, limit), tenant)
+        reports = with_stale_warning(lambda sp: _stored(sp, policy, limit), tenant)
     if as_json:
         print_json(reports)
     else:
@@ -77,7 +75,8 @@ def _outcome_columns(predicted: str | None, actual: str | None, correct: str | N
     raise InvalidArgument("Say which rows were right: give both --predicted and --actual, or else only --correct.")
 
 
-async def _stored(connection: Connection, tenant: str, policy: Policy, max_error: float | None) -> list[Report]:
+async def _stored(sp: Safepoint, policy: Policy, max_error: float | None) -> list[Report]:
+    connection, tenant = setup_of(sp).connected(), setup_of(sp).settings.tenant
     await connection.persisted(Topic.CHECKPOINTS)
     return await stored_reports(connection.backend.store, tenant, policy, max_error)
 

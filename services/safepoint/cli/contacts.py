@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from safepoint.cli.common import Tenant, with_client
-from safepoint.cli.output import JsonFlag, cell, errors, print_json, print_table, report
+from safepoint.cli.output import JsonFlag, cell, errors, report, report_table
 from safepoint.core.customers.contacts import SDK_SOURCE
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.names import DEFAULT_TENANT
@@ -33,7 +33,7 @@ def parse(
 
     Keywords that safepoint does not know are named on standard error.
     """
-    # Here, so that other commands start without the web framework.
+    # Imported here, so that other commands start without the web framework.
     from safepoint.gateway.problems import Refused
     from safepoint.gateway.webhooks.cloudevents import headers_for_saved
     from safepoint.gateway.webhooks.vendor import Delivery
@@ -52,11 +52,8 @@ def parse(
     for field, value in delivery.keywords.unknown:
         found = "has no keyword" if value is None else f"is {value!r}, which is not a keyword that safepoint knows"
         errors.print(cell(f"Warning: `{field}` {found}. Check the sender, and that the source is {source}."))
-    if as_json:
-        print_json(rows)
-    else:
-        nothing = f"No contact in this, read as {source}. The gateway would accept it and publish nothing."
-        print_table(list(_COLUMNS.values()), [list(row.values()) for row in rows], empty=nothing)
+    empty = f"No contact in this, read as {source}. The gateway would accept it and publish nothing."
+    report_table(rows, list(_COLUMNS.values()), [list(row.values()) for row in rows], empty, as_json)
 
 
 def _body(file: Path) -> bytes:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from safepoint.cli.common import Limit, with_connection
-from safepoint.cli.output import JsonFlag, print_json, print_table, report
+from safepoint.cli.output import JsonFlag, report, report_table
 from safepoint.common.dead_letters import retry_dead_letter, waiting_dead_letters
 from safepoint.core.errors import InvalidArgument, NotFound
 from safepoint.core.names import check_limit
@@ -18,17 +18,14 @@ app = typer.Typer(no_args_is_help=True, help="Messages that a consumer could not
 
 @app.command("list")
 def list_dead_letters(limit: Limit = 1000, as_json: JsonFlag = False) -> None:
-    """List those that have not been retried, oldest first. Their content is not shown."""
+    """List the dead letters that have not been retried, oldest first. Their content is not shown."""
     check_limit(limit)
     letters = [
         {"id": each.id, "at": to_datetime(each.at), "consumer": each.consumer, "cause": each.cause}
         for each in with_connection(lambda connection, _: waiting_dead_letters(connection.backend))[:limit]
     ]
-    if as_json:
-        print_json(letters)
-    else:
-        rows = [list(each.values()) for each in letters]
-        print_table(["Topic:partition:offset", "At (UTC)", "Consumer", "Cause"], rows, empty="No dead letters.")
+    columns = ["Topic:partition:offset", "At (UTC)", "Consumer", "Cause"]
+    report_table(letters, columns, [list(each.values()) for each in letters], "No dead letters.", as_json)
 
 
 @app.command()

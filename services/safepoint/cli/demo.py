@@ -73,20 +73,20 @@ def _replay(path: Path, kills: int | None, seed: int, json: bool) -> list[str]:
 
     conversations = read_conversations(path)
     kill_points = plan_kills(conversations, kills, seed)
-    notes = errors if json else console
-    with _servers(notes) as settings:
+    output = errors if json else console
+    with _servers(output) as settings:
         findings = _until_interrupted(replay_with_progress(settings, conversations, kill_points, errors))
         if json:
             print_json(findings.figures)
         else:
             print_figures(findings, console)
-        _print_commands(notes, settings, "runs list", "runs history ID")
+        _print_commands(output, settings, "runs list", "runs history ID")
     return findings.differences
 
 
 @contextlib.contextmanager
-def _servers(notes: Console) -> Iterator[Settings]:
-    """A fresh namespace, on the servers that SAFEPOINT_* name or else on the local stack."""
+def _servers(output: Console) -> Iterator[Settings]:
+    """Yield settings for a fresh namespace, on the servers that SAFEPOINT_* name or else on the local stack."""
     from safepoint.local import Stack
     from safepoint.tools.demo.stage import fresh_settings
 
@@ -94,7 +94,7 @@ def _servers(notes: Console) -> Iterator[Settings]:
         yield fresh_settings(load_settings())
         return
     stack = Stack()
-    for number in (signal.SIGTERM, signal.SIGHUP):  # Like Ctrl-C, they must end a download and reach the note below.
+    for number in (signal.SIGTERM, signal.SIGHUP):  # Like Ctrl-C, they must end a download and reach the message below.
         signal.signal(number, lambda received, _: sys.exit(128 + received))
     try:
         if not stack.is_up():
@@ -103,11 +103,11 @@ def _servers(notes: Console) -> Iterator[Settings]:
         yield fresh_settings(stack.settings())
     finally:
         if any(server.state != "down" for server in stack.status()):
-            notes.print(f"\nThe local stack is still running. Stop it with: {_program()} dev down", soft_wrap=True)
+            output.print(f"\nThe local stack is still running. Stop it with: {_program()} dev down", soft_wrap=True)
 
 
 def _until_interrupted(work: Coroutine[Any, Any, Result]) -> Result:
-    """A signal cancels the work once. Further ones are ignored while it stops its processes."""
+    """Run `work`. The first signal cancels it, and later signals are ignored while it stops its processes."""
     received: list[int] = []
 
     async def cancellable() -> Result:
@@ -131,16 +131,16 @@ def _until_interrupted(work: Coroutine[Any, Any, Result]) -> Result:
         raise typer.Exit(128 + received[0]) from None
 
 
-def _print_commands(notes: Console, settings: Settings, *commands: str) -> None:
-    notes.print("\nIt is all still stored. To look for yourself:")
+def _print_commands(output: Console, settings: Settings, *commands: str) -> None:
+    output.print("\nIt is all still stored. To look for yourself:")
     tenant = f"SAFEPOINT_TENANT={settings.tenant} " if os.environ.get("SAFEPOINT_TENANT") else ""
     for command in commands:
         line = f"  {tenant}SAFEPOINT_NAMESPACE={settings.namespace} {_program()} {command}"
-        notes.print(line, style="cyan", soft_wrap=True)
+        output.print(line, style="cyan", soft_wrap=True)
 
 
 def _program() -> str:
-    """How to call safepoint from the user's shell, where `make demo` has not put it on the PATH."""
+    """Return the command that runs safepoint in the user's shell. `make demo` does not put it on the PATH."""
     script = Path(sys.executable).with_name("safepoint")
     if shutil.which("safepoint") == str(script):
         return "safepoint"

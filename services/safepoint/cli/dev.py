@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from safepoint.cli.output import JsonFlag, errors, print_json, print_table
+from safepoint.admin.migrate import migrate
+from safepoint.cli.output import JsonFlag, errors, print_json, report_table
 from safepoint.core.errors import ConfigError, KeyMissing
 
 if TYPE_CHECKING:
@@ -26,8 +27,6 @@ def up(json: JsonFlag = False) -> None:
     if not stack.is_up():
         errors.print(f"Starting the local stack in {stack.directory}")
     stack.up()
-
-    from safepoint.admin.migrate import migrate
 
     settings = stack.settings()
     try:
@@ -76,8 +75,6 @@ def _stack() -> "Stack":
 
 def _print_status(stack: "Stack", json: bool) -> None:
     servers = stack.status()
-    if json:
-        print_json({"home": stack.directory, "up": all(each.state == "up" for each in servers), "servers": servers})
-    else:
-        rows = [(each.name, each.state, each.port, each.pid, each.log_file and str(each.log_file)) for each in servers]
-        print_table(["server", "state", "port", "pid", "log"], rows)
+    data = {"home": stack.directory, "up": all(each.state == "up" for each in servers), "servers": servers}
+    rows = [(each.name, each.state, each.port, each.pid, each.log_file and str(each.log_file)) for each in servers]
+    report_table(data, ["server", "state", "port", "pid", "log"], rows, "None.", json)

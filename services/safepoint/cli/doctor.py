@@ -21,13 +21,13 @@ def doctor(
 
     findings = asyncio.run(examine())
     problems, warnings = (sum(each.level == level for each in findings) for level in ("problem", "warning"))
-    well = not (problems or (strict and warnings))
+    healthy = not (problems or (strict and warnings))
     if as_json:
-        print_json({"ok": well, "findings": findings})
+        print_json({"ok": healthy, "findings": findings})
     else:
         _print(findings)
         console.print(f"\n{problems} problem(s), {warnings} warning(s).")
-    raise typer.Exit(0 if well else 1)
+    raise typer.Exit(0 if healthy else 1)
 
 
 def _print(findings: list[Finding]) -> None:

@@ -1,11 +1,10 @@
 """`safepoint erase`."""
 
-import sys
 from typing import Annotated
 
 import typer
 
-from safepoint.cli.common import Actor, Tenant, actor_or_user, with_client
+from safepoint.cli.common import Actor, Tenant, Yes, actor_or_user, confirm, with_client
 from safepoint.cli.output import JsonFlag, errors, report
 from safepoint.core.names import DEFAULT_TENANT
 from safepoint.sdk.removal.erasure import Receipt
@@ -14,7 +13,7 @@ from safepoint.sdk.removal.erasure import Receipt
 def erase(
     customer: Annotated[str, typer.Option(help="The customer's id.", metavar="ID")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    yes: Yes = False,
     wait: Annotated[float, typer.Option(help="Seconds that the persister may take to catch up.")] = 60,
     actor: Actor = None,
     tenant: Tenant = DEFAULT_TENANT,
@@ -28,12 +27,9 @@ def erase(
         )
 
     if not (dry_run or yes):
-        errors.print(f"This erases {_things(call(dry_run=True))}, and cannot be undone. Go on? [y/N] ", end="")
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            errors.print("Nothing was erased. Answer y, or pass --yes.")
-            raise typer.Exit(1)
+        confirm(f"This erases {_describe_counts(call(dry_run=True))}, and cannot be undone. ", "Nothing was erased.")
     receipt = call(dry_run)
-    report(receipt, _sentence(receipt), as_json)
+    report(receipt, _summary(receipt), as_json)
     if receipt.anonymous_runs and not as_json:
         errors.print(
             f"Runs that name no customer, which an erasure cannot find: {receipt.anonymous_runs:,}. "
@@ -41,7 +37,7 @@ def erase(
         )
 
 
-def _things(receipt: Receipt) -> str:
+def _describe_counts(receipt: Receipt) -> str:
     counts = {"run": receipt.runs, "fork": receipt.forks, "profile": receipt.profiles}
     counts["dead letter"] = receipt.dead_letters
     *others, last = (f"{count:,} {name}{'' if count == 1 else 's'}" for name, count in counts.items())
@@ -49,11 +45,11 @@ def _things(receipt: Receipt) -> str:
     return f"{', '.join(others)} and {last}{archived}"
 
 
-def _sentence(receipt: Receipt) -> str:
+def _summary(receipt: Receipt) -> str:
     if receipt.dry_run:
-        return f"This would erase {_things(receipt)}. Nothing was erased."
+        return f"This would erase {_describe_counts(receipt)}. Nothing was erased."
     if receipt.kafka_expires_by is None:
         kafka = "Kafka keeps its copies for ever, as a topic has no retention."
     else:
         kafka = f"The last copy in Kafka expires by {receipt.kafka_expires_by:%Y-%m-%d %H:%M} UTC."
-    return f"Erased {_things(receipt)}. Receipt {receipt.id}. {kafka}"
+    return f"Erased {_describe_counts(receipt)}. Receipt {receipt.id}. {kafka}"

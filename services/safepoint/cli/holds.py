@@ -24,7 +24,7 @@ def place(
     as_json: JsonFlag = False,
 ) -> None:
     """Put a run or a customer on hold."""
-    _hold(run, customer, actor, tenant, lift=False)
+    _set_hold(run, customer, actor, tenant, lift=False)
     report({"on_hold": True}, "The hold is in place.", as_json)
 
 
@@ -36,12 +36,12 @@ def lift(
     tenant: Tenant = DEFAULT_TENANT,
     as_json: JsonFlag = False,
 ) -> None:
-    """End a hold. One on a run and one on its customer are lifted separately."""
-    _hold(run, customer, actor, tenant, lift=True)
+    """End a hold. A run's hold and its customer's hold are lifted separately."""
+    _set_hold(run, customer, actor, tenant, lift=True)
     report({"on_hold": False}, "The hold is lifted.", as_json)
 
 
-def _hold(run: str | None, customer: str | None, actor: str | None, tenant: str, *, lift: bool) -> None:
+def _set_hold(run: str | None, customer: str | None, actor: str | None, tenant: str, *, lift: bool) -> None:
     if (run is None) == (customer is None):
         raise InvalidArgument("Give either --run or --customer.")
     who = actor_or_user(actor)

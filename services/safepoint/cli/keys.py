@@ -48,11 +48,11 @@ def new(
 def status(as_json: JsonFlag = False) -> None:
     """Say what needs each key, and when an old one can go. It reads every row."""
 
-    async def look(connection: Connection, settings: Settings) -> KeysStatus:
-        async with _caught_up(connection, settings) as rows:
+    async def read_status(connection: Connection, settings: Settings) -> KeysStatus:
+        async with _key_rows(connection, settings) as rows:
             return await key_status(connection.backend, rows)
 
-    found = with_connection(look)
+    found = with_connection(read_status)
     if as_json:
         print_json(found)
         return
@@ -71,12 +71,12 @@ def status(as_json: JsonFlag = False) -> None:
 def reencrypt(as_json: JsonFlag = False) -> None:
     """Move what Postgres and the archive hold to the first key, while agents work. It can be stopped and run again."""
 
-    async def move(connection: Connection, settings: Settings) -> tuple[int, int]:
+    async def reencrypt_all(connection: Connection, settings: Settings) -> tuple[int, int]:
         backend, moved, archives = connection.backend, 0, 0
         if not backend.keys:
             raise ConfigError("There is no key to encrypt with. Put one first in SAFEPOINT_ENCRYPTION_KEYS.")
         await declare_encryption(settings)
-        async with _caught_up(connection, settings) as rows:
+        async with _key_rows(connection, settings) as rows:
             with errors.status("Re-encrypting") as progress:
                 async for count in rows.reencrypt():
                     moved += count
@@ -87,7 +87,7 @@ def reencrypt(as_json: JsonFlag = False) -> None:
             await rows.note_cleared(backend.now())
         return moved, archives
 
-    moved, archives = with_connection(move)
+    moved, archives = with_connection(reencrypt_all)
     also = f" and {archives:,} archived runs" if archives else ""
     sentence = f"Re-encrypted {moved:,} rows{also}. `safepoint keys status` says when an old key can go."
     report({"reencrypted": moved, "archives": archives}, sentence, as_json)
@@ -112,8 +112,8 @@ def off(as_json: JsonFlag = False) -> None:
 
 
 @contextlib.asynccontextmanager
-async def _caught_up(connection: Connection, settings: Settings) -> AsyncIterator[KeyRows]:
-    """Postgres knows which keys the log needs only as far as it has stored it."""
+async def _key_rows(connection: Connection, settings: Settings) -> AsyncIterator[KeyRows]:
+    """Wait for the persister, then open the rows. Postgres knows only the keys of the records that it has stored."""
     await connection.require_all_persisted(_CATCH_UP_SECONDS)
     rows = KeyRows(settings, connection.backend.keys)
     try:

@@ -1,4 +1,4 @@
-"""The entry point. Errors of ours end as one line on standard error, and exit status 1."""
+"""The entry point. A `SafepointError` ends as one line on standard error, and exit status 1."""
 
 import contextlib
 import sys

@@ -1,4 +1,4 @@
-"""All that the commands print. Stored text is never read as markup, as control codes or as a formula."""
+"""Prints for the commands. Stored text is never read as markup, as control codes or as a formula."""
 
 import csv
 import sys
@@ -43,7 +43,7 @@ def print_csv_row(cells: Iterable[str | None]) -> None:
 
 
 def report(data: Any, sentence: str, as_json: bool) -> None:
-    """How a command that changes something ends."""
+    """Print `data` as JSON, or else `sentence`."""
     if as_json:
         print_json(data)
     else:
@@ -70,8 +70,17 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], *, empty:
     wide.print(table if table.row_count else empty)
 
 
+def report_table(data: Any, columns: Sequence[str], rows: Iterable[Sequence[Any]], empty: str, as_json: bool) -> None:
+    """Print `data` as JSON, or else `rows` as a table."""
+    if as_json:
+        print_json(data)
+    else:
+        print_table(columns, rows, empty=empty)
+
+
 def print_fields(fields: dict[str, Any]) -> None:
+    """Print each field that has a value on its own line."""
     width = max(map(len, fields))
     for name, value in fields.items():
         if value not in (None, [], {}):
-            console.print(Text(f"{name:<{width}}  ", style="bold") + cell(value), soft_wrap=True)
+            console.print(Text(f"{name.replace('_', ' '):<{width}}  ", style="bold") + cell(value), soft_wrap=True)

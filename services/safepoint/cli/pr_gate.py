@@ -28,7 +28,7 @@ def pr_gate(
 
     Reads GITHUB_TOKEN and GITHUB_API_URL. Exit status: 0 passes, 1 is blocked, 2 could not tell.
     """
-    # Here, so that other commands start without the HTTP client.
+    # Imported here, so that other commands start without the HTTP client.
     from safepoint.tools.pr_gate.github import GitHub, connect
     from safepoint.tools.pr_gate.intent import Heading
     from safepoint.tools.pr_gate.rule import Judge, Rule
@@ -48,17 +48,17 @@ def pr_gate(
             except Exception as error:
                 if status:  # Or an earlier success would stand.
                     with contextlib.suppress(SafepointError):
-                        github.set_status(head, status, "error", _why(error))
+                        github.set_status(head, status, "error", _describe(error))
                 raise
             result, reasons = "passed" if judgement.passed else "blocked", judgement.reasons
             if status:
                 github.set_status(head, status, "success" if judgement.passed else "failure", " ".join(reasons))
     except Exception as error:  # Even a bug must not end with status 1, which means blocked.
-        result, reasons = "unknown", [_why(error)]
+        result, reasons = "unknown", [_describe(error)]
     word = "Could not tell" if result == "unknown" else result.capitalize()
     report({"result": result, "reasons": reasons, "head": head}, " ".join([f"{word}.", *reasons]), as_json)
     raise typer.Exit(_EXIT_STATUS[result])
 
 
-def _why(error: Exception) -> str:
+def _describe(error: Exception) -> str:
     return str(error) if isinstance(error, SafepointError) else f"The gate failed: {error!r}."

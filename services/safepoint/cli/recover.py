@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import sys
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
@@ -10,8 +9,8 @@ from typing import Annotated
 import typer
 
 from safepoint.admin.recovery import differences, loss, replay
-from safepoint.cli.common import Actor, Limit, actor_or_user
-from safepoint.cli.output import JsonFlag, cell, console, errors, print_json, print_table, report
+from safepoint.cli.common import Actor, Limit, Yes, actor_or_user, confirm
+from safepoint.cli.output import JsonFlag, cell, console, print_json, report, report_table
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.names import check_limit, check_name
 from safepoint.core.times import to_datetime
@@ -63,24 +62,22 @@ def replay_copy(
 @app.command()
 def diff(copy: Copy, limit: Limit = 100, as_json: JsonFlag = False) -> None:
     """List the runs and profiles that differ between a copy and the live store, in every tenant."""
-    counts, shown, room = Counter[str](), list[differences.Difference](), check_limit(limit)
+    counts, shown, rows_max = Counter[str](), list[differences.Difference](), check_limit(limit)
 
     async def compare() -> None:
         async for each in differences.differences(load_settings(), _settings_of(copy)):
             counts[each.change] += 1
-            if counts[each.change] <= room:  # Of each, so that many new runs do not hide one that is damaged.
+            if counts[each.change] <= rows_max:  # Per kind, so that new runs do not hide a damaged run.
                 shown.append(each)
 
     asyncio.run(compare())
     order = ("inconsistent", "gone", "changed", "new")
     shown.sort(key=lambda each: (order.index(each.change), each.kind != "run", each.tenant, each.id))
-    del shown[room:]
-    if as_json:
-        print_json({"counts": {change: counts[change] for change in order}, "differences": shown})
-        return
+    del shown[rows_max:]
+    data = {"counts": {change: counts[change] for change in order}, "differences": shown}
     rows = [(each.change, each.kind, each.tenant, each.id, _extent(each.then), _extent(each.now)) for each in shown]
-    print_table(["Change", "Kind", "Tenant", "Id", "In the copy", "Live"], rows, empty="No difference.")
-    if counts.total() > len(shown):
+    report_table(data, ["Change", "Kind", "Tenant", "Id", "In the copy", "Live"], rows, "No difference.", as_json)
+    if counts.total() > len(shown) and not as_json:
         console.print(f"{len(shown):,} of {counts.total():,}. Raise --limit for more.")
 
 
@@ -91,31 +88,28 @@ def _extent(extent: differences.Extent | None) -> str | None:
 @app.command()
 def accept_loss(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be lost.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    yes: Yes = False,
     actor: Actor = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Go on without the records that neither Postgres nor the log has. It says first what that costs."""
     settings, who = load_settings(), check_name(actor_or_user(actor), "actor")
     found = asyncio.run(loss.accept_loss(settings, dry_run=dry_run or not yes, actor=who))
-    asked = bool(found.gaps) and not (dry_run or yes)
-    if asked:
-        errors.print(f"{_account(found)}\nGo on? [y/N] ", end="")
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            errors.print("Nothing was changed. Answer y, or pass --yes.")
-            raise typer.Exit(1)
+    already_shown = bool(found.gaps) and not (dry_run or yes)
+    if already_shown:
+        confirm(f"{_describe_loss(found)}\n", "Nothing was changed.")
         agreed, found = found, asyncio.run(loss.accept_loss(settings, dry_run=False, actor=who))
-        asked = _account(found) == _account(agreed)
+        already_shown = _describe_loss(found) == _describe_loss(agreed)
     if as_json:
         print_json(found)
     elif not found.gaps:
         console.print("The log carries on from where Postgres is, so there is nothing to accept.")
     else:
         ending = "Nothing was changed." if dry_run else "Accepted. Start the services, and take a snapshot."
-        console.print(ending if asked else f"{_account(found)}\n{ending}", soft_wrap=True)
+        console.print(ending if already_shown else f"{_describe_loss(found)}\n{ending}", soft_wrap=True)
 
 
-def _account(found: loss.Loss) -> str:
+def _describe_loss(found: loss.Loss) -> str:
     lines = []
     for topic, cause in dict.fromkeys((gap.topic, gap.cause) for gap in found.gaps):
         gaps = [gap for gap in found.gaps if (gap.topic, gap.cause) == (topic, cause)]
@@ -126,16 +120,16 @@ def _account(found: loss.Loss) -> str:
             last = max((gap.after for gap in gaps if gap.after), default=None)
             stored = f" It has up to {cell(last)} UTC." if last else ""
             lines.append(f"{where}: Kafka lost its records. Those that Postgres had yet to store are gone.{stored}")
-    fates = {
+    consequences = {
         "have lost their beginning. What is left of them goes, and their ids are refused": found.lost_runs,
         "may have got further than Postgres knows. They are failed, until `safepoint runs retry`": found.failed_runs,
         "go on from what Postgres has, and may repeat an effect that it lacks": found.resumed_runs,
     }
-    for fate, runs in fates.items():
+    for consequence, runs in consequences.items():
         if runs:
             names = ", ".join(str(cell(f"{run.tenant}/{run.id}")) for run in runs[:_NAMES_SHOWN])
             more = " and more, which --json lists" if len(runs) > _NAMES_SHOWN else ""
-            lines.append(f"{len(runs):,} run(s) {fate}: {names}{more}.")
+            lines.append(f"{len(runs):,} run(s) {consequence}: {names}{more}.")
     if found.claims_resent or found.handoffs_resent:
         lines.append(f"{found.claims_resent:,} claim(s) and {found.handoffs_resent:,} handoff(s) are sent again.")
     known = f" Redis shows {found.unknown_runs:,} such run(s)." if found.unknown_runs else ""

@@ -1,11 +1,9 @@
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from safepoint.cli.common import Limit, Tenant, json_option, with_client
-from safepoint.cli.listing import with_stale_warning
-from safepoint.cli.output import JsonFlag, console, print_fields, print_json, print_table, report
+from safepoint.cli.common import Limit, Tenant, json_option, with_client, with_stale_warning
+from safepoint.cli.output import JsonFlag, console, print_fields, print_json, print_table, report, report_table
 from safepoint.core.names import DEFAULT_TENANT
 from safepoint.core.policy.reviewing import Role
 from safepoint.sdk.calls.reports import ReviewDetails
@@ -19,12 +17,6 @@ Reason = Annotated[str | None, typer.Option(help="Why. An override needs it. The
 ReviewerRole = Annotated[Role, typer.Option(help="Your role. Only a senior may take an escalated review.")]
 
 
-class Choice(StrEnum):
-    APPROVE = "approve"
-    OVERRIDE = "override"
-    ESCALATE = "escalate"
-
-
 @app.command("list")
 def list_reviews(
     run: Annotated[str | None, typer.Option(help="Only this run's.")] = None,
@@ -35,15 +27,12 @@ def list_reviews(
 ) -> None:
     """List the open reviews, by deadline and then by age."""
     reviews = with_stale_warning(lambda sp: sp.reviews.list(run=run, kind=kind, limit=limit), tenant)
-    if as_json:
-        print_json(reviews)
-        return
     rows = [
         (each.id, each.run, each.kind, each.name, each.opened_at, each.expires_at, "yes" if each.escalations else "")
         for each in reviews
     ]
     columns = ["Review", "Run", "Kind", "Name", "Opened (UTC)", "Expires", "Escalated"]
-    print_table(columns, rows, empty="No open reviews.")
+    report_table(reviews, columns, rows, "No open reviews.", as_json)
 
 
 @app.command()
@@ -73,7 +62,7 @@ def assess(
 @app.command()
 def decide(
     review: ReviewId,
-    decision: Annotated[Choice, typer.Argument(case_sensitive=False)],
+    decision: Annotated[Literal["approve", "override", "escalate"], typer.Argument(case_sensitive=False)],
     reviewer: Reviewer,
     value: Annotated[
         str | None,
@@ -87,7 +76,7 @@ def decide(
     """Decide a review that you have assessed. The first decision stands."""
     given = {} if value is None else {"value": json_option(value, "--value")}
     details = with_client(
-        lambda sp: sp.reviews.decide(review, decision.value, reviewer=reviewer, role=role, note=note, **given), tenant
+        lambda sp: sp.reviews.decide(review, decision, reviewer=reviewer, role=role, note=note, **given), tenant
     )
     outcome = "escalated: it starts again with another, senior reviewer" if details.status == "open" else details.status
     report(details, f"Review {details.id} is {outcome}.", as_json)
@@ -120,7 +109,7 @@ def _print(review: ReviewDetails, as_json: bool) -> None:
         print_table(["Source", "Excerpt", "Retrieved"], rows)
     console.print()
     if review.details:
-        print_fields({name.replace("_", " "): value for name, value in review.details.items()})
+        print_fields(review.details)
     if review.id in review.assess_first:
         console.print("Based on this evidence, what would you conclude?", style="bold")
         console.print(f'safepoint reviews assess {review.id} --reviewer NAME "YOUR CONCLUSION"', soft_wrap=True)

@@ -1,30 +1,30 @@
 from datetime import datetime
-from enum import StrEnum
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import orjson
 import typer
 
-from safepoint.cli.common import Actor, Limit, Tenant, actor_or_user, assignments, json_option, with_client
-from safepoint.cli.listing import with_stale_warning
-from safepoint.cli.output import JsonFlag, console, print_fields, print_json, print_table, report
+from safepoint.cli.common import (
+    Actor,
+    Limit,
+    Tenant,
+    actor_or_user,
+    assignments,
+    json_option,
+    with_client,
+    with_stale_warning,
+)
+from safepoint.cli.output import JsonFlag, console, print_fields, print_json, print_table, report, report_table
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.log.forks import set_paths
 from safepoint.core.log.records import Status
 from safepoint.core.names import DEFAULT_TENANT
-from safepoint.sdk.calls import control
-from safepoint.sdk.calls.reports import Checkpoint
+from safepoint.sdk.calls.settling import Settlement
 
 app = typer.Typer(no_args_is_help=True, help="Read runs, travel through their history, and put stuck ones right.")
 
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 _CHECKPOINT_HELP = "A checkpoint: the start of its id, or an ISO 8601 time."
-
-
-class Settlement(StrEnum):
-    APPLIED = "applied"
-    NOT_APPLIED = "not_applied"
-    REJECTED = "rejected"
 
 
 def _at(text: str) -> str | datetime:
@@ -50,13 +50,9 @@ def list_runs(
     runs = with_stale_warning(
         lambda sp: sp.runs(status=status, customer=customer, agent=agent, in_doubt=in_doubt, limit=limit), tenant
     )
-    if as_json:
-        print_json(runs)
-        return
     rows = [(r.id, r.status, r.customer, r.agent, r.last_event, r.updated_at, ", ".join(r.in_doubt)) for r in runs]
-    print_table(
-        ["Run", "Status", "Customer", "Agent", "Last event", "Updated (UTC)", "In doubt"], rows, empty="No runs."
-    )
+    columns = ["Run", "Status", "Customer", "Agent", "Last event", "Updated (UTC)", "In doubt"]
+    report_table(runs, columns, rows, "No runs.", as_json)
 
 
 @app.command()
@@ -74,14 +70,8 @@ def show(
     if as_json:
         print_json(details)
         return
-    print_fields(
-        {
-            name.replace("_", " "): value
-            for name, value in details
-            if name not in ("state", "effects")
-            and (value or name not in ("fork", "archived", "on_hold", "unread_signals"))
-        }
-    )
+    unset = {name for name in ("fork", "archived", "on_hold", "unread_signals") if not getattr(details, name)}
+    print_fields({name: value for name, value in details if name not in {"state", "effects", *unset}})
     if details.effects:
         console.print()
         rows = [(each.name, each.status, each.idempotency_key, each.result) for each in details.effects]
@@ -101,16 +91,13 @@ def history(
     as_json: JsonFlag = False,
 ) -> None:
     """List a run's safe boundaries, oldest first."""
-    entries: list[Checkpoint]
     if path is None:
         entries = with_client(lambda sp: sp.history(run, everything=everything), tenant)
     else:
         entries = [with_client(lambda sp: sp.last_change(run, path), tenant)]
-    if as_json:
-        print_json(entries)
-        return
+    columns = ["Checkpoint", "At (UTC)", "Event", "Name", "Tier", "Outcome", "By"]
     rows = [(each.id[:10], each.at, each.event, each.name, each.tier, each.outcome, each.actor) for each in entries]
-    print_table(["Checkpoint", "At (UTC)", "Event", "Name", "Tier", "Outcome", "By"], rows, empty="No boundaries yet.")
+    report_table(entries, columns, rows, "No boundaries yet.", as_json)
 
 
 @app.command()
@@ -123,11 +110,8 @@ def diff(
 ) -> None:
     """Show how the state changed between two checkpoints."""
     patch = with_client(lambda sp: sp.diff(run, _at(before), None if after is None else _at(after)), tenant)
-    if as_json:
-        print_json(patch)
-        return
     rows = [(each["op"], each["path"], _operand(each)) for each in patch]
-    print_table(["Change", "Path", "Value"], rows, empty="No change.")
+    report_table(patch, ["Change", "Path", "Value"], rows, "No change.", as_json)
 
 
 def _operand(operation: dict[str, Any]) -> str:
@@ -157,19 +141,8 @@ def fork(
     edits, effects = assignments(state, "--set"), assignments(effect, "--effect")
     edit = (lambda stored: set_paths(stored, edits)) if edits else None
     where, new_effects = None if at is None else _at(at), assignments(new_effect, "--new-effect")
-    fork_id = with_client(
-        lambda sp: sp.fork(
-            run,
-            where,
-            new_id=new_id,
-            state=edit,
-            effects=effects,
-            new_effects=new_effects,
-            live=live,
-            actor=actor_or_user(actor),
-        ),
-        tenant,
-    )
+    options: dict[str, Any] = {"new_id": new_id, "state": edit, "effects": effects, "new_effects": new_effects}
+    fork_id = with_client(lambda sp: sp.fork(run, where, **options, live=live, actor=actor_or_user(actor)), tenant)
     report({"id": fork_id, "origin": run, "live": live}, f"Forked as {fork_id}", as_json)
 
 
@@ -231,11 +204,10 @@ def settle(
 
     Until the run has used a settlement, another one corrects it.
     """
-    if result is None and outcome is Settlement.APPLIED:
+    if result is None and outcome == "applied":
         raise InvalidArgument(
             "Give --result: the JSON that the effect's function would have returned, or null if it returns nothing."
         )
     value, who = None if result is None else json_option(result, "--result"), actor_or_user(actor)
-    settlement = cast(control.Settlement, str(outcome))
-    with_client(lambda sp: sp.settle(run, effect, settlement, value, actor=who, note=note), tenant)
-    report({"id": run, "effect": effect, "outcome": settlement}, f"Recorded as {outcome}.", as_json)
+    with_client(lambda sp: sp.settle(run, effect, outcome, value, actor=who, note=note), tenant)
+    report({"id": run, "effect": effect, "outcome": outcome}, f"Recorded as {outcome}.", as_json)

@@ -15,7 +15,7 @@ _STOP_SECONDS = 20
 
 
 class Service(StrEnum):
-    # Under `all`, each serves its metrics on the port after that of the one above.
+    # Under `all`, each serves its metrics on the port after that of the service above.
     PERSISTER = "persister"
     GATE = "gate"
     HYDRATOR = "hydrator"
@@ -56,10 +56,12 @@ async def serve_all(console_options: list[str]) -> None:
         if child.returncode is None:
             child.kill()
     if stopped:
-        raise ConfigError(f"The {stopped[0]} stopped, so the others were stopped too. {_why(children[stopped[0]])}")
+        raise ConfigError(
+            f"The {stopped[0]} stopped, so the others were stopped too. {_exit_cause(children[stopped[0]])}"
+        )
 
 
-def _why(child: asyncio.subprocess.Process) -> str:
+def _exit_cause(child: asyncio.subprocess.Process) -> str:
     if child.returncode == -signal.SIGKILL:
         return "It got SIGKILL, so it logged nothing. If nobody sent that, check whether memory ran out."
     if child.returncode and child.returncode < 0:

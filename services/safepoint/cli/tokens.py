@@ -1,14 +1,13 @@
 """`safepoint tokens`."""
 
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from safepoint.apps.console.identity import Viewer, issue_token, sign_in_link
 from safepoint.apps.console.settings import load_console_settings
 from safepoint.cli.common import Tenant
-from safepoint.cli.output import JsonFlag, print_json
+from safepoint.cli.output import JsonFlag, report
 from safepoint.core.errors import ConfigError, InvalidArgument
 from safepoint.core.names import DEFAULT_TENANT
 from safepoint.core.policy.reviewing import Role
@@ -19,12 +18,7 @@ app = typer.Typer(no_args_is_help=True, help="Let people into the review console
 _PERSON_HOURS = 12
 _AGENT_HOURS = 30 * 24
 
-
-class TokenRole(StrEnum):
-    READ_ONLY = Role.READ_ONLY.value
-    REVIEWER = Role.REVIEWER.value
-    SENIOR = Role.SENIOR.value
-    AGENT = "agent"
+TokenRole = Literal["read-only", "reviewer", "senior", "agent"]
 
 
 @app.command()
@@ -32,7 +26,7 @@ def issue(
     name: Annotated[str, typer.Argument(help="Who it is for. A person's decisions are recorded under this name.")],
     role: Annotated[
         TokenRole, typer.Option(case_sensitive=False, help="`agent` is for the gateway, the others for the console.")
-    ] = TokenRole.REVIEWER,
+    ] = "reviewer",
     tenant: Tenant = DEFAULT_TENANT,
     hours: Annotated[
         float | None,
@@ -45,16 +39,13 @@ def issue(
     as_json: JsonFlag = False,
 ) -> None:
     """Print a token, signed with SAFEPOINT_CONSOLE_SECRET or, for an agent, SAFEPOINT_GATEWAY_SECRET."""
-    if role is not TokenRole.AGENT:
+    if role != "agent":
         issued = _for_person(Viewer.lasting(_PERSON_HOURS if hours is None else hours, name, Role(role), tenant), link)
     elif link:
         raise InvalidArgument("An agent cannot sign in to the console. Leave out --link.")
     else:
         issued = _for_agent(name, tenant, _AGENT_HOURS if hours is None else hours)
-    if as_json:
-        print_json({"link" if link else "token": issued})
-    else:
-        typer.echo(issued)
+    report({"link" if link else "token": issued}, issued, as_json)
 
 
 def _for_person(viewer: Viewer, link: bool) -> str:

@@ -19,7 +19,7 @@ _EXIT_SECONDS = 2
 
 def worker(
     target: Annotated[str, typer.Argument(metavar="MODULE:OBJECT", help="The Safepoint client that has the agents.")],
-    concurrency: Annotated[int, typer.Option(min=1, max=100_000, help="The most runs to hold at once.")] = 100,
+    concurrency: Annotated[int, typer.Option(min=1, max=100_000, help="The most runs to host at once.")] = 100,
     check: Annotated[
         bool, typer.Option("--check", help="Only list the open runs that this code could not load, and exit 1 if any.")
     ] = False,

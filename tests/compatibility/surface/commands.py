@@ -1,7 +1,7 @@
 """Every command, with its arguments and flags. Read from the functions, as Typer's parser differs between versions."""
 
 from enum import Enum, EnumType
-from typing import get_args, get_origin
+from typing import Literal, get_args, get_origin
 
 from typer.models import ArgumentInfo, OptionInfo, ParameterInfo
 from typer.utils import get_params_from_function
@@ -39,6 +39,7 @@ def _command(listing, path, function):
         types = [parameter.annotation, *get_args(parameter.annotation)]
         enums = [each for each in types if isinstance(each, EnumType)]
         choices, many = [member.value for each in enums for member in each], "..." * (list in map(get_origin, types))
+        choices += [value for each in types if get_origin(each) is Literal for value in get_args(each)]
         if isinstance(info, ArgumentInfo):
             arguments += 1
             name, shown = f"argument {arguments}", info.metavar or parameter.name.upper() + many
