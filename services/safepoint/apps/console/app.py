@@ -1,4 +1,4 @@
-"""The console's routes, and how errors look."""
+"""Builds the console's application: its routes, sessions and error pages."""
 
 from http import HTTPStatus
 
@@ -13,9 +13,9 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from safepoint.apps.console import calibration, queue, review, runs, sign_in
-from safepoint.apps.console.guard import Guard
 from safepoint.apps.console.oidc import Provider
 from safepoint.apps.console.rendering import render
+from safepoint.apps.console.security import SecurityMiddleware
 from safepoint.apps.console.visit import Site
 from safepoint.core.errors import InvalidArgument, NotFound, RunErased, SafepointError
 from safepoint.core.names import key_of
@@ -44,14 +44,16 @@ def build_app(site: Site) -> ASGIApp:
     cookie = "__Host-safepoint" if secure else f"safepoint-{key_of(site.address)[:8]}"
     sessions = Middleware(SessionMiddleware, site.secret, session_cookie=cookie, max_age=None, https_only=secure)
     app = Starlette(
-        routes=routes, middleware=[sessions], exception_handlers={HTTPException: _failed, SafepointError: _failed}
+        routes=routes,
+        middleware=[sessions],
+        exception_handlers={HTTPException: _error_page, SafepointError: _error_page},
     )
     app.router.redirect_slashes = False
     app.state.site = site
-    return Guard(app, site.address)
+    return SecurityMiddleware(app, site.address)
 
 
-async def _failed(request: Request, error: Exception) -> Response:
+async def _error_page(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, message = error.status_code, error.detail
     elif isinstance(error, NotFound):

@@ -1,4 +1,4 @@
-"""The form in which a person gives a value. Each input states its type, so "007" and "true" are never guessed at."""
+"""Builds and reads the form for a value. Each input states its type, so "007" and "true" are never guessed at."""
 
 import re
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ class Input:
 
 
 def inputs_for(value: Any) -> list[Input]:
-    """Filled in with `value`: one input for each field of a small object, or else one for the whole."""
+    """Return inputs filled in with `value`: one for each field of a small object, or else one for the whole value."""
     if isinstance(value, dict) and 0 < len(value) <= _FIELDS_MAX:
         return [_input(f"value-{index}", key, each) for index, (key, each) in enumerate(value.items())]
     return [Input("value", None, "text", "", None) if value is None else _input("value", None, value)]
@@ -46,7 +46,7 @@ def _input(name: str, key: str | None, value: Any) -> Input:
     if isinstance(value, bool):
         return Input(name, key, "boolean", "yes" if value else "no", value)
     if isinstance(value, str):
-        # As a browser will send it back, if it is left alone.
+        # The text as a browser will send it back if nobody edits it.
         return Input(name, key, "text", re.sub(r"\r\n?", "\n", value).replace("\0", "\ufffd"), value)
     return Input(name, key, "number" if isinstance(value, int | float) else "json", as_json(value), value)
 
@@ -78,7 +78,7 @@ def _number(text: str, label: str) -> float:
         number = None
     if isinstance(number, bool) or not isinstance(number, int | float):
         raise InvalidArgument(f"{label} must be a plain number, such as 1250 or 12.50. Or change its type to text.")
-    freeze(number, label)  # Refuses one that is too large, before it can be turned into a float.
+    freeze(number, label)  # Refuses a number that is too large, before it can be turned into a float.
     return number
 
 

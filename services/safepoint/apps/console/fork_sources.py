@@ -20,7 +20,7 @@ SEARCH_ROWS_MAX = 2000
 @dataclass(frozen=True, slots=True)
 class Sources:
     heads: list[Head]
-    certain: bool = True  # False if the trail is broken, and these are all the runs that could be the source.
+    certain: bool = True  # False if an ancestor is gone, and `heads` are all the runs that could be the source.
 
 
 async def sources_of(connection: Connection, fork_root: Record) -> Sources:

@@ -10,8 +10,7 @@ _PATIENCE_SECONDS = 3
 
 
 class Freshness:
-    def __init__(self) -> None:
-        self.stale = False
+    stale = False
 
     async def watch(self, backend: Backend) -> None:
         while True:

@@ -1,4 +1,4 @@
-"""Who is looking, in which role, and the tokens that say so."""
+"""The signed-in person, and the tokens that sign people in."""
 
 import time
 from typing import Self
@@ -23,7 +23,7 @@ class Viewer(BaseModel, frozen=True):
 
     @classmethod
     def if_current(cls, signed: object) -> Self | None:
-        """From data whose signature has been checked."""
+        """Return the viewer in `signed`, whose signature has been checked, or None if it is invalid or expired."""
         try:
             viewer = cls.model_validate(signed)
         except ValidationError:

@@ -1,4 +1,4 @@
-"""Sign-in by OpenID Connect: the code flow with PKCE. Authlib checks the state, the nonce and the ID token."""
+"""Signs people in by OpenID Connect's code flow with PKCE. Authlib checks the state, the nonce and the ID token."""
 
 from collections.abc import Mapping
 from typing import Any

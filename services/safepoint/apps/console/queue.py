@@ -1,4 +1,4 @@
-"""The queue. Every query here is bounded, and none waits for the persister, so a long queue costs no more."""
+"""The review queue's page. Every query is bounded and none waits for the persister, so a long queue is no slower."""
 
 import asyncio
 import re
@@ -16,7 +16,7 @@ from safepoint.sdk.calls.review_case import summarize
 
 PAGE_ROWS = 50
 COUNT_MAX = 200
-# These are counted by reading their rows.
+# Escalated reviews are counted by reading their rows.
 _ESCALATED_COUNT_MAX = 20
 
 
@@ -46,7 +46,7 @@ async def show(visit: Visit) -> Response:
 
 @signed_in
 async def go_to_next(visit: Visit) -> Response:
-    """The review that follows `after`, or else the first. Postgres may not know yet that `after` is decided."""
+    """Redirect to the review after `after`, or else the first. Postgres may not know yet that `after` is decided."""
     where = replace(_filter(visit), limit=2)
     if visit.viewer.role is not Role.SENIOR:
         where = replace(where, escalated=False)

@@ -1,4 +1,4 @@
-"""Templates, and how values look in them. Everything is escaped, so customers' text stays text."""
+"""Renders the templates. Every value is escaped, so customers' text stays text."""
 
 import secrets
 from datetime import UTC, datetime
@@ -23,8 +23,8 @@ def as_json(value: Any) -> str:
     return line if len(line) <= 60 else to_json(value, indent=2).decode()
 
 
-def distance(moment: datetime) -> str:
-    """Such as "4 min ago" or "in 2 h"."""
+def relative_time(moment: datetime) -> str:
+    """Return text such as "4 min ago" or "in 2 h"."""
     seconds = (moment - datetime.now(UTC)).total_seconds()
     minutes = int(abs(seconds) // 60)
     if minutes < 1:
@@ -34,7 +34,7 @@ def distance(moment: datetime) -> str:
 
 
 def _stamp(moment: datetime) -> str:
-    """An agent may give evidence a time with no zone, and then none is claimed for it."""
+    """Format a time with its zone, if it has one. An agent may give evidence a time without a zone."""
     return f"{moment:%Y-%m-%d %H:%M:%S %Z}".strip()
 
 
@@ -61,7 +61,7 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.globals.update(url=url)
 _TEMPLATES.filters.update(
-    text=as_text, json=as_json, distance=distance, stamp=_stamp, words=_words, percent=_percent, instant=to_datetime
+    text=as_text, json=as_json, ago=relative_time, stamp=_stamp, words=_words, percent=_percent, instant=to_datetime
 )
 
 

@@ -21,16 +21,6 @@ async def show(visit: Visit) -> Response:
     return _page(visit, await _load(visit))
 
 
-@signed_in
-async def assess(visit: Visit) -> Response:
-    return await _answer(visit, _assess)
-
-
-@signed_in
-async def decide(visit: Visit) -> Response:
-    return await _answer(visit, _decide)
-
-
 async def _load(visit: Visit) -> ReviewDetails:
     return await visit.reviews.show(visit.request.path_params["id"], reviewer=visit.viewer.name)
 
@@ -54,14 +44,15 @@ def _why_barred(visit: Visit, review: ReviewDetails) -> str | None:
     return why_barred(visit.viewer.name, visit.viewer.role, review.escalated_by)
 
 
-async def _answer(visit: Visit, act: Callable[[Visit, ReviewDetails], Awaitable[None]]) -> Response:
+async def _submit(save: Callable[[Visit, ReviewDetails], Awaitable[None]], visit: Visit) -> Response:
+    """Save a posted form and redirect to the review, or show the page again with the reason for the refusal."""
     review = await _load(visit)
     if why_not := _why_barred(visit, review):
         return _page(visit, review, 403, f"Nothing was saved. {why_not}")
     try:
         if review.status != "open" and not is_correctable(review):
             raise AlreadyDecided("The review is closed.")
-        await act(visit, review)
+        await save(visit, review)
     except InvalidArgument as error:
         return _page(visit, review, 400, str(error))
     except AssessmentRequired:
@@ -70,7 +61,7 @@ async def _answer(visit: Visit, act: Callable[[Visit, ReviewDetails], Awaitable[
         return _page(visit, review, 409, "Nothing was saved. The agent is trying this effect again.")
     except AlreadyDecided:
         review = await _load(visit)
-        return _page(visit, review, 409, _too_late(review, visit.viewer.name))
+        return _page(visit, review, 409, _already_decided(review, visit.viewer.name))
     return visit.go_to(f"/reviews/{review.id}")
 
 
@@ -81,36 +72,37 @@ async def _assess(visit: Visit, review: ReviewDetails) -> None:
 
 async def _decide(visit: Visit, review: ReviewDetails) -> None:
     name, choice, note = visit.viewer.name, visit.form.get("decision", ""), visit.form.get("note", "").strip() or None
-    decide = functools.partial(visit.reviews.decide, review.id, reviewer=name, role=visit.viewer.role, note=note)
+    record = functools.partial(visit.reviews.decide, review.id, reviewer=name, role=visit.viewer.role, note=note)
     if review.kind == ReviewKind.HANDOFF:
-        await visit.reviews.hand_back(review.id, _optional_value(visit), reviewer=name, note=note)
+        value = read_value(None, visit.form) if visit.form.get("value", "").strip() else None
+        await visit.reviews.hand_back(review.id, value, reviewer=name, note=note)
     elif review.kind == ReviewKind.EFFECT:
         await settle_from_form(visit, review, choice, note)
     elif review.withheld:
-        # Before any check of the value, whose errors would tell of the agent's.
+        # Before any check of the value, as its errors would reveal the agent's value.
         raise AssessmentRequired("The agent's conclusion is withheld.")
     elif choice == "approve":
-        await decide("approve")
+        await record("approve")
     elif choice == "escalate":
-        await decide("escalate")
+        await record("escalate")
     elif choice == "override":
-        await decide("override", value=read_value(_agents_value(review), visit.form))
+        await record("override", value=read_value(_agents_value(review), visit.form))
     elif choice == "refuse" and review.kind in (ReviewKind.PROPOSAL, ReviewKind.CHECKPOINT):
-        await decide("override")
+        await record("override")
     else:
         raise InvalidArgument("Choose a decision.")
+
+
+assess = signed_in(functools.partial(_submit, _assess))
+decide = signed_in(functools.partial(_submit, _decide))
 
 
 def _agents_value(review: ReviewDetails) -> Any:
     return review.details.get("action" if review.kind == ReviewKind.PROPOSAL else "value")
 
 
-def _optional_value(visit: Visit) -> Any:
-    return read_value(None, visit.form) if visit.form.get("value", "").strip() else None
-
-
 def _own_assessment(review: ReviewDetails, name: str) -> str | None:
-    """In the present round."""
+    """Return the reviewer's assessment, if they have given one since the last escalation."""
     for event in reversed(review.events):
         if event.what == "escalated":
             break
@@ -119,7 +111,7 @@ def _own_assessment(review: ReviewDetails, name: str) -> str | None:
     return None
 
 
-def _too_late(review: ReviewDetails, name: str) -> str:
+def _already_decided(review: ReviewDetails, name: str) -> str:
     decider = next((each.reviewer for each in reversed(review.events) if each.what == review.status), None)
     by = "" if decider is None else " by you" if find_person(decider, [name]) else f" by {decider}"
     status = review.status.replace("_", " ")

@@ -6,7 +6,7 @@ import re
 from starlette.responses import Response
 
 from safepoint.apps.console.fork_sources import Sources, sources_of
-from safepoint.apps.console.timeline import outline, story
+from safepoint.apps.console.timeline import build_timeline, outline
 from safepoint.apps.console.visit import Visit, signed_in
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.log.head import Stage
@@ -43,7 +43,7 @@ async def show(visit: Visit) -> Response:
     ref, page = RunRef(visit.viewer.tenant, visit.query("id") or ""), visit.query("page") or "1"
     if not re.fullmatch(r"[1-9][0-9]{0,8}", page):
         raise InvalidArgument("The page must be a whole number, from 1.")
-    # One reading decides what is withheld and fills the page, so that no claim can slip in between.
+    # A single read decides what is withheld and fills the page, so that no claim can slip in between.
     cursor = await Reader(visit.backend, ref).existing(EVERYTHING)
     sources = Sources([cursor.head])
     if cursor.head.fork:
@@ -58,13 +58,13 @@ async def show(visit: Visit) -> Response:
             source_is_known=sources.certain,
             outline=outline(cursor.entries, {each.id for each in assess_first}),
         )
-    held = [each for each in cursor.head.subjects.values() if each.stage is Stage.HELD and not cursor.head.fork]
+    in_review = [each for each in cursor.head.subjects.values() if each.stage is Stage.HELD and not cursor.head.fork]
     trace_url = visit.site.settings.trace_url
     return visit.render(
         "run.html",
         ref=ref,
         head=cursor.head,
-        held=[each for each in held if each.due is None or each.due > now],
-        story=await asyncio.to_thread(story, cursor.entries, int(page), visit.query("at")),
+        in_review=[each for each in in_review if each.due is None or each.due > now],
+        timeline=await asyncio.to_thread(build_timeline, cursor.entries, int(page), visit.query("at")),
         trace=trace_url and trace_url.replace("{trace_id}", ref.key),
     )

@@ -1,4 +1,4 @@
-"""Runs the console's application on a socket."""
+"""Serves the console on a socket."""
 
 import asyncio
 import os
@@ -27,7 +27,7 @@ _LOCAL_LINK_HOURS = 24 * 30
 async def serve_console(
     settings: Settings, console: ConsoleSettings, tenant: str, stopping: asyncio.Event, announce: Callable[[str], None]
 ) -> None:
-    """With no secret configured, `announce` gets a link that signs in to `tenant` as a senior reviewer."""
+    """Serve until `stopping` is set. If there is no secret, `announce` gets a link that signs in as a senior."""
     policy = load_policy(settings.config)
     secret = console.secret.get_secret_value() if console.secret else secrets.token_hex(32)
     with _listen(console) as listener:
@@ -51,7 +51,7 @@ def _listen(console: ConsoleSettings) -> socket.socket:
     try:
         return listen(console.host, console.listen_port)
     except OSError as error:
-        if console.port is None and console.secret is None:  # Nobody expects it anywhere: the link says where it is.
+        if console.port is None and console.secret is None:  # Any port will do, as the sign-in link names it.
             return _listen(console.model_copy(update={"port": 0}))
         raise ConfigError(
             f"The console cannot listen on {console.host}, port {console.listen_port}: {error.strerror}. "

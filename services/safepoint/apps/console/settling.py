@@ -1,6 +1,6 @@
 """The form that settles an effect in doubt, and corrects the settlement until the run has used it."""
 
-from typing import Any
+from typing import Any, cast, get_args
 
 from safepoint.apps.console.correction import read_value
 from safepoint.apps.console.visit import Visit
@@ -13,11 +13,9 @@ from safepoint.sdk.calls.reports import ReviewDetails
 from safepoint.sdk.calls.settling import Settlement, settle
 from safepoint.sdk.chain.reader import ReadCursor
 
-_CHOICES: dict[str, Settlement] = {"applied": "applied", "not_applied": "not_applied", "rejected": "rejected"}
-
 
 def is_correctable(review: ReviewDetails) -> bool:
-    """Whether the viewer may replace the effect's settlement. They may not while it is withheld from them."""
+    """Return whether the viewer may replace the effect's settlement. A withheld settlement cannot be replaced."""
     return review.kind == ReviewKind.EFFECT and review.details.get("correctable", False)
 
 
@@ -31,7 +29,7 @@ async def settle_from_form(visit: Visit, review: ReviewDetails, choice: str, not
     shown = settlements_shown(review)
     if visit.form.get("settlements", "0") != str(shown):
         raise AlreadyDecided("The effect was settled meanwhile.")
-    if choice not in _CHOICES:
+    if choice not in get_args(Settlement):
         raise InvalidArgument("Choose what happened to the effect.")
     result = _result(visit) if choice == "applied" else None
 
@@ -43,7 +41,7 @@ async def settle_from_form(visit: Visit, review: ReviewDetails, choice: str, not
             raise AlreadyDecided("The effect was settled meanwhile.")
         check_may_answer(viewer.name, viewer.role, escalators(cursor.entries, review.id))
 
-    viewer, ref, outcome = visit.viewer, RunRef(review.tenant, review.run), _CHOICES[choice]
+    viewer, ref, outcome = visit.viewer, RunRef(review.tenant, review.run), cast(Settlement, choice)
     await settle(visit.site.connection, ref, review.name, outcome, result, actor=viewer.name, note=note, guard=guard)
 
 

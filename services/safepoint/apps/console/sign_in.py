@@ -1,4 +1,4 @@
-"""Sessions. They live in a signed cookie, so any copy of the console can serve any request."""
+"""Signs people in and out. A session is a signed cookie, so any copy of the console can serve any request."""
 
 from starlette.requests import Request
 from starlette.responses import Response

@@ -1,4 +1,4 @@
-"""A run's records as a story: what happened, and how the state changed at each point. Pure."""
+"""Builds a run's timeline from its records: what happened, and how the state changed at each point."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,7 @@ _CHANGES_MAX = 40
 _TEXT_CHARS_MAX = 2000
 _STATE_CHARS_MAX = 50_000
 # Shown elsewhere, or of use only to the SDK.
-_UNSAID = frozenset({"evidence", "key", "id", "timer", "name", "customer", "source"}) | INTERNAL_FIELDS
+_HIDDEN_FIELDS = frozenset({"evidence", "key", "id", "timer", "name", "customer", "source"}) | INTERNAL_FIELDS
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,17 +30,17 @@ class Change:
 
 
 @dataclass(frozen=True, slots=True)
-class Moment:
+class Row:
     id: str
     header: Header
-    said: dict[str, str]
+    details: dict[str, str]
     changes: list[Change]
     more_changes: int
 
 
 @dataclass(frozen=True, slots=True)
-class Story:
-    moments: list[Moment]
+class Timeline:
+    rows: list[Row]
     page: int
     pages: int
     state: str
@@ -48,25 +48,25 @@ class Story:
     decisions: list[Header]
 
 
-def story(entries: list[Entry], page: int, at: str | None) -> Story:
-    """The page with the record `at`, if there is one, or else the page of this number."""
+def build_timeline(entries: list[Entry], page: int, at: str | None) -> Timeline:
+    """Build the page that has the record `at`, if there is such a record, or else page number `page`."""
     pages = -(-len(entries) // PAGE_ENTRIES)
-    holding = (index // PAGE_ENTRIES + 1 for index, entry in enumerate(entries) if entry.record.id == at)
-    page = next(holding, min(page, pages))
+    pages_with_record = (index // PAGE_ENTRIES + 1 for index, entry in enumerate(entries) if entry.record.id == at)
+    page = next(pages_with_record, min(page, pages))
     start = (page - 1) * PAGE_ENTRIES
-    state, moments = view_of(entries[:start]).state or {}, []
+    state, rows = view_of(entries[:start]).state or {}, []
     for entry in entries[start : start + PAGE_ENTRIES]:
         record, content = entry.record, content_of(entry.record)
-        state, changes = (state, []) if record.header.kind in EXTERNAL_KINDS else _changed(state, content)
-        said = _said(record.header, content.data)
-        moments.append(Moment(record.id, record.header, said, changes[:_CHANGES_MAX], len(changes[_CHANGES_MAX:])))
+        state, changes = (state, []) if record.header.kind in EXTERNAL_KINDS else _apply_changes(state, content)
+        details = _details(record.header, content.data)
+        rows.append(Row(record.id, record.header, details, changes[:_CHANGES_MAX], len(changes[_CHANGES_MAX:])))
     latest = view_of(entries)
     decisions = [entry.record.header for entry in entries if entry.record.header.kind is Kind.DECISION]
-    return Story(moments, page, pages, _clip(as_json(latest.state or {}), _STATE_CHARS_MAX), latest.journal, decisions)
+    return Timeline(rows, page, pages, _clip(as_json(latest.state or {}), _STATE_CHARS_MAX), latest.journal, decisions)
 
 
 def outline(entries: list[Entry], withheld: set[str]) -> list[tuple[Kind, int]]:
-    """Only kinds and times, up to the first withheld conclusion. Even the name of a step can tell what it was."""
+    """List only kinds and times, up to the first withheld conclusion. Even a step's name could reveal a conclusion."""
     shown: list[tuple[Kind, int]] = []
     for entry in entries:
         if entry.record.header.kind is not Kind.VERDICT:
@@ -76,7 +76,7 @@ def outline(entries: list[Entry], withheld: set[str]) -> list[tuple[Kind, int]]:
     return shown[-PAGE_ENTRIES:]
 
 
-def _changed(state: Any, content: Content) -> tuple[Any, list[Change]]:
+def _apply_changes(state: Any, content: Content) -> tuple[Any, list[Change]]:
     patch = content.patch or []
     if content.snapshot is not None:
         patch = make_patch(state, content.snapshot.state or {}, standard=True)
@@ -97,8 +97,10 @@ def _changed(state: Any, content: Content) -> tuple[Any, list[Change]]:
     return state, changes
 
 
-def _said(header: Header, data: Any) -> dict[str, str]:
-    fields = (header.attributes or {}) | {name: value for name, value in (data or {}).items() if name not in _UNSAID}
+def _details(header: Header, data: Any) -> dict[str, str]:
+    fields = (header.attributes or {}) | {
+        name: value for name, value in (data or {}).items() if name not in _HIDDEN_FIELDS
+    }
     return {name: _clip(as_text(value)) for name, value in fields.items() if value not in (None, [], {})}
 
 

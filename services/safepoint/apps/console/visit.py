@@ -1,4 +1,4 @@
-"""One request from a signed-in person, and the checks that every page shares."""
+"""The context of a request from a signed-in person, and the checks that every page shares."""
 
 import functools
 import secrets
@@ -18,7 +18,7 @@ from safepoint.sdk.calls.reviews import Reviews
 from safepoint.sdk.connection import Connection
 
 _FORM_BYTES_MAX = 1024 * 1024
-# The session's cookie holds the address to return to, and browsers drop a cookie over 4 KB.
+# The session's cookie stores the address to return to, and browsers drop a cookie over 4 KB.
 _RETURN_CHARS_MAX = 1000
 
 
@@ -28,12 +28,12 @@ class Site:
     settings: ConsoleSettings
     secret: str
     address: str
-    tenant: str  # Of those who sign in by single sign-on, unless a claim names theirs.
+    tenant: str  # For single sign-on, unless the ID token names a tenant.
     freshness: Freshness = field(default_factory=Freshness)
 
 
 class Visit:
-    """Its calls are bound to the viewer's tenant. No page takes a tenant from the request."""
+    """A signed-in person's request. Its calls use the viewer's tenant: no page takes a tenant from the request."""
 
     def __init__(self, request: Request, viewer: Viewer, form: dict[str, str]) -> None:
         self.request, self.viewer, self.form = request, viewer, form
@@ -46,7 +46,7 @@ class Visit:
 
     @property
     def filters(self) -> dict[str, str | None]:
-        """The queue's. They travel with each link and form, so that the next review is of the same kind."""
+        """Return the queue's filters. Each link and form carries them, so the next review is of the same kind."""
         return {name: self.query(name) for name in ("kind", "escalated")}
 
     def render(self, template: str, status: int = 200, **context: Any) -> Response:
@@ -66,6 +66,8 @@ def redirect(path: str) -> Response:
 
 
 def signed_in(page: Callable[[Visit], Awaitable[Response]]) -> Callable[[Request], Awaitable[Response]]:
+    """Make an endpoint of `page`, which redirects to the sign-in page if nobody is signed in."""
+
     @functools.wraps(page)
     async def endpoint(request: Request) -> Response:
         viewer = Viewer.if_current(request.session.get("viewer"))
@@ -80,7 +82,7 @@ def signed_in(page: Callable[[Visit], Awaitable[Response]]) -> Callable[[Request
 
 
 async def checked_form(request: Request) -> dict[str, str]:
-    """The posted fields, if the form came from one of this session's pages."""
+    """Return the posted fields, after checking the form's size and its CSRF token."""
     length = request.headers.get("content-length", "")
     if not length.isdecimal() or int(length) > _FORM_BYTES_MAX or "transfer-encoding" in request.headers:
         raise HTTPException(413, "A form may hold at most 1 MB, and must state its length. Nothing was saved.")

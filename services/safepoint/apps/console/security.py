@@ -1,4 +1,4 @@
-"""What surrounds every response: the Host check, and the headers that confine the page."""
+"""Checks each request's Host header, and adds the security headers to each response."""
 
 from urllib.parse import urlsplit
 
@@ -20,13 +20,13 @@ _HEADERS = {
 }
 
 
-class Guard:
+class SecurityMiddleware:
     def __init__(self, app: ASGIApp, address: str) -> None:
         self._app = app
         self._hosts = {*LOOPBACK, urlsplit(address).hostname}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_confined(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 headers.update(_HEADERS)
@@ -39,7 +39,7 @@ class Guard:
             app = PlainTextResponse("ok")
         elif _host_name(Headers(scope=scope).get("host", "")) not in self._hosts:
             app = PlainTextResponse("The console does not answer to this host name. See SAFEPOINT_CONSOLE_URL.", 400)
-        await app(scope, receive, send_confined)
+        await app(scope, receive, send_with_headers)
 
 
 def _host_name(header: str) -> str:
