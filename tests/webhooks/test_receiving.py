@@ -253,6 +253,12 @@ async def test_what_is_refused_publishes_nothing_and_is_not_quoted(world):
     assert await published(world) == []
 
 
+@pytest.mark.parametrize("content_type", [events.STRUCTURED, "Application/CloudEvents+JSON; charset=utf-8"])
+async def test_a_cloud_event_that_is_sent_to_another_source_is_refused(world, content_type):
+    answer = await deliver(client(world), "genesys", events.cloud_event(), BEARER | {"content-type": content_type})
+    assert (answer.status_code, "/v1/contacts/cloudevents" in answer.text) == (415, True)
+
+
 async def test_two_webhooks_that_use_one_id_do_not_share_a_customer(world):
     await world.sp.profiles.put("c-1", addresses=["90001"])
     http = client(world)

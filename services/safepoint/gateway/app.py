@@ -1,4 +1,4 @@
-"""The ASGI application."""
+"""Builds the gateway's ASGI application."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -20,38 +20,40 @@ from safepoint.sdk.importing import configured_loaders
 from safepoint.settings import Settings, load_settings
 
 
-def connect(servers: Settings) -> Connection:
+@contextlib.asynccontextmanager
+async def connected(servers: Settings) -> AsyncIterator[Connection]:
     policy, loaders = load_policy(servers.config), configured_loaders(servers)
-    return Connection(server_backend(servers), policy, loaders, servers.phone_region)
+    connection = Connection(server_backend(servers), policy, loaders, servers.phone_region)
+    try:
+        await detach_if_frozen(connection.backend)
+        yield connection
+    finally:
+        await connection.close()
 
 
 def create_app(
     connection: Connection | None = None, settings: GatewaySettings | None = None, servers: Settings | None = None
 ) -> FastAPI:
-    """What is left out comes from the SAFEPOINT_* variables. A connection of its own lasts for the ASGI lifespan."""
+    """Build the app. Omitted arguments come from SAFEPOINT_* variables, and a connection lasts for the lifespan."""
     settings, servers = settings or GatewaySettings.load(), servers or load_settings()
 
     @contextlib.asynccontextmanager
-    async def connected(app: FastAPI) -> AsyncIterator[None]:
-        own = connect(servers)
-        try:
-            await detach_if_frozen(own.backend)
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        async with connected(servers) as own:
             app.state.gateway = Gateway(own, settings, servers.lease_seconds)
             yield
-        finally:
-            await own.close()
 
     app = FastAPI(
         title="safepoint",
         summary="Checkpointing for agents in any language, and webhooks for contact centres.",
         version=version("safepoint"),
-        lifespan=None if connection else connected,
+        lifespan=None if connection else lifespan,
         responses=problems(401, 404, 408, 413, 422, 429, 503),
         generate_unique_id_function=lambda route: route.name,
-        # Its spans would hold customers' ids, and its logs the bodies that it refuses.
+        # FastAPI's spans would contain customers' ids, and its logs the bodies that it refuses.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         redirect_slashes=False,
-        # Their pages load scripts from another host.
+        # These two pages load scripts from another host.
         docs_url=None,
         redoc_url=None,
     )

@@ -12,7 +12,7 @@ NESTING_MAX = DEPTH_MAX + 8
 
 def parse_json(body: bytes | str) -> Json:
     try:
-        # Unlike orjson it keeps a huge integer whole, so that it is refused later and not rounded now.
+        # Unlike orjson, this parser keeps a huge integer whole, so that it is refused later and not rounded now.
         parsed = from_json(body, allow_inf_nan=False)
     except ValueError as error:
         if "recursion limit" in str(error):

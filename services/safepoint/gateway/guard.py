@@ -1,4 +1,4 @@
-"""What surrounds every request: the bounds on its body, its metrics, and an answer whatever goes wrong."""
+"""Middleware that bounds each request's body, counts the request, and turns any exception into an error response."""
 
 import asyncio
 import time
@@ -17,7 +17,7 @@ class Guard:
     def __init__(self, app: ASGIApp, settings: GatewaySettings) -> None:
         self._app = app
         self._settings = settings
-        self._in_hand = 0
+        self._in_flight = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -35,9 +35,9 @@ class Guard:
                 MutableHeaders(scope=message)["Cache-Control"] = "no-store"
             await send(message)
 
-        self._in_hand += 1
+        self._in_flight += 1
         try:
-            if self._in_hand > self._settings.requests_at_once:
+            if self._in_flight > self._settings.requests_at_once:
                 raise Refused(503, "overloaded", "This copy of the gateway is full. Wait and retry, or start more.")
             self._check_size(int(headers.get("content-length", 0)))
             with called_from(headers.get("traceparent")):
@@ -48,7 +48,7 @@ class Guard:
             # Not left to the server, whose traceback could quote the customer.
             await problem_response(error)(scope, receive, send_counted)
         finally:
-            self._in_hand -= 1
+            self._in_flight -= 1
 
     def _bounded(self, receive: Receive) -> Receive:
         seconds = self._settings.body_seconds
@@ -73,6 +73,6 @@ class Guard:
 
 
 def _route_of(scope: Scope) -> str:
-    """Only what the code declares, so that no request can add a series."""
+    """Return the metrics label for a request. It is a declared route or "other", so no request can add a series."""
     route = scope.get("route")
     return f"{scope['method']} {route.path_format}" if route and scope["method"] in route.methods else "other"

@@ -1,4 +1,4 @@
-"""Who is calling the API, and the tokens that say so."""
+"""The API's callers, and the tokens that identify them."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""The one shape of every error response, and the status that each error gets."""
+"""Maps each error to its status and to the body that every error response has."""
 
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -17,7 +17,7 @@ from safepoint.pipeline.runtime.logs import describe_error, log
 _RETRY_AFTER = {"Retry-After": "1"}
 # Python 3.13 renamed these, and the schema must not depend on the version that made it.
 _PHRASES = {413: "Content Too Large", 422: "Unprocessable Content"}
-# The first that matches. Every other error is a conflict with what the run holds.
+# The first match wins. Every other error is a conflict with the run's state, and gets 409.
 _STATUSES: list[tuple[type[errors.SafepointError], int]] = [
     (errors.Unavailable, 503),
     (errors.StateTooLarge, 413),
@@ -40,7 +40,7 @@ class Problem(BaseModel):
 
 
 class Refused(HTTPException):
-    """A refusal that only HTTP has. For anything else, raise a `SafepointError`."""
+    """An error that only HTTP has. For any other, raise a `SafepointError`."""
 
     def __init__(self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(status, message, headers)
@@ -48,7 +48,7 @@ class Refused(HTTPException):
 
 
 def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    """For a route's `responses`."""
+    """Describe these error statuses, for a route's `responses`."""
     return {
         status: {"model": Problem, "description": _PHRASES.get(status, HTTPStatus(status).phrase)}
         for status in statuses

@@ -9,7 +9,7 @@ from safepoint.settings import Settings
 
 
 def gateway_is_configured() -> bool:
-    """Whether it would have anyone to serve."""
+    """Return whether the gateway has a secret for agents or for any webhook source."""
     from safepoint.gateway.webhooks.settings import load_source
     from safepoint.gateway.webhooks.vendors import VENDORS
 
@@ -17,8 +17,7 @@ def gateway_is_configured() -> bool:
 
 
 async def serve_gateway(servers: Settings, given: dict[str, Any], stopping: asyncio.Event) -> None:
-    from safepoint.adapters.frozen import detach_if_frozen
-    from safepoint.gateway.app import connect, create_app
+    from safepoint.gateway.app import connected, create_app
     from safepoint.pipeline.runtime.http import listen, serve_http
     from safepoint.pipeline.runtime.logs import log
 
@@ -36,12 +35,8 @@ async def serve_gateway(servers: Settings, given: dict[str, Any], stopping: asyn
             "Choose another with --host or --port."
         ) from None
     with listener:
-        connection = connect(servers)
-        try:
-            await detach_if_frozen(connection.backend)
+        async with connected(servers) as connection:
             app = create_app(connection, settings, servers)
             log.info("listening", host=settings.host, port=listener.getsockname()[1])
             # Idle connections outlast a load balancer's usual 60 s, so that it never sends on one that is closing.
             await serve_http(app, listener, stopping, proxy_headers=False, timeout_keep_alive=75)
-        finally:
-            await connection.close()

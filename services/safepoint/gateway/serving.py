@@ -1,4 +1,4 @@
-"""What the routes of one copy share. None of it is needed by another copy."""
+"""The objects that the routes of one gateway process share. No other process needs them."""
 
 from typing import Annotated
 
@@ -29,7 +29,7 @@ class Gateway:
         self._limiter = FixedWindowRateLimiter(MemoryStorage())
 
     def admit(self, *caller: str) -> None:
-        """Count a request against its caller's rate. Only once the caller is known, so that no stranger spends it."""
+        """Count a request against its caller's rate. Call it after authentication, so no stranger spends the rate."""
         if not self._limiter.hit(self._rate, *caller):
             raise Refused(429, "rate_limited", f"Over {self._rate.amount:,} requests a second. Wait, and retry.")
 

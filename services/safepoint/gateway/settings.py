@@ -23,5 +23,5 @@ class GatewaySettings(Variables):
 
     @property
     def secrets(self) -> list[str]:
-        """The one that signs comes last."""
+        """Return the accepted secrets. The last signs new tokens."""
         return [each.get_secret_value() for each in (self.secret_2, self.secret) if each and self.secret]

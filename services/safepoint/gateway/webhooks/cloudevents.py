@@ -1,6 +1,7 @@
 """CloudEvents 1.0 over HTTP, in structured, binary and batch mode: for any other contact centre."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from cloudevents.core.base import BaseCloudEvent
@@ -26,15 +27,12 @@ _CHANNELS = {"voice": "voice", "chat": "chat", "sms": "chat", "whatsapp": "chat"
 
 class _Json(JSONFormat):
     def read_data(self, body: bytes, datacontenttype: str | None) -> bytes:
-        """Left as it is: only an event that we know need hold JSON, and the gateway bounds its nesting."""
+        """Return the data unparsed: only known events must hold JSON, and `parse_json` bounds its nesting."""
         return body
 
 
 def read(delivery: Delivery) -> list[VendorEvent]:
-    try:
-        return [found for event in _events(delivery) for found in _read_event(event, delivery.keywords)]
-    except CloudEventValidationError as error:
-        raise InvalidArgument(f"This is not a CloudEvent 1.0. Check: {', '.join(error.errors)}.") from None
+    return [found for event in _events(delivery) for found in _read_event(event, delivery.keywords)]
 
 
 def _events(delivery: Delivery) -> list[BaseCloudEvent]:
@@ -52,14 +50,15 @@ def _events(delivery: Delivery) -> list[BaseCloudEvent]:
     return [_decode(from_structured, HTTPMessage({}, to_json(event))) for event in present]
 
 
-def _decode(mode: Any, message: HTTPMessage) -> BaseCloudEvent:
+def _decode(mode: Callable[..., BaseCloudEvent], message: HTTPMessage) -> BaseCloudEvent:
     try:
-        event: BaseCloudEvent = mode(message, _Json(), _event)
+        return mode(message, _Json(), _event)
     except InvalidArgument:
         raise
+    except CloudEventValidationError as error:
+        raise InvalidArgument(f"This is not a CloudEvent 1.0. Check: {', '.join(error.errors)}.") from None
     except (ValueError, TypeError, AttributeError, OverflowError):  # The SDK's own messages quote the event.
         raise InvalidArgument("A CloudEvent's `time` must be RFC 3339, and its `data_base64` base64.") from None
-    return event
 
 
 def _event(attributes: dict[str, Any], data: Any) -> CloudEvent:
@@ -92,7 +91,7 @@ def _read_event(event: BaseCloudEvent, keywords: Keywords) -> list[VendorEvent]:
 
 
 def headers_for_saved(body: bytes) -> dict[str, str]:
-    """A file that holds only an event's data has lost its `ce-` headers. It is taken as an arrival."""
+    """Return `ce-` headers that make an arrival of a file with only an event's data, or none for another file."""
     data = parse_json(body)
     if not isinstance(data, dict) or "contact_id" not in data:
         return {}

@@ -9,7 +9,7 @@ from safepoint.core.errors import InvalidArgument
 from safepoint.gateway.bodies import parse_json
 from safepoint.gateway.problems import Refused
 
-# In one request, which is read and published within the vendor's deadline.
+# The most in one request, which must be read and published within the vendor's deadline.
 EVENTS_MAX = 10_000
 
 _INSTANT = TypeAdapter(AwareDatetime)
@@ -34,18 +34,13 @@ def field(event: Any, *path: str) -> Any:
 
 
 def text(event: Any, *path: str) -> str | None:
-    """Never empty. Ids that come as whole numbers are text too."""
+    """Return the text or whole number at `path` as stripped text, or None if that is empty."""
     value = field(event, *path)
     return str(value).strip() or None if type(value) in (str, int) else None
 
 
-def word(event: Any, *path: str) -> str:
-    """In lower case, as vendors' own samples spell one constant in several ways."""
-    return (text(event, *path) or "").lower()
-
-
 def instant(event: Any, *path: str) -> datetime | None:
-    """From ISO 8601, or from seconds or milliseconds since 1970."""
+    """Return the time at `path`, given in ISO 8601 or in seconds or milliseconds since 1970."""
     try:
         return _INSTANT.validate_python(field(event, *path))
     except ValidationError:

@@ -1,4 +1,4 @@
-"""Reads the fields of a vendor's event that hold a keyword, and notes each keyword that the reader does not know."""
+"""Reads the keyword fields of a vendor's event, and collects each keyword that the reader does not know."""
 
 import re
 from collections.abc import Container
@@ -25,9 +25,9 @@ class Keywords:
         return list(self._unknown)
 
     def read(self, event: Any, *path: str, known: Container[str] | re.Pattern[str], optional: bool = False) -> str:
-        """Return the keyword at `path` in lower case, and note it unless it is `known`.
+        """Return the keyword at `path` in lower case, and collect it unless it is `known`.
 
-        An absent keyword is noted too, unless it is `optional`. Vendors' own samples spell one keyword in several
+        An absent keyword is collected too, unless it is `optional`. Vendors' own samples spell one keyword in several
         cases, so write `known` in lower case.
         """
         value = text(event, *path)

@@ -1,4 +1,4 @@
-"""The two ways in which vendors show that a request is theirs."""
+"""The two ways in which a vendor authenticates a request: a token, or a signature."""
 
 import base64
 import hmac
@@ -7,11 +7,11 @@ from safepoint.gateway.webhooks.vendor import Delivery
 
 
 def carries_token(delivery: Delivery, secret: str) -> bool:
-    """As `X-API-Key`, a bearer token, or the password of Basic authentication."""
+    """Return whether `secret` was sent as `X-API-Key`, a bearer token or the password of Basic authentication."""
     scheme, _, credentials = delivery.headers.get("authorization", "").partition(" ")
-    tokens = [_sent(delivery.headers.get("x-api-key", ""))]
+    tokens = [_header_bytes(delivery.headers.get("x-api-key", ""))]
     if scheme.lower() == "bearer":
-        tokens.append(_sent(credentials))
+        tokens.append(_header_bytes(credentials))
     elif scheme.lower() == "basic":
         try:
             tokens.append(base64.b64decode(credentials).partition(b":")[2])
@@ -21,9 +21,11 @@ def carries_token(delivery: Delivery, secret: str) -> bool:
 
 
 def is_signature(signature: str, secret: str, signed: bytes, algorithm: str) -> bool:
-    """Whether `signature` is the HMAC of `signed`, in base64."""
-    return hmac.compare_digest(_sent(signature), base64.b64encode(hmac.digest(secret.encode(), signed, algorithm)))
+    """Return whether `signature` is the HMAC of `signed`, in base64."""
+    return hmac.compare_digest(
+        _header_bytes(signature), base64.b64encode(hmac.digest(secret.encode(), signed, algorithm))
+    )
 
 
-def _sent(header: str) -> bytes:
+def _header_bytes(header: str) -> bytes:
     return header.encode("latin-1").strip()

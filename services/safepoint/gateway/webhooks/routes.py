@@ -21,13 +21,13 @@ from safepoint.sdk.customers.calls import Contacts
 
 # EventBridge and Twilio Conversations hang up after 5 s. A 503 before then is retried; silence may not be.
 PUBLISH_SECONDS = 4
-# Those two send one event at a time. A large batch takes longer to encode.
+# Both send one event at a time. A large batch takes longer to encode.
 _SECONDS_PER_ARRIVAL = 0.001
 
 UNKNOWN_KEYWORDS_HEADER = "Safepoint-Unknown-Keywords"
 
 _RESULTS = ("accepted", "ignored", "unauthorized", "invalid", "unavailable")
-_ANSWERS: dict[int | str, dict[str, Any]] = {
+_RESPONSES: dict[int | str, dict[str, Any]] = {
     200: {
         "description": "Kafka has the arrivals. Twilio Voice gets TwiML.",
         "content": {"application/json": {"schema": {"type": "object"}}, "text/xml": {}},
@@ -58,7 +58,7 @@ def webhook_router() -> APIRouter:
     router = APIRouter(tags=["contacts"])
 
     @router.post(
-        "/v1/contacts/{source}", response_class=Response, responses=_ANSWERS, openapi_extra={"requestBody": _BODY}
+        "/v1/contacts/{source}", response_class=Response, responses=_RESPONSES, openapi_extra={"requestBody": _BODY}
     )
     async def receive_contacts(
         source: Annotated[str, Path(json_schema_extra={"enum": list(VENDORS)})], request: Request, gateway: Serving
@@ -78,9 +78,7 @@ def webhook_router() -> APIRouter:
             result = "unavailable"
             gateway.admit("webhook", source)
             result = "invalid"
-            if source != "cloudevents" and request.headers.get("content-type", "").startswith(
-                "application/cloudevents"
-            ):
+            if source != "cloudevents" and delivery.media_type.startswith("application/cloudevents"):
                 raise Refused(415, "unsupported_media_type", "Send CloudEvents to /v1/contacts/cloudevents.")
             arrivals = _arrivals(vendor, settings, delivery)
             for unknown in delivery.keywords.unknown:

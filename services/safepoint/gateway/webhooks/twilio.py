@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse, Response
 
 from safepoint.core.errors import InvalidArgument
 from safepoint.gateway.bodies import parse_json
-from safepoint.gateway.webhooks.fields import instant, text, word
+from safepoint.gateway.webhooks.fields import instant, text
 from safepoint.gateway.webhooks.keywords import Keywords
 from safepoint.gateway.webhooks.proofs import is_signature
 from safepoint.gateway.webhooks.vendor import Delivery, Vendor, VendorEvent, vendor_events
@@ -45,7 +45,7 @@ def is_authentic(delivery: Delivery, secret: str) -> bool:
     if (algorithm := _ALGORITHMS.get(named[1].upper() if named else "HMAC_SHA1")) is None:
         return False
     try:
-        urls = _spellings(delivery.url)
+        urls = _url_variants(delivery.url)
         if body_hash := _query(delivery).get("bodySHA256"):  # How a JSON body is signed.
             if body_hash != hashlib.sha256(delivery.body).hexdigest():
                 return False
@@ -58,8 +58,8 @@ def is_authentic(delivery: Delivery, secret: str) -> bool:
     return any(is_signature(signature, secret, (url + fields).encode(), algorithm) for url in urls)
 
 
-def _spellings(url: str) -> list[str]:
-    """Twilio signs some URLs with their port, and some without."""
+def _url_variants(url: str) -> list[str]:
+    """Return the URL with and without its port, as Twilio signs either."""
     parts = urlsplit(url)
     host = re.sub(r":\d+$", "", parts.netloc)
     port = parts.port or (443 if parts.scheme == "https" else 80)
@@ -82,7 +82,7 @@ def _pairs(delivery: Delivery) -> list[tuple[str, str]]:
 
 
 def _form(delivery: Delivery) -> dict[str, str]:
-    """Empty for Twilio's products that send JSON, none of which is read."""
+    """Return the form's fields, or none for the Twilio products that send JSON, which are not read."""
     return {} if delivery.media_type == "application/json" else dict(_pairs(delivery))
 
 
@@ -140,7 +140,7 @@ def answer(delivery: Delivery) -> Response:
     form = _form(delivery)
     if _is_taskrouter(form):
         return Response(status_code=204, media_type="application/json")
-    if not form or word(form, "EventType").startswith("on"):  # Conversations, where this lets an action go ahead.
+    if not form or form.get("EventType", "").strip().lower().startswith("on"):  # Conversations: {} allows the action.
         return JSONResponse({})
     # TwiML controls the call, and an empty document ends it. `next` is covered by the signature.
     twiml = ElementTree.Element("Response")

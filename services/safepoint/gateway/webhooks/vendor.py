@@ -1,4 +1,4 @@
-"""What a vendor's module is given, and what it gives back."""
+"""The types that a vendor's module receives and returns."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -35,7 +35,7 @@ class VendorEvent:
     channel: str
     is_arrival: bool
     at: datetime | None = None
-    # Only CloudEvents can name these.
+    # Only a CloudEvent can set the three fields below.
     customer: str | None = None
     tenant: str | None = None
     source: str | None = None
@@ -59,19 +59,15 @@ def vendor_events(
     tenant: str | None = None,
     source: str | None = None,
 ) -> list[VendorEvent]:
-    """A list of one, or none for an event that is not about a contact."""
+    """Return a list of one checked event, or an empty list if the event is not about a contact."""
     if not contact_id:
         if is_arrival:
             raise InvalidArgument("An event announces a contact but has no contact id. Send it as the vendor made it.")
         return []
     address = bare_address(address)
     if is_arrival:  # Checked before any is published, so that a batch is not refused half way.
-        for what, name in {
-            "contact id": contact_id,
-            "address": address,
-            "customer": customer,
-            "source": source,
-        }.items():
+        names = {"contact id": contact_id, "address": address, "customer": customer, "source": source}
+        for what, name in names.items():
             if name is not None:
                 check_name(name, what)
     return [VendorEvent(contact_id, address, channel, is_arrival, at, customer, tenant, source)]
