@@ -1,6 +1,7 @@
 """Two writers never fork a thread, and nobody keeps one for long."""
 
 import asyncio
+import contextlib
 import gc
 import weakref
 from typing import Annotated, TypedDict
@@ -63,6 +64,46 @@ async def test_two_invocations_in_one_process_do_not_fork_a_thread(saver):
     outcomes = await asyncio.gather(*turns, return_exceptions=True)
     assert [type(each) for each in outcomes].count(LeaseLost) == 1
     assert await is_one_line(saver)
+
+
+@pytest.mark.parametrize("durability", ["sync", "async", "exit"])
+@pytest.mark.parametrize("streams_events", [False, True])
+async def test_a_turn_that_starts_as_another_is_cancelled_builds_on_what_it_saves(saver, durability, streams_events):
+    slow = Slow()
+    first = line(saver, a=says("a"), b=slow.node)
+
+    async def turn():
+        if not streams_events:
+            return await first.ainvoke({"log": []}, thread(), durability=durability)
+        return [each async for each in first.astream_events({"log": []}, thread(), durability=durability)]
+
+    cut_off = asyncio.create_task(turn())
+    await slow.entered.wait()
+    cut_off.cancel()
+    graph = line(saver, c=says("c"))
+    assert await graph.ainvoke({"log": []}, thread(), durability=durability) == {"log": ["a", "c"]}
+    with pytest.raises(asyncio.CancelledError):
+        await cut_off
+    assert await is_one_line(saver)
+
+
+async def test_a_task_that_outlives_its_cancellation_does_not_stop_the_next_turn(saver, monkeypatch):
+    monkeypatch.setattr(read_sets, "_CANCELLED_TASK_SECONDS", 0.01)
+    slow = Slow()
+
+    async def stubborn():
+        with contextlib.suppress(asyncio.CancelledError):
+            await line(saver, a=slow.node).ainvoke({"log": []}, thread(), durability="sync")
+        unwound.set()
+        await slow.go.wait()
+
+    unwound, task = asyncio.Event(), asyncio.create_task(stubborn())
+    await slow.entered.wait()
+    task.cancel()
+    await unwound.wait()
+    assert await line(saver, c=says("c")).ainvoke({"log": []}, thread()) == {"log": ["c"]}
+    slow.go.set()
+    await task
 
 
 class Delta(TypedDict):

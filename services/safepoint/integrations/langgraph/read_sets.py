@@ -5,6 +5,8 @@ nothing has been added since. So each invocation has a read set: the thread as t
 Calls from outside an invocation, such as `update_state`, cannot be told apart, and share one read set per thread.
 """
 
+import asyncio
+import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +14,7 @@ from typing import Any
 from cachetools import LRUCache
 
 from safepoint.core.errors import LeaseLost
+from safepoint.integrations.langgraph.address import Address
 from safepoint.integrations.langgraph.checkpoints import overwrites
 from safepoint.integrations.langgraph.latest import ROOT, LatestCheckpoints, Pending
 from safepoint.integrations.langgraph.tasks import TaskEffects
@@ -19,6 +22,8 @@ from safepoint.integrations.langgraph.tasks import TaskEffects
 # Past either bound the oldest entry is dropped, and a fork that relied on it is refused until it reads again.
 _THREADS_MAX = 10_000
 _STARTS_MAX = 256
+# How long a new invocation waits for a cancelled invocation to finish saving, which takes milliseconds.
+_CANCELLED_TASK_SECONDS = 1
 # Keys of `configurable`. LangGraph leaves those with this prefix out of what it streams.
 _RUNTIME, _TASK, _READ_SET = "__pregel_runtime", "__pregel_task_id", "__pregel_safepoint"
 
@@ -28,6 +33,7 @@ class ReadSet:
     thread_id: str
     invocation: int | None = None  # The identity of its `Runtime`.
     customers: frozenset[str] = frozenset()  # The ids that the invocation's config names.
+    task: weakref.ref[asyncio.Task[Any]] | None = None  # The asyncio task that runs the invocation.
     latest_ids: dict[str, str] | None = None  # By namespace.
     results: set[tuple[str, str, str]] = field(default_factory=set)  # The pending writes that it read or wrote.
     # For each checkpoint that was read and was not the latest, or for none at all: the latest at the time.
@@ -100,14 +106,28 @@ class ReadSets:
         self.threads: LRUCache[str, ReadSet] = LRUCache(_THREADS_MAX)
         self._last_invoked: LRUCache[str, ReadSet] = LRUCache(_THREADS_MAX)
 
-    def begin(self, thread_id: str, configurable: dict[str, Any], customers: frozenset[str]) -> ReadSet:
+    async def begin(self, address: Address, task: asyncio.Task[Any] | None) -> ReadSet:
         """Put a new read set in the config of an invocation's first read. LangGraph copies it into later configs."""
+        thread_id, configurable = address.thread_id, address.configurable
         if _RUNTIME in configurable and not in_a_task(configurable):
             invocation, known = id(configurable[_RUNTIME]), configurable.get(_READ_SET)
             if known is None or (known.thread_id, known.invocation) != (thread_id, invocation):
-                configurable[_READ_SET] = self._last_invoked[thread_id] = ReadSet(thread_id, invocation, customers)
+                await self._wait_for_cancelled(thread_id, task)
+                read_set = ReadSet(thread_id, invocation, address.customers, weakref.ref(task) if task else None)
+                configurable[_READ_SET] = self._last_invoked[thread_id] = read_set
                 self.shared(thread_id)
         return self.of(thread_id, configurable)
+
+    async def _wait_for_cancelled(self, thread_id: str, caller: asyncio.Task[Any] | None) -> None:
+        """Wait for the thread's last invocation if it is cancelled. It saves as it ends, and would win the thread."""
+        last = self._last_invoked.get(thread_id)
+        task, now = last and last.task and last.task(), asyncio.get_running_loop().time
+        deadline = now() + _CANCELLED_TASK_SECONDS
+        while task and task is not caller and not task.done() and now() < deadline:
+            # Sleep first: `astream_events` has an inner task, which a cancellation reaches a moment later.
+            await asyncio.sleep(0.001)
+            if not task.cancelling():
+                return
 
     def of(self, thread_id: str, configurable: Mapping[str, Any]) -> ReadSet:
         own: ReadSet | None = configurable.get(_READ_SET)

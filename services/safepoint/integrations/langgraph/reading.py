@@ -1,5 +1,6 @@
 """The saver's reads: from the latest checkpoints where possible, and otherwise from the history."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,9 +15,9 @@ from safepoint.integrations.langgraph.read_sets import in_a_task
 from safepoint.integrations.langgraph.threads import Threads
 
 
-async def get(threads: Threads, address: Address) -> CheckpointTuple | None:
+async def get(threads: Threads, address: Address, caller: asyncio.Task[Any] | None) -> CheckpointTuple | None:
     thread_id, ns, checkpoint_id = address[:3]
-    read_set = threads.read_sets.begin(thread_id, address.configurable, address.customers)
+    read_set = await threads.read_sets.begin(address, caller)
     latest = await (threads.state_before_write(thread_id) if read_set.invocation else threads.state(thread_id))
     if not in_a_task(address.configurable):  # A subgraph's start must not excuse an invocation that has fallen behind.
         read_set.update(latest)

@@ -61,7 +61,7 @@ class SafepointSaver(BaseCheckpointSaver[Any]):
         return ThreadBlock(self._bridge, str(id), customer, wait, new)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await self._bridge.call(reading.get, Address.of(config))
+        return await self._bridge.call(reading.get, Address.of(config), asyncio.current_task())
 
     async def alist(
         self,
