@@ -14,7 +14,8 @@ from safepoint.adapters.postgres.copies import is_same_database, other_sessions
 from safepoint.admin.recovery.scanning import check_partition_counts, connected, readable, record_pages
 from safepoint.common.continuity import require_same_log
 from safepoint.common.scanning import pages
-from safepoint.core.customers.privacy_events import Mark, MarkKind
+from safepoint.common.tasks import batched
+from safepoint.core.customers.privacy_events import ErasureStatus, Mark, MarkKind
 from safepoint.core.errors import ConfigError, InvalidArgument, LogGap
 from safepoint.core.log.fold import accept, rejection
 from safepoint.core.log.head import Head
@@ -25,7 +26,7 @@ from safepoint.pipeline.persister.batch import fold_batch, run_keys
 from safepoint.settings import Settings
 
 _REMOVALS_AT_ONCE = 500
-_LOOKS, _LOOK_SECONDS = 10, 0.2
+_CHECKS, _CHECK_SECONDS = 10, 0.2
 
 
 class Replayed(BaseModel):
@@ -36,8 +37,8 @@ class Replayed(BaseModel):
 
 
 @dataclass(slots=True)
-class _Place:
-    """How far the copy has one partition."""
+class _Position:
+    """How far the copy has stored one partition."""
 
     partition: Partition
     offset: int
@@ -46,19 +47,19 @@ class _Place:
 
 
 async def replay(live: Settings, restored: Settings, until: int) -> Replayed:
-    """Run it again to go further, to finish after an interruption, or to apply newer erasures."""
+    """Replay the log into the copy. Run it again to go further, to finish, or to apply newer erasures."""
     async with connected(restored) as backend:
         if until > backend.now():
             raise InvalidArgument(f"{_shown(until)} is in the future. Choose a time that has passed.")
         await _refuse_the_live_store(live, restored)
-        places = await _freeze(backend, until)
+        positions = await _freeze(backend, until)
         done = Replayed(until=to_datetime(until))
-        for place in places:
-            done.records += await _advance(backend, place, until)
-            if place.partition[0] is Topic.CHECKPOINTS:
-                done.runs_removed += await _remove_runs(backend, place)
+        for position in positions:
+            done.records += await _advance(backend, position, until)
+            if position.partition[0] is Topic.CHECKPOINTS:
+                done.runs_removed += await _remove_runs(backend, position)
             else:
-                done.customers_erased += await _erase_customers(backend, place)
+                done.customers_erased += await _erase_customers(backend, position)
         return done
 
 
@@ -85,18 +86,18 @@ async def _offsets(settings: Settings) -> dict[Partition, int]:
 
 
 async def _is_in_use(settings: Settings) -> bool:
-    """The server takes a moment to see that our own earlier connections have closed."""
-    for _ in range(_LOOKS):
+    """Return whether another client is connected. It retries, as our own closed connections linger for a moment."""
+    for _ in range(_CHECKS):
         if not await other_sessions(settings):
             return False
-        await asyncio.sleep(_LOOK_SECONDS)
+        await asyncio.sleep(_CHECK_SECONDS)
     return True
 
 
-async def _freeze(backend: Backend, until: int) -> list[_Place]:
-    """Every refusal comes first, and leaves the copy as it was."""
+async def _freeze(backend: Backend, until: int) -> list[_Position]:
+    """Make the copy's offsets negative, and return its positions. Every refusal comes before any change."""
     await check_partition_counts(backend)
-    stored, places = await backend.store.last_appended(), []
+    stored, positions = await backend.store.last_appended(), []
     if (reached := max(last_at for _, last_at in stored.values())) > until:
         raise ConfigError(
             f"The copy is already past {_shown(until)}: it has a record from {_shown(reached)}. "
@@ -111,57 +112,73 @@ async def _freeze(backend: Backend, until: int) -> list[_Place]:
                 f"{first} to {end}. Restore a snapshot younger than the topic's retention."
             )
         await require_same_log(backend.log, partition, offset, last_at)
-        places.append(_Place(partition, offset, last_at, end))
-    moves = {place.partition: (stored[place.partition][0], ~place.offset) for place in places}
-    await _commit(backend, Changes(offsets=moves, last_at={place.partition: place.last_at for place in places}))
-    return places
+        positions.append(_Position(partition, offset, last_at, end))
+    moves = {position.partition: (stored[position.partition][0], ~position.offset) for position in positions}
+    await _commit(
+        backend, Changes(offsets=moves, last_at={position.partition: position.last_at for position in positions})
+    )
+    return positions
 
 
-async def _advance(backend: Backend, place: _Place, until: int) -> int:
-    began = place.offset
-    async for page in pages(backend.log, place.partition, place.offset, place.end):
+async def _advance(backend: Backend, position: _Position, until: int) -> int:
+    began = position.offset
+    async for page in pages(backend.log, position.partition, position.offset, position.end):
         if messages := list(itertools.takewhile(lambda each: each.at <= until, page)):
             parsed, last = readable(messages), messages[-1]
-            changes = Changes({place.partition: (~place.offset, ~(last.offset + 1))}, {place.partition: last.at})
+            changes = Changes(
+                {position.partition: (~position.offset, ~(last.offset + 1))}, {position.partition: last.at}
+            )
             _, heads = await backend.store.heads(run_keys(parsed))
             await fold_batch(backend.store, parsed, heads, changes)
             await _commit(backend, changes)
-            place.offset, place.last_at = last.offset + 1, last.at
+            position.offset, position.last_at = last.offset + 1, last.at
         if len(messages) < len(page):
             break
-    return place.offset - began
+    return position.offset - began
 
 
-async def _remove_runs(backend: Backend, place: _Place) -> int:
-    """Whether a removal stood depends on the holds in between, so each such run is folded on to the log's end."""
-    rest = backend.log, place.partition, place.offset, place.end
+async def _remove_runs(backend: Backend, position: _Position) -> int:
+    """Apply the later removals to the copy. A hold may have stopped one, so each run is folded to the log's end."""
+    rest = backend.log, position.partition, position.offset, position.end
     keys = {key async for page in record_pages(*rest) for key, record in page if record.header.kind is Kind.ERASE}
     if not keys:
         return 0
     _, heads = await backend.store.heads(list(keys))
-    held, removals = {key for key, head in heads.items() if head.id}, []
+    in_copy, removals = {key for key, head in heads.items() if head.id}, []
     async for page in record_pages(*rest):
         for key, record in page:
             if key in keys and not rejection(head := heads.setdefault(key, Head()), record.header):
                 accept(head, record)
                 if record.header.kind is Kind.ERASE:
                     removals.append(Removal(key, record, copy.deepcopy(head), None))
-    for start in range(0, len(removals), _REMOVALS_AT_ONCE):
-        await _commit(backend, _in_place(place, removals=removals[start : start + _REMOVALS_AT_ONCE]))
-    return len(held & {each.key for each in removals})
+    for batch in batched(removals, _REMOVALS_AT_ONCE):
+        await _commit(backend, _changes_at(position, removals=batch))
+    return len(in_copy & {each.key for each in removals})
 
 
-async def _erase_customers(backend: Backend, place: _Place) -> int:
-    erased = set()
-    async for page in pages(backend.log, place.partition, place.offset, place.end):
-        if marks := [item for _, item in readable(page) if isinstance(item, Mark) and item.mark is MarkKind.ERASED]:
-            await _commit(backend, _in_place(place, marks=marks))
-            erased |= {mark.customer_key for mark in marks}
+async def _erase_customers(backend: Backend, position: _Position) -> int:
+    """Apply the later erasures to the copy, except those that the persister ignored as a hold got in first."""
+    erased, statuses = set(), dict[str, ErasureStatus]()
+    async for page in pages(backend.log, position.partition, position.offset, position.end):
+        events, erasures = [item for _, item in readable(page) if isinstance(item, Mark)], []
+        keys = {event.customer_key for event in events} - statuses.keys()
+        statuses |= dict.fromkeys(keys, ErasureStatus()) | await backend.store.standings(list(keys))
+        for event in events:
+            status = statuses[event.customer_key]
+            # An earlier replay may have stored this erasure already.
+            if status.accepts(event) or event.id in status.marks:
+                statuses[event.customer_key] = status.after(event)
+                erasures += [event] if event.mark is MarkKind.ERASED else []
+        if erasures:
+            await _commit(backend, _changes_at(position, marks=erasures))
+            erased |= {event.customer_key for event in erasures}
     return len(erased)
 
 
-def _in_place(place: _Place, **rows: Any) -> Changes:
-    return Changes({place.partition: (~place.offset, ~place.offset)}, {place.partition: place.last_at}, **rows)
+def _changes_at(position: _Position, **rows: Any) -> Changes:
+    return Changes(
+        {position.partition: (~position.offset, ~position.offset)}, {position.partition: position.last_at}, **rows
+    )
 
 
 async def _commit(backend: Backend, changes: Changes) -> None:
