@@ -1,4 +1,4 @@
-"""Who did what, and when. It is read from headers alone, so it holds no customer's content and needs no key."""
+"""Exports who did what, and when. It reads only headers, so it contains no customer's content and needs no key."""
 
 import contextlib
 from collections.abc import AsyncIterator, Iterator
@@ -62,7 +62,7 @@ class Selection:
 
 
 async def audit_trail(connection: Connection, settings: Settings, wanted: Selection) -> AsyncIterator[AuditEntry]:
-    """Run by run, oldest first and each in log order; then removals, then what was done to customers."""
+    """Yield the runs' records, oldest run first and each in log order; then the removals; then the privacy events."""
     await connection.require_all_persisted(_CATCH_UP_SECONDS)
     tenant = wanted.tenant
     ref = None if wanted.run is None else RunRef(tenant, wanted.run)

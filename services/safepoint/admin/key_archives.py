@@ -10,7 +10,7 @@ from safepoint.sdk.removal.archiving import archive_run, few_at_a_time, reach_ar
 
 
 async def reencrypt_archives(connection: Connection, rows: KeyRows, wait: float) -> AsyncIterator[int]:
-    """Yields the size of each batch, once its old objects are gone. A run that was retried waits until it ends."""
+    """Yield the size of each batch, once its old objects are gone. A run that was retried waits until it ends."""
     backend = connection.backend
     if not (await rows.archive_counts()).keys() - {backend.keys.label}:
         return

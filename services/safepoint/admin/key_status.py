@@ -77,8 +77,8 @@ def _advice(key: KeyStatus, now: datetime, encrypting: bool) -> str:
     if key.role == "missing" and (key.rows or key.archives or in_kafka):
         return "Content needs it. Add it to SAFEPOINT_ENCRYPTION_KEYS."
     if key.rows or key.archives:
-        held = " and ".join(name for name in ("rows", "archives") if getattr(key, name))
-        return f"Keep it. `safepoint keys reencrypt` moves its {held} to the first key."
+        stored = " and ".join(name for name in ("rows", "archives") if getattr(key, name))
+        return f"Keep it. `safepoint keys reencrypt` moves its {stored} to the first key."
     if in_kafka and key.in_kafka_until is None:
         return "Keep it: a topic keeps its messages for ever. Give every topic a retention."
     waits = [f"after {key.in_kafka_until:%Y-%m-%d %H:%M} UTC"] if in_kafka else []

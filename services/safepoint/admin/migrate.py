@@ -14,7 +14,7 @@ from safepoint.settings import Settings
 
 
 async def migrate(settings: Settings, *, partitions: int = 12, sync: bool = True) -> list[str]:
-    """Returns what was created. `partitions` counts only the first time: a run's place depends on it.
+    """Migrate the namespace, and return what was created. `partitions` applies only to a new namespace.
 
     With `sync`, a topic that has one replica is set to sync each write to disk.
     """

@@ -1,6 +1,6 @@
-"""Reads more runs from Postgres than one query gives."""
+"""Lists runs from Postgres, beyond what one query gives."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
 
 from safepoint.core.limits import LIST_ROWS_MAX
@@ -18,3 +18,17 @@ async def pages_of_runs(backend: Backend, where: RunFilter) -> AsyncGenerator[li
 
 async def all_runs(backend: Backend, where: RunFilter) -> list[RunRow]:
     return [run async for page in pages_of_runs(backend, replace(where, limit=LIST_ROWS_MAX)) for run in page]
+
+
+async def anonymous_forks(
+    backend: Backend, runs: Sequence[RunRow], unstored: Sequence[RunRow] = ()
+) -> list[list[RunRow]]:
+    """Return, by generation, the forks of these runs that were made before `identify` and so name no customer."""
+    generations = []
+    while runs:
+        roots = {run.head.root for run in runs}
+        forks = [*await all_runs(backend, RunFilter(origins=[run.ref.key for run in runs])), *unstored]
+        latest = {fork.ref.key: fork for fork in forks}.values()
+        if runs := [fork for fork in latest if fork.head.origin_root in roots and fork.head.customer is None]:
+            generations.append(runs)
+    return generations

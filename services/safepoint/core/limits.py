@@ -11,7 +11,7 @@ DEPTH_MAX = 100
 # Attributes travel on spans, and OpenTelemetry keeps at most 128 on each.
 ATTRIBUTES_MAX = 64
 ATTRIBUTE_BYTES_MAX = 16 * 1024
-# Of a stored exception, which must never be too large to record.
+# The text of a stored exception, which must never be too large to record.
 ERROR_CHARS_MAX = 8000
 # Ephemeral checkpoints waiting for Kafka. Past either bound new ones are shed, and counted.
 EPHEMERAL_QUEUE_MAX = 50_000

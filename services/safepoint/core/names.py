@@ -1,4 +1,4 @@
-"""Ids and names, checked where they enter, and the keys that are made of them."""
+"""Checks ids and names where they enter, and derives keys from them."""
 
 import hashlib
 import unicodedata
@@ -67,12 +67,12 @@ def check_limit(limit: object) -> int:
 
 
 def hash_of(data: bytes) -> str:
-    """128 bits of SHA-256, in hex."""
+    """Return the first 128 bits of SHA-256, in hex."""
     return hashlib.sha256(data).hexdigest()[:32]
 
 
 def key_of(*names: str) -> str:
-    """A fixed-width key for names, so that no character in them means anything to Kafka or Redis."""
+    """Return a fixed-width key for names, so that no character in them means anything to Kafka or Redis."""
     return hash_of("\0".join(names).encode())
 
 

@@ -1,4 +1,4 @@
-"""Durations, checked where they enter, and instants, which are microseconds since 1970."""
+"""Checks durations where they enter, and converts instants, which are microseconds since 1970."""
 
 from datetime import UTC, datetime, timedelta
 

@@ -1,4 +1,4 @@
-"""Predictions and their outcomes, from the cells of a CSV file."""
+"""Reads predictions and their outcomes from a CSV file."""
 
 import contextlib
 import re
@@ -6,15 +6,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 from safepoint.admin.calibration.observations import Observation
 from safepoint.admin.calibration.table import folded, read_columns
 from safepoint.core.confidence import as_confidence
 from safepoint.core.errors import InvalidArgument
-
-Value = TypeVar("Value")
 
 WHOLE_FILE = "all"
 
@@ -42,19 +41,19 @@ def parse_share(text: str, *, in_percent: bool = False) -> float:
 
 
 def read_observations(path: Path, columns: Columns, encoding: str = "utf-8-sig") -> dict[str, list[Observation]]:
-    """The rows of each group, in the order of the groups' names."""
+    """Return the rows of each group, in the order of the groups' names."""
     names = [columns.confidence, *columns.outcome, *([] if columns.by is None else [columns.by])]
     groups: dict[str, list[Observation]] = defaultdict(list)
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for number, cells in read_columns(path, names, encoding):
-        row = _Row(path, number, dict(zip(names, cells, strict=True)))
-        confidence = row.read(columns.confidence, lambda cell: parse_share(cell, in_percent="%" in columns.confidence))
+        read = partial(_read_cell, f"{path}, row {number}", dict(zip(names, cells, strict=True)))
+        confidence = read(columns.confidence, partial(parse_share, in_percent="%" in columns.confidence))
         match columns.outcome:
             case (predicted, actual):
-                correct = row.read(predicted, _label) == row.read(actual, _label)
-            case (marked,):
-                correct = row.read(marked, _yes_or_no)
-        group = WHOLE_FILE if columns.by is None else row.read(columns.by, str)
+                correct = read(predicted, _label) == read(actual, _label)
+            case (verdict,):
+                correct = read(verdict, _yes_or_no)
+        group = WHOLE_FILE if columns.by is None else read(columns.by, str)
         groups[folded(group)].append(Observation(f"row {number}", confidence, correct))
         spellings[folded(group)][group] += 1
     if not groups:
@@ -62,23 +61,17 @@ def read_observations(path: Path, columns: Columns, encoding: str = "utf-8-sig")
     return {spellings[group].most_common(1)[0][0]: groups[group] for group in sorted(groups)}
 
 
-@dataclass(frozen=True, slots=True)
-class _Row:
-    path: Path
-    number: int
-    cells: dict[str, str]
-
-    def read(self, column: str, parse: Callable[[str], Value]) -> Value:
-        try:
-            if not self.cells[column]:
-                raise ValueError("the cell is empty. Fill it in, or remove the row")
-            return parse(self.cells[column])
-        except ValueError as error:
-            raise InvalidArgument(f"{self.path}, row {self.number}, column {column!r}: {error}.") from None
+def _read_cell(where: str, row: dict[str, str], column: str, parse: Callable[[str], Any]) -> Any:
+    try:
+        if not row[column]:
+            raise ValueError("the cell is empty. Fill it in, or remove the row")
+        return parse(row[column])
+    except ValueError as error:
+        raise InvalidArgument(f"{where}, column {column!r}: {error}.") from None
 
 
 def _label(cell: str) -> str:
-    """A column of whole numbers is often exported as 3.0."""
+    """Return a cell in the form that is compared. A column of whole numbers is often exported as 3.0."""
     return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", folded(cell))
 
 

@@ -22,6 +22,6 @@ class Observation:
 
 
 def by_threshold(observations: Iterable[Observation]) -> list[tuple[float, list[Observation]]]:
-    """Each confidence with its observations, highest first. No threshold can part claims that are tied."""
+    """Group observations by confidence, highest first. No threshold can separate claims that are tied."""
     ranked = sorted(observations, key=lambda each: each.confidence, reverse=True)
     return [(confidence, list(tied)) for confidence, tied in groupby(ranked, lambda each: each.confidence)]

@@ -1,4 +1,4 @@
-"""One group's figures. Every share and mean is weighted; `rows` are plain counts."""
+"""Computes one group's figures. Every share and mean is weighted; `rows` are plain counts."""
 
 import heapq
 import math
@@ -101,9 +101,7 @@ def build_report(
         bins=bins,
         risk_coverage=_evenly_spaced(curve),
         confident_wrong_count=len(wrong),
-        confident_wrong=[
-            WrongClaim(id=each.id, run=each.run, at=each.at, confidence=each.confidence) for each in worst
-        ],
+        confident_wrong=[WrongClaim.model_validate(each, from_attributes=True) for each in worst],
     )
 
 

@@ -21,7 +21,7 @@ _VERDICTS = {Outcome.COMMITTED: "committed", Outcome.QUEUED_FOR_REVIEW: "held", 
 async def stored_reports(
     store: Store, tenant: str, policy: Policy, max_error: float | None = None, *, keep: Keep | None = None
 ) -> list[Report]:
-    """A report for each field that has an outcome, in the order of their names. `keep` chooses the outcomes."""
+    """Return a report for each field that has an outcome, ordered by name. `keep` selects the claims."""
     check_max_error(max_error)
     claims = await store.claims(tenant, CLAIMS_MAX + 1)
     counts = await store.claim_counts(tenant)
@@ -39,35 +39,24 @@ def claim_reports(
     for claim in claims[:CLAIMS_MAX]:
         if claim.confidence is not None and claim.verdict is not None and (keep is None or keep(claim)):
             by_field[claim.field].append(claim)
-    return [
-        _field_report(
-            field,
-            known,
-            {verdict: counts.get((field, verdict), 0) for verdict in _VERDICTS},
-            policy.gate.rule_for(field).threshold,
-            max_error,
-            whole=len(claims) <= CLAIMS_MAX,
-        )
-        for field, known in sorted(by_field.items())
-    ]
+    is_complete = len(claims) <= CLAIMS_MAX
+    reports = []
+    for field, known in sorted(by_field.items()):
+        made = {verdict: counts.get((field, verdict), 0) for verdict in _VERDICTS}
+        threshold = policy.gate.rule_for(field).threshold
+        reports.append(_field_report(known, made, threshold, max_error, is_complete))
+    return reports
 
 
 def _field_report(
-    field: str,
-    claims: list[ClaimRow],
-    made: dict[Outcome, int],
-    threshold: float,
-    max_error: float | None,
-    *,
-    whole: bool,
+    claims: list[ClaimRow], made: dict[Outcome, int], threshold: float, max_error: float | None, is_complete: bool
 ) -> Report:
     strata = {verdict: [each for each in claims if each.verdict == verdict] for verdict in _VERDICTS}
     # The counts are of all time, so they say nothing about a list that was cut short.
-    observations = [
-        each for verdict, known in strata.items() for each in _weighted(known, made[verdict] if whole else None)
-    ]
-    blind = made[Outcome.COMMITTED] > 0 and not strata[Outcome.COMMITTED]
-    report = build_report(field, observations, threshold, None if blind else max_error)
+    totals = made if is_complete else {}
+    observations = [each for verdict, known in strata.items() for each in _weighted(known, totals.get(verdict))]
+    no_committed_outcome = made[Outcome.COMMITTED] > 0 and not strata[Outcome.COMMITTED]
+    report = build_report(claims[0].field, observations, threshold, None if no_committed_outcome else max_error)
     decisions = [each.reviewed for each in claims if each.reviewed is not None]
     overridden = decisions.count(False)
     # A reviewer must not learn from a report what a review that is still open withholds.
@@ -79,23 +68,23 @@ def _field_report(
             "reviewed": len(decisions),
             "overridden": overridden,
             "override_rate": overridden / len(decisions) if decisions else None,
-            "warnings": _warnings(strata, made, whole=whole),
+            "warnings": _warnings(strata, made, is_complete),
         }
     )
 
 
 def _weighted(known: list[ClaimRow], made: int | None) -> list[Observation]:
-    """Weights for the outcomes of one verdict, which add up to the `made` claims that got it.
+    """Return the outcomes of one verdict, with weights that add up to the `made` claims that got that verdict.
 
     A reported outcome may have been reported because it was wrong, so it stands only for itself, and the reviewed
     claims stand for all the rest. Only where nothing else was reviewed must reported outcomes stand for the rest.
     """
     weights = {each.id: 1 / (each.sample_rate or 1) if each.observed is None else 1.0 for each in known}
     if known and made is not None:
-        stand_ins = [each.id for each in known if each.observed is None] or list(weights)
-        represented = max(made - len(known), 0) + len(stand_ins)
-        scale = represented / sum(weights[each] for each in stand_ins)
-        weights |= {each: weights[each] * scale for each in stand_ins}
+        representatives = [each.id for each in known if each.observed is None] or list(weights)
+        represented = max(made - len(known), 0) + len(representatives)
+        scale = represented / sum(weights[each] for each in representatives)
+        weights |= {each: weights[each] * scale for each in representatives}
     return [
         Observation(
             each.id,
@@ -109,9 +98,9 @@ def _weighted(known: list[ClaimRow], made: int | None) -> list[Observation]:
     ]
 
 
-def _warnings(strata: dict[Outcome, list[ClaimRow]], made: dict[Outcome, int], *, whole: bool) -> list[str]:
+def _warnings(strata: dict[Outcome, list[ClaimRow]], made: dict[Outcome, int], is_complete: bool) -> list[str]:
     warnings = []
-    if not whole:
+    if not is_complete:
         warnings.append(
             f"Only the tenant's newest {CLAIMS_MAX:,} outcomes are used. They are weighted by their sample rates "
             "alone, so claims that still wait for a review are left out."
@@ -125,7 +114,7 @@ def _warnings(strata: dict[Outcome, list[ClaimRow]], made: dict[Outcome, int], *
             )
         elif not known and made[verdict]:
             warnings.append(f"No {word} claim has an outcome, so the figures leave out all {made[verdict]:,} of them.")
-        elif whole and len(known) < made[verdict] and all(each.observed is not None for each in known):
+        elif is_complete and len(known) < made[verdict] and all(each.observed is not None for each in known):
             warnings.append(
                 f"{len(known):,} outcomes from `sp.outcome` stand for {made[verdict]:,} {word} claims. The figures "
                 "hold only if right and wrong claims are equally likely to be reported."

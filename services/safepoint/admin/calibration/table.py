@@ -17,16 +17,16 @@ _CELL_CHARS_MAX = 64 * 1024 * 1024
 
 
 def folded(text: str) -> str:
-    """The form in which cells are compared: letter case and spacing make no difference."""
+    """Return the form in which cells are compared, where letter case and spacing make no difference."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def read_columns(path: Path, columns: Sequence[str], encoding: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row's number, as a spreadsheet shows it, and its cells in `columns`."""
+    """Yield each row's number, as a spreadsheet shows it, and its cells in `columns`."""
     csv.field_size_limit(_CELL_CHARS_MAX)
     text = _text_of(path, encoding)
     separator, number, header = _find_header(path, text, columns)
-    places = [_place_of(path, column, header) for column in columns]
+    indexes = [_index_of(path, column, header) for column in columns]
     try:
         for row in islice(_rows(text, separator, strict=True), number, None):
             number += 1
@@ -37,7 +37,7 @@ def read_columns(path: Path, columns: Sequence[str], encoding: str) -> Iterator[
                     f"{path}, row {number}: it has {len(row)} cells and the header has {len(header)}. "
                     f"Put double quotes around a cell that holds {separator!r}."
                 )
-            yield number, [row[place].strip() if place < len(row) else "" for place in places]
+            yield number, [row[index].strip() if index < len(row) else "" for index in indexes]
     except csv.Error as error:
         raise InvalidArgument(f"{path}, row {number + 1}: {error}. Check that row's double quotes.") from None
 
@@ -65,7 +65,7 @@ def _heading(text: str) -> str:
 
 
 def _find_header(path: Path, text: str, columns: Sequence[str]) -> tuple[str, int, list[str]]:
-    """The header is the first row that names every column, and the separator is the one that shows it."""
+    """Return the separator, the number and the cells of the first row that names every column."""
     nearest: list[str] = []
     missing = list(columns)
     for separator in _SEPARATORS:
@@ -84,9 +84,9 @@ def _find_header(path: Path, text: str, columns: Sequence[str]) -> tuple[str, in
     raise InvalidArgument(f"{path} has no column {' or '.join(map(repr, missing))}. {advice}.")
 
 
-def _place_of(path: Path, column: str, header: list[str]) -> int:
-    exact = [place for place, cell in enumerate(header) if cell == column]
-    places = exact or [place for place, cell in enumerate(header) if _heading(cell) == _heading(column)]
-    if len(places) > 1:
-        raise InvalidArgument(f"{path} has {len(places)} columns named {column!r}. Rename all but the one to read.")
-    return places[0]
+def _index_of(path: Path, column: str, header: list[str]) -> int:
+    exact = [index for index, cell in enumerate(header) if cell == column]
+    indexes = exact or [index for index, cell in enumerate(header) if _heading(cell) == _heading(column)]
+    if len(indexes) > 1:
+        raise InvalidArgument(f"{path} has {len(indexes)} columns named {column!r}. Rename all but the one to read.")
+    return indexes[0]

@@ -1,4 +1,4 @@
-"""The lowest threshold whose error is under a limit, with 95% confidence although many are tried.
+"""Finds the lowest threshold whose error is under a limit, with 95% confidence although many are tried.
 
 Thresholds are tested from the highest down, each by an exact binomial test of "its error is the limit or more".
 In such a fixed sequence a test that passes hands its significance level on to the next, and one that fails loses
@@ -31,7 +31,7 @@ class _Candidate:
 
 
 def rows_needed(max_error: float, level: float = SIGNIFICANCE) -> int:
-    """The fewest claims that can pass a test, and then only if all are right."""
+    """Return the fewest claims that can pass a test, which they do only if all are right."""
     return math.ceil(math.log(level) / math.log1p(-max_error))
 
 
@@ -53,7 +53,7 @@ def recommend_threshold(observations: Sequence[Observation], max_error: float) -
 
 
 def _candidates(observations: Sequence[Observation]) -> Iterator[_Candidate]:
-    """A binomial test needs trials that all had the same chance of being seen, and weighted counts are not that.
+    """Yield each threshold with its counts. A binomial test needs a uniform sample, which weighted counts are not.
 
     So each observation is kept with the chance weight / heaviest weight, which leaves a uniform sample of the claims
     at or above the threshold. When all weights are equal, all are kept.

@@ -10,13 +10,13 @@ from safepoint.core.log.records import EXTERNAL_KINDS, Kind, Record
 from safepoint.core.names import RunRef
 from safepoint.core.ports import EVERYTHING, Backend, RunRow, Topic
 
-# These name runs too. They have the key of `checkpoints`, and so its partitions.
-_WITNESSES = (Topic.STEPS, Topic.CLAIMS, Topic.HANDOFFS)
+# These topics name runs too. They have the key of `checkpoints`, and so its partitions.
+_SIDE_TOPICS = (Topic.STEPS, Topic.CLAIMS, Topic.HANDOFFS)
 
 
 @dataclass(slots=True)
 class Damage:
-    """Of one partition, by run key."""
+    """What a gap has done to the runs of one partition. The sets contain run keys."""
 
     runs: dict[str, RunRow] = field(default_factory=dict)  # Each run that the log names, as it will stand.
     begun: set[str] = field(default_factory=set)  # Postgres has its beginning.
@@ -39,12 +39,12 @@ class Damage:
             elif header.kind not in EXTERNAL_KINDS:
                 self.continued.add(key)
         elif header.kind is not Kind.ERASE:
-            self.witness(key, record)
+            self.check_has_beginning(key, record)
             if why is Rejection.STALE_PARENT and head.id and header.parent:
                 self.parents[key].add(header.parent)
 
-    def witness(self, key: str, record: Record) -> None:
-        """The run has been written to, so it must not look unused."""
+    def check_has_beginning(self, key: str, record: Record) -> None:
+        """Count a run as broken if it has a record but no beginning, as it must not look unused."""
         head = self.runs[key].head
         was_removed = head.gone_for_good or key in self.removed or record.header.at <= head.updated_at
         if head.id is None and not was_removed:
@@ -52,35 +52,34 @@ class Damage:
 
 
 async def survey_damage(backend: Backend, number: int, offset: int) -> Damage:
-    """Of a partition of `checkpoints`, if Postgres were to go on from `offset`."""
+    """Return the damage to a partition of `checkpoints`, if Postgres were to go on from `offset`."""
     log, damage = backend.log, Damage()
-    # The witnesses' ends come first, so that a run that starts meanwhile is not seen there alone.
-    witnesses = {(topic, number): await log.bounds(topic, number) for topic in await _witnesses(backend)}
+    # The side topics' ends are read first, so that a run that starts meanwhile is not seen there alone.
+    side_bounds = {(topic, number): await log.bounds(topic, number) for topic in await _side_topics(backend)}
     rest = log, (Topic.CHECKPOINTS, number), offset, (await log.ends(Topic.CHECKPOINTS, [number]))[number]
     async for page in record_pages(*rest):
         await _load(backend, damage, page)
         for key, record in page:
             damage.fold(key, record)
-    for partition, bounds in witnesses.items():
+    for partition, bounds in side_bounds.items():
         async for page in record_pages(log, partition, *bounds):
             await _load(backend, damage, page)
             for key, record in page:
-                damage.witness(key, record)
+                damage.check_has_beginning(key, record)
     if damage.parents:  # A second reading, as the ids of a whole partition may not fit in memory.
         async for page in record_pages(*rest):
             for key, record in page:
                 damage.parents.get(key, set()).discard(record.id)
     for key, parents in damage.parents.items():
-        if parents and parents - {
-            each.record.id for each in (await backend.store.load(key, number, EVERYTHING)).entries
-        }:
+        stored = (await backend.store.load(key, number, EVERYTHING)).entries if parents else []
+        if parents - {each.record.id for each in stored}:
             damage.broken.add(key)
     return damage
 
 
-async def _witnesses(backend: Backend) -> list[Topic]:
+async def _side_topics(backend: Backend) -> list[Topic]:
     count = await backend.log.partitions(Topic.CHECKPOINTS)
-    return [topic for topic in _WITNESSES if await backend.log.partitions(topic) == count]
+    return [topic for topic in _SIDE_TOPICS if await backend.log.partitions(topic) == count]
 
 
 async def _load(backend: Backend, damage: Damage, page: list[tuple[str, Record]]) -> None:

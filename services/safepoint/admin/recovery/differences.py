@@ -1,4 +1,4 @@
-"""Lists the runs and profiles that two stores do not have alike."""
+"""Lists the runs and profiles that differ between two stores."""
 
 from collections.abc import AsyncIterator
 from typing import Literal

@@ -24,7 +24,7 @@ async def connected(settings: Settings) -> AsyncIterator[Backend]:
 async def record_pages(
     log: Log, partition: Partition, offset: int, end: int
 ) -> AsyncIterator[list[tuple[str, Record]]]:
-    """Each record with its run's key."""
+    """Yield the readable records page by page, each with its run's key."""
     async for messages in pages(log, partition, offset, end):
         records = []
         for message in messages:
@@ -35,7 +35,7 @@ async def record_pages(
 
 
 def readable(messages: Sequence[Message]) -> Parsed:
-    """The live persister sends the rest to dead letters."""
+    """Parse the messages, and skip those that the live persister sends to dead letters."""
     parsed = []
     for message in messages:
         with contextlib.suppress(BadRecord):

@@ -109,7 +109,7 @@ def check_region(region: str | None) -> None:
 
 
 def _phone_number(text: str, region: str | None) -> str | None:
-    """In E.164. Only its length is judged, so that a range that is newer than the library still works."""
+    """Return the number in E.164, or None. Only its length is checked, so ranges newer than the library work."""
     if not (found := _NUMBER.fullmatch(text)):
         return None
     import phonenumbers  # Here, as most agents never need it.

@@ -6,7 +6,6 @@ from typing import Any, Literal
 import orjson
 from pydantic import AwareDatetime, BaseModel, Field
 
-from safepoint.core.customers.embedded import embed, extract
 from safepoint.core.errors import BadRecord
 from safepoint.core.log.codec import parse, validate, value_of
 from safepoint.core.log.keys import Keyring
@@ -54,15 +53,15 @@ def contact_key(tenant: str, contact_id: str) -> str:
 
 
 def contact_data(keys: Keyring, contact: Contact) -> dict[str, Any]:
-    """An event's `data`, ready for orjson."""
+    """Return an event's `data` for orjson, encrypted if there is a key."""
     if not keys:
         return dict(contact)
-    encrypted = embed(keys, dict(contact), "contact", contact.tenant, contact.contact_id)
-    return {"contact_id": contact.contact_id, "tenant": contact.tenant, "encrypted": encrypted}
+    encrypted = keys.encrypt(orjson.dumps(dict(contact)), "contact", contact.tenant, contact.contact_id)
+    return {"contact_id": contact.contact_id, "tenant": contact.tenant, "encrypted": orjson.Fragment(encrypted)}
 
 
 def read_cloud_event(message: Message) -> CloudEvent:
-    """In either mode of the CloudEvents Kafka binding. Only a contact's data is read."""
+    """Parse an event in either mode of the CloudEvents Kafka binding. Only a contact's data is decoded."""
     headers = {name: (text or b"").decode(errors="replace") for name, text in message.headers}
     attributes = {name.removeprefix("ce_"): text for name, text in headers.items() if name.startswith("ce_")}
     binary = bool(attributes) and not headers.get("content-type", "").lower().startswith("application/cloudevents")
@@ -78,5 +77,5 @@ def read_cloud_event(message: Message) -> CloudEvent:
 def read_contact(keys: Keyring, event: CloudEvent) -> Contact:
     if isinstance(event.data, dict) and isinstance(event.data.get("encrypted"), str):
         outer = validate(EncryptedContact, event.data)
-        return extract(keys, Contact, outer.encrypted, "contact", outer.tenant, outer.contact_id)
+        return parse(Contact, keys.decrypt(orjson.dumps(outer.encrypted), "contact", outer.tenant, outer.contact_id))
     return validate(Contact, event.data)

@@ -61,7 +61,7 @@ class Context(BaseModel):
 
 
 def unstored_parts(changes: Offsets, stored: Offsets) -> set[str]:
-    """The parts that Postgres, at the offsets `stored`, would show as they were before the customer's changes."""
+    """Return the parts of a context that Postgres, at the offsets `stored`, has not brought up to date."""
     behind = {topic for (topic, number), offset in changes.items() if stored.get((topic, number), 0) <= offset}
     return {part for part in STORED_PARTS if (Topic.PROFILES if part == "profile" else Topic.CHECKPOINTS) in behind}
 
@@ -76,14 +76,14 @@ class Assembled(BaseModel):
 
     content: Context
     candidates: list[SessionCandidate] = Field(default_factory=list)  # Best first.
-    loaders: list[str] = Field(default_factory=list)  # Those that were called. An agent calls any others that it has.
+    loaders: list[str] = Field(default_factory=list)  # Already called. An agent calls any others that it has.
 
     def add(self, loaded: Mapping[str, Any]) -> None:
         """Add the loaders' results. `loaded` has each loader's fields, or else why it gave none."""
         content = self.content
         layers = [fields for fields in loaded.values() if isinstance(fields, dict)]
         missing = content.missing + [name for name, result in loaded.items() if not isinstance(result, dict)]
-        profile = _overlaid(content.profile, layers, content.recent)
+        profile = _merged_profile(content.profile, layers, content.recent)
         self.content = content.model_copy(update={"profile": profile, "missing": missing})
         self.loaders += loaded
 
@@ -110,7 +110,7 @@ def assemble(
     for run, entries in () if "session" in outdated else rows.sessions:
         if (lapse := lapses_at(run.head)) is None or now < lapse:
             candidates.append(SessionCandidate(session=_session(run, entries), lapses_at=lapse))
-    profile, missing = _overlaid(fields, [], recent), [part for part in STORED_PARTS if part in outdated]
+    profile, missing = _merged_profile(fields, [], recent), [part for part in STORED_PARTS if part in outdated]
     content = Context(customer=customer, verified=True, profile=profile, recent=recent, staged=staged, missing=missing)
     return Assembled(content=content, candidates=candidates)
 
@@ -125,10 +125,10 @@ def _session(run: RunRow, claims: Sequence[Entry]) -> Session:
     )
 
 
-def _overlaid(
+def _merged_profile(
     profile: dict[str, Any] | None, layers: list[dict[str, Any]], recent: Sequence[Interaction]
 ) -> dict[str, Any] | None:
-    """The latest run has the last word."""
+    """Merge the loaders' fields into the profile, then add the latest run's resolution. Later fields win."""
     if recent and (resolution := recent[0].summary or recent[0].result) is not None:
         layers = [*layers, {"last_resolution": resolution}]
     fields = {name: value for layer in layers for name, value in layer.items()}

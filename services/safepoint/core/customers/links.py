@@ -1,4 +1,4 @@
-"""Which customer a contact is from. Its events may repeat and come in any order, and give the same answer.
+"""Decides which customer a contact is from. Its events may repeat or come in any order, with the same result.
 
 Two systems, or two channels of one, may each use a contact id for a different person. So the events are grouped by
 source and channel, and the contact has a customer only if every group points to the same one.
@@ -25,7 +25,7 @@ _ADDRESS_DIGEST_CHARS = 5
 @dataclass(frozen=True, slots=True)
 class Match:
     customer: str
-    named: bool  # By every sender. Otherwise an address led to the customer, which proves nothing.
+    named: bool  # Every sender named the customer. Otherwise an address led to the customer, which proves nothing.
 
 
 def links_key(tenant: str, contact_id: str) -> str:

@@ -1,4 +1,4 @@
-"""Tells whether a dead letter is a customer's. It could not be parsed, so all there is to go on is its bytes."""
+"""Tells whether a dead letter is a customer's. Its message could not be parsed, so only its bytes can be searched."""
 
 import re
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ class Mentions:
         self._pattern = re.compile(b"|".join(patterns))
 
     def found_in(self, letter: DeadLetter) -> bool:
-        """By its key, or else by an id or address in it, unless it says that it is another tenant's."""
+        """Return whether the letter has a key of the customer's or, unless it is another tenant's, an id or address."""
         if letter.key in self._keys:
             return True
         text = b"\n".join([letter.value or b"", *(value or b"" for _, value in letter.headers)])

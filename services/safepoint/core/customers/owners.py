@@ -1,4 +1,4 @@
-"""The customers whose erasure or legal hold covers a run."""
+"""Finds the customers whose erasure or legal hold covers a run."""
 
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.log.head import Head

@@ -1,4 +1,4 @@
-"""Erasures of customers, and legal holds on them. They share the profiles topic, and so its order."""
+"""Privacy events: erasures of customers, and legal holds on them. They share the profiles topic, and so its order."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -23,13 +23,13 @@ class Mark(BaseModel):
 
     mark: MarkKind
     v: Literal[1]
-    id: Hash = Field(description="Of an erasure: its receipt's.")
+    id: Hash = Field(description="For an erasure, the id of its receipt.")
     customer_key: Hash
     tenant: Name
     at: Instant
     actor: Name | None = None
     seen: int | None = Field(
-        None, ge=0, description="How many of the customer's marks its writer had read. With more by now, it is ignored."
+        None, ge=0, description="How many of the customer's events its writer had read. If more exist, it is ignored."
     )
 
 
@@ -39,29 +39,29 @@ class ErasureStatus:
     receipt: str | None = None
     on_hold: bool = False
     hold_is_named: bool = False  # A named person has placed a hold since one was last lifted.
-    marks: Mapping[str, int] = field(default_factory=dict)  # The id and time of each mark that counted.
+    marks: Mapping[str, int] = field(default_factory=dict)  # The id and time of each accepted event.
 
     def forgets(self, at: int) -> bool:
-        """Whether something made at this time went with the customer. They may come back afterwards."""
+        """Return whether the erasure covers something made at this time. The customer may come back afterwards."""
         return self.erased_at is not None and at <= self.erased_at
 
-    def accepts(self, mark: Mark) -> bool:
-        """Whether the mark counts: it is no copy of an earlier one, and no other got in before it."""
-        if mark.id in self.marks and mark.at <= self.marks[mark.id]:
+    def accepts(self, event: Mark) -> bool:
+        """Return whether the event counts: it is no copy of an earlier event, and no other got in before it."""
+        if event.id in self.marks and event.at <= self.marks[event.id]:
             return False
-        return mark.seen is None or mark.seen >= len(self.marks)
+        return event.seen is None or event.seen >= len(self.marks)
 
-    def after(self, mark: Mark) -> Self:
-        marks = {**self.marks, mark.id: mark.at}
-        if mark.mark is MarkKind.ERASED:
-            return replace(self, marks=marks, erased_at=max(mark.at, self.erased_at or 0), receipt=mark.id)
-        on_hold = mark.mark is MarkKind.HOLD_PLACED
-        named = self.hold_is_named or bool((mark.actor or "").strip())
+    def after(self, event: Mark) -> Self:
+        marks = {**self.marks, event.id: event.at}
+        if event.mark is MarkKind.ERASED:
+            return replace(self, marks=marks, erased_at=max(event.at, self.erased_at or 0), receipt=event.id)
+        on_hold = event.mark is MarkKind.HOLD_PLACED
+        named = self.hold_is_named or bool((event.actor or "").strip())
         return replace(self, marks=marks, on_hold=on_hold, hold_is_named=on_hold and named)
 
 
-def statuses_after(marks: Iterable[Mark]) -> dict[str, ErasureStatus]:
-    standings: dict[str, ErasureStatus] = {}
-    for mark in marks:
-        standings[mark.customer_key] = standings.get(mark.customer_key, ErasureStatus()).after(mark)
-    return standings
+def statuses_after(events: Iterable[Mark]) -> dict[str, ErasureStatus]:
+    statuses: dict[str, ErasureStatus] = {}
+    for event in events:
+        statuses[event.customer_key] = statuses.get(event.customer_key, ErasureStatus()).after(event)
+    return statuses

@@ -6,8 +6,7 @@ from typing import Any, Literal
 import orjson
 from pydantic import BaseModel, Field
 
-from safepoint.core.customers.embedded import Embedded, embed, extract
-from safepoint.core.log.codec import parse
+from safepoint.core.log.codec import parse, validate
 from safepoint.core.log.keys import Keyring, key_label_of
 from safepoint.core.log.records import Hash, Instant, Name
 from safepoint.core.names import hash_of, key_of
@@ -31,7 +30,7 @@ class Profile(BaseModel):
     customer: Name
     at: Instant
     address_keys: list[Hash]
-    content: Embedded  # A `ProfileContent`.
+    content: dict[str, Any] | str  # A `ProfileContent`, which is a string if it is encrypted.
 
     @property
     def key_label(self) -> str | None:
@@ -43,7 +42,7 @@ def customer_key(tenant: str, customer: str) -> str:
 
 
 def address_keys(keys: Keyring, tenant: str, address: str) -> list[str]:
-    """Every key that a normalised address may be stored under. New profiles use the first."""
+    """Return every key that a normalised address may be stored under. New profiles use the first."""
     return keys.hashes("address", tenant, address)
 
 
@@ -51,7 +50,8 @@ def seal_profile(
     keys: Keyring, tenant: str, customer: str, at: int, addresses: Sequence[str], fields: dict[str, Any]
 ) -> bytes:
     hashes = [address_keys(keys, tenant, address)[0] for address in addresses]
-    content = embed(keys, {"addresses": addresses, "fields": fields}, "profile", tenant, customer)
+    encrypted = keys.encrypt(orjson.dumps({"addresses": addresses, "fields": fields}), "profile", tenant, customer)
+    content = orjson.Fragment(encrypted)
     header = {"v": 1, "tenant": tenant, "customer": customer, "at": at, "address_keys": hashes}
     version = hash_of(orjson.dumps([header, content]))
     return orjson.dumps(header | {"id": version, "content": content})
@@ -72,7 +72,10 @@ def versions_after(profile: Profile, versions: Mapping[str, int]) -> dict[str, i
 
 
 def profile_content(keys: Keyring, profile: Profile) -> ProfileContent:
-    return extract(keys, ProfileContent, profile.content, "profile", profile.tenant, profile.customer)
+    if isinstance(profile.content, dict):
+        return validate(ProfileContent, profile.content)
+    plain = keys.decrypt(orjson.dumps(profile.content), "profile", profile.tenant, profile.customer)
+    return parse(ProfileContent, plain)
 
 
 def profile_row(profile: Profile, raw: bytes) -> ProfileRow:
@@ -81,7 +84,7 @@ def profile_row(profile: Profile, raw: bytes) -> ProfileRow:
 
 
 def reencrypt_profile(keys: Keyring, raw: bytes) -> ProfileRow:
-    """A stored profile under the ring's first key, with its addresses hashed by that key."""
+    """Return a stored profile encrypted with the ring's first key, and with its addresses hashed by that key."""
     old = parse(Profile, raw)
     content = profile_content(keys, old)
     new = seal_profile(keys, old.tenant, old.customer, old.at, content.addresses, content.fields)

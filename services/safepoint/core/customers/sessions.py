@@ -1,4 +1,4 @@
-"""Which of a customer's open runs is their session, for how long, and which records change it."""
+"""Decides which of a customer's open runs is their session, for how long, and which records change it."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -13,10 +13,11 @@ from safepoint.core.times import microseconds
 # A customer who comes back after this long has a new matter, and facts from the old one may no longer hold.
 SESSION_IDLE_SECONDS = 24 * 3600
 
-_CHANGES_FACTS = frozenset({Kind.CLAIM, Kind.VERDICT, Kind.DECISION})
-_CHANGES_DOUBTS = frozenset({Kind.INTENT, Kind.RESULT, Kind.DOUBT})
-_CHANGES_STATUS = frozenset({Kind.PROPOSAL, Kind.HANDOFF, Kind.PARK, Kind.RETRY})
-_CHANGES_SESSION = _CHANGES_FACTS | _CHANGES_DOUBTS | _CHANGES_STATUS
+_CHANGES_SESSION = frozenset(
+    {Kind.CLAIM, Kind.VERDICT, Kind.DECISION}  # Its facts.
+    | {Kind.INTENT, Kind.RESULT, Kind.DOUBT}  # Its effects in doubt.
+    | {Kind.PROPOSAL, Kind.HANDOFF, Kind.PARK, Kind.RETRY}  # Its status.
+)
 
 
 def _awaited_reviews(head: Head) -> list[Subject]:
@@ -25,7 +26,7 @@ def _awaited_reviews(head: Head) -> list[Subject]:
 
 
 def lapses_at(head: Head) -> int | None:
-    """Return when an open run stops being a session, or None while it has a doubt or a review with no deadline."""
+    """Return when a run stops being a session, or None while an effect is in doubt or a review has no deadline."""
     deadlines = [review.due for review in _awaited_reviews(head)]
     if head.open_effects or None in deadlines:
         return None
@@ -35,7 +36,7 @@ def lapses_at(head: Head) -> int | None:
 def session_candidates(open_runs: Iterable[RunRow]) -> list[RunRow]:
     """Return the runs that may be the session, best first. The query `customers.sql` makes the same choice.
 
-    A run with a doubt comes first, so that a newer run cannot hide it. Runs that do not lapse have their own quota,
+    A run with an effect in doubt comes first, so no newer run hides it. Runs that do not lapse have their own quota,
     so that newer runs that have lapsed cannot crowd them out. A run that has saved nothing comes last, as a retried
     opening leaves one behind.
     """
@@ -44,16 +45,16 @@ def session_candidates(open_runs: Iterable[RunRow]) -> list[RunRow]:
         key=lambda run: (bool(run.head.open_effects), run.head.has_boundary, run.head.updated_at),
         reverse=True,
     )
-    lasting = [run for run in ranked if run.head.open_effects or _awaited_reviews(run.head)]
+    unexpiring = [run for run in ranked if run.head.open_effects or _awaited_reviews(run.head)]
     others = [run for run in ranked if not (run.head.open_effects or _awaited_reviews(run.head))]
-    chosen = {run.ref.key for run in lasting[:OPEN_SESSIONS] + others[:OPEN_SESSIONS]}
+    chosen = {run.ref.key for run in unexpiring[:OPEN_SESSIONS] + others[:OPEN_SESSIONS]}
     return [run for run in ranked if run.ref.key in chosen]
 
 
 def session_changes(batch: Sequence[tuple[Message, object]], runs: Mapping[str, RunRow]) -> list[ContextChange]:
-    """Return a change for each run whose facts, doubts or status the batch changes. `runs` has the heads after it.
+    """Return a change for each run whose session the batch changes. `runs` has the heads after it.
 
-    What a run did to verify its caller does not count, unless it left a doubt: the agent is about to read the context
+    What a run did to verify its caller does not count, unless an effect is in doubt: the agent will read the context
     that was staged for that caller.
     """
     latest: dict[str, Message] = {}

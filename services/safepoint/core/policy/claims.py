@@ -1,4 +1,4 @@
-"""The gate's rule: commit a claim, hold it for a person or block it, with every reason."""
+"""The gate's rule: commit a claim, send it to review or block it, with every reason."""
 
 import re
 import unicodedata
@@ -29,7 +29,7 @@ def judge(claim: Claim, rule: Rule) -> tuple[Outcome, list[str]]:
         Reason.BELOW_BLOCK_THRESHOLD: claim.confidence < rule.block_below,
         Reason.NO_SOURCE_ATTRIBUTION: len(sources) < rule.min_sources,
         Reason.MISSING_REQUIRED_SOURCE: not all(_cites(sources, name) for name in rule.required_sources),
-        Reason.UNCERTAINTY_MARKER: _hedges(claim.value, rule.uncertainty_markers),
+        Reason.UNCERTAINTY_MARKER: _has_uncertainty_marker(claim.value, rule.uncertainty_markers),
         Reason.CONTRADICTS_REVIEWER: Reason.CONTRADICTS_REVIEWER in claim.holds,
         Reason.ALREADY_UNDER_REVIEW: Reason.ALREADY_UNDER_REVIEW in claim.holds,
     }
@@ -41,7 +41,7 @@ def judge(claim: Claim, rule: Rule) -> tuple[Outcome, list[str]]:
 
 
 def draw(purpose: str, claim_id: str) -> float:
-    """Uniform in [0, 1), independent between purposes, and the same on every replay."""
+    """Return a number that is uniform in [0, 1), independent between purposes, and the same on every replay."""
     return int(key_of(purpose, claim_id)[:13], 16) / 16**13
 
 
@@ -53,8 +53,8 @@ def _cites(sources: set[str], name: str) -> bool:
     return any(source == name or source.startswith((f"{name}:", f"{name}/")) for source in sources)
 
 
-def _hedges(value: Json, markers: tuple[str, ...]) -> bool:
-    return bool(markers) and any(_any_of(markers).search(_plain(text)) for text in _strings(value))
+def _has_uncertainty_marker(value: Json, markers: tuple[str, ...]) -> bool:
+    return bool(markers) and any(_any_of(markers).search(_folded(text)) for text in _strings(value))
 
 
 def _strings(value: Json) -> Iterator[str]:
@@ -67,21 +67,21 @@ def _strings(value: Json) -> Iterator[str]:
             unread.extend(item.values() if isinstance(item, dict) else item)
 
 
-def _plain(text: str) -> str:
+def _folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
 
 
 @lru_cache(maxsize=256)
 def _any_of(markers: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(_whole_words(_plain(marker)) for marker in markers))
+    return re.compile("|".join(_whole_words(_folded(marker)) for marker in markers))
 
 
 def _whole_words(marker: str) -> str:
-    before = r"(?<!\w)" if _is_spaced(marker[0]) else ""
-    after = r"(?!\w)" if _is_spaced(marker[-1]) else ""
+    before = r"(?<!\w)" if _needs_word_boundary(marker[0]) else ""
+    after = r"(?!\w)" if _needs_word_boundary(marker[-1]) else ""
     return before + r"\s+".join(map(re.escape, marker.split())) + after
 
 
-def _is_spaced(char: str) -> bool:
-    """Punctuation, Chinese and Japanese need no space to part them from the next word."""
+def _needs_word_boundary(char: str) -> bool:
+    """Return False for punctuation, Chinese and Japanese, which need no space before the next word."""
     return char.isalnum() and unicodedata.east_asian_width(char) != "W"

@@ -37,17 +37,13 @@ Contract = Annotated[Requirement | list[Requirement] | tuple[Requirement, ...], 
 def check(event: str, contract: Contract, state: Json, facts: Facts) -> None:
     """Raise `ContractViolation` for the first requirement that is not met."""
     for requirement in contract if isinstance(contract, list | tuple) else (contract,):
-        if isinstance(requirement, str):
-            _check_path(event, requirement, state, facts)
-        else:
+        if not isinstance(requirement, str):
             _check_model(event, requirement, state)
-
-
-def _check_path(event: str, path: str, state: Json, facts: Facts) -> None:
-    root, *steps = path.split(".")
-    if _find(state if root == "state" else facts(), steps) in (None, "", [], {}):
-        why = "it is missing or empty" if root == "state" else "no committed or approved claim gives it a value"
-        raise ContractViolation(event, path, why)
+            continue
+        root, *steps = requirement.split(".")
+        if _find(state if root == "state" else facts(), steps) in (None, "", [], {}):
+            why = "it is missing or empty" if root == "state" else "no committed or approved claim gives it a value"
+            raise ContractViolation(event, requirement, why)
 
 
 def _find(value: Json, steps: list[str]) -> Json:

@@ -102,7 +102,7 @@ class GatePolicy(Rule):
 
     @property
     def label(self) -> str:
-        """How verdicts name this policy. Any change of a setting changes it."""
+        """The name that verdicts give this policy. Any change of a setting changes it."""
         return f"{self.name}@{fingerprint(self.model_dump(mode='json'))[:12]}"
 
     @model_validator(mode="after")
@@ -119,9 +119,8 @@ class GatePolicy(Rule):
 
 
 def _days(value: object) -> object:
-    if value in (None, "never") or (
-        isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= _DAYS_MAX
-    ):
+    is_number = isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= _DAYS_MAX
+    if is_number or value in (None, "never"):
         return value
     raise PydanticCustomError("days", f'expected a number of days from 0 to {_DAYS_MAX} without quotes, or "never"')
 
@@ -147,7 +146,7 @@ class RetentionPolicy(TenantRetention):
     tenants: dict[Name, TenantRetention] = Field(default_factory=dict)
 
     def days_for(self, tenant: str, outcome: Status) -> tuple[float | None, float | None]:
-        """Until a run is archived, and until it is purged. None for never. A tenant's word outranks an outcome's."""
+        """Return the days until archiving and until purging, or None for never. A tenant outranks a status."""
         own = self.tenants.get(tenant, TenantRetention())
         name = outcome if outcome in (Status.COMPLETED, Status.FAILED, Status.CANCELED) else "open"
         tables = (getattr(own, name), own, getattr(self, name), self)
@@ -159,12 +158,9 @@ class RetentionPolicy(TenantRetention):
         return days("archive_after_days"), days("purge_after_days")
 
     def sets(self, *settings: str) -> bool:
-        """Whether any table gives one of these a number."""
-        tables = [
-            table
-            for each in (self, *self.tenants.values())
-            for table in (each, each.completed, each.failed, each.canceled, each.open)
-        ]
+        """Return whether any table gives a number to one of the settings."""
+        scopes = (self, *self.tenants.values())
+        tables = [table for each in scopes for table in (each, each.completed, each.failed, each.canceled, each.open)]
         return any(getattr(table, setting) not in (None, "never") for table in tables for setting in settings)
 
 
@@ -185,7 +181,7 @@ class Policy(Section):
             contracts.check(event, contract, state, facts)
 
     def with_contracts(self, added: Mapping[str, Contract]) -> "Policy":
-        """A copy in which each event must meet these contracts as well as its own."""
+        """Return a copy in which each event must meet the added contracts as well as its own."""
         merged = dict(self.contracts)
         try:
             checked = Policy.model_validate({"contracts": added}).contracts

@@ -8,7 +8,7 @@ from safepoint.core.errors import InvalidArgument
 from safepoint.core.log.records import Kind, Outcome
 from safepoint.core.names import find_person, is_blank
 from safepoint.core.ports import Entry
-from safepoint.core.state.values import Json
+from safepoint.core.state.values import Json, fingerprint, normalised
 
 _MAKES_A_FACT = frozenset({Outcome.COMMITTED, Outcome.APPROVED, Outcome.OVERRIDDEN})
 
@@ -80,8 +80,4 @@ def check_override(kind: Kind, agents_value: Json, value: Json, note: str | None
 
 def same_json(one: Json, other: Json) -> bool:
     """Compare as a reviewer would: 49 is 49.0 and the order of keys does not count, but true is not 1."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(same_json(value, other[key]) for key, value in one.items())
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(same_json, one, other))
-    return isinstance(one, bool) == isinstance(other, bool) and one == other
+    return fingerprint(normalised(one)) == fingerprint(normalised(other))

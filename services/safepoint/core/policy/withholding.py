@@ -1,4 +1,4 @@
-"""Which of the agent's conclusions a reviewer may not see until they have given their own."""
+"""Decides which of the agent's conclusions a reviewer may not see until they have given their own."""
 
 from safepoint.core.log.head import Head, Subject
 from safepoint.core.log.records import Kind
@@ -6,7 +6,7 @@ from safepoint.core.names import find_person
 
 
 def unassessed(head: Head, reviewer: str | None, now: int) -> list[Subject]:
-    """The run's open conclusions that `reviewer` must not learn yet. A claim still at the gate may become one."""
+    """Return the run's open claims and proposals that `reviewer` has not assessed, with those still at the gate."""
     return [
         each
         for each in head.subjects.values()
@@ -15,7 +15,7 @@ def unassessed(head: Head, reviewer: str | None, now: int) -> list[Subject]:
 
 
 def in_the_way(subject: Subject, head: Head, reviewer: str | None, now: int) -> list[str]:
-    """An effect's arguments or a superseded claim may repeat a conclusion that is still under review."""
+    """Return the ids of the reviews that `reviewer` must assess before seeing `subject`, which may repeat them."""
     ids = [each.id for each in unassessed(head, reviewer, now)]
     if subject.id in ids:
         return [subject.id]

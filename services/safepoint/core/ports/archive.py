@@ -8,12 +8,12 @@ class Archive(Protocol):
     async def get(self, name: str) -> bytes | None: ...
 
     async def put(self, name: str, content: bytes) -> None:
-        """Whole or not at all, and durable once it returns."""
+        """Write an object atomically. It is durable once this returns."""
 
     async def names(self, folder: str) -> list[str]: ...
 
     async def delete(self, names: Sequence[str]) -> None:
-        """One that is gone already is no error."""
+        """Delete objects. A missing object is no error."""
 
     async def clear(self, folder: str) -> None:
-        """Delete all that is in it, the remains of interrupted writes too."""
+        """Delete everything in a folder, including the remains of interrupted writes."""

@@ -23,7 +23,7 @@ Offsets = dict[Partition, int]
 
 @dataclass(frozen=True, slots=True)
 class ContextChange:
-    """A message in the log that outdates the context of the customer with this key."""
+    """A message in the log that invalidates the context of the customer with this key."""
 
     key: str
     partition: Partition
@@ -38,7 +38,7 @@ def with_changes(offsets: Offsets, changes: Sequence[ContextChange]) -> Offsets:
 class StagingTicket:
     key: str
     token: str
-    changes: Offsets  # Of the customer's latest change on each partition.
+    changes: Offsets  # The offset of the customer's latest change on each partition.
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +50,7 @@ class ContactLink:
     channel: str
     address: str = ""  # Empty if the event has none, or names its customer.
     named: bool = False  # The sender named the customer.
-    key: str = ""  # The customer's.
+    key: str = ""  # The customer's key.
     value: bytes = b""  # The customer's id, encrypted.
 
 
@@ -63,10 +63,10 @@ class Tally:
 
 class Contexts(Protocol):
     async def tickets(self, keys: Sequence[str]) -> list[StagingTicket | None]:
-        """None for a customer who has just been erased."""
+        """Return a ticket for each customer, or None for a customer who has just been erased."""
 
     async def stage(self, contexts: Sequence[tuple[StagingTicket, bytes]], seconds: float) -> int:
-        """Store those whose ticket is still good, and return how many that is."""
+        """Store the contexts whose ticket is still valid, and return how many were stored."""
 
     async def staged(self, key: str) -> bytes | None: ...
 
@@ -90,7 +90,7 @@ class Contexts(Protocol):
         """
 
     def count_read(self, key: str, *, hit: bool) -> None:
-        """For the tally, which every process adds to. A note may be late, or lost."""
+        """Count a read in the tally that all processes share. The count may be late, or lost."""
 
     async def take_tally(self) -> Tally:
-        """What has happened since anyone last took it."""
+        """Return the shared tally, and reset it."""

@@ -10,7 +10,7 @@ from safepoint.core.ports.contexts import Contexts
 
 class LeaseState(Enum):
     HELD = auto()
-    WATCHED = auto()  # Held, but someone is cancelling the run: each write must be confirmed in the log.
+    WATCHED = auto()  # Still owned, but someone is cancelling the run: each write must be confirmed in the log.
     GONE = auto()  # Expired or wiped, and nobody else has it.
     TAKEN = auto()
 
@@ -33,23 +33,24 @@ class HotTier(Protocol):
     def contexts(self) -> Contexts: ...
 
     async def acquire(self, lease: Lease) -> Grant | None:
-        """None if the run is held. Takes the hot copy away, and renews the lease until it is released or lost."""
+        """Acquire the lease, or return None if another owns it. This takes the hot copy, and starts the renewals."""
 
     async def check(self, lease: Lease) -> LeaseState: ...
 
     async def renew(self, lease: Lease) -> LeaseState:
-        """Extend the lease once, if it is still held. For a holder in another process."""
+        """Extend the lease once, if it is still owned. This is for an owner in another process."""
 
     async def retake(self, lease: Lease) -> bool:
-        """Take a free lease again under the same token, once. Only for a holder that confirms each write in the log."""
+        """Acquire a free lease again under the same token. Only an owner that confirms each write in the log may."""
 
     async def release(self, lease: Lease, hot_copy: bytes | None = None) -> None:
-        """Stops renewing. Does nothing else unless the lease is still held."""
+        """Stop renewing. If the lease is still owned, end it and store the hot copy."""
 
     def abandon(self, lease: Lease) -> None:
         """Stop renewing, and let the lease expire."""
 
-    async def held(self, keys: Sequence[str]) -> list[bool]: ...
+    async def held(self, keys: Sequence[str]) -> list[bool]:
+        """Return, for each run, whether anyone owns its lease."""
 
     async def watch(self, key: str) -> None:
         """Drop the run's hot copy, mark its id as used, and make its lease WATCHED, as any granted soon will be."""

@@ -7,7 +7,7 @@ from typing import Protocol
 
 
 class Topic(StrEnum):
-    CHECKPOINTS = "checkpoints"  # The log of record: every run's chain and its answers, in one order.
+    CHECKPOINTS = "checkpoints"  # The log of record: every run's chain and external records, in one order.
     STEPS = "steps"  # Ephemeral checkpoints.
     CLAIMS = "claims"  # Copies of claim records, so that the gate reads nothing else.
     HANDOFFS = "handoffs"  # Copies of accepted handoff records, for the notifier.
@@ -16,7 +16,7 @@ class Topic(StrEnum):
     DEAD_LETTERS = "dead-letters"
 
 
-STORED_TOPICS = (Topic.CHECKPOINTS, Topic.PROFILES)  # Those that Postgres is a fold of.
+STORED_TOPICS = (Topic.CHECKPOINTS, Topic.PROFILES)  # The topics that Postgres is a fold of.
 
 Partition = tuple[Topic, int]
 
@@ -36,7 +36,7 @@ class Message:
 class Page:
     messages: list[Message]
     next: int  # Where the following page starts.
-    end: int  # As the leader knows it. One that has just taken over may be behind.
+    end: int  # The partition's end. A leader that has just taken over may be behind.
 
 
 class Log(Protocol):
@@ -53,15 +53,15 @@ class Log(Protocol):
         """Append keys and values, in order for each key."""
 
     async def read(self, topic: Topic, partition: int, offset: int, key: bytes | None = None) -> Page:
-        """One page from `offset`, without waiting for more. Raises `LogGap` if the offset is not in the log."""
+        """Return one page from `offset`, without waiting for more. Raises `LogGap` if the offset is not in the log."""
 
     async def bounds(self, topic: Topic, partition: int) -> tuple[int, int]:
-        """The first offset still held, and the end."""
+        """Return the first offset that the partition still has, and its end."""
 
     async def ends(self, topic: Topic, partitions: Sequence[int] | None = None) -> dict[int, int]:
-        """Of these partitions, or of all. Each is past every message that was acknowledged before the call."""
+        """Return the ends of some partitions, or of all. Each is past every message acknowledged before the call."""
 
     async def lifetime(self, topic: Topic) -> float | None:
-        """The most seconds that a message written now can stay. None if it can stay for ever."""
+        """Return the most seconds that a message written now can stay, or None if it can stay for ever."""
 
     async def close(self) -> None: ...

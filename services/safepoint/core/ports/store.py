@@ -13,15 +13,15 @@ from safepoint.core.ports.log import Partition
 
 @dataclass(slots=True)
 class Entry:
-    """An accepted record and its place. Sorting by (depth, answer) gives log order."""
+    """An accepted record and its position. Sorting by (depth, answer) gives log order."""
 
     depth: int  # Chain records so far, this one included.
-    answer: int  # 0 on the chain; answers count from 1.
+    answer: int  # 0 on the chain; external records count from 1.
     record: Record
 
 
 def entry_at(head: Head, record: Record) -> Entry:
-    """The entry for the record that `head` has just accepted."""
+    """Return the entry for the record that `head` has just accepted."""
     return Entry(head.depth, head.answers if record.header.kind in EXTERNAL_KINDS else 0, record)
 
 
@@ -87,7 +87,7 @@ class ClaimRow:
 
     @property
     def awaits_review(self) -> bool:
-        """It can have an outcome even so. Until the review, even a mean would give its confidence away."""
+        """Whether the review is still open. Until it ends, even a mean would give the claim's confidence away."""
         return self.reviewed is None and (self.verdict == Outcome.QUEUED_FOR_REVIEW or bool(self.sample_rate))
 
 
@@ -114,15 +114,15 @@ class Removal:
 
 @dataclass(frozen=True, slots=True)
 class Sweep:
-    """Objects to delete, since a run was removed or archived. Postgres has it until they are gone for certain."""
+    """Archive objects to delete, as their run was removed or archived again. The row stays until they are gone."""
 
-    id: str  # Of the record that calls for it.
+    id: str  # The id of the record that removed or archived the run.
     tenant: str
     root: str
     at: int
     erased: bool
     keep: str | None  # The object that replaces the others. None if the run was removed.
-    key_label: str | None  # Of an object that is known to be there. Otherwise only a stray one may be.
+    key_label: str | None  # The key of an object that is known to exist. If None, only a stray object may.
 
 
 @dataclass(slots=True)
@@ -160,7 +160,7 @@ class RunFilter:
     limit: int = 100
 
     def after(self, last: RunRow) -> Self:
-        """The next page."""
+        """Return the filter for the next page."""
         return replace(self, before=(last.head.created_at, last.ref.key))
 
 
@@ -173,7 +173,7 @@ class InactiveFilter:
     archived: bool
     since: int
     limit: int
-    after: tuple[int, str] = (-1, "0" * 32)  # The place of the previous page's last run.
+    after: tuple[int, str] = (-1, "0" * 32)  # The sort key of the previous page's last run.
 
     @property
     def is_for_open_runs(self) -> bool:
@@ -181,13 +181,13 @@ class InactiveFilter:
 
     @staticmethod
     def place_of(run: RunRow) -> tuple[int, str]:
-        """Return the run's place in the order of pages: by its end or, while it is open, by its start."""
+        """Return the run's sort key, which is its end time or, while it is open, its start time."""
         return run.head.created_at if run.head.ended_at is None else run.head.ended_at, run.ref.key
 
 
 @dataclass(frozen=True, slots=True)
 class SweepFilter:
-    """Those with a known object, or else every one made by a time."""
+    """Selects the sweeps that have a known object or, with `made_by`, every sweep made by that time."""
 
     made_by: int | None = None
     erased_in: str | None = None  # A tenant.
@@ -230,67 +230,67 @@ class Store(Protocol):
     async def offsets(self) -> dict[Partition, int]: ...
 
     async def last_appended(self) -> dict[Partition, tuple[int, int]]:
-        """Each offset with `Stored.last_at`, wherever the log could be replaced by another of the same name."""
+        """Return each offset with its `Stored.last_at`, if the log could be replaced by another of the same name."""
 
     async def heads(self, keys: Sequence[str]) -> tuple[dict[Partition, int], dict[str, Head]]:
-        """The offsets and these runs' heads, from one snapshot."""
+        """Return the offsets and these runs' heads, from one snapshot."""
 
     async def commit(self, changes: Changes) -> bool:
-        """False, with nothing stored, if any offset is no longer where the changes start from."""
+        """Store the changes. Return False, with nothing stored, if any offset has moved from where they start."""
 
     async def runs(self, where: RunFilter) -> list[RunRow]:
-        """Newest first."""
+        """Return a page of runs, newest first."""
 
     async def runnable(
         self, agents: Sequence[str], now: int, after: tuple[int, str] | None, limit: int
     ) -> list[RunRow]:
-        """Runs that a worker should hold, ordered by `runnable_at` and key. `after` is the last page's last pair."""
+        """Return the runs that are due for a worker, by `runnable_at` and key. `after` is that pair of the last run."""
 
     async def reviews(self, where: ReviewFilter) -> list[ReviewRow]:
-        """By deadline (those without one last), then oldest first, then by id."""
+        """Return reviews by deadline (those without one last), then oldest first, then by id."""
 
     async def review_counts(self, tenant: str, now: int, count_max: int) -> dict[ReviewKind, int]:
-        """Open reviews of every kind. Counting stops at `count_max`, so a long queue costs no more."""
+        """Count the open reviews of every kind, up to `count_max`, so that a long queue costs no more."""
 
     async def claims(self, tenant: str, limit: int) -> list[ClaimRow]:
-        """Claims that were reviewed or observed, newest first. Those of forks are never stored."""
+        """Return the claims that were reviewed or observed, newest first. Forks' claims are never stored."""
 
     async def claim_counts(self, tenant: str) -> dict[tuple[str, Outcome], int]:
-        """How many claims on each field got each verdict, whether or not their outcome is known."""
+        """Count the claims by field and verdict, whether or not their outcome is known."""
 
     async def customers_at(self, addresses: Sequence[str]) -> AddressOwners: ...
 
     async def customers(self, customers: Sequence[tuple[str, str]]) -> list[CustomerRows]:
-        """For each tenant and customer, in order. Forks are left out."""
+        """Return the rows of each tenant and customer, in order. Forks are left out."""
 
     async def standings(self, customer_keys: Sequence[str]) -> dict[str, ErasureStatus]:
-        """Of those customers who were ever erased or put on hold."""
+        """Return the status of each of these customers who was ever erased or put on hold."""
 
     async def profile_versions(self, customer_keys: Sequence[str]) -> dict[str, dict[str, int]]:
-        """`ProfileRow.versions`, of those customers who have any."""
+        """Return `ProfileRow.versions` for each of these customers who has any."""
 
     async def tenants(self) -> list[str]:
-        """Those that have a run."""
+        """Return the tenants that have a run."""
 
     async def has_removals(self, tenant: str) -> bool:
         """Whether a run of the tenant was ever removed."""
 
     async def inactive_runs(self, where: InactiveFilter) -> list[RunRow]:
-        """Oldest first."""
+        """Return a page of inactive runs, oldest first."""
 
     async def headers(self, keys: Sequence[str], kinds: Sequence[Kind]) -> dict[str, list[Header]]:
-        """For each of these runs, the headers of its records of these kinds, in log order."""
+        """Return, for each run, the headers of its records of these kinds, in log order."""
 
     async def anonymous_count(self, tenant: str, count_max: int) -> int:
-        """How many runs, other than forks, name no customer. Counting stops at `count_max`."""
+        """Count the runs, other than forks, that name no customer, up to `count_max`."""
 
     async def has_archives(self) -> bool:
         """Whether any object is known to be in the archive."""
 
     async def sweeps(self, where: SweepFilter) -> list[Sweep]:
-        """By id."""
+        """Return a page of sweeps, ordered by id."""
 
     async def note_swept(self, ids: Sequence[str], forget_through: int) -> None:
-        """Their known objects are gone. Those made by `forget_through` are finished with."""
+        """Record that the sweeps' known objects are gone, and delete the sweeps made by `forget_through`."""
 
     async def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""Identifies a function and its arguments in a way that holds from one process to the next."""
+"""Identifies a function and its arguments in the same way in every process."""
 
 import datetime
 import decimal
@@ -47,7 +47,7 @@ def call_identity(fn: Callable[..., Any], arguments: dict[str, Json], own_key: s
     """Identify an effect's call by its function, its arguments, and the values that the function has bound.
 
     Bound values count because `lambda: pay(5)` and `lambda: pay(7)` are different calls. Clients and other mutable
-    objects do not, unless the call has no arguments, in which case a dict or a model among them must hold those.
+    objects do not, unless the call has no arguments, as a dict or a model among them then stands for those.
     """
     found = underlying(fn)
     function, captured = found.function, list(_captured(found))

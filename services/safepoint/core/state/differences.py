@@ -12,13 +12,14 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable
 from decimal import Decimal
 from operator import attrgetter
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import orjson
 from pydantic import BaseModel
 
+from safepoint.core.errors import UnstorableValue
 from safepoint.core.state.mismatches import attribute
-from safepoint.core.state.values import packs_alike
+from safepoint.core.state.values import BadPart, dataclass_fields, packs_alike
 
 _EXACT_BY_EQUALITY = frozenset({str, int, bool, type(None)})
 _UNEQUAL = "it would come back from JSON as a different value; check its declared type"
@@ -29,32 +30,19 @@ _PACKED_ITEMS_MIN = 8
 _fields_of, _extras_of = attrgetter("__dict__"), attrgetter("__pydantic_extra__")
 
 
-class Difference(NamedTuple):
-    path: str
-    why: str  # With the next step. It never quotes the value.
-
-
-class _Differs(Exception):
-    """Collects the path on the way out, so that the common case builds none."""
-
-    def __init__(self, why: str) -> None:
-        self.why = why
-        self.steps: list[object] = []
-
-
-def first_difference(value: Any, restored: Any, root: str) -> Difference | None:
-    """Return the first part of `value` that is not the same in `restored`. Private attributes are not compared."""
+def first_difference(value: Any, restored: Any, root: str) -> UnstorableValue | None:
+    """Return an error for the first part of `value` that differs in `restored`. Private attributes are not compared."""
     try:
         _compare(value, restored)
-    except _Differs as differs:
-        return Difference(root + "".join(map(attribute, reversed(differs.steps))), differs.why)
+    except BadPart as bad:
+        return UnstorableValue(root + "".join(map(attribute, reversed(bad.steps))), bad.why)
     return None
 
 
 def _compare(value: Any, restored: Any) -> None:
     kind = type(value)
     if kind is not type(restored):
-        raise _Differs(
+        raise BadPart(
             f"its type is {kind.__name__}, and it would come back as {type(restored).__name__}; "
             "convert it, or declare its own type in the model"
         )
@@ -69,8 +57,8 @@ def _compare_members(members: Iterable[tuple[object, Any]], restored: Any) -> No
             continue
         try:
             _compare(member, other)
-        except _Differs as differs:
-            differs.steps.append(step)
+        except BadPart as bad:
+            bad.steps.append(step)
             raise
 
 
@@ -86,7 +74,7 @@ def _compare_models(value: BaseModel, restored: BaseModel) -> None:
     if fields.keys() != restored_fields.keys():  # A cached property is kept beside the fields.
         declared = type(value).model_fields
         if missing := [name for name in declared if name not in fields]:
-            raise _Differs(f"its field {missing[0]!r} is not set; give it a value")
+            raise BadPart(f"its field {missing[0]!r} is not set; give it a value")
         fields = {name: fields[name] for name in declared}
     _compare_members(fields.items(), restored_fields)
     if value.__pydantic_extra__ or restored.__pydantic_extra__:
@@ -94,19 +82,17 @@ def _compare_models(value: BaseModel, restored: BaseModel) -> None:
 
 
 def _compare_dataclasses(value: Any, restored: Any) -> None:
-    names = [field.name for field in dataclasses.fields(value)]
-    fields, restored_fields = ({name: getattr(each, name, None) for name in names} for each in (value, restored))
-    _compare_members(fields.items(), restored_fields)
+    _compare_members(dataclass_fields(value).items(), dataclass_fields(restored))
 
 
 def _compare_dicts(value: dict[Any, Any], restored: dict[Any, Any]) -> None:
     if not (value or restored):
         return
     if value.keys() != restored.keys():
-        raise _Differs("its keys would come back from JSON as different ones; declare their type in the model")
+        raise BadPart("its keys would come back from JSON as different ones; declare their type in the model")
     for key, other in zip(value, restored, strict=True):
         if key != other:
-            raise _Differs("its keys would come back in another order; put them in the order that the model gives")
+            raise BadPart("its keys would come back in another order; put them in the order that the model gives")
         if type(key) is not str or type(other) is not str:
             _compare_members([(key, key)], {key: other})
     _compare_members(value.items(), restored)
@@ -116,19 +102,19 @@ def _compare_defaultdicts(value: defaultdict[Any, Any], restored: defaultdict[An
     # A validator may make the same lambda anew each time.
     factory, other = (getattr(each.default_factory, "__code__", each.default_factory) for each in (value, restored))
     if factory != other:
-        raise _Differs("it would come back with another default factory; use the field's own, or a plain dict")
+        raise BadPart("it would come back with another default factory; use the field's own, or a plain dict")
     _compare_dicts(value, restored)
 
 
 def _compare_sequences(value: Any, restored: Any) -> None:
     if len(value) != len(restored):
-        raise _Differs(_UNEQUAL)
-    if len(value) < _PACKED_ITEMS_MIN or not _are_plainly_the_same(value, restored):
+        raise BadPart(_UNEQUAL)
+    if len(value) < _PACKED_ITEMS_MIN or not _are_same_json_data(value, restored):
         _compare_members(enumerate(value), restored)
 
 
-def _are_plainly_the_same(items: Any, restored: Any) -> bool:
-    """Compare a long list of JSON data, or of models that hold only such data, without walking it in Python."""
+def _are_same_json_data(items: Any, restored: Any) -> bool:
+    """Compare a long list of JSON data, or of models that contain only such data, without walking it in Python."""
     kinds = list(map(type, items))
     if kinds != list(map(type, restored)):
         return False
@@ -143,25 +129,25 @@ def _are_plainly_the_same(items: Any, restored: Any) -> bool:
 
 def _compare_deques(value: deque[Any], restored: deque[Any]) -> None:
     if value.maxlen != restored.maxlen:
-        raise _Differs("it would come back with another `maxlen`; set that in a validator, or use a list")
+        raise BadPart("it would come back with another `maxlen`; set that in a validator, or use a list")
     _compare_sequences(list(value), list(restored))
 
 
 def _compare_sets(value: Any, restored: Any) -> None:
     _compare_by_equality(value, restored)
-    twins = {member: member for member in restored}
+    restored_members = {member: member for member in restored}
     for member in value:
-        _compare(member, twins[member])
+        _compare(member, restored_members[member])
 
 
 def _compare_times(value: dt.datetime | dt.time, restored: dt.datetime | dt.time) -> None:
     if _zone_of(value) != _zone_of(restored):
-        raise _Differs(
+        raise BadPart(
             "JSON keeps a UTC offset, but not a time zone's name or rules; "
             "store the time in UTC, as `.astimezone(UTC)` gives it, and the zone in a field of its own"
         )
     if value.fold != restored.fold:
-        raise _Differs(
+        raise BadPart(
             "it is in the hour that repeats when clocks go back, and JSON does not keep its `fold`; "
             "store the time in UTC, as `.astimezone(UTC)` gives it"
         )
@@ -180,12 +166,12 @@ def _zone_of(value: dt.datetime | dt.time) -> object:
 def _compare_by_repr(value: Any, restored: Any) -> None:
     """Compare numbers with their sign and exponent. Here NaN is the same as NaN."""
     if repr(value) != repr(restored):
-        raise _Differs(_UNEQUAL)
+        raise BadPart(_UNEQUAL)
 
 
 def _compare_by_equality(value: Any, restored: Any) -> None:
     if value is not restored and value != restored:
-        raise _Differs(_UNEQUAL)
+        raise BadPart(_UNEQUAL)
 
 
 # The first that fits is used, so a subclass comes before its base.

@@ -14,7 +14,7 @@ from safepoint.core.state.differences import first_difference
 from safepoint.core.state.values import Json, same
 
 # A dict or list of the model and a key in it, then the same place in the model's JSON.
-_Place = tuple[Any, Any, Json, Any]
+_Slot = tuple[Any, Any, Json, Any]
 
 _NOT_NUMBERS = frozenset({str, bool, type(None)})
 
@@ -22,9 +22,9 @@ _NOT_NUMBERS = frozenset({str, bool, type(None)})
 def keep_integers(model: BaseModel, tree: Json, restored: BaseModel) -> None:
     """Put the model's integers back into `tree`, its JSON form, and into `restored`, which was read from that."""
     fields = [name for name, value in vars(model).items() if first_difference(value, vars(restored).get(name), name)]
-    for holder, key, node, name in _numbers(model, tree, fields):
-        if _was_widened(holder[key], node[name]):
-            node[name] = holder[key]
+    for container, key, node, name in _numbers(model, tree, fields):
+        if _was_widened(container[key], node[name]):
+            node[name] = container[key]
     _copy_integers(tree, restored, fields)
 
 
@@ -37,17 +37,17 @@ def restore_integers(model: BaseModel, stored: Json, tree: Json) -> None:
 
 
 def _copy_integers(tree: Json, model: BaseModel, fields: Collection[str]) -> None:
-    for holder, key, node, name in _numbers(model, tree, fields):
-        if _was_widened(node[name], holder[key]):
-            holder[key] = node[name]
+    for container, key, node, name in _numbers(model, tree, fields):
+        if _was_widened(node[name], container[key]):
+            container[key] = node[name]
 
 
 def _was_widened(before: object, after: object) -> bool:
     return type(before) is int and type(after) is float and before == after
 
 
-def _numbers(value: Any, tree: Json, fields: Collection[str] | None = None) -> Iterator[_Place]:
-    """Yield the place of each number that can be replaced. A member of a tuple or a set cannot.
+def _numbers(value: Any, tree: Json, fields: Collection[str] | None = None) -> Iterator[_Slot]:
+    """Yield the slot of each number that can be replaced. A member of a tuple or a set cannot.
 
     `fields` limits the search to some fields of a model, so that a long conversation beside them is not walked.
     """

@@ -1,17 +1,20 @@
-"""Finds the parts of a result whose type JSON loses, and gives them back or names them."""
+"""Finds the parts of an effect's result whose type JSON loses, and restores those types where it can."""
 
 import dataclasses
 import datetime
 import decimal
 import enum
+import functools
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, TypeAdapter
 
 from safepoint.core.engine.effects import LostType
+from safepoint.core.errors import StateMismatch
+from safepoint.core.state.values import dataclass_fields, subscript
 
 _SCALARS = (str, int, float, bool, type(None))
 _JSON_TYPES = (*_SCALARS, dict, list)
@@ -22,7 +25,7 @@ def _name(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
 
 
-# These need no annotation. Any other class would have to be imported by a stored name.
+# These types need no annotation. Any other class would have to be imported by a stored name.
 _STANDARD: dict[str, type] = {
     _name(kind): kind
     for kind in (
@@ -30,11 +33,6 @@ _STANDARD: dict[str, type] = {
         *(datetime.date, datetime.datetime, datetime.time, datetime.timedelta),
     )
 }
-
-
-class TypeNotRestored(Exception):
-    def __init__(self, lost: LostType) -> None:
-        self.lost = lost
 
 
 def lost_types(original: Any, restored: Any, path: tuple[str | int, ...] = ()) -> Iterator[LostType]:
@@ -57,22 +55,21 @@ def lost_types(original: Any, restored: Any, path: tuple[str | int, ...] = ()) -
         yield LostType(path=list(path), name=name, is_subclass=is_subclass)
 
 
-def with_types(value: Any, lost: Sequence[LostType]) -> Any:
-    """Return `value` with its standard types back. Raises `TypeNotRestored` for a part that needs an annotation."""
+def with_types(value: Any, lost: Sequence[LostType], root: str) -> Any:
+    """Return `value` with its standard types back. Raises `StateMismatch` for a part that needs an annotation."""
     for each in lost:
-        value = _restore_at(value, each.path, each)
+        value = _restore_at(value, each.path, functools.partial(_restore, lost=each, root=root))
     return value
 
 
-def _restore_at(value: Any, path: Sequence[str | int], lost: LostType) -> Any:
+def _restore_at(value: Any, path: Sequence[str | int], restore: Callable[[Any], Any]) -> Any:
     if not path:
-        return _restore(value, lost)
+        return restore(value)
     if (key := path[0]) not in (parts := _parts(value)):
         return value
-    part = _restore_at(parts[key], path[1:], lost)
+    part = _restore_at(parts[key], path[1:], restore)
     if isinstance(value, tuple):
-        items = (parts | {key: part}).values()
-        return tuple.__new__(type(value), items)
+        return tuple.__new__(type(value), (parts | {key: part}).values())
     if isinstance(value, dict | list):
         value[key] = part  # type: ignore[index]
     elif isinstance(value, BaseModel) and value.model_extra and key in value.model_extra:
@@ -82,27 +79,27 @@ def _restore_at(value: Any, path: Sequence[str | int], lost: LostType) -> Any:
     return value
 
 
-def _restore(value: Any, lost: LostType) -> Any:
+def _restore(value: Any, lost: LostType, root: str) -> Any:
     if lost.zone is not None:
         return TypeAdapter(datetime.datetime).validate_python(value).astimezone(ZoneInfo(lost.zone))
     has_typed_members = lost.name == _OTHER_KEYS and isinstance(value, dict) and not _only_text(value)
-    if type(value) not in _JSON_TYPES or has_typed_members:  # The annotation has since been mended.
+    if type(value) not in _JSON_TYPES or has_typed_members:  # The annotation has since been corrected.
         return value
     if lost.name not in _STANDARD:
-        raise TypeNotRestored(lost)
+        where = root + "".join(map(subscript, lost.path))
+        raise StateMismatch(
+            f"The effect is recorded, but {where} was a {lost.name}, and would come back as plain JSON. "
+            "Declare that type in the function's return annotation, and call the effect again for its result."
+        )
     return TypeAdapter(_STANDARD[lost.name]).validate_python(value)
 
 
 def _parts(value: Any) -> dict[Any, Any]:
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping | BaseModel):
         return dict(value)
     if isinstance(value, list | tuple):
         return dict(enumerate(value))
-    if isinstance(value, BaseModel):
-        return dict(value)
-    if dataclasses.is_dataclass(value):
-        return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
-    return {}
+    return dataclass_fields(value) if dataclasses.is_dataclass(value) else {}
 
 
 def _only_text(mapping: Mapping[Any, Any]) -> bool:

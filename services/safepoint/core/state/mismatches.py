@@ -1,4 +1,4 @@
-"""Says where a value and its model part ways, without quoting the value."""
+"""Finds where a value does not fit its model, without quoting the value."""
 
 from pydantic import ValidationError
 
@@ -6,6 +6,7 @@ from safepoint.core.state.values import Json, subscript
 
 
 def first_problem(error: ValidationError, root: str) -> tuple[str, str]:
+    """Return the path and the cause of a validation error's first problem."""
     problem = error.errors(include_input=False, include_url=False)[0]
     path = root + "".join(attribute(step) for step in problem["loc"])
     # A validator's own message may quote the value.
@@ -20,7 +21,7 @@ def attribute(step: object) -> str:
 
 
 def unknown_field(stored: Json, kept: Json, path: str) -> str | None:
-    """The path of the first stored key that the model would drop."""
+    """Return the path of the first stored key that the model would drop, or None."""
     if stored == kept:
         return None
     if isinstance(stored, dict) and isinstance(kept, dict):

@@ -1,4 +1,4 @@
-"""JSON Patch (RFC 6902) between frozen trees, plus one operation: `append` extends a string.
+"""Makes and applies JSON Patches (RFC 6902) between frozen trees, with one more operation: `append` extends a string.
 
 The jsonpatch library applies patches. It does not make them: its diff reads the whole state, where this one
 skips every part that the two trees share.
@@ -26,7 +26,7 @@ _APPEND_CHARS_MIN = 256
 
 
 def make_patch(old: Json, new: Json, *, standard: bool = False) -> Patch:
-    """The operations that turn `old` into `new`. With `standard`, none of them is `append`."""
+    """Return the operations that turn `old` into `new`. With `standard`, none of them is `append`."""
     differ = _Differ(standard)
     differ.compare(old, new, "")
     return differ.patch
@@ -123,7 +123,7 @@ class _JsonPatch(jsonpatch.JsonPatch):
 
 
 def apply_patch(document: Json, patch: Patch) -> Json:
-    """Changes `document` in place, and may keep parts of `patch` in it."""
+    """Apply a patch to `document` in place. The result may share parts with `patch`."""
     try:
         return _JsonPatch(patch).apply(document, in_place=True)
     except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException, LookupError, TypeError):

@@ -1,4 +1,4 @@
-"""An effect's result to frozen JSON and back."""
+"""Converts an effect's result to frozen JSON and back."""
 
 import functools
 import inspect
@@ -13,9 +13,11 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from safepoint.core.engine.effects import RecordedResult
 from safepoint.core.errors import InvalidArgument, StateMismatch, UnstorableValue
 from safepoint.core.state.callables import underlying
-from safepoint.core.state.lost_types import TypeNotRestored, lost_types, with_types
+from safepoint.core.state.lost_types import lost_types, with_types
 from safepoint.core.state.mismatches import first_problem, unknown_field
-from safepoint.core.state.values import Json, freeze, subscript, thaw, through_json
+from safepoint.core.state.values import Json, freeze, thaw, through_json
+
+_MISFIT = object()  # Stands for a value that does not fit the annotation.
 
 
 class ResultType:
@@ -45,15 +47,12 @@ class ResultType:
         """Return all of the result, with what `restore` needs to give it back as the annotation declares it."""
         whole = through_json(result, self._path, typed_keys=True)
         declared = whole if self._adapter is None else self._dump(self._adapter, result)
-        recorded = RecordedResult(value=declared)
-        try:
-            restored = self._load(declared)
-        except StateMismatch:  # `restore` reports it, once the result is safe.
+        if (restored := self._try_load(declared)) is _MISFIT:  # `restore` reports that, once the result is stored.
             return RecordedResult(value=whole)
+        recorded = RecordedResult(value=declared, lost_types=list(lost_types(result, restored)))
         if unknown_field(whole, declared, ""):
             recorded.value = whole
-            recorded.declared = None if self._loads_as(whole, restored) else declared
-        recorded.lost_types = list(lost_types(result, restored))
+            recorded.declared = None if self._try_load(whole) == restored else declared
         return recorded
 
     def _dump(self, adapter: TypeAdapter[Any], result: Any) -> Json:
@@ -63,39 +62,30 @@ class ResultType:
             raise UnstorableValue(self._path, "pydantic cannot turn it into JSON") from None
         return freeze(tree, self._path)
 
-    def _loads_as(self, frozen: Json, expected: Any) -> bool:
+    def _try_load(self, frozen: Json) -> Any:
         try:
-            return bool(self._load(frozen) == expected)
+            return self._load(frozen)
         except StateMismatch:
-            return False
+            return _MISFIT
 
     @property
     def is_nothing(self) -> bool:
         return self._annotation in (None, types.NoneType)
 
     def could_be(self, found: Any) -> bool:
-        """Whether a look-up has found a result, and not merely said yes or no."""
+        """Return whether what a look-up found can be the effect's result, and is not merely a yes or a no."""
         if self._adapter is None:
             return found is not False
-        try:
-            restored = self._load(self._dump(self._adapter, found))
-        except StateMismatch:
-            return False
-        return restored is found or not isinstance(found, bool)  # Pydantic would take False for 0.
+        restored = self._try_load(self._dump(self._adapter, found))
+        # Pydantic would take False for 0.
+        return restored is not _MISFIT and (restored is found or not isinstance(found, bool))
 
     def restore(self, recorded: RecordedResult) -> Any:
         """Return the result with the types that the function gave it, or raise `StateMismatch`."""
         value = self._load(recorded.value if recorded.declared is None else recorded.declared)
         # An annotation of `dict` does declare that a subclass of it comes back as a plain one.
         lost = [each for each in recorded.lost_types if self._adapter is None or not each.is_subclass]
-        try:
-            return with_types(value, lost)
-        except TypeNotRestored as error:
-            where = self._path + "".join(map(subscript, error.lost.path))
-            raise StateMismatch(
-                f"The effect is recorded, but {where} was a {error.lost.name}, and would come back as plain JSON. "
-                "Declare that type in the function's return annotation, and call the effect again for its result."
-            ) from None
+        return with_types(value, lost, self._path)
 
     def _load(self, frozen: Json) -> Any:
         if self._adapter is None:
@@ -116,7 +106,7 @@ def _return_annotation(fn: Callable[..., Any]) -> Any:
     except ValueError:  # It has no signature.
         return Any
     if isinstance(annotation, str):
-        # Only this one: a parameter's type may well exist for the type checker alone.
+        # Resolve only the return type: a parameter's type may well exist for the type checker alone.
         function = underlying(fn).function
         holder = types.SimpleNamespace(__annotations__={"return": annotation})
         annotation = typing.get_type_hints(holder, getattr(function, "__globals__", {}), include_extras=True)["return"]

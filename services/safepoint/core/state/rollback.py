@@ -1,4 +1,4 @@
-"""Puts a state back in place, so that references to its lists, dicts and models stay good after a failed step."""
+"""Restores a state in place, so that references to its lists, dicts and models stay valid after a failed step."""
 
 from collections import deque
 from itertools import islice
@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-# The outermost ones are what code keeps references to. Remembering every one would cost each step the whole state.
+# Code keeps references to the outermost containers. Copying all of them would cost each step the whole state.
 _CONTAINERS_MAX = 64
 
 # For each container, by id: itself, and a shallow copy of it.
@@ -14,6 +14,7 @@ Outline = dict[int, tuple[Any, Any]]
 
 
 def outline(state: Any) -> Outline:
+    """Take shallow copies of the state's outermost containers."""
     found: Outline = {}
     waiting = deque([state])
     while waiting and len(found) < _CONTAINERS_MAX:
@@ -25,7 +26,7 @@ def outline(state: Any) -> Outline:
         else:
             continue
         found[id(node)] = (node, members)
-        # Not into long lists: their items are still restored in place, but what is inside those is replaced.
+        # Long lists are not searched: their items are still restored in place, but what is inside those is replaced.
         if type(members) is dict or len(members) < 8:
             waiting.extend(islice(members.values() if type(members) is dict else members, _CONTAINERS_MAX))
     return found

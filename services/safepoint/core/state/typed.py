@@ -1,4 +1,4 @@
-"""A run's state, as a dict or a pydantic model, to frozen JSON and back."""
+"""Converts a run's state, a dict or a pydantic model, to frozen JSON and back."""
 
 import functools
 import typing
@@ -16,27 +16,27 @@ from safepoint.core.state.values import Json, freeze, thaw, through_json
 
 State = TypeVar("State")
 Model = TypeVar("Model", bound=BaseModel)
-# For a model's list fields: the frozen items that were read back, and a witness to the live ones.
+# For each list field of a model: the frozen items that were read back, and the live items that they came from.
 Checked = dict[str, tuple[list[Json], UnchangedPrefix]]
 
 # A shorter list is as quick to read back whole.
-_WITNESSED_ITEMS_MIN = 4
+_PREFIX_ITEMS_MIN = 4
 
 
 class StateType(Protocol[State]):
     def initial(self) -> State: ...
 
     def capture(self, state: State, previous: Json, checked: Checked) -> Json:
-        """A frozen tree that `restore` turns into the same state: equal, and with the same types and order.
+        """Return a frozen tree that `restore` turns into the same state: equal, and with the same types and order.
 
-        `previous` is an earlier capture, and `checked` is this call's own memory from one capture to the next.
+        `previous` is an earlier capture, and `checked` is a cache that the caller keeps between captures.
         """
 
     def restore(self, frozen: Json) -> State: ...
 
 
 def state_type(declared: Any) -> StateType[Any]:
-    """`declared` is `dict`, a pydantic model class, or a value of either to start from."""
+    """Return the converter for `declared`: `dict`, a pydantic model class, or a value of either to start from."""
     if declared is dict or typing.get_origin(declared) is dict:
         return _DictState({})
     if isinstance(declared, dict):
@@ -87,14 +87,14 @@ class _ModelState(Generic[Model]):
         if not isinstance(state, self._model):
             raise UnstorableValue("state", f"it must be a {self._model.__name__}, and is a {type(state).__name__}")
         lists = {name: live for name in _plain_lists(self._model) if type(live := state.__dict__.get(name)) is list}
-        for name, (frozen_items, witness) in list(checked.items()):
-            if name not in lists or frozen_items is not previous.get(name) or not witness.is_unchanged(lists[name]):
+        for name, (frozen_items, prefix) in list(checked.items()):
+            if name not in lists or frozen_items is not previous.get(name) or not prefix.is_unchanged(lists[name]):
                 del checked[name]
         frozen = self._capture_growth(state, previous, checked) if checked else self._capture_all(state, previous)
         for name, live in lists.items():
-            _, witness = checked.pop(name, None) or (None, UnchangedPrefix())
-            if len(live) >= _WITNESSED_ITEMS_MIN and name in frozen and witness.add(live[len(witness.items) :]):
-                checked[name] = (frozen[name], witness)
+            _, prefix = checked.pop(name, None) or (None, UnchangedPrefix())
+            if len(live) >= _PREFIX_ITEMS_MIN and name in frozen and prefix.add(live[len(prefix.items) :]):
+                checked[name] = (frozen[name], prefix)
         return frozen
 
     def _capture_growth(self, state: Model, previous: Json, checked: Checked) -> Json:
@@ -125,7 +125,7 @@ class _ModelState(Generic[Model]):
             return frozen
         keep_integers(state, tree, restored)
         if difference := first_difference(state, restored, "state"):
-            raise UnstorableValue(difference.path, difference.why)
+            raise difference
         return freeze(tree, "state", previous)
 
     def restore(self, frozen: Json) -> Model:
@@ -151,7 +151,7 @@ class _ModelState(Generic[Model]):
 
 @functools.lru_cache(maxsize=1024)
 def _plain_lists(model: type[BaseModel]) -> tuple[str, ...]:
-    """The list fields whose items are valid one by one: no limit or validator looks at a list as a whole."""
+    """Return the list fields whose items can be validated one by one, as no limit or validator sees the whole list."""
     hooks, fields = model.__pydantic_decorators__, model.model_fields
     own_code = (
         *(hooks.validators, hooks.field_validators, hooks.root_validators, hooks.model_validators),

@@ -40,9 +40,9 @@ class UnchangedPrefix:
         self._values: list[Any] = []
 
     def add(self, items: list[Any]) -> bool:
-        """False if they hold something that could change unseen. The witness is then of no further use."""
+        """Remember more items. Return False if they could change undetected, after which this object is unusable."""
         self.items += items
-        return all(map(self._watch, items))
+        return all(map(self._remember, items))
 
     def is_unchanged(self, live: list[Any]) -> bool:
         return (
@@ -55,7 +55,7 @@ class UnchangedPrefix:
             and _identical(chain.from_iterable(map(dict.values, self._dicts)), self._values)
         )
 
-    def _watch(self, value: Any) -> bool:
+    def _remember(self, value: Any) -> bool:
         kind = type(value)
         if kind in _IMMUTABLE or isinstance(value, enum.Enum):
             return True
@@ -63,7 +63,7 @@ class UnchangedPrefix:
             self._models.append(value)
             self._fields.append(value.__dict__)
             self._extras.append(value.__pydantic_extra__)
-            return self._watch(value.__dict__) and self._watch(value.__pydantic_extra__)
+            return self._remember(value.__dict__) and self._remember(value.__pydantic_extra__)
         if kind not in (dict, list, set, tuple, frozenset):
             return False
         self._containers.append(value)
@@ -72,5 +72,5 @@ class UnchangedPrefix:
         if kind is dict:
             self._dicts.append(value)
             self._values += value.values()
-            return all(map(self._watch, value.values()))
-        return all(map(self._watch, value))
+            return all(map(self._remember, value.values()))
+        return all(map(self._remember, value))

@@ -7,7 +7,7 @@ them are compared by identity, and a long conversation is held once however ofte
 import dataclasses
 import enum
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import orjson
@@ -34,19 +34,18 @@ EXACT_TYPES = (
 
 _INT_MIN, _INT_MAX = -(2**63), 2**64 - 1
 _TOO_DEEP = f"it contains itself, or is nested more than {DEPTH_MAX} deep"
-_NOTHING: Any = object()
 
 
-class _Refused(Exception):
-    """Collects the path on the way out, so that the common case builds none."""
+class BadPart(Exception):
+    """Reports a part of a value. Each container adds its step as the exception passes, so success builds no path."""
 
     def __init__(self, why: str) -> None:
-        self.why = why
+        self.why = why  # Gives the remedy too, and never quotes the value.
         self.steps: list[object] = []
 
 
 def subscript(key: object) -> str:
-    """One step of a path. Keys can be customer content, so only those that look like names are shown."""
+    """Return one step of a path. Keys can be customer content, so only those that look like names are shown."""
     if isinstance(key, int) and -1_000_000 < key < 1_000_000:
         return f"[{key}]"
     if isinstance(key, str) and len(key) <= 64 and sum(map(str.isdigit, key)) < 6 and "@" not in key:
@@ -54,20 +53,20 @@ def subscript(key: object) -> str:
     return "[...]"
 
 
-def freeze(value: Any, path: str, previous: Json = _NOTHING) -> Json:
+def freeze(value: Any, path: str, previous: Json = None) -> Json:
     """Return a frozen copy of `value`, which shares with `previous` whatever has not changed.
 
     Only JSON's own types pass. An enum or another subclass is refused, as it would come back as the plain type.
     """
     try:
         return _freeze(value, previous, 0)
-    except _Refused as refused:
-        steps = refused.steps[::-1][:20]
-        raise UnstorableValue(path + "".join(map(subscript, steps)), refused.why) from None
+    except BadPart as bad:
+        steps = bad.steps[::-1][:20]
+        raise UnstorableValue(path + "".join(map(subscript, steps)), bad.why) from None
 
 
 def thaw(frozen: Json) -> Any:
-    """A copy that the caller may change."""
+    """Return a copy that the caller may change."""
     return orjson.loads(orjson.dumps(frozen))
 
 
@@ -96,19 +95,18 @@ def _freeze(value: Any, previous: Any, depth: int) -> Json:
         return value
     if kind is dict or kind is list:
         if depth >= DEPTH_MAX:
-            raise _Refused(_TOO_DEEP)
-        if kind is dict:
-            return _freeze_dict(value, previous if type(previous) is dict else _NOTHING, depth + 1)
-        return _freeze_list(value, previous if type(previous) is list else _NOTHING, depth + 1)
+            raise BadPart(_TOO_DEEP)
+        freeze_members = _freeze_dict if kind is dict else _freeze_list
+        return freeze_members(value, previous if type(previous) is kind else None, depth + 1)
     if kind is int:
         if not _INT_MIN <= value <= _INT_MAX:
-            raise _Refused("the integer needs more than 64 bits; store it as a string")
+            raise BadPart("the integer needs more than 64 bits; store it as a string")
         return value
     if kind is float:
         if not math.isfinite(value):
-            raise _Refused("JSON has no NaN or infinity; store None or a string")
+            raise BadPart("JSON has no NaN or infinity; store None or a string")
         return value
-    raise _Refused(_not_json(value))
+    raise BadPart(_not_json(value))
 
 
 def _not_json(value: object) -> str:
@@ -127,12 +125,12 @@ def _text(value: str) -> str:
         try:
             value.encode()
         except UnicodeEncodeError:
-            raise _Refused("the text holds half of a surrogate pair; was it cut inside an emoji?") from None
+            raise BadPart("the text holds half of a surrogate pair; was it cut inside an emoji?") from None
     return value
 
 
 def _freeze_dict(value: dict[Any, Any], previous: Any, depth: int) -> Json:
-    if previous is _NOTHING:
+    if previous is None:
         previous = {}
     elif same(value, previous):
         return previous
@@ -141,18 +139,18 @@ def _freeze_dict(value: dict[Any, Any], previous: Any, depth: int) -> Json:
         try:
             if type(key) is not str:
                 if isinstance(key, str):
-                    raise _Refused(f"as a key, {_not_json(key)}")
-                raise _Refused(f"JSON keys are strings, and this one is of type {type(key).__name__}")
-            frozen[_text(key)] = _freeze(item, previous.get(key, _NOTHING), depth)
-        except _Refused as refused:
-            refused.steps.append(key)
+                    raise BadPart(f"as a key, {_not_json(key)}")
+                raise BadPart(f"JSON keys are strings, and this one is of type {type(key).__name__}")
+            frozen[_text(key)] = _freeze(item, previous.get(key), depth)
+        except BadPart as bad:
+            bad.steps.append(key)
             raise
     return frozen
 
 
 def _freeze_list(value: list[Any], previous: Any, depth: int) -> Json:
     frozen: list[Json] = []
-    if previous is _NOTHING:
+    if previous is None:
         previous = []
     elif len(value) >= len(previous) and packs_alike(value[: len(previous)], previous):
         if len(value) == len(previous):
@@ -160,9 +158,9 @@ def _freeze_list(value: list[Any], previous: Any, depth: int) -> Json:
         frozen = previous.copy()
     for index in range(len(frozen), len(value)):
         try:
-            frozen.append(_freeze(value[index], previous[index] if index < len(previous) else _NOTHING, depth))
-        except _Refused as refused:
-            refused.steps.append(index)
+            frozen.append(_freeze(value[index], previous[index] if index < len(previous) else None, depth))
+        except BadPart as bad:
+            bad.steps.append(index)
             raise
     return frozen
 
@@ -191,7 +189,7 @@ def _simplify(value: Any, path: str, typed_keys: bool, depth: int) -> Any:
             raise UnstorableValue(path, "pydantic cannot serialise it; does it contain itself?") from None
         return _simplify(fields, path, True, depth + 1)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+        value = dataclass_fields(value)
     if isinstance(value, Mapping):
         items = {
             _plain_key(key, path, typed_keys): _simplify(item, path + subscript(key), typed_keys, depth + 1)
@@ -214,6 +212,10 @@ def _simplify(value: Any, path: str, typed_keys: bool, depth: int) -> Any:
         raise UnstorableValue(path, f"a {type(value).__name__} has no JSON form") from None
 
 
+def dataclass_fields(value: Any) -> dict[str, Any]:
+    return {each.name: getattr(value, each.name, None) for each in dataclasses.fields(value)}
+
+
 def _plain_key(key: object, path: str, typed_keys: bool) -> object:
     if isinstance(key, str):
         return str.__str__(key)
@@ -221,7 +223,7 @@ def _plain_key(key: object, path: str, typed_keys: bool) -> object:
 
 
 def error_text(error: BaseException, *, with_type: bool = True) -> str:
-    """An exception's text, fit to be stored. It may quote the customer, so it belongs in a record's content."""
+    """Return an exception's text, fit to be stored. It may quote the customer, so it belongs in a record's content."""
     text = f"{type(error).__name__}: {error}".removesuffix(": ") if with_type else str(error)
     return text[:ERROR_CHARS_MAX].encode(errors="backslashreplace").decode()
 
@@ -230,8 +232,19 @@ def fingerprint(frozen: Json) -> str:
     return hash_of(orjson.dumps(frozen, option=orjson.OPT_SORT_KEYS))
 
 
+def normalised(value: Json, normalise_text: Callable[[str], str] = str) -> Json:
+    """Return `value` with 49.0 written as 49, and with `normalise_text` applied to each string that is not a key."""
+    if isinstance(value, dict):
+        return {key: normalised(item, normalise_text) for key, item in value.items()}
+    if isinstance(value, list):
+        return [normalised(item, normalise_text) for item in value]
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
+        return int(value)
+    return normalise_text(value) if isinstance(value, str) else value
+
+
 def span_attributes(attributes: Mapping[str, Any]) -> tuple[dict[str, Json], list[str], int]:
-    """The attributes that fit on a span, the names of the others, and the size of the former.
+    """Return the attributes that fit on a span, the names of the others, and the size of the former.
 
     Telemetry must not fail a call, so what does not fit is named on the span instead of refused.
     """

@@ -66,7 +66,7 @@ async def _read_stored(backend: Backend, tenant: str, customer: str) -> Assemble
 
 
 async def wait_until_stored(backend: Backend, changes: Sequence[Offsets], seconds: float) -> list[set[str]]:
-    """Give the persister a moment to store each customer's changes. Returns the parts that are outdated even so."""
+    """Give the persister a moment to store each customer's changes. Returns the parts that are still stale."""
     loop = asyncio.get_running_loop()
     deadline = loop.time() + seconds
     while True:

@@ -1,4 +1,4 @@
-"""The user's own sources of profile fields, such as a CRM."""
+"""Calls the user's own sources of profile fields, such as a CRM."""
 
 import asyncio
 import inspect
@@ -47,7 +47,7 @@ def serving(loaders: Loaders, tenant: str) -> list[Loader]:
 
 
 async def load(loaders: Iterable[Loader], customers: Sequence[tuple[str, str]]) -> list[Loaded]:
-    """For each tenant and customer. A call whose turn does not come within its loader's timeout is not made."""
+    """Call the loaders for each tenant and customer. A call that queues for longer than its timeout is not made."""
     found: list[Loaded] = [{} for _ in customers]
     if columns := {each.name: _load_each(each, customers) for each in loaders}:
         for name, column in zip(columns, await asyncio.gather(*columns.values()), strict=True):
@@ -93,7 +93,7 @@ async def _call(loader: Loader, tenant: str, customer: str, causes: set[str]) ->
 
 
 async def _fetch(loader: Loader, tenant: str, customer: str) -> dict[str, Any] | str:
-    """The fields, or why there are none. An exception's text may hold customer content, so only its type is given."""
+    """Return the fields, or why there are none. An exception's text may quote a customer, so only its type is given."""
     try:
         returned = await (loader.fn(customer) if loader.tenant else loader.fn(customer, tenant=tenant))
         fields = {} if returned is None else through_json(returned, loader.name)

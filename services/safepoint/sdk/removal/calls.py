@@ -31,7 +31,7 @@ class Erasing(Calls):
             raise InvalidArgument("`dry_run` must be True or False.")
         names = self._tenant(tenant), check_name(customer, "customer"), check_actor(actor)
         erasure = Erasure(self._connected(), *names, seconds(wait, "wait"))
-        return await (erasure.rehearse() if dry_run else erasure.run())
+        return await (erasure.dry_run() if dry_run else erasure.run())
 
     async def delete(
         self, id: str, *, free_id: bool = False, actor: str | None = None, tenant: str | None = None
@@ -64,7 +64,7 @@ class Erasing(Calls):
         tenant: str | None = None,
     ) -> None:
         """Put one run, or all of a customer's, under a legal hold. Nothing under one can be removed."""
-        await self._hold(Outcome.PLACED, run, customer, actor, tenant)
+        await self._set_hold(Outcome.PLACED, run, customer, actor, tenant)
 
     async def lift_hold(
         self,
@@ -74,13 +74,13 @@ class Erasing(Calls):
         actor: str | None = None,
         tenant: str | None = None,
     ) -> None:
-        """End a legal hold. One on a run and one on its customer are lifted separately.
+        """End a legal hold. A hold on a run and a hold on its customer are lifted separately.
 
         A hold that was placed with an `actor` is lifted only with one.
         """
-        await self._hold(Outcome.LIFTED, run, customer, actor, tenant)
+        await self._set_hold(Outcome.LIFTED, run, customer, actor, tenant)
 
-    async def _hold(
+    async def _set_hold(
         self, outcome: Outcome, run: str | None, customer: str | None, actor: str | None, tenant: str | None
     ) -> None:
         if (run is None) == (customer is None):

@@ -1,5 +1,6 @@
 """Deletes one run, and frees the id of a removed run."""
 
+from safepoint.common.listing import anonymous_forks
 from safepoint.common.new_records import id_freed_record
 from safepoint.core.customers.owners import depends_on_origin
 from safepoint.core.errors import InvalidArgument
@@ -12,7 +13,7 @@ from safepoint.sdk.chain.refusals import refuse_if_gone
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.removal.archiving import reach_archive
 from safepoint.sdk.removal.holds import held_through_customers
-from safepoint.sdk.removal.writes import anonymous_forks, customer_held, remove_run
+from safepoint.sdk.removal.writes import customer_held, remove_run
 
 _FORKS_NAMED = 10
 
@@ -35,7 +36,7 @@ async def delete_run(connection: Connection, ref: RunRef, actor: str | None, wai
 
 
 async def _free_id(connection: Connection, tombstone: RunRow, actor: str | None, wait: float) -> None:
-    """Lift a tombstone. This waits for the persister: one that kept the tombstone would drop the id's next run."""
+    """Remove a tombstone, and wait for the persister, which would drop the id's next run if it kept the tombstone."""
     backend, ref = connection.backend, tombstone.ref
     await backend.log.append(Topic.CHECKPOINTS, ref.key.encode(), id_freed_record(backend, tombstone, actor).raw)
     await connection.require_persisted(Topic.CHECKPOINTS, None, wait)

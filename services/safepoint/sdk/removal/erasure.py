@@ -1,21 +1,23 @@
 """Erases one customer.
 
-Each step uses what the next one removes to find its work, so an erasure that is killed can simply be run again:
-dead letters, then forks before the runs that they copy, then the profile. The customer's mark tells the persister
-to erase whatever arrives late, and a last look finds what arrived in between. Objects in the archive go after their
-runs, as a hold may get in first, so Postgres lists them until they are gone.
+Each step finds its work from data that a later step removes, so an erasure that is killed can be run again. Dead
+letters go first, then forks, then the runs that they copy. Then a privacy event removes the profile. If a run that
+started before the erasure reaches the log later, the persister sees that event and erases the run too. A last search
+finds the runs that arrived in between. Archive objects go after their runs, as a hold may get in first.
 """
 
-import asyncio
 import contextlib
 import itertools
 import uuid
+from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import partial
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from safepoint.common.dead_letters import read_dead_letters
-from safepoint.common.listing import all_runs
+from safepoint.common.listing import all_runs, anonymous_forks
+from safepoint.common.tasks import batched, finish_all
 from safepoint.core.customers.mentions import Mentions
 from safepoint.core.customers.privacy_events import ErasureStatus, MarkKind
 from safepoint.core.customers.profiles import Profile, customer_key, profile_content
@@ -29,18 +31,10 @@ from safepoint.core.times import to_datetime
 from safepoint.sdk.chain.refusals import archive_of
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.removal.archiving import delete_swept, pages_of_sweeps, reach_archive
-from safepoint.sdk.removal.holds import held_customers, held_through_customers
-from safepoint.sdk.removal.writes import (
-    anonymous_forks,
-    customer_held,
-    held,
-    longest_lifetime,
-    mark_customer,
-    remove_run,
-)
+from safepoint.sdk.removal.holds import held_through_customers
+from safepoint.sdk.removal.writes import customer_held, held, longest_lifetime, mark_customer, remove_run
 
 _RUNS_AT_ONCE = 32
-_CUSTOMER_ON_HOLD = "The customer is under a legal hold, which stops the erasure. `safepoint holds lift` ends it."
 
 
 class Receipt(BaseModel):
@@ -70,11 +64,11 @@ class Erasure:
         self._actor, self._wait = actor, wait
         self._id = uuid.uuid4().hex
 
-    async def rehearse(self) -> Receipt:
-        return (await self._survey())[0]
+    async def dry_run(self) -> Receipt:
+        return (await self._plan())[0]
 
     async def run(self) -> Receipt:
-        planned, generations, letters = await self._survey()
+        planned, generations, letters = await self._plan()
         await self._refuse_if_held()
         await self._backend.log.append_all(Topic.DEAD_LETTERS, [each.closed("erased").as_message() for each in letters])
         await self._remove(generations)
@@ -83,7 +77,7 @@ class Erasure:
         if late := await self._runs():
             await self._remove(late)
             await self._catch_up(Topic.CHECKPOINTS)
-        # Those of an erasure that was killed, and of a run that was archived during this one.
+        # This finds the objects of an erasure that was killed, and of a run that was archived during this one.
         async for sweeps in pages_of_sweeps(self._backend, SweepFilter(erased_in=self._tenant)):
             await delete_swept(archive_of(self._backend, "This erasure"), sweeps)
         await self._backend.hot.contexts.erase(self._key)
@@ -92,8 +86,8 @@ class Erasure:
         done = {"id": self._id, "dry_run": False, "at": now, "kafka_expires_by": expiry}
         return planned.model_copy(update=done | _counts(generations + late))
 
-    async def _survey(self) -> tuple[Receipt, list[list[RunRow]], list[DeadLetter]]:
-        """Everything that can refuse does so here, before anything is removed."""
+    async def _plan(self) -> tuple[Receipt, list[list[RunRow]], list[DeadLetter]]:
+        """Find what there is to remove. Every reason to refuse is raised here, before anything is removed."""
         backend = self._backend
         await self._catch_up(Topic.PROFILES)
         generations = await self._runs()
@@ -123,10 +117,9 @@ class Erasure:
         return receipt, generations, letters
 
     async def _refuse_if_held(self) -> None:
-        if await held_customers(self._backend, [self._key]):
-            raise OnHold(_CUSTOMER_ON_HOLD)
+        _refuse_hold((await self._backend.store.standings([self._key])).get(self._key, ErasureStatus()))
 
-    async def _refuse_if_shared_and_held(self, runs: list[RunRow]) -> None:
+    async def _refuse_if_shared_and_held(self, runs: Sequence[RunRow]) -> None:
         """Raise if one of the runs is another customer's too, and that customer is under a hold."""
         shared = [run for run in runs if run.head.linked_customers or run.head.customer != self._customer]
         if shared and (keys := await held_through_customers(self._backend, shared)):
@@ -136,7 +129,7 @@ class Erasure:
         await self._connection.require_persisted(topic, None, self._wait)
 
     async def _runs(self) -> list[list[RunRow]]:
-        """The customer's runs, then the forks of those that name nobody, and so on."""
+        """Return the customer's runs by generation: their own, then those runs' anonymous forks, and so on."""
         await self._catch_up(Topic.CHECKPOINTS)
         own = await all_runs(self._backend, RunFilter(self._tenant, customer=self._customer))
         runs = own + await all_runs(self._backend, RunFilter(self._tenant, linked_to=self._key))
@@ -156,19 +149,17 @@ class Erasure:
         return [letter for letter in letters if mentions.found_in(letter.decrypted(keys))]
 
     async def _remove(self, generations: list[list[RunRow]]) -> None:
+        remove = partial(remove_run, self._connection, outcome=Outcome.ERASED, actor=self._actor, receipt=self._id)
         for runs in reversed(generations):
-            for start in range(0, len(runs), _RUNS_AT_ONCE):
+            for batch in batched(runs, _RUNS_AT_ONCE):
                 await self._refuse_if_held()
-                await self._refuse_if_shared_and_held(batch := runs[start : start + _RUNS_AT_ONCE])
-                await asyncio.gather(*map(self._remove_one, batch))
-
-    async def _remove_one(self, run: RunRow) -> None:
-        await remove_run(self._connection, run, Outcome.ERASED, actor=self._actor, receipt=self._id)
+                await self._refuse_if_shared_and_held(batch)
+                await finish_all(*map(remove, batch))
 
 
-def _refuse_hold(standing: ErasureStatus) -> None:
-    if standing.on_hold:
-        raise OnHold(_CUSTOMER_ON_HOLD)
+def _refuse_hold(status: ErasureStatus) -> None:
+    if status.on_hold:
+        raise OnHold("The customer is under a legal hold, which stops the erasure. `safepoint holds lift` ends it.")
 
 
 def _counts(generations: list[list[RunRow]]) -> dict[str, int]:
