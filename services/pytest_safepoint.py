@@ -1,4 +1,4 @@
-"""The pytest plugin. It stands outside the package, so that a test run that does not use it imports none of that."""
+"""The pytest plugin. It is outside the package, so that only tests that use `world` import safepoint."""
 
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any

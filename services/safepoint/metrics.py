@@ -1,10 +1,11 @@
-"""Every Prometheus metric. They are in the default registry, so an application's own /metrics has the SDK's too.
+"""Defines every Prometheus metric in the default registry, so that an application's /metrics has the SDK's too.
 
 A label takes its values from a short list in the code: never a run, a customer, a tenant or a name that a user chose.
 `outcome` is what a record in the log says; `result` is how a service's own work went.
 """
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -20,18 +21,18 @@ _CALL_SECONDS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5
 _REVIEW_SECONDS = (10, 30, 60, 300, 900, 1800, 3600, 4 * 3600, 24 * 3600, 7 * 24 * 3600)
 _CONFIDENCES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1)
 
-_known: dict[str, list[tuple[Counter | Histogram, tuple[str, ...]]]] = {}
+_series_by_owner = defaultdict[str, list[tuple[Counter | Histogram, tuple[str, ...]]]](list)
 
 
 def start_at_zero(owner: str) -> None:
-    """Prometheus sees no increase in a series that first appears at 1, so a process shows its own from the start."""
-    for metric, values in _known.get(owner, ()):
+    """Expose the owner's labelled series at zero. Prometheus sees no increase in a series that first appears at 1."""
+    for metric, values in _series_by_owner[owner]:
         metric.labels(*values)
 
 
 def _declare(metric: Metric, owner: str, labels: dict[str, Iterable[str]]) -> Metric:
     if labels:
-        _known.setdefault(owner, []).extend((metric, values) for values in itertools.product(*labels.values()))
+        _series_by_owner[owner] += [(metric, values) for values in itertools.product(*labels.values())]
     return metric
 
 
@@ -57,9 +58,9 @@ BOUNDARY_SECONDS = _histogram(
 )
 BOUNDARY_FAILURES = _counter("sdk", "boundary_failures", "Writes that an outage kept from being confirmed.")
 OPEN_SECONDS = _histogram(
-    "sdk", "open_seconds", "From taking a run's lease to having its state.", _CALL_SECONDS, source=("hot_copy", "log")
+    "sdk", "open_seconds", "From acquiring a lease to having the state.", _CALL_SECONDS, source=("hot_copy", "log")
 )
-LEASES_LOST = _counter("sdk", "leases_lost", "Runs that moved to another writer while this process held them.")
+LEASES_LOST = _counter("sdk", "leases_lost", "Runs that moved to another writer while this process owned them.")
 EPHEMERAL_SENT = _counter("sdk", "ephemeral_sent", "Ephemeral checkpoints that Kafka took.")
 EPHEMERAL_SHED = _counter("sdk", "ephemeral_shed", "Ephemeral checkpoints dropped because the queue was full.")
 
@@ -67,7 +68,7 @@ EPHEMERAL_SHED = _counter("sdk", "ephemeral_shed", "Ephemeral checkpoints droppe
 READY = _gauge("ready", "1 while /readyz answers 200.", "component")
 SERVER_UP = _gauge("server_up", "1 if the server answered this process's last check.", "server")
 
-# Every consumer, of itself. The runtime starts these at zero, as only it knows the consumer's name.
+# Each consumer's own work. The runtime starts these series at zero, because it knows the consumer's name.
 CONSUMED = _counter("consumer", "consumed_records", "Records that a consumer has dealt with.", consumer=())
 BATCH_SECONDS = _histogram(
     "consumer", "batch_seconds", "The work on one batch, retries included.", _CALL_SECONDS, consumer=()
@@ -75,9 +76,9 @@ BATCH_SECONDS = _histogram(
 RETRIES = _counter("consumer", "consumer_retries", "Tries at a consumer's work that failed.", consumer=())
 DEAD_LETTERS = _counter("consumer", "dead_letters", "Records that a consumer could not use.", consumer=())
 
-# Every consumer and the console, of all consumers: one that has stopped cannot report on itself.
+# Every consumer and the console report the lag of all consumers, because a stopped consumer cannot report its own.
 LAG_RECORDS = _gauge("consumer_lag_records", "Records that a consumer has yet to deal with.", "consumer", "topic")
-LAG_SECONDS = _gauge("consumer_lag_seconds", "The age of the oldest of them.", "consumer", "topic")
+LAG_SECONDS = _gauge("consumer_lag_seconds", "The age of the oldest such record.", "consumer", "topic")
 RETENTION_SECONDS = _gauge("topic_retention_seconds", "How long Kafka keeps a topic's records.", "topic")
 
 # The persister, which alone knows which records were accepted.
@@ -113,7 +114,7 @@ EFFECTS_IN_DOUBT = _gauge("effects_in_doubt", "Effects whose outcome nobody know
 
 # The gate.
 VERDICTS = _counter("gate", "verdicts", "Verdicts on claims.", outcome=("committed", "queued_for_review", "blocked"))
-VERDICT_REASONS = _counter("gate", "verdict_reasons", "Why claims were held or blocked.", reason=Reason)
+VERDICT_REASONS = _counter("gate", "verdict_reasons", "Why claims went to review or were blocked.", reason=Reason)
 CLAIM_CONFIDENCE = _histogram(
     "gate",
     "claim_confidence",
@@ -122,7 +123,7 @@ CLAIM_CONFIDENCE = _histogram(
     outcome=("committed", "queued_for_review", "blocked"),
 )
 
-# The hydrator. Agents tally their reads in Redis, so it counts those too.
+# The hydrator. It also reports the context reads that agents count in Redis.
 CONTEXT_READS = _counter(
     "hydrator", "context_reads", "Reads of a customer's context. A hit found it staged.", result=("hit", "miss")
 )
@@ -144,7 +145,7 @@ HANDOFF_POSTS = _counter(
 
 # The gateway. `route` is a template such as /v1/runs/{id}, or "other".
 GATEWAY_REQUESTS = _counter("gateway", "gateway_requests", "HTTP requests answered.", route=(), status=())
-GATEWAY_SECONDS = _histogram("gateway", "gateway_request_seconds", "The time to answer one.", _CALL_SECONDS, route=())
+GATEWAY_SECONDS = _histogram("gateway", "gateway_request_seconds", "The time to answer.", _CALL_SECONDS, route=())
 WEBHOOKS = _counter("gateway", "webhooks", "Contact-centre webhooks received.", source=(), result=())
 UNKNOWN_KEYWORDS = _counter(
     "gateway",
@@ -155,7 +156,7 @@ UNKNOWN_KEYWORDS = _counter(
 )
 
 # The worker.
-WORKER_RUNS = _gauge("worker_runs", "Runs that a worker holds, and the most that it may.", "state")
+WORKER_RUNS = _gauge("worker_runs", "Runs that a worker owns, and its limit.", "state")
 AGENT_CRASHES = _counter("worker", "agent_crashes", "Attempts in which the agent raised.")
 
 start_at_zero("sdk")

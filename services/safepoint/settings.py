@@ -1,4 +1,4 @@
-"""Where the servers are: arguments first, then SAFEPOINT_* variables or their files, then the running local stack."""
+"""Loads settings from arguments first, then SAFEPOINT_* variables or their files, then the running local stack."""
 
 import os
 from pathlib import Path
@@ -13,9 +13,9 @@ from safepoint.core.names import DEFAULT_TENANT
 
 # The local stack keeps its addresses in this file, under its home, for as long as it is up.
 STACK_ENV_FILE = "stack.env"
-# Its encryption key is in this one for good, beside the address of the Kafka that the key is for.
+# The local stack keeps its encryption key in this file, even when down, with the address of the Kafka that it is for.
 STACK_KEY_FILE = "encryption.env"
-# Given as None, these are off whatever the variables say, so that one server's credentials do not go to another.
+# Passing None for a credential overrides its variable, so that one server's credentials do not go to another.
 CREDENTIALS = (
     "kafka_tls",
     "kafka_ca_file",
@@ -47,7 +47,7 @@ class Variables(BaseSettings):
 
     @classmethod
     def load(cls, **given: Any) -> Self:
-        """An argument that is None counts as left out, unless it is one of the CREDENTIALS."""
+        """Load the settings, or raise `ConfigError`. A None argument counts as left out, except in CREDENTIALS."""
         if unknown := sorted(given.keys() - cls.model_fields.keys() - {"_env_file"}):
             raise ConfigError(f"There is no setting called {unknown[0]}. docs/reference/settings.md lists them.")
         try:
@@ -65,14 +65,14 @@ class Variables(BaseSettings):
         return f"{cls.model_config['env_prefix']}{name}".upper()
 
     def as_environment(self) -> dict[str, str]:
-        """The variables that give a child process these settings. They hold the secrets, so never print them."""
+        """Return the variables that give a child process these settings. They contain secrets, so never print them."""
         values = {
             self.variable(name): value.get_secret_value() if isinstance(value, SecretStr) else str(value)
             for name, value in self
             if value is not None
         }
-        settled = [*values, *map(self.variable, self.model_fields_set)]
-        inherited = [each + suffix for each in settled for suffix in ("", "_FILE") if each + suffix in os.environ]
+        overridden = [*values, *map(self.variable, self.model_fields_set)]
+        inherited = [each + suffix for each in overridden for suffix in ("", "_FILE") if each + suffix in os.environ]
         return dict.fromkeys(inherited, "") | values
 
     @classmethod
@@ -90,7 +90,7 @@ class Variables(BaseSettings):
 
 
 def _read_file(variable: str) -> str:
-    """Errors leave the path out, as it may be the secret itself, put in the wrong variable."""
+    """Read the file that `variable`_FILE names. Errors omit the path, which may be a secret in the wrong variable."""
     if os.environ.get(variable):
         raise ConfigError(f"{variable} and {variable}_FILE are both set. Unset one of them.")
     try:
@@ -140,7 +140,7 @@ class Settings(Variables):
 def load_settings(**overrides: Any) -> Settings:
     """Load the settings. The local stack's key applies to the local stack's Kafka, and to no other.
 
-    That holds after `eval "$(safepoint dev env)"` too, or the exported key would hide a missing key on other servers.
+    That is so after `eval "$(safepoint dev env)"` too, or the exported key would hide a missing key on other servers.
     """
     settings = Settings.load(_env_file=default_home() / STACK_ENV_FILE, **overrides)
     local = read_stack_key(default_home())
