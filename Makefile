@@ -8,16 +8,18 @@ INSTALL := sh .ci/install $(BIN)/python
 # Installs compile no byte code, and the tests start many processes. So the first to import a module keeps it for all.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help schemas demo test test-slow test-oldest lint chaos bench
+.PHONY: help schemas demo client test test-fast test-slow test-oldest lint chaos bench
 
 help:
 	@echo "make demo         a call that survives kill -9, on real Kafka, Redis and Postgres"
 	@echo "make test         the tests"
+	@echo "make test-fast    the tests that need no server"
 	@echo "make test-slow    the tests that take minutes, or build Jaeger"
 	@echo "make test-oldest  the tests, on the oldest version of each dependency that is allowed"
 	@echo "make lint         style, types and import rules"
 	@echo "make chaos        runs under injected faults"
 	@echo "make bench        the benchmarks"
+	@echo "make client       dist/safepoint_client-*.whl: the SDK and the integrations, for agents' images"
 	@echo "make schemas      write schemas/ and docs/reference/ from the code"
 
 demo: .venv/.installed
@@ -25,6 +27,9 @@ demo: .venv/.installed
 
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest -m "not slow" -n $(JOBS) --dist loadfile $(ARGS)
+
+test-fast: .venv/.installed-dev
+	$(BIN)/python -m pytest -m "not slow" --no-servers -n 2 --dist worksteal $(ARGS)
 
 test-slow: .venv/.installed-dev
 	$(BIN)/python -m pytest -m slow $(ARGS)
@@ -50,6 +55,11 @@ chaos: .venv/.installed-dev
 
 bench: .venv/.installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+client: | $(BIN)/pip
+	@$(INSTALL) hatchling >&2
+	@rm -f dist/safepoint_client-*.whl
+	@$(BIN)/python infra/build_client.py dist
 
 schemas: .venv/.installed-dev
 	$(BIN)/python -m schemas

@@ -1,4 +1,4 @@
-"""Real servers for tests."""
+"""Gives tests real servers, or with --no-servers skips each test that needs one."""
 
 import os
 import secrets
@@ -10,9 +10,14 @@ import pytest
 from aiokafka.admin import AIOKafkaAdminClient
 
 from safepoint.admin.migrate import migrate
-from safepoint.local import Stack, temporary_stack
+from safepoint.local import Stack, Tools, temporary_stack
 from safepoint.settings import Settings
+from tests.support import programs
 from tests.support.pipeline import client, consumers
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--no-servers", action="store_true", help="skip the tests that need a server or another program")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -23,6 +28,11 @@ def pytest_configure(config: pytest.Config) -> None:
         # SAFEPOINT_HOME stays: it says where the servers are installed.
         if name.startswith(("SAFEPOINT_", "OTEL_")) and not name.startswith(("SAFEPOINT_HOME", "SAFEPOINT_TEST_")):
             patch.delenv(name)
+    if config.getoption("--no-servers"):
+        # No test needs a marker: every fixture or test that starts a server first looks up its program here.
+        patch.delenv("SAFEPOINT_TEST_STACK", raising=False)
+        for owner, lookup in (Tools, "servers"), (Tools, "extra"), (programs, "_find"):
+            patch.setattr(owner, lookup, lambda *_: pytest.skip("It needs a server or another program."))
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,11 @@
-"""Checkpointing for customer-service AI agents."""
+"""Checkpointing for customer-service AI agents.
 
-from safepoint.core.customers.context import Context, Interaction, Session
+The errors load at once, and every other name on first use. So a service or a command does not load the SDK.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from safepoint.core.errors import (
     AlreadyDecided,
     AssessmentRequired,
@@ -38,23 +43,52 @@ from safepoint.core.errors import (
     UnstorableValue,
     WaitRepeated,
 )
-from safepoint.core.log.records import Evidence, Status, Tier
-from safepoint.core.policy.model import FieldPolicy, GatePolicy, Periods, Policy, RetentionPolicy, TenantRetention
-from safepoint.sdk.calls.reports import (
-    Checkpoint,
-    EffectReport,
-    Origin,
-    Review,
-    ReviewDetails,
-    ReviewEvent,
-    RunDetails,
-    RunSummary,
-)
-from safepoint.sdk.client import Safepoint
-from safepoint.sdk.removal.erasure import Receipt
-from safepoint.sdk.removal.retention import RetentionCounts, RetentionReport
-from safepoint.sdk.run.replies import Decision, Handoff, Signal, Sleep, Verdict
-from safepoint.sdk.run.run import Run
+from safepoint.installation import refuse_mixed_versions
+
+refuse_mixed_versions()
+
+if TYPE_CHECKING:
+    from safepoint.core.customers.context import Context, Interaction, Session
+    from safepoint.core.log.records import Evidence, Status, Tier
+    from safepoint.core.policy.model import FieldPolicy, GatePolicy, Periods, Policy, RetentionPolicy, TenantRetention
+    from safepoint.sdk.calls.reports import (
+        Checkpoint,
+        EffectReport,
+        Origin,
+        Review,
+        ReviewDetails,
+        ReviewEvent,
+        RunDetails,
+        RunSummary,
+    )
+    from safepoint.sdk.client import Safepoint
+    from safepoint.sdk.removal.erasure import Receipt
+    from safepoint.sdk.removal.retention import RetentionCounts, RetentionReport
+    from safepoint.sdk.run.replies import Decision, Handoff, Signal, Sleep, Verdict
+    from safepoint.sdk.run.run import Run
+else:
+    # The modules above, lightest first.
+    _MODULES = (
+        "core.log.records",
+        "core.policy.model",
+        "core.customers.context",
+        "sdk.calls.reports",
+        "sdk.run.replies",
+        "sdk.run.run",
+        "sdk.removal.erasure",
+        "sdk.removal.retention",
+        "sdk.client",
+    )
+
+    def __getattr__(name: str) -> object:
+        for path in _MODULES if name in __all__ else ():
+            if hasattr(module := import_module(f"safepoint.{path}"), name):
+                return globals().setdefault(name, getattr(module, name))
+        raise AttributeError(f"module 'safepoint' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "AlreadyDecided",

@@ -3,14 +3,11 @@
 import os
 import re
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import psutil
 import pytest
-
-from tests.support.tools import output_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
@@ -23,10 +20,8 @@ def home():
         yield Path(directory)
 
 
-def test_the_wheel_installs_its_servers_and_runs_the_demo(wheel, home, pytestconfig):
-    python = home / "venv/bin/python"
-    output_of(sys.executable, "-m", "venv", home / "venv")
-    output_of("sh", pytestconfig.rootpath / ".ci/install", python, wheel, cwd=home, timeout=600)
+def test_the_wheel_installs_its_servers_and_runs_the_demo(wheel, home, install):
+    python = install(home / "venv", wheel)
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("SAFEPOINT_", "PYTHON"))}
 
     def run(*command):

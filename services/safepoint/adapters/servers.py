@@ -1,4 +1,4 @@
-"""The backend on real servers. Each adapter connects on first use, so one that is down stops only its own calls."""
+"""Builds the backend on real servers. Adapters connect on first use, so a server that is down fails only its calls."""
 
 import time
 
@@ -10,6 +10,7 @@ from safepoint.adapters.keyring import load_keyring
 from safepoint.adapters.postgres.store import PostgresStore
 from safepoint.adapters.redis.hot import RedisHotTier
 from safepoint.core.ports import Backend
+from safepoint.installation import require_extra
 from safepoint.settings import Settings
 
 
@@ -18,6 +19,8 @@ def system_clock() -> int:
 
 
 def server_backend(settings: Settings) -> Backend:
+    if settings.archive_url:  # Checked now, or an erasure would stop halfway.
+        require_extra("archive", "obstore", "SAFEPOINT_ARCHIVE_URL")
     keys = load_keyring(settings)
     log = KafkaLog(settings)
     key_check = ServerKeyCheck(settings, keys, log)
