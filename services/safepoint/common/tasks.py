@@ -111,16 +111,14 @@ class Batcher(Generic[In, Out]):
                 try:
                     results = await self._serve(list(batch.values()))
                 except Exception as error:
-                    for future in batch:
-                        if not future.done():
-                            future.set_exception(error)
+                    _fail(batch, error)
                     continue
                 for future, result in zip(batch, results, strict=True):
                     if not future.done():
                         future.set_result(result)
         finally:
             self._draining = None
-            _fail_as_closed(batch)
+            _fail(batch)
 
     def _next_batch(self) -> dict[asyncio.Future[Out], In]:
         batch: dict[asyncio.Future[Out], In] = {}
@@ -139,7 +137,7 @@ class Batcher(Generic[In, Out]):
         if (draining := self._draining) is not None:
             draining.cancel()
             await asyncio.wait([draining])
-        _fail_as_closed(future for _, future in self._waiting)
+        _fail(future for _, future in self._waiting)
         self._waiting.clear()
         self._draining = None
 
@@ -164,10 +162,10 @@ def unwrap(outcome: Out | Exception) -> Out:
     return outcome
 
 
-def _fail_as_closed(futures: Iterable[asyncio.Future[Any]]) -> None:
+def _fail(futures: Iterable[asyncio.Future[Any]], error: Exception | None = None) -> None:
     for future in futures:
         if not future.done():
-            future.set_exception(Unavailable("The client was closed while this call waited."))
+            future.set_exception(error or Unavailable("The client was closed while this call waited."))
 
 
 class Breaker:

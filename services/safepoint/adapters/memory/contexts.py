@@ -1,12 +1,11 @@
 """The Contexts port in memory."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from safepoint.adapters.memory.expiring import Expiring
-from safepoint.adapters.memory.link import Link, Server
+from safepoint.adapters.memory.link import Client, Link, Server
 from safepoint.common.pending_invalidations import PendingInvalidations
 from safepoint.core.limits import STAGED_CONTEXT_SECONDS
 from safepoint.core.ports import Clock
@@ -20,8 +19,6 @@ from safepoint.core.ports.contexts import (
     Tally,
     with_changes,
 )
-
-Result = TypeVar("Result")
 
 _tokens = map(str, itertools.count())
 
@@ -89,47 +86,46 @@ class ContextTables:
         return tally
 
 
-class MemoryContexts:
+class MemoryContexts(Client[Server]):
     def __init__(self, redis: Server, tables: ContextTables, link: Link) -> None:
-        self._redis = redis
+        super().__init__(redis, link)
         self._tables = tables
-        self._link = link
         self._pending = PendingInvalidations(self._send_invalidations)
 
     async def tickets(self, keys: Sequence[str]) -> list[StagingTicket | None]:
-        return await self._call("tickets", lambda tables: list(map(tables.ticket, keys))) if keys else []
+        return await self._call("tickets", lambda: list(map(self._tables.ticket, keys))) if keys else []
 
     async def stage(self, contexts: Sequence[tuple[StagingTicket, bytes]], seconds: float) -> int:
         if not contexts:
             return 0
-        return await self._call("stage", lambda tables: sum(tables.stage(*each, seconds) for each in contexts))
+        return await self._call("stage", lambda: sum(self._tables.stage(*each, seconds) for each in contexts))
 
     async def staged(self, key: str) -> bytes | None:
         return (
             None
             if self._pending.for_customer(key)
-            else await self._call("staged", lambda tables: tables.staged.get(key))
+            else await self._call("staged", lambda: self._tables.staged.get(key))
         )
 
     async def changes(self, key: str) -> Offsets:
         pending = self._pending.for_customer(key)
-        return with_changes(await self._call("changes", lambda tables: tables.guard(key).changes), pending)
+        return with_changes(await self._call("changes", lambda: self._tables.guard(key).changes), pending)
 
     async def invalidate(self, changes: Sequence[ContextChange]) -> None:
         await self._pending.send(changes)
 
     async def _send_invalidations(self, changes: Sequence[ContextChange]) -> None:
-        await self._call("invalidate", lambda tables: list(map(tables.invalidate, changes)))
+        await self._call("invalidate", lambda: list(map(self._tables.invalidate, changes)))
 
     async def link(self, links: Sequence[ContactLink]) -> None:
         if links:
-            await self._call("link", lambda tables: list(map(tables.link, links)))
+            await self._call("link", lambda: list(map(self._tables.link, links)))
 
     async def linked(self, contact_key: str) -> list[ContactLink]:
-        return await self._call("linked", lambda tables: list(tables.links.get(contact_key) or ()))
+        return await self._call("linked", lambda: list(self._tables.links.get(contact_key) or ()))
 
     async def erase(self, key: str) -> None:
-        await self._call("erase", lambda tables: tables.erase(key))
+        await self._call("erase", lambda: self._tables.erase(key))
 
     def count_read(self, key: str, *, hit: bool) -> None:
         self._tables.tally.hits += hit
@@ -138,10 +134,7 @@ class MemoryContexts:
             self._tables.unread.pop(key)
 
     async def take_tally(self) -> Tally:
-        return await self._call("take_tally", ContextTables.take_tally)
-
-    async def _call(self, action: str, work: Callable[[ContextTables], Result]) -> Result:
-        return await self._link.call(self._redis, action, lambda: work(self._tables))
+        return await self._call("take_tally", self._tables.take_tally)
 
     async def close(self) -> None:
         await self._pending.close()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from safepoint.adapters.memory.contexts import ContextTables, MemoryContexts
 from safepoint.adapters.memory.expiring import Expiring
-from safepoint.adapters.memory.link import Link, Server
+from safepoint.adapters.memory.link import Client, Link, Server, remote
 from safepoint.core.limits import HOT_COPY_SECONDS, USED_ID_SECONDS
 from safepoint.core.ports import Clock, Grant, Lease, LeaseState
 
@@ -27,7 +27,7 @@ class MemoryRedis(Server):
         self.watched_leases: dict[str, str] = {}  # The token of each run's lease that is watched until it ends.
         self.used_ids: Expiring[bool] = Expiring(now)
         self.context_tables = ContextTables(now)
-        self.listeners: list[Callable[[str], None]] = []
+        self.listeners: list[Callable[[str], object]] = []
 
     def wipe(self) -> None:
         for table in (self.leases, self.hot_copies, self.watches, self.used_ids):
@@ -65,28 +65,15 @@ class MemoryRedis(Server):
             if hot_copy and state is LeaseState.HELD:
                 self.hot_copies.put(lease.key, hot_copy, HOT_COPY_SECONDS)
 
-    def watch(self, key: str, seconds: float) -> None:
-        self.watches.put(key, True, seconds)
-        self.hot_copies.pop(key)
-        self.mark_used(key)
-        if owner := self.leases.get(key):
-            self.watched_leases[key] = owner
-
     def mark_used(self, key: str) -> bool:
         known = bool(self.used_ids.get(key))
         self.used_ids.put(key, True, USED_ID_SECONDS)
         return known
 
-    def publish(self, names: Sequence[str]) -> None:
-        for name in names:
-            for listener in self.listeners:
-                listener(name)
 
-
-class MemoryHotTier:
+class MemoryHotTier(Client[MemoryRedis]):
     def __init__(self, redis: MemoryRedis, link: Link, lease_seconds: float) -> None:
-        self._redis = redis
-        self._link = link
+        super().__init__(redis, link)
         self._lease_seconds = lease_seconds
         self._renewed: dict[Lease, bool] = {}  # Whether the last renewal got through.
         self._next_renewal: asyncio.TimerHandle | None = None
@@ -96,8 +83,7 @@ class MemoryHotTier:
         redis.listeners.append(self._receive_hint)
 
     async def acquire(self, lease: Lease) -> Grant | None:
-        redis = self._redis
-        grant = await self._link.call(redis, "acquire", lambda: redis.acquire(lease, self._lease_seconds))
+        grant = await self._call("acquire", lambda: self._server.acquire(lease, self._lease_seconds))
         if grant is not None:
             self._renewed[lease] = False
             self._renew(lease)
@@ -105,30 +91,29 @@ class MemoryHotTier:
         return grant
 
     async def check(self, lease: Lease) -> LeaseState:
-        return await self._link.call(self._redis, "check", lambda: self._redis.check(lease))
+        return await self._call("check", lambda: self._server.check(lease))
 
     async def renew(self, lease: Lease) -> LeaseState:
-        return await self._link.call(self._redis, "renew", lambda: self._redis.extend(lease, self._lease_seconds))
+        return await self._call("renew", lambda: self._server.extend(lease, self._lease_seconds))
 
-    async def retake(self, lease: Lease) -> bool:
-        redis, seconds = self._redis, self._lease_seconds
-        return await self._link.call(
-            redis, "retake", lambda: redis.extend(lease, seconds) in _OWNED or redis.acquire(lease, seconds) is not None
-        )
+    @remote
+    def retake(self, lease: Lease) -> bool:
+        redis, seconds = self._server, self._lease_seconds
+        return redis.extend(lease, seconds) in _OWNED or redis.acquire(lease, seconds) is not None
 
     async def release(self, lease: Lease, hot_copy: bytes | None = None) -> None:
         self.abandon(lease)
-        await self._link.call(self._redis, "release", lambda: self._redis.release(lease, hot_copy))
+        await self._call("release", lambda: self._server.release(lease, hot_copy))
 
     def abandon(self, lease: Lease) -> None:
         if self._renewed.pop(lease, False):
-            self._redis.extend(lease, self._lease_seconds)
+            self._server.extend(lease, self._lease_seconds)
 
     def _renew(self, lease: Lease) -> LeaseState | None:
-        if not self._link.reaches(self._redis):
+        if not self._link.reaches(self._server):
             return None
         self._renewed[lease] = True
-        return self._redis.extend(lease, math.inf)
+        return self._server.extend(lease, math.inf)
 
     def _schedule_renewal(self) -> None:
         if self._renewed and self._next_renewal is None:
@@ -144,32 +129,35 @@ class MemoryHotTier:
         self._schedule_renewal()
 
     def _expire_if_disconnected(self) -> None:
-        if not self._link.reaches(self._redis):
+        if not self._link.reaches(self._server):
             for lease in [lease for lease, renewed in self._renewed.items() if renewed]:
                 self._renewed[lease] = False
-                self._redis.extend(lease, self._lease_seconds)
+                self._server.extend(lease, self._lease_seconds)
 
     async def held(self, keys: Sequence[str]) -> list[bool]:
-        if not keys:
-            return []
-        leases = self._redis.leases
-        return await self._link.call(self._redis, "held", lambda: [leases.get(key) is not None for key in keys])
+        leases = self._server.leases
+        return await self._call("held", lambda: [leases.get(key) is not None for key in keys]) if keys else []
 
-    async def watch(self, key: str) -> None:
-        await self._link.call(self._redis, "watch", lambda: self._redis.watch(key, max(60, 2 * self._lease_seconds)))
+    @remote
+    def watch(self, key: str) -> None:
+        self._server.watches.put(key, True, max(60, 2 * self._lease_seconds))
+        self._server.hot_copies.pop(key)
+        self._server.mark_used(key)
+        if owner := self._server.leases.get(key):
+            self._server.watched_leases[key] = owner
 
     async def mark_used(self, key: str) -> bool:
-        return await self._link.call(self._redis, "mark_used", lambda: self._redis.mark_used(key))
+        return await self._call("mark_used", lambda: self._server.mark_used(key))
 
     async def hint(self, names: Sequence[str]) -> None:
         if names:
-            await self._link.call(self._redis, "hint", lambda: self._redis.publish(names))
+            await self._call("hint", lambda: [listener(name) for name in names for listener in self._server.listeners])
 
     def listen(self, on_hint: Callable[[str], None]) -> None:
         self._listeners.append(on_hint)
 
     def _receive_hint(self, name: str) -> None:
-        if self._link.reaches(self._redis):
+        if self._link.reaches(self._server):
             for listener in self._listeners:
                 listener(name)
 
@@ -179,5 +167,5 @@ class MemoryHotTier:
             self.abandon(lease)
         if self._next_renewal is not None:
             self._next_renewal.cancel()
-        if self._receive_hint in self._redis.listeners:
-            self._redis.listeners.remove(self._receive_hint)
+        if self._receive_hint in self._server.listeners:
+            self._server.listeners.remove(self._receive_hint)

@@ -1,12 +1,15 @@
 """A client's connection to the servers in memory. Every call passes through the link, so tests inject faults there."""
 
 import asyncio
-from collections.abc import Callable
-from typing import ClassVar, TypeVar
+from collections.abc import Callable, Coroutine
+from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, TypeVar
 
 from safepoint.core.errors import Unavailable
 
 Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+AnyServer = TypeVar("AnyServer", bound="Server")
+AnyClient = TypeVar("AnyClient", bound="Client[Any]")
 
 
 class Server:
@@ -32,3 +35,28 @@ class Link:
     def cut(self) -> None:
         for callback in self.on_cut:
             callback()
+
+
+class Client(Generic[AnyServer]):
+    """The base of an adapter in memory."""
+
+    def __init__(self, server: AnyServer, link: Link) -> None:
+        self._server = server
+        self._link = link
+
+    async def _call(self, action: str, work: Callable[[], Result], about: object = None) -> Result:
+        return await self._link.call(self._server, action, work, about)
+
+    async def close(self) -> None:
+        """There is no connection to close."""
+
+
+def remote(
+    method: Callable[Concatenate[AnyClient, Arguments], Result],
+) -> Callable[Concatenate[AnyClient, Arguments], Coroutine[Any, Any, Result]]:
+    """Make a client's method one call over its link, so that it runs atomically on the server, and can fail."""
+
+    async def call(self: AnyClient, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return await self._call(method.__name__.lstrip("_"), lambda: method(self, *args, **kwargs))
+
+    return call

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from safepoint.adapters.kafka.log import partition_for
-from safepoint.adapters.memory.link import Link, Server
+from safepoint.adapters.memory.link import Client, Server
 from safepoint.core.errors import LogGap, Unavailable
 from safepoint.core.limits import MESSAGE_BYTES_MAX
 from safepoint.core.ports import Clock, Message, Page, Partition, Topic
@@ -42,31 +42,25 @@ class MemoryKafka(Server):
         return Page([each for each in page if key in (None, each.key)], offset + len(page), len(messages))
 
 
-class MemoryLog:
-    def __init__(self, kafka: MemoryKafka, link: Link) -> None:
-        self._kafka = kafka
-        self._link = link
-
+class MemoryLog(Client[MemoryKafka]):
     async def partitions(self, topic: Topic) -> int:
-        return self._kafka.partitions[topic]
+        return self._server.partitions[topic]
 
     async def partition_of(self, topic: Topic, key: bytes) -> int:
-        return partition_for(key, self._kafka.partitions[topic])
+        return partition_for(key, self._server.partitions[topic])
 
     async def append(self, topic: Topic, key: bytes | None, value: bytes | None, headers: Headers = ()) -> int:
-        kafka = self._kafka
-        return await self._link.call(kafka, "append", lambda: kafka.append(topic, key, value, headers), (topic, value))
+        return await self._call("append", lambda: self._server.append(topic, key, value, headers), (topic, value))
 
     async def append_all(self, topic: Topic, messages: Sequence[tuple[bytes, bytes]]) -> None:
-        kafka = self._kafka
         if messages:
-            await self._link.call(kafka, "append_all", lambda: [kafka.append(topic, *each) for each in messages])
+            await self._call("append_all", lambda: [self._server.append(topic, *each) for each in messages])
 
     async def read(self, topic: Topic, partition: int, offset: int, key: bytes | None = None) -> Page:
-        return await self._link.call(self._kafka, "read", lambda: self._kafka.read(topic, partition, offset, key))
+        return await self._call("read", lambda: self._server.read(topic, partition, offset, key))
 
     async def bounds(self, topic: Topic, partition: int) -> tuple[int, int]:
-        return await self._link.call(self._kafka, "bounds", lambda: (0, len(self._kafka.messages[topic, partition])))
+        return await self._call("bounds", lambda: (0, len(self._server.messages[topic, partition])))
 
     async def ends(self, topic: Topic, partitions: Sequence[int] | None = None) -> dict[int, int]:
         asked = partitions or range(await self.partitions(topic))
@@ -74,6 +68,3 @@ class MemoryLog:
 
     async def lifetime(self, topic: Topic) -> float | None:
         return None
-
-    async def close(self) -> None:
-        """There is no connection to close."""

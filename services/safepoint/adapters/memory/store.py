@@ -1,11 +1,10 @@
 """The Store port in memory."""
 
 from collections import Counter
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from safepoint.adapters.memory.link import Link, Server
+from safepoint.adapters.memory.link import Client, Link, Result, Server, remote
 from safepoint.adapters.memory.tables import Tables, copied_review, copied_run
 from safepoint.core.customers.privacy_events import ErasureStatus, statuses_after
 from safepoint.core.customers.profiles import customer_key
@@ -34,9 +33,6 @@ from safepoint.core.ports import (
     Topic,
 )
 
-Result = TypeVar("Result")
-Arguments = ParamSpec("Arguments")
-
 _NEVER = 2**63 - 1
 _ABOUT_CLAIMS = (Kind.CLAIM, Kind.VERDICT, Kind.DECISION)
 
@@ -48,49 +44,41 @@ class MemoryPostgres(Server):
         self.tables = Tables({(t, n): 0 for t in STORED_TOPICS for n in range(partitions)})
 
 
-def _query(
-    method: Callable[Concatenate["MemoryStore", Arguments], Result],
-) -> Callable[Concatenate["MemoryStore", Arguments], Coroutine[Any, Any, Result]]:
-    """Make a method run as one call over the store's link, so that it reads one state of the tables, and can fail."""
-
-    async def call(self: "MemoryStore", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        return await self._link.call(self._postgres, "query", lambda: method(self, *args, **kwargs))
-
-    return call
-
-
-class MemoryStore:
+class MemoryStore(Client[MemoryPostgres]):
     def __init__(self, postgres: MemoryPostgres, link: Link, keys: Keyring = NO_KEYS) -> None:
+        super().__init__(postgres, link)
         self._keys = keys
-        self._postgres = postgres
-        self._link = link
+
+    async def _call(self, action: str, work: Callable[[], Result], about: object = None) -> Result:
+        return await super()._call(action if action == "commit" else "query", work, about)
 
     @property
     def _tables(self) -> Tables:
-        return self._postgres.tables
+        return self._server.tables
 
-    async def commit(self, changes: Changes) -> bool:
-        return await self._link.call(self._postgres, "commit", lambda: self._tables.commit(changes))
+    @remote
+    def commit(self, changes: Changes) -> bool:
+        return self._tables.commit(changes)
 
     async def last_appended(self) -> dict[Partition, tuple[int, int]]:
         return {}  # The log in memory cannot be replaced without its store.
 
-    @_query
+    @remote
     def load(self, key: str, partition: int, scope: Scope) -> Stored:
         head, offsets = self._tables.head(key) or Head(), self._tables.offsets
         partitions = sum(topic is Topic.CHECKPOINTS for topic, _ in offsets)
         entries = self._entries(key, lambda each: scope.covers(head, each.depth, each.answer))
         return Stored(head, offsets.get((Topic.CHECKPOINTS, partition), 0), partitions, entries)
 
-    @_query
+    @remote
     def offsets(self) -> dict[Partition, int]:
         return dict(self._tables.offsets)
 
-    @_query
+    @remote
     def heads(self, keys: Sequence[str]) -> tuple[dict[Partition, int], dict[str, Head]]:
         return dict(self._tables.offsets), {key: head for key in keys if (head := self._tables.head(key))}
 
-    @_query
+    @remote
     def runs(self, where: RunFilter) -> list[RunRow]:
         found = [
             run
@@ -107,7 +95,7 @@ class MemoryStore:
         found.sort(key=lambda run: (run.head.created_at, run.ref.key), reverse=True)
         return list(map(copied_run, found[: where.limit]))
 
-    @_query
+    @remote
     def runnable(self, agents: Sequence[str], now: int, after: tuple[int, str] | None, limit: int) -> list[RunRow]:
         positions = [
             (at, key)
@@ -117,7 +105,7 @@ class MemoryStore:
         page = sorted(each for each in positions if after is None or each > after)[:limit]
         return [copied_run(self._tables.runs[key]) for _, key in page]
 
-    @_query
+    @remote
     def inactive_runs(self, where: InactiveFilter) -> list[RunRow]:
         found = [
             run
@@ -143,32 +131,32 @@ class MemoryStore:
         ]
         return list(map(copied_review, sorted(found, key=_queue_order)[: where.limit]))
 
-    reviews = _query(_find_reviews)
+    reviews = remote(_find_reviews)
 
-    @_query
+    @remote
     def review_counts(self, tenant: str, now: int, count_max: int) -> dict[ReviewKind, int]:
         queue = ReviewFilter(tenant, open_at=now, limit=count_max)
         return {kind: len(self._find_reviews(replace(queue, kind=kind))) for kind in ReviewKind}
 
-    @_query
+    @remote
     def claims(self, tenant: str, limit: int) -> list[ClaimRow]:
         claims = (each for each in self._tables.claims.values() if each.ref.tenant == tenant and each.at is not None)
         known = [replace(each) for each in claims if (each.reviewed, each.observed) != (None, None)]
         return sorted(known, key=lambda claim: claim.at or 0, reverse=True)[:limit]
 
-    @_query
+    @remote
     def claim_counts(self, tenant: str) -> dict[tuple[str, Outcome], int]:
         claims = self._tables.claims.values()
         return Counter((each.field, each.verdict) for each in claims if each.ref.tenant == tenant and each.verdict)
 
-    @_query
+    @remote
     def customers_at(self, addresses: Sequence[str]) -> AddressOwners:
         profiles = self._tables.profiles.values()
         found = {address: [each.customer for each in profiles if address in each.addresses] for address in addresses}
         samples = {each.key_label: each.raw for each in profiles if each.key_label}
         return AddressOwners({address: owners for address, owners in found.items() if owners}, list(samples.values()))
 
-    @_query
+    @remote
     def customers(self, customers: Sequence[tuple[str, str]]) -> list[CustomerRows]:
         return [self._customer(*each) for each in customers]
 
@@ -184,37 +172,37 @@ class MemoryStore:
             [self._of_kinds(run.ref.key, [Kind.END])[-1].record for run in completed[:RECENT_INTERACTIONS]],
         )
 
-    @_query
+    @remote
     def standings(self, customer_keys: Sequence[str]) -> dict[str, ErasureStatus]:
         return statuses_after(each for each in self._tables.marks.values() if each.customer_key in customer_keys)
 
-    @_query
+    @remote
     def profile_versions(self, customer_keys: Sequence[str]) -> dict[str, dict[str, int]]:
         return {key: dict(row.versions) for key in customer_keys if (row := self._tables.profiles.get(key))}
 
-    @_query
+    @remote
     def tenants(self) -> list[str]:
         return sorted({run.ref.tenant for run in self._runs_of(None)})
 
-    @_query
+    @remote
     def has_removals(self, tenant: str) -> bool:
         return tenant in self._tables.tenants_with_removals
 
-    @_query
+    @remote
     def headers(self, keys: Sequence[str], kinds: Sequence[Kind]) -> dict[str, list[Header]]:
         return {key: [each.record.header for each in self._of_kinds(key, kinds)] for key in keys}
 
-    @_query
+    @remote
     def anonymous_count(self, tenant: str, count_max: int) -> int:
         heads = (run.head for run in self._runs_of(tenant))
         return min(sum(not (head.customer or head.linked_customers or head.fork) for head in heads), count_max)
 
-    @_query
+    @remote
     def has_archives(self) -> bool:
         awaits_sweep = any(each.key_label is not None for each in self._tables.sweeps.values())
         return awaits_sweep or any(run.head.archive for run in self._runs_of(None))
 
-    @_query
+    @remote
     def sweeps(self, where: SweepFilter) -> list[Sweep]:
         return [
             each
@@ -224,7 +212,7 @@ class MemoryStore:
             and each.id > where.after
         ][: where.limit]
 
-    @_query
+    @remote
     def note_swept(self, ids: Sequence[str], forget_through: int) -> None:
         for sweep_id in ids:
             if (sweep := self._tables.sweeps.pop(sweep_id, None)) and sweep.at > forget_through:
@@ -242,9 +230,6 @@ class MemoryStore:
             each if each.record.keys is self._keys else replace(each, record=replace(each.record, keys=self._keys))
             for each in filter(is_wanted, self._tables.entries.get(key, ()))
         ]
-
-    async def close(self) -> None:
-        """There is no connection to close."""
 
 
 def _queue_order(review: ReviewRow) -> tuple[int, int, str]:

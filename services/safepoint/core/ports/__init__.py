@@ -3,6 +3,9 @@
 Every call ends by a deadline. One that cannot be served raises `Unavailable`.
 """
 
+# Every name that is imported here is for export.
+# mypy: implicit-reexport
+# ruff: noqa: F401
 from safepoint.core.ports.archive import Archive
 from safepoint.core.ports.backend import Backend, Clock
 from safepoint.core.ports.hot import WORK_HINT, Grant, HotTier, Lease, LeaseState
@@ -30,41 +33,3 @@ from safepoint.core.ports.store import (
     SweepFilter,
     entry_at,
 )
-
-__all__ = [
-    "EVERYTHING",
-    "HEAD_ONLY",
-    "LATEST",
-    "STORED_TOPICS",
-    "WORK_HINT",
-    "AddressOwners",
-    "Archive",
-    "Backend",
-    "Changes",
-    "ClaimRow",
-    "Clock",
-    "CustomerRows",
-    "Entry",
-    "Grant",
-    "HotTier",
-    "InactiveFilter",
-    "Lease",
-    "LeaseState",
-    "Log",
-    "Message",
-    "Page",
-    "Partition",
-    "ProfileRow",
-    "Removal",
-    "ReviewFilter",
-    "ReviewRow",
-    "RunFilter",
-    "RunRow",
-    "Scope",
-    "Store",
-    "Stored",
-    "Sweep",
-    "SweepFilter",
-    "Topic",
-    "entry_at",
-]
