@@ -21,18 +21,18 @@ _CALL_SECONDS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5
 _REVIEW_SECONDS = (10, 30, 60, 300, 900, 1800, 3600, 4 * 3600, 24 * 3600, 7 * 24 * 3600)
 _CONFIDENCES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1)
 
-_series_by_owner = defaultdict[str, list[tuple[Counter | Histogram, tuple[str, ...]]]](list)
+_known = defaultdict[str, list[tuple[Counter | Histogram, tuple[str, ...]]]](list)
 
 
 def start_at_zero(owner: str) -> None:
     """Expose the owner's labelled series at zero. Prometheus sees no increase in a series that first appears at 1."""
-    for metric, values in _series_by_owner[owner]:
+    for metric, values in _known[owner]:
         metric.labels(*values)
 
 
 def _declare(metric: Metric, owner: str, labels: dict[str, Iterable[str]]) -> Metric:
     if labels:
-        _series_by_owner[owner] += [(metric, values) for values in itertools.product(*labels.values())]
+        _known[owner] += [(metric, values) for values in itertools.product(*labels.values())]
     return metric
 
 
