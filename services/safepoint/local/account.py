@@ -1,4 +1,4 @@
-"""Who runs Postgres. It refuses to run as root, so root hands it to `nobody`."""
+"""Chooses the user who runs Postgres. Postgres refuses to run as root, so under root it runs as `nobody`."""
 
 import os
 import pwd
@@ -10,7 +10,7 @@ from safepoint.core.errors import ConfigError
 
 
 def unprivileged() -> dict[str, Any]:
-    """The `subprocess` options that drop root. Empty for any other user."""
+    """Return the `subprocess` options that drop root, or none for any other user."""
     if os.geteuid() != 0:
         return {}
     try:
@@ -20,11 +20,11 @@ def unprivileged() -> dict[str, Any]:
     return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
 
 
-def hand_over(path: Path) -> None:
+def give_to_postgres(path: Path) -> None:
     """Give `path`, and all under it, to the user who runs Postgres."""
     account = unprivileged()
     if account and path.stat().st_uid != account["user"]:
-        # The top goes last: its owner is the sign that the rest is done.
+        # `path` goes last, so its owner shows whether the rest is done.
         for each in [*path.rglob("*"), path]:
             os.chown(each, account["user"], account["group"], follow_symlinks=False)
 

@@ -1,4 +1,4 @@
-"""Running a set-up program to its end."""
+"""Runs a short-lived program, and explains its failure."""
 
 import os
 import subprocess
@@ -11,7 +11,7 @@ from safepoint.core.errors import ConfigError
 
 
 def plain_environment() -> dict[str, str]:
-    """For servers and their programs, which PGPORT, JAVA_TOOL_OPTIONS or an odd locale would otherwise steer."""
+    """Return a minimal environment, so that PGPORT, JAVA_TOOL_OPTIONS or a locale cannot affect a server."""
     return {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C.UTF-8" if sys.platform == "linux" else "C"}
 
 
@@ -21,15 +21,15 @@ def run(
     *,
     advice: str,
     timeout_seconds: float = 120,
-    feed: str = "",
+    stdin: str = "",
     **options: Any,
-) -> None:
-    """Run `command`. If it fails, the error reads "Could not <task>: <cause>. <advice>"."""
+) -> str:
+    """Run `command` and return its output. If it fails, the error reads "Could not <task>: <cause>. <advice>"."""
     options.setdefault("env", plain_environment())
     try:
         done = subprocess.run(
             command,
-            input=feed,
+            input=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -44,10 +44,11 @@ def run(
         raise ConfigError(f"Could not {task}: {error}. {advice}") from None
     if done.returncode:
         raise ConfigError(f"Could not {task}: {cause_in(done.stdout)}. {advice}")
+    return str(done.stdout)
 
 
 def cause_in(output: str) -> str:
-    """The line of a program's output that best explains its failure."""
+    """Return the line of a program's output that best explains its failure."""
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     blamed = [line for line in lines if any(word in line for word in ("ERROR", "FATAL", "PANIC", "error:"))]
     chosen = blamed[:1] or lines[-1:] or ["it printed nothing"]

@@ -47,17 +47,17 @@ def read_if_present(path: Path) -> str | None:
 
 @contextmanager
 def locked(path: Path, timeout_seconds: float) -> Iterator[int]:
-    """Hold a lock across threads and processes. A child given the descriptor keeps it held if this process dies."""
+    """Acquire a lock across threads and processes. A child that inherits the descriptor keeps the lock."""
     descriptors: list[int] = []
     try:
-        held = FileLock(path, mode=0o600, on_acquired=descriptors.append).acquire(timeout=timeout_seconds)
+        lock = FileLock(path, mode=0o600, on_acquired=descriptors.append).acquire(timeout=timeout_seconds)
     except Timeout:
         raise ConfigError(
             f"Another safepoint process has held {path} for {timeout_seconds:.0f} s. Let it finish or stop it."
         ) from None
     except OSError as error:
         raise _unwritable(path, error) from None
-    with held:
+    with lock:
         yield descriptors[-1]
 
 

@@ -1,4 +1,4 @@
-"""Finding Java and Maven on PATH, and fetching Kafka's jars with them."""
+"""Finds Java and Maven on PATH, and fetches Kafka's jars with them."""
 
 import hashlib
 import os
@@ -6,9 +6,9 @@ import re
 import shutil
 import ssl
 import struct
-import subprocess
 from pathlib import Path
 
+from safepoint.core.errors import ConfigError
 from safepoint.local.commands import run
 
 KAFKA_VERSION = "4.4.0"
@@ -40,8 +40,8 @@ _POM = f"""\
 
 
 def java_home_on_path() -> Path | None:
-    """The home of the `java` on PATH, if Kafka can run on it."""
-    answer = _ask(["java", "-XshowSettings:properties", "-version"], dict(os.environ))
+    """Return the home of the `java` on PATH, if Kafka can run on it."""
+    answer = _output_of(["java", "-XshowSettings:properties", "-version"], dict(os.environ))
     version = re.search(r"java\.specification\.version = (\d+)", answer)
     home = re.search(r"java\.home = (.+)", answer)
     return Path(home[1]) if version and home and int(version[1]) >= JAVA_MIN else None
@@ -51,29 +51,23 @@ def maven_on_path(java_home: Path) -> Path | None:
     found = shutil.which("mvn")
     if not found:
         return None
-    answer = _ask([found, "--batch-mode", "--version"], os.environ | {"JAVA_HOME": str(java_home)})
+    answer = _output_of([found, "--batch-mode", "--version"], os.environ | {"JAVA_HOME": str(java_home)})
     version = re.search(r"Apache Maven (\d+)\.(\d+)\.(\d+)", answer)
     return Path(found).absolute() if version and tuple(map(int, version.groups())) >= MAVEN_MIN else None
 
 
-def fetch_kafka(target: Path, *, maven: Path, java_home: Path, borrow_trust: bool, advice: str, lock: int) -> None:
-    """Put Kafka's jars in `target`/libs. With `borrow_trust`, Java trusts the authorities that Python does."""
+def fetch_kafka(target: Path, *, maven: Path, java_home: Path, use_python_trust: bool, advice: str, lock: int) -> None:
+    """Put Kafka's jars in `target`/libs. With `use_python_trust`, Java trusts what Python trusts."""
     (target / "pom.xml").write_text(_POM)
     options = "-XX:TieredStopAtLevel=1"
-    if borrow_trust and (authorities := ssl.create_default_context().get_ca_certs(binary_form=True)):
+    if use_python_trust and (authorities := ssl.create_default_context().get_ca_certs(binary_form=True)):
         (target / "trust.jks").write_bytes(_trust_store(authorities))
         options += " -Djavax.net.ssl.trustStore=trust.jks"
+    flags = ["--batch-mode", "--quiet", "--strict-checksums", f"-Dmaven.repo.local={target / 'repository'}"]
+    goal = ["-DoutputDirectory=libs", "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"]
     run(
         "download Apache Kafka from Maven Central",
-        [
-            maven,
-            "--batch-mode",
-            "--quiet",
-            "--strict-checksums",
-            f"-Dmaven.repo.local={target / 'repository'}",
-            "-DoutputDirectory=libs",
-            "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies",
-        ],
+        [maven, *flags, *goal],
         advice=advice,
         timeout_seconds=900,
         cwd=target,
@@ -85,7 +79,7 @@ def fetch_kafka(target: Path, *, maven: Path, java_home: Path, borrow_trust: boo
 
 
 def _trust_store(certificates: list[bytes]) -> bytes:
-    """A JKS file of DER certificates. A downloaded JDK does not know a company's private authority."""
+    """Build a JKS file of DER certificates. A downloaded JDK does not know a company's private authority."""
 
     def text(value: str) -> bytes:
         return struct.pack(">H", len(value)) + value.encode()
@@ -98,11 +92,8 @@ def _trust_store(certificates: list[bytes]) -> bytes:
     return body + hashlib.sha1(b"Mighty Aphrodite" + body, usedforsecurity=False).digest()
 
 
-def _ask(command: list[str], environment: dict[str, str]) -> str:
+def _output_of(command: list[str], environment: dict[str, str]) -> str:
     try:
-        done = subprocess.run(
-            command, input="", capture_output=True, text=True, errors="replace", env=environment, timeout=60, check=True
-        )
-    except (OSError, subprocess.SubprocessError):
+        return run("read a version", command, advice="", timeout_seconds=60, env=environment)
+    except ConfigError:
         return ""
-    return done.stdout + done.stderr

@@ -39,20 +39,17 @@ rootLogger.appenderRef.out.ref=out
 
 
 class Broker(Server):
-    """A node of a larger cluster answers only while a majority of the nodes is running."""
+    """A Kafka node. In a larger cluster it answers only while a majority of the nodes is running."""
 
     # From the next start, use Java's optimising compiler: a faster broker once warm, a slower one until then.
     full_jit = False
 
     def __init__(self, index: int, stack_directory: Path, plan: Plan, tools: Tools) -> None:
         self.node_id = index + 1
-        super().__init__(f"kafka-{self.node_id}", stack_directory, plan, tools)
-        self._own = plan.brokers[index]
+        own = self._own = plan.brokers[index]
+        ports = [own.client, own.replication, own.controller]
+        super().__init__(f"kafka-{self.node_id}", ports, stack_directory, plan, tools)
         self._advertised_file = self.directory / "advertised-port"
-
-    @property
-    def port(self) -> int:
-        return self._own.client
 
     @property
     def advertised_port(self) -> int:
@@ -68,7 +65,7 @@ class Broker(Server):
         return self.node_id in self.live_nodes()
 
     def live_nodes(self) -> set[int]:
-        """The ids of the brokers that this node believes to be serving. Empty if it does not answer."""
+        """Return the ids of the brokers that this node believes to be serving, or none if it does not answer."""
         request = MetadataRequest_v4(topics=[], allow_auto_topic_creation=False)
         try:
             with socket.create_connection((HOST, self.port), timeout=2) as link, link.makefile("rb") as replies:
@@ -79,9 +76,6 @@ class Broker(Server):
         except (OSError, ValueError):  # Another program may have the port.
             return set()
         return {node_id for node_id, *_ in metadata.brokers} if metadata.cluster_id == self._plan.cluster_id else set()
-
-    def _ports(self) -> list[int]:
-        return [self._own.client, self._own.replication, self._own.controller]
 
     def _prepare(self) -> list[str | Path]:
         # Java gets only relative paths: its class path and Kafka's lists have no escape for ":" or ",".
@@ -97,7 +91,7 @@ class Broker(Server):
         return [*java, "kafka.Kafka", "server.properties"]
 
     def _format(self, java: list[str | Path]) -> None:
-        """Format aside and rename, so that `data_dir` exists only when it is whole."""
+        """Format a staging directory and rename it, so that `data_dir` exists only when it is complete."""
         staging = self.directory / "staging"
         shutil.rmtree(staging, ignore_errors=True)
         self._configure(staging)

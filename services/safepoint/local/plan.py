@@ -1,4 +1,4 @@
-"""What a stack remembers between runs: its ports, passwords and cluster id."""
+"""The settings that a stack keeps between runs: its ports, passwords and cluster id."""
 
 import secrets
 from pathlib import Path
@@ -13,7 +13,7 @@ from safepoint.local.ports import free_ports
 PLAN_FILE = "stack.json"
 
 Port = Annotated[int, Field(ge=1, le=65_535)]
-# These go into URLs and configuration files unquoted.
+# A token goes into URLs and configuration files unquoted.
 Token = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$", repr=False)]
 
 

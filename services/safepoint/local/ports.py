@@ -1,7 +1,8 @@
-"""Choosing loopback ports."""
+"""Chooses free loopback ports."""
 
 import random
 import socket
+from itertools import islice
 from pathlib import Path
 
 from safepoint.core.errors import ConfigError
@@ -21,15 +22,12 @@ def is_free(port: int) -> bool:
 
 
 def free_ports(count: int) -> list[int]:
-    """Free ports below the ephemeral range, where no outgoing connection takes one while its server is down."""
+    """Find free ports below the ephemeral range, so no outgoing connection takes one while its server is down."""
     # Not the shared generator: two stacks made under one test seed would pick the same ports.
     candidates = random.SystemRandom().sample(range(10_000, _ephemeral_start()), 500)
-    found: list[int] = []
-    for port in filter(is_free, candidates):
-        found.append(port)
-        if len(found) == count:
-            return found
-    raise ConfigError(f"Found no {count} free ports on {HOST}. Check that loopback is up and may be listened on.")
+    if len(found := list(islice(filter(is_free, candidates), count))) < count:
+        raise ConfigError(f"Found no {count} free ports on {HOST}. Check that loopback is up and may be listened on.")
+    return found
 
 
 def _ephemeral_start() -> int:

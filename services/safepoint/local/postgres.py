@@ -2,11 +2,11 @@
 
 import shutil
 import signal
-import subprocess
 from pathlib import Path
 from typing import Any
 
-from safepoint.local.account import hand_over, require_reachable, unprivileged
+from safepoint.core.errors import ConfigError
+from safepoint.local.account import give_to_postgres, require_reachable, unprivileged
 from safepoint.local.commands import plain_environment, run
 from safepoint.local.files import make_directory, write_private
 from safepoint.local.ports import HOST
@@ -22,25 +22,16 @@ class Postgres(Server):
     _stop_signal = signal.SIGINT
 
     @property
-    def port(self) -> int:
-        return self._plan.postgres_port
-
-    @property
     def url(self) -> str:
         return f"postgresql://{_USER}:{self._plan.postgres_password}@{HOST}:{self.port}/{_DATABASE}"
 
     def answers(self) -> bool:
         target = f"host={HOST} port={self.port} user={_USER} dbname={_DATABASE} gssencmode=disable connect_timeout=3"
+        psql = [str(self._tools.servers() / "psql"), "--no-psqlrc", "--no-password", "--command=SELECT 1", target]
+        environment = plain_environment() | {"PGPASSWORD": self._plan.postgres_password}
         try:
-            subprocess.run(
-                [self._tools.servers() / "psql", "--no-psqlrc", "--no-password", "--command=SELECT 1", target],
-                env=plain_environment() | {"PGPASSWORD": self._plan.postgres_password},
-                input=b"",
-                capture_output=True,
-                timeout=10,
-                check=True,
-            )
-        except subprocess.SubprocessError:
+            run("query Postgres", psql, advice="", timeout_seconds=10, env=environment)
+        except ConfigError:
             return False
         return True
 
@@ -52,28 +43,25 @@ class Postgres(Server):
         if not self.data_dir.exists():
             self._create_cluster()
         # Data that root copied back from a backup belongs to root.
-        hand_over(self.data_dir)
-        # Ours is not running, and Postgres would take a zombie or a reused id in this file for a live server.
+        give_to_postgres(self.data_dir)
+        # This server is down, but Postgres would take a zombie or a reused id in this file for a live server.
         (self.data_dir / "postmaster.pid").unlink(missing_ok=True)
         options = [f"listen_addresses={HOST}", f"port={self.port}", "unix_socket_directories=", "max_connections=300"]
         return [self._tools.servers() / "postgres", "-D", self.data_dir, *(f"--{option}" for option in options)]
 
     def _create_cluster(self) -> None:
-        """Build it aside and rename it, so that `data_dir` exists only when it is whole."""
+        """Build the cluster in a staging directory and rename it, so `data_dir` exists only when it is complete."""
         programs = self._tools.servers()
         staging = self.directory / "staging"
         shutil.rmtree(staging, ignore_errors=True)
         make_directory(staging, 0o700)
         write_private(staging / "password", self._plan.postgres_password)
-        hand_over(staging)
-        options = {"advice": f"Check the free space and permissions of {self.directory}.", "cwd": staging}
+        give_to_postgres(staging)
+        advice = f"Check the free space and permissions of {self.directory}."
+        task, options = "create the Postgres database", {"advice": advice, "cwd": staging, **unprivileged()}
         initdb = [f"--username={_USER}", "--pwfile=password", "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"]
-        self._run([programs / "initdb", "--pgdata=data", *initdb], options)
+        run(task, [programs / "initdb", "--pgdata=data", *initdb], **options)
         single = ["--single", "-D", "data", "--exit_on_error=on", "postgres"]
-        self._run([programs / "postgres", *single], options | {"feed": f"CREATE DATABASE {_DATABASE}\n"})
+        run(task, [programs / "postgres", *single], stdin=f"CREATE DATABASE {_DATABASE}\n", **options)
         (staging / "data").rename(self.data_dir)
         shutil.rmtree(staging)
-
-    @staticmethod
-    def _run(command: list[str | Path], options: dict[str, Any]) -> None:
-        run("create the Postgres database", command, **options, **unprivileged())

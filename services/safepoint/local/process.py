@@ -1,4 +1,4 @@
-"""Detached processes, known by id and start time so that a reused id is never signalled."""
+"""Starts and finds detached processes. Each is known by its id and start time, so a reused id is never signalled."""
 
 import subprocess
 import sys
@@ -31,17 +31,17 @@ def spawn(command: Sequence[str | Path], *, pid_file: Path, log_file: Path, **op
         )
     assert child.stdin
     with child.stdin as gate:
-        write_private(pid_file, f"{child.pid} {_birth(psutil.Process(child.pid))}\n")
+        write_private(pid_file, f"{child.pid} {_start_time(psutil.Process(child.pid))}\n")
         gate.write(b"\n")
     threading.Thread(target=child.wait, name=f"reap-{child.pid}", daemon=True).start()
 
 
 def find(pid_file: Path) -> psutil.Process | None:
-    """The live process that `spawn` recorded in `pid_file`."""
+    """Return the process that `spawn` recorded in `pid_file`, if it is alive."""
     try:
-        pid, birth = (read_if_present(pid_file) or "").split()
+        pid, start_time = (read_if_present(pid_file) or "").split()
         process = psutil.Process(int(pid))
-        return process if _birth(process) == birth and is_alive(process) else None
+        return process if _start_time(process) == start_time and is_alive(process) else None
     except (ValueError, psutil.Error):
         return None
 
@@ -54,21 +54,21 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def kill_family(parent: psutil.Process) -> list[psutil.Process]:
+def kill_tree(parent: psutil.Process) -> list[psutil.Process]:
     """Send SIGKILL to `parent` and its descendants, and return them all."""
-    family = [parent]
+    tree = [parent]
     with suppress(psutil.NoSuchProcess):
         # Frozen first, so that it starts no child between the listing and the kill.
         parent.suspend()
-        family += parent.children(recursive=True)
-    for member in family:
+        tree += parent.children(recursive=True)
+    for member in tree:
         with suppress(psutil.NoSuchProcess):
             member.kill()
-    return family
+    return tree
 
 
 def wait_for(condition: Callable[[], bool], timeout_seconds: float) -> bool:
-    """Whether `condition` came true in time."""
+    """Poll `condition`, and return whether it became true in time."""
     retrying = Retrying(
         retry=retry_if_not_result(bool),
         stop=stop_after_delay(timeout_seconds),
@@ -78,7 +78,7 @@ def wait_for(condition: Callable[[], bool], timeout_seconds: float) -> bool:
     return retrying(condition)
 
 
-def _birth(process: psutil.Process) -> str:
+def _start_time(process: psutil.Process) -> str:
     if sys.platform != "linux":
         return f"{process.create_time():.2f}"
     # Linux derives the start time from the wall clock, so it moves when the clock is set. Time since boot does not.

@@ -9,14 +9,10 @@ from safepoint.local.server import Server
 
 
 class Redis(Server):
-    """It saves nothing by itself. `SAVE` writes dump.rdb in `data_dir`, and every start loads that file."""
+    """A Redis that saves nothing by itself. `SAVE` writes dump.rdb in `data_dir`, and every start loads that file."""
 
     # Set this to run a compatible server, such as Valkey, from the next start.
     program: Path | None = None
-
-    @property
-    def port(self) -> int:
-        return self._plan.redis_port
 
     @property
     def url(self) -> str:
@@ -32,13 +28,6 @@ class Redis(Server):
 
     def _prepare(self) -> list[str | Path]:
         make_directory(self.data_dir, 0o700)
-        lines = [
-            f"bind {HOST}",
-            f"port {self.port}",
-            f"requirepass {self._plan.redis_password}",
-            f"dir {self.data_dir.name}",
-            'save ""',
-            "appendonly no",
-        ]
-        write_private(self.directory / "redis.conf", "\n".join(lines) + "\n")
+        access = f"bind {HOST}\nport {self.port}\nrequirepass {self._plan.redis_password}\n"
+        write_private(self.directory / "redis.conf", f'{access}dir {self.data_dir.name}\nsave ""\nappendonly no\n')
         return [self.program or self._tools.servers() / "redis-server", "redis.conf"]

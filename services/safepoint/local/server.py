@@ -1,4 +1,4 @@
-"""The life cycle that the three kinds of server share."""
+"""Starts, stops and inspects a local server of any kind."""
 
 import signal
 from abc import ABC, abstractmethod
@@ -21,6 +21,7 @@ from safepoint.local.tools import Tools
 START_SECONDS_MAX = 120
 _STOP_SECONDS_MAX = 20
 _LOG_BYTES_MAX = 10_000_000
+_LOG_DIVIDER = "--- starting ---\n"
 
 
 @dataclass(frozen=True)
@@ -33,42 +34,36 @@ class ServerStatus:
 
 
 class Server(ABC):
-    """All of its state is on disk, so one process may stop what another started."""
+    """A local server. All of its state is on disk, so one process may stop a server that another started."""
 
     _directory_mode = 0o700
     _stop_signal = signal.SIGTERM
 
-    def __init__(self, name: str, stack_directory: Path, plan: Plan, tools: Tools) -> None:
+    def __init__(self, name: str, ports: list[int], stack_directory: Path, plan: Plan, tools: Tools) -> None:
         self.name = name
+        self.port = ports[0]  # For clients.
         self.directory = stack_directory / name
         self.data_dir = self.directory / "data"
         self.log_file = self.directory / "server.log"
         self._pid_file = self.directory / "server.pid"
+        self._ports = ports
         self._plan = plan
         self._tools = tools
 
-    @property
-    @abstractmethod
-    def port(self) -> int:
-        """The port on which it listens for clients."""
-
     @abstractmethod
     def answers(self) -> bool:
-        """Whether this very server, not just something on its port, serves a request now."""
+        """Return whether this server, and not another program on its port, serves a request now."""
 
     @abstractmethod
     def _prepare(self) -> Sequence[str | Path]:
         """Write the configuration, create the data directory if it is missing, and return the command."""
-
-    def _ports(self) -> list[int]:
-        return [self.port]
 
     def _spawn_options(self) -> dict[str, Any]:
         return {}
 
     @property
     def pid(self) -> int | None:
-        """None while it is not running."""
+        """The process id, or None while the server is not running."""
         running = process.find(self._pid_file)
         return running.pid if running else None
 
@@ -79,10 +74,10 @@ class Server(ABC):
         return ServerStatus(self.name, "up" if self.answers() else "not answering", self.port, pid, self.log_file)
 
     def check_ports(self) -> None:
-        """Raise if it is down and something else has one of its ports."""
+        """Raise if the server is down and another program has one of its ports."""
         if self.pid is not None:
             return
-        for port in self._ports():
+        for port in self._ports:
             if not is_free(port):
                 raise ConfigError(
                     f"Port {port}, which the local {self.name} uses, is taken by another program. "
@@ -90,7 +85,7 @@ class Server(ABC):
                 )
 
     def start(self) -> None:
-        """Start it unless it is running, and return once it answers."""
+        """Start the server unless it is running, and return once it answers."""
         with self._lock():
             if self.pid is None:
                 self.check_ports()
@@ -104,11 +99,11 @@ class Server(ABC):
                 f"See {self.log_file}, then run `safepoint dev down` and `safepoint dev up`."
             )
         if self.pid is None:
-            cause = cause_in(self.log_file.read_text(errors="replace").rpartition(self._log_divider)[2])
+            cause = cause_in(self.log_file.read_text(errors="replace").rpartition(_LOG_DIVIDER)[2])
             raise ConfigError(f"The local {self.name} stopped while starting: {cause}. See {self.log_file}.")
 
     def stop(self) -> None:
-        """Shut it down cleanly, or kill it if that takes too long."""
+        """Shut the server down cleanly, or kill it if that takes too long."""
         with self._lock():
             if running := process.find(self._pid_file):
                 with suppress(psutil.NoSuchProcess):
@@ -119,28 +114,24 @@ class Server(ABC):
             self._pid_file.unlink(missing_ok=True)
 
     def kill(self) -> None:
-        """`kill -9` all of its processes, and return once they are gone."""
+        """Send SIGKILL to all of the server's processes, and return once they are gone."""
         with self._lock():
             if running := process.find(self._pid_file):
                 self._kill(running)
             self._pid_file.unlink(missing_ok=True)
 
     def _kill(self, running: psutil.Process) -> None:
-        family = process.kill_family(running)
-        if not process.wait_for(lambda: not any(map(process.is_alive, family)), _STOP_SECONDS_MAX):
+        tree = process.kill_tree(running)
+        if not process.wait_for(lambda: not any(map(process.is_alive, tree)), _STOP_SECONDS_MAX):
             raise ConfigError(f"The local {self.name} (process {running.pid}) outlived SIGKILL. Check its disk.")
 
     def _lock(self) -> AbstractContextManager[int]:
         make_directory(self.directory, self._directory_mode)
         return locked(self.directory / "server.lock", 2 * START_SECONDS_MAX)
 
-    @property
-    def _log_divider(self) -> str:
-        return f"--- starting {self.name} ---\n"
-
     def _rotate_log(self) -> None:
         if self.log_file.exists() and self.log_file.stat().st_size > _LOG_BYTES_MAX:
             self.log_file.replace(self.log_file.with_suffix(".log.1"))
         self.log_file.touch(0o600)
         with self.log_file.open("a") as log:
-            log.write(self._log_divider)
+            log.write(_LOG_DIVIDER)

@@ -35,7 +35,7 @@ _SERVER_NAMES = ("kafka-1", "redis", "postgres")
 
 
 class Stack:
-    """With no `directory`, this is the stack of `safepoint dev`. With no `brokers`, as many as it had, or one."""
+    """Local servers. `directory` defaults to that of `safepoint dev`, and `brokers` to the stack's count, or one."""
 
     def __init__(
         self, directory: Path | str | None = None, tools: Tools | None = None, brokers: int | None = None
@@ -54,11 +54,11 @@ class Stack:
 
     @cached_property
     def redis(self) -> Redis:
-        return Redis("redis", self.directory, self._plan, self.tools)
+        return Redis("redis", [self._plan.redis_port], self.directory, self._plan, self.tools)
 
     @cached_property
     def postgres(self) -> Postgres:
-        return Postgres("postgres", self.directory, self._plan, self.tools)
+        return Postgres("postgres", [self._plan.postgres_port], self.directory, self._plan, self.tools)
 
     @property
     def servers(self) -> list[Server]:
@@ -74,7 +74,7 @@ class Stack:
             # Before anything starts: the other nodes of a cluster would wait in vain for one that cannot.
             for server in servers:
                 server.check_ports()
-            _together([server.start for server in servers])
+            _run_in_parallel([server.start for server in servers])
             self._await_cluster()
             self._key()
             _write_variables(self._env_file, self._addresses())
@@ -84,7 +84,7 @@ class Stack:
         if self._exists():
             with locked(self.directory / "stack.lock", _LOCK_SECONDS_MAX):
                 self._env_file.unlink(missing_ok=True)
-                _together([server.stop for server in self.servers])
+                _run_in_parallel([server.stop for server in self.servers])
 
     def status(self) -> list[ServerStatus]:
         if not self._exists():
@@ -95,11 +95,11 @@ class Stack:
         return all(each.state == "up" for each in self.status())
 
     def environment(self) -> dict[str, str]:
-        """The variables that point safepoint at these servers, and the stack's encryption key."""
+        """Return the variables that point safepoint at these servers, and the stack's encryption key."""
         return self._addresses() | {_KEYS: self._key()}
 
     def settings(self, **overrides: Any) -> Settings:
-        """Settings for these servers, such as `stack.settings(namespace="test")`.
+        """Return settings for these servers, such as `stack.settings(namespace="test")`.
 
         They have the stack's key, unless an argument or SAFEPOINT_ENCRYPTION_KEYS gives another, or `off`.
         """
@@ -134,7 +134,7 @@ class Stack:
 
     @cached_property
     def _plan(self) -> Plan:
-        """Made on first use, so that ports are known before the servers start."""
+        """Read the plan, or create it on first use, so that the ports are known before the servers start."""
         plan = read_plan(self._plan_file)
         if plan is None:
             make_directory(self.directory)
@@ -163,7 +163,7 @@ class Stack:
         return plan
 
     def _await_cluster(self) -> None:
-        """A replicated topic cannot be created until every node has joined."""
+        """Wait until every node has joined, as a replicated topic cannot be created before then."""
         everyone = {broker.node_id for broker in self.brokers}
         if not wait_for(lambda: all(broker.live_nodes() == everyone for broker in self.brokers), START_SECONDS_MAX):
             raise ConfigError(f"The Kafka nodes did not form a cluster. See {self.brokers[0].log_file}.")
@@ -175,7 +175,7 @@ def _write_variables(path: Path, variables: dict[str, str]) -> None:
         write_private(path, text)
 
 
-def _together(jobs: Sequence[Callable[[], None]]) -> None:
+def _run_in_parallel(jobs: Sequence[Callable[[], None]]) -> None:
     with ThreadPoolExecutor(len(jobs)) as pool:
         for future in [pool.submit(job) for job in jobs]:
             future.result()

@@ -17,11 +17,11 @@ _DISCARD = "import sys; from safepoint.local.temporary import discard; discard(s
 
 @contextmanager
 def temporary_stack(*, brokers: int = 1, tools: Tools | None = None, start: bool = True) -> Iterator[Stack]:
-    """A private stack that is killed and deleted when the block ends, or when this process dies."""
+    """Yield a private stack that is killed and deleted when the block ends, or when this process dies."""
     directory = Path(tempfile.mkdtemp(prefix="safepoint-"))
     directory.chmod(0o711)  # Under root, Postgres runs as another user.
     # This shell acts only if the pipe closes with nothing written to it, which means that we were killed.
-    janitor = subprocess.Popen(
+    watchdog = subprocess.Popen(
         ["/bin/sh", "-c", 'read -r _ || exec "$@"', "sh", sys.executable, "-P", "-c", _DISCARD, directory],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
@@ -35,7 +35,7 @@ def temporary_stack(*, brokers: int = 1, tools: Tools | None = None, start: bool
         yield stack
     finally:
         discard(directory)
-        janitor.communicate(b"\n", timeout=30)
+        watchdog.communicate(b"\n", timeout=30)
 
 
 def discard(directory: Path | str) -> None:

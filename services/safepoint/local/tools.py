@@ -24,7 +24,7 @@ _ADVICE = "If the network or a proxy is the cause, put that right and try again:
 
 
 class Tools:
-    """Each method installs what it returns, the first time that it is asked for."""
+    """The servers' programs. Each method installs what it returns, the first time that it is called."""
 
     def __init__(self, directory: Path | str | None = None) -> None:
         self.directory = Path(directory).absolute() if directory else default_home() / "tools"
@@ -36,11 +36,11 @@ class Tools:
         self.java()
 
     def servers(self) -> Path:
-        """The directory that holds the Redis and Postgres programs."""
+        """Return the directory that holds the Redis and Postgres programs."""
         return self._conda("servers", "Redis and Postgres", "redis-server 8.*", "postgresql 18.*") / "bin"
 
     def extra(self, *specs: str) -> Path:
-        """The `bin` directory of other conda-forge packages, such as "valkey-server", in a prefix of their own."""
+        """Install other conda-forge packages, such as "valkey-server", apart, and return their `bin` directory."""
         label = re.sub(r"\W+", "-", specs[0]).strip("-")[:24]
         digest = hashlib.sha256("\n".join(specs).encode()).hexdigest()[:8]
         return self._conda(f"{label}-{digest}", ", ".join(specs), *specs) / "bin"
@@ -49,7 +49,7 @@ class Tools:
         return self._java_home / "bin" / "java"
 
     def kafka_libs(self) -> Path:
-        """The directory that holds Kafka's jars."""
+        """Return the directory that holds Kafka's jars."""
         target = self.directory / f"kafka-{java.KAFKA_VERSION}"
         if not _is_installed(target, java.KAFKA_VERSION):
             home = self._java_home
@@ -60,7 +60,7 @@ class Tools:
                 java.KAFKA_VERSION,
                 f"Apache Kafka {java.KAFKA_VERSION} from Maven Central",
                 lambda lock: java.fetch_kafka(
-                    target, maven=maven, java_home=home, borrow_trust=downloaded, advice=_ADVICE, lock=lock
+                    target, maven=maven, java_home=home, use_python_trust=downloaded, advice=_ADVICE, lock=lock
                 ),
             )
         return target / "libs"
@@ -92,7 +92,7 @@ class Tools:
         )
         return prefix
 
-    def _install(self, target: Path, recipe: str, title: str, fill: Callable[[int], None]) -> None:
+    def _install(self, target: Path, recipe: str, title: str, fill: Callable[[int], object]) -> None:
         """Fill `target` once. The marker is written last, so whatever lacks it is thrown away and made again."""
         if _is_installed(target, recipe):
             return
