@@ -1,4 +1,4 @@
-"""Runs the checks: the three servers at once, then whatever rests on those that are well."""
+"""Runs the checks: the three servers at once, then the checks that depend on the servers that are healthy."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -50,19 +50,19 @@ async def _check_servers(settings: Settings, backend: Backend) -> list[Finding]:
         has_topics = len(found.topics) == len(Topic)
         return judge_kafka(settings, found)
 
-    servers = await _together(
+    servers = await _run_checks(
         kafka=check_kafka, redis=lambda: check_redis(settings, backend), postgres=lambda: check_postgres(settings)
     )
     has_tables = any(each.check == "migrations" and each.level != "problem" for each in servers)
-    return servers + await _together(
+    return servers + await _run_checks(
         offsets=(lambda: check_offsets(settings, backend)) if has_topics and has_tables else None,
         keys=(lambda: check_keys(settings, backend.keys, with_kafka=has_topics)) if has_tables else None,
         lag=(lambda: check_lag(settings, backend, with_postgres=has_tables)) if has_topics else None,
     )
 
 
-async def _together(**checks: Check | None) -> list[Finding]:
-    """Each call to a server has its own deadline, so no check needs one."""
+async def _run_checks(**checks: Check | None) -> list[Finding]:
+    """Run the checks concurrently, and skip each that is None. Every call to a server has its own deadline."""
 
     async def attempt(name: str, check: Check | None) -> list[Finding]:
         if check is None:

@@ -14,12 +14,12 @@ class Finding:
 
 
 def from_error(check: str, error: SafepointError) -> Finding:
-    """Our errors give the cause in their first sentence, and then the next step."""
+    """Make a problem of an error, whose first sentence gives the cause and whose rest gives the fix."""
     cause, _, step = str(error).partition(". ")
     return Finding(check, "problem", f"{cause.rstrip('.')}.", step or None)
 
 
-def span(seconds: float) -> str:
+def duration(seconds: float) -> str:
     for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"

@@ -9,12 +9,12 @@ from safepoint.adapters.kafka.lag import Lag, LagReader
 from safepoint.common.continuity import find_gaps
 from safepoint.core.ports import Backend, Topic
 from safepoint.settings import Settings
-from safepoint.tools.doctor.finding import Finding, span
+from safepoint.tools.doctor.finding import Finding, duration
 
 _LATE_SECONDS = 60
 _STOPPED_SECONDS = 15 * 60
 _RETENTION_SHARE = 0.5
-_WITHOUT = {
+_CONSEQUENCES = {
     "persister": "lists and the review queue go stale, and workers find no new runs",
     "gate": "claims get no verdict",
     "hydrator": "no context is staged",
@@ -59,25 +59,25 @@ async def check_lag(settings: Settings, backend: Backend, *, with_postgres: bool
 
 
 def judge_copies(copies: Mapping[str, int]) -> Iterator[Finding]:
-    """On a quiet topic a consumer that has stopped has no lag."""
+    """Report the consumers that are not running. Lag cannot show this, as a quiet topic has none."""
     if running := [f"{name} ({count})" for name, count in copies.items() if count]:
         yield Finding("consumers", "ok", f"Running: {', '.join(running)}.")
     for name, count in copies.items():
         if not count:
-            message = f"No {name} is running, so {_WITHOUT[name]}."
+            message = f"No {name} is running, so {_CONSEQUENCES[name]}."
             yield Finding("consumers", "warning", message, f"Start `safepoint serve {name}`, or `safepoint serve all`.")
 
 
 def judge_lag(lags: Sequence[Lag], copies: Mapping[str, int]) -> Iterator[Finding]:
     for lag in lags:
-        message = f"The {lag.consumer} is {lag.records:,} record(s) and {span(lag.seconds)} behind on {lag.topic}."
+        message = f"The {lag.consumer} is {lag.records:,} record(s) and {duration(lag.seconds)} behind on {lag.topic}."
         fix = (
             "It is running. Read its log, which says what it is retrying. If that is quiet, add a copy."
             if copies[lag.consumer]
             else f"Start `safepoint serve {lag.consumer}`."
         )
         if lag.records and lag.seconds >= lag.retention_seconds * _RETENTION_SHARE:
-            message += f" Kafka drops them after {span(lag.retention_seconds)}."
+            message += f" Kafka drops them after {duration(lag.retention_seconds)}."
             yield Finding("lag", "problem", message, f"Raise the topic's retention.ms now. {fix}")
         elif lag.seconds >= _LATE_SECONDS:
             yield Finding("lag", "problem" if lag.seconds >= _STOPPED_SECONDS else "warning", message, fix)

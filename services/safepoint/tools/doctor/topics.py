@@ -9,7 +9,7 @@ from safepoint.adapters.kafka.topics import RETENTION_DAYS, SYNCED_TOPICS
 from safepoint.core.limits import MESSAGE_BYTES_MAX
 from safepoint.core.ports import Topic
 from safepoint.settings import Settings
-from safepoint.tools.doctor.finding import Finding, span
+from safepoint.tools.doctor.finding import Finding, duration
 
 _PRODUCE_VERSION_WITH_ZSTD = 7
 _DAY_MS = 86_400_000
@@ -23,7 +23,7 @@ def judge_kafka(settings: Settings, survey: Survey) -> list[Finding]:
         fix = "Check SAFEPOINT_NAMESPACE and this user's right to describe them, or run `safepoint migrate`."
         findings.append(Finding("topics", "problem", f"Missing: {', '.join(missing)}.", fix))
 
-    # Topics are mostly wrong in the same way, which is said once.
+    # A finding that several topics share is reported once.
     alike: dict[Finding, list[str]] = {}
     for topic, state in survey.topics.items():
         for finding in (*_replication(state), *_syncing(topic, state), *_configuration(topic, state)):
@@ -70,7 +70,7 @@ def _syncing(topic: Topic, state: TopicState) -> Iterator[Finding]:
 
 
 def _configuration(topic: Topic, state: TopicState) -> Iterator[Finding]:
-    """A service that only speaks Kafka's protocol may leave settings out, and those are not judged."""
+    """Judge a topic's settings. A Kafka-compatible service may leave some out, and those are not judged."""
     config = state.config
     if "compact" in config.get("cleanup.policy", ""):
         message = "compaction is on, which deletes all but the last record of each run."
@@ -93,5 +93,5 @@ def _configuration(topic: Topic, state: TopicState) -> Iterator[Finding]:
         message = "records are kept for ever, so erased customers never leave the log."
         yield Finding("topics", "warning", message, _alter("retention.ms", usual))
     elif kept < usual:
-        message = f"records are kept for only {span(kept / 1000)}. A longer outage, or an older snapshot, loses some."
+        message = f"records are kept for only {duration(kept / 1000)}. A longer outage or an older snapshot loses some."
         yield Finding("topics", "warning", message, _alter("retention.ms", usual))

@@ -1,5 +1,6 @@
 """The few calls of GitHub's REST API that the gate makes, for one pull request."""
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import Any, Literal, TypeVar
@@ -99,7 +100,7 @@ class GitHub:
         self._client, self._number = client, number
         self._repo = f"repos/{repo}"
         self._pull, self._issue = f"{self._repo}/pulls/{number}", f"{self._repo}/issues/{number}"
-        self._writers: dict[str, bool] = {}
+        self.can_write = functools.cache(self._can_write)
 
     def pull_request(self) -> PullRequest:
         return _read(PullRequest, self._request("GET", self._pull))
@@ -108,7 +109,7 @@ class GitHub:
         return list(self._pages(list[Review], f"{self._pull}/reviews"))
 
     def comments(self) -> Iterator[Comment]:
-        """In the conversation, then on the diff."""
+        """Yield the comments in the conversation, then those on the diff."""
         yield from self._pages(list[Comment], f"{self._issue}/comments")
         yield from self._pages(list[Comment], f"{self._pull}/comments")
 
@@ -131,14 +132,12 @@ class GitHub:
             listed += self._pages(list[ListedPullRequest], path, state="closed", head=branch)
         return [each for each in listed if each.number != self._number and each.merged_at is None]
 
-    def can_write(self, login: str) -> bool:
-        if login not in self._writers:
-            try:
-                response = self._request("GET", f"{self._repo}/collaborators/{quote(login, safe='')}/permission")
-                self._writers[login] = _read(Permission, response).permission in ("admin", "write")
-            except NotFound:
-                self._writers[login] = False
-        return self._writers[login]
+    def _can_write(self, login: str) -> bool:
+        try:
+            response = self._request("GET", f"{self._repo}/collaborators/{quote(login, safe='')}/permission")
+        except NotFound:
+            return False
+        return _read(Permission, response).permission in ("admin", "write")
 
     def set_status(self, sha: str, context: str, state: Literal["success", "failure", "error"], why: str) -> None:
         description = why if len(why) <= _DESCRIPTION_CHARS_MAX else why[: _DESCRIPTION_CHARS_MAX - 1] + "…"
@@ -165,13 +164,13 @@ class GitHub:
             raise Unavailable(f"GitHub did not answer ({type(error).__name__}). Check GITHUB_API_URL.") from None
         if response.is_success:
             return response
-        said = f"GitHub answered {response.status_code} to {method} {response.url.path}."
+        problem = f"GitHub answered {response.status_code} to {method} {response.url.path}."
         if response.status_code == 404:
-            raise NotFound(f"{said} Check --repo and --pr, and that GITHUB_TOKEN can see the repository.")
+            raise NotFound(f"{problem} Check --repo and --pr, and that GITHUB_TOKEN can see the repository.")
         limited = "retry-after" in response.headers or response.headers.get("x-ratelimit-remaining") == "0"
         if response.status_code in (401, 403) and not limited:
-            raise ConfigError(f"{said} Check GITHUB_TOKEN and its permissions.")
-        raise Unavailable(f"{said} {'The rate limit is spent. ' if limited else ''}Try again later.")
+            raise ConfigError(f"{problem} Check GITHUB_TOKEN and its permissions.")
+        raise Unavailable(f"{problem} {'The rate limit is spent. ' if limited else ''}Try again later.")
 
 
 def _read(shape: type[Shape], response: httpx2.Response) -> Shape:

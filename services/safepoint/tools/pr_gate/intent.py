@@ -1,4 +1,4 @@
-"""Whether Markdown has a section, under a given heading, that says something."""
+"""Checks that Markdown has a section under a given heading, and that the section is not a placeholder."""
 
 import html
 import re
@@ -17,7 +17,7 @@ _PLACEHOLDERS = {"todo", "tbd", "tba", "wip", "na", "none", "noresponse", "x", "
 
 
 class Heading:
-    """Such as `## Intent:`. Case does not matter, and without `#` neither does the level."""
+    """A heading such as `## Intent:`. Case does not matter, and without `#` neither does the level."""
 
     def __init__(self, written: str) -> None:
         self.written = written.strip()

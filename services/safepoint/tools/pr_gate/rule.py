@@ -35,12 +35,12 @@ class Judge:
         if why_gated is None:
             return Judgement(True, [f"It is not labelled {self._rule.label}."])
         reviews = [review for review in self._github.reviews() if review.state.upper() != "PENDING"]
-        standing = self._standing(reviews)
+        latest = self._latest_reviews(reviews)
         head = self._pull.head.sha
-        objectors = [login for login, review in standing.items() if self._is_objection(review)]
+        objectors = [login for login, review in latest.items() if self._is_objection(review)]
         approvals = {
             login: review
-            for login, review in standing.items()
+            for login, review in latest.items()
             if review.state.upper() == "APPROVED" and self._is_independent(review.user)
         }
         of_head = {login: review for login, review in approvals.items() if review.commit_id == head}
@@ -91,15 +91,15 @@ class Judge:
         return any(each.name.casefold() == self._rule.label.casefold() for each in pull.labels)
 
     def _last_label_change(self, events: list[Event]) -> Event | None:
-        """An event keeps the label's name as it was then, so renaming the label does not hide it."""
+        """Find the latest event for the label. An event keeps the label's old name, so a rename hides nothing."""
         label = self._rule.label.casefold()
         return next((each for each in reversed(events) if each.label and each.label.name.casefold() == label), None)
 
     def _is_removal_by_reviewer(self, change: Event, pull: PullRequest) -> bool:
         return change.event == "unlabeled" and self._is_independent(change.actor) and not _opened(change.actor, pull)
 
-    def _standing(self, reviews: list[Review]) -> dict[str, Review]:
-        """The last word of each reviewer. A comment changes nothing; a dismissal does."""
+    def _latest_reviews(self, reviews: list[Review]) -> dict[str, Review]:
+        """Return each reviewer's latest review. A comment does not replace a review, but a dismissal does."""
         opinions = [review for review in reviews if review.state.upper() != "COMMENTED"]
         if all(review.submitted_at for review in opinions):  # A review is listed by when it was begun.
             opinions.sort(key=lambda review: review.submitted_at or 0)
