@@ -1,4 +1,4 @@
-"""A clock that runs with the event loop's, and moves it."""
+"""A clock that follows the event loop's clock, and can move both forward."""
 
 import asyncio
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from safepoint.core.times import microseconds
 
 
 class _LoopTime:
-    """Stands in for `loop.time`. It stays for the loop's life, as that clock may never go back."""
+    """Replaces `loop.time` for the rest of the loop's life, as that clock may never go back."""
 
     def __init__(self, time: Callable[[], float]) -> None:
         self.ahead_seconds = 0.0

@@ -1,4 +1,4 @@
-"""Runs a scenario once for each point at which its process could die, and compares how each go comes out."""
+"""Runs a scenario once for each point at which its process could die, and compares the outcomes."""
 
 import asyncio
 import inspect
@@ -77,9 +77,9 @@ async def crash_test(
             await resetting
         return _Trial(World(sp), scenario, crash_at, timeout_seconds)
 
-    calm = await trial(None)
-    expected = await calm.run()
-    if not calm.points:
+    baseline = await trial(None)
+    expected = await baseline.run()
+    if not baseline.points:
         raise InvalidArgument("The scenario wrote no checkpoint. Use `world.sp`, or pass your client as `sp`.")
     for _, detail in differences(expected, await (await trial(None)).run(), ignore):
         raise InvalidArgument(
@@ -87,7 +87,7 @@ async def crash_test(
             "Put your fakes back with `reset=`, or name the fields that may differ in `ignore=`."
         )
     report = CrashReport([], [])
-    for index in range(len(calm.points)):
+    for index in range(len(baseline.points)):
         crashed = await trial(index)
         try:
             found = list(differences(expected, await crashed.run(), ignore))
@@ -115,7 +115,7 @@ class _Trial:
         self._victim: asyncio.Future[Process] = asyncio.get_running_loop().create_future()
         self._effects = EffectOutcomes()
         self._intents_of_victim: set[str] = set()
-        world._new_process = lambda: _Doomed(self._reach, self._settle_if_held)
+        world._new_process = lambda: _CrashableProcess(self._reach, self._settle_if_in_review)
 
     async def run(self) -> Outcome:
         async with self._effects.observing(), self._world as world:
@@ -145,19 +145,19 @@ class _Trial:
         try:
             await self._scenario(self._world)
         except RunFinished as finished:
-            # Its first life got as far as ending the run.
+            # The process may have finished the run before it crashed.
             if self.crash_point is None or finished.status == "canceled":
                 raise
         await self._world.settle()
 
     async def _first_of(self, futures: list[asyncio.Future[Any]], deadline: float) -> None:
-        """By the real clock, as the scenario may move the loop's."""
+        """Wait until one of `futures` is done. The deadline is in real time: the scenario may move the loop's clock."""
         while not any(each.done() for each in futures):
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError(f"It had not ended after {self._timeout_seconds:g} s.")
             await asyncio.wait(futures, timeout=left, return_when=asyncio.FIRST_COMPLETED)
 
-    async def _settle_if_held(self, header: Header) -> None:
+    async def _settle_if_in_review(self, header: Header) -> None:
         """Settle a doubt that the crash caused, as soon as its review opens. Any other doubt is the scenario's own."""
         opens_review = header.kind is Kind.DOUBT and header.tier is Tier.SUPERVISOR_REVIEW
         if not opens_review or header.subject not in self._intents_of_victim:
@@ -175,7 +175,7 @@ class _Trial:
                 tenant=header.tenant,
             )
 
-    def _reach(self, process: "_Doomed", point: str) -> None:
+    def _reach(self, process: "_CrashableProcess", point: str) -> None:
         world = self._world
         worker = world._services.get("worker")
         if process is not world._clients[world.sp] and not (worker and process is worker[0]):
@@ -189,10 +189,12 @@ class _Trial:
         process.refuse_if_dead()
 
 
-class _Doomed(Process):
+class _CrashableProcess(Process):
     """A process that reports each crash point that it reaches, and each record that it has appended."""
 
-    def __init__(self, reach: Callable[["_Doomed", str], None], appended: Callable[[Header], Awaitable[None]]) -> None:
+    def __init__(
+        self, reach: Callable[["_CrashableProcess", str], None], appended: Callable[[Header], Awaitable[None]]
+    ) -> None:
         super().__init__()
         self.intents: set[str] = set()
         self._reach = reach
@@ -204,7 +206,7 @@ class _Doomed(Process):
             self._reach(self, "before the run is let go")
         if (record := _chain_record(action, about)) is None:
             return await super().call(server, action, work, about)
-        before, after = _around(record.header)
+        before, after = _points_around(record.header)
         if record.header.kind is Kind.INTENT:
             self.intents.add(record.id)
         self._reach(self, before)
@@ -221,7 +223,7 @@ def _chain_record(action: str, about: object) -> Record | None:
     return None
 
 
-def _around(header: Header) -> tuple[str, str]:
+def _points_around(header: Header) -> tuple[str, str]:
     name = repr(header.name)
     if header.kind is Kind.INTENT:
         return f"before the effect {name} is begun", f"just before the effect {name} is called"

@@ -1,4 +1,4 @@
-"""How one go at a scenario came out, and how that differs from another."""
+"""The outcome of one trial of a scenario, and how it differs from another trial's."""
 
 import reprlib
 from collections import Counter

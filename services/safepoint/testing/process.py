@@ -50,7 +50,7 @@ class Process(Link):
             task.cancel()
 
     async def unwound(self) -> None:
-        """Python runs a cancelled task's clean-up, which a killed process would not. This hurries it past any wait."""
+        """Cancel the tasks until they end, so that clean-up code, which a killed process would not run, cannot wait."""
         for _ in range(_UNWIND_ROUNDS_MAX):
             if not self.tasks:
                 return
@@ -65,7 +65,7 @@ class Process(Link):
     def _forget(self, task: asyncio.Future[Any]) -> None:
         del self.tasks[task]
         if self.dead and not task.cancelled():
-            task.exception()  # Nobody is left to hear of it.
+            task.exception()  # Marks the exception as retrieved, as nothing is left to await the task.
 
 
 _current: contextvars.ContextVar[Process | None] = contextvars.ContextVar("safepoint_process", default=None)
@@ -78,7 +78,7 @@ def running_in_dead_process() -> bool:
 
 @contextlib.contextmanager
 def tasks_belong_to_processes() -> Iterator[None]:
-    """While this lasts, a task belongs to the process of the code that made it."""
+    """Inside this block, assign each new task to the process of the code that creates it."""
     loop = asyncio.get_running_loop()
     previous: Any = loop.get_task_factory()
     if previous is _make_task:

@@ -1,4 +1,4 @@
-"""What the stand-ins for banks and mail servers say that they did."""
+"""Records the changes that a test's fakes make to the outside world."""
 
 from contextvars import ContextVar
 from dataclasses import dataclass

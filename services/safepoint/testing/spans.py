@@ -1,4 +1,4 @@
-"""A collector in memory."""
+"""An in-memory collector for the tracer's spans."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any, Self
 
-# A fake may block until the test lets it go, so each is waited for only once, and this long.
+# A fake may block until the test lets it go, so each call is waited for only once, and this long.
 _PATIENCE_SECONDS = 2
 
 
@@ -25,7 +25,7 @@ class Threads:
         return future
 
     async def finish(self) -> bool:
-        """True if there were any."""
+        """Wait for the work that is running in threads, and return whether there was any."""
         running = set(self._running)
         self._running.clear()
         if running:

@@ -36,7 +36,7 @@ from safepoint.testing.threads import Threads
 
 Part = Literal["kafka", "redis", "postgres", "persister", "gate", "hydrator", "tracer", "worker"]
 
-_CONSUMERS: tuple[Part, ...] = ("persister", "gate", "hydrator", "tracer")
+_SERVICES: tuple[Part, ...] = ("persister", "gate", "hydrator", "tracer", "worker")
 # Longer than any pause that the SDK makes to batch its work.
 _PAUSE_SECONDS = 0.025
 # Turns of the event loop without a write, after which nothing is under way. A takeover needs about a dozen.
@@ -45,7 +45,7 @@ _SETTLE_SECONDS_MAX = 30
 
 
 class World:
-    """Use it inside `async with`. `sp` is your own client, or else the world makes one. Its key encrypts the world."""
+    """In-memory servers and services, for `async with`. `sp` is your client, or a new one. Its key encrypts them."""
 
     def __init__(self, sp: Safepoint | None = None) -> None:
         self.sp = sp or Safepoint(policy=Policy())
@@ -75,9 +75,8 @@ class World:
             self._exits.callback(current_side_effects.set, current_side_effects.get())
             current_side_effects.set(self.side_effects)
             await self._connect(self.sp)
-            for name in _CONSUMERS:
-                self._launch_consumer(name)
-            self._launch_worker()
+            for name in _SERVICES:
+                self._launch(name)
             self._exits = self._exits.pop_all()
         return self
 
@@ -106,7 +105,7 @@ class World:
         return sp
 
     async def client(self, **options: Any) -> Safepoint:
-        """Another connected client, as in another process. `options` go to `Safepoint`.
+        """Connect another client, as in another process. `options` go to `Safepoint`.
 
         Its policy, tenant and encryption keys are those of `world.sp`, unless given.
         """
@@ -121,7 +120,7 @@ class World:
         return sp
 
     async def spans(self) -> list[Span]:
-        """What the tracer has exported, oldest first, once the world has settled."""
+        """Settle, and return the spans that the tracer has exported, oldest first."""
         await self.settle()
         return sorted(self._collector.spans.values(), key=lambda span: span.ended_ns)
 
@@ -142,7 +141,7 @@ class World:
                 return self._raise_failures()
 
     async def _until_quiet(self, deadline: float) -> bool:
-        """True if anything was written meanwhile."""
+        """Wait until nothing is being written, and return whether anything was written meanwhile."""
         first = seen = self._written()
         turns = 0
         while turns < _QUIET_TURNS:
@@ -170,7 +169,7 @@ class World:
             await self._kill_service(part)
 
     async def start(self, part: Part) -> None:
-        """Start it again, and let the world catch up."""
+        """Start a stopped part again, and let the world catch up."""
         if _checked(part) in self._stores:
             self._stores[part].up = True
             for pump in self._pumps.values():
@@ -229,13 +228,12 @@ class World:
         return backend
 
     def _launch(self, name: Part) -> None:
-        if name == "worker":
-            self._launch_worker()
-        else:
-            self._launch_consumer(name)
+        process = self._new_process() if name == "worker" else Process()
+        work = self._worker(process) if name == "worker" else self._consumer(name, process)
+        self._services[name] = process, process.spawn(work)
 
-    def _launch_consumer(self, name: Part) -> None:
-        process, setup = Process(), setup_of(self.sp)
+    def _consumer(self, name: Part, process: Process) -> Coroutine[Any, Any, None]:
+        setup = setup_of(self.sp)
         backend = self._guarded(self._servers.backend(process, keys=_keys_of(setup.settings)))
         handlers: dict[Part, Callable[[], Handler]] = {
             "persister": lambda: Persister(backend),
@@ -244,18 +242,15 @@ class World:
             "tracer": lambda: Tracer(backend, self._collector),
         }
         self._pumps[name] = Pump(self._servers.kafka, handlers[name](), self._offsets[name])
-        self._spawn(name, process, self._pumps[name].run())
+        return self._pumps[name].run()
 
-    def _launch_worker(self) -> None:
-        process, self._stop_worker = self._new_process(), asyncio.Event()
+    def _worker(self, process: Process) -> Coroutine[Any, Any, None]:
+        self._stop_worker = asyncio.Event()
         host = twin_of(self.sp)
         setup = setup_of(host)
         setup.agents = setup_of(self.sp).agents  # Shared, so that an agent that is registered later is hosted too.
         setup.backend_for = lambda settings: self._backend(process, settings)
-        self._spawn("worker", process, Worker(host).run(self._stop_worker))
-
-    def _spawn(self, name: Part, process: Process, work: Coroutine[Any, Any, None]) -> None:
-        self._services[name] = process, process.spawn(work)
+        return Worker(host).run(self._stop_worker)
 
     async def _kill_service(self, name: Part) -> None:
         if name in self._services:

@@ -28,12 +28,9 @@ class Order(BaseModel):
     reply: Any = None
 
 
-class Call(BaseModel):
+class Call(Order):
     """A line of the ledger. A call whose key was seen before is not `applied`."""
 
-    operation: str
-    arguments: Any
-    key: str | None
     applied: bool
     result: Any
 
@@ -60,13 +57,7 @@ class Ledger:
     def _take(self, order: Order) -> tuple[HTTPStatus, bytes]:
         first = None if order.key is None else self._applied.get(order.key)
         result = {"reference": f"BK-{len(self.calls) + 1:05}"} if order.reply is None else order.reply
-        call = Call(
-            operation=order.operation,
-            arguments=order.arguments,
-            key=order.key,
-            applied=first is None,
-            result=first.result if first else result,
-        )
+        call = Call(**dict(order), applied=first is None, result=first.result if first else result)
         self.calls.append(call)
         if first and (first.operation, first.arguments) != (call.operation, call.arguments):
             return HTTPStatus.UNPROCESSABLE_ENTITY, b"null"
@@ -76,7 +67,7 @@ class Ledger:
 
 
 class Bank:
-    """The client. `call` fits `run.effect`, and `look_up` fits its `in_doubt=`."""
+    """The bank's client. `call` fits `run.effect`, and `look_up` fits its `in_doubt=`."""
 
     def __init__(self, url: str) -> None:
         self.url = url
@@ -91,7 +82,7 @@ class Bank:
     async def call(
         self, operation: str, arguments: Any = None, reply: Any = None, *, idempotency_key: str | None
     ) -> Any:
-        """Returns `reply`, or else `{"reference": ...}`. A repeated key gets the first call's result again.
+        """Return `reply`, or else `{"reference": ...}`. A repeated key gets the first call's result again.
 
         With a key of None the call is always applied, as at a provider that has no keys.
         """
@@ -99,11 +90,11 @@ class Bank:
         return orjson.loads(await self._request("POST", "/calls", order.model_dump_json()))
 
     async def look_up(self, idempotency_key: str) -> Any:
-        """The result of the call with this key, or None if there was none."""
+        """Return the result of the call with this key, or None if there was no such call."""
         return orjson.loads(await self._request("GET", f"/results?key={quote(idempotency_key, safe='')}"))
 
     async def ledger(self) -> list[Call]:
-        """Every call, in the order of arrival."""
+        """Return every call, in the order of arrival."""
         return _CALLS.validate_json(await self._request("GET", "/calls"))
 
     async def _request(self, method: str, path: str, body: str | None = None) -> bytes:
@@ -123,11 +114,7 @@ async def running_bank() -> AsyncIterator[Bank]:
         yield bank
 
 
-def main() -> None:
+if __name__ == "__main__":
     with serving(Ledger().answer, "application/json") as url:
         announce("ready", url=url)
         sys.stdin.read()  # Ends when the parent does, however that goes.
-
-
-if __name__ == "__main__":
-    main()

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from safepoint.core.log.records import Evidence
 from safepoint.sdk.client import Safepoint
 from safepoint.sdk.run.run import Run
+from safepoint.settings import load_settings
 from safepoint.tools.demo.bank import Bank
 from safepoint.tools.demo.jobs import wait_to_be_killed, work_on
 from safepoint.tools.demo.processes import announce
@@ -19,8 +20,7 @@ class Assignment(BaseModel):
     run_id: str
     customer: str
     bank_url: str
-    lease_seconds: float
-    doomed: bool
+    to_kill: bool
 
 
 class Case(BaseModel):
@@ -32,10 +32,9 @@ class Case(BaseModel):
 
 
 class CardAgent:
-    def __init__(self, bank: Bank, customer: str, doomed: bool) -> None:
+    def __init__(self, bank: Bank, job: Assignment) -> None:
         self._bank = bank
-        self._customer = customer
-        self._doomed = doomed
+        self._job = job
 
     async def replace_card(self, run: Run[Case]) -> None:
         """Every worker runs this from the top. A step that is already done is skipped."""
@@ -54,7 +53,7 @@ class CardAgent:
 
     async def authenticate(self, run: Run[Case]) -> None:
         _ask(run, "Please read me the code that we have just sent you.", "It's 408 113.")
-        await run.identify(self._customer)
+        await run.identify(self._job.customer)
         context = await run.context()
         await run.checkpoint("context_retrieved", staged=context.staged)
         announce("context", staged=context.staged)
@@ -91,7 +90,7 @@ class CardAgent:
 
     async def _call_bank(self, operation: str, arguments: dict[str, Any], *, idempotency_key: str) -> Any:
         receipt = await self._bank.call(operation, arguments, idempotency_key=idempotency_key)
-        if self._doomed and operation == "order_card":
+        if self._job.to_kill and operation == "order_card":
             announce("kill_point")
             await wait_to_be_killed()
         return receipt
@@ -116,14 +115,14 @@ async def _claim(run: Run[Case], field: str, value: str, confidence: float, sour
 
 
 async def take_call(job: Assignment) -> None:
-    wait = job.lease_seconds + _LEASE_WAIT_MARGIN_SECONDS
+    wait = load_settings().lease_seconds + _LEASE_WAIT_MARGIN_SECONDS
     async with (
         Safepoint() as sp,
         Bank(job.bank_url) as bank,
         sp.run(job.run_id, state=Case, wait=wait) as run,
     ):
         announce("opened", resumed=run.resumed)
-        await CardAgent(bank, job.customer, job.doomed).replace_card(run)
+        await CardAgent(bank, job).replace_card(run)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,6 @@ class Span(NamedTuple):
     tier: str
     subject: str  # The step, effect or field, if there is one.
     outcome: str
-    trace_id: bytes
     span_id: bytes
     parent_span_id: bytes
     start_ns: int
@@ -91,7 +90,6 @@ class Collector(Receiver):
             tier,
             subject,
             outcome,
-            span.trace_id,
             span.span_id,
             span.parent_span_id,
             span.start_time_unix_nano,

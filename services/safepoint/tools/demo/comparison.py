@@ -1,4 +1,4 @@
-"""Holds what a replay left behind against its input. Each function returns a sentence for every difference."""
+"""Compares a replay's results with its input. Each `compare_` function returns a sentence for every difference."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Set
@@ -11,7 +11,7 @@ from safepoint.tools.demo.conversations import Conversation
 
 
 def compare_transcripts(conversations: Sequence[Conversation], stored: Mapping[str, list[Any]]) -> list[str]:
-    """`stored` has the transcript of each completed run. They are compared as JSON, where 1 is not true or 1.0."""
+    """Compare each completed run's transcript in `stored` with the input, as JSON: 1 is not true or 1.0."""
     differences = []
     for each in conversations:
         if each.id not in stored:
@@ -25,7 +25,7 @@ def compare_transcripts(conversations: Sequence[Conversation], stored: Mapping[s
 
 
 def left_in_doubt(history: Sequence[Checkpoint]) -> Counter[str]:
-    """For each effect, how many of its attempts had an intent and no result when another worker took the run."""
+    """Count each effect's attempts that had an intent and no result when another worker took the run."""
     doubts, attempted = Counter[str](), set[str]()
     for each in history:
         if each.event in ("effect_started", "effect_retried"):
@@ -41,7 +41,7 @@ def left_in_doubt(history: Sequence[Checkpoint]) -> Counter[str]:
 def compare_ledger(
     conversations: Sequence[Conversation], ledger: Sequence[Call], doubts: Mapping[str, Counter[str]]
 ) -> list[str]:
-    """Each write is applied once, and is called again only as often as a kill left it in doubt."""
+    """Check that each write was applied once, and was called again only as often as a kill left it in doubt."""
     received: dict[str, list[Call]] = defaultdict(list)
     for call in ledger:
         received[fingerprint([call.operation, call.arguments])].append(call)
@@ -60,7 +60,7 @@ def compare_ledger(
 
 
 def compare_spans(checkpoints: Set[str], spans: Set[str]) -> list[str]:
-    """Both hold checkpoint ids."""
+    """Check that checkpoints and spans match one to one. Both sets hold checkpoint ids."""
     return [f"Checkpoint {each} has no span." for each in sorted(checkpoints - spans)] + [
         f"The span for {each} has no checkpoint on the topics." for each in sorted(spans - checkpoints)
     ]

@@ -9,13 +9,14 @@ from rich.console import Console
 
 from safepoint.core.errors import Unavailable
 from safepoint.settings import Settings
+from safepoint.tools.demo.processes import SAFEPOINT
 
 _ANSWER_SECONDS = 600
 _STOP_SECONDS = 10
 
 
 async def offer_console(settings: Settings, console: Console) -> None:
-    """Returns if the answer is no, or when Ctrl-C cancels it, which is the way to leave the console."""
+    """Ask whether to open the console, and if so serve it until Ctrl-C cancels this call."""
     console.print("\nA review is waiting. Open the console and decide it? [Y/n] ", style="bold", end="")
     with contextlib.suppress(asyncio.CancelledError):
         if await _says_yes():
@@ -38,16 +39,7 @@ async def _says_yes() -> bool:
 
 
 async def _serve(settings: Settings) -> None:
-    command = (
-        sys.executable,
-        "-P",
-        "-m",
-        "safepoint.tools.demo.exit_with_parent",
-        "serve",
-        "console",
-        "--port",
-        "0",
-    )  # Any free one.
+    command = (sys.executable, "-P", *SAFEPOINT, "serve", "console", "--port", "0")
     # With the user's own console settings there might be no sign-in link, or one to another tenant.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("SAFEPOINT_")}
     environment = inherited | settings.as_environment()

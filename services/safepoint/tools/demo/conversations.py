@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import orjson
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.limits import RECORD_BYTES_MAX
@@ -19,7 +19,7 @@ _PROBLEMS_SHOWN_MAX = 10
 
 
 class ToolCall(BaseModel):
-    """Named by its place in the conversation, since recordings reuse both call ids and arguments."""
+    """A tool call. Its name is its place in the conversation, as recordings reuse both call ids and arguments."""
 
     name: str
     tool: str
@@ -41,12 +41,12 @@ class Conversation(BaseModel):
         return [call for call in self.calls if call.writes]
 
     def order_for(self, call: ToolCall) -> dict[str, Any]:
-        """What the provider is sent. It says whose write this is, so that the ledger can be checked without keys."""
+        """Return what the provider is sent. It names the conversation, so the ledger can be checked without keys."""
         return {"conversation": self.id, "call": call.name, "arguments": call.arguments}
 
 
-class _Form(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
+class _Form(BaseModel, coerce_numbers_to_str=True):
+    """A part of the OpenAI chat form, in which an id may be a number."""
 
 
 class _Function(_Form):
@@ -73,7 +73,7 @@ class _Line(_Form):
 
 
 def read_conversations(path: Path) -> list[Conversation]:
-    """Every conversation in the file, or an error that lists its bad lines."""
+    """Read every conversation in the file, or raise an error that lists its bad lines."""
     try:
         lines = path.read_bytes().splitlines()
     except OSError as error:
@@ -133,7 +133,7 @@ def _describe(error: ValidationError) -> str:
 
 
 def _calls(form: _Line) -> list[ToolCall]:
-    """A tool message answers the first unanswered call with its id, of the latest message that made calls."""
+    """List the tool calls. A tool message answers the first unanswered call with its id, of the latest batch."""
     calls: list[ToolCall] = []
     unanswered: list[tuple[str | None, ToolCall]] = []
     for position, message in enumerate(form.messages):

@@ -7,7 +7,7 @@ import threading
 
 
 def stop_with_parent() -> None:
-    """Standard input must be a pipe from the parent, with nothing more to read in it."""
+    """Exit when standard input closes. It must be a pipe from the parent, with nothing more to read in it."""
 
     def watch() -> None:
         os.read(sys.stdin.fileno(), 1)

@@ -28,7 +28,7 @@ async def running_worker(module: str, job: BaseModel, settings: Settings) -> Asy
 
 
 def work_on(kind: type[Job], work: Callable[[Job], Coroutine[Any, Any, None]]) -> None:
-    """A worker's `main`."""
+    """Be a worker's `main`: read one job from standard input, and run `work` on it."""
     job = kind.model_validate_json(sys.stdin.buffer.readline())
     stop_with_parent()
     uvloop.run(work(job))

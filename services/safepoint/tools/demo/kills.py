@@ -1,4 +1,4 @@
-"""Where a replay's workers are killed."""
+"""Plans where a replay's workers are killed."""
 
 import itertools
 import math
@@ -30,7 +30,7 @@ def turn_name(position: int) -> str:
 
 
 def plan_kills(conversations: Sequence[Conversation], count: int | None, seed: int) -> list[KillPoint]:
-    """Half are inside effects. With too few writes for that, a third are, and some writes are hit more than once."""
+    """Choose kill points, half of them inside effects. With too few writes a third are, and some writes repeat."""
     turns = [(each.id, turn_name(position)) for each in conversations for position in range(len(each.messages))]
     writes = [(each.id, call.name) for each in conversations for call in each.writes]
     if count is None:

@@ -12,9 +12,9 @@ from typing import Any
 import orjson
 
 from safepoint.core.errors import Unavailable
-from safepoint.settings import Settings
 
-PIPELINE = ("hydrator", "persister", "gate", "tracer")
+# Python's arguments for a `safepoint` command that ends when this process does.
+SAFEPOINT = ("-m", "safepoint.tools.demo.exit_with_parent")
 
 _EXPECT_SECONDS = 120
 _STOP_SECONDS = 15
@@ -23,7 +23,7 @@ _LINE_BYTES_MAX = 2**24
 
 
 def announce(event: str, **fields: Any) -> None:
-    """In a child: tell the parent. One write, so that a kill cannot leave half a line."""
+    """Report an event from a child to its parent. It is one write, so that a kill cannot leave half a line."""
     os.write(sys.stderr.fileno(), orjson.dumps({"event": event, **fields}) + b"\n")
 
 
@@ -33,7 +33,7 @@ class Child:
         self.process = process
         self.last_lines: deque[str] = deque(maxlen=10)
         self._events: deque[dict[str, Any]] = deque(maxlen=_EVENTS_MAX)
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         self._reading = asyncio.create_task(self._read())
 
     @property
@@ -48,18 +48,18 @@ class Child:
                 with contextlib.suppress(orjson.JSONDecodeError):
                     if isinstance(event := orjson.loads(line), dict) and "event" in event:
                         self._events.append(event)
-                        self._news.set()
+                        self._changed.set()
             await self.process.wait()
         finally:
-            self._news.set()
+            self._changed.set()
 
     async def next_event(self, timeout: float = _EXPECT_SECONDS) -> dict[str, Any] | None:
-        """The oldest event not yet taken, or None once the process has ended."""
+        """Return the oldest unread event, or None once the process has ended."""
         try:
             async with asyncio.timeout(timeout):
                 while not self._events and not self._reading.done():
-                    self._news.clear()
-                    await self._news.wait()
+                    self._changed.clear()
+                    await self._changed.wait()
         except TimeoutError:
             raise self.failure(f"said nothing for {timeout:g} s") from None
         return self._events.popleft() if self._events else None
@@ -76,8 +76,8 @@ class Child:
         raise self.failure(f"ended with status {self.process.returncode}")
 
     def failure(self, what: str) -> Unavailable:
-        last_words = "\n".join(["Its last lines:", *self.last_lines]) if self.last_lines else "It printed nothing."
-        return Unavailable(f"The {self.name} {what}. {last_words}")
+        quoted = "\n".join(["Its last lines:", *self.last_lines]) if self.last_lines else "It printed nothing."
+        return Unavailable(f"The {self.name} {what}. {quoted}")
 
     def send_signal(self, number: int) -> None:
         # Not Process.send_signal: it may reap the child behind the event loop's back, and lose its status.
@@ -90,12 +90,11 @@ class Child:
         return await self.process.wait()
 
     async def kill(self) -> None:
-        """kill -9."""
         self.send_signal(signal.SIGKILL)
         await self.wait()
 
     async def stop(self) -> None:
-        """Ask it to stop. It is killed if it takes too long, or if this wait is cancelled."""
+        """Send SIGTERM. Kill the process if it takes too long, or if this wait is cancelled."""
         self.send_signal(signal.SIGTERM)
         try:
             with contextlib.suppress(TimeoutError):
@@ -105,7 +104,7 @@ class Child:
 
 
 async def start_python(name: str, *arguments: str, env: Mapping[str, str] | None = None) -> Child:
-    """Its standard input is a pipe that closes when this process ends, and its standard output is this one's."""
+    """Start Python. Its standard input is a pipe that closes when this process ends, and its output is shared."""
     process = await asyncio.create_subprocess_exec(
         sys.executable,
         "-P",  # A file in the current directory must not stand in for a library.
@@ -118,34 +117,9 @@ async def start_python(name: str, *arguments: str, env: Mapping[str, str] | None
     return Child(name, process)
 
 
-async def start_consumer(name: str, settings: Settings, env: Mapping[str, str] | None = None) -> Child:
-    """Returns at once. `await child.expect("ready")` waits until it has partitions."""
-    environment = {**settings.as_environment(), **(env or {})}
-    return await start_python(name, "-m", "safepoint.tools.demo.exit_with_parent", "serve", name, env=environment)
-
-
 @contextlib.asynccontextmanager
 async def running(child: Child) -> AsyncIterator[Child]:
     try:
         yield child
     finally:
         await child.stop()
-
-
-@contextlib.asynccontextmanager
-async def running_consumers(
-    settings: Settings, *names: str, env: Mapping[str, str] | None = None
-) -> AsyncIterator[dict[str, Child]]:
-    """A process for each name, all ready. Whatever the mapping holds at the end is stopped, so a caller may swap one.
-
-    A tracer needs `env=collector.environment`.
-    """
-    children: dict[str, Child] = {}
-    try:
-        for name in names:
-            children[name] = await start_consumer(name, settings, env)
-        for child in children.values():
-            await child.expect("ready")
-        yield children
-    finally:
-        await asyncio.gather(*(child.stop() for child in children.values()))

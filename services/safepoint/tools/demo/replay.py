@@ -19,7 +19,7 @@ from safepoint.tools.demo.stage import Stage
 _WORKERS = 2
 # Every kill is followed by a wait for the dead worker's leases.
 _LEASE_SECONDS = 1
-# A worker speaks when a conversation ends, and a very long one takes a while.
+# A worker reports only when a conversation ends, and a very long one takes a while.
 _SILENCE_SECONDS = 600
 
 
@@ -52,7 +52,7 @@ class Replay:
 
     async def play(self, kill_points: Sequence[KillPoint], on_progress: Callable[[], None] = lambda: None) -> None:
         shares = [self._conversations[index::_WORKERS] for index in range(_WORKERS)]
-        tasks = [asyncio.create_task(self._see_through(share, kill_points, on_progress)) for share in shares]
+        tasks = [asyncio.create_task(self._play_share(share, kill_points, on_progress)) for share in shares]
         try:
             await asyncio.gather(*tasks)
         except Exception:
@@ -62,7 +62,7 @@ class Replay:
         finally:
             await asyncio.wait(tasks)
 
-    async def _see_through(
+    async def _play_share(
         self, share: Sequence[Conversation], kill_points: Sequence[KillPoint], on_progress: Callable[[], None]
     ) -> None:
         """Start one worker after another until the share is done.

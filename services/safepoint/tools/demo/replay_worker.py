@@ -48,7 +48,7 @@ class _Player:
 
     async def _take_turn(self, run: Run[dict[str, Any]], name: str, message: dict[str, Any]) -> None:
         run.state["messages"].append(message)
-        await self._pass(Moment.IN_TURN, name)
+        await self._halt_if_kill_point(Moment.IN_TURN, name)
 
     async def _use_tools(self, run: Run[dict[str, Any]], calls: list[ToolCall]) -> dict[int | None, Any]:
         for call in calls:
@@ -62,16 +62,16 @@ class _Player:
         recorded = None if call.answered_at is None else self._conversation.messages[call.answered_at]
 
         async def send(tool: str, order: dict[str, Any], *, idempotency_key: str) -> Any:
-            await self._pass(Moment.BEFORE_CALL, call.name)
+            await self._halt_if_kill_point(Moment.BEFORE_CALL, call.name)
             result = await self._bank.call(tool, order, recorded, idempotency_key=idempotency_key)
-            await self._pass(Moment.AFTER_CALL, call.name)
+            await self._halt_if_kill_point(Moment.AFTER_CALL, call.name)
             return result
 
         # The stand-in honours idempotency keys, so a call that is in doubt may be sent again.
         return await run.effect(call.name, send, call.tool, self._conversation.order_for(call), in_doubt="retry")
 
-    async def _pass(self, moment: Moment, place: str) -> None:
-        """Only this conversation halts. The kill finds the others wherever they happen to be."""
+    async def _halt_if_kill_point(self, moment: Moment, place: str) -> None:
+        """Halt this conversation for a planned kill. The kill finds the others wherever they happen to be."""
         if (point := KillPoint(self._conversation.id, moment, place)) in self._kill_points:
             announce("kill_point", point=list(point))
             await wait_to_be_killed()

@@ -1,4 +1,4 @@
-"""What both demos run on: a fresh namespace, its consumers, the stand-in bank and a collector."""
+"""Starts what both demos run on: a fresh namespace, its consumers, the stand-in bank and a collector."""
 
 import asyncio
 import contextlib
@@ -11,6 +11,7 @@ from pathlib import Path
 
 from safepoint.adapters.servers import server_backend
 from safepoint.admin.migrate import migrate
+from safepoint.common.freshness import unstored_records
 from safepoint.common.scanning import whole_topic
 from safepoint.core.log.codec import read_record
 from safepoint.core.names import DEFAULT_TENANT
@@ -19,7 +20,7 @@ from safepoint.sdk.client import Safepoint
 from safepoint.settings import Settings
 from safepoint.tools.demo.bank import Bank, running_bank
 from safepoint.tools.demo.collector import Collector, running_collector
-from safepoint.tools.demo.processes import PIPELINE, Child, running_consumers
+from safepoint.tools.demo.processes import SAFEPOINT, Child, start_python
 
 _PARTITIONS = 3
 _POLL_SECONDS = 0.05
@@ -36,17 +37,13 @@ class Stage:
     consumers: dict[str, Child]
 
     async def checkpoints_on_topics(self) -> set[str]:
-        """The id of every record of every tier, read from Kafka."""
+        """Read the id of every record of every tier from Kafka."""
         log, topics = self.backend.log, (Topic.CHECKPOINTS, Topic.STEPS)
         return {read_record(message).id for topic in topics async for message in whole_topic(log, topic)}
 
     async def unpersisted(self) -> int:
-        """How many records of the log have yet to reach Postgres."""
-        log, stored, behind = self.backend.log, await self.backend.store.offsets(), 0
-        for partition in range(await log.partitions(Topic.CHECKPOINTS)):
-            _, end = await log.bounds(Topic.CHECKPOINTS, partition)
-            behind += end - stored.get((Topic.CHECKPOINTS, partition), 0)
-        return behind
+        """Count the log's records that have yet to reach Postgres."""
+        return await unstored_records(self.backend, await self.backend.log.ends(Topic.CHECKPOINTS))
 
     async def catch_up(self, checkpoints: set[str]) -> None:
         """Wait for the persister and the tracer. Spans that never come are left for the caller to count."""
@@ -73,7 +70,7 @@ class Stage:
 
 
 def fresh_settings(servers: Settings) -> Settings:
-    """A new namespace, with the default tenant and policy whatever the user has set."""
+    """Return settings for a new namespace, with the default tenant and policy whatever the user has set."""
     namespace = f"demo_{secrets.token_hex(4)}"
     return servers.model_copy(update={"namespace": namespace, "tenant": DEFAULT_TENANT, "config": Path(os.devnull)})
 
@@ -88,5 +85,11 @@ async def open_stage(settings: Settings) -> AsyncIterator[Stage]:
         sp = await stack.enter_async_context(Safepoint(**settings.model_dump()))
         collector = stack.enter_context(running_collector())
         bank = await stack.enter_async_context(running_bank())
-        consumers = await stack.enter_async_context(running_consumers(settings, *PIPELINE, env=collector.environment))
+        consumers: dict[str, Child] = {}
+        stack.push_async_callback(lambda: asyncio.gather(*(child.stop() for child in consumers.values())))
+        environment = settings.as_environment() | collector.environment
+        for name in ("hydrator", "persister", "gate", "tracer"):
+            consumers[name] = await start_python(name, *SAFEPOINT, "serve", name, env=environment)
+        for child in consumers.values():
+            await child.expect("ready")
         yield Stage(settings, sp, backend, bank, collector, consumers)

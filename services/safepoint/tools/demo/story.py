@@ -56,25 +56,22 @@ class Story:
         self._answers: Counter[str] = Counter()
 
     async def tell(self) -> list[str]:
-        """Returns whatever did not go as it should."""
+        """Tell the story, and return a sentence for each thing that went wrong."""
         await self._call_arrives()
-        async with self._worker(doomed=True) as first:
+        async with self._worker(to_kill=True) as first:
             await self._chapter(f"A worker takes the call (pid {first.pid})")
             if not await self._follow(first):
                 raise first.failure("finished before it could be killed")
             killed_at = await self._kill(first)
-        async with self._worker(doomed=False) as second:
+        async with self._worker(to_kill=False) as second:
             await self._chapter(f"A second worker takes over (pid {second.pid})")
             await self._takeover(second, killed_at)
             await self._follow(second)
         return [*await self._ledger(), *await self._trace(), *await self._outcome()]
 
-    def _worker(self, *, doomed: bool) -> AbstractAsyncContextManager[Child]:
-        settings, url = self._stage.settings, self._stage.bank.url
-        job = Assignment(
-            run_id=RUN_ID, customer=_CUSTOMER, bank_url=url, lease_seconds=settings.lease_seconds, doomed=doomed
-        )
-        return running_worker("safepoint.tools.demo.card_agent", job, settings)
+    def _worker(self, *, to_kill: bool) -> AbstractAsyncContextManager[Child]:
+        job = Assignment(run_id=RUN_ID, customer=_CUSTOMER, bank_url=self._stage.bank.url, to_kill=to_kill)
+        return running_worker("safepoint.tools.demo.card_agent", job, self._stage.settings)
 
     async def _call_arrives(self) -> None:
         sp, hot, key = self._sp, self._stage.backend.hot, customer_key(DEFAULT_TENANT, _CUSTOMER)
@@ -95,7 +92,7 @@ class Story:
         await self._detail("May be", f"{hint.customer}. The agent gets their profile once it has verified the caller.")
 
     async def _follow(self, worker: Child) -> bool:
-        """Narrate a worker. True if it is waiting to be killed, and False if it has finished."""
+        """Narrate a worker. Return True if it is waiting to be killed, and False if it has finished."""
         while event := await worker.next_event():
             if event["event"] == "kill_point":
                 return True
@@ -187,12 +184,12 @@ class Story:
         await self._detail("Bank", f"{applied['freeze_card']} freeze, {applied['order_card']} order", indent=2)
         await self._detail("Customer", f"answered {len(self._answers)} questions, {repeated} of them twice", indent=2)
         await self._detail("Facts", ", ".join(f"{name} = {value}" for name, value in run.facts.items()), indent=2)
-        held = ", ".join(review.name for review in reviews)
-        await self._detail("Held", f"{held} waits for a reviewer" if held else "nothing", indent=2)
+        in_review = ", ".join(review.name for review in reviews)
+        await self._detail("Held", f"{in_review} waits for a reviewer" if in_review else "nothing", indent=2)
         expectations = {
             "The run did not complete.": run.status is Status.COMPLETED,
             "The customer was asked a question again.": not repeated,
-            "The weak inference was not held back.": held == "fuel_charge" and held not in run.facts,
+            "The weak inference was not held back.": in_review == "fuel_charge" and in_review not in run.facts,
         }
         return [problem for problem, met in expectations.items() if not met]
 
@@ -212,6 +209,6 @@ class Story:
         self._console.print(Padding(content, (0, 0, 0, indent), expand=False), width=WIDTH_MAX)
 
     async def _pause(self, beats: int) -> None:
-        """Time to read, if someone is watching."""
+        """Give the reader time, if the output is a terminal."""
         if self._console.is_terminal:
             await asyncio.sleep(beats * _BEAT_SECONDS)

@@ -12,7 +12,7 @@ _TIER_STYLES = {Tier.EPHEMERAL.value: "dim", Tier.DURABLE.value: "cyan", Tier.SU
 
 
 def trace_trees(spans: Sequence[Span]) -> list[Tree]:
-    """One tree for a whole trace. A span whose parent is missing starts another."""
+    """Build one tree for a whole trace. A span whose parent is missing starts another tree."""
     start_ns = min((span.start_ns for span in spans), default=0)
     nodes = {span.span_id: Tree(_label(span, start_ns), guide_style="dim") for span in spans}
     roots: list[Tree] = []
