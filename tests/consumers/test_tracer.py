@@ -24,7 +24,7 @@ async def test_a_run_that_resumes_three_times_is_one_trace_with_one_span_a_check
         with pytest.raises(EffectInDoubt):
             await run.effect("order", fail, "4111111111111111")
     async with consumers(settings, "tracer"):
-        await until(lambda: len(collector.spans) >= 16)
+        await until(lambda: len(collector.spans) >= 17)
 
     spans = list(collector.spans.values())
     assert Counter((span.name, attributes_of(span)["safepoint.tier"]) for span in spans) == {
@@ -35,11 +35,12 @@ async def test_a_run_that_resumes_three_times_is_one_trace_with_one_span_a_check
         ("resolution_proposed", "supervisor_review"): 1,
         ("effect_started", "durable"): 1,
         ("effect_in_doubt", "durable"): 1,
+        ("effect_held", "supervisor_review"): 1,
     }
     assert len({(span.trace_id, attributes_of(span)["safepoint.run.id"]) for span in spans}) == 1
     (root,) = [span for span in spans if not span.parent_span_id]
     assert {span.parent_span_id for span in spans if span is not root} <= collector.spans.keys()
-    assert [span.name for span in spans if span.status.code] == ["effect_in_doubt"]
+    assert [span.name for span in spans if span.status.code] == ["effect_in_doubt", "effect_held"]
     assert not any(b"411111" in span.SerializeToString() or b"customer-" in span.SerializeToString() for span in spans)
 
 

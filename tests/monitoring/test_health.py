@@ -2,25 +2,24 @@
 
 import asyncio
 import contextlib
-import gc
 import socket
 from base64 import b64encode
 
 import asyncpg
 import httpx2
 import pytest
-from aiokafka import errors
-from aiokafka.consumer.group_coordinator import GroupCoordinator
+from aiokafka import AIOKafkaConsumer, errors
 
 from safepoint.adapters.kafka.lag import LagReader
 from safepoint.adapters.servers import server_backend
 from safepoint.apps.worker.worker import Worker
 from safepoint.core.errors import ConfigError, KeyMissing
 from safepoint.core.ports import Topic
-from safepoint.pipeline.runtime import consumer, health_checks, monitoring
-from safepoint.pipeline.runtime.consumer import Consumer, Pace
+from safepoint.pipeline.runtime import consumer, health_checks, middleware, monitoring
+from safepoint.pipeline.runtime.consumer import Consumer
 from safepoint.pipeline.runtime.handler import Handler
 from safepoint.pipeline.runtime.health import Health
+from safepoint.pipeline.runtime.middleware import Pace
 from safepoint.pipeline.runtime.monitoring import run_monitored
 from tests.chaos.proxy import running_proxy
 from tests.monitoring.reading import from_now, value
@@ -56,7 +55,7 @@ def probe(monkeypatch):
         reserved.bind(("127.0.0.1", 0))
         made = Probe(reserved.getsockname()[1])
         monkeypatch.setenv("SAFEPOINT_METRICS_PORT", str(made.port))
-        for pause in ("_CHECK_SECONDS", "_AGAIN_SECONDS", "_BACKLOG_SECONDS"):
+        for pause in ("_CHECK_SECONDS", "_RETRY_SECONDS", "_BACKLOG_SECONDS"):
             monkeypatch.setattr(health_checks, pause, 0.2)
         with made.client:
             yield made
@@ -97,7 +96,7 @@ async def append(settings, topic, count=1):
 
 
 async def test_a_wedged_loop_is_not_alive_and_still_answers(settings, probe, monkeypatch):
-    monkeypatch.setattr(monitoring, "_LOOP_PATIENCE_SECONDS", 0.6)
+    monkeypatch.setattr(monitoring, "_LOOP_TIMEOUT_SECONDS", 0.6)
     monkeypatch.setattr(monitoring, "_BEAT_SECONDS", 0.01)
     async with monitored("gateway", settings):
         await until(probe.is_ready)
@@ -164,7 +163,7 @@ async def test_a_missing_key_is_retried_unready_and_never_a_dead_letter(settings
 
 
 async def test_a_try_that_never_ends_is_not_alive(settings, probe, monkeypatch):
-    monkeypatch.setattr(consumer, "_TRY_PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(middleware, "_ATTEMPT_SECONDS_MAX", 0.3)
     freed = asyncio.Event()
 
     class Stuck(Reading):
@@ -201,28 +200,19 @@ async def test_a_rebalance_is_unready_and_a_copy_with_no_partition_is_ready(sett
     await backend.close()
 
 
-async def test_a_slow_commit_that_fails_is_sent_again_and_leaves_no_noise(settings, monkeypatch, caplog):
-    monkeypatch.setattr(consumer, "_TICK_SECONDS", 0.05)
-    commit, failures, lags = GroupCoordinator._do_commit_offsets, [], LagReader(settings)
+async def test_a_failed_poll_is_unready_until_polling_works_again(settings, probe, monkeypatch):
+    monkeypatch.setattr(consumer, "_POLL_ERROR_SECONDS", 2)
+    poll, failures = AIOKafkaConsumer.getmany, [errors.TopicAuthorizationFailedError()]
 
-    async def fails_late_once(*arguments):
-        if not failures:
-            failures.append("one")
-            await asyncio.sleep(0.2)
-            raise errors.RebalanceInProgressError
-        await commit(*arguments)
+    async def denied_once(*arguments, **options):
+        if failures:
+            raise failures.pop()
+        return await poll(*arguments, **options)
 
-    async def has_caught_up():
-        return [each.records for each in await lags.lags() if each.consumer == "notifier"] == [0]
-
-    monkeypatch.setattr(GroupCoordinator, "_do_commit_offsets", fails_late_once)
-    await append(settings, Topic.HANDOFFS)
+    monkeypatch.setattr(AIOKafkaConsumer, "getmany", denied_once)
     async with monitored("notifier", settings, Reading):
-        await until(has_caught_up)
-    await lags.close()
-    gc.collect()
-    assert failures
-    assert "never retrieved" not in caplog.text
+        await until(probe.says("denied this user a request"))
+        await until(probe.is_ready)
 
 
 async def test_lag_is_known_of_a_consumer_that_stopped_before_its_first_record(settings):

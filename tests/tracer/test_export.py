@@ -16,8 +16,7 @@ from safepoint.core.log.codec import seal
 from safepoint.core.log.records import Kind
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Message, Topic
-from safepoint.pipeline.tracer.exporter import exporter_from_environment
-from safepoint.pipeline.tracer.handler import Tracer
+from safepoint.pipeline.tracer.handler import Tracer, exporter_from_environment
 from safepoint.pipeline.tracer.otlp_settings import load_otlp_settings
 from safepoint.testing.spans import Collector, attributes_of
 from safepoint.tools.demo.loopback import Request

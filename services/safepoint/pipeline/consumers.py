@@ -1,4 +1,4 @@
-"""The pipeline's consumers, each with the pace that suits its work."""
+"""Builds the pipeline's consumers, each with the pace that suits its work."""
 
 from collections.abc import Callable
 
@@ -7,25 +7,26 @@ from safepoint.core.ports import Backend
 from safepoint.pipeline.gate.handler import Gate
 from safepoint.pipeline.hydrator.handler import Hydrator
 from safepoint.pipeline.notifier.handler import Notifier, Webhook
+from safepoint.pipeline.persister.consumer import PersisterConsumer
 from safepoint.pipeline.persister.handler import Persister
-from safepoint.pipeline.runtime.consumer import Consumer, Pace
+from safepoint.pipeline.runtime.consumer import Consumer
 from safepoint.pipeline.runtime.handler import Handler
 from safepoint.pipeline.runtime.health import Health
-from safepoint.pipeline.tracer.exporter import exporter_from_environment
-from safepoint.pipeline.tracer.handler import Tracer
+from safepoint.pipeline.runtime.middleware import Pace
+from safepoint.pipeline.tracer.handler import Tracer, exporter_from_environment
 from safepoint.sdk.importing import configured_loaders
 from safepoint.settings import Settings
 
 
 def build_consumer(name: str, settings: Settings, backend: Backend, health: Health | None = None) -> Consumer:
     builders: dict[str, Callable[[], tuple[Handler, Pace]]] = {
-        "persister": lambda: (Persister(backend), Pace(rest_ms_min=5, rest_ms_max=60)),
+        "persister": lambda: (Persister(backend), Pace(pause_ms_min=5, pause_ms_max=60)),
         "gate": lambda: (Gate(backend, load_policy(settings.config).gate), Pace(batch_max=500)),
         "hydrator": lambda: (
             Hydrator(backend, configured_loaders(settings), settings.phone_region),
             Pace(batch_max=500),
         ),
-        "tracer": lambda: (Tracer(backend, exporter_from_environment()), Pace(rest_ms_min=250, rest_ms_max=500)),
+        "tracer": lambda: (Tracer(backend, exporter_from_environment()), Pace(pause_ms_min=250, pause_ms_max=500)),
         "notifier": lambda: (Notifier(backend, Webhook.load()), Pace(batch_max=20)),
     }
-    return Consumer(settings, *builders[name](), health)
+    return (PersisterConsumer if name == "persister" else Consumer)(settings, *builders[name](), health)

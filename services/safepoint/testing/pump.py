@@ -13,10 +13,9 @@ _TICK_SECONDS = 1
 
 class Pump:
     def __init__(self, kafka: MemoryKafka, handler: Handler, offsets: dict[Partition, int]) -> None:
-        """`offsets` are the group's, and outlive this consumer."""
         self._kafka = kafka
         self._handler = handler
-        self._offsets = offsets
+        self._offsets = offsets  # The group's, which outlive this consumer.
         self._partitions = [each for each in kafka.messages if each[0] in handler.topics]
         self._woken = asyncio.Event()
 
@@ -24,7 +23,7 @@ class Pump:
         self._woken.set()
 
     async def run(self) -> None:
-        """Until cancelled. An outage is tried again; anything else is a bug, and ends it."""
+        """Consume until cancelled. An outage is retried; any other error is a bug, and is raised."""
         self._kafka.on_append.append(self._on_append)
         try:
             while True:

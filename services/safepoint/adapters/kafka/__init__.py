@@ -1,1 +1,1 @@
-"""The log."""
+"""The Kafka adapter: the log, its topics, and its consumer groups."""

@@ -9,7 +9,7 @@ from aiokafka.client import AIOKafkaClient
 from aiokafka.protocol.metadata import MetadataRequest
 
 from safepoint.adapters.kafka.common import client_options, not_migrated, topic_name
-from safepoint.adapters.kafka.diagnosis import explained, refusal
+from safepoint.adapters.kafka.diagnosis import explained, find_refusal
 from safepoint.adapters.kafka.security import uses_tls
 from safepoint.core.errors import Unavailable
 from safepoint.core.ports import Topic
@@ -21,7 +21,7 @@ class Cluster:
         self.names = {topic: topic_name(settings, topic) for topic in Topic}
         self.partition_counts: dict[Topic, int] = {}
         self.topics_at_connection: frozenset[str] = frozenset()  # The namespace's.
-        # Why a broker turned the last connection away, for the caller who gives up waiting.
+        # Why a broker refused the last connection, for the caller who gives up waiting.
         self.refusal: Unavailable | None = None
         self._settings = settings
         self._client: Any = None
@@ -70,29 +70,37 @@ class Cluster:
         return leader
 
     async def send(self, broker: int, request: Any) -> Any:
-        """A connection that fails or times out is closed, and the next request makes a new one."""
+        """Send a request. A connection that fails or times out is closed, and the next request makes a new one."""
         if (client := self._client) is None:
             raise errors.KafkaConnectionError
         try:
             response = await client.send(broker, request)
         except errors.KafkaError as error:
-            self._look_again()
+            self._refresh_metadata()
             secured = uses_tls(self._settings) or self._settings.kafka_username
             if secured and isinstance(error, errors.NodeNotReadyError) and self.refusal is None:
                 node = client.cluster.broker_metadata(broker)
-                self.refusal = await refusal(self._settings, [(node.host, node.port)] if node else [])
+                self.refusal = await find_refusal(self._settings, [(node.host, node.port)] if node else [])
             raise
         except RuntimeError as error:  # From uvloop, for a write to a connection that has just closed.
             raise errors.KafkaConnectionError from error
         self.refusal = None
         return response
 
+    async def ask_leader(self, topic: Topic, partition: int, request: Any) -> Any:
+        """Send a request about one partition to its leader, and return the partition's part of the reply."""
+        reply = (await self.send(await self.leader(topic, partition), request)).topics[0][1][0]
+        if reply[1]:
+            raise self.failure(reply[1])
+        return reply
+
     def failure(self, code: int) -> Exception:
-        self._look_again()
+        """Return the exception for a broker's error code, and refresh the metadata, as a leader may have moved."""
+        self._refresh_metadata()
         error: Exception = errors.for_code(code)()
         return error
 
-    def _look_again(self) -> None:
+    def _refresh_metadata(self) -> None:
         if self._client is not None:
             self._client.force_metadata_update()
 

@@ -27,6 +27,10 @@ def topic_name(settings: Settings, topic: Topic) -> str:
     return f"{settings.namespace}.{topic}"
 
 
+def group_name(settings: Settings, consumer: str) -> str:
+    return f"{settings.namespace}.{consumer}"
+
+
 def client_options(settings: Settings) -> dict[str, Any]:
     return {
         "bootstrap_servers": [server.strip() for server in settings.kafka.split(",")],
@@ -34,6 +38,11 @@ def client_options(settings: Settings) -> dict[str, Any]:
         "request_timeout_ms": round(settings.timeout_seconds * 1000),
         **security_options(settings),
     }
+
+
+def raise_for_code(code: int) -> None:
+    if code:
+        raise errors.for_code(code)()
 
 
 def unreachable(settings: Settings, error: BaseException) -> Unavailable:

@@ -1,4 +1,4 @@
-"""Why a broker turns us away. aiokafka's client only logs that, so one bare connection is made to find out."""
+"""Finds out why a broker refuses a client, by making one bare connection. aiokafka's client only logs the cause."""
 
 import asyncio
 import contextlib
@@ -20,48 +20,48 @@ _PROBE_SECONDS = 2
 
 
 async def explained(settings: Settings, error: BaseException, client: Any = None) -> Unavailable:
-    """For a client that could not start. If it got as far as learning the brokers' own addresses, those are tried."""
+    """Explain why a client could not start. If the client learnt the brokers' own addresses, probe those."""
     if isinstance(error, DENIALS):
         return unreachable(settings, error)
     if advertised := [(broker.host, broker.port) for broker in client.cluster.brokers()] if client else []:
-        return await refusal(settings, advertised) or Unavailable(
+        return await find_refusal(settings, advertised) or Unavailable(
             f"Kafka at {settings.kafka} sends its clients on to {', '.join(f'{h}:{p}' for h, p in advertised)}, "
             "and one did not answer. Check that this machine can reach the brokers' advertised.listeners."
         )
     if not isinstance(error, TimeoutError):
         with contextlib.suppress(ValueError):  # The address itself is malformed.
             hosts = collect_hosts(client_options(settings)["bootstrap_servers"], randomize=False)
-            if found := await refusal(settings, [(host, port) for host, port, _ in hosts]):
+            if found := await find_refusal(settings, [(host, port) for host, port, _ in hosts]):
                 return found
     return unreachable(settings, error)
 
 
-async def refusal(settings: Settings, brokers: Sequence[tuple[str, int]]) -> Unavailable | None:
-    """None if these brokers are well, or merely down."""
-    problems = await asyncio.gather(*(_problem(settings, *broker) for broker in brokers))
+async def find_refusal(settings: Settings, brokers: Sequence[tuple[str, int]]) -> Unavailable | None:
+    """Probe each broker, and return the first refusal. Returns None if the brokers are well, or merely down."""
+    problems = await asyncio.gather(*(_probe(settings, *broker) for broker in brokers))
     for (host, port), problem in zip(brokers, problems, strict=True):
         if problem:
             return Unavailable(f"Kafka at {host}:{port} {problem}")
     return None
 
 
-async def _problem(settings: Settings, host: str, port: int) -> str | None:
+async def _probe(settings: Settings, host: str, port: int) -> str | None:
     options = client_options(settings)
     del options["bootstrap_servers"]
-    connection, greeted = AIOKafkaConnection(host, port, **options), False
+    connection, connected = AIOKafkaConnection(host, port, **options), False
     try:
         async with asyncio.timeout(_PROBE_SECONDS):
             await connection.connect()
-            greeted = True
+            connected = True
             await connection.send(MetadataRequest([]))
     except (errors.KafkaError, OSError, ValueError, RuntimeError) as error:
-        return _meaning(settings, error, greeted)
+        return _describe_failure(settings, error, connected)
     finally:
         connection.close()
     return None
 
 
-def _meaning(settings: Settings, error: Exception, greeted: bool) -> str | None:
+def _describe_failure(settings: Settings, error: Exception, connected: bool) -> str | None:
     if problem := tls_problem(error, authority="SAFEPOINT_KAFKA_CA_FILE", certificate="SAFEPOINT_KAFKA_CERT_FILE"):
         return problem
     if isinstance(error, errors.SaslAuthenticationFailed):
@@ -75,7 +75,7 @@ def _meaning(settings: Settings, error: Exception, greeted: bool) -> str | None:
         return "takes no password on this port. Check SAFEPOINT_KAFKA, or unset the user name and password."
     if not any(isinstance(each, EOFError | ConnectionResetError | ssl.SSLError) for each in causes(error)):
         return None
-    if greeted and settings.kafka_username is None:
+    if connected and settings.kafka_username is None:
         return "hung up, as if it wants a password. Set SAFEPOINT_KAFKA_USERNAME and SAFEPOINT_KAFKA_PASSWORD."
     if not uses_tls(settings):
         return "hung up, as if it is restarting or wants TLS. Check SAFEPOINT_KAFKA and SAFEPOINT_KAFKA_TLS."

@@ -1,4 +1,4 @@
-"""How far behind each consumer is, asked of Kafka, so that it is known of one that has stopped."""
+"""Measures each consumer's lag by asking Kafka, so that a stopped consumer's lag is known too."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.record.memory_records import MemoryRecords
 
 from safepoint.adapters.kafka.cluster import Cluster
-from safepoint.adapters.kafka.common import client_options, topic_name, unreachable
+from safepoint.adapters.kafka.common import client_options, group_name, raise_for_code, topic_name, unreachable
 from safepoint.adapters.kafka.reader import PageReader
 from safepoint.core.ports import STORED_TOPICS, Partition, Topic
 from safepoint.settings import Settings
@@ -38,10 +38,6 @@ _ELECTIONS = (
 _RETRY_SECONDS = 0.2
 
 
-def group_name(settings: Settings, consumer: str) -> str:
-    return f"{settings.namespace}.{consumer}"
-
-
 @dataclass(frozen=True, slots=True)
 class Lag:
     consumer: str
@@ -59,7 +55,7 @@ class LagReader:
         self._admin: Any = None
 
     async def lags(self, stored: Mapping[Partition, int] | None = None) -> list[Lag]:
-        """`stored` is Postgres's offsets. After a restore they are the truth about the persister, not its group's."""
+        """Measure every lag. The persister's is from `stored`, the offsets in Postgres, which a restore moves back."""
         try:
             async with asyncio.timeout(2 * self._settings.timeout_seconds):
                 while True:
@@ -81,13 +77,15 @@ class LagReader:
             for topic in topics if offsets or consumer in _ALWAYS_NEEDED else ():
                 # A record's age takes the right to read it. A service without that leaves the topic to the others.
                 with contextlib.suppress(errors.TopicAuthorizationFailedError):
-                    lags.append(Lag(consumer, topic, *await self._topic_behind(topic, offsets), retentions[topic]))
+                    lags.append(Lag(consumer, topic, *await self._topic_lag(topic, offsets), retentions[topic]))
         return lags
 
-    async def _topic_behind(self, topic: Topic, offsets: Mapping[Partition, int]) -> tuple[int, float]:
+    async def _topic_lag(self, topic: Topic, offsets: Mapping[Partition, int]) -> tuple[int, float]:
         ends = await self._reader.ends(topic, range(self._cluster.partition_counts[topic]))
         # In turn: a broker answers one connection in order anyway.
-        behind = [await self._behind(topic, each, offsets.get((topic, each), 0), end) for each, end in ends.items()]
+        behind = [
+            await self._partition_lag(topic, each, offsets.get((topic, each), 0), end) for each, end in ends.items()
+        ]
         return sum(records for records, _ in behind), max(seconds for _, seconds in behind)
 
     async def _committed(self, consumer: str) -> dict[Partition, int]:
@@ -107,25 +105,23 @@ class LagReader:
         asked = [ConfigResource(ConfigResourceType.TOPIC, name, {"retention.ms": None}) for name in topics]
         retentions = {}
         for code, _, _, name, entries in (await self._admin.describe_configs(asked))[0].resources:
-            if code:
-                raise errors.for_code(code)()
+            raise_for_code(code)
             milliseconds = int(entries[0][1])
             retentions[topics[name]] = math.inf if milliseconds < 0 else milliseconds / 1000
         return retentions
 
-    async def _behind(self, topic: Topic, partition: int, offset: int, end: int) -> tuple[int, float]:
+    async def _partition_lag(self, topic: Topic, partition: int, offset: int, end: int) -> tuple[int, float]:
         if offset >= end:
             return 0, 0
         # One byte gets the first batch and no more, however busy the topic is.
         request = FetchRequest(0, 0, 1, 0, [(self._cluster.names[topic], [(partition, offset, 1)])])
-        response = await self._cluster.send(await self._cluster.leader(topic, partition), request)
-        _, code, *_, data = response.topics[0][1][0]
-        if code == errors.OffsetOutOfRangeError.errno:
+        try:
+            *_, data = await self._cluster.ask_leader(topic, partition, request)
+        except errors.OffsetOutOfRangeError:
             first, _ = await self._reader.bounds(topic, partition)
             if first > offset:
-                return await self._behind(topic, partition, first, end)
-        if code:
-            raise self._cluster.failure(code)
+                return await self._partition_lag(topic, partition, first, end)
+            raise
         oldest = next(iter(MemoryRecords(data).next_batch() or ()), None)
         return end - offset, 0 if oldest is None else max(0, time.time() - oldest.timestamp / 1000)
 

@@ -27,7 +27,7 @@ _REFUSALS = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 
 @functools.lru_cache(maxsize=16_384)
 def partition_for(key: bytes, partitions: int) -> int:
-    """As Kafka's Java client chooses."""
+    """Choose a key's partition as Kafka's Java client does."""
     return int(murmur2(key) & 0x7FFFFFFF) % partitions
 
 
@@ -42,7 +42,7 @@ class KafkaLog:
 
     async def partitions(self, topic: Topic) -> int:
         if not self._writes.partition_counts:
-            await self._by_deadline(self._writes.connect)
+            await self._with_retries(self._writes.connect)
         return self._writes.partition_counts[topic]
 
     async def partition_of(self, topic: Topic, key: bytes) -> int:
@@ -60,23 +60,23 @@ class KafkaLog:
                     return offset
             except TimeoutError as error:
                 raise unreachable(self._settings, error) from None
-        return await self._by_deadline(lambda: self._producer.send((message,)), deadline)
+        return await self._with_retries(lambda: self._producer.send((message,)), deadline)
 
     async def append_all(self, topic: Topic, messages: Sequence[tuple[bytes, bytes]]) -> None:
         if messages:
             count = await self.partitions(topic)
             outgoing = [Outgoing(topic, partition_for(key, count), key, value, ()) for key, value in messages]
-            await self._by_deadline(lambda: self._producer.send(outgoing))
+            await self._with_retries(lambda: self._producer.send(outgoing))
 
     async def read(self, topic: Topic, partition: int, offset: int, key: bytes | None = None) -> Page:
-        return await self._by_deadline(lambda: self._reader.read(topic, partition, offset, key))
+        return await self._with_retries(lambda: self._reader.read(topic, partition, offset, key))
 
     async def bounds(self, topic: Topic, partition: int) -> tuple[int, int]:
-        return await self._by_deadline(lambda: self._reader.bounds(topic, partition))
+        return await self._with_retries(lambda: self._reader.bounds(topic, partition))
 
     async def ends(self, topic: Topic, partitions: Sequence[int] | None = None) -> dict[int, int]:
         asked = partitions or range(await self.partitions(topic))
-        return await self._by_deadline(lambda: self._reader.ends(topic, asked))
+        return await self._with_retries(lambda: self._reader.ends(topic, asked))
 
     async def lifetime(self, topic: Topic) -> float | None:
         if (state := (await survey(self._settings)).topics.get(topic)) is None:
@@ -89,10 +89,10 @@ class KafkaLog:
         return self._writes.topics_at_connection
 
     async def existing_topics(self, names: Collection[str]) -> set[str]:
-        return await self._by_deadline(lambda: self._reads.existing_topics(names))
+        return await self._with_retries(lambda: self._reads.existing_topics(names))
 
-    async def _by_deadline(self, attempt: Callable[[], Awaitable[Result]], deadline: float | None = None) -> Result:
-        """Ride out a restart or an election. A cluster that has never answered is reported at once."""
+    async def _with_retries(self, attempt: Callable[[], Awaitable[Result]], deadline: float | None = None) -> Result:
+        """Retry through a restart or an election. A cluster that has never answered is reported at once."""
         try:
             async with asyncio.timeout_at(
                 deadline or asyncio.get_running_loop().time() + self._settings.timeout_seconds
@@ -109,12 +109,12 @@ class KafkaLog:
                         raise unreachable(self._settings, error) from None
                     except (errors.KafkaError, OSError, ValueError) as error:
                         if not (self._writes.partition_counts or self._reads.partition_counts):
-                            raise self._gave_up(error) from None
+                            raise self._unavailable(error) from None
                         await asyncio.sleep(_RETRY_SECONDS)
         except TimeoutError as error:
-            raise self._gave_up(error) from None
+            raise self._unavailable(error) from None
 
-    def _gave_up(self, error: Exception) -> Unavailable:
+    def _unavailable(self, error: Exception) -> Unavailable:
         refusal = self._writes.refusal or self._reads.refusal
         return Unavailable(str(refusal)) if refusal else unreachable(self._settings, error)
 

@@ -41,7 +41,7 @@ async def read_declared(settings: Settings) -> Encryption:
 
 
 async def declare(settings: Settings, mode: Mode, labels: Iterable[str] = ()) -> list[str]:
-    """Replace the namespace's markers, and return the topics that were created. The new ones exist first."""
+    """Replace the namespace's markers, and return the topics that were created. New markers come first."""
     markers = Markers(settings.namespace)
     wanted = markers.names(labels, [mode])
     async with admin_client(settings) as admin:

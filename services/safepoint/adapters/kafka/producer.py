@@ -1,6 +1,6 @@
-"""Sends messages that wait together in one request, and a lone one at once.
+"""Sends messages that wait together in one request, and a lone message at once.
 
-It uses aiokafka's connections and record format, but not its producer, whose scheduling costs as much as the
+This module uses aiokafka's connections and record format, but not its producer, whose scheduling costs as much as the
 broker does and whose failed batches linger. This one keeps nothing from one request to the next, so a failed
 delivery cannot touch a later one. It is not idempotent: every reader drops repeats anyway.
 """
@@ -44,12 +44,12 @@ class Producer:
         self._routes: dict[Partition, Batcher[Outgoing, int | Exception]] = {}
 
     def send_by_known_route(self, message: Outgoing) -> asyncio.Future[int | Exception] | None:
-        """The usual case, with no look-up. None if `send` must find the partition's leader."""
+        """Queue a message for its partition's known leader. Returns None if `send` must look the leader up."""
         route = self._routes.get((message.topic, message.partition))
         return None if route is None else route(message)
 
     async def send(self, messages: Sequence[Outgoing]) -> int:
-        """Returns the last message's offset."""
+        """Send the messages in order, and return the last one's offset."""
         acks: list[asyncio.Future[int | Exception]] = []
         try:
             for message in messages:

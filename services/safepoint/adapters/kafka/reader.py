@@ -6,7 +6,7 @@ A consumer would first wait out its own long poll, and cannot serve many readers
 import asyncio
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from aiokafka import errors
 from aiokafka.protocol.fetch import FetchRequest
@@ -23,32 +23,32 @@ _PAGE_BYTES = 256 * 1024
 _EARLIEST, _LATEST = -2, -1
 
 
-class _Ask(NamedTuple):
+class _Read(NamedTuple):
     offset: int
     key: bytes | None
 
 
 class PageReader:
-    """Callers that wait together share a request, so that many runs opening at once do not queue behind each other."""
+    """Lets callers that wait together share a request, so that runs opening at once do not queue."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._reads: dict[Partition, Batcher[_Ask, Page | Exception]] = {}
+        self._reads: dict[Partition, Batcher[_Read, Page | Exception]] = {}
         self._ends: Batcher[Partition, int | Exception] = Batcher(self._ends_together)
 
     async def read(self, topic: Topic, partition: int, offset: int, key: bytes | None) -> Page:
         if (topic, partition) not in self._reads:
             self._reads[topic, partition] = Batcher(functools.partial(self._read_together, topic, partition))
-        return unwrap(await self._reads[topic, partition](_Ask(offset, key)))
+        return unwrap(await self._reads[topic, partition](_Read(offset, key)))
 
-    async def _read_together(self, topic: Topic, partition: int, asks: list[_Ask]) -> list[Page | Exception]:
+    async def _read_together(self, topic: Topic, partition: int, reads: list[_Read]) -> list[Page | Exception]:
         pages: dict[int, Page | Exception] = {}
-        while waiting := {index: ask for index, ask in enumerate(asks) if index not in pages}:
-            first = min(ask.offset for ask in waiting.values())
+        while waiting := {index: read for index, read in enumerate(reads) if index not in pages}:
+            first = min(read.offset for read in waiting.values())
             try:
-                page = await self._fetch(topic, partition, first, {ask.key for ask in waiting.values()})
+                page = await self._fetch(topic, partition, first, {read.key for read in waiting.values()})
             except LogGap as gap:
-                pages |= {index: gap for index, ask in waiting.items() if ask.offset == first}
+                pages |= {index: gap for index, read in waiting.items() if read.offset == first}
                 continue
             except (errors.KafkaError, OSError) as error:
                 pages |= dict.fromkeys(waiting, error)
@@ -57,13 +57,13 @@ class PageReader:
                 if offset == first or offset < page.next or offset == page.next == page.end:
                     own = [each for each in page.messages if each.offset >= offset and key in (None, each.key)]
                     pages[index] = Page(own, page.next, page.end)
-        return [pages[index] for index in range(len(asks))]
+        return [pages[index] for index in range(len(reads))]
 
     async def _fetch(self, topic: Topic, partition: int, offset: int, keys: set[bytes | None]) -> Page:
         name = self._cluster.names[topic]
         request = FetchRequest(0, 0, _PAGE_BYTES, 0, [(name, [(partition, offset, _PAGE_BYTES)])])
         try:
-            reply = await self._ask(topic, partition, request)
+            reply = await self._cluster.ask_leader(topic, partition, request)
         except errors.OffsetOutOfRangeError:
             if offset < 0:
                 raise LogGap(
@@ -90,13 +90,13 @@ class PageReader:
     async def bounds(self, topic: Topic, partition: int) -> tuple[int, int]:
         name = self._cluster.names[topic]
         first, end = [
-            (await self._ask(topic, partition, OffsetRequest(-1, 0, [(name, [(partition, edge)])])))[3]
+            (await self._cluster.ask_leader(topic, partition, OffsetRequest(-1, 0, [(name, [(partition, edge)])])))[3]
             for edge in (_EARLIEST, _LATEST)
         ]
         return first, end
 
     async def ends(self, topic: Topic, partitions: Sequence[int]) -> dict[int, int]:
-        """A new leader refuses this until it knows all that is acknowledged, whereas it would answer a fetch."""
+        """Return each partition's end. Unlike a fetch, this fails until a new leader knows all that is acknowledged."""
         ends = await asyncio.gather(*(self._ends((topic, partition)) for partition in partitions))
         return dict(zip(partitions, map(unwrap, ends), strict=True))
 
@@ -122,11 +122,3 @@ class PageReader:
             await batcher.close()
         await self._ends.close()
         await self._cluster.close()
-
-    async def _ask(self, topic: Topic, partition: int, request: Any) -> Any:
-        """The leader's reply for the one partition in `request`."""
-        response = await self._cluster.send(await self._cluster.leader(topic, partition), request)
-        reply = response.topics[0][1][0]
-        if reply[1]:
-            raise self._cluster.failure(reply[1])
-        return reply

@@ -1,4 +1,4 @@
-"""What the cluster says of itself and of a namespace's topics."""
+"""Describes the cluster and a namespace's topics."""
 
 import asyncio
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from aiokafka.client import AIOKafkaClient
 from aiokafka.protocol.admin import ApiVersionRequest, DescribeConfigsRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
-from safepoint.adapters.kafka.common import client_options, topic_name
+from safepoint.adapters.kafka.common import client_options, raise_for_code, topic_name
 from safepoint.adapters.kafka.diagnosis import explained
 from safepoint.core.ports import Topic
 from safepoint.settings import Settings
@@ -26,13 +26,13 @@ _CHECK_INTERVAL_MS = 300_000
 class TopicState:
     name: str
     partitions: int
-    replicas: int  # Of the partition that has fewest, as is the next.
+    replicas: int  # This and `in_sync` are the lowest among the partitions.
     in_sync: int
     config: Mapping[str, str]
 
     @property
     def lifetime_seconds(self) -> float | None:
-        """The longest that a message can stay, or None. Its segment goes only when the newest in it expires."""
+        """The longest that a message can stay, or None. A segment is deleted only when its newest message expires."""
         spans = {name: int(self.config.get(name, stock)) for name, stock in _STOCK_MS.items()}
         if spans["retention.ms"] < 0 or "delete" not in self.config.get("cleanup.policy", "delete"):
             return None
@@ -71,8 +71,7 @@ async def _survey(client: Any, wanted: Mapping[str, Topic]) -> Survey:
     request = DescribeConfigsRequest([(ConfigResourceType.TOPIC, name, None) for name in partitions])
     topics = {}
     for code, _, _, name, entries in (await client.send(brokers[0], request)).resources:
-        if code:
-            raise errors.for_code(code)()
+        raise_for_code(code)
         topics[wanted[name]] = TopicState(
             name,
             len(partitions[name]),

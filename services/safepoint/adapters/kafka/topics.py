@@ -8,7 +8,7 @@ from aiokafka import TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource
 
-from safepoint.adapters.kafka.common import client_options, topic_name
+from safepoint.adapters.kafka.common import client_options, raise_for_code, topic_name
 from safepoint.adapters.kafka.diagnosis import explained
 from safepoint.core.errors import ConfigError
 from safepoint.core.limits import MESSAGE_BYTES_MAX
@@ -17,7 +17,7 @@ from safepoint.settings import Settings
 
 _DAY_MS = 24 * 3600 * 1000
 RETENTION_DAYS = {
-    # A Postgres snapshot heals itself from these two, so their retention is the oldest snapshot worth keeping.
+    # A Postgres snapshot is refilled from these topics, so their retention is the oldest snapshot worth keeping.
     Topic.CHECKPOINTS: 7,
     Topic.PROFILES: 7,
     Topic.STEPS: 7,
@@ -34,12 +34,12 @@ _SET_ON_THE_TOPIC = 1  # Kafka's ConfigSource.DYNAMIC_TOPIC_CONFIG.
 
 
 @contextlib.asynccontextmanager
-async def admin_client(settings: Settings) -> AsyncIterator[AIOKafkaAdminClient]:
+async def admin_client(settings: Settings, seconds: float = _ADMIN_SECONDS) -> AsyncIterator[AIOKafkaAdminClient]:
     """Give a connected client to a block, which has a deadline. Kafka's errors become `Unavailable`."""
     admin = AIOKafkaAdminClient(**client_options(settings))
     try:
         await asyncio.wait_for(admin.start(), settings.timeout_seconds)
-        async with asyncio.timeout(_ADMIN_SECONDS):
+        async with asyncio.timeout(seconds):
             yield admin
     except (errors.KafkaError, OSError, ValueError) as error:
         raise await explained(settings, error) from None
@@ -53,11 +53,11 @@ async def replica_count(admin: AIOKafkaAdminClient) -> int:
 
 
 async def create_topics(settings: Settings, partitions: int, *, sync: bool) -> tuple[list[str], dict[Topic, int]]:
-    """Returns the topics that were missing, and how many partitions each topic has."""
+    """Create the missing topics. Returns their names, and how many partitions each topic has."""
     async with admin_client(settings) as admin:
         replicas, existing = await replica_count(admin), set(await admin.list_topics())
         missing = [topic for topic in Topic if topic_name(settings, topic) not in existing]
-        created = await create(admin, [_describe(settings, topic, partitions, replicas, sync) for topic in missing])
+        created = await create(admin, [_new_topic(settings, topic, partitions, replicas, sync) for topic in missing])
         while (counts := await _partition_counts(admin, settings)) is None:
             await asyncio.sleep(0.02)
         return created, counts
@@ -71,8 +71,7 @@ async def sync_lone_replicas(settings: Settings) -> list[str]:
         changes = []
         for response in await admin.describe_configs([ConfigResource("topic", name) for name in lone]) if lone else ():
             for code, _, _, name, entries in response.resources:
-                if code:
-                    raise errors.for_code(code)()
+                raise_for_code(code)
                 if not SYNC_EACH_WRITE.items() <= {(key, value) for key, value, *_ in entries}:
                     # The request replaces all of a topic's own settings, so it must repeat them.
                     own = {key: value for key, value, _, source, *_ in entries if source == _SET_ON_THE_TOPIC}
@@ -95,7 +94,7 @@ async def trim_topic(settings: Settings, topic: Topic, firsts: Mapping[int, int]
             await admin.delete_records({TopicPartition(name, each): RecordsToDelete(at) for each, at in firsts.items()})
 
 
-def _describe(settings: Settings, topic: Topic, partitions: int, replicas: int, sync: bool) -> NewTopic:
+def _new_topic(settings: Settings, topic: Topic, partitions: int, replicas: int, sync: bool) -> NewTopic:
     return NewTopic(
         topic_name(settings, topic),
         1 if topic is Topic.DEAD_LETTERS else partitions,
@@ -127,7 +126,7 @@ async def create(admin: AIOKafkaAdminClient, topics: list[NewTopic]) -> list[str
 
 
 async def _partition_counts(admin: AIOKafkaAdminClient, settings: Settings) -> dict[Topic, int] | None:
-    """None until every partition has a leader."""
+    """Return each topic's number of partitions, or None until every partition has a leader."""
     topics = {topic_name(settings, topic): topic for topic in Topic}
     counts = {}
     for described in await admin.describe_topics(list(topics)):

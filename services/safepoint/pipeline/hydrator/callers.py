@@ -1,4 +1,4 @@
-"""From contacts to the customers that they seem to be from."""
+"""Finds the customer that each contact seems to be from."""
 
 import contextlib
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ class Arrival:
     """One contact event."""
 
     contact: Contact
-    link: ContactLink  # It points to nobody until the customer is confirmed.
+    link: ContactLink  # The link names nobody until the customer is confirmed.
     address_keys: list[str]  # For each form of the address. There are none if the event names its customer.
 
 
@@ -56,7 +56,7 @@ async def find_callers(backend: Backend, arrivals: Sequence[Arrival]) -> list[Ca
 
 
 async def _owners(backend: Backend, addresses: Sequence[str]) -> dict[str, list[str]]:
-    """Raises `KeyMissing` if this process lacks a key that an owner's address may be hashed with."""
+    """Return each address's customers. Raises `KeyMissing` for a key that an address may be hashed with."""
     found = await backend.store.customers_at(addresses)
     for raw in found.profile_of_each_key:
         with contextlib.suppress(BadRecord):

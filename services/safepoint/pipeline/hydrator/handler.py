@@ -37,7 +37,7 @@ class Hydrator(Handler):
         check_region(phone_region)
         self._loaders = {} if loaders is None else loaders
         self._region = phone_region
-        self._tallied_at = 0
+        self._counted_at = 0
         self._unknown_keywords = UnknownKeywordLog(backend.now)
 
     async def handle(self, messages: Sequence[Message]) -> None:
@@ -54,11 +54,11 @@ class Hydrator(Handler):
         served = sum(len(caller.arrivals) for caller, _, _ in ready) - (len(ready) - made)
         metrics.STAGINGS.labels("made").inc(made)
         metrics.STAGINGS.labels("skipped").inc(len(messages) - served)
-        if self.backend.now() - self._tallied_at > microseconds(1):  # A busy consumer is never idle.
+        if self.backend.now() - self._counted_at > microseconds(1):  # A busy consumer is never idle.
             await self.idle()
 
     async def idle(self) -> None:
-        self._tallied_at = self.backend.now()
+        self._counted_at = self.backend.now()
         with contextlib.suppress(Unavailable):
             tally = await self.backend.hot.contexts.take_tally()
             metrics.CONTEXT_READS.labels("hit").inc(tally.hits)
@@ -94,7 +94,7 @@ class Hydrator(Handler):
         return ready
 
     async def _rows(self, callers: list[Caller]) -> Sequence[CustomerRows | None]:
-        """One damaged run must not hold up every other caller."""
+        """Read each caller's rows, or None if they are damaged. Halving keeps a damaged run from stopping the rest."""
         try:
             return await self.backend.store.customers([(c.tenant, c.customer) for c in callers]) if callers else []
         except BadRecord as error:

@@ -5,6 +5,7 @@ import base64
 import functools
 import hmac
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import httpx2
 import orjson
@@ -16,8 +17,9 @@ from safepoint.adapters.urls import address_of
 from safepoint.common.tasks import finish_all
 from safepoint.core.errors import BadRecord, ConfigError, Unavailable
 from safepoint.core.log.codec import read_record, validate
+from safepoint.core.log.head import Head
 from safepoint.core.log.keys import Keyring
-from safepoint.core.log.records import Briefing, Kind
+from safepoint.core.log.records import Briefing, Kind, Record
 from safepoint.core.log.view import data_of
 from safepoint.core.ports import Backend, Message, Topic
 from safepoint.core.times import to_datetime
@@ -57,15 +59,26 @@ class Webhook(Variables):
         return key
 
 
-def _read(keys: Keyring, message: Message) -> tuple[str, bytes]:
-    """The delivery's id and body."""
+class _Post(NamedTuple):
+    message: Message
+    run_key: str
+    record: Record
+    body: bytes
+
+    def was_erased(self, head: Head | None) -> bool:
+        """Return whether the handoff's run was removed. A deleted id may belong to another run by now."""
+        return bool(head and head.removals and (head.removed or self.record.header.at < head.created_at))
+
+
+def _read(keys: Keyring, message: Message) -> _Post:
     record = read_record(message, keys)
     header = record.header
     if header.kind is not Kind.HANDOFF:
         raise BadRecord(f"wrong_kind: expected a handoff, and this is a {header.kind}")
     data = {"id": record.id, "tenant": header.tenant, "run": header.run, "queue": header.name}
     data |= dict(validate(Briefing, data_of(record)))
-    return record.id, orjson.dumps({"type": "safepoint.handoff", "timestamp": to_datetime(header.at), "data": data})
+    body = orjson.dumps({"type": "safepoint.handoff", "timestamp": to_datetime(header.at), "data": data})
+    return _Post(message, (message.key or b"").decode(), record, body)
 
 
 class Notifier(Handler):
@@ -77,48 +90,37 @@ class Notifier(Handler):
         self._url, self._key = webhook.address(), webhook.signing_key()
         self._client = httpx2.AsyncClient(timeout=None)  # Its timeouts are for each read; ours is for the whole post.
         self._batch: Sequence[Message] = ()
-        # Of the batch in hand, so that a retry repeats only what failed.
-        self._undelivered: dict[int, tuple[Message, tuple[str, bytes]]] = {}
+        self._undelivered: list[_Post] = []  # Of the current batch, so that a retry repeats only what failed.
 
     async def handle(self, messages: Sequence[Message]) -> None:
         if messages is not self._batch:
             parsed = await self.parse(messages, functools.partial(_read, self.backend.keys))
-            self._undelivered = dict(enumerate(parsed))
-            self._batch = messages
-        await self._drop_erased()
-        deliveries = [self._deliver(index, message, *post) for index, (message, post) in self._undelivered.items()]
-        await finish_all(*deliveries)
+            self._batch, self._undelivered = messages, [post for _, post in parsed]
+        # At each attempt, as a handoff waits here for as long as the receiver is down.
+        _, heads = await self.backend.store.heads([post.run_key for post in self._undelivered])
+        self._undelivered = [post for post in self._undelivered if not post.was_erased(heads.get(post.run_key))]
+        await finish_all(*map(self._deliver, self._undelivered))
 
-    async def _drop_erased(self) -> None:
-        """Before each try, as a handoff may wait here for as long as the receiver is down."""
-        keys = {index: (message.key or b"").decode() for index, (message, _) in self._undelivered.items()}
-        _, heads = await self.backend.store.heads(list(keys.values()))
-        for index, key in keys.items():
-            head, (message, _) = heads.get(key), self._undelivered[index]
-            # A deleted id may belong to another run by now.
-            if head and head.removals and (head.removed or read_record(message).header.at < head.created_at):
-                del self._undelivered[index]
-
-    async def _deliver(self, index: int, message: Message, handoff_id: str, body: bytes) -> None:
+    async def _deliver(self, post: _Post) -> None:
         timestamp = str(self.backend.now() // 1_000_000)
-        signature = hmac.digest(self._key, f"{handoff_id}.{timestamp}.".encode() + body, "sha256")
+        signature = hmac.digest(self._key, f"{post.record.id}.{timestamp}.".encode() + post.body, "sha256")
         headers = {
             "content-type": "application/json",
-            "webhook-id": handoff_id,
+            "webhook-id": post.record.id,
             "webhook-timestamp": timestamp,
             "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
         }
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
-                response = await self._client.post(self._url, content=body, headers=headers)
+                response = await self._client.post(self._url, content=post.body, headers=headers)
         except (httpx2.HTTPError, TimeoutError) as error:
             raise self._unavailable(type(error).__name__) from None
         if response.status_code in _REFUSALS:
-            await self.dead_letter([(message, f"webhook_refused: the receiver answered {response.status_code}")])
+            await self.dead_letter([(post.message, f"webhook_refused: the receiver answered {response.status_code}")])
         elif not response.is_success:
             raise self._unavailable(f"status {response.status_code}")
         metrics.HANDOFF_POSTS.labels("delivered" if response.is_success else "refused").inc()
-        del self._undelivered[index]
+        self._undelivered.remove(post)
 
     def _unavailable(self, why: str) -> Unavailable:
         metrics.HANDOFF_POSTS.labels("failed").inc()

@@ -9,15 +9,15 @@ from safepoint.core.log.codec import is_from_a_later_release, parse, read_record
 from safepoint.core.log.head import Head
 from safepoint.core.log.records import Record
 from safepoint.core.ports import Changes, Message, Store, Topic
-from safepoint.pipeline.persister.projection import KnownCustomers, add_mark, add_profile, add_record
-from safepoint.pipeline.persister.tally import Tally
+from safepoint.pipeline.persister.batch_metrics import BatchMetrics
+from safepoint.pipeline.persister.projection import KnownCustomers, add_privacy_event, add_profile, add_record
 
 Item = Record | Profile | Mark
 Parsed = Sequence[tuple[Message, Item]]
 
 
 def read_checkpoint(message: Message) -> Record:
-    """Only what raises `BadRecord` may be skipped. A run that lacked a sound record could repeat its effects."""
+    """Parse a record. A later release's must wait, not be skipped: a run that lacked it could repeat its effects."""
     try:
         return read_record(message)
     except BadRecord as refusal:
@@ -41,7 +41,7 @@ def run_key(message: Message) -> str:
 
 
 def _newly_named(parsed: Parsed, heads: Mapping[str, Head]) -> set[str]:
-    """Return the keys of the customers whom the batch gives a profile, a mark or a run."""
+    """Return the keys of the customers whom the batch gives a profile, a privacy event or a run."""
     keys = set()
     for message, item in parsed:
         if isinstance(item, Profile):
@@ -64,29 +64,25 @@ async def _load_customers(store: Store, parsed: Parsed, heads: Mapping[str, Head
     )
 
 
-def _note_key_use(changes: Changes, message: Message, item: Item) -> None:
-    if not isinstance(item, Mark) and (key_label := item.key_label):
-        changes.key_uses[key_label, (message.topic, message.partition)] = message.at
-
-
 def run_keys(parsed: Parsed) -> list[str]:
     return list({run_key(message) for message, item in parsed if isinstance(item, Record)})
 
 
 async def fold_batch(
-    store: Store, parsed: Parsed, heads: dict[str, Head], changes: Changes, tally: Tally | None = None
+    store: Store, parsed: Parsed, heads: dict[str, Head], changes: Changes, counts: BatchMetrics | None = None
 ) -> dict[str, ErasureStatus]:
-    """Add each item to `changes`. Returns the standings of the customers whom the batch names or marks."""
+    """Add each item to `changes`. Returns the erasure status of each customer whom the batch names."""
     customers = await _load_customers(store, parsed, heads)
     for message, item in parsed:
-        _note_key_use(changes, message, item)
+        if not isinstance(item, Mark) and (key_label := item.key_label):
+            changes.key_uses[key_label, (message.topic, message.partition)] = message.at
         if isinstance(item, Record):
             key = run_key(message)
-            if tally:
-                tally.see(changes.runs[key].head if key in changes.runs else heads.get(key), item.header)
+            if counts:
+                counts.add(changes.runs[key].head if key in changes.runs else heads.get(key), item.header)
             add_record(changes, heads, key, item)
         elif isinstance(item, Profile):
             add_profile(changes, customers, item, value_of(message))
         else:
-            add_mark(changes, customers, item)
-    return customers.standings
+            add_privacy_event(changes, customers, item)
+    return customers.statuses

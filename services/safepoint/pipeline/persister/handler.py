@@ -18,8 +18,8 @@ from safepoint.core.log.records import EXTERNAL_KINDS, Kind
 from safepoint.core.ports import STORED_TOPICS, WORK_HINT, Backend, Changes, Message, Partition, Topic
 from safepoint.core.ports.contexts import ContextChange
 from safepoint.pipeline.persister.batch import Parsed, fold_batch, read_item, run_key, run_keys
+from safepoint.pipeline.persister.batch_metrics import BatchMetrics
 from safepoint.pipeline.persister.late_erasure import erase_late_runs
-from safepoint.pipeline.persister.tally import Tally
 from safepoint.pipeline.runtime.handler import Halt, Handler
 
 # A new log that happens to end where the old one did brings no batch to notice it by.
@@ -27,8 +27,8 @@ _CHECK_MICROSECONDS = 60_000_000
 _MAY_WAKE = EXTERNAL_KINDS | {Kind.SUBMIT, Kind.PARK, Kind.RETRY}
 
 
-def _spans(messages: Sequence[Message], stored: Mapping[Partition, int]) -> dict[Partition, tuple[int, int]]:
-    """For each partition, the offsets that carry straight on from what is stored. The rest must wait its turn."""
+def _next_ranges(messages: Sequence[Message], stored: Mapping[Partition, int]) -> dict[Partition, tuple[int, int]]:
+    """Return each partition's range of offsets that directly follows what is stored. Other messages must wait."""
     ends = dict(stored)
     for message in messages:
         partition = (message.topic, message.partition)
@@ -37,13 +37,13 @@ def _spans(messages: Sequence[Message], stored: Mapping[Partition, int]) -> dict
     return {partition: (stored[partition], end) for partition, end in ends.items() if end > stored[partition]}
 
 
-def _is_due(message: Message, changes: Changes) -> bool:
+def _is_next(message: Message, changes: Changes) -> bool:
     start, end = changes.offsets.get((message.topic, message.partition), (0, 0))
     return start <= message.offset < end
 
 
-def _outdating(parsed: Parsed, changes: Changes) -> list[ContextChange]:
-    """Their writers report these too, unless they die first or cannot reach Redis."""
+def _context_changes(parsed: Parsed, changes: Changes) -> list[ContextChange]:
+    """Return the cached contexts that this batch invalidates. Writers invalidate them too, unless they die first."""
     found = session_changes(parsed, changes.runs)
     removed = {each.record.id: each.customer_key for each in changes.removals}
     for message, item in parsed:
@@ -68,7 +68,7 @@ class Persister(Handler):
 
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend)
-        self._reached: dict[Partition, tuple[int, int]] = {}  # By its own commits: the offset, and its `last_at`.
+        self._last_commit: dict[Partition, tuple[int, int]] = {}  # This copy's: the offset, and its `last_at`.
         self._checked_at = 0
 
     async def handle(self, messages: Sequence[Message]) -> Mapping[Partition, int]:
@@ -76,21 +76,21 @@ class Persister(Handler):
         keys = run_keys(parsed)
         while True:
             stored, heads = await self.backend.store.heads(keys)
-            await self._check_log(stored, self._not_just_seen(messages, stored))
-            changes, tally = Changes(offsets=_spans(messages, stored)), Tally()
+            await self._check_log(stored, self._partitions_to_check(messages, stored))
+            changes, counts = Changes(offsets=_next_ranges(messages, stored)), BatchMetrics()
             if not changes.offsets:
                 return stored
-            changes.last_at = {(each.topic, each.partition): each.at for each in messages if _is_due(each, changes)}
-            due = [(message, item) for message, item in parsed if _is_due(message, changes)]
-            standings = await fold_batch(self.backend.store, due, heads, changes, tally)
-            await erase_late_runs(self.backend, list(changes.runs.values()), standings)
+            changes.last_at = {(each.topic, each.partition): each.at for each in messages if _is_next(each, changes)}
+            in_order = [(message, item) for message, item in parsed if _is_next(message, changes)]
+            statuses = await fold_batch(self.backend.store, in_order, heads, changes, counts)
+            await erase_late_runs(self.backend, list(changes.runs.values()), statuses)
             await self._announce_handoffs(changes)
             if await self.backend.store.commit(changes):
-                self._reached |= {each: (end, changes.last_at[each]) for each, (_, end) in changes.offsets.items()}
-                tally.publish(changes)
+                self._last_commit |= {each: (end, changes.last_at[each]) for each, (_, end) in changes.offsets.items()}
+                counts.publish(changes)
                 await self._wake_workers(changes)
                 await self._drop_hot_copies(changes)
-                await self.backend.hot.contexts.invalidate(_outdating(parsed, changes))
+                await self.backend.hot.contexts.invalidate(_context_changes(parsed, changes))
                 return stored | {partition: end for partition, (_, end) in changes.offsets.items()}
 
     async def idle(self) -> Mapping[Partition, int]:
@@ -100,11 +100,11 @@ class Persister(Handler):
         self._checked_at = now if due else self._checked_at
         return stored
 
-    def _not_just_seen(self, messages: Sequence[Message], stored: Mapping[Partition, int]) -> list[Partition]:
-        """The partitions in which the batch does not follow hard upon this copy's last commit."""
+    def _partitions_to_check(self, messages: Sequence[Message], stored: Mapping[Partition, int]) -> list[Partition]:
+        """Return the partitions in which the batch does not follow this copy's last commit directly and at once."""
         found = []
         for partition, first in {(each.topic, each.partition): each for each in reversed(messages)}.items():
-            offset, last_at = self._reached.get(partition, (None, 0))
+            offset, last_at = self._last_commit.get(partition, (None, 0))
             if not offset == first.offset == stored.get(partition) or abs(first.at - last_at) > MOMENT_MICROSECONDS:
                 found.append(partition)
         return found
@@ -123,7 +123,7 @@ class Persister(Handler):
             await finish_all(*map(self.backend.hot.watch, gone))
 
     async def _announce_handoffs(self, changes: Changes) -> None:
-        """Only the fold knows that a handoff was accepted. Before the commit, so that none is missed."""
+        """Copy accepted handoffs to their topic. This comes before the commit, so that none is missed."""
         if changes.reviews:
             handoffs = [
                 (key.encode(), entry.record.raw)

@@ -12,27 +12,27 @@ from safepoint.core.log.records import Outcome
 from safepoint.core.ports import Backend, RunRow, Topic
 
 
-async def erase_late_runs(backend: Backend, runs: Sequence[RunRow], standings: Mapping[str, ErasureStatus]) -> None:
-    """Before the batch is stored, so that a failure here gives the batch another try."""
-    for run in runs if standings else ():
-        erasure = _erasure_of(run, standings)
-        if erasure and not await _is_held(backend, run, standings):
+async def erase_late_runs(backend: Backend, runs: Sequence[RunRow], statuses: Mapping[str, ErasureStatus]) -> None:
+    """Append an erasure for each such run. Call this before the batch is stored, so that a failure is retried."""
+    for run in runs if statuses else ():
+        erasure = _erasure_of(run, statuses)
+        if erasure and not await _is_on_hold(backend, run, statuses):
             for each in (*itertools.chain(*reversed(await anonymous_forks(backend, [run], runs))), run):
                 record = erasure_record(backend, each, Outcome.ERASED, receipt=erasure.receipt)
                 await backend.hot.watch(each.ref.key)  # So that its writer looks at the log before its next effect.
                 await backend.log.append(Topic.CHECKPOINTS, each.ref.key.encode(), record.raw)
 
 
-def _erasure_of(run: RunRow, standings: Mapping[str, ErasureStatus]) -> ErasureStatus | None:
-    """Return the standing of a customer who was erased at a time when the run may have held their data."""
+def _erasure_of(run: RunRow, statuses: Mapping[str, ErasureStatus]) -> ErasureStatus | None:
+    """Return the status of a customer who was erased at a time when the run may have had their data."""
     since = dict(run.head.linked_customers)
     if run.head.customer:
         since[customer_key(run.ref.tenant, run.head.customer)] = run.head.created_at
-    return next((standings[key] for key, at in since.items() if key in standings and standings[key].forgets(at)), None)
+    return next((statuses[key] for key, at in since.items() if key in statuses and statuses[key].forgets(at)), None)
 
 
-async def _is_held(backend: Backend, run: RunRow, standings: Mapping[str, ErasureStatus]) -> bool:
-    """Whether the run, or any customer that it names, is under a hold. `standings` are newer than Postgres's."""
+async def _is_on_hold(backend: Backend, run: RunRow, statuses: Mapping[str, ErasureStatus]) -> bool:
+    """Return whether the run or a customer of it is under a legal hold. `statuses` are newer than Postgres's."""
     owners = named_owners(run.ref.tenant, run.head)
-    known = {**await backend.store.standings(list(owners)), **standings}
+    known = {**await backend.store.standings(list(owners)), **statuses}
     return run.head.on_hold or any(known[key].on_hold for key in owners & known.keys())

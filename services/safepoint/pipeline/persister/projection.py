@@ -1,4 +1,4 @@
-"""From a batch of the log to rows. Pure."""
+"""Turns records, profiles and privacy events into changes to rows, without any I/O."""
 
 import copy
 from collections.abc import Sequence
@@ -20,11 +20,8 @@ _ABOUT_CLAIMS = frozenset({Kind.CLAIM, Kind.VERDICT, Kind.DECISION, Kind.OUTCOME
 class KnownCustomers:
     """What is known of a batch's customers at one point of the batch, by their keys."""
 
-    standings: dict[str, ErasureStatus] = field(default_factory=dict)
+    statuses: dict[str, ErasureStatus] = field(default_factory=dict)
     profile_versions: dict[str, dict[str, int]] = field(default_factory=dict)
-
-    def standing(self, key: str) -> ErasureStatus:
-        return self.standings.get(key, ErasureStatus())
 
 
 def add_record(changes: Changes, heads: dict[str, Head], key: str, record: Record) -> None:
@@ -33,7 +30,7 @@ def add_record(changes: Changes, heads: dict[str, Head], key: str, record: Recor
         run = RunRow(RunRef(record.header.tenant, record.header.run), heads.get(key) or Head())
     head = run.head
     if why := rejection(head, record.header):
-        # No erasure would find a late writer's after a removal, or one about another customer than the run's.
+        # Keep a rejected record only if an erasure would find it: not after a removal, nor about another customer.
         if (
             not head.removals
             and record.header.kind is not Kind.ERASE
@@ -100,17 +97,18 @@ def _add_claim(changes: Changes, ref: RunRef, record: Record, subjects: Sequence
 def add_profile(changes: Changes, customers: KnownCustomers, profile: Profile, raw: bytes) -> None:
     row = profile_row(profile, raw)
     versions = customers.profile_versions.get(row.key, {})
-    if not (customers.standing(row.key).forgets(profile.at) or is_late_copy(profile, versions)):
+    status = customers.statuses.get(row.key, ErasureStatus())
+    if not (status.forgets(profile.at) or is_late_copy(profile, versions)):
         row.versions = customers.profile_versions[row.key] = versions_after(profile, versions)
         changes.profiles[row.key] = row
 
 
-def add_mark(changes: Changes, customers: KnownCustomers, mark: Mark) -> None:
-    key, standing = mark.customer_key, customers.standing(mark.customer_key)
-    if not standing.accepts(mark):
+def add_privacy_event(changes: Changes, customers: KnownCustomers, event: Mark) -> None:
+    key, status = event.customer_key, customers.statuses.get(event.customer_key, ErasureStatus())
+    if not status.accepts(event):
         return
-    changes.marks.append(mark)
-    customers.standings[key] = standing.after(mark)
-    if mark.mark is MarkKind.ERASED:
+    changes.marks.append(event)
+    customers.statuses[key] = status.after(event)
+    if event.mark is MarkKind.ERASED:
         changes.profiles.pop(key, None)
         customers.profile_versions.pop(key, None)

@@ -1,4 +1,4 @@
-"""/healthz, /readyz and /metrics. Threads serve them, so that they answer while the event loop is wedged."""
+"""Serves /healthz, /readyz and /metrics from threads, so that they answer while the event loop is stuck."""
 
 import contextlib
 import socket
@@ -60,7 +60,7 @@ class _Handler(MetricsHandler):
 
 @contextlib.contextmanager
 def serving_endpoints(host: str, port: int, health: Health) -> Iterator[int]:
-    """Yields the port, or raises OSError."""
+    """Serve the endpoints during the block, and yield their port. Raises OSError if the port cannot be opened."""
     with _Server(host, port, health) as server:
         threading.Thread(target=server.serve_forever, args=(_POLL_SECONDS,), name="monitoring", daemon=True).start()
         try:

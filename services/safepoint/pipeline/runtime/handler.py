@@ -1,4 +1,4 @@
-"""What a consumer's work looks like, apart from Kafka's group protocol."""
+"""The base of each consumer's handler, which does a batch's work and knows nothing of consumer groups."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -27,27 +27,27 @@ class Handler(ABC):
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self._bad_in_a_row = 0
-        self._refused: set[tuple[Topic, int, int]] = set()  # Of the last batch, which an outage brings back many times.
+        self._last_refused: set[tuple[Topic, int, int]] = set()  # An outage brings the last batch back many times.
         self._dead_letters = metrics.DEAD_LETTERS.labels(self.name)
 
     @abstractmethod
     async def handle(self, messages: Sequence[Message]) -> Mapping[Partition, int] | None:
-        """Do a batch's work, or raise to be given it again. Any batch may come twice.
+        """Do a batch's work, or raise to be given the batch again. Any batch may come twice.
 
-        A handler that keeps its own offsets returns them, and is read to from there.
+        A handler that stores its own offsets returns them, and its consumer reads on from there.
         """
 
     async def idle(self) -> Mapping[Partition, int] | None:
-        """Called about once a second, between batches. Returns what `handle` does."""
+        """Do periodic work, about once a second and between batches. Returns what `handle` does."""
         return None
 
     async def close(self) -> None:  # noqa: B027
-        """Let go of anything but the backend."""
+        """Close the handler's own clients. The backend is the caller's to close."""
 
     async def parse(
         self, messages: Sequence[Message], read: Callable[[Message], Parsed]
     ) -> list[tuple[Message, Parsed]]:
-        """The messages that `read` understands. The others are in dead letters when this returns.
+        """Return the messages that `read` understands, once the others have been sent to dead letters.
 
         Only `BadRecord` makes a dead letter. `KeyMissing` says nothing against the record, so its batch waits.
         """
@@ -58,7 +58,7 @@ class Handler(ABC):
                 in_a_row = 0
             except BadRecord as error:
                 refused.add(place := (message.topic, message.partition, message.offset))
-                if place not in self._refused:
+                if place not in self._last_refused:
                     bad.append((message, str(error)))
                     in_a_row += 1
         if in_a_row > BAD_IN_A_ROW_MAX:
@@ -67,7 +67,7 @@ class Handler(ABC):
                 "See their cause with `safepoint dead-letters list`."
             )
         await self.dead_letter(bad)
-        self._bad_in_a_row, self._refused = in_a_row, refused
+        self._bad_in_a_row, self._last_refused = in_a_row, refused
         return good
 
     async def dead_letter(self, refused: Sequence[tuple[Message, str]]) -> None:

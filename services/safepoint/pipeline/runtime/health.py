@@ -1,8 +1,9 @@
 """Whether a service is alive, and whether it can do its work. The event loop writes this, and any thread reads it."""
 
+import math
 import time
 
-# Something that has used this share of its patience makes the service unready, well before it counts as wedged.
+# A part that has used this share of its timeout makes the service unready, well before the part counts as stuck.
 _UNREADY_SHARE = 1 / 6
 
 
@@ -11,32 +12,33 @@ class Health:
 
     def __init__(self) -> None:
         self._beats: dict[str, tuple[float, float]] = {}
-        self._problems: dict[str, str] = {}
+        self._problems: dict[str, tuple[str | None, float]] = {}
 
-    def beat(self, part: str, patience_seconds: float) -> None:
-        """The part is wedged unless it beats again, or rests, within that time."""
-        self._beats[part] = time.monotonic(), patience_seconds
+    def beat(self, part: str, timeout_seconds: float) -> None:
+        """Record a heartbeat. The part is stuck unless it beats again, or clears the beat, within the timeout."""
+        self._beats[part] = time.monotonic(), timeout_seconds
 
-    def rest(self, part: str) -> None:
+    def clear_beat(self, part: str) -> None:
         self._beats.pop(part, None)
 
-    def report(self, part: str, problem: str | None) -> None:
-        """Why a part cannot work, or None once it can. Never any customer content."""
-        if problem is None:
-            self._problems.pop(part, None)
-        else:
-            self._problems[part] = problem
+    def report(self, part: str, problem: str | None, seconds: float = math.inf) -> None:
+        """Record why a part cannot work, for that long, or None once it can. Never give customer content."""
+        self._problems[part] = problem, time.monotonic() + seconds
 
     def why_dead(self) -> dict[str, str]:
-        return self._silent(1)
+        return self._overdue(1)
 
     def why_unready(self) -> dict[str, str]:
-        return self._problems | self._silent(_UNREADY_SHARE)
+        now = time.monotonic()
+        problems = {
+            part: problem for part, (problem, until) in self._problems.copy().items() if problem and now < until
+        }
+        return problems | self._overdue(_UNREADY_SHARE)
 
-    def _silent(self, share: float) -> dict[str, str]:
+    def _overdue(self, share: float) -> dict[str, str]:
         now = time.monotonic()
         return {
             part: f"It has not moved for {now - at:.0f} s."
-            for part, (at, patience) in self._beats.copy().items()
-            if now - at > share * patience
+            for part, (at, timeout) in self._beats.copy().items()
+            if now - at > share * timeout
         }

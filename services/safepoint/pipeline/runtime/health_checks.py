@@ -21,13 +21,13 @@ from safepoint.pipeline.runtime.logs import describe_error, log
 from safepoint.settings import Settings
 
 _CHECK_SECONDS = 5
-_BACKLOG_SECONDS = 15  # It reads every open review.
-_AGAIN_SECONDS = 1
+_BACKLOG_SECONDS = 15  # Measuring the backlog reads every open review.
+_RETRY_SECONDS = 1
 
 
 class _Servers(NamedTuple):
-    needed: tuple[str, ...]  # Without any of these it can do nothing, so it is unready.
-    helpful: tuple[str, ...] = ()
+    needed: tuple[str, ...]  # The service is unready while any of these servers is down.
+    optional: tuple[str, ...] = ()
 
 
 _SERVERS = {
@@ -37,14 +37,30 @@ _SERVERS = {
     "tracer": _Servers(("kafka",)),
     "notifier": _Servers(("kafka", "postgres")),
     "console": _Servers(("kafka", "postgres"), ("redis",)),
-    # With Kafka alone it still takes webhooks, and a load balancer that dropped every copy would lose those too.
+    # With Kafka alone the gateway still takes webhooks, which a load balancer that dropped every copy would lose.
     "gateway": _Servers(("kafka",), ("postgres", "redis")),
     "worker": _Servers(("kafka", "postgres", "redis")),
 }
 
 
+async def _repeat(what: str, check: Callable[[], Awaitable[None]], seconds: float) -> None:
+    """Run a check until cancelled, and log when it starts to fail and when it recovers."""
+    failing = False
+    while True:
+        try:
+            await check()
+            if failing:
+                log.info(f"can {what} again")
+            failing = False
+        except Exception as error:
+            if not failing:
+                log.warning(f"cannot {what}", error=describe_error(error))
+            failing = True
+        await asyncio.sleep(_RETRY_SECONDS if failing else seconds)
+
+
 class HealthChecks:
-    """It has connections of its own, so that a check neither waits behind the service's work nor delays it."""
+    """Checks on connections of its own, so that a check neither waits behind the service's work nor delays it."""
 
     def __init__(self, service: str, settings: Settings, health: Health) -> None:
         self._service = service
@@ -55,36 +71,18 @@ class HealthChecks:
         self._redis = Wire(settings)
         self._probes = Probes(settings)
         self._lag = LagReader(settings)
-        self._background = Background()
-        self._shown: dict[Gauge, set[tuple[str, ...]]] = {}
+        self._labels: dict[Gauge, set[tuple[str, ...]]] = {}
 
-    def start(self) -> None:
+    def start(self, background: Background) -> None:
         for server in self._servers.needed:
             self._health.report(server, "Not checked yet.")
-        for server in self._servers.needed + self._servers.helpful:
-            self._repeat(f"reach {server}", functools.partial(self._check, server), _CHECK_SECONDS)
-        # Gateways and workers may be many, and would only repeat what these say.
+        for server in self._servers.needed + self._servers.optional:
+            background.start(_repeat(f"reach {server}", functools.partial(self._check, server), _CHECK_SECONDS))
+        # Gateways and workers may be many, and would only repeat what these services report.
         if self._service in (*CONSUMER_TOPICS, "console"):
-            self._repeat("measure lag", self._measure_lag, _CHECK_SECONDS)
+            background.start(_repeat("measure lag", self._measure_lag, _CHECK_SECONDS))
         if self._service == "persister":
-            self._repeat("measure the backlog", self._measure_backlog, _BACKLOG_SECONDS)
-
-    def _repeat(self, what: str, check: Callable[[], Awaitable[None]], seconds: float) -> None:
-        async def for_ever() -> None:
-            failing = False
-            while True:
-                try:
-                    await check()
-                    if failing:
-                        log.info(f"can {what} again")
-                    failing = False
-                except Exception as error:
-                    if not failing:
-                        log.warning(f"cannot {what}", error=describe_error(error))
-                    failing = True
-                await asyncio.sleep(_AGAIN_SECONDS if failing else seconds)
-
-        self._background.start(for_ever())
+            background.start(_repeat("measure the backlog", self._measure_backlog, _BACKLOG_SECONDS))
 
     async def _check(self, server: str) -> None:
         problem = None
@@ -104,7 +102,7 @@ class HealthChecks:
                 self._health.report(server, problem)
 
     async def _check_redis(self) -> None:
-        """PING is the one command that every service's user may run."""
+        """Send PING, the one command that every service's Redis user may run."""
         (reply,) = await self._redis.send([("PING",)])
         if isinstance(reply, Exception):
             raise unreachable(self._settings, reply)
@@ -124,9 +122,9 @@ class HealthChecks:
         try:
             lags = await self._lag.lags(stored)
         finally:
-            self._show(metrics.LAG_RECORDS, {(each.consumer, each.topic): each.records for each in lags})
-            self._show(metrics.LAG_SECONDS, {(each.consumer, each.topic): each.seconds for each in lags})
-            self._show(metrics.RETENTION_SECONDS, {(each.topic,): each.retention_seconds for each in lags})
+            self._set_gauge(metrics.LAG_RECORDS, {(each.consumer, each.topic): each.records for each in lags})
+            self._set_gauge(metrics.LAG_SECONDS, {(each.consumer, each.topic): each.seconds for each in lags})
+            self._set_gauge(metrics.RETENTION_SECONDS, {(each.topic,): each.retention_seconds for each in lags})
 
     async def _measure_backlog(self) -> None:
         reviews, doubts = {}, {}
@@ -134,20 +132,19 @@ class HealthChecks:
             reviews = await self._probes.open_reviews(self._backend.now())
             doubts = await self._probes.effects_in_doubt(self._backend.now())
         finally:
-            self._show(metrics.REVIEWS_OPEN, {(kind,): count for kind, (count, _) in reviews.items()})
-            self._show(metrics.REVIEW_AGE_SECONDS, {(kind,): age for kind, (_, age) in reviews.items()})
-            self._show(metrics.EFFECTS_IN_DOUBT, {(waits_for,): count for waits_for, count in doubts.items()})
+            self._set_gauge(metrics.REVIEWS_OPEN, {(kind,): count for kind, (count, _) in reviews.items()})
+            self._set_gauge(metrics.REVIEW_AGE_SECONDS, {(kind,): age for kind, (_, age) in reviews.items()})
+            self._set_gauge(metrics.EFFECTS_IN_DOUBT, {(waits_for,): count for waits_for, count in doubts.items()})
 
-    def _show(self, gauge: Gauge, values: Mapping[tuple[str, ...], float]) -> None:
-        """What could not be measured goes: an old value would say that all is well."""
+    def _set_gauge(self, gauge: Gauge, values: Mapping[tuple[str, ...], float]) -> None:
+        """Set a gauge's series, and remove those that were not measured: an old value would say that all is well."""
         for labels, value in values.items():
             gauge.labels(*labels).set(value)
-        for labels in self._shown.get(gauge, set()) - values.keys():
+        for labels in self._labels.get(gauge, set()) - values.keys():
             gauge.remove(*labels)
-        self._shown[gauge] = set(values)
+        self._labels[gauge] = set(values)
 
     async def close(self) -> None:
-        await self._background.close()
         await self._lag.close()
         await self._probes.close()
         await self._redis.close()

@@ -1,4 +1,4 @@
-"""When a long-running process should stop."""
+"""Tells a long-running process when to stop."""
 
 import asyncio
 import signal

@@ -34,10 +34,10 @@ def configure_logging(service: str) -> None:
             ],
         )
     )
-    handler.addFilter(_is_news)
+    handler.addFilter(_should_log)
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("safepoint").setLevel(logging.INFO)
-    # It logs every reconnection attempt. Outages are reported once, by whoever they hold up.
+    # aiokafka logs every reconnection attempt. An outage is reported once, by the code that it delays.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     structlog.configure(
         processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
@@ -46,13 +46,13 @@ def configure_logging(service: str) -> None:
     )
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """aiokafka leaves a first connection to its finaliser if a deadline cuts it short. The deadline is reported."""
+def _should_log(record: logging.LogRecord) -> bool:
+    """Drop the warning about a connection that aiokafka abandoned at a deadline. The timeout is already reported."""
     return not (record.name == "asyncio" and str(record.msg).startswith("Unclosed AIOKafkaConnection"))
 
 
 def _without_quoted_values(_: object, __: str, event: structlog.typing.EventDict) -> structlog.typing.EventDict:
-    """asyncio goes on to quote a lost task's exception, or a callback's arguments."""
+    """Cut an asyncio message short, before it quotes a lost task's exception or a callback's arguments."""
     if event["_record"].name == "asyncio":
         event["event"] = re.split(r"[\n(<]", event["event"], maxsplit=1)[0].strip()
     return event
@@ -70,20 +70,22 @@ def _escaped(fields: structlog.typing.EventDict) -> dict[str, Any]:
 
 
 def describe_error(error: BaseException) -> str:
-    """Our own errors are free of customer content. Of any other, only the type and the place are safe to log."""
+    """Describe an error without customer content: our own by its text, and any other by its type and place."""
     if isinstance(error, SafepointError) and not isinstance(error, EffectRejected):
         return str(error)
     frames = traceback.extract_tb(error.__traceback__)
     return type(error).__name__ + "".join(f" at {frame.filename}:{frame.lineno}" for frame in frames[-1:])
 
 
-class _Logger(structlog.stdlib.BoundLogger):
-    """Escapes control codes in a process that has not set structlog up, as the default renderer prints them raw."""
-
-    def _proxy_to_logger(self, method_name: str, event: str | None = None, *event_args: str, **event_kw: Any) -> Any:
-        fields = event_kw if structlog.is_configured() else _escaped(event_kw)
-        return super()._proxy_to_logger(method_name, event, *event_args, **fields)
+def _process(logger: Any, method: str, event: Any) -> Any:
+    """Apply the process's structlog set-up. Without one, escape control codes, which the default renderer prints."""
+    event = event if structlog.is_configured() else _escaped(event)
+    for processor in structlog.get_config()["processors"]:
+        event = processor(logger, method, event)
+    return event
 
 
 # Bound to the standard logger, so that inside someone else's process it follows their logging set-up.
-log: structlog.stdlib.BoundLogger = structlog.wrap_logger(logging.getLogger("safepoint"), wrapper_class=_Logger)
+log: structlog.stdlib.BoundLogger = structlog.wrap_logger(
+    logging.getLogger("safepoint"), [_process], structlog.stdlib.BoundLogger
+)

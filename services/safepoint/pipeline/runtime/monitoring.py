@@ -17,8 +17,8 @@ from safepoint.pipeline.runtime.health_checks import HealthChecks
 from safepoint.pipeline.runtime.logs import log
 from safepoint.settings import Settings, Variables
 
-# Far longer than any batch holds the loop, so that a busy machine is not taken for a wedged process.
-_LOOP_PATIENCE_SECONDS = 60
+# Far longer than any batch blocks the loop, so that a busy machine is not taken for a stuck process.
+_LOOP_TIMEOUT_SECONDS = 60
 _BEAT_SECONDS = 1
 _START_POLL_SECONDS = 0.05
 
@@ -33,9 +33,9 @@ class MetricsSettings(Variables):
 async def run_monitored(
     service: str, settings: Settings, stopping: asyncio.Event, work: Callable[[Health], Awaitable[None]]
 ) -> None:
-    """With a port to say why on, a service waits for its servers. Exiting would only start a loop of restarts."""
-    where, health = MetricsSettings.load(), Health()
-    if where.port is None:
+    """Run `work`. With a metrics port, first wait unready for the servers, as exiting would start a restart loop."""
+    address, health = MetricsSettings.load(), Health()
+    if address.port is None:
         await work(health)
         return
     health.report("service", "Starting.")
@@ -44,19 +44,19 @@ async def run_monitored(
     metrics.READY.labels(service).set_function(lambda: not health.why_unready())
     async with contextlib.AsyncExitStack() as stack:
         try:
-            port = stack.enter_context(serving_endpoints(where.host, where.port, health))
+            port = stack.enter_context(serving_endpoints(address.host, address.port, health))
         except (OSError, TypeError) as error:  # TypeError is for a host name that cannot be encoded.
             raise ConfigError(
-                f"The {service} cannot serve its metrics on {where.host}, port {where.port} ({error}). "
+                f"The {service} cannot serve its metrics on {address.host}, port {address.port} ({error}). "
                 "Check SAFEPOINT_METRICS_HOST, and give each process on a host its own SAFEPOINT_METRICS_PORT."
             ) from None
-        log.info("monitoring", host=where.host, port=port)
-        background, watch = Background(), HealthChecks(service, settings, health)
-        stack.push_async_callback(watch.close)
+        log.info("monitoring", host=address.host, port=port)
+        background, checks = Background(), HealthChecks(service, settings, health)
+        stack.push_async_callback(checks.close)
         stack.push_async_callback(background.close)
         background.start(_beat(health))
         background.start(_report_stopping(health, stopping))
-        watch.start()
+        checks.start(background)
         while health.why_unready().keys() != {"service"} and not stopping.is_set():
             await asyncio.sleep(_START_POLL_SECONDS)
         if not stopping.is_set():
@@ -66,7 +66,7 @@ async def run_monitored(
 
 async def _beat(health: Health) -> None:
     while True:
-        health.beat("event loop", _LOOP_PATIENCE_SECONDS)
+        health.beat("event loop", _LOOP_TIMEOUT_SECONDS)
         await asyncio.sleep(_BEAT_SECONDS)
 
 

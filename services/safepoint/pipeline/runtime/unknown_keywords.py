@@ -1,4 +1,4 @@
-"""Tells operators of contact events that hold a keyword that safepoint does not know."""
+"""Tells operators of contact events that contain a keyword that safepoint does not know."""
 
 from safepoint import metrics
 from safepoint.core.ports import Clock

@@ -1,4 +1,4 @@
-"""One span for every record of every tier. A batch is done only once the collector has it."""
+"""Exports one span for every record of every tier. A batch is done only once the collector has its spans."""
 
 import socket
 from collections.abc import Sequence
@@ -14,6 +14,8 @@ from safepoint.core.ports import Backend, Message, Topic
 from safepoint.pipeline.runtime.handler import Handler
 from safepoint.pipeline.runtime.logs import log
 from safepoint.pipeline.tracer.exporter import Exporter, Refused
+from safepoint.pipeline.tracer.otlp_settings import load_otlp_settings, tracing_is_off
+from safepoint.pipeline.tracer.over_http import HttpExporter
 from safepoint.pipeline.tracer.spans import add_span, set_value
 
 Batch = list[tuple[Message, Record]]
@@ -21,14 +23,26 @@ Batch = list[tuple[Message, Record]]
 _REASON_CHARACTERS_MAX = 300
 
 
+def exporter_from_environment() -> Exporter | None:
+    """Build the exporter that the OTEL_* variables ask for, or return None if they turn tracing off."""
+    if tracing_is_off():
+        log.warning("OTEL_SDK_DISABLED or OTEL_TRACES_EXPORTER turns tracing off, so no span is exported")
+        return None
+    settings = load_otlp_settings()
+    if settings.protocol == "grpc":
+        from safepoint.pipeline.tracer.over_grpc import GrpcExporter  # gRPC is slow to load.
+
+        return GrpcExporter(settings)
+    return HttpExporter(settings)
+
+
 class Tracer(Handler):
     name = "tracer"
     topics = (Topic.CHECKPOINTS, Topic.STEPS)
 
     def __init__(self, backend: Backend, exporter: Exporter | None) -> None:
-        """Without an exporter it only reads, so that it shows no lag."""
         super().__init__(backend)
-        self._exporter = exporter
+        self._exporter = exporter  # Without one the tracer only reads, so that it shows no lag.
         # Without a host, Jaeger takes each child that outlasts its parent for a sign of clock skew.
         defaults = {SERVICE_NAME: "safepoint", HOST_NAME: socket.gethostname()}
         self._resource = Resource.create(defaults).merge(OTELResourceDetector().detect())
@@ -44,22 +58,24 @@ class Tracer(Handler):
             if not probed:
                 await self._probe(exporter)
             if len(batch) == 1:
-                await self._give_up(batch, str(refused))
+                await self._reject(batch, str(refused))
             else:
                 await self._export(exporter, batch[: len(batch) // 2], probed=True)
                 await self._export(exporter, batch[len(batch) // 2 :], probed=True)
             return
         dropped, reason = max(partial.rejected_spans, 0), partial.error_message[:_REASON_CHARACTERS_MAX]
         if dropped >= len(batch):
-            await self._give_up(batch, f"the collector dropped it ({reason or 'no reason given'})")
+            await self._reject(batch, f"the collector dropped it ({reason or 'no reason given'})")
             return
         metrics.SPANS.labels("exported").inc(len(batch) - dropped)
         if dropped:  # OTLP does not say which, and forbids sending them again.
             metrics.SPANS.labels("rejected").inc(dropped)
-            log.error("the collector dropped spans", dropped=dropped, sent=len(batch), why=reason, among=_places(batch))
+            log.error(
+                "the collector dropped spans", dropped=dropped, sent=len(batch), why=reason, among=_offset_ranges(batch)
+            )
 
     async def _probe(self, exporter: Exporter) -> None:
-        """A wrong port or proxy refuses everything, which must not drain the topic into dead letters."""
+        """Send an empty request. A wrong port or proxy refuses everything, and must not cause dead letters."""
         try:
             await exporter.export(self._request([]))
         except Refused as refused:
@@ -68,7 +84,7 @@ class Tracer(Handler):
                 "Check OTEL_EXPORTER_OTLP_ENDPOINT, _PROTOCOL and _COMPRESSION."
             ) from None
 
-    async def _give_up(self, batch: Batch, why: str) -> None:
+    async def _reject(self, batch: Batch, why: str) -> None:
         await self.dead_letter([(message, f"span_refused: {why}") for message, _ in batch])
         metrics.SPANS.labels("rejected").inc(len(batch))
 
@@ -88,8 +104,8 @@ class Tracer(Handler):
             await self._exporter.close()
 
 
-def _places(batch: Batch) -> str:
-    """Such as "checkpoints:3:120-180 steps:3:7-9"."""
+def _offset_ranges(batch: Batch) -> str:
+    """Describe where a batch is in the log, as in "checkpoints:3:120-180 steps:3:7-9"."""
     offsets: dict[str, list[int]] = {}
     for message, _ in batch:
         offsets.setdefault(f"{message.topic}:{message.partition}", []).append(message.offset)

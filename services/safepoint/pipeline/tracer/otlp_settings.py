@@ -1,4 +1,4 @@
-"""The standard OTEL_* variables."""
+"""Reads the standard OTEL_* variables."""
 
 import re
 import ssl
@@ -48,7 +48,7 @@ class OtlpSettings(Variables):
 
     @property
     def header_values(self) -> dict[str, str]:
-        """OpenTelemetry's parser skips a header that it cannot read, and logs it, token and all."""
+        """Parse the headers. OpenTelemetry's parser would skip a bad header and log it, token and all."""
         pairs = [each.partition("=") for each in self.headers.get_secret_value().split(",") if each.strip()]
         headers = {name.strip().lower(): unquote(value).strip() for name, _, value in pairs}
         if not all(_HEADER.fullmatch(f"{name}\n{value}") for name, value in headers.items()):
@@ -73,7 +73,7 @@ class _ForTraces(OtlpSettings):
 
 
 def load_otlp_settings() -> OtlpSettings:
-    """Each _TRACES_ variable wins over its general form. Only a general HTTP endpoint gains the path."""
+    """Load the settings. A _TRACES_ variable wins over its general form, and a general HTTP endpoint gains the path."""
     general, own = OtlpSettings.load(), _ForTraces.load()
     settings = general.model_copy(update={name: getattr(own, name) for name in own.model_fields_set})
     if settings.protocol == "grpc":

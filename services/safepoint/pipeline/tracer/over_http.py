@@ -1,4 +1,4 @@
-"""OTLP over HTTP."""
+"""Exports spans by OTLP over HTTP."""
 
 import asyncio
 import contextlib
@@ -11,13 +11,9 @@ from http import HTTPStatus
 
 import httpx2
 from google.protobuf.message import DecodeError
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
-    ExportTracePartialSuccess,
-    ExportTraceServiceRequest,
-    ExportTraceServiceResponse,
-)
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 
-from safepoint.pipeline.tracer.exporter import Refused, not_taken, split_endpoint
+from safepoint.pipeline.tracer.exporter import Refused, collector_unavailable, split_endpoint
 from safepoint.pipeline.tracer.otlp_settings import OtlpSettings
 
 _COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
@@ -39,28 +35,28 @@ class HttpExporter:
             headers["content-encoding"] = settings.compression
         self._client = httpx2.AsyncClient(headers=headers, timeout=None, verify=settings.tls())
 
-    async def export(self, request: ExportTraceServiceRequest) -> ExportTracePartialSuccess:
+    async def export(self, request: otlp.ExportTraceServiceRequest) -> otlp.ExportTracePartialSuccess:
         response = await self._post(self._compress(request.SerializeToString()))
         if response.status_code in (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE):
             raise Refused(f"the collector answered {response.status_code}")
         if not response.is_success:  # A wrong token or path can be put right, so the spans wait for that too.
             if (seconds := response.headers.get("retry-after", "")).isdecimal():
                 self._not_before = time.monotonic() + min(float(seconds), _RETRY_AFTER_SECONDS_MAX)
-            raise not_taken(self._endpoint, f"status {response.status_code}")
+            raise collector_unavailable(self._endpoint, f"status {response.status_code}")
         if response.headers.get("content-type", "").startswith("text/html"):  # Such as a trace viewer's port.
-            raise not_taken(self._endpoint, "it answered with a web page")
+            raise collector_unavailable(self._endpoint, "it answered with a web page")
         with contextlib.suppress(DecodeError):
-            return ExportTraceServiceResponse.FromString(response.content).partial_success
-        return ExportTracePartialSuccess()
+            return otlp.ExportTraceServiceResponse.FromString(response.content).partial_success
+        return otlp.ExportTracePartialSuccess()
 
     async def _post(self, body: bytes) -> httpx2.Response:
         if time.monotonic() < self._not_before:
-            raise not_taken(self._endpoint, "it asked for a pause")
+            raise collector_unavailable(self._endpoint, "it asked for a pause")
         try:
             async with asyncio.timeout(self._timeout_seconds):
                 return await self._client.post(self._endpoint.geturl(), content=body)
         except (httpx2.HTTPError, OSError) as error:
-            raise not_taken(self._endpoint, type(error).__name__) from None
+            raise collector_unavailable(self._endpoint, type(error).__name__) from None
 
     async def close(self) -> None:
         await self._client.aclose()

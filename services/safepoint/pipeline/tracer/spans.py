@@ -1,4 +1,4 @@
-"""From a record's header to a span.
+"""Makes a span from a record's header.
 
 The OTLP messages are filled directly, which is several times faster than going through the SDK's spans.
 """
@@ -17,8 +17,8 @@ from safepoint.core.times import to_datetime
 _SAMPLED = 1
 _INT64 = range(-(2**63), 2**63)
 _FAILURES = frozenset({Outcome.FAILED, Outcome.CRASHED, Outcome.REJECTED})
-_OF_AN_EFFECT = frozenset({Kind.INTENT, Kind.RESULT, Kind.DOUBT, Kind.NOTE})
-_ANSWERS_TO_A_SUBJECT = frozenset({Kind.VERDICT, Kind.ASSESSMENT, Kind.DECISION})
+_EFFECT_KINDS = frozenset({Kind.INTENT, Kind.RESULT, Kind.DOUBT, Kind.NOTE})
+_JUDGEMENT_KINDS = frozenset({Kind.VERDICT, Kind.ASSESSMENT, Kind.DECISION})
 
 
 def add_span(scope: ScopeSpans, run_key: str, record: Record) -> None:
@@ -59,10 +59,10 @@ def add_span(scope: ScopeSpans, run_key: str, record: Record) -> None:
 
 
 def _parent(header: Header) -> str | None:
-    """None for the root. The run's end hangs there too, as it covers the whole run."""
-    if header.subject and header.kind in _OF_AN_EFFECT:
+    """Return the parent span's id, or None for a child of the root. The run's end is one, as it covers the run."""
+    if header.subject and header.kind in _EFFECT_KINDS:
         return short(header.subject)
-    if header.subject and header.kind in _ANSWERS_TO_A_SUBJECT:
+    if header.subject and header.kind in _JUDGEMENT_KINDS:
         return header.under or short(header.subject)
     return None if header.kind is Kind.END else header.under
 
@@ -83,7 +83,7 @@ def _details(header: Header, root: bool) -> Iterator[tuple[str, Any]]:
     if header.event == "tool_called":
         yield "gen_ai.operation.name", "execute_tool"
         yield "gen_ai.tool.name", (header.attributes or {}).get("tool", header.name)
-    elif header.subject and header.began and header.kind in _OF_AN_EFFECT:  # One call, so not its intent too.
+    elif header.subject and header.began and header.kind in _EFFECT_KINDS:  # One call, so not its intent too.
         yield "gen_ai.operation.name", "execute_tool"
         yield "gen_ai.tool.name", header.name
         yield "gen_ai.tool.call.id", header.subject

@@ -1,4 +1,4 @@
-"""Counts what a batch's accepted records mean. Only the fold knows, and it outlives the agents that are killed."""
+"""Counts a batch's takeovers, effects and decisions. Only the fold knows which records were accepted."""
 
 import functools
 from collections.abc import Callable
@@ -13,14 +13,14 @@ _COUNTED = frozenset({Kind.FENCE, Kind.END, Kind.CANCEL, Kind.RESULT, Kind.DOUBT
 _SETTLED = (Outcome.APPLIED, Outcome.NOT_APPLIED, Outcome.REJECTED)
 
 
-class Tally:
-    """Nothing is counted until the batch is stored, as it may be folded many times before that."""
+class BatchMetrics:
+    """Collects counts, and publishes them once the batch is stored, as a batch may be folded many times."""
 
     def __init__(self) -> None:
         self._counts: list[Callable[[], None]] = []
 
-    def see(self, head: Head | None, header: Header) -> None:
-        """`head` is as it stands before the record."""
+    def add(self, head: Head | None, header: Header) -> None:
+        """Collect a record's counts. `head` is the run's head before the record."""
         kind = header.kind
         if kind not in _COUNTED or head is None or head.fork or rejection(head, header):
             return

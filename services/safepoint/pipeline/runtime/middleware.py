@@ -1,0 +1,106 @@
+"""The FastStream middleware of every consumer: one retries a failed batch, and one paces the fetching."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from faststream import BaseMiddleware
+from faststream.exceptions import NackMessage
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential
+
+from safepoint import metrics
+from safepoint.core.errors import KeyMissing, LogGap
+from safepoint.pipeline.runtime.handler import Halt
+from safepoint.pipeline.runtime.health import Health
+from safepoint.pipeline.runtime.logs import describe_error, log
+
+_PAUSE_MS_PER_RECORD = 5
+# With the longest back-off, an outage is logged about twice a minute.
+_RETRIES_PER_LOG_LINE = 30
+# Every call in an attempt has a deadline of seconds, so an attempt that takes this long is stuck, whatever is down.
+_ATTEMPT_SECONDS_MAX = 300
+
+
+class Retrier:
+    """Runs a consumer's work, one piece at a time, and repeats each piece until it succeeds."""
+
+    def __init__(self, consumer: str, health: Health, stopping: asyncio.Event) -> None:
+        self.consumer = consumer
+        self.halt: Halt | None = None
+        self.busy = asyncio.Lock()
+        self._retries = metrics.RETRIES.labels(consumer)
+        self._health = health
+        self._stopping = stopping
+
+    async def run(self, work: Callable[..., Awaitable[None]], *arguments: Any) -> bool:
+        """Return whether the work was done. Retries end only when the consumer is stopping, as after a `Halt`."""
+        attempts = AsyncRetrying(
+            retry=retry_if_exception(lambda error: isinstance(error, Exception) and not isinstance(error, Halt)),
+            stop=lambda _: self._stopping.is_set(),
+            wait=wait_exponential(multiplier=0.05, max=1),
+            before=lambda _: self._health.beat("work", _ATTEMPT_SECONDS_MAX),
+            before_sleep=self._report_failure,
+            retry_error_callback=lambda _: False,
+        )
+        async with self.busy:
+            try:
+                return not self._stopping.is_set() and await attempts(work, *arguments) is not False
+            except Halt as halt:
+                self.halt = halt
+                self._stopping.set()
+                return False
+            finally:
+                self._health.clear_beat("work")
+                self._health.report("work", None)
+
+    def _report_failure(self, state: RetryCallState) -> None:
+        if state.outcome and (error := state.outcome.exception()):
+            self._retries.inc()
+            self._health.report("work", problem := describe_error(error))
+            if state.attempt_number % _RETRIES_PER_LOG_LINE == 1:
+                (log.error if isinstance(error, LogGap | KeyMissing) else log.warning)("retrying", error=problem)
+
+
+class RetryMiddleware(BaseMiddleware):
+    """Retries a batch in place. A nack alone would bring its records back at once, and in other batches."""
+
+    async def consume_scope(self, call_next: Callable[[Any], Awaitable[Any]], msg: Any) -> None:
+        retrier: Retrier = self.context.get("retrier")
+        with metrics.BATCH_SECONDS.labels(retrier.consumer).time():
+            if not await retrier.run(call_next, msg):
+                raise NackMessage
+        metrics.CONSUMED.labels(retrier.consumer).inc(len(msg.raw_message))
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    """The size of a consumer's batches, and how long it pauses after a batch that was not full.
+
+    A consumer that is woken by every record takes the processor from the agents that write them. So the pause is
+    longer the busier the topic is. After a quiet spell the consumer reacts at once.
+    """
+
+    batch_max: int = 2000
+    pause_ms_min: float = 0
+    pause_ms_max: float = 0
+
+    def pause_seconds(self, records: int) -> float:
+        if records >= self.batch_max:
+            return 0
+        return min(self.pause_ms_min + records * _PAUSE_MS_PER_RECORD, self.pause_ms_max) / 1000
+
+
+class PaceMiddleware(BaseMiddleware):
+    """Pauses the partitions as `Pace` says. A sleep would leave aiokafka fetching, a record at a time."""
+
+    async def consume_scope(self, call_next: Callable[[Any], Awaitable[Any]], msg: Any) -> Any:
+        if not (seconds := self.context.get("pace").pause_seconds(len(msg.raw_message))):
+            return await call_next(msg)
+        consumer, loop = msg.consumer, asyncio.get_running_loop()
+        resume_at = loop.time() + seconds
+        consumer.pause(*consumer.assignment())
+        try:
+            return await call_next(msg)
+        finally:
+            loop.call_at(resume_at, lambda: consumer.resume(*consumer.assignment()))
