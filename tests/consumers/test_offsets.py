@@ -11,9 +11,12 @@ from safepoint.adapters.kafka.lag import LagReader
 from safepoint.adapters.servers import server_backend
 from safepoint.core.errors import Unavailable
 from safepoint.core.ports import Topic
+from safepoint.pipeline.persister.handler import Persister
 from safepoint.pipeline.runtime import consumer
 from safepoint.pipeline.runtime.handler import Halt, Handler
 from safepoint.pipeline.runtime.middleware import Pace
+from tests.support.pipeline import consumers
+from tests.support.stores import messages_of
 from tests.support.waiting import until
 
 
@@ -52,17 +55,17 @@ async def consuming(settings, handler):
         await task
 
 
-async def lag(settings):
+async def lag(settings, name="notifier"):
     reader = LagReader(settings)
     try:
-        return next((each.records for each in await reader.lags() if each.consumer == "notifier"), None)
+        return max((each.records for each in await reader.lags() if each.consumer == name), default=None)
     finally:
         await reader.close()
 
 
-async def lag_reaches(settings, records):
+async def lag_reaches(settings, records, name="notifier"):
     async def reached():
-        return await lag(settings) == records
+        return await lag(settings, name) == records
 
     await until(reached)
 
@@ -92,6 +95,19 @@ async def test_a_batch_that_is_unfinished_at_shutdown_goes_whole_to_the_next_cop
     assert [(each.value, list(each.headers)) for each in second.batches[0]] == [(b"value", headers)]
 
 
+async def test_a_batch_that_ends_during_shutdown_is_committed(settings, backend):
+    stopping = asyncio.Event()
+
+    async def stop_meanwhile():
+        await lag_reaches(settings, 1)
+        stopping.set()
+        await lag_reaches(settings, 1)
+
+    await backend.log.append(Topic.HANDOFFS, b"key", b"value")
+    await consumer.Consumer(settings, Recorder(backend, stop_meanwhile), Pace()).run(stopping)
+    assert await lag(settings) == 0
+
+
 async def test_a_halted_batch_is_not_committed(settings, backend):
     async def halt():
         await lag_reaches(settings, 1)
@@ -104,7 +120,7 @@ async def test_a_halted_batch_is_not_committed(settings, backend):
     assert await lag(settings) == 1
 
 
-async def test_a_commit_that_fails_is_covered_by_the_next(settings, backend, monkeypatch):
+async def test_a_commit_that_fails_is_sent_again(settings, backend, monkeypatch):
     handler, commit, failures = Recorder(backend), GroupCoordinator.commit_offsets, [errors.CommitFailedError()]
 
     async def fails_once(*arguments):
@@ -117,9 +133,17 @@ async def test_a_commit_that_fails_is_covered_by_the_next(settings, backend, mon
         monkeypatch.setattr(GroupCoordinator, "commit_offsets", fails_once)
         await backend.log.append(Topic.HANDOFFS, b"a", b"first")
         await until(lambda: not failures)
-        await backend.log.append(Topic.HANDOFFS, b"b", b"second")
         await lag_reaches(settings, 0)
-    assert handler.values() == [b"first", b"second"]
+    assert handler.values() == [b"first"]
+
+
+async def test_the_persisters_group_catches_up_with_what_a_killed_copy_stored(sp, settings, backend):
+    async with sp.run("case") as run:
+        await run.checkpoint("account_verified")
+    await Persister(backend).handle(await messages_of(settings, Topic.CHECKPOINTS))
+    assert await lag(settings, "persister") > 0
+    async with consumers(settings, "persister"):
+        await lag_reaches(settings, 0, "persister")
 
 
 async def test_a_quiet_topic_is_polled_once_so_the_consumer_never_sleeps(settings, backend, monkeypatch):

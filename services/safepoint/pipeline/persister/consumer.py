@@ -5,9 +5,9 @@ The consumer group's own offsets only show its lag.
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
 
 from aiokafka import TopicPartition, errors
+from faststream import AckPolicy
 
 from safepoint.adapters.kafka.common import topic_name
 from safepoint.core.errors import LogGap
@@ -18,30 +18,34 @@ _POSITION_SECONDS = 0.2
 
 
 class PersisterConsumer(Consumer):
+    _ACK_POLICY = AckPolicy.MANUAL
+
     async def _on_batch(self, messages: list[Message]) -> None:
-        stored = await self._handler.handle(messages)
-        self._has_handled_a_batch = True
-        await self._seek_to_stored({(each.topic, each.partition): each.offset + 1 for each in messages}, stored or {})
+        stored = await self._handler.handle(messages) or {}
+        for partition, end in {(each.topic, each.partition): each.offset + 1 for each in messages}.items():
+            await self._move_to_stored(partition, end, stored.get(partition))
 
     async def _on_idle(self) -> None:
-        stored, consumer, positions = await self._handler.idle(), self._subscriber.consumer, {}
+        stored, consumer, positions = await self._handler.idle() or {}, self._subscriber.consumer, {}
         with contextlib.suppress(TimeoutError, errors.KafkaError):
             async with asyncio.timeout(_POSITION_SECONDS):
                 for each in consumer.assignment():
                     positions[self._topics[each.topic], each.partition] = await consumer.position(each)
-        await self._seek_to_stored(positions, stored or {})
+        for partition, position in positions.items():
+            if position != stored.get(partition):
+                await self._move_to_stored(partition, position, stored.get(partition))
 
-    async def _seek_to_stored(self, positions: Mapping[Partition, int], stored: Mapping[Partition, int]) -> None:
-        for (topic, number), position in positions.items():
-            if (offset := stored.get((topic, number))) == position:
-                continue
-            name = topic_name(self._settings, topic)
-            first, end = await self._handler.backend.log.bounds(topic, number)
-            if offset is None or not first <= offset <= end:
+    async def _move_to_stored(self, partition: Partition, position: int, stored: int | None) -> None:
+        """Acknowledge a partition's stored offset, and seek there if the consumer is anywhere else."""
+        place = TopicPartition(topic_name(self._settings, partition[0]), partition[1])
+        if stored != position:
+            first, end = await self._handler.backend.log.bounds(*partition)
+            if stored is None or not first <= stored <= end:
                 raise LogGap(
-                    f"Postgres has {name}, partition {number}, up to offset {offset}, but the log holds "
-                    f"{first} to {end}. Nothing more is stored, as it would have holes. Restore a Postgres snapshot "
-                    "younger than the topic's retention, or see docs/recovery.md."
+                    f"Postgres has {place.topic}, partition {place.partition}, up to offset {stored}, but the log "
+                    f"holds {first} to {end}. Nothing more is stored, as it would have holes. Restore a Postgres "
+                    "snapshot younger than the topic's retention, or see docs/recovery.md."
                 )
             with contextlib.suppress(errors.IllegalStateError):  # The partition has gone to another copy.
-                self._subscriber.consumer.seek(TopicPartition(name, number), offset)
+                self._subscriber.consumer.seek(place, stored)
+        self._committer.acked[place] = stored

@@ -1,7 +1,7 @@
 """Runs a handler as a FastStream batch subscriber.
 
-FastStream commits a batch's offsets once the handler has returned, and rewinds to the batch if an error escapes.
-So no offset moves past a record whose work is not done.
+FastStream acknowledges a batch once the handler has returned, and rewinds to the batch if an error escapes. Only
+acknowledged offsets are committed, so no offset moves past a record whose work is not done.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from faststream import AckPolicy, ContextRepo
 from faststream.kafka import KafkaBroker
 
 from safepoint.adapters.kafka.common import group_name, topic_name, unreachable
-from safepoint.adapters.kafka.consuming import broker_options, decode_batch, has_crashed, parse_batch
+from safepoint.adapters.kafka.consuming import Committer, broker_options, decode_batch, has_crashed, parse_batch
 from safepoint.adapters.kafka.diagnosis import explained
 from safepoint.core.ports import Message, Topic
 from safepoint.pipeline.runtime.handler import Halt, Handler
@@ -62,13 +62,15 @@ class _PollErrorLogger:
 
 
 class Consumer:
+    _ACK_POLICY = AckPolicy.NACK_ON_ERROR
+
     def __init__(self, settings: Settings, handler: Handler, pace: Pace, health: Health | None = None) -> None:
         self._settings = settings
         self._handler = handler
         self._pace = pace
         self._health = health or Health()
         self._topics = {topic_name(settings, topic): topic for topic in handler.topics}
-        self._has_handled_a_batch = False
+        self._committer = Committer()
         self._health.report("group", "Joining its consumer group.")
 
     async def run(self, stopping: asyncio.Event) -> None:
@@ -85,7 +87,7 @@ class Consumer:
         finally:
             stopping.set()
             with contextlib.suppress(TimeoutError, errors.KafkaError):
-                await asyncio.wait_for(broker.stop(), 2 * _STOP_SECONDS)  # For the batch, and to leave the group.
+                await asyncio.wait_for(broker.stop(), _STOP_SECONDS)
             await self._handler.close()
         if retrier.halt:
             raise retrier.halt
@@ -95,7 +97,7 @@ class Consumer:
             **broker_options(self._settings),
             consumer_only=True,
             allow_auto_create_topics=False,
-            graceful_timeout=_STOP_SECONDS,
+            graceful_timeout=0.1,
             apply_types=False,
             logger=_PollErrorLogger(self._settings, self._health),
             middlewares=[PaceMiddleware, RetryMiddleware],
@@ -104,7 +106,7 @@ class Consumer:
         self._subscriber: Any = broker.subscriber(
             *self._topics,
             group_id=group_name(self._settings, self._handler.name),
-            ack_policy=AckPolicy.NACK_ON_ERROR,
+            ack_policy=self._ACK_POLICY,
             auto_offset_reset="earliest",
             batch=True,
             max_records=self._pace.batch_max,
@@ -116,7 +118,7 @@ class Consumer:
             heartbeat_interval_ms=500,
             listener=_RebalanceListener(self._health),
             no_reply=True,
-            parser=parse_batch,
+            parser=functools.partial(parse_batch, self._committer),
             decoder=functools.partial(decode_batch, self._topics),
         )
         self._subscriber(self._on_batch)
@@ -124,14 +126,13 @@ class Consumer:
 
     async def _on_batch(self, messages: list[Message]) -> None:
         await self._handler.handle(messages)
-        self._has_handled_a_batch = True
 
     async def _on_idle(self) -> None:
         await self._handler.idle()
 
     async def _supervise(self, retrier: Retrier, stopping: asyncio.Event) -> None:
-        """Check the Kafka client and do the handler's idle work, once a second."""
-        consumer, first_commit = self._subscriber.consumer, asyncio.create_task(self._commit_first_offset())
+        """Check the Kafka client and do the handler's idle work each second. At the end, commit the last batch."""
+        consumer, commits = self._subscriber.consumer, asyncio.create_task(self._commit_each_second())
         try:
             while not stopping.is_set():
                 if has_crashed(consumer):
@@ -140,16 +141,15 @@ class Consumer:
                     await retrier.run(self._on_idle)
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(stopping.wait(), _TICK_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_STOP_SECONDS), retrier.busy:
+                    pass
         finally:
-            first_commit.cancel()
+            commits.cancel()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._committer.commit(consumer), 2 * _TICK_SECONDS)
 
-    async def _commit_first_offset(self) -> None:
-        """Give a new group an offset before it has handled anything, as lag is reported only for a group with one."""
-        consumer = self._subscriber.consumer
+    async def _commit_each_second(self) -> None:
         while True:
-            with contextlib.suppress(errors.KafkaError, OSError):
-                if partition := min(consumer.assignment(), default=None):
-                    if await consumer.committed(partition) is None and not self._has_handled_a_batch:
-                        await consumer.commit({partition: 0})
-                    return
+            await self._committer.commit(self._subscriber.consumer)
             await asyncio.sleep(_TICK_SECONDS)
