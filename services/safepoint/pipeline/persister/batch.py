@@ -56,14 +56,6 @@ def _newly_named(parsed: Parsed, heads: Mapping[str, Head]) -> set[str]:
     return keys
 
 
-async def _load_customers(store: Store, parsed: Parsed, heads: Mapping[str, Head]) -> KnownCustomers:
-    named = list(_newly_named(parsed, heads))
-    profiled = list({customer_key(item.tenant, item.customer) for _, item in parsed if isinstance(item, Profile)})
-    return KnownCustomers(
-        await store.standings(named) if named else {}, await store.profile_versions(profiled) if profiled else {}
-    )
-
-
 def run_keys(parsed: Parsed) -> list[str]:
     return list({run_key(message) for message, item in parsed if isinstance(item, Record)})
 
@@ -72,7 +64,11 @@ async def fold_batch(
     store: Store, parsed: Parsed, heads: dict[str, Head], changes: Changes, counts: BatchMetrics | None = None
 ) -> dict[str, ErasureStatus]:
     """Add each item to `changes`. Returns the erasure status of each customer whom the batch names."""
-    customers = await _load_customers(store, parsed, heads)
+    named = list(_newly_named(parsed, heads))
+    profiled = list({customer_key(item.tenant, item.customer) for _, item in parsed if isinstance(item, Profile)})
+    customers = KnownCustomers(
+        await store.standings(named) if named else {}, await store.profile_versions(profiled) if profiled else {}
+    )
     for message, item in parsed:
         if not isinstance(item, Mark) and (key_label := item.key_label):
             changes.key_uses[key_label, (message.topic, message.partition)] = message.at

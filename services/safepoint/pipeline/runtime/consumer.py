@@ -32,11 +32,13 @@ _POLL_MS = 10 * 365 * 86_400_000
 _POLL_ERROR_SECONDS = 7
 
 
-class _RebalanceListener(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Makes a consumer unready while its group rebalances. A copy that is given no partition is a spare, and ready."""
+class _HealthReporter(ConsumerRebalanceListener):  # type: ignore[misc]
+    """Makes a consumer unready while its group rebalances or its polls fail. A copy with no partition is ready."""
 
-    def __init__(self, health: Health) -> None:
+    def __init__(self, settings: Settings, health: Health) -> None:
+        self._settings = settings
         self._health = health
+        health.report("group", "Joining its consumer group.")
 
     async def on_partitions_revoked(self, revoked: set[Any]) -> None:
         self._health.report("group", "Its consumer group is rebalancing.")
@@ -46,15 +48,8 @@ class _RebalanceListener(ConsumerRebalanceListener):  # type: ignore[misc]
         if assigned:
             log.info("ready", partitions=len(assigned))
 
-
-class _PollErrorLogger:
-    """Serves as FastStream's logger. It reports failed polls, and drops the other lines, which may quote content."""
-
-    def __init__(self, settings: Settings, health: Health) -> None:
-        self._settings = settings
-        self._health = health
-
     def log(self, level: int, msg: Any, /, *, exc_info: Any = None, extra: Any = None) -> None:
+        """Take FastStream's log lines, and keep only failed polls. The other lines may quote customer content."""
         if level == logging.ERROR and isinstance(exc_info, errors.KafkaError):
             problem = str(unreachable(self._settings, exc_info))
             self._health.report("reading", problem, _POLL_ERROR_SECONDS)
@@ -71,7 +66,7 @@ class Consumer:
         self._health = health or Health()
         self._topics = {topic_name(settings, topic): topic for topic in handler.topics}
         self._committer = Committer()
-        self._health.report("group", "Joining its consumer group.")
+        self._reporter = _HealthReporter(settings, self._health)
 
     async def run(self, stopping: asyncio.Event) -> None:
         """Consume until `stopping` is set. Raises `Halt` if the consumer cannot go on."""
@@ -99,7 +94,7 @@ class Consumer:
             allow_auto_create_topics=False,
             graceful_timeout=0.1,
             apply_types=False,
-            logger=_PollErrorLogger(self._settings, self._health),
+            logger=self._reporter,
             middlewares=[PaceMiddleware, RetryMiddleware],
             context=ContextRepo({"pace": self._pace, "retrier": retrier}),
         )
@@ -116,7 +111,7 @@ class Consumer:
             max_partition_fetch_bytes=512 * 1024,
             session_timeout_ms=6000,
             heartbeat_interval_ms=500,
-            listener=_RebalanceListener(self._health),
+            listener=self._reporter,
             no_reply=True,
             parser=functools.partial(parse_batch, self._committer),
             decoder=functools.partial(decode_batch, self._topics),

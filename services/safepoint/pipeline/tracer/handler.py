@@ -14,7 +14,7 @@ from safepoint.core.ports import Backend, Message, Topic
 from safepoint.pipeline.runtime.handler import Handler
 from safepoint.pipeline.runtime.logs import log
 from safepoint.pipeline.tracer.exporter import Exporter, Refused
-from safepoint.pipeline.tracer.otlp_settings import load_otlp_settings, tracing_is_off
+from safepoint.pipeline.tracer.otlp_settings import TracingSwitches, load_otlp_settings
 from safepoint.pipeline.tracer.over_http import HttpExporter
 from safepoint.pipeline.tracer.spans import add_span, set_value
 
@@ -25,7 +25,8 @@ _REASON_CHARACTERS_MAX = 300
 
 def exporter_from_environment() -> Exporter | None:
     """Build the exporter that the OTEL_* variables ask for, or return None if they turn tracing off."""
-    if tracing_is_off():
+    switches = TracingSwitches.load()
+    if switches.sdk_disabled == "true" or switches.traces_exporter == "none":
         log.warning("OTEL_SDK_DISABLED or OTEL_TRACES_EXPORTER turns tracing off, so no span is exported")
         return None
     settings = load_otlp_settings()

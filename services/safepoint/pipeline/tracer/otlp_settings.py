@@ -17,16 +17,11 @@ _HEADER = re.compile(r"[a-z0-9_.-]+\n[ -~]+")
 _SECONDS_BELOW = 100
 
 
-class _Switches(Variables):
+class TracingSwitches(Variables):
     model_config = SettingsConfigDict(env_prefix="OTEL_")
 
     sdk_disabled: Annotated[str, _AnyCase] = "false"
     traces_exporter: Annotated[str, _AnyCase] = "otlp"
-
-
-def tracing_is_off() -> bool:
-    switches = _Switches.load()
-    return switches.sdk_disabled == "true" or switches.traces_exporter == "none"
 
 
 class OtlpSettings(Variables):
