@@ -1,14 +1,14 @@
 """`content.data` of each kind of record.
 
-The SDK writes most of these as plain dictionaries, for speed. The tests hold its records to these models.
+The SDK writes these from the types in `core/log/record_types.py`. The tests hold its records to these models.
 """
 
 from typing import Any
 
 from pydantic import BaseModel, Field, RootModel
 
-from safepoint.core.engine.effects import LostType
-from safepoint.core.log.records import Briefing, Claim, Hash, Kind, Proposal
+from safepoint.core.log.entries import LostType
+from safepoint.core.log.records import Briefing, Claim, Confidence, Evidence, Hash, Kind
 from safepoint.core.policy.model import Rule
 
 
@@ -66,6 +66,13 @@ class FailureData(BaseModel):
     """What left an effect in doubt, or ended a worker's attempt."""
 
     error: Any = Field(description="Text, or whatever an agent on the HTTP API reported.")
+
+
+class Proposal(BaseModel):
+    conclusion: Any
+    action: Any
+    confidence: Confidence
+    evidence: list[Evidence]
 
 
 class TimerData(BaseModel):

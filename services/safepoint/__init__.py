@@ -49,6 +49,7 @@ refuse_mixed_versions()
 
 if TYPE_CHECKING:
     from safepoint.core.customers.context import Context, Interaction, Session
+    from safepoint.core.engine.replies import Decision, Handoff, Signal, Sleep, Verdict
     from safepoint.core.log.records import Evidence, Status, Tier
     from safepoint.core.policy.model import FieldPolicy, GatePolicy, Periods, Policy, RetentionPolicy, TenantRetention
     from safepoint.sdk.calls.reports import (
@@ -64,7 +65,6 @@ if TYPE_CHECKING:
     from safepoint.sdk.client import Safepoint
     from safepoint.sdk.removal.erasure import Receipt
     from safepoint.sdk.removal.retention import RetentionCounts, RetentionReport
-    from safepoint.sdk.run.replies import Decision, Handoff, Signal, Sleep, Verdict
     from safepoint.sdk.run.run import Run
 else:
     # The modules above, lightest first.
@@ -73,7 +73,7 @@ else:
         "core.policy.model",
         "core.customers.context",
         "sdk.calls.reports",
-        "sdk.run.replies",
+        "core.engine.replies",
         "sdk.run.run",
         "sdk.removal.erasure",
         "sdk.removal.retention",

@@ -9,9 +9,9 @@ MUTANT_VARIABLE = "CHAOS_MUTANT"
 
 def no_fence():
     """An opener takes the lease and reads the head, and writes nothing to shut the last writer out."""
+    from safepoint.core.engine.writer_state import WriterState
     from safepoint.sdk.chain.opening import Opening
     from safepoint.sdk.chain.writer import Writer
-    from safepoint.sdk.chain.writer_state import WriterState
 
     async def enter(self, lease, reader, cursor, deadline):
         position = WriterState.after(cursor)

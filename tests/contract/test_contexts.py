@@ -9,6 +9,7 @@ from safepoint.core.customers.profiles import Profile, profile_row, seal_profile
 from safepoint.core.log.codec import parse
 from safepoint.core.log.head import Head, Stage, Subject
 from safepoint.core.log.keys import Keyring
+from safepoint.core.log.record_types import Opened
 from safepoint.core.log.records import Kind
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Changes, Entry, RunRow, Topic
@@ -120,7 +121,7 @@ async def test_the_store_keeps_newer_runs_from_hiding_a_doubt_or_a_review(backen
     runs = [run(1, "doubt", Kind.INTENT, Stage.IN_DOUBT), run(2, "older review", Kind.HANDOFF)]
     runs += [run(3, "review", Kind.CLAIM), run(4, "sample", Kind.CLAIM, sampled=True), run(5, "idle"), run(6, "latest")]
     changes = Changes(offsets={CHECKPOINTS: (0, 6)}, runs={row.ref.key: row for row in runs})
-    changes.entries = [(row.ref.key, Entry(1, 0, new_record(backend, row.ref, Kind.FENCE, "opened"))) for row in runs]
+    changes.entries = [(row.ref.key, Entry(1, 0, new_record(backend, row.ref, Opened(event="opened")))) for row in runs]
     assert await backend.store.commit(changes)
     (found,) = await backend.store.customers([("t", "c")])
     assert [row.ref.id for row, _ in found.sessions] == ["doubt", "latest", "idle", "review"]

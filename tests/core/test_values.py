@@ -8,6 +8,7 @@ import pytest
 from pydantic import BaseModel, Field, PrivateAttr, SecretStr, computed_field, field_validator
 
 from safepoint import InvalidArgument, StateMismatch, UnstorableValue
+from safepoint.core.log.entries import RecordedResult
 from safepoint.core.state.result_type import ResultType
 from safepoint.core.state.typed import state_type
 from safepoint.core.state.values import freeze, span_attributes, through_json
@@ -153,7 +154,7 @@ def test_a_result_passes_through_json_and_the_return_annotation():
 
     for fn, result, expected in (
         (typed, {1: Item(text="a")}, {1: Item(text="a")}),
-        (untyped, (Item(text="a"), datetime.date(2026, 3, 2)), [{"text": "a", "extra": None}, "2026-03-02"]),
+        (untyped, {"on": datetime.date(2026, 3, 2)}, {"on": datetime.date(2026, 3, 2)}),
     ):
         kind = ResultType(fn, "order")
         assert kind.restore(kind.capture(result)) == expected
@@ -180,7 +181,7 @@ def test_only_the_return_annotation_has_to_resolve():
     def order(client: "OnlyForTheTypeChecker") -> "list[Item]": ...  # noqa: F821
     def unknown() -> "Missing": ...  # noqa: F821
 
-    assert ResultType(order, "order").restore([{"text": "a"}]) == [Item(text="a")]
+    assert ResultType(order, "order").restore(RecordedResult(value=[{"text": "a"}])) == [Item(text="a")]
     with pytest.raises(InvalidArgument, match="names Missing"):
         ResultType(unknown, "order")
 

@@ -42,7 +42,7 @@ def any_network(request, world, copies, monkeypatch):
         if request.param == "and no copy remembers the run":
             await world.settle()  # So that a copy reads it from Postgres, starting at the last snapshot.
             for copy in copies:
-                copy.app.state.gateway.openings._standings._remembered.clear()
+                copy.app.state.gateway.openings._sessions._cache.clear()
         return await post(run, route, **body)
 
     if request.param != "every reply arrives":

@@ -49,17 +49,15 @@ async def test_going_back_to_a_value_ends_at_it(agent, reopened):
     assert facts == {"city": "Leeds"}
 
 
-async def test_a_resumed_agent_repeats_no_claim_that_a_person_has_until_it_takes_a_signal(agent):
+async def test_a_resumed_agent_repeats_no_claim_unless_it_goes_back_to_an_earlier_one(agent):
     async def claims(*made):
         async with agent.run("case", wait=0) as run:
-            if received := (await run.call("wait-for", signal="reply"))["ack"]:
-                await run.call("checkpoint", acks=[received])
-            return [(await claim(run, *each))["verdict"]["id"] for each in made]
+            return [await claim(run, *each) for each in made]
 
-    first = await claims(["Leeds"], ["York", 0.5])
-    assert await claims(["Leeds"], ["York", 0.5]) == first
-    await signal(agent, "1", "No, Leeds.")
-    assert (await claims(["Leeds"]))[0] not in first
+    first, held = await claims(["Leeds"], ["York", 0.5])
+    assert await claims(["York", 0.5]) == [held]
+    (back,) = await claims(["Leeds"])
+    assert (back["verdict"]["id"] != first["verdict"]["id"], back["facts"]) == (True, {"city": "Leeds"})
 
 
 async def test_a_proposal_with_no_action_is_bound_to_its_conclusion(world, agent):

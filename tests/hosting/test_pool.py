@@ -5,10 +5,10 @@ import asyncio
 import pytest
 
 from safepoint import InvalidArgument, LeaseLost, RunBusy, RunNotFound
+from safepoint.core.engine.schema import schema_for
 from safepoint.sdk.hosting.bridge import Bridge
 from safepoint.sdk.hosting.cross_loop import bind_to_running_loop
 from safepoint.sdk.hosting.pool import PooledRun, RunPool
-from safepoint.sdk.run.state_tracker import schema_for
 from safepoint.testing import World
 
 

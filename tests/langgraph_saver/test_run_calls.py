@@ -115,8 +115,14 @@ async def test_a_later_turn_that_goes_back_to_a_value_makes_a_new_claim(world, s
     assert await claims_made(world) == 3
 
 
-async def test_a_node_that_starts_again_repeats_no_claim_that_a_person_has(world, saver, other):
-    claims = [("Leeds", 0.99), ("York", 0.5)]
+async def test_a_node_that_goes_back_to_a_value_ends_at_it(world, saver):
+    await claiming(saver, ("Leeds", 0.99), ("York", 0.5), ("Leeds", 0.99)).ainvoke({"log": []}, thread())
+    assert (await world.sp.show("t")).facts == {"city": "Leeds"}
+
+
+@pytest.mark.parametrize("confidence", [0.5, 0.99])
+async def test_a_node_that_starts_again_repeats_no_claim(world, saver, other, confidence):
+    claims = [("Leeds", 0.99), ("York", confidence)]
     await claiming(saver, *claims, then=lambda: interrupt("?")).ainvoke({"log": []}, thread())
     await world.advance(1)
     await claiming(other, *claims).ainvoke(None, thread())

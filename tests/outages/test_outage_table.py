@@ -69,7 +69,7 @@ async def test_without_redis_boundaries_are_confirmed_against_the_log(stack, set
     async with client(settings) as sp, client(settings) as other:
         frozen = sp.run("taken")
         loser = await frozen.__aenter__()
-        loser._opened.writer.backend.hot.abandon(loser._opened.writer._lease)
+        loser._opened._writer.backend.hot.abandon(loser._opened._writer._lease)
         async with other.run("taken", wait=30) as winner:
             await turn(winner)
 
@@ -84,7 +84,7 @@ async def test_without_redis_boundaries_are_confirmed_against_the_log(stack, set
                     await other.run("another").__aenter__()
 
             async def held_again():
-                return await eventually(lambda: other._connected().backend.hot.held([run._opened.writer.ref.key])) == [
+                return await eventually(lambda: other._connected().backend.hot.held([run._opened._writer.ref.key])) == [
                     True
                 ]
 
@@ -105,7 +105,7 @@ async def test_a_redis_restarted_from_an_old_dump_is_believed_about_nothing(stac
             await redis.save()
         async with sp.run("released") as run:
             await turn(run)
-        zombie._opened.writer.backend.hot.abandon(zombie._opened.writer._lease)
+        zombie._opened._writer.backend.hot.abandon(zombie._opened._writer._lease)
         async with redis_of(settings) as redis:
             await redis.delete(*await redis_keys(settings))
         async with sp.run("held") as run:

@@ -11,7 +11,7 @@ from safepoint.admin import audit
 from safepoint.admin.audit import Selection, audit_trail
 from safepoint.cli.audit import _instant
 from safepoint.common.new_records import new_record
-from safepoint.core.log.records import Kind
+from safepoint.core.log.record_types import Signalled
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Topic
 from tests.privacy.common import CARD, key, serve, with_keys
@@ -102,7 +102,7 @@ async def test_verify_finds_a_changed_swapped_or_missing_record_of_an_encrypted_
             return record
 
         def forge(_):
-            return new_record(backend, RunRef("default", "case"), Kind.SIGNAL, "signal_received", {}, name="upload")
+            return new_record(backend, RunRef("default", "case"), Signalled(signal="upload", id="a", value=1))
 
         for kind, change, cause in (("checkpoint", flip, "wrong_tag"), ("signal", forge, "broken_chain")):
             assert await sp.verify("case") == 3

@@ -9,7 +9,7 @@ from safepoint import InvalidArgument, LeaseLost, OnHold, RunErased, RunNotFound
 from safepoint.common.dead_letters import read_dead_letters
 from safepoint.common.new_records import new_record
 from safepoint.core.customers.profiles import customer_key, seal_profile
-from safepoint.core.log.records import Kind
+from safepoint.core.log.record_types import Submitted
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Topic
 from safepoint.testing import World
@@ -99,7 +99,7 @@ async def test_late_writes_and_a_replay_of_the_topics_bring_nothing_back(world):
     await serve(sp, "mira")
     earlier = {topic: messages(world, topic) for topic in (Topic.CHECKPOINTS, Topic.PROFILES, Topic.CLAIMS)}
     late_ref = RunRef("default", "late")
-    late_run = new_record(backend, late_ref, Kind.SUBMIT, "run_submitted", {"input": CARD}, customer="mira", agent="a")
+    late_run = new_record(backend, late_ref, Submitted(input=CARD, customer="mira", agent="a"))
     late_profile = seal_profile(backend.keys, "default", "mira", backend.now(), [PHONE], {"card": CARD})
     await sp.erase("mira")
 

@@ -4,7 +4,7 @@ import pytest
 
 from safepoint import RunErased
 from safepoint.common.new_records import new_record
-from safepoint.core.log.records import Kind
+from safepoint.core.log.record_types import Saved
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Topic
 from tests.privacy.common import CARD, PHONE, redis_holding, serve, tables_holding
@@ -17,7 +17,7 @@ TABLES = ("runs", "records", "rejected", "reviews", "claims", "profiles", "addre
 async def test_the_command_asks_erases_and_survives_a_restore(settings, sp, pipeline, tmp_path):
     connection, ref = sp._connected(), RunRef("default", "mira-open")
     await serve(sp, "mira")
-    fenced_out = new_record(connection.backend, ref, Kind.CHECKPOINT, "late", CARD, parent="0" * 32)
+    fenced_out = new_record(connection.backend, ref, Saved(event="late", data=CARD), parent="0" * 32)
     await connection.backend.log.append(Topic.CHECKPOINTS, ref.key.encode(), fenced_out.raw)
     await connection.require_persisted(Topic.CHECKPOINTS, None, 60)
     await sp.contacts.send("call", address=PHONE)

@@ -9,6 +9,7 @@ import pytest
 from safepoint import BadRecord, ConfigError, RunFinished, Unavailable
 from safepoint.adapters.archive import ObjectArchive
 from safepoint.common.new_records import new_record
+from safepoint.core.log.record_types import Signalled
 from safepoint.core.log.records import Kind
 from safepoint.core.names import RunRef
 from tests.privacy.common import CARD, key
@@ -141,7 +142,7 @@ async def test_rows_stay_unless_the_object_reads_back_and_the_chain_is_sound(wor
         await finish(sp, run_id)
     await world.settle()
     ref = RunRef("default", "tampered")
-    forged = new_record(sp._connected().backend, ref, Kind.SIGNAL, "signal_received", {"id": "a", "value": 1})
+    forged = new_record(sp._connected().backend, ref, Signalled(signal="upload", id="a", value=1))
     tables.entries[ref.key] = tuple(
         replace(each, record=forged) if each.answer else each for each in tables.entries[ref.key]
     )

@@ -14,13 +14,14 @@ from jsonschema import Draft7Validator
 from safepoint.core.customers.contacts import read_cloud_event, read_contact
 from safepoint.core.customers.privacy_events import MARK_PREFIX, Mark
 from safepoint.core.customers.profiles import Profile, profile_content
-from safepoint.core.log.codec import parse, read_record
+from safepoint.core.log.body import read_body
+from safepoint.core.log.codec import decode, parse, read_record
 from safepoint.core.log.dead_letters import DeadLetter
 from safepoint.core.log.fold import accept, rejection
 from safepoint.core.log.head import Head
 from safepoint.core.log.keys import Keyring, parse_keys
 from safepoint.core.log.records import Kind
-from safepoint.core.log.view import view_of
+from safepoint.core.log.view import data_of, view_of
 from safepoint.core.ports import Message, Topic, entry_at
 from schemas.asyncapi import CHANNELS, MESSAGES
 from schemas.documents import FOLDER
@@ -28,6 +29,8 @@ from schemas.events import event_schemas
 from tests.schemas import traffic
 
 SAMPLES = sorted(FOLDER.glob("samples/*.jsonl"))
+# The header fields that a writer adds to those of a record's type.
+ENVELOPE = {"id", "v", "kind", "tenant", "run", "at", "digest", "parent", "snapshot", "link", "under", "seen"}
 
 
 def closed(schema):
@@ -96,6 +99,21 @@ async def test_every_kind_of_message_fits_its_schema(validators, keys):
     assert {message["topic"] for message in messages} == set(Topic)
     assert {json.loads(message["value"]).get("kind") for message in messages} >= set(Kind)
     assert any("+441632960011" in message["value"] for message in messages) == (keys is None)
+
+
+async def test_each_record_reads_as_a_type_that_writes_the_same_fields():
+    """Both for the released samples and for what this version writes."""
+    messages = [
+        each
+        for each in read(FOLDER / "samples/v1.jsonl") + await traffic.messages(None)
+        if "run" in json.loads(each["value"])
+    ]
+    for record in (decode(each["value"].encode()) for each in messages):
+        header, data = read_body(record.header, data_of(record)).to_wire()
+        stored = record.header.model_dump(exclude_defaults=True, exclude=ENVELOPE)
+        assert record.header.model_copy(update=header) == record.header
+        assert (stored.keys() - header.keys(), data) == (set(), data_of(record))
+    assert {json.loads(each["value"])["kind"] for each in messages} == set(Kind)
 
 
 def test_the_schema_knows_each_kinds_data(validators):

@@ -96,12 +96,12 @@ async def test_going_back_past_a_held_claim_restores_the_fact(world):
     assert await world.sp.reviews.list() == []
 
 
-async def test_a_resume_that_passes_both_claims_again_keeps_the_reviewers_work(world):
-    for _ in range(2):
-        async with world.sp.run("case") as run:
-            await run.claim("amount", 900, confidence=0.99, evidence=SAID)
-            await run.claim("amount", 90, confidence=0.5, evidence=SAID)
-    assert len(await world.sp.history("case")) == 2
+async def test_going_back_in_the_next_turn_restores_the_fact(world):
+    async with world.sp.run("case") as run:
+        await run.claim("amount", 900, confidence=0.99, evidence=SAID)
+        await run.claim("amount", 90, confidence=0.5, evidence=SAID)
+    assert await claim(world, 900) == ("committed", [], 900)
+    assert await world.sp.reviews.list() == []
 
 
 async def test_a_hosted_agent_repeats_no_claim_when_it_wakes_but_may_go_back_after_a_signal(world):

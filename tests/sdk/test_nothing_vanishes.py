@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from safepoint import ConfigError, Policy, RunErased, RunExists, RunFinished, Unavailable
+from safepoint import AlreadyDecided, ConfigError, EffectInDoubt, Policy, RunErased, RunExists, RunFinished, Unavailable
 from safepoint.core.ports import Topic
 from safepoint.sdk.client import setup_of
 from tests.sdk.bank import Bank, reviews_of
@@ -26,6 +26,28 @@ def losing_the_acknowledgement(sp, monkeypatch):
     monkeypatch.setattr(log, "append", append)
     with pytest.raises(Unavailable) as failure:
         yield failure
+
+
+async def test_a_repeated_settlement_does_not_settle_the_effects_next_try(world, monkeypatch):
+    bank = Bank()
+    bank.loses_answers = True
+
+    async def pay():
+        async with world.sp.run("case") as run:
+            with pytest.raises(EffectInDoubt):
+                await run.effect("pay", bank.pay, 5)
+
+    await pay()
+    with losing_the_acknowledgement(world.sp, monkeypatch):
+        await world.sp.settle("case", "pay", "not_applied", actor="operator")
+    await pay()
+    with pytest.raises(AlreadyDecided, match="tried again since"):
+        await world.sp.settle("case", "pay", "not_applied", actor="operator")
+    await pay()
+    assert bank.paid == [5, 5]
+    await world.sp.settle("case", "pay", "not_applied", actor="operator")  # A new account, of the second try.
+    await pay()
+    assert bank.paid == [5, 5, 5]
 
 
 async def test_a_start_with_no_id_may_be_repeated(world, monkeypatch):

@@ -219,7 +219,7 @@ async def test_a_writer_that_lost_the_run_learns_it_before_any_tool_runs(sp, set
         frozen = sp.run("case")
         loser = await frozen.__aenter__()
         await sp._connected().backend.hot.release(
-            loser._opened.writer._lease
+            loser._opened._writer._lease
         )  # As if it had been frozen until it expired.
         held = other.run("case", wait=30)
         winner = await held.__aenter__()
@@ -306,11 +306,11 @@ async def test_a_client_must_be_connected(settings):
 async def test_a_lost_run_is_reported_once_by_the_end_of_its_block(sp, settings, told_inside):
     with contextlib.nullcontext() if told_inside else pytest.raises(LeaseLost):
         async with sp.run("case") as run:
-            hot, lease = sp._connected().backend.hot, run._opened.writer._lease
+            hot, lease = sp._connected().backend.hot, run._opened._writer._lease
             await hot.release(lease)
             async with client(settings) as other, other.run("case", wait=0):
                 hot._renewer.add(lease)  # It thaws, and its next renewal finds out.
-                await until(lambda: run._opened.writer.lost)
+                await until(lambda: run._opened.is_lost)
             run.state["unsaved"] = True
             if told_inside:
                 with pytest.raises(LeaseLost):

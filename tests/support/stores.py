@@ -72,6 +72,6 @@ async def crashing(sp, run_id, **options):
     try:
         yield run
     finally:
-        run._opened.writer.stop()
-        run._opened.effect_log.in_flight.abandon()
-        await run._opened.writer.backend.hot.release(run._opened.writer._lease)
+        run._opened.close()
+        run._opened.abandon_effects()
+        await run._opened._writer.backend.hot.release(run._opened._writer._lease)

@@ -31,7 +31,7 @@ async def test_every_state_and_diff_is_right_across_snapshots_once_only_postgres
             await run.checkpoint("step_completed")
             states.append(copy.deepcopy(run.state))
         await run.finish()
-        assert run._opened.writer.view.snapshot_bytes > 0
+        assert run._opened.stored.view.snapshot_bytes > 0
     async with consumers(settings, "persister"):
         await until(lambda: sp.runs(status="completed"))
     await trim_log(settings, Topic.CHECKPOINTS)

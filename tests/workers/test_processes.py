@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from safepoint import RunBusy, RunFinished
-from safepoint.core.log.records import Kind, Outcome
+from safepoint.core.log.record_types import Opened
+from safepoint.core.log.records import Outcome
 from tests.support.pipeline import process
 from tests.support.stores import crashing, redis_keys
 from tests.support.waiting import until
@@ -102,4 +103,4 @@ async def test_runs_that_died_together_take_their_last_attempts_one_at_a_time(sp
 
 async def _adopt_and_die(sp, run_id):
     async with crashing(sp, run_id) as run:
-        await run._opened.writer.write(Kind.FENCE, "run_resumed", outcome=Outcome.ADOPTED)
+        await run._opened._writer.write(Opened(event="run_resumed", outcome=Outcome.ADOPTED))

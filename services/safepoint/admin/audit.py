@@ -12,13 +12,14 @@ from safepoint.adapters.postgres.database import FIRST_KEY, Database
 from safepoint.core.customers.privacy_events import MarkKind
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import RunErased, RunNotFound
+from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.head import Head
 from safepoint.core.log.history import chain_problem
 from safepoint.core.log.records import Header, Kind
 from safepoint.core.names import RunRef
 from safepoint.core.ports import EVERYTHING, Backend
 from safepoint.core.times import to_datetime
-from safepoint.sdk.chain.reader import ReadCursor, Reader
+from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.connection import Connection
 from safepoint.settings import Settings
 

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
+from safepoint.core.engine.schema import Schema
 from safepoint.sdk.run.run import Run
-from safepoint.sdk.run.state_tracker import Schema
 
 AgentFunction = Callable[[Run[Any], Any], Awaitable[Any]]
 

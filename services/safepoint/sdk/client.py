@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import inspect
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +14,8 @@ from pydantic import BaseModel
 
 from safepoint.common.new_records import new_run_id
 from safepoint.common.policy_file import load_policy
+from safepoint.core.engine.opening import Create, Resume
+from safepoint.core.engine.schema import Migration, schema_for
 from safepoint.core.errors import InvalidArgument, NotFound
 from safepoint.core.names import check_name
 from safepoint.core.policy.contracts import Contract
@@ -24,13 +26,10 @@ from safepoint.sdk.agents import Agent, AgentFunction
 from safepoint.sdk.calls.control import Control
 from safepoint.sdk.calls.reviews import Reviews
 from safepoint.sdk.calls.starting import start_run
-from safepoint.sdk.chain.opening import Opening
-from safepoint.sdk.connection import Connection
 from safepoint.sdk.customers.calls import Contacts, Profiles
 from safepoint.sdk.removal.calls import Erasing
 from safepoint.sdk.run.open_run import OpenRun
 from safepoint.sdk.run.run import Run
-from safepoint.sdk.run.state_tracker import Migration, Schema, schema_for
 from safepoint.sdk.setup import Setup
 from safepoint.sdk.unanswered import UnansweredCalls
 from safepoint.settings import load_settings
@@ -99,12 +98,12 @@ class Safepoint(Control, Erasing):
             del self._blocks[loop]
             if connection := self._setup.connections.pop(loop, None):
                 await connection.close()
-                self._shed_before += connection.notes.shed
+                self._shed_before += connection.ephemeral.shed
 
     @property
     def shed_events(self) -> int:
         """How many ephemeral checkpoints were dropped because Kafka could not take them."""
-        return self._shed_before + sum(each.notes.shed for each in self._setup.connections.copy().values())
+        return self._shed_before + sum(each.ephemeral.shed for each in self._setup.connections.copy().values())
 
     @overload
     def run(
@@ -152,16 +151,10 @@ class Safepoint(Control, Erasing):
         `migrate(state, its_version)`.
         """
         connection, schema = self._connected(), schema_for(state, version, migrate)
-        opening = Opening(
-            connection.backend,
-            connection.background,
-            self._ref(new_run_id() if id is None else id, tenant),
-            schema.load,
-            customer=None if customer is None else check_name(customer, "customer"),
-            new=new,
-            minted=id is None,
-        )
-        return _held(connection, opening, schema, seconds(wait, "wait"))
+        mode = Create(id_is_generated=id is None) if new or id is None else Resume()
+        ref, wait_seconds = self._ref(new_run_id() if id is None else id, tenant), seconds(wait, "wait")
+        customer = None if customer is None else check_name(customer, "customer")
+        return _owned(lambda: OpenRun.open(connection, ref, schema, mode, customer=customer, wait_seconds=wait_seconds))
 
     def agent(
         self, name: str, *, state: Any = dict, version: int = 1, migrate: Migration | None = None, attempts: int = 5
@@ -229,10 +222,8 @@ def _is_agent_function(fn: AgentFunction) -> bool:
 
 
 @contextlib.asynccontextmanager
-async def _held(
-    connection: Connection, opening: Opening[Any], schema: Schema[Any], wait_seconds: float
-) -> AsyncIterator[Run[Any]]:
-    opened = await OpenRun.open(connection, opening, schema, wait_seconds)
+async def _owned(open_run: Callable[[], Awaitable[OpenRun[Any]]]) -> AsyncIterator[Run[Any]]:
+    opened = await open_run()
     try:
         yield Run(opened)
     except BaseException as error:

@@ -32,7 +32,7 @@ class Connection:
         self.phone_region = phone_region
         self.unanswered = unanswered or UnansweredCalls()
         self.loop = asyncio.get_running_loop()
-        self.notes = EphemeralQueue(backend)
+        self.ephemeral = EphemeralQueue(backend)
         self.hints = Hints(backend.hot)
         self.background = Background()
 
@@ -73,7 +73,7 @@ class Connection:
         """Close once every started effect has recorded its outcome, and every run that was left is released."""
         try:
             await self.background.finish_protected()
-            await self.notes.close()
+            await self.ephemeral.close()
         finally:
             await self.background.close()
             await self.backend.close()

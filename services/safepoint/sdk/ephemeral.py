@@ -4,15 +4,15 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable
-from typing import Any
 
 from safepoint import metrics
-from safepoint.common.new_records import new_content
+from safepoint.common.new_records import new_salt
 from safepoint.common.tasks import Background
 from safepoint.core.errors import SafepointError
 from safepoint.core.limits import EPHEMERAL_QUEUE_BYTES_MAX, EPHEMERAL_QUEUE_MAX
-from safepoint.core.log.codec import seal
-from safepoint.core.log.records import Kind, Tier
+from safepoint.core.log.codec import seal_body
+from safepoint.core.log.keys import NO_KEYS
+from safepoint.core.log.record_types import Ephemeral
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Backend, Topic
 
@@ -28,30 +28,30 @@ class EphemeralQueue:
     def __init__(self, backend: Backend) -> None:
         self.shed = 0
         self._backend = backend
-        self._queue: deque[tuple[RunRef, str, int, dict[str, Any], int, str | None]] = deque()
-        self._on_sent: deque[tuple[int, Callable[[], None]]] = deque()  # By the count of notes sent.
+        self._queue: deque[tuple[RunRef, Ephemeral, int, int, str | None]] = deque()
+        self._on_sent: deque[tuple[int, Callable[[], None]]] = deque()  # By the count of checkpoints sent.
         self._sent = 0
         self._queued_bytes = 0
         self._in_flight = 0
         self._background = Background()
         self._sending = False
 
-    def add(self, ref: RunRef, event: str, fields: dict[str, Any], size: int = 0, under: str | None = None) -> bool:
-        """True if the caller should yield to the event loop, so that a burst can drain."""
+    def add(self, ref: RunRef, checkpoint: Ephemeral, size: int = 0, under: str | None = None) -> bool:
+        """Queue a checkpoint. Return True if the caller should yield to the event loop, so that a burst can drain."""
         if len(self._queue) >= EPHEMERAL_QUEUE_MAX or self._queued_bytes + size > EPHEMERAL_QUEUE_BYTES_MAX:
             self._shed(1)
             return True
-        self._queue.append((ref, event, self._backend.now(), fields, size, under))
+        self._queue.append((ref, checkpoint, self._backend.now(), size, under))
         self._queued_bytes += size
         if not self._sending:
             self._sending = True
             self._background.start(self._send())
         return len(self._queue) > EPHEMERAL_QUEUE_MAX // 2
 
-    def announce(self, ref: RunRef, event: str, fields: dict[str, Any], on_sent: Callable[[], None]) -> bool:
-        """Add a note, and call back once Kafka has it. False if it was shed."""
+    def announce(self, ref: RunRef, checkpoint: Ephemeral, on_sent: Callable[[], None]) -> bool:
+        """Queue a checkpoint, and call back once Kafka has it. Return False if it was shed."""
         shed = self.shed
-        self.add(ref, event, fields)
+        self.add(ref, checkpoint)
         if self.shed == shed:
             self._on_sent.append((self._sent + self._in_flight + len(self._queue), on_sent))
         return self.shed == shed
@@ -81,10 +81,9 @@ class EphemeralQueue:
             self._on_sent.popleft()[1]()
 
     def _seal_next(self) -> tuple[bytes, bytes]:
-        ref, event, at, fields, size, under = self._queue.popleft()
+        ref, checkpoint, at, size, under = self._queue.popleft()
         self._queued_bytes -= size
-        note = seal(ref, Kind.NOTE, event, at, new_content(), tier=Tier.EPHEMERAL, under=under, **fields)
-        return ref.key.encode(), note.raw
+        return ref.key.encode(), seal_body(ref, checkpoint, at, {"salt": new_salt()}, NO_KEYS, under=under).raw
 
     def _shed(self, count: int) -> None:
         metrics.EPHEMERAL_SHED.inc(count)

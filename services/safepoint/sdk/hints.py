@@ -12,29 +12,28 @@ _POLL_SECONDS_MAX = 1.0
 
 
 class Wakeup:
-    __slots__ = ("_poll_seconds", "_rung")
+    __slots__ = ("_event", "_poll_seconds")
 
     def __init__(self) -> None:
-        self._rung = asyncio.Event()
+        self._event = asyncio.Event()
         self._poll_seconds = _POLL_SECONDS_MIN
 
-    def ring(self) -> None:
-        self._rung.set()
+    def set(self) -> None:
+        self._event.set()
 
-    async def rung(self) -> None:
-        """Until a hint, with no polling."""
-        await self._rung.wait()
-        self._rung.clear()
+    async def wait_for_hint(self) -> None:
+        await self._event.wait()
+        self._event.clear()
 
     async def wait(self, seconds_max: float = _POLL_SECONDS_MAX) -> None:
-        """Until a hint, or the next poll. Polls grow further apart."""
-        timer = asyncio.get_running_loop().call_later(max(0, min(seconds_max, self._poll_seconds)), self.ring)
+        """Wait for a hint, or until the next poll is due. Polls grow further apart."""
+        timer = asyncio.get_running_loop().call_later(max(0, min(seconds_max, self._poll_seconds)), self.set)
         self._poll_seconds = min(2 * self._poll_seconds, _POLL_SECONDS_MAX)
         try:
-            await self._rung.wait()
+            await self._event.wait()
         finally:
             timer.cancel()
-        self._rung.clear()
+        self._event.clear()
 
 
 class Hints:
@@ -47,7 +46,7 @@ class Hints:
     def wakeup(self, name: str) -> Iterator[Wakeup]:
         if not self._listening:
             self._listening = True
-            self._hot.listen(self.ring)
+            self._hot.listen(self.wake)
         wakeup = Wakeup()
         wakeups = self._wakeups.setdefault(name, [])
         wakeups.append(wakeup)
@@ -58,9 +57,9 @@ class Hints:
             if not wakeups:
                 del self._wakeups[name]
 
-    def ring(self, name: str) -> None:
+    def wake(self, name: str) -> None:
         for wakeup in self._wakeups.get(name, ()):
-            wakeup.ring()
+            wakeup.set()
 
     async def send(self, name: str) -> None:
         with contextlib.suppress(Unavailable):

@@ -24,14 +24,15 @@ from safepoint.common.continuity import Gap, find_gaps
 from safepoint.common.listing import pages_of_runs
 from safepoint.common.new_records import erasure_record, new_record
 from safepoint.common.scanning import pages
+from safepoint.core.engine.writer_state import WriterState
 from safepoint.core.errors import ConfigError
 from safepoint.core.limits import LIST_ROWS_MAX
 from safepoint.core.log.head import Stage
+from safepoint.core.log.record_types import Ended
 from safepoint.core.log.records import Kind, Outcome, Record
 from safepoint.core.ports import EVERYTHING, Backend, Changes, Log, Partition, RunFilter, RunRow, Topic
 from safepoint.core.times import to_datetime
 from safepoint.pipeline.persister.handler import Persister
-from safepoint.sdk.chain.writer_state import WriterState
 from safepoint.settings import Settings
 
 _APPENDS_AT_ONCE = 200
@@ -206,9 +207,8 @@ class _Plan:
         await trim_topic(self._settings, Topic.CHECKPOINTS, dict.fromkeys(numbers, 1))
 
     def _failure(self, run: RunRow) -> Record:
-        fields = {"parent": run.head.id, "outcome": Outcome.FAILED, "actor": self._actor}
-        data = {"result": _FAILURE, "summary": None}
-        return new_record(self._backend, run.ref, Kind.END, "run_failed", data, **fields)
+        failed = Ended(event="run_failed", outcome=Outcome.FAILED, actor=self._actor, result=_FAILURE, summary=None)
+        return new_record(self._backend, run.ref, failed, parent=run.head.id)
 
     async def _append(self, topic: Topic, messages: list[tuple[bytes, bytes]]) -> None:
         for start in range(0, len(messages), _APPENDS_AT_ONCE):

@@ -5,13 +5,13 @@ from typing import Any, cast, get_args
 from safepoint.apps.console.correction import read_value
 from safepoint.apps.console.visit import Visit
 from safepoint.core.errors import AlreadyDecided, InvalidArgument
+from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.fold import SETTLEMENTS
 from safepoint.core.log.head import ReviewKind
 from safepoint.core.names import RunRef
 from safepoint.core.policy.reviewing import check_may_answer, escalators
 from safepoint.sdk.calls.reports import ReviewDetails
 from safepoint.sdk.calls.settling import Settlement, settle
-from safepoint.sdk.chain.reader import ReadCursor
 
 
 def is_correctable(review: ReviewDetails) -> bool:

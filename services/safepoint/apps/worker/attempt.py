@@ -1,37 +1,36 @@
-"""One go at one run: take it, call the agent from the top, and record how that ended."""
+"""One attempt at one run: acquire it, call the agent from the top, and record how that ended."""
 
 import asyncio
 import contextlib
 import math
+from collections.abc import Callable
 from typing import Any
 
 from safepoint import metrics
+from safepoint.core.engine.opening import Adopt
 from safepoint.core.errors import (
     EffectUnseen,
     KeyMissing,
     LeaseLost,
     SafepointError,
-    StateTooLarge,
     Unavailable,
-    UnstorableValue,
 )
 from safepoint.core.log.codec import asks_for_an_upgrade
 from safepoint.core.log.head import Head
-from safepoint.core.log.records import Kind, Outcome
+from safepoint.core.log.record_types import Parked
+from safepoint.core.log.records import Outcome
 from safepoint.core.names import RunRef
 from safepoint.core.state.values import error_text, thaw
 from safepoint.core.times import microseconds
 from safepoint.pipeline.runtime.logs import describe_error, log
 from safepoint.sdk.agents import Agent
-from safepoint.sdk.chain.opening import Opening
 from safepoint.sdk.connection import Connection
-from safepoint.sdk.run.open_run import OpenRun
-from safepoint.sdk.run.run import Run
+from safepoint.sdk.host import OpenRun, Run
 
 _BACKOFF_SECONDS = 0.25
 _BACKOFF_SECONDS_MAX = 60
 # When the worker stops, an effect in flight gets this long to record its result, and is then left in doubt.
-_EFFECT_GRACE_SECONDS = 5
+_GRACE_SECONDS = 5
 _UNWIND_SECONDS = 2
 _POLL_SECONDS = 0.01
 
@@ -52,110 +51,96 @@ class Attempt:
 
     def hand_back(self) -> None:
         """Let go of the run within a few seconds, whatever it is doing, as the worker is stopping."""
-        self._stop_at = asyncio.get_running_loop().time() + _EFFECT_GRACE_SECONDS
-        self.let_go()
-
-    def let_go(self) -> None:
+        self._stop_at = asyncio.get_running_loop().time() + _GRACE_SECONDS
         self._let_go.set()
 
     async def run(self) -> None:
-        connection, schema = self._connection, self._agent.schema
-        opening = Opening(connection.backend, connection.background, self._ref, schema.load, adopt=self._adopt)
-        run = await OpenRun.open(connection, opening, schema, wait_seconds=0)
-        writer = run.writer
+        run = await OpenRun.open(self._connection, self._ref, self._agent.schema, Adopt(self._check_due))
         try:
             if self._number > self._agent.attempts:
                 await self._give_up(run, "its worker died")
             else:
                 await self._call_agent(run)
-            await writer.flush()
-            self.depth = writer.position.depth
+            await run.flush()
+            self.depth = run.stored.depth
         finally:
-            # Without a hot copy, so that a parked run has nothing in Redis.
-            await writer.release(keep_hot=False)
+            await run.release()  # Without a hot copy, as the next opening is a worker's, which always writes a fence.
 
-    def _adopt(self, head: Head) -> dict[str, Any]:
+    def _check_due(self, head: Head) -> int | None:
+        """Raise unless the run is due. Return when its next attempt is, as a worker that is killed cannot say so."""
         self.depth, now = head.depth, self._connection.backend.now()
         if head.agent != self._agent.name or head.runnable_at is None or head.runnable_at > now:
             raise NotRunnable
         self._number = head.attempts + 1
-        # The fence carries the back-off, as a worker that is killed gets no chance to write one.
-        return {"outcome": Outcome.ADOPTED, "due": self._retry_at(self._number) if self._number > 1 else None}
+        return self._retry_at(self._number) if self._number > 1 else None
 
     def _retry_at(self, attempt: int) -> int:
         seconds = min(_BACKOFF_SECONDS * 2 ** min(attempt - 1, 20), _BACKOFF_SECONDS_MAX)
         return self._connection.backend.now() + microseconds(seconds)
 
     async def _call_agent(self, run: OpenRun[Any]) -> None:
-        writer = run.writer
-        writer.on_interrupt = run.waits.on_parked = self.let_go
-        run.waits.draining = self._let_go.is_set()
-        run.replay.agent = self._agent_then_finish(run)
-        task = asyncio.create_task(run.replay.agent)
-        task.add_done_callback(lambda _: self.let_go())
+        if self._let_go.is_set():
+            run.drain()
+        task = run.start_agent(self._agent_then_finish(run), on_interrupt=self._let_go.set)
+        task.add_done_callback(lambda _: self._let_go.set())
+        loop = asyncio.get_running_loop()
         try:
             await self._let_go.wait()
             interrupted = not task.done()
-            await self._let_calls_finish(run)
+            # Even if the agent has ended: one branch of a gather may raise while another is in an effect.
+            run.drain()
+            grace_ends = loop.time() + _GRACE_SECONDS
+            await _wait_while(lambda: run.is_working and loop.time() < grace_ends)
         finally:
             task.cancel()
             await asyncio.wait([task], timeout=_UNWIND_SECONDS)
-        error = task.exception() if task.done() and not task.cancelled() else None
-        loop = asyncio.get_running_loop()
-        while run.effect_log.in_flight.running and writer.stopped is None and loop.time() < self._stop_at:
-            await asyncio.sleep(_POLL_SECONDS)
+        await _wait_while(lambda: run.has_running_effect and loop.time() < self._stop_at)
         if loop.time() >= self._stop_at:
-            run.effect_log.in_flight.abandon()
-        if writer.stopped is not None:
-            return
-        if writer.canceled:  # No later attempt will resolve a doubt.
-            run.effect_log.enqueue_reviews()
-            return
-        run.tracker.forget_effects_seen()
-        with contextlib.suppress(UnstorableValue, StateTooLarge):
-            run.tracker.enqueue_on_leaving(cleanly=False)
-        now = writer.backend.now()
-        if interrupted or isinstance(error, Unavailable | LeaseLost | KeyMissing) or asks_for_an_upgrade(error):
-            # Not the agent's fault, so it does not count as an attempt.
-            due = now if error is None else self._retry_at(3)
-            writer.enqueue(Kind.PARK, "run_interrupted", outcome=Outcome.INTERRUPTED, due=due)
-        else:
-            await self._crashed(run, error or asyncio.CancelledError())
-        writer.stop()
+            run.abandon_effects()
+        if not run.is_closed:
+            await self._record_ending(
+                run, task.exception() if task.done() and not task.cancelled() else None, interrupted
+            )
 
     async def _agent_then_finish(self, run: OpenRun[Any]) -> None:
         try:
-            result = await self._agent.fn(Run(run), thaw(run.writer.journal.input))
+            result = await self._agent.fn(Run(run), thaw(run.journal.input))
         except (SystemExit, KeyboardInterrupt) as error:  # Either would take the worker's other runs with it.
             raise RuntimeError(f"The agent raised {type(error).__name__}.") from error
-        if run.writer.stopped is None:
+        if not run.is_closed:
             await Run(run).finish(result)
 
-    async def _let_calls_finish(self, run: OpenRun[Any]) -> None:
-        """Even if the agent has ended: one branch of a gather may raise while another is in an effect."""
-        run.waits.draining = True
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_EFFECT_GRACE_SECONDS):
-                while run.waits.working and run.writer.stopped is None:
-                    await asyncio.sleep(_POLL_SECONDS)
+    async def _record_ending(self, run: OpenRun[Any], error: BaseException | None, interrupted: bool) -> None:
+        if run.is_canceled:  # No later attempt will resolve a doubt.
+            run.effects.enqueue_reviews()
+            return
+        run.save_completed_steps()
+        if interrupted or isinstance(error, Unavailable | LeaseLost | KeyMissing) or asks_for_an_upgrade(error):
+            # Not the agent's fault, so it does not count as an attempt.
+            due = self._connection.backend.now() if error is None else self._retry_at(3)
+            run.enqueue_parking(Parked(event="run_interrupted", outcome=Outcome.INTERRUPTED, due=due))
+        else:
+            await self._record_crash(run, error or asyncio.CancelledError())
+        run.close()
 
-    async def _crashed(self, run: OpenRun[Any], error: BaseException) -> None:
-        writer = run.writer
-        # Progress in this attempt resets the count, so the log has the last word on it.
+    async def _record_crash(self, run: OpenRun[Any], error: BaseException) -> None:
         with contextlib.suppress(SafepointError):
-            await writer.flush()
-            await writer.refresh()
-            self._number = writer.position.cursor.head.attempts
+            await run.refresh()  # Progress in this attempt resets the count, so the log has the last word on it.
+            self._number = run.head.attempts
         metrics.AGENT_CRASHES.inc()
         log.warning("the agent raised", run=self._ref.id, attempt=self._number, error=describe_error(error))
-        data, due = {"error": error_text(error)}, self._retry_at(max(self._number, 1))
-        writer.enqueue(Kind.PARK, "attempt_failed", data, outcome=Outcome.CRASHED, due=due)
+        due = self._retry_at(max(self._number, 1))
+        run.enqueue_parking(Parked(event="attempt_failed", outcome=Outcome.CRASHED, due=due, error=error_text(error)))
         if self._number >= self._agent.attempts:
             if isinstance(error, EffectUnseen):  # Whoever retries the run has read this error, and wants the call made.
-                run.tracker.see_effect(error.name)
+                run.caller.see_effect(error.name)
             await self._give_up(run, f"it raised {type(error).__name__}")
 
     async def _give_up(self, run: OpenRun[Any], last: str) -> None:
-        run.waits.draining = False  # It shuts out the agent's calls, and this one is ours.
-        await Run(run).fail(f"The agent crashed {self._agent.attempts} times in a row. The last time, {last}.")
+        await run.give_up(f"The agent crashed {self._agent.attempts} times in a row. The last time, {last}.")
         log.error("run failed", run=self._ref.id, attempts=self._agent.attempts)
+
+
+async def _wait_while(condition: Callable[[], bool]) -> None:
+    while condition():
+        await asyncio.sleep(_POLL_SECONDS)

@@ -8,8 +8,8 @@ from safepoint.core.errors import Unavailable
 from safepoint.core.log.view import view_of
 from safepoint.core.ports import LATEST, RunFilter, RunRow, Topic
 from safepoint.pipeline.runtime.logs import describe_error
-from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.client import Safepoint, setup_of
+from safepoint.sdk.host import Reader
 
 _PAGE = 200
 _AT_ONCE = 8

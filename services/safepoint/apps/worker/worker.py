@@ -138,7 +138,7 @@ class Worker:
             del self._attempts[ref.key]
         self._skips[ref.key] = _Skip(connection.backend.now() + microseconds(skip_seconds), depth)
         if self._backlog:
-            connection.hints.ring(WORK_HINT)
+            connection.hints.wake(WORK_HINT)
 
     async def _hand_back(self) -> None:
         tasks = [task for _, task in self._attempts.values()]

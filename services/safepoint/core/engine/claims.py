@@ -1,79 +1,80 @@
-"""The rules that turn a run's claims into its facts, and that hold a claim whatever its confidence."""
+"""Decides whether a claim is new, whether a person must see it, and what its verdict says."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from pydantic import Field
+from pydantic import TypeAdapter, ValidationError
 
-from safepoint.core.log.records import Outcome, Place
-from safepoint.core.log.stored import Stored
+from safepoint.core.confidence import as_confidence
+from safepoint.core.engine.caller import Caller
+from safepoint.core.engine.replies import Verdict
+from safepoint.core.errors import InvalidArgument
+from safepoint.core.log.entries import ClaimEntry
+from safepoint.core.log.facts import DECIDED_BY_A_PERSON, likeness
+from safepoint.core.log.journal import Journal
+from safepoint.core.log.records import Evidence, Outcome
 from safepoint.core.policy.claims import Reason
-from safepoint.core.state.values import Json, fingerprint
+from safepoint.core.state.values import Json, fingerprint, through_json
 
-DECIDED_BY_A_PERSON = frozenset({Outcome.APPROVED, Outcome.OVERRIDDEN})
-UNDECIDED = frozenset({None, Outcome.QUEUED_FOR_REVIEW})
-
-
-class ClaimEntry(Stored):
-    field: str
-    value: Any  # The reviewer's, once the claim is overridden.
-    fingerprint: str  # Of the value as claimed, with its confidence and evidence.
-    outcome: Outcome | None = None
-    reasons: list[str] = Field(default_factory=list)
-    policy: str | None = None
-    sampled: bool = False  # Committed, and still to be checked by a person.
-    refused: str | None = None  # The `likeness` of the value that a reviewer overrode.
-    must_be_reviewed: bool = False  # The gate will hold it, whatever its confidence.
-    follows: bool = True  # Whether its opening had already claimed this field.
-    place: Place | None = None
+_EVIDENCE = TypeAdapter(list[Evidence], config={"defer_build": True})
 
 
-def likeness(value: Json) -> str:
-    """Return a fingerprint that ignores what a model changes when it says the same thing again."""
-    return fingerprint(_normalised(value))
+def checked_grounds(confidence: object, evidence: Sequence[Evidence]) -> tuple[float, list[Json]]:
+    """Return the confidence and the evidence of a claim or a proposal, as they are stored."""
+    try:
+        checked = _EVIDENCE.validate_python(evidence)
+    except ValidationError:
+        raise InvalidArgument("`evidence` must be a list of Evidence(source=..., excerpt=...).") from None
+    return as_confidence(confidence), through_json([each.model_dump(exclude_none=True) for each in checked], "evidence")
 
 
-def _normalised(value: Json) -> Json:
-    if isinstance(value, str):
-        return " ".join(value.casefold().split())
-    if isinstance(value, dict):
-        return {key: _normalised(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_normalised(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**63 else value
+def claims_on(journal: Journal, field: str) -> dict[str, ClaimEntry]:
+    return {claim_id: claim for claim_id, claim in journal.claims.items() if claim.field == field}
 
 
-def facts_of(claims: Iterable[ClaimEntry]) -> dict[str, Json]:
-    """Return each field's latest committed or decided value, unless a newer undecided claim contradicts it.
+def repeated_claim(journal: Journal, field: str, claimed: str, caller: Caller, step: str | None) -> str | None:
+    """Return the id of the stored claim that has the fingerprint `claimed` and is being made again, if any.
 
-    A claim that repeats a value which a reviewer has overridden is ignored: the reviewer has answered it.
+    Going back to an earlier claim is a new claim. The exception is code that has restarted, and is passing it on its
+    way to the later ones: each new verdict would wake a hosted agent, which would make them all yet again.
     """
-    facts: dict[str, Json] = {}
-    refused: dict[str, str | None] = {}
-    contested: dict[str, bool] = {}
-    for claim in claims:
-        field = claim.field
-        if claim.outcome in DECIDED_BY_A_PERSON:
-            facts[field], refused[field], contested[field] = claim.value, claim.refused, False
-        elif refused.get(field) and refused[field] == likeness(claim.value):
-            continue
-        elif claim.outcome is Outcome.COMMITTED:
-            facts[field], contested[field] = claim.value, False
-        elif claim.outcome in UNDECIDED and field in facts:
-            contested[field] = fingerprint(claim.value) != fingerprint(facts[field])
-    return {field: value for field, value in facts.items() if not contested[field]}
+    claims = claims_on(journal, field)
+    ids = list(claims)
+    for index in range(ids.index(caller.claims_reached[field]) if field in caller.claims_reached else 0, len(ids)):
+        if claims[ids[index]].fingerprint == claimed:
+            later = [claims[each] for each in ids[index + 1 :]]
+            is_replay = caller.restarts and all(each.follows and not caller.is_past(each.place, step) for each in later)
+            if is_replay or not later:
+                return ids[index]
+    return None
 
 
-def reasons_to_hold(earlier: Sequence[ClaimEntry], value: Json) -> list[str]:
+def reasons_for_review(earlier: Sequence[ClaimEntry], value: Json) -> list[str]:
     """Return why a person must see a new claim of `value`, given the earlier claims on its field, oldest first."""
     reasons = []
     decided = [claim for claim in earlier if claim.outcome in DECIDED_BY_A_PERSON]
     if decided and fingerprint(decided[-1].value) != fingerprint(value):
         reasons.append(Reason.CONTRADICTS_REVIEWER.value)
-    if earlier and _is_under_review(earlier[-1]) and likeness(earlier[-1].value) == likeness(value):
+    if earlier and _is_in_review(earlier[-1]) and likeness(earlier[-1].value) == likeness(value):
         reasons.append(Reason.ALREADY_UNDER_REVIEW.value)
     return reasons
 
 
-def _is_under_review(claim: ClaimEntry) -> bool:
+def _is_in_review(claim: ClaimEntry) -> bool:
     return claim.outcome is Outcome.QUEUED_FOR_REVIEW or (claim.outcome is None and claim.must_be_reviewed)
+
+
+def verdict_of(journal: Journal, claim_id: str) -> Verdict:
+    claim = journal.claims[claim_id]
+    match claim.outcome:
+        case Outcome.COMMITTED | Outcome.APPROVED:
+            # It stays committed, as resumed code must take the branch that it took before.
+            facts = journal.facts
+            stands = claim.field in facts and fingerprint(facts[claim.field]) == fingerprint(claim.value)
+            return Verdict("committed", [] if stands else ["superseded"], claim_id, claim.policy)
+        case Outcome.BLOCKED:
+            return Verdict("blocked", list(claim.reasons), claim_id, claim.policy)
+        case Outcome.OVERRIDDEN:
+            return Verdict("blocked", [*claim.reasons, "overridden"], claim_id, claim.policy)
+    if claim_id not in journal.open_claims:
+        return Verdict("blocked", [*claim.reasons, "superseded"], claim_id, claim.policy)
+    return Verdict("queued_for_review" if claim.outcome else "pending", list(claim.reasons), claim_id, claim.policy)

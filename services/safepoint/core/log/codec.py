@@ -20,6 +20,7 @@ from pydantic_core import ErrorDetails
 
 from safepoint.core.errors import BadRecord, InvalidArgument, StateTooLarge
 from safepoint.core.limits import RECORD_BYTES_MAX
+from safepoint.core.log.body import Body
 from safepoint.core.log.head import Head
 from safepoint.core.log.keys import NO_KEYS, Keyring, key_label_of
 from safepoint.core.log.records import CONTENT_PREFIX, Content, Header, Kind, Record
@@ -58,6 +59,13 @@ def seal(
     stored = keys.encrypt(body, _OWNER, ref.tenant, ref.id)
     raw = b"".join((_ID_PREFIX, record_id.encode(), b'",', line, CONTENT_PREFIX, stored, b"}"))
     return Record(record_id, header, raw, keys, size)
+
+
+def seal_body(ref: RunRef, body: Body, at: int, content: dict[str, Any], keys: Keyring, **envelope: Any) -> Record:
+    """Build a record of a type. `envelope` has the header fields that its writer adds, such as `parent`."""
+    header, data = body.to_wire()
+    content = content if data is None else content | {"data": data}
+    return seal(ref, body.kind, at=at, content=content, keys=keys, **envelope | header)
 
 
 def decode(raw: bytes, keys: Keyring = NO_KEYS) -> Record:

@@ -2,9 +2,9 @@
 
 from jsonpointer import JsonPointerException
 
-from safepoint.core.engine.claims import UNDECIDED
-from safepoint.core.engine.effects import ANY_ARGUMENTS, EffectEntry
 from safepoint.core.errors import NotFound
+from safepoint.core.log.entries import ANY_ARGUMENTS, EffectEntry
+from safepoint.core.log.facts import UNDECIDED
 from safepoint.core.log.history import pointer_to
 from safepoint.core.log.journal import Journal
 from safepoint.core.log.records import Outcome

@@ -1,57 +1,41 @@
-"""What a run has done and been told: steps, effects, claims, proposals, signals and timers.
+"""The journal: what a run has done and been told. It has the steps, effects, claims, requests, signals and timers.
 
-A writer applies its own records at once and hears of answers later, so an accepted answer may be applied after
-chain records that follow it in the log. Every rule here gives the same journal in either order.
+A writer applies its own records at once and reads external records later. So an external record may be applied after
+chain records that follow it in the log, and every rule here gives the same journal in either order.
 """
 
 from typing import Any
 
 from pydantic import Field
 
-from safepoint.core.engine.claims import UNDECIDED, ClaimEntry, facts_of, likeness
-from safepoint.core.engine.effects import CallIdentity, EffectEntry, RecordedResult
-from safepoint.core.log.records import EXTERNAL_KINDS, Content, Header, Kind, Outcome, Place, Record, StepCall, Tier
-from safepoint.core.log.stored import Stored
+from safepoint.core.log import record_types as types
+from safepoint.core.log.body import read_body
+from safepoint.core.log.entries import (
+    CallIdentity,
+    ClaimEntry,
+    EffectEntry,
+    Inbox,
+    JournalModel,
+    LostType,
+    RequestEntry,
+)
+from safepoint.core.log.facts import UNDECIDED, facts_of, likeness
+from safepoint.core.log.records import EXTERNAL_KINDS, Content, Kind, Outcome, Place, Record, StepCall
 from safepoint.core.state.values import Json, fingerprint
 
-# The event of a doubt that opens a review because it blocks the run, and that the code may still resolve.
-EFFECT_BLOCKS_RUN = "effect_blocks_run"
-
-
-class RequestEntry(Stored):
-    """A proposal or a handoff: something asked of a person."""
-
-    id: str
-    fingerprint: str  # Of the action, or of the queue.
-    wording: str | None = None  # The fingerprint of a handoff's summary, or of the conclusion if there is no action.
-    value: Any = None
-    due: int | None = None
-    outcome: Outcome | None = None
-    reviewer: str | None = None
-    note: str | None = None
-    run_ended: bool = False  # If it has no outcome, it was withdrawn.
-    place: Place | None = None
-    passed: bool = True  # Of a handoff: false until an opening ends in good order, so a resume may yet come to it.
-
-
-class Inbox(Stored):
-    ids: set[str] = Field(default_factory=set)
-    values: dict[int, Any] = Field(default_factory=dict)  # By order of arrival; those taken are gone.
-    sent_at: dict[int, int] = Field(default_factory=dict)
-    taken: int = 0
-    waits_ended: int = 0
-
-
-def claim_fingerprint(data: dict[str, Json]) -> str:
-    return fingerprint({part: data[part] for part in ("value", "confidence", "evidence")})
+_EXTERNAL_WITH_CONTENT = frozenset({Kind.SIGNAL, Kind.VERDICT, Kind.DECISION})
 
 
 def signal_timer(signal: str, waits_ended: int) -> str:
     return f"signal:{waits_ended}:{signal}"
 
 
-class Journal(Stored):
-    answers: int = 0  # How many have been applied.
+def claim_fingerprint(value: Json, confidence: float, evidence: Json) -> str:
+    return fingerprint({"value": value, "confidence": confidence, "evidence": evidence})
+
+
+class Journal(JournalModel):
+    answers: int = 0  # How many external records have been applied.
     version: int | None = None
     input: Any = None
     result: Any = None
@@ -74,13 +58,15 @@ class Journal(Stored):
 
     @property
     def open_claims(self) -> dict[str, ClaimEntry]:
-        """The latest claim on each field, if it waits for the gate or a person. Earlier ones are superseded."""
+        """The latest claim on each field, if it waits for the gate or a person. Earlier claims are superseded."""
         latest = {claim.field: claim_id for claim_id, claim in self.claims.items()}
         return {each: self.claims[each] for each in latest.values() if self.claims[each].outcome in UNDECIDED}
 
     @property
-    def facts_may_change(self) -> bool:
-        return bool(self.open_claims) or any(claim.sampled for claim in self.claims.values())
+    def unsettled_fields(self) -> set[str]:
+        """The fields whose fact a verdict or a decision may yet change."""
+        sampled = (claim for claim in self.claims.values() if claim.sampled)
+        return {claim.field for claim in (*self.open_claims.values(), *sampled)}
 
     @property
     def state_version(self) -> int:
@@ -91,8 +77,7 @@ class Journal(Stored):
         return [name for name, effect in self.effects.items() if effect.outcome is None]
 
     @property
-    def interrupted_handoffs(self) -> list[str]:
-        """The handoffs whose opening has not ended in good order, so that the next one may be its resume."""
+    def unpassed_handoffs(self) -> list[str]:
         return [name for name, handoff in self.handoffs.items() if not handoff.passed]
 
     @property
@@ -107,86 +92,36 @@ class Journal(Stored):
     def dump(self) -> Json:
         return self.model_dump(mode="json", exclude_defaults=True)
 
+    def begin_opening(self) -> None:
+        """Mark what earlier openings left unfinished. A fence does this, and so does an opening that needs no fence."""
+        for effect in self.effects.values():
+            if effect.outcome is None or effect.settled:
+                effect.inherited = True
+        for name in self.unpassed_handoffs:
+            self.handoffs[name].interrupted = True
+
     def apply(self, record: Record, content: Content) -> None:
         header = record.header
         if header.kind in EXTERNAL_KINDS:
             self.answers += 1
-            self._answer(header, content.data)
+            if header.kind in _EXTERNAL_WITH_CONTENT:
+                self._apply_external(record, content.data)
             return
-        if content.version is not None:
-            self.version = content.version
-        if content.steps:
-            self.steps.update(content.steps)
-        for signal, (taken, waits_ended) in (content.waits or {}).items():
-            self._consume(signal, taken, waits_ended)
+        self._apply_progress(content)
+        if header.kind is not Kind.CHECKPOINT or header.subject:
+            self._apply_own(record, content.data, content.place)
+
+    def _apply_progress(self, content: Content) -> None:
+        self.version = content.version or self.version
+        self.steps.update(content.steps or ())
         self.step_calls.update(content.step_calls or {})
         self.wait_sites.update(content.wait_sites or ())
+        for signal, (taken, waits_ended) in (content.waits or {}).items():
+            self._consume(signal, taken, waits_ended)
         for name in content.effects_seen or ():
             self.unseen_effects.pop(name, None)
         for name in content.handoffs_passed or ():
-            self.handoffs[name].passed = True
-        self._event(record, content.data, content.place)
-
-    def _event(self, record: Record, data: Any, place: Place | None) -> None:
-        header = record.header
-        name = header.name or ""
-        match header.kind:
-            case Kind.CHECKPOINT if header.subject:
-                self.effect_aliases[name] = data["effect"]
-            case Kind.SUBMIT:
-                self.input = data["input"]
-            case Kind.INTENT if header.subject is None:
-                self.effects[name] = EffectEntry(
-                    id=record.id, arguments=fingerprint(data["arguments"]), key=data["key"], since=header.at
-                )
-                if "call" in data:
-                    self.unseen_effects[name] = CallIdentity(function=data["function"], call=data["call"])
-            case Kind.RESULT:
-                self._record_result(name, header.outcome, RecordedResult.model_validate(data))
-            case Kind.DOUBT if header.event == EFFECT_BLOCKS_RUN:
-                self.effects[name].in_review = True
-            case Kind.DOUBT if header.tier is Tier.SUPERVISOR_REVIEW:
-                self.effects[name].held = True
-            case Kind.CLAIM:
-                self.claims[record.id] = ClaimEntry(
-                    field=name,
-                    value=data["value"],
-                    fingerprint=claim_fingerprint(data),
-                    must_be_reviewed=bool(data.get("holds")),
-                    follows=data.get("follows", True),
-                    place=place,
-                )
-            case Kind.PROPOSAL:
-                action = data["action"]
-                wording = fingerprint(data["conclusion"]) if action is None else None
-                self.proposals[name] = RequestEntry(
-                    id=record.id, fingerprint=fingerprint(action), wording=wording, value=action, due=header.due
-                )
-            case Kind.HANDOFF:
-                self.handoffs[data["name"]] = RequestEntry(
-                    id=record.id,
-                    fingerprint=fingerprint(name),
-                    wording=fingerprint(data["summary"]),
-                    place=place,
-                    passed=place is None,
-                )
-            case Kind.TIMER if header.due is not None:
-                self.timers[data["timer"]] = header.due
-            case Kind.FENCE | Kind.PARK if header.span or header.outcome in (Outcome.AWAITING_INPUT, Outcome.SLEEPING):
-                self.span_epoch += 1
-            case Kind.END:
-                self.result = data["result"]
-                for request in (*self.proposals.values(), *self.handoffs.values()) if header.withdraws else ():
-                    request.run_ended = True
-            case Kind.RETRY:
-                self.result = None
-
-    def _record_result(self, name: str, outcome: Outcome | None, result: RecordedResult) -> None:
-        effect = self.effects[name]
-        effect.outcome, effect.settled = outcome, False
-        effect.value, effect.declared, effect.lost_types = result.value, result.declared, result.lost_types
-        if outcome is Outcome.NOT_APPLIED:
-            self.unseen_effects.pop(name, None)
+            self.handoffs[name].passed, self.handoffs[name].interrupted = True, False
 
     def _consume(self, signal: str, taken: int, waits_ended: int) -> None:
         inbox = self.inboxes.setdefault(signal, Inbox())
@@ -197,32 +132,89 @@ class Journal(Stored):
             self.timers.pop(signal_timer(signal, index), None)
         inbox.taken, inbox.waits_ended = taken, waits_ended
 
-    def _answer(self, header: Header, data: Any) -> None:
-        if header.kind is Kind.SIGNAL:
-            inbox = self.inboxes.setdefault(header.name or "", Inbox())
-            if data["id"] not in inbox.ids:
-                if len(inbox.ids) >= inbox.taken:
-                    inbox.values[len(inbox.ids)], inbox.sent_at[len(inbox.ids)] = data["value"], header.at
-                inbox.ids.add(data["id"])
-        elif header.kind is Kind.VERDICT:
-            claim = self.claims[header.subject or ""]
-            claim.outcome, claim.reasons = header.outcome, data["reasons"]
-            claim.policy, claim.sampled = data["policy"], bool(header.sample_rate)
-        elif header.kind is Kind.DECISION and header.outcome is not Outcome.ESCALATED:
-            self._decide(header, data)
+    def _apply_own(self, record: Record, data: Json, place: Place | None) -> None:
+        match body := read_body(record.header, data):
+            case types.Submitted():
+                self.input = body.input
+            case types.Opened():
+                self.begin_opening()
+            case types.EffectStarted():
+                arguments, since = fingerprint(body.arguments), record.header.at
+                self.effects[body.effect] = EffectEntry(id=record.id, arguments=arguments, key=body.key, since=since)
+                if body.call is not None:
+                    self.unseen_effects[body.effect] = CallIdentity(function=body.function, call=body.call)
+            case types.EffectEnded():
+                effect = self.effects[body.effect]
+                effect.outcome, effect.settled, effect.inherited = body.outcome, False, False
+                effect.value, effect.declared = body.value, body.declared
+                effect.lost_types = [LostType.model_validate(each) for each in body.lost_types or ()]
+                if body.outcome is Outcome.NOT_APPLIED:
+                    self.unseen_effects.pop(body.effect, None)
+            case types.EffectJoined():
+                self.effect_aliases[body.alias] = body.effect
+            case types.EffectHeld():
+                self.effects[body.effect].held = True
+            case types.EffectBlocksRun():
+                self.effects[body.effect].in_review = True
+            case types.Claimed():
+                self.claims[record.id] = ClaimEntry(
+                    field=body.field,
+                    value=body.value,
+                    fingerprint=claim_fingerprint(body.value, body.confidence, body.evidence),
+                    must_be_reviewed=bool(body.holds),
+                    follows=body.follows,
+                    place=place,
+                )
+            case types.Proposed():
+                wording = fingerprint(body.conclusion) if body.action is None else None
+                self.proposals[body.name] = RequestEntry(
+                    id=record.id, fingerprint=fingerprint(body.action), wording=wording, value=body.action, due=body.due
+                )
+            case types.HandedOff():
+                queue, wording = fingerprint(body.queue), fingerprint(body.summary)
+                self.handoffs[body.name] = RequestEntry(
+                    id=record.id, fingerprint=queue, wording=wording, place=place, passed=place is None
+                )
+            case types.TimerSet():
+                self.timers[body.timer] = body.due
+            case types.Marker(span=str()) | types.Parked(outcome=Outcome.AWAITING_INPUT | Outcome.SLEEPING):
+                self.span_epoch += 1
+            case types.Ended():
+                self.result = body.result
+                for request in self._requests() if body.withdraws else ():
+                    request.run_ended = True
+            case types.Retried():
+                self.result = None
 
-    def _decide(self, header: Header, data: Any) -> None:
-        corrected = header.outcome in (Outcome.OVERRIDDEN, Outcome.HANDED_BACK)
-        if claim := self.claims.get(header.subject or ""):
-            claim.outcome, claim.sampled = header.outcome, False
-            if corrected:
-                claim.value, claim.refused = data["value"], likeness(claim.value)
-        for request in (*self.proposals.values(), *self.handoffs.values()):
-            if request.id == header.subject:
-                request.outcome, request.reviewer, request.note = header.outcome, header.actor, data["note"]
-                if corrected:
-                    request.value = data["value"]
-        effect = self.effects.get(header.name or "")
-        # What the effect itself returned outranks an operator's account of it.
-        if effect is not None and effect.id == header.subject and (effect.outcome is None or effect.settled):
-            effect.outcome, effect.value, effect.settled = header.outcome, data["value"], True
+    def _apply_external(self, record: Record, data: Json) -> None:
+        match body := read_body(record.header, data):
+            case types.Signalled():
+                inbox = self.inboxes.setdefault(body.signal, Inbox())
+                if body.id not in inbox.ids:
+                    if (index := len(inbox.ids)) >= inbox.taken:
+                        inbox.values[index], inbox.sent_at[index] = body.value, record.header.at
+                    inbox.ids.add(body.id)
+            case types.Judged():
+                claim = self.claims[body.claim_id]
+                claim.outcome, claim.reasons = body.outcome, body.reasons
+                claim.policy, claim.sampled = body.policy, bool(body.sample_rate)
+            case types.Decided() if body.outcome is not Outcome.ESCALATED:
+                self._apply_decision(body)
+
+    def _apply_decision(self, decision: types.Decided) -> None:
+        has_value = decision.outcome in (Outcome.OVERRIDDEN, Outcome.HANDED_BACK)
+        if claim := self.claims.get(decision.review_id):
+            claim.outcome, claim.sampled = decision.outcome, False
+            if has_value:
+                claim.value, claim.refused = decision.value, likeness(claim.value)
+        for request in self._requests():
+            if request.id == decision.review_id:
+                request.outcome, request.reviewer, request.note = decision.outcome, decision.actor, decision.note
+                request.value = decision.value if has_value else request.value
+        effect = self.effects.get(decision.name or "")
+        # The effect's own result outranks a person's account of it.
+        if effect is not None and effect.id == decision.review_id and (effect.outcome is None or effect.settled):
+            effect.outcome, effect.value, effect.settled = decision.outcome, decision.value, True
+
+    def _requests(self) -> list[RequestEntry]:
+        return [*self.proposals.values(), *self.handoffs.values()]

@@ -119,7 +119,6 @@ class Remote(BaseModel):
     opening: Hash
     seq: int = Field(0, ge=0, description="The number of the request that wrote the record.")
     request: Hash | None = Field(None, description="A keyed hash of that request, to tell a retry from a mistake.")
-    claims: int = Field(0, ge=0, description="How many of the run's claims the opening has come past.")
 
 
 class Header(BaseModel):
@@ -234,13 +233,6 @@ class Claim(BaseModel):
     holds: list[str] = Field([], description="Reasons, from the run's earlier claims, for which a person must see it.")
     rule: dict[str, Any] = Field({}, description="What the agent's own policy asks of it, beside the gate's.")
     follows: bool = Field(True, description="Whether its opening had already claimed this field.")
-
-
-class Proposal(BaseModel):
-    conclusion: Any
-    action: Any
-    confidence: Confidence
-    evidence: list[Evidence]
 
 
 class Briefing(BaseModel):

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from safepoint.core.engine.effects import CallIdentity
 from safepoint.core.errors import UnstorableValue
+from safepoint.core.log.entries import CallIdentity
 from safepoint.core.state.values import Json, fingerprint, through_json
 
 _IMMUTABLE = (str, bytes, int, float, tuple, enum.Enum, decimal.Decimal, uuid.UUID, datetime.date, datetime.time)

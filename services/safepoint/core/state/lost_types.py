@@ -12,8 +12,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, TypeAdapter
 
-from safepoint.core.engine.effects import LostType
 from safepoint.core.errors import StateMismatch
+from safepoint.core.log.entries import LostType
 from safepoint.core.state.values import dataclass_fields, subscript
 
 _SCALARS = (str, int, float, bool, type(None))

@@ -10,8 +10,8 @@ from typing import Any
 import orjson
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from safepoint.core.engine.effects import RecordedResult
 from safepoint.core.errors import InvalidArgument, StateMismatch, UnstorableValue
+from safepoint.core.log.entries import RecordedResult
 from safepoint.core.state.callables import underlying
 from safepoint.core.state.lost_types import lost_types, with_types
 from safepoint.core.state.mismatches import first_problem, unknown_field

@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from safepoint.core.engine.replies import Verdict
 from safepoint.core.log.records import Status, Tier
 from safepoint.sdk.calls.reports import Checkpoint, RunSummary
-from safepoint.sdk.run.replies import Verdict
 
 
 class Opened(BaseModel):

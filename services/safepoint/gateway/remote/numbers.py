@@ -1,10 +1,9 @@
 """Lets an agent repeat a recorded call from a language that writes the number 1.0 as 1."""
 
-from safepoint.core.log.view import data_of
-from safepoint.core.ports import EVERYTHING
+from typing import Any
+
 from safepoint.core.state.values import Json, fingerprint
-from safepoint.sdk.chain.reader import Reader
-from safepoint.sdk.chain.writer import Writer
+from safepoint.sdk.host import OpenRun, Reader
 
 
 def with_whole_numbers(value: Json) -> Json:
@@ -16,11 +15,8 @@ def with_whole_numbers(value: Json) -> Json:
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**63 else value
 
 
-async def as_recorded(writer: Writer, record_id: str, part: str, sent: Json) -> Json:
+async def as_recorded(run: OpenRun[Any], record_id: str, part: str, sent: Json) -> Json:
     """Return that part of the record's data if `sent` differs from it only in how numbers are written, else `sent`."""
-    for entry in (await Reader(writer.backend, writer.ref).read(EVERYTHING)).entries:
-        if entry.record.id == record_id:
-            recorded = data_of(entry.record)[part]
-            if fingerprint(with_whole_numbers(recorded)) == fingerprint(with_whole_numbers(sent)):
-                return recorded
-    return sent
+    data = await Reader(run.connection.backend, run.ref).data_of_record(record_id)
+    is_same = data and fingerprint(with_whole_numbers(data[part])) == fingerprint(with_whole_numbers(sent))
+    return data[part] if is_same else sent

@@ -1,134 +1,85 @@
-"""The SDK's run, for the length of one request. What the SDK keeps in memory between calls comes from the log."""
+"""A remote agent's run, for the length of one request."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
+from safepoint.core.engine.caller import Caller
+from safepoint.core.engine.replies import Decision, Handoff, Signal
+from safepoint.core.engine.schema import schema_for
 from safepoint.core.errors import RunClosed, RunFinished
-from safepoint.core.log.records import Evidence, Kind, Remote, Status, Tier
+from safepoint.core.log.head import Stage
+from safepoint.core.log.records import Remote, Status, Tier
 from safepoint.core.names import key_of
-from safepoint.core.state.patch import make_patch
-from safepoint.core.state.values import Json, fingerprint, freeze, span_attributes
+from safepoint.core.state.values import Json, fingerprint, freeze
 from safepoint.gateway.api.requests import HandoffRequest, ProposalRequest
 from safepoint.gateway.remote.effects import RemoteEffects
 from safepoint.gateway.remote.numbers import as_recorded
-from safepoint.gateway.remote.recall import HANDOFF_REPEATED
-from safepoint.gateway.remote.session import RELEASED, RemoteSession
-from safepoint.gateway.remote.ticket import Ack, Ticket
-from safepoint.gateway.remote.turn import Turn
-from safepoint.gateway.remote.writer import RemoteWriter
+from safepoint.gateway.remote.session import HANDOFF_REPEATED, RELEASED, RemoteSession, Submission
+from safepoint.gateway.remote.ticket import Ack
 from safepoint.sdk.calls.inspection import result_of
 from safepoint.sdk.connection import Connection
-from safepoint.sdk.run.open_run import OpenRun
-from safepoint.sdk.run.replies import Decision, Handoff, Signal, Verdict
-from safepoint.sdk.run.run import Run
-from safepoint.sdk.run.state_tracker import schema_for
-from safepoint.sdk.run.steps import stated
+from safepoint.sdk.host import Run, attach
 
 
-def span_fields(attributes: Mapping[str, Any], steps: Sequence[str]) -> tuple[dict[str, Any], int]:
-    """A checkpoint's header fields, and the size of its attributes. It is named after the step that it completes."""
-    kept, dropped, size = span_attributes(attributes)
-    return {"attributes": kept or None, "dropped": dropped or None, "name": steps[-1] if steps else None}, size
+def refuse_if_over(session: RemoteSession, *, unless_canceled: bool = False) -> None:
+    head, run_id = session.stored.cursor.head, session.ticket.run
+    if head.ended and not (unless_canceled and head.ended is Status.CANCELED):
+        raise RunFinished(run_id, head.ended, result_of(head, session.stored.view.journal))
+    if session.is_released:
+        raise RunClosed(f"This lease of run {run_id!r} was released. Open the run again.")
 
 
-def refuse_if_over(ticket: Ticket, standing: RemoteSession) -> None:
-    head = standing.position.cursor.head
-    if head.ended:
-        raise RunFinished(ticket.run, head.ended, result_of(head, standing.position.view.journal))
-    _refuse_if_released(ticket, standing)
-
-
-def _refuse_if_released(ticket: Ticket, standing: RemoteSession) -> None:
-    if standing.released:
-        raise RunClosed(f"This lease of run {ticket.run!r} was released. Open the run again.")
-
-
-class RemoteRun(Run[dict[str, Any]]):
-    def __init__(self, connection: Connection, ticket: Ticket, standing: RemoteSession, turn: Turn) -> None:
-        last, view = standing.remote, standing.position.view
-        self._ticket, self._standing, self._turn = ticket, standing, turn
-        self._repeat = turn.is_retry_of(last)
-        self._claims_passed = last.claims
-        self.writer = RemoteWriter(connection, ticket, standing, self._stamp)
+class RemoteRun:
+    def __init__(self, connection: Connection, session: RemoteSession, request: Submission) -> None:
+        ticket, view = session.ticket, session.stored.view
+        self._session, self._request, self._is_retry = session, request, session.is_retry(request)
         # A state that the agent has not replaced keeps its version.
-        version = ticket.version if turn.state is not None or view.state is None else view.journal.state_version
-        super().__init__(OpenRun(connection, self.writer, schema_for(dict, version, None), view.state or {}))
-        self.writer.under = self._opened.tracing.opening = ticket.span
-        tracker = self._opened.tracker
-        for ack in turn.acks:
-            tracker.advance(ack.signal, max(ack.cursor, tracker.cursor(ack.signal)), None)
-        tracker.consume_signals()
-        if turn.state is not None:
-            tracker.state = turn.state
-        tracker.unsaved_steps = [step for step in dict.fromkeys(turn.steps) if step not in view.journal.steps]
-        self.effects = RemoteEffects(self._opened, self.writer, ticket, standing, turn)
-        self._opened.claims.pass_claims(last.claims)
-
-    def _stamp(self, kind: Kind) -> Remote:
-        if kind is Kind.CLAIM:
-            self._claims_passed = len(self.writer.journal.claims) + 1
-        turn = self._turn
-        return Remote(opening=self._ticket.opening, seq=turn.seq, request=turn.request, claims=self._claims_passed)
+        version = ticket.version if request.state is not None or view.state is None else view.journal.state_version
+        self.opened = opened = attach(
+            connection,
+            ticket.ref,
+            schema_for(dict, version, None),
+            session.stored,
+            lease=ticket.lease(),
+            request=Remote(opening=ticket.opening, seq=request.seq, request=request.digest),
+            span=ticket.span,
+            on_record=session.apply,
+        )
+        opened.take_in(request.state, request.steps, ((ack.signal, ack.cursor) for ack in request.acks))
+        running = {each.name for each in opened.head.open_effects if each.stage is Stage.PENDING}
+        told = {name for name, seq in session.outcomes_told.items() if seq < request.seq}
+        for name in told if request.saves_work else ():
+            opened.caller.see_effect(name)
+        taken = opened.signals_taken()
+        self._caller = Caller(
+            knows_effect=(running | told).__contains__,
+            see_effect=lambda _: None,  # `RemoteEffects` records that in the log.
+            remote_effects=running,
+            signals_taken=taken if taken > ticket.signals else 0,
+        )
+        self.run: Run[dict[str, Any]] = Run(opened, self._caller)
+        self.effects = RemoteEffects(opened, session, self._caller, self._is_retry)
 
     def refuse_unless_open(self) -> None:
-        """A canceled run is let through: it still records how its effects came out, and the writer refuses the rest."""
-        if self.writer.canceled:
-            _refuse_if_released(self._ticket, self._standing)
+        """Raise if the opening is over. A canceled run still records how its effects came out, and nothing else."""
+        refuse_if_over(self._session, unless_canceled=True)
+
+    async def checkpoint(self, event: str, attributes: Mapping[str, Any]) -> None:
+        step = self._request.steps[-1] if self._request.steps else None
+        tier = self.opened.connection.policy.tier_of(event, ends_step=step is not None)
+        if self._is_retry and tier is not Tier.EPHEMERAL:
+            await self.opened.check_open()
         else:
-            refuse_if_over(self._ticket, self._standing)
+            await self.opened.checkpoint(event, attributes, step)
 
-    async def ask_the_gate(self) -> None:
-        await self._opened.claims.ask_the_gate()
-
-    async def save_the_rest(self) -> None:
-        """A call that was answered from the record wrote nothing, but what came with it must be saved too."""
-        tracker = self._opened.tracker
-        if tracker.has_unsaved_progress or self._state_is_unsaved():
-            await tracker.save(Kind.CHECKPOINT, "state_saved")
-
-    def _state_is_unsaved(self) -> bool:
-        if self._turn.state is None:
-            return False
-        saved, version = self.writer.view.state or {}, self.writer.journal.state_version
-        return version != self._ticket.version or bool(make_patch(saved, freeze(self._turn.state, "state", saved)))
-
-    async def mark_event(self, event: str, attributes: Mapping[str, Any]) -> None:
-        tier = self._opened.connection.policy.tier_of(event, ends_step=bool(self._turn.steps))
-        if tier is Tier.EPHEMERAL:
-            await self.checkpoint(event, **attributes)
-        elif self._repeat:
-            self.writer.raise_if_canceled()
-        else:
-            fields, _ = span_fields(attributes, self._turn.steps)
-            await self._opened.tracker.save(Kind.CHECKPOINT, event, tier=stated(tier), **fields)
-
-    async def make_claim(
-        self, field: str, value: Json, confidence: float, evidence: Sequence[Evidence], wait: float
-    ) -> Verdict:
-        self._note_signals_taken()
-        verdict = await self.claim(field, value, confidence=confidence, evidence=evidence, wait=wait)
-        claims = self.writer.journal.claims
-        ids = list(claims)
-        index = ids.index(verdict.id)
-        # Once a replay is past a field's first claim, going back to that one's value is a new claim.
-        if index >= self._claims_passed and any(claims[each].field == field for each in ids[:index]):
-            self._claims_passed = index + 1
-            await self.writer.mark("claim_repeated")
-        return verdict
-
-    def _note_signals_taken(self) -> None:
-        """An agent that has taken a signal since it opened the run is past what it did before, not resuming that."""
-        if self._opened.tracker.signals_taken() > self._ticket.signals:
-            self._opened.replay.took_signal()
-
-    async def make_proposal(self, body: ProposalRequest) -> Decision:
+    async def propose(self, body: ProposalRequest) -> Decision:
         action, conclusion = freeze(body.action, "action"), freeze(body.conclusion, "conclusion")
-        if made := self.writer.journal.proposals.get(body.name):
+        if made := self.opened.journal.proposals.get(body.name):
             if made.fingerprint != fingerprint(action):
-                action = await as_recorded(self.writer, made.id, "action", action)
+                action = await as_recorded(self.opened, made.id, "action", action)
             elif action is None and made.wording != fingerprint(conclusion):
-                conclusion = await as_recorded(self.writer, made.id, "conclusion", conclusion)
-        return await self.propose(
+                conclusion = await as_recorded(self.opened, made.id, "conclusion", conclusion)
+        return await self.run.propose(
             body.name,
             conclusion,
             action=action,
@@ -138,37 +89,36 @@ class RemoteRun(Run[dict[str, Any]]):
             expires=body.expires,
         )
 
-    async def hand_off(self, body: HandoffRequest) -> Handoff:
-        """Make or repeat a handoff. Only a resumed opening's first call may word an answered handoff anew."""
+    async def handoff(self, body: HandoffRequest) -> Handoff:
+        """Make or repeat a handoff, and record the summary if a later request must be compared with it."""
         name, wording = body.name or body.queue, fingerprint(freeze(body.summary, "summary"))
-        summary = key_of(self._ticket.token, wording)  # Keyed, as a header is not encrypted.
-        last, inherited = self._standing.recall.summaries.get(name), name in self._ticket.interrupted
-        if last is None:
-            self._note_signals_taken()
-        self._opened.approvals.resume_only([name] if last == summary or (last is None and inherited) else [])
-        handoff = await self.handoff(body.queue, body.summary, name=name, wait=body.wait)
-        if last != summary and (last or inherited or wording != self.writer.journal.handoffs[name].wording):
-            await self.writer.mark(HANDOFF_REPEATED, name=name, attributes={"summary": summary})
+        summary = key_of(self._session.ticket.token, wording)  # Keyed, as a header is not encrypted.
+        if last := self._session.summaries.get(name):
+            self._caller.summaries[name] = wording if last == summary else last
+        handoff = await self.run.handoff(body.queue, body.summary, name=name, wait=body.wait)
+        made = self.opened.journal.handoffs[name]
+        if last != summary and (last or made.interrupted or wording != made.wording):
+            await self.opened.mark(HANDOFF_REPEATED, name, {"summary": summary})
         return handoff
 
-    async def next_signal(self, name: str, timeout: float | None, wait: float) -> tuple[Signal, Ack]:
-        signal = await self.wait_for(name, timeout=timeout, wait=wait)
-        return signal, Ack(opening=self._ticket.opening, signal=name, cursor=self._opened.tracker.cursor(name))
+    async def wait_for(self, name: str, timeout: float | None, wait: float) -> tuple[Signal, Ack]:
+        signal = await self.run.wait_for(name, timeout=timeout, wait=wait)
+        return signal, Ack(opening=self._session.ticket.opening, signal=name, cursor=self.opened.signal_position(name))
 
     async def end(self, status: Status, result: Json, summary: str | None) -> None:
-        if self._repeat and self.writer.position.cursor.head.ended is status:
-            self._opened.ending = status  # The copy that wrote it may have died before telling anyone.
+        if self._is_retry and self.opened.head.ended is status:
+            await self.opened.announce_end(status)  # The copy that wrote the end may have died before doing so.
         else:
             self.refuse_unless_open()
-        await self._opened.end(status, freeze(result, "result"), summary)
+            await self.opened.end(status, freeze(result, "result"), summary, self._caller)
 
     async def release(self) -> None:
-        if self._standing.released or (self.writer.position.cursor.head.ended and not self.writer.canceled):
-            if not self._repeat and (self._turn.saves_work or self._turn.acks):
-                refuse_if_over(self._ticket, self._standing)
+        opened = self.opened
+        if self._session.is_released or (opened.head.ended and not opened.is_canceled):
+            if not self._is_retry and (self._request.saves_work or self._request.acks):
+                refuse_if_over(self._session)
             return
-        if not self.writer.canceled:
-            self._opened.tracker.pass_handoffs()
-            await self.save_the_rest()
-        self._opened.effect_log.enqueue_reviews()
-        await self.writer.mark(RELEASED)
+        if not opened.is_canceled:
+            await opened.save_unsaved(leaving=True)
+        opened.effects.enqueue_reviews()
+        await opened.mark(RELEASED)

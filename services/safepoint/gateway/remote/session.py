@@ -1,134 +1,154 @@
-"""Where an opening stands in the log. A copy remembers it between requests only to save reading the run again."""
+"""Where a remote agent's opening stands in the log, and what the agent has been told during it.
 
+Any copy of the gateway may serve the next request, so all of this is read from the opening's records. A copy caches it
+between requests only to save reading the run again.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any
 
 from cachetools import TTLCache
 
-from safepoint.core.errors import LeaseLost
-from safepoint.core.log.codec import content_of
-from safepoint.core.log.records import EXTERNAL_KINDS, Header, Kind, Remote
-from safepoint.core.names import RunRef
+from safepoint.core.engine.opening import erased
+from safepoint.core.engine.writer_state import WriterState
+from safepoint.core.log.cursor import ReadCursor
+from safepoint.core.log.records import Header, Kind, Outcome, Record, Remote
+from safepoint.core.log.view import chain_of
 from safepoint.core.ports import EVERYTHING, LATEST, Backend, Topic
-from safepoint.core.state.patch import apply_patch
-from safepoint.core.state.values import thaw
-from safepoint.gateway.remote.recall import Recall
-from safepoint.gateway.remote.ticket import Ticket
-from safepoint.sdk.chain.reader import ReadCursor, Reader
-from safepoint.sdk.chain.refusals import erased
-from safepoint.sdk.chain.writer_state import WriterState
+from safepoint.gateway.problems import Refused
+from safepoint.gateway.remote.ticket import Ack, Ticket
+from safepoint.sdk.host import Reader, lease_lost
 
+# The events that only the gateway writes.
 RELEASED = "run_released"
+EFFECT_REPORTED = "effect_reported"  # The agent was sent an effect's recorded outcome.
+EFFECT_OUTLIVED_CALLER = "effect_outlived_caller"  # The code that asked for the effect will not get this outcome.
+HANDOFF_REPEATED = "handoff_repeated"  # The agent asked after a handoff, perhaps with another summary.
 
-_REMEMBERED_BYTES_MAX = 64 * 1024 * 1024
-_REMEMBERED_SECONDS = 600
+_CACHED_BYTES_MAX = 64 * 1024 * 1024
+_CACHED_SECONDS = 600
 _OVERHEAD_BYTES = 8 * 1024
 # Up to this many records of the partition, reading on is cheaper than loading the run from Postgres.
 _NEAR_RECORDS = 500
 
 
-def lease_lost(ref: RunRef) -> LeaseLost:
-    return LeaseLost(f"Run {ref.id!r} has moved to another writer. Stop here, or open it again.")
+@dataclass(frozen=True, slots=True)
+class Submission:
+    """One numbered request, and the agent's work that it asks to have saved."""
+
+    seq: int
+    digest: str
+    state: dict[str, Any] | None = None
+    steps: Sequence[str] = ()
+    acks: Sequence[Ack] = ()
+
+    @property
+    def saves_work(self) -> bool:
+        """Whether the agent is between steps, so that this request has all that it made of its effects."""
+        return self.state is not None or bool(self.steps)
 
 
 @dataclass(slots=True)
 class RemoteSession:
-    position: WriterState
-    # Of the last record on the chain.
-    remote: Remote
-    kind: Kind = Kind.FENCE
-    name: str = ""
-    released: bool = False
-    recall: Recall = field(default_factory=Recall)
+    ticket: Ticket
+    stored: WriterState
+    last: Header | None = None  # Of the last record on the chain.
+    # The effects whose outcomes the agent has, each with the number of the request that gave or reported it.
+    outcomes_told: dict[str, int] = field(default_factory=dict)
+    summaries: dict[str, str] = field(default_factory=dict)  # A hash of each repeated handoff's last summary.
 
-    @classmethod
-    def of(cls, ticket: Ticket, position: WriterState) -> Self:
-        return cls(position, Remote(opening=ticket.opening))
+    @property
+    def is_released(self) -> bool:
+        return self.last is not None and self.last.kind is Kind.FENCE and self.last.event == RELEASED
 
-    def note(self, ref: RunRef, header: Header) -> None:
-        if header.remote is None or header.remote.opening != self.remote.opening:
-            raise lease_lost(ref)
-        self.remote, self.kind, self.name = header.remote, header.kind, header.name or ""
-        self.released = header.kind is Kind.FENCE and header.event == RELEASED
-        self.recall.apply(header, header.remote.seq)
+    def apply(self, record: Record) -> None:
+        """Apply the chain's next record. Raise `LeaseLost` if it is another opening's."""
+        header, name = record.header, record.header.name or ""
+        if header.remote is None or header.remote.opening != self.ticket.opening:
+            raise lease_lost(self.ticket.ref)
+        self.last = header
+        if header.kind is Kind.RESULT:
+            if header.outcome is not Outcome.NOT_APPLIED and header.event != EFFECT_OUTLIVED_CALLER:
+                self.outcomes_told.setdefault(name, header.remote.seq)
+        elif header.kind is Kind.FENCE and header.event == EFFECT_REPORTED:
+            self.outcomes_told.setdefault(name, header.remote.seq)
+        elif header.kind is Kind.FENCE and header.event == HANDOFF_REPEATED:
+            self.summaries[name] = (header.attributes or {})["summary"]
+
+    def is_retry(self, request: Submission) -> bool:
+        """Whether this request wrote the last record. Raise `out_of_order` if it cannot follow that record."""
+        last = (self.last and self.last.remote) or Remote(opening=self.ticket.opening)
+        if request.seq < last.seq:
+            why = f"Request {last.seq} of this lease is already in, so request {request.seq} wrote nothing now."
+        elif request.seq == last.seq and request.digest != last.request:
+            why = f"The number {request.seq} was used by another request of this lease, so this one wrote nothing."
+        else:
+            return request.seq == last.seq
+        raise Refused(409, "out_of_order", f"{why} Send a lease's requests one at a time, each with a higher `seq`.")
+
+    def may_lack_something(self) -> bool:
+        """Whether records earlier than those applied could add anything that a later request depends on."""
+        journal = self.stored.view.journal
+        unknown = journal.unseen_effects.keys() - self.outcomes_told.keys()
+        return bool(journal.unpassed_handoffs) or any(journal.effects[name].outcome for name in unknown)
 
 
 class RemoteSessions:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._remembered: TTLCache[str, RemoteSession] = TTLCache(
-            _REMEMBERED_BYTES_MAX, _REMEMBERED_SECONDS, getsizeof=_size
-        )
+        self._cache: TTLCache[str, RemoteSession] = TTLCache(_CACHED_BYTES_MAX, _CACHED_SECONDS, getsizeof=_size)
 
-    def remember(self, standing: RemoteSession) -> None:
-        """Only one that holds nothing but accepted records."""
-        if _size(standing) <= _REMEMBERED_BYTES_MAX:
-            self._remembered[standing.remote.opening] = standing
-
-    def remember_root(self, ticket: Ticket) -> None:
-        self.remember(_before_root(ticket))
+    def cache(self, session: RemoteSession) -> None:
+        """Cache the session for the next request. It must have no unconfirmed records."""
+        if _size(session) <= _CACHED_BYTES_MAX:
+            self._cache[session.ticket.opening] = session
 
     async def take(self, ticket: Ticket) -> RemoteSession:
-        """As of now, for one request's own use. Raises `LeaseLost` if the run has passed to another writer."""
+        """Return the session as of now, for one request's own use. Raise `LeaseLost` if another writer has the run."""
         log, ref = self._backend.log, ticket.ref
         reader = Reader(self._backend, ref)
         partition = await log.partition_of(Topic.CHECKPOINTS, ref.key.encode())
         end = (await log.ends(Topic.CHECKPOINTS, [partition]))[partition]
-        standing = self._remembered.pop(ticket.opening, None)
-        if standing is None and ticket.root_offset is None:
-            return await self._folded(ticket, await reader.read(LATEST))
-        standing = standing or _before_root(ticket)
-        cursor = standing.position.cursor
+        session = self._cache.pop(ticket.opening, None)
+        if session is None:
+            if ticket.root_offset is None:
+                return await self._load(ticket, await reader.read(LATEST))
+            # Nothing precedes the root of a generated id, so such a run needs no Postgres.
+            session = RemoteSession(ticket, WriterState.unwritten(ticket.root_offset))
+        cursor = session.stored.cursor
         if end - cursor.offset > _NEAR_RECORDS:
             stored = await reader.stored(LATEST)
             if isinstance(stored, ReadCursor) and stored.offset > cursor.offset:
                 await reader.tail(stored, end - 1)
-                return await self._folded(ticket, stored)
+                return await self._load(ticket, stored)
         if cursor.offset < end:
             await reader.tail(cursor, end - 1)
             _refuse_if_erased(ticket, cursor)
-            self._catch_up(ref, standing)
-        return standing
+            for record in session.stored.catch_up():
+                session.apply(record)
+        return session
 
-    async def _folded(self, ticket: Ticket, cursor: ReadCursor) -> RemoteSession:
-        """`cursor` starts at the last snapshot. The whole run is read only if the opening's earlier records matter."""
-        standing, has_whole_opening = _standing_after(ticket, cursor)
-        if not has_whole_opening and standing.recall.may_lack_something(standing.position.view.journal):
-            standing, _ = _standing_after(ticket, await Reader(self._backend, ticket.ref).read(EVERYTHING))
-        return standing
-
-    def _catch_up(self, ref: RunRef, standing: RemoteSession) -> None:
-        """Apply what other copies wrote. Not a snapshot's journal: it may lack answers that this one has heard."""
-        position = standing.position
-        view, cursor = position.view, position.cursor
-        entries, cursor.entries, cursor.rejected = cursor.entries, [], []
-        chain = [entry.record for entry in entries if entry.record.header.kind not in EXTERNAL_KINDS]
-        if chain:
-            view.state = thaw(view.state)
-        for record in chain:
-            standing.note(ref, record.header)
-            content = content_of(record)
-            if content.snapshot is not None:
-                view.state = content.snapshot.state
-            elif content.patch:
-                view.state = apply_patch(view.state, content.patch)
-            view.note(record, content)
-            position.extend(record)
-        view.apply_external(entries)
+    async def _load(self, ticket: Ticket, cursor: ReadCursor) -> RemoteSession:
+        """Fold a cursor that starts at the last snapshot. Read the whole run only if earlier records may matter."""
+        session, has_whole_opening = _session_at(ticket, cursor)
+        if not has_whole_opening and session.may_lack_something():
+            session, _ = _session_at(ticket, await Reader(self._backend, ticket.ref).read(EVERYTHING))
+        return session
 
 
-def _standing_after(ticket: Ticket, cursor: ReadCursor) -> tuple[RemoteSession, bool]:
-    """Return the standing that `cursor` gives, and whether `cursor` holds the opening from its first record."""
+def _session_at(ticket: Ticket, cursor: ReadCursor) -> tuple[RemoteSession, bool]:
+    """Return the session that `cursor` gives, and whether `cursor` has the opening from its first record."""
     _refuse_if_erased(ticket, cursor)
-    chain = [entry.record.header for entry in cursor.entries if not entry.answer]
-    own = [header for header in chain if header.remote and header.remote.opening == ticket.opening]
+    chain = chain_of(cursor.entries)
+    own = [record for record in chain if record.header.remote and record.header.remote.opening == ticket.opening]
     if not own or own[-1] is not chain[-1]:
         raise lease_lost(ticket.ref)
-    standing = RemoteSession.of(ticket, WriterState.after(cursor))
-    for header in own:
-        standing.note(ticket.ref, header)
-    cursor.entries, cursor.rejected = [], []
-    return standing, own[0].kind is Kind.FENCE
+    session = RemoteSession(ticket, WriterState.at(cursor))
+    for record in own:
+        session.apply(record)
+    cursor.clear()
+    return session, own[0].header.kind is Kind.FENCE
 
 
 def _refuse_if_erased(ticket: Ticket, cursor: ReadCursor) -> None:
@@ -136,12 +156,5 @@ def _refuse_if_erased(ticket: Ticket, cursor: ReadCursor) -> None:
         raise erased(ticket.ref, cursor.head)
 
 
-def _before_root(ticket: Ticket) -> RemoteSession:
-    """Nothing precedes the root of a made-up id, so such a run needs no Postgres."""
-    position = WriterState.unwritten()
-    position.cursor.offset = ticket.root_offset or 0
-    return RemoteSession.of(ticket, position)
-
-
-def _size(standing: RemoteSession) -> int:
-    return _OVERHEAD_BYTES + standing.position.view.snapshot_bytes + standing.position.view.patch_bytes
+def _size(session: RemoteSession) -> int:
+    return _OVERHEAD_BYTES + session.stored.view.snapshot_bytes + session.stored.view.patch_bytes

@@ -2,12 +2,13 @@
 
 from pydantic import BaseModel
 
+from safepoint.core.engine.waits import SignalPosition
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Lease
 
 
 class Ticket(BaseModel, frozen=True):
-    """Signed, it is the API's `lease`."""
+    """What an opening was given. Signed, this is the API's `lease`."""
 
     tenant: str
     run: str
@@ -18,9 +19,7 @@ class Ticket(BaseModel, frozen=True):
     span: str | None = None  # The opening's, unless that is the root.
     after: str | None = None  # The head's, which changes if the run is erased.
     version: int = 1  # Of the states that the agent sends.
-    in_doubt: list[str] = []  # The effects that earlier openings left open.
     signals: int = 0  # How many values earlier openings took.
-    interrupted: list[str] = []  # The handoffs whose opening was cut off.
     root_offset: int | None = None  # Where the run begins in the log, if this opening made up its id.
 
     @property
@@ -32,8 +31,8 @@ class Ticket(BaseModel, frozen=True):
 
 
 class Ack(BaseModel, frozen=True):
-    """For a signal's value. The agent saves it with the state, as only the agent knows that the value reached it."""
+    """Acknowledges a signal's value. The agent saves it with the state, as only it knows that it got the value."""
 
     opening: str
     signal: str
-    cursor: tuple[int, int]
+    cursor: SignalPosition

@@ -44,8 +44,6 @@ class LatestCheckpoints:
         self.writes: Pending = self.saved["writes"]
         # The effects that finished tasks have seen, each with the root checkpoint whose step has yet to end.
         self.effects_in_step: dict[str, str] = self.saved.get("effects_in_step", {})
-        # How many claims the run had at the latest checkpoint. A task that runs again can repeat only later ones.
-        self.claims_passed: int = self.saved.get("claims_passed", 0)
         self._new_checkpoints: list[tuple[str, Stored]] = []
         self._new_writes: list[tuple[str, str, Writes]] = []
         self._hidden: list[tuple[str, str]] = []
@@ -113,9 +111,8 @@ class LatestCheckpoints:
         """Bring `saved` up to date, and return the record's `data`."""
         lists = self.lists.freeze([self.graphs, self.writes], depth)
         self.saved = self.saved | {"graphs": self.graphs, "writes": self.writes, "lists": lists}
-        for key, value in (("effects_in_step", self.effects_in_step), ("claims_passed", self.claims_passed)):
-            if value or key in self.saved:
-                self.saved[key] = value
+        if self.effects_in_step or "effects_in_step" in self.saved:
+            self.saved["effects_in_step"] = self.effects_in_step
         data = {
             "checkpoints": [
                 (ns, make_patch(self.graphs.get(ns, {}), stored))

@@ -108,7 +108,7 @@ async def hide(threads: Threads, thread_id: str, choose: Choice) -> None:
     async with threads.use(thread_id) as thread:
         latest, paused = thread.latest, (await threads.head(thread_id)).awaiting_input
         while (history := await threads.history(thread_id)).latest_ids != latest.ids() or latest.changed:
-            thread.writer.check_open()  # A graph in this process wrote meanwhile.
+            await thread.opened.check_open()  # A graph in this process wrote meanwhile.
         hidden = set(choose(history))
         remaining = {
             key[0]: (latest.at(*key) or history.checkpoints[key], history.writes_of(key))

@@ -41,7 +41,6 @@ class ReadSet:
     started: dict[str, int] = field(default_factory=dict)  # When each graph's current step began.
     interrupted: bool = False
     effects: TaskEffects = field(default_factory=TaskEffects)
-    claims_passed: int = 0  # How many of the run's claims it has made, or come past.
 
     def update(self, latest: LatestCheckpoints) -> None:
         self.latest_ids, self.results = latest.ids(), _results(latest.writes)

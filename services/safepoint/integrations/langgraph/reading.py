@@ -25,7 +25,10 @@ async def get(threads: Threads, address: Address, caller: asyncio.Task[Any] | No
         read_set.started[ns] = threads.connection.backend.now()
     latest_id = latest.id_of(ns)
     if stored := latest.at(ns, checkpoint_id or latest_id):
-        return load(threads.codec, latest.lists.items, thread_id, ns, stored, latest.writes_of(ns, latest_id))
+        loaded = load(threads.codec, latest.lists.items, thread_id, ns, stored, latest.writes_of(ns, latest_id))
+        if read_set.invocation and not in_a_task(address.configurable):  # An invocation starts only from what is saved.
+            await threads.flush(thread_id)
+        return loaded
     found = None
     if checkpoint_id or _may_have_finished(latest, address):
         history = await threads.history(thread_id)

@@ -6,12 +6,10 @@ seen only for its own invocation, until a checkpoint of the root graph holds the
 """
 
 from collections.abc import Callable, Mapping
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from safepoint.integrations.langgraph.latest import ROOT
-from safepoint.sdk.run.in_flight import InFlight
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,14 +39,15 @@ class TaskEffects:
     """The effects of one invocation. Its queries give each effect with the root checkpoint that its task ran under."""
 
     calling: list[str] = field(default_factory=list)
+    claims_reached: dict[TaskAttempt, dict[str, str]] = field(default_factory=dict)  # See `Caller`.
     _seen: dict[TaskAttempt, set[str]] = field(default_factory=dict)  # Since the root graph's last stored checkpoint.
 
     def begin(self, task: TaskAttempt) -> None:
         """Forget what the task's earlier attempts saw, as their work is lost."""
         self._forget(lambda each: each.id == task.id and each.number < task.number)
 
-    def see(self, task: TaskAttempt, names: set[str]) -> None:
-        self._seen.setdefault(task, set()).update(names)
+    def see(self, task: TaskAttempt, name: str) -> None:
+        self._seen.setdefault(task, set()).add(name)
 
     def has_seen(self, name: str) -> bool:
         return any(name in names for names in self._seen.values())
@@ -71,14 +70,4 @@ class TaskEffects:
 
     def _forget(self, matches: Callable[[TaskAttempt], bool]) -> None:
         self._seen = {task: names for task, names in self._seen.items() if not matches(task)}
-
-
-# Set for the length of an effect's call: whether its invocation is waiting for an effect, or has seen the outcome.
-known_to_caller: ContextVar[Callable[[str], bool]] = ContextVar("safepoint_known_to_caller")
-
-
-class InFlightByInvocation(InFlight):
-    """Counts only the callers in the asking invocation. A cancelled sync tool goes on waiting in its thread."""
-
-    def has_caller(self, name: str) -> bool:
-        return known_to_caller.get()(name)
+        self.claims_reached = {task: ids for task, ids in self.claims_reached.items() if not matches(task)}

@@ -2,25 +2,27 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
 
 from safepoint.core.customers.context import Context
+from safepoint.core.engine.caller import Caller
+from safepoint.core.engine.replies import Decision, Verdict
 from safepoint.core.log.records import Evidence
 from safepoint.core.names import check_name
 from safepoint.core.times import Duration, optional_seconds
 from safepoint.integrations.langgraph.latest import ROOT
 from safepoint.integrations.langgraph.open_thread import OpenThread
 from safepoint.integrations.langgraph.read_sets import ReadSet
-from safepoint.integrations.langgraph.tasks import TaskAttempt, known_to_caller
+from safepoint.integrations.langgraph.tasks import TaskAttempt
 from safepoint.integrations.langgraph.threads import Threads
+from safepoint.sdk.host import InDoubt, Run
 from safepoint.sdk.hosting.bridge import Bridge
 from safepoint.sdk.hosting.cross_loop import Result, bind_to_running_loop, on_loop
-from safepoint.sdk.run.effect_call import InDoubt
-from safepoint.sdk.run.replies import Decision, Verdict
 
 _POLL_SECONDS = 0.001
 
@@ -45,8 +47,12 @@ class ThreadRun:
         fn, in_doubt = bind_to_running_loop(fn), bind_to_running_loop(in_doubt)
 
         async def call(thread: OpenThread, read_set: ReadSet) -> Any:
-            with _effect_call(thread, read_set, name, TaskAttempt.of(self._task) if self._task else None):
-                return await thread.run.effect(name, fn, *args, in_doubt=in_doubt, **options)
+            run = _run_for(self._task, thread, read_set)
+            read_set.effects.calling.append(name)
+            try:
+                return await run.effect(name, fn, *args, in_doubt=in_doubt, **options)
+            finally:
+                read_set.effects.calling.remove(name)
 
         return await self._call(call)
 
@@ -54,12 +60,8 @@ class ThreadRun:
         self, field: str, value: Any, *, confidence: float, evidence: Sequence[Evidence], wait: Duration = 2
     ) -> Verdict:
         async def call(thread: OpenThread, read_set: ReadSet) -> Verdict:
-            # The run is reopened at any pause, so its opening does not show how far the graph has come.
-            thread.opened.claims.pass_claims(max(thread.latest.claims_passed, read_set.claims_passed))
-            verdict = await thread.run.claim(field, value, confidence=confidence, evidence=evidence, wait=wait)
-            place = list(thread.writer.journal.claims).index(verdict.id) + 1
-            read_set.claims_passed = max(read_set.claims_passed, place)
-            return verdict
+            run = _run_for(self._task, thread, read_set)
+            return await run.claim(field, value, confidence=confidence, evidence=evidence, wait=wait)
 
         return await self._call(call)
 
@@ -113,30 +115,37 @@ class ThreadRun:
         return await self._bridge.call(on_thread)
 
 
-@contextlib.contextmanager
-def _effect_call(thread: OpenThread, read_set: ReadSet, name: str, task: TaskAttempt | None) -> Iterator[None]:
-    """Tell the run which effects this caller knows of, and keep the outcome that it sees with its task."""
-    effects, latest, journal = read_set.effects, thread.latest, thread.writer.journal
+def _run_for(configurable: Mapping[str, Any] | None, thread: OpenThread, read_set: ReadSet) -> Run[Any]:
+    """Return the run as this caller sees it. An outcome that a task sees is kept with the task, and not yet saved."""
+    effects, latest, opened = read_set.effects, thread.latest, thread.opened
+    task = TaskAttempt.of(configurable) if configurable else None
 
-    def is_known(other: str) -> bool:
-        if other in map(journal.effect_name, effects.calling) or other in thread.effects_seen:
+    def knows_effect(name: str) -> bool:
+        # Only this invocation's callers count: a cancelled invocation's sync tool goes on waiting in its thread.
+        if name in map(opened.journal.effect_name, effects.calling) or name in thread.effects_seen:
             return True
-        step = latest.effects_in_step.get(other)
-        return effects.has_seen(other) or (task is not None and step is not None and step == task.runs_under(ROOT))
+        step = latest.effects_in_step.get(name)
+        return effects.has_seen(name) or (task is not None and step is not None and step == task.runs_under(ROOT))
 
+    def see_effect(name: str) -> None:
+        if name not in opened.journal.unseen_effects:
+            return
+        if task:
+            effects.see(task, name)
+        else:
+            thread.effects_seen.add(name)
+
+    def check_may_start() -> None:
+        if task:  # If another invocation has stored this step meanwhile, its effects count as seen, and would repeat.
+            read_set.check_conflict(latest)
+
+    caller = Caller(knows_effect, see_effect, check_may_start)
     if task:
         effects.begin(task)
-    effects.calling.append(name)
-    token = known_to_caller.set(is_known)
-    try:
-        yield
-    finally:
-        known_to_caller.reset(token)
-        effects.calling.remove(name)
-        if task:
-            effects.see(task, thread.take_effects_seen())
-        else:
-            thread.effects_seen |= thread.take_effects_seen()
+        caller = replace(
+            caller, restarts=True, task=task.id, claims_reached=effects.claims_reached.setdefault(task, {})
+        )
+    return Run(opened, caller)
 
 
 async def _save_earlier_steps(threads: Threads, thread: OpenThread, read_set: ReadSet, task: Mapping[str, Any]) -> None:

@@ -27,9 +27,14 @@ class Threads(RunPool[LatestCheckpoints, OpenThread]):
         self.read_sets = ReadSets()
         self._histories: LRUCache[str, tuple[str | None, History]] = LRUCache(_HISTORIES_MAX)
 
+    async def flush(self, thread_id: str) -> None:
+        """Make durable whatever this process has of the thread, such as the writes of a call that failed."""
+        if (thread := self.get(thread_id)) and not thread.opened.is_closed:
+            thread.enqueue("node_wrote")
+            await thread.opened.flush()
+
     async def history(self, thread_id: str) -> History:
-        if (thread := self.get(thread_id)) and not thread.writer.stopped:
-            await thread.save("node_wrote")
+        await self.flush(thread_id)
         cached = self._histories.get(thread_id)
         if cached is None or cached[0] != (await self.head(thread_id)).id:
             cursor = await self.read(thread_id, EVERYTHING)

@@ -18,6 +18,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 
 from safepoint.core.errors import InvalidArgument
+from safepoint.core.log.record_types import Ephemeral
 from safepoint.core.log.records import Tier
 from safepoint.integrations.langgraph import checkpoints
 from safepoint.integrations.langgraph.address import Address
@@ -63,7 +64,7 @@ async def put_checkpoint(
         stored = checkpoints.store(threads.codec, latest.lists, checkpoint, metadata, changed, parent_id, parent)
         previous = latest.graphs.get(ns)
         latest.add(ns, stored)
-        _record_progress(thread, read_set, ns, previous, stored)
+        _mark_effects_seen(thread, read_set, ns, previous, stored)
         thread.link_customers(address.customers)
         read_set.update(latest)
         began, read_set.started[ns] = read_set.started.get(ns), threads.connection.backend.now()
@@ -73,12 +74,12 @@ async def put_checkpoint(
         nodes = checkpoints.nodes_between(parent, stored, is_first=parent_id is None)
         tiers = {threads.tiers.get(node) for node in nodes}
         event = _EVENTS.get(source or "", "node_completed")
-        fields = {"name": _name(", ".join(nodes)), "began": began if nodes else None}
+        name, began = _name(", ".join(nodes)), began if nodes else None
         if tiers == {Tier.EPHEMERAL} and thread.waiting and checkpoints.has_next_node(stored):
-            thread.opened.tracing.note(event, **fields)
+            thread.opened.emit(Ephemeral(event=event, name=name, began=began))
         else:
-            review = Tier.SUPERVISOR_REVIEW if Tier.SUPERVISOR_REVIEW in tiers else None
-            await thread.save(event, tier=review, **fields)
+            tier = Tier.SUPERVISOR_REVIEW if Tier.SUPERVISOR_REVIEW in tiers else Tier.DURABLE
+            await thread.save(event, tier=tier, step=name, began=began)
 
 
 async def put_writes(
@@ -109,23 +110,22 @@ async def put_writes(
             read_set.results.update((ns, checkpoint_id, key) for key in encoded)
             read_set.interrupted = thread.paused
         if INTERRUPT in channels:
-            await thread.save("graph_interrupted", name=name)
+            await thread.save("graph_interrupted", step=name)
         elif ERROR in channels:
-            await thread.save("node_failed", name=name)
+            await thread.save("node_failed", step=name)
         elif _no_checkpoint_follows(latest.graphs.get(ns), checkpoint_id, channels.keys()):
-            await thread.save("node_wrote", name=name)
+            await thread.save("node_wrote", step=name)
         else:
             ephemeral = threads.tiers.get(node or "") is Tier.EPHEMERAL
             seconds = EPHEMERAL_SECONDS if ephemeral else _CHECKPOINT_FOLLOWS_SECONDS
-            await thread.save_within(seconds, "node_wrote", name=name)
+            await thread.save_within(seconds, "node_wrote", step=name)
 
 
-def _record_progress(
+def _mark_effects_seen(
     thread: OpenThread, read_set: ReadSet, ns: str, previous: checkpoints.Stored | None, stored: checkpoints.Stored
 ) -> None:
-    """Count the effects and claims of the steps that a new checkpoint ends as seen by the thread."""
+    """Count the effects of the steps that a new checkpoint ends as seen by the thread."""
     latest, seen = thread.latest, read_set.effects.seen_before(ns, stored["id"])
-    latest.claims_passed = len(thread.writer.journal.claims)
     if ns != ROOT:
         latest.effects_in_step = latest.effects_in_step | seen
         return
@@ -149,5 +149,5 @@ def _name(nodes: str) -> str | None:
 
 def _is_a_proposal(thread: OpenThread, interrupts: Any) -> bool:
     """Whether proposals raised all the interrupts. A proposal sets `input-required` itself, until it is decided."""
-    proposals = {each.id for each in thread.writer.journal.proposals.values()}
+    proposals = {each.id for each in thread.opened.journal.proposals.values()}
     return isinstance(interrupts, list | tuple) and all(getattr(each, "id", None) in proposals for each in interrupts)

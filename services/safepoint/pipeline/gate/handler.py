@@ -7,6 +7,7 @@ from safepoint import metrics
 from safepoint.common.new_records import new_record
 from safepoint.core.errors import BadRecord, Unavailable
 from safepoint.core.log.codec import read_record, validate
+from safepoint.core.log.record_types import Judged
 from safepoint.core.log.records import Claim, Kind, Outcome, Record
 from safepoint.core.log.view import data_of
 from safepoint.core.names import RunRef
@@ -51,13 +52,15 @@ class Gate(Handler):
     def _verdict(self, record: Record, rule: Rule, outcome: Outcome, reasons: list[str]) -> tuple[bytes, bytes]:
         ref = RunRef(record.header.tenant, record.header.run)
         label = self._label if rule == self._policy.rule_for(record.header.name) else f"{self._label}+agent"
-        data = {"reasons": reasons, "policy": label, "rule": rule.model_dump(mode="json")}
         sampled = outcome is Outcome.COMMITTED and is_sampled(record.id, rule)
-        fields = {
-            "name": record.header.name,
-            "subject": record.id,
-            "began": record.header.at,
-            "outcome": outcome,
-            "sample_rate": rule.sample_rate if sampled else None,
-        }
-        return ref.key.encode(), new_record(self.backend, ref, Kind.VERDICT, "claim_judged", data, **fields).raw
+        judged = Judged(
+            field=record.header.name,
+            claim_id=record.id,
+            began=record.header.at,
+            outcome=outcome,
+            sample_rate=rule.sample_rate if sampled else None,
+            reasons=reasons,
+            policy=label,
+            rule=rule.model_dump(mode="json"),
+        )
+        return ref.key.encode(), new_record(self.backend, ref, judged).raw

@@ -6,7 +6,8 @@ import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from safepoint.common.new_records import new_content, new_record
+from safepoint.common.new_records import new_record, new_salt
+from safepoint.core.engine.opening import erased
 from safepoint.core.errors import (
     InvalidArgument,
     NotFound,
@@ -16,9 +17,10 @@ from safepoint.core.errors import (
     RunFinished,
     Unavailable,
 )
-from safepoint.core.log.codec import seal
+from safepoint.core.log.codec import seal_body
 from safepoint.core.log.forks import forked_journal
-from safepoint.core.log.records import Kind, Outcome, Status
+from safepoint.core.log.record_types import Canceled, Forked, OutcomeReported, Retried
+from safepoint.core.log.records import Outcome, Status
 from safepoint.core.log.view import view_of
 from safepoint.core.names import check_actor, check_name
 from safepoint.core.policy.lineage import source_for_fork
@@ -29,9 +31,8 @@ from safepoint.sdk.calls.inspection import At, Inspection, entries_through, resu
 from safepoint.sdk.calls.settling import Settlement as Settlement
 from safepoint.sdk.calls.settling import settle
 from safepoint.sdk.calls.signalling import send_signal
-from safepoint.sdk.chain.answering import submit, submit_in_order
+from safepoint.sdk.chain.external import submit, submit_in_order
 from safepoint.sdk.chain.reader import Reader
-from safepoint.sdk.chain.refusals import erased
 from safepoint.sdk.customers.context import invalidate_context
 
 
@@ -59,10 +60,9 @@ class Control(Inspection):
         if reason is not None and not isinstance(reason, str):
             raise InvalidArgument("`reason` must be a string.")
         connection, ref = self._connected(), self._ref(id, tenant)
-        data = {"reason": through_json(reason, "reason")}
         cursor = await self._read(id, tenant, HEAD_ONLY)
-        fields = {"actor": check_actor(actor), "after": cursor.head.after}
-        record = new_record(connection.backend, ref, Kind.CANCEL, "run_canceled", data, **fields)
+        canceled = Canceled(actor=check_actor(actor), after=cursor.head.after, reason=through_json(reason, "reason"))
+        record = new_record(connection.backend, ref, canceled)
         if cursor.head.ended in (None, Status.CANCELED):
             # Before, so that no later write is confirmed without a look at the log; after, in case Redis lost that.
             await connection.backend.hot.watch(ref.key)
@@ -106,8 +106,8 @@ class Control(Inspection):
         if not claims:
             raise NotFound(f"Run {id!r} made no claim on {field!r}. `safepoint runs history` lists its claims.")
         outcome = Outcome.CORRECT if correct else Outcome.INCORRECT
-        fields: dict[str, Any] = {"name": field, "subject": claims[-1], "outcome": outcome, "after": cursor.head.after}
-        await submit_in_order(connection, ref, cursor, Kind.OUTCOME, "outcome_recorded", **fields)
+        reported = OutcomeReported(field=field, claim_id=claims[-1], outcome=outcome, after=cursor.head.after)
+        await submit_in_order(connection, ref, cursor, reported)
 
     async def retry(self, id: str, *, actor: str | None = None, tenant: str | None = None) -> None:
         """Open a failed run again, from its last safe boundary, with a fresh count of attempts."""
@@ -115,8 +115,8 @@ class Control(Inspection):
         cursor = await self._read(id, tenant, HEAD_ONLY)
         if cursor.head.ended is not Status.FAILED:
             raise InvalidArgument(f"Only a failed run can be retried, and run {id!r} is {cursor.head.status}.")
-        fields = {"parent": cursor.head.id, "actor": check_actor(actor)}
-        await submit(connection, ref, cursor, new_record(connection.backend, ref, Kind.RETRY, "run_retried", **fields))
+        record = new_record(connection.backend, ref, Retried(actor=check_actor(actor)), parent=cursor.head.id)
+        await submit(connection, ref, cursor, record)
         if cursor.head.ended is Status.FAILED:
             raise RunBusy(f"Run {id!r} was written to meanwhile. Try again.")
 
@@ -173,27 +173,25 @@ class Control(Inspection):
         view = view_of(entries)
         journal = forked_journal(view.journal, new_results | results)
         snapshot = {"state": _edited(view.state, state), "journal": journal.dump()}
-        content = new_content(
-            snapshot=snapshot,
-            data={"run": id, "checkpoint": entries[-1].record.id, "source": source_for_fork(id, entries[0].record)},
+        forked = Forked(
+            inert=not live,
+            customer=origin.head.customer,
+            linked_customers=list(origin.head.linked_customers) or None,
+            agent=origin.head.agent,
+            origin=self._ref(id, tenant).key,
+            origin_root=origin.head.root,
+            actor=check_actor(actor),
+            run=id,
+            checkpoint=entries[-1].record.id,
+            source=source_for_fork(id, entries[0].record),
         )
-        fields: dict[str, Any] = {
-            "snapshot": True,
-            "inert": not live,
-            "customer": origin.head.customer,
-            "linked_customers": list(origin.head.linked_customers) or None,
-            "agent": origin.head.agent,
-            "origin": self._ref(id, tenant).key,
-            "origin_root": origin.head.root,
-            "actor": check_actor(actor),
-        }
-        call = ["fork", fields, new_id, at and entries[-1].record.id, snapshot["state"], new_results | results]
+        call = ["fork", forked.origin, live, new_id, at and forked.checkpoint, snapshot["state"], new_results | results]
         fork_id = f"fork-{uuid.uuid4().hex}" if new_id is None else new_id
         with connection.unanswered.track(call, fork_id) as this:
             ref = self._ref(this.id, tenant)
             cursor = await Reader(connection.backend, ref).read(HEAD_ONLY)
-            keys, after = connection.backend.keys, cursor.head.after
-            record = seal(ref, Kind.FORK, "run_forked", now, content, keys, after=after, **fields)
+            forked.after, content = cursor.head.after, {"salt": new_salt(), "snapshot": snapshot}
+            record = seal_body(ref, forked, now, content, connection.backend.keys)
             refused = await submit(connection, ref, cursor, record)
         if refused and not (this.is_repeat and cursor.head.origin_root == origin.head.root):
             raise RunExists(f"Run {ref.id!r} exists already. Fork to another id.")

@@ -7,6 +7,7 @@ from typing import Any
 
 from safepoint.common.listing import pages_of_runs
 from safepoint.core.errors import InvalidArgument, Unavailable
+from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.head import Head, Stage
 from safepoint.core.log.history import chain_problem, last_change, through
 from safepoint.core.log.journal import Journal
@@ -17,7 +18,7 @@ from safepoint.core.ports import EVERYTHING, HEAD_ONLY, LATEST, Entry, RunFilter
 from safepoint.core.state.patch import Patch, make_patch
 from safepoint.sdk.calls.base import Calls
 from safepoint.sdk.calls.reports import Checkpoint, EffectReport, RunDetails, RunSummary
-from safepoint.sdk.chain.reader import ReadCursor, Reader
+from safepoint.sdk.chain.reader import Reader
 
 # A checkpoint, its id or the start of its id, or a time.
 At = Checkpoint | str | datetime

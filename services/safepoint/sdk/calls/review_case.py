@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.fold import accept
 from safepoint.core.log.head import Head, Subject
 from safepoint.core.log.records import Kind, Record
@@ -11,7 +12,6 @@ from safepoint.core.policy.reviewing import escalators
 from safepoint.core.policy.withholding import in_the_way, is_expired, unassessed
 from safepoint.core.times import to_datetime
 from safepoint.sdk.calls.reports import ReviewDetails, ReviewEvent
-from safepoint.sdk.chain.reader import ReadCursor
 
 # Fields of a record's data that only the SDK and the gate read.
 INTERNAL_FIELDS = frozenset({"rule", "holds", "follows", "function", "call", "result_schema"})

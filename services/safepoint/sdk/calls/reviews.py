@@ -9,6 +9,7 @@ from typing import Any, Literal
 from safepoint.core.errors import AlreadyDecided, AssessmentRequired, InvalidArgument, NotFound
 from safepoint.core.log.fold import DECISIONS
 from safepoint.core.log.head import ReviewKind
+from safepoint.core.log.record_types import Assessed, Decided
 from safepoint.core.log.records import Kind, Outcome
 from safepoint.core.log.span_ids import span_of
 from safepoint.core.log.view import data_of
@@ -20,7 +21,7 @@ from safepoint.core.state.values import Json, through_json
 from safepoint.sdk.calls.base import Calls
 from safepoint.sdk.calls.reports import Review, ReviewDetails
 from safepoint.sdk.calls.review_case import ReviewCase, status_of, summarize
-from safepoint.sdk.chain.answering import submit_in_order
+from safepoint.sdk.chain.external import submit_in_order
 from safepoint.sdk.chain.reader import Reader
 
 _OUTCOMES = {"approve": Outcome.APPROVED, "override": Outcome.OVERRIDDEN, "escalate": Outcome.ESCALATED}
@@ -76,8 +77,9 @@ class Reviews(Calls):
             if has_assessed(case.subject, reviewer):
                 raise _AlreadyRecorded
 
-        data = {"note": through_json(text, "text")}
-        return await self._answer(case, Kind.ASSESSMENT, "review_assessed", data, check, reviewer)
+        subject, text = case.subject, through_json(text, "text")
+        assessed = Assessed(name=subject.name, review_id=case.id, actor=reviewer, under=span_of(case.record), note=text)
+        return await self._answer(case, assessed, check, reviewer)
 
     async def decide(
         self,
@@ -118,7 +120,7 @@ class Reviews(Calls):
 
         # The fold matches a decision to its assessment by the exact name.
         actor = find_person(reviewer, case.subject.assessors) or reviewer
-        return await self._answer(case, Kind.DECISION, "review_decided", data, check, actor, outcome)
+        return await self._answer(case, _decision(case, "review_decided", outcome, actor, data), check, actor)
 
     async def hand_back(
         self, id: str, value: Any = None, *, reviewer: str, note: str | None = None, tenant: str | None = None
@@ -130,7 +132,8 @@ class Reviews(Calls):
         def check() -> None:
             self._check_decidable(case, reviewer, Outcome.HANDED_BACK, data)
 
-        return await self._answer(case, Kind.DECISION, "handed_back", data, check, reviewer, Outcome.HANDED_BACK)
+        decision = _decision(case, "handed_back", Outcome.HANDED_BACK, reviewer, data)
+        return await self._answer(case, decision, check, reviewer)
 
     def _check_decidable(self, case: ReviewCase, reviewer: str, outcome: Outcome, data: dict[str, Json]) -> None:
         if _is_repeat(case, reviewer, outcome, data):
@@ -148,24 +151,11 @@ class Reviews(Calls):
             raise AlreadyDecided(f"Review {case.id} is already {status.replace('_', ' ')}{by}. That stands.")
 
     async def _answer(
-        self,
-        case: ReviewCase,
-        kind: Kind,
-        event: str,
-        data: Json,
-        check: Callable[[], None],
-        actor: str,
-        outcome: Outcome | None = None,
+        self, case: ReviewCase, answer: Assessed | Decided, check: Callable[[], None], actor: str
     ) -> ReviewDetails:
         """Write the answer if `check` passes at its place in the log, and return the review as `actor` then sees it."""
-        subject = case.subject
-        fields: dict[str, Any] = {"name": subject.name, "subject": case.id, "actor": actor, "outcome": outcome}
-        fields |= {"under": span_of(case.record), "began": subject.since if kind is Kind.DECISION else None}
-        connection = self._connected()
         with contextlib.suppress(_AlreadyRecorded):
-            if why := await submit_in_order(
-                connection, case.ref, case.cursor, kind, event, data, check=check, **fields
-            ):
+            if why := await submit_in_order(self._connected(), case.ref, case.cursor, answer, check):
                 check()  # The reading holds whatever got in first, so this names the cause.
                 raise AlreadyDecided(f"Review {case.id} has changed ({why}). Nothing was saved. Show it again.")
         return case.details_for(actor, self._now())
@@ -193,6 +183,20 @@ def _decision_data(value: Any, note: str | None) -> dict[str, Json]:
     if note is not None and not isinstance(note, str):
         raise InvalidArgument("`note` must be a string.")
     return {"value": through_json(value, "value"), "note": through_json(note, "note")}
+
+
+def _decision(case: ReviewCase, event: str, outcome: Outcome, actor: str, data: dict[str, Json]) -> Decided:
+    subject = case.subject
+    return Decided(
+        event=event,
+        name=subject.name,
+        review_id=case.id,
+        outcome=outcome,
+        actor=actor,
+        under=span_of(case.record),
+        began=subject.since,
+        **data,
+    )
 
 
 def _agents_value(case: ReviewCase) -> Json:

@@ -5,17 +5,19 @@ import getpass
 from collections.abc import Callable
 from typing import Any, Literal
 
-from safepoint.core.engine.effects import EffectEntry
 from safepoint.core.errors import AlreadyDecided, InvalidArgument, NotFound, RunBusy, Unavailable
+from safepoint.core.log.cursor import ReadCursor
+from safepoint.core.log.entries import EffectEntry
+from safepoint.core.log.record_types import Decided
 from safepoint.core.log.records import Kind, Outcome, Record
-from safepoint.core.log.view import data_of, view_of
+from safepoint.core.log.view import chain_of, data_of, view_of
 from safepoint.core.names import RunRef, check_actor
 from safepoint.core.policy.reviewing import Role, check_may_answer, escalators
 from safepoint.core.ports import EVERYTHING
 from safepoint.core.state.result_schema import check_result
 from safepoint.core.state.values import Json, fingerprint, through_json
-from safepoint.sdk.chain.answering import submit_in_order
-from safepoint.sdk.chain.reader import ReadCursor, Reader
+from safepoint.sdk.chain.external import submit_in_order
+from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.connection import Connection
 
 Settlement = Literal["applied", "not_applied", "rejected"]
@@ -38,8 +40,8 @@ async def settle(
     if outcome == "applied" and result is ...:
         raise InvalidArgument("Give the result that the run is to get, even None.")
     actor = check_actor(actor)
-    value = result if outcome == "applied" else note or "An operator recorded that the provider refused it."
-    data = {"value": through_json(value, "result"), "note": through_json(note, "note")}
+    reason = note or "An operator recorded that the provider refused it."
+    value = through_json(result if outcome == "applied" else reason, "result")
     cursor = await Reader(connection.backend, ref).existing(EVERYTHING)
 
     def standing() -> EffectEntry:
@@ -48,16 +50,6 @@ async def settle(
             raise NotFound(f"Run {ref.id!r} has no effect {effect!r}. `safepoint runs show` lists its effects.")
         return found
 
-    seen = standing()
-    if _says(seen, outcome, data["value"]):
-        return
-    if seen.outcome and seen.id not in cursor.head.unused_settlements:
-        raise _already(effect, seen)
-    await _refuse_while_running(connection, ref, cursor, seen, effect)
-    intent = next(entry.record for entry in cursor.entries if entry.record.id == seen.id)
-    if outcome == "applied" and (schema := data_of(intent).get("result_schema")) is not None:
-        check_result(effect, data["value"], schema)
-
     def check() -> None:
         guard(cursor)
         check_may_answer(actor, Role.SENIOR, escalators(cursor.entries, seen.id))
@@ -65,14 +57,35 @@ async def settle(
         if (now := standing()).outcome and not _says(now, seen.outcome, seen.value):
             raise _already(effect, now)
 
-    fields: dict[str, Any] = {"name": intent.header.name, "subject": seen.id, "outcome": Outcome(outcome)}
-    fields["actor"] = actor or _user_name()
-    try:
-        if await submit_in_order(connection, ref, cursor, Kind.DECISION, "effect_settled", data, check=check, **fields):
-            raise _already(effect, standing())
-    except AlreadyDecided:
-        if not _says(standing(), outcome, data["value"]):
-            raise
+    seen = standing()
+    with connection.unanswered.track(["settle", ref.key, effect, outcome, value], seen.id) as this:
+        if this.id != seen.id:  # This repeats a settlement that got in, and was about the effect's earlier try.
+            raise AlreadyDecided(
+                f"Effect {effect!r} was settled, and has been tried again since. Find out how that ended."
+            )
+        if _says(seen, outcome, value):
+            return
+        if seen.outcome and seen.id not in cursor.head.unused_settlements:
+            raise _already(effect, seen)
+        await _refuse_while_running(connection, ref, cursor, seen, effect)
+        intent = next(entry.record for entry in cursor.entries if entry.record.id == seen.id)
+        if outcome == "applied" and (schema := data_of(intent).get("result_schema")) is not None:
+            check_result(effect, value, schema)
+        settlement = Decided(
+            event="effect_settled",
+            name=intent.header.name,
+            review_id=seen.id,
+            outcome=Outcome(outcome),
+            actor=actor or _user_name(),
+            value=value,
+            note=through_json(note, "note"),
+        )
+        try:
+            if await submit_in_order(connection, ref, cursor, settlement, check):
+                raise _already(effect, standing())
+        except AlreadyDecided:
+            if not _says(standing(), outcome, value):
+                raise
 
 
 def _user_name() -> str:
@@ -95,7 +108,7 @@ async def _refuse_while_running(
     connection: Connection, ref: RunRef, cursor: ReadCursor, effect: EffectEntry, name: str
 ) -> None:
     """Raise if the last that the log has of the effect is a try, and the writer that began it still has the run."""
-    chain = [entry.record for entry in cursor.entries if not entry.answer]
+    chain = chain_of(cursor.entries)
     last = next(each for each in reversed(chain) if effect.id in (each.id, each.header.subject) or _takes_over(each))
     with contextlib.suppress(Unavailable):
         if last.header.kind is Kind.INTENT and (await connection.backend.hot.held([ref.key]))[0]:

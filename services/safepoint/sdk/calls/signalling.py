@@ -2,14 +2,16 @@
 
 from safepoint.common.new_records import new_record
 from safepoint.core.errors import RunFinished, SignalConflict
+from safepoint.core.log.cursor import ReadCursor
+from safepoint.core.log.record_types import Signalled
 from safepoint.core.log.records import Kind
 from safepoint.core.log.view import data_of, view_of
 from safepoint.core.names import RunRef
 from safepoint.core.ports import HEAD_ONLY, LATEST, Scope
 from safepoint.core.state.values import Json, fingerprint
 from safepoint.sdk.calls.inspection import result_of
-from safepoint.sdk.chain.answering import submit
-from safepoint.sdk.chain.reader import ReadCursor, Reader
+from safepoint.sdk.chain.external import submit
+from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.connection import Connection
 
 _ANSWERS = Scope(answers_after=0)
@@ -23,14 +25,8 @@ async def send_signal(
     cursor = await reader.existing(HEAD_ONLY if id_is_new else _ANSWERS)
     if not (stored := _values_under(cursor, name, signal_id)):
         cursor.entries = []
-        fields = {"name": name, "after": cursor.head.after}
-        data = {"id": signal_id, "value": value}
-        await submit(
-            connection,
-            ref,
-            cursor,
-            new_record(connection.backend, ref, Kind.SIGNAL, "signal_received", data, **fields),
-        )
+        signal = Signalled(signal=name, after=cursor.head.after, id=signal_id, value=value)
+        await submit(connection, ref, cursor, new_record(connection.backend, ref, signal))
         stored = _values_under(cursor, name, signal_id)
     if not stored:
         cursor = await reader.existing(LATEST)

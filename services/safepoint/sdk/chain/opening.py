@@ -2,7 +2,7 @@
 
 After a clean release the lease comes with a hot copy, and that is all. Otherwise the last writer may still have
 records in flight, so the opener reads the head, checks its lease, and appends a fence on that head. Once the
-fence is accepted nothing older can be; if an older record got in first, it reads again and aims again.
+fence is accepted nothing older can be; if an older record got in first, the opener reads again and writes another.
 """
 
 import asyncio
@@ -10,22 +10,33 @@ import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from safepoint import metrics
 from safepoint.common.new_records import new_record
 from safepoint.common.tasks import Background
 from safepoint.common.trace_context import caller
-from safepoint.core.errors import CustomerMismatch, RunBusy, RunExists, RunFinished, RunNotFound, Unavailable
+from safepoint.core.engine.opening import (
+    Adopt,
+    CachedOnly,
+    Create,
+    Delegate,
+    OpenMode,
+    admit,
+    already_exists,
+    refuse_if_ended,
+)
+from safepoint.core.engine.writer_state import WriterState
+from safepoint.core.errors import RunBusy, RunNotFound, Unavailable
+from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.head import Head, Stage, Subject
-from safepoint.core.log.records import Kind, Record
+from safepoint.core.log.record_types import Opened
+from safepoint.core.log.records import Outcome, Record
 from safepoint.core.log.view import View
 from safepoint.core.names import RunRef
 from safepoint.core.ports import LATEST, Backend, Grant, Lease, LeaseState, Topic
-from safepoint.sdk.chain.reader import ReadCursor, Reader
-from safepoint.sdk.chain.refusals import refuse_if_gone
+from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.chain.writer import Writer, new_lease
-from safepoint.sdk.chain.writer_state import WriterState
 
 Loaded = TypeVar("Loaded")
 
@@ -47,16 +58,11 @@ class Opening(Generic[Loaded]):
     backend: Backend
     background: Background
     ref: RunRef
+    mode: OpenMode
+    customer: str | None
     # Turns the stored content into the caller's state. It runs before any write, so its errors leave none.
     load: Callable[[View], Loaded]
-    customer: str | None = None
-    new: bool = False
-    minted: bool = False  # The id was made up just now.
-    repeated: bool = False  # With `new`: the last try raised `Unavailable`, and may have created the run.
-    only_hot: bool = False  # For a caller that must write nothing: `RunNotFound` unless there is a hot copy.
-    # For a worker or the gateway: raises unless the run should be adopted, and returns header fields for its fence.
-    adopt: Callable[[Head], dict[str, Any]] | None = None
-    # How it went, for the trace.
+    # How the opening went, for the trace.
     began: int = field(default=0, init=False)
     fence: Record | None = field(default=None, init=False)
     cut_off: list[Subject] = field(default_factory=list, init=False)
@@ -69,16 +75,15 @@ class Opening(Generic[Loaded]):
             if grant := await self._acquire(lease):
                 try:
                     opened = await self._enter(lease, grant, max(deadline, loop.time() + self.backend.timeout_seconds))
-                    metrics.OPEN_SECONDS.labels("hot_copy" if grant.hot_copy else "log").observe(
-                        time.perf_counter() - began
-                    )
+                    source = "hot_copy" if grant.hot_copy else "log"
+                    metrics.OPEN_SECONDS.labels(source).observe(time.perf_counter() - began)
                     return opened
                 except BaseException as error:
                     await self.background.protect(self._give_back(lease, grant)).result()
                     if not isinstance(error, _Overtaken):
                         raise
-            elif self.new and not self.repeated:
-                raise self._exists()
+            elif self.mode == Create():
+                raise already_exists(self.ref)
             if loop.time() >= deadline:
                 raise RunBusy(
                     f"Run {self.ref.id!r} is held by a live owner, and was for {wait_seconds:g} s. "
@@ -107,91 +112,80 @@ class Opening(Generic[Loaded]):
             await self.backend.hot.release(lease, grant.hot_copy)
 
     async def _enter(self, lease: Lease, grant: Grant, deadline: float) -> tuple[Writer, Loaded]:
-        position = grant.hot_copy and WriterState.from_hot_copy(grant.hot_copy, self.ref, self.backend.keys)
-        if position and self.adopt is None and (position.customer or not self.customer):
-            loaded = self._admit(position)
-            return Writer(self.backend, self.background, self.ref, lease, position), loaded
-        if self.only_hot:
+        mode, reader = self.mode, Reader(self.backend, self.ref)
+        cached = grant.hot_copy and WriterState.from_hot_copy(grant.hot_copy, self.ref, self.backend.keys)
+        if cached and not isinstance(mode, Adopt | Delegate):
+            loaded = self._admit(cached)
+            if cached.customer or not self.customer:  # Otherwise a fence must record the customer.
+                cached.view.journal.begin_opening()
+                return Writer(self.backend, self.background, self.ref, lease, cached), loaded
+        if isinstance(mode, CachedOnly):
             raise RunNotFound(f"Run {self.ref.id!r} has no hot copy.")
-        if position and self.new:
-            raise self._exists()
         grant.hot_copy = None
-        reader = Reader(self.backend, self.ref)
-        if self.minted:
+        if isinstance(mode, Create | Delegate) and mode.id_is_generated:
             remember_id(self.backend, self.background, self.ref)
-            return await self._start_unfenced(lease)
-        cursor = await (reader.read_unless_unused(LATEST) if self.new else reader.read(LATEST))
-        if cursor is None:
-            return await self._start_unfenced(lease)
-        return await self._fence(lease, reader, cursor, deadline)
+            return await self._start_unread(lease)
+        cursor = await (reader.read_unless_unused(LATEST) if isinstance(mode, Create) else reader.read(LATEST))
+        return await (self._start_unread(lease) if cursor is None else self._fence(lease, reader, cursor, deadline))
 
-    async def _start_unfenced(self, lease: Lease) -> tuple[Writer, Loaded]:
-        position = WriterState.unwritten()
-        loaded = self._admit(position)
-        writer = Writer(self.backend, self.background, self.ref, lease, position)
+    async def _start_unread(self, lease: Lease) -> tuple[Writer, Loaded]:
+        """Write the root of a run whose id nobody has used, without reading the log."""
+        state = WriterState.unwritten()
+        loaded = self._admit(state)
+        writer = Writer(self.backend, self.background, self.ref, lease, state)
         try:
-            fields = self.adopt(position.cursor.head) if self.adopt else {}
-            self.fence = await writer.write(
-                Kind.FENCE, "run_started", customer=self.customer, began=self.began, link=caller(), **fields
-            )
-            position.cursor.head.created_at = self.fence.header.at
+            self.fence = writer.enqueue_unchecked(self._opened(writer.head), link=caller(), remote=self._remote())
+            await writer.flush()
         except BaseException:
             await writer.release(keep_hot=False)
             raise
+        writer.head.created_at = self.fence.header.at
         return writer, loaded
 
     async def _fence(self, lease: Lease, reader: Reader, cursor: ReadCursor, deadline: float) -> tuple[Writer, Loaded]:
         while True:
-            position = WriterState.after(cursor)
-            loaded = self._admit(position)
-            fields = self.adopt(cursor.head) if self.adopt else {}
-            fields["began"], fields["after"] = self.began, cursor.head.after if cursor.head.removed else None
+            state = WriterState.at(cursor)
+            loaded = self._admit(state)
             self.cut_off = [each for each in cursor.head.open_effects if each.stage is Stage.PENDING]
-            event = "run_resumed" if cursor.head.opened else "run_started"
-            fence = new_record(
-                self.backend, self.ref, Kind.FENCE, event, parent=position.head, customer=self.customer, **fields
-            )
+            opened = self._opened(cursor.head)
+            self.fence = new_record(self.backend, self.ref, opened, parent=state.head, remote=self._remote())
             remember_id(self.backend, self.background, self.ref)
             # After reading the head: an opener that had lost the lease could otherwise fence out its successor.
             await self._check(lease)
-            offset = await self.backend.log.append(Topic.CHECKPOINTS, self.ref.key.encode(), fence.raw)
+            offset = await self.backend.log.append(Topic.CHECKPOINTS, self.ref.key.encode(), self.fence.raw)
             await reader.tail(cursor, offset)
-            if cursor.head.id == fence.id:
+            if cursor.head.id == self.fence.id:
                 break
             if asyncio.get_running_loop().time() >= deadline:
                 raise _Overtaken
-        self._refuse_if_ended(position)
-        self.fence = fence
-        position.view.apply(fence)
-        position.view.apply_external(cursor.entries)
-        position.extend(fence)
-        cursor.entries, cursor.rejected = [], []
-        state = await self._check(lease)
-        writer = Writer(self.backend, self.background, self.ref, lease, position)
-        if state is LeaseState.WATCHED:
-            writer.lease_changed(state)
+        refuse_if_ended(self.ref, state)
+        state.catch_up()
+        report = await self._check(lease)
+        writer = Writer(self.backend, self.background, self.ref, lease, state)
+        if report is LeaseState.WATCHED:
+            writer.lease_changed(report)
         return writer, loaded
 
+    def _opened(self, head: Head) -> Opened:
+        adopting = self.mode if isinstance(self.mode, Adopt) else None
+        return Opened(
+            event="run_resumed" if head.opened else "run_started",
+            customer=self.customer,
+            began=self.began,
+            after=head.after if head.removed else None,
+            outcome=Outcome.ADOPTED if adopting else None,
+            due=adopting.check(head) if adopting else None,
+        )
+
+    def _remote(self) -> dict[str, str] | None:
+        return {"opening": self.mode.opening_id} if isinstance(self.mode, Delegate) else None
+
     async def _check(self, lease: Lease) -> LeaseState:
-        state = await self.backend.hot.check(lease)
-        if state not in (LeaseState.HELD, LeaseState.WATCHED):
+        report = await self.backend.hot.check(lease)
+        if report not in (LeaseState.HELD, LeaseState.WATCHED):
             raise _Overtaken
-        return state
+        return report
 
-    def _admit(self, position: WriterState) -> Loaded:
-        refuse_if_gone(self.ref, position.cursor.head)
-        # First, so that another customer learns nothing of the run, its result least of all.
-        if self.customer and position.customer and self.customer != position.customer:
-            raise CustomerMismatch(f"Run {self.ref.id!r} belongs to another customer. Check the id, or use a new one.")
-        is_own = self.repeated and not position.has_boundary
-        if self.new and position.head is not None and not is_own:
-            raise self._exists()
-        self._refuse_if_ended(position)
-        return self.load(position.view)
-
-    def _refuse_if_ended(self, position: WriterState) -> None:
-        if ended := position.cursor.head.ended:
-            raise RunFinished(self.ref.id, ended, position.view.journal.result)
-
-    def _exists(self) -> RunExists:
-        return RunExists(f"Run {self.ref.id!r} exists already. Leave out `new=True` to resume it, or use another id.")
+    def _admit(self, state: WriterState) -> Loaded:
+        admit(self.ref, state, self.mode, self.customer)
+        return self.load(state.view)

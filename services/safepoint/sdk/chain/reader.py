@@ -3,32 +3,23 @@
 import asyncio
 import contextlib
 import copy
-from dataclasses import dataclass, field
 
 from safepoint.common.continuity import MOMENT_MICROSECONDS, require_same_log
+from safepoint.core.engine.opening import refuse_if_gone
 from safepoint.core.errors import BadRecord, LogGap, RunNotFound, Unavailable
 from safepoint.core.log.archives import name_of, unpack_run
 from safepoint.core.log.codec import is_from_a_later_release, read_record
-from safepoint.core.log.fold import Rejection, accept, rejection
+from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.head import Head
-from safepoint.core.log.records import Kind, Record
+from safepoint.core.log.view import chain_of, data_of
 from safepoint.core.names import RunRef
-from safepoint.core.ports import Backend, Entry, Scope, Stored, Topic, entry_at
-from safepoint.sdk.chain.refusals import archive_of, refuse_if_gone
+from safepoint.core.ports import EVERYTHING, Backend, Scope, Stored, Topic
+from safepoint.core.state.values import Json
+from safepoint.sdk.chain.refusals import archive_of
 
 # Up to this many records, reading the tail is cheaper than asking Postgres to skip it.
 _NEAR_RECORDS = 200
 _SCAN_SECONDS = 30
-
-
-@dataclass(slots=True)
-class ReadCursor:
-    """A run as of `offset`, the next one to read in its partition."""
-
-    head: Head
-    offset: int
-    entries: list[Entry] = field(default_factory=list)
-    rejected: list[tuple[Record, Rejection]] = field(default_factory=list)
 
 
 class Reader:
@@ -39,6 +30,7 @@ class Reader:
         self._ref = ref
 
     async def existing(self, scope: Scope) -> ReadCursor:
+        """Read the run, and raise if there is none or it was removed."""
         cursor = await self.read(scope)
         refuse_if_gone(self._ref, cursor.head)
         if cursor.head.id is None:
@@ -48,7 +40,7 @@ class Reader:
         return cursor
 
     async def read(self, scope: Scope) -> ReadCursor:
-        """Sees every record that was acknowledged before the call."""
+        """Read the run, with every record that was acknowledged before the call."""
         cursor = await self.stored(scope)
         if isinstance(cursor, Unavailable):
             return await self._from_the_log_alone(cursor)
@@ -69,8 +61,13 @@ class Reader:
                 return None
         return await self._from_the_log_alone(cursor)
 
+    async def data_of_record(self, record_id: str) -> Json:
+        """Return the data of one of the run's records, or None if it has no such record, as a fork may not."""
+        records = (entry.record for entry in (await self.read(EVERYTHING)).entries)
+        return next((data_of(record) for record in records if record.id == record_id), None)
+
     async def stored(self, scope: Scope) -> ReadCursor | Unavailable:
-        """What Postgres has, or why it has not answered."""
+        """Return what Postgres has of the run, or the error with which it failed to answer."""
         partition = await self._partition()
         try:
             stored = await self._backend.store.load(self._ref.key, partition, scope)
@@ -110,7 +107,7 @@ class Reader:
         return latest
 
     async def follow(self, cursor: ReadCursor, through: int | None) -> None:
-        """Bring an earlier reading up to date. It gains every new answer, but not always every chain record."""
+        """Bring a cursor up to date. It gains every new external record, but not always every chain record."""
         if through is None or through - cursor.offset <= _NEAR_RECORDS:
             with contextlib.suppress(LogGap):
                 end = await self._page(cursor, await self._partition())
@@ -159,14 +156,7 @@ class Reader:
                     cursor.offset = message.offset
                     raise
                 continue  # The persister sends it to dead letters.
-            if why := rejection(cursor.head, record.header):
-                cursor.rejected.append((record, why))
-            elif record.header.kind is Kind.ERASE:
-                accept(cursor.head, record)
-                cursor.entries = []
-            else:
-                accept(cursor.head, record)
-                cursor.entries.append(entry_at(cursor.head, record))
+            cursor.fold(record)
         cursor.offset = page.next
         return page.end
 
@@ -191,8 +181,8 @@ class Reader:
 
 
 def _check_unbroken(ref: RunRef, stored: ReadCursor) -> None:
-    """A missing row would otherwise give a wrong state, or hide an effect, without a sign."""
-    chain = [entry.record for entry in stored.entries if not entry.answer]
+    """Raise if Postgres lacks a row, which would otherwise give a wrong state or hide an effect without a sign."""
+    chain = chain_of(stored.entries)
     start = chain[0].header.parent if chain and chain[0].header.snapshot else None
     parents = [*(record.header.parent for record in chain), stored.head.id]
     if parents != [start, *(record.id for record in chain)] or len(stored.entries) - len(chain) != stored.head.answers:

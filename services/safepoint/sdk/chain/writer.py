@@ -1,358 +1,301 @@
-"""Appends to one run's chain while this process holds it.
+"""Appends to one run's chain while this process owns the run.
 
-A record is *enqueued* at once, in call order, and never withdrawn: one that timed out is sent again, byte for
-byte. It is *confirmed* when Kafka has acknowledged it and then one of two things is seen:
-
-- The lease is still ours. A successor takes the lease before it fences, so none has fenced yet.
-- The log shows it accepted. This is the way while Redis is down, while the run is being cancelled, and after
-  a lease that vanished has been taken again.
+A record is *enqueued* at once, in call order, and never withdrawn: one that timed out is sent again, byte for byte. It
+is *confirmed* after Kafka has acknowledged it, by the rules in `core/engine/lease.py`.
 """
 
 import asyncio
 import contextlib
+import copy
 import secrets
 import time
-from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
-import orjson
-
 from safepoint import metrics
-from safepoint.common.new_records import new_content
+from safepoint.common.new_records import new_salt
 from safepoint.common.tasks import Background
-from safepoint.core.errors import LeaseLost, RunClosed, RunFinished, SafepointError, StateTooLarge, Unavailable
-from safepoint.core.limits import RECORD_BYTES_MAX
-from safepoint.core.log.codec import seal, validate
+from safepoint.core.engine.lease import UNREACHABLE, Next, Ownership, Phase
+from safepoint.core.engine.opening import erased
+from safepoint.core.engine.writer_state import StateUpdate, WriterState
+from safepoint.core.errors import LeaseLost, RunClosed, RunFinished, SafepointError, Unavailable
+from safepoint.core.log.body import Body
+from safepoint.core.log.head import Head
 from safepoint.core.log.journal import Journal
-from safepoint.core.log.records import Content, Kind, Record, Status, Tier
-from safepoint.core.log.view import View
+from safepoint.core.log.record_types import Marker
+from safepoint.core.log.records import Kind, Record, Remote, Status, Tier
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Backend, Lease, LeaseState, Topic
-from safepoint.core.state.patch import make_patch
-from safepoint.core.state.values import Json
 from safepoint.sdk.chain.reader import Reader
-from safepoint.sdk.chain.refusals import erased
-from safepoint.sdk.chain.writer_state import WriterState
 
 # A run that is canceled, or being left, still records how its effects in flight came out.
-_AFTER_CANCEL = frozenset({Kind.RESULT, Kind.DOUBT, Kind.FENCE})
-# Most boundaries change only the state, and tell the journal nothing.
-_STATE_ONLY, _NO_NEWS = frozenset({"salt", "patch", "snapshot"}), Content(salt="")
+_ABOUT_WORK_IN_FLIGHT = frozenset({Kind.RESULT, Kind.DOUBT, Kind.FENCE})
 _LATENCY = {tier: metrics.BOUNDARY_SECONDS.labels(tier) for tier in (Tier.DURABLE, Tier.SUPERVISOR_REVIEW)}
-
-
-@dataclass(slots=True)
-class StateUpdate:
-    """What a boundary saves beside its own event."""
-
-    state: Json
-    version: int
-    progress: dict[str, Json]  # Fields of `Content`: the steps, signals and outcomes that the state has taken in.
 
 
 def new_lease(ref: RunRef) -> Lease:
     return Lease(ref.key, secrets.token_hex(16))
 
 
+def lease_lost(ref: RunRef) -> LeaseLost:
+    return LeaseLost(f"Run {ref.id!r} has moved to another writer. Stop here, or open it again.")
+
+
 class Writer:
     def __init__(
-        self, backend: Backend, background: Background, ref: RunRef, lease: Lease, position: WriterState
+        self,
+        backend: Backend,
+        background: Background,
+        ref: RunRef,
+        lease: Lease,
+        state: WriterState,
+        remote: Remote | None = None,
     ) -> None:
+        """With `remote`, the writer serves one request of an agent on the HTTP API, and each record names that."""
         self.backend = backend
         self.ref = ref
-        self.position = position
-        self.under: str | None = None  # The span that its records hang from.
-        # Why nothing more may be enqueued.
-        self.stopped: Callable[[], SafepointError] | None = None
-        # Called when the run is lost or cancelled under its owner.
-        self.on_interrupt: Callable[[], None] | None = None
-        self.after = position.cursor.head.after  # It changes if the run is erased.
+        self.state = state
+        self.generation = state.cursor.head.after  # The head's changes if the run is erased.
+        self.last_offset = state.cursor.offset - 1 if remote else None
+        self.closed_by: SafepointError | None = None  # Why nothing more may be enqueued.
+        self.parent_span: str | None = None
+        self.on_interrupt: Callable[[], None] = lambda: None  # Called when the run is lost or canceled.
+        self.on_record: Callable[[Record], None] = lambda _: None
+        self.stalled = False  # The last flush failed.
+        self._closing = False  # The run's block has ended, and only its effects in flight may still write.
+        self._ownership = Ownership(Phase.REMOTE if remote else Phase.OWNED)
+        self._remote = remote and remote.model_dump(exclude_defaults=True)
         self._background = background
         self._reader = Reader(backend, ref)
         self._unconfirmed: list[Record] = []
-        self._acknowledged = 0  # How many of them Kafka has.
-        self.last_offset: int | None = None
+        self._acknowledged = 0  # How many of those Kafka has.
         self._sending = asyncio.Lock()
         self._following = asyncio.Lock()
-        self.stalled = False
-        self._watched = False
-        self._lease_is_new = False
-        self._retake_in_doubt = False  # So a lease that looks taken may be our own.
-        self._released = False
-        self._reacting = False
-        self._listener: asyncio.Task[None] | None = None  # Ends with the opening.
-        self.lost = False
-        self.canceled = False
-        self.closing = False  # The run's block has ended, and only its effects in flight may still write.
-        self.owner_was_told = False  # That the run is lost or canceled.
-        self._hold(lease)
-
-    @property
-    def view(self) -> View:
-        return self.position.view
+        self._reaction: asyncio.Task[None] | None = None
+        self._use(lease)
 
     @property
     def journal(self) -> Journal:
-        return self.position.view.journal
+        return self.state.view.journal
+
+    @property
+    def head(self) -> Head:
+        """The run's head as of the last read of the log, which may be before this writer's latest records."""
+        return self.state.cursor.head
+
+    @property
+    def lasts(self) -> bool:
+        """Whether this writer is open, and is not just for one request of a remote agent."""
+        return self.closed_by is None and self._remote is None
+
+    @property
+    def is_lost(self) -> bool:
+        return self._ownership.phase is Phase.LOST
+
+    @property
+    def is_canceled(self) -> bool:
+        return self.head.ended is Status.CANCELED
+
+    @property
+    def is_clean(self) -> bool:
+        """Whether `state` has only confirmed records, and every external record that has been read."""
+        return not (self._unconfirmed or self.state.cursor.entries or self.is_lost)
 
     def check_open(self, kind: Kind = Kind.CHECKPOINT) -> None:
-        if self.stopped is not None:
-            raise self.stopped()
-        if kind not in _AFTER_CANCEL:
+        """Raise unless a record of this kind may be enqueued."""
+        if self.closed_by is not None:
+            raise copy.copy(self.closed_by)
+        if kind not in _ABOUT_WORK_IN_FLIGHT:
             self.raise_if_canceled()
-            if self.closing:
-                raise self._closed()
+            if self._closing:
+                raise self._run_closed()
+
+    def raise_if_canceled(self) -> None:
+        if self.is_canceled:
+            raise RunFinished(self.ref.id, Status.CANCELED)
 
     async def ready(self) -> None:
         """Finish what an earlier call left unsent, so that an outage cannot pile records up."""
         if self.stalled:
             await self.flush()
 
-    def enqueue(
-        self, kind: Kind, event: str, data: Json = None, saving: StateUpdate | None = None, **fields: Any
-    ) -> Record:
-        self.check_open(kind)
-        return self._enqueue(kind, event, data, saving, fields)
+    def enqueue(self, body: Body, update: StateUpdate | None = None) -> Record:
+        self.check_open(body.kind)
+        return self.enqueue_unchecked(body, update)
 
-    def enqueue_after_end(self, kind: Kind, event: str, data: Json, **fields: Any) -> Record:
-        """Enqueue a record about the run's end, after which the code itself may write nothing."""
-        return self._enqueue(kind, event, data, None, fields)
-
-    def _enqueue(
-        self, kind: Kind, event: str, data: Json, saving: StateUpdate | None, fields: dict[str, Any]
-    ) -> Record:
-        position, view = self.position, self.position.view
-        fields["parent"], fields["under"] = position.head, self.under
-        content = new_content(data=data)
-        if saving is None:
-            record = seal(self.ref, kind, event, self.backend.now(), content, self.backend.keys, **fields)
-        else:
-            record = self._seal_boundary(kind, event, content, saving, fields)
-            view.state = saving.state
-        view.note(record, _NO_NEWS if content.keys() <= _STATE_ONLY else validate(Content, content))
-        position.extend(record)
+    def enqueue_unchecked(self, body: Body, update: StateUpdate | None = None, **envelope: Any) -> Record:
+        """Enqueue a record of safepoint's own, which may follow the last one that the code is allowed."""
+        backend, envelope = self.backend, {"under": self.parent_span, "remote": self._remote} | envelope
+        record = self.state.append(self.ref, body, update, backend.now(), new_salt(), backend.keys, **envelope)
         self._unconfirmed.append(record)
+        self.on_record(record)
         return record
 
-    def _seal_boundary(
-        self, kind: Kind, event: str, content: dict[str, Json], saving: StateUpdate, fields: dict[str, Any]
-    ) -> Record:
-        view, now, keys = self.position.view, self.backend.now(), self.backend.keys
-        if saving.version != view.journal.state_version:
-            content["version"] = saving.version
-        content |= saving.progress
-
-        def as_patch() -> Record:
-            patch = make_patch(view.state, saving.state)
-            return seal(self.ref, kind, event, now, content | {"patch": patch} if patch else content, keys, **fields)
-
-        if view.state is not None:
-            with contextlib.suppress(StateTooLarge):
-                if not view.needs_snapshot((patched := as_patch()).size):
-                    return patched
-        snapshot = {"state": saving.state, "journal": view.journal.dump()}
-        try:
-            return seal(self.ref, kind, event, now, content | {"snapshot": snapshot}, keys, snapshot=True, **fields)
-        except StateTooLarge:
-            # The caller cannot shrink the journal, so only a state that is too large by itself is refused.
-            if len(orjson.dumps(saving.state)) > RECORD_BYTES_MAX:
-                raise
-            return as_patch()
-
-    async def write(self, kind: Kind, event: str, data: Json = None, **fields: Any) -> Record:
+    async def write(self, body: Body) -> None:
         """Write a record that leaves the state as it was last saved."""
-        record = self.enqueue(kind, event, data, **fields)
+        self.enqueue(body)
         await self.flush()
-        return record
 
     async def flush(self) -> None:
         """Return once everything enqueued so far is confirmed."""
         if not self._unconfirmed:
             return
-        wanted, tier, began = self.position.depth, self._unconfirmed[-1].header.tier, time.perf_counter()
+        depth, tier, began = self.state.depth, self._unconfirmed[-1].header.tier, time.perf_counter()
         try:
-            if self._sending.locked():
-                async with asyncio.timeout(self.backend.timeout_seconds):
-                    await self._flush(wanted)
-            else:
-                await self._flush(wanted)
-        except TimeoutError:
-            self.stalled = True
-            metrics.BOUNDARY_FAILURES.inc()
-            raise Unavailable(f"Kafka did not confirm a record of run {self.ref.id!r} in time.") from None
+            # The calls to the servers have deadlines of their own. Only the wait behind another flush needs one.
+            async with asyncio.timeout(self.backend.timeout_seconds if self._sending.locked() else None), self._sending:
+                while self.state.depth - len(self._unconfirmed) < depth:
+                    await self._send()
+                    await self._confirm()
         except BaseException as error:
             self.stalled = True
-            if isinstance(error, Unavailable):
+            if isinstance(error, Unavailable | TimeoutError):
                 metrics.BOUNDARY_FAILURES.inc()
+            if isinstance(error, TimeoutError):
+                raise Unavailable(f"Kafka did not confirm a record of run {self.ref.id!r} in time.") from None
             raise
+        self.stalled = False
         _LATENCY[tier].observe(time.perf_counter() - began)
 
-    async def _flush(self, wanted: int) -> None:
-        async with self._sending:
-            while self.position.depth - len(self._unconfirmed) < wanted:
-                if self.lost:
-                    raise self._lease_lost()
-                await self._send()
-                if await self._confirm():
-                    del self._unconfirmed[: self._acknowledged]
-                    self._acknowledged = 0
-            self.stalled = False
-
     async def _send(self) -> None:
-        key = self.ref.key.encode()
+        if self._ownership.is_over:
+            raise self._lose()
         while self._acknowledged < len(self._unconfirmed):
             record = self._unconfirmed[self._acknowledged]
-            self.last_offset = await self.backend.log.append(Topic.CHECKPOINTS, key, record.raw)
+            self.last_offset = await self.backend.log.append(Topic.CHECKPOINTS, self.ref.key.encode(), record.raw)
             self._acknowledged += 1
-            if self.position.cursor.offset < 0:  # A root that skipped the fence: nothing precedes it.
-                self.position.cursor.offset = self.last_offset
+            if self.state.cursor.offset < 0:  # The root of a new id: nothing in the log precedes it.
+                self.state.cursor.offset = self.last_offset
 
-    async def _confirm(self) -> bool:
-        """False if a fence was enqueued, which must be sent before anything counts as confirmed."""
-        try:
-            state = await self.backend.hot.check(self._lease)
-            if state is LeaseState.GONE:
-                await self._retake()
-                return False
-        except Unavailable:
-            state = None
-        if state is LeaseState.TAKEN and not self._retake_in_doubt:
-            raise self._lose()
-        self._watched = self._watched or state is LeaseState.WATCHED
-        if state is None or self._watched or self._lease_is_new or self._retake_in_doubt:
+    async def _confirm(self) -> None:
+        """Confirm the acknowledged records, unless a fence must be sent first."""
+        action = self._observe(await self._lease_report())
+        if action is Next.REACQUIRE:
+            with contextlib.suppress(Unavailable):
+                return await self._reacquire()
+        if action is not Next.CONFIRM:
             await self.refresh()
-            if self.position.cursor.head.id != self._unconfirmed[self._acknowledged - 1].id:
+            if self.head.id != self._unconfirmed[self._acknowledged - 1].id:
                 raise self._lose()
-            self._lease_is_new = False
-        return True
+            self._ownership = self._ownership.after_read_back()
+        del self._unconfirmed[: self._acknowledged]
+        self._acknowledged = 0
+        return None
 
-    async def _retake(self) -> None:
-        """Someone may have come and gone while the lease was missing. A fence on our own last record finds out."""
-        lease = new_lease(self.ref)
-        self._retake_in_doubt = True
+    async def _lease_report(self) -> LeaseState | None:
+        if self._remote is None:
+            with contextlib.suppress(Unavailable):
+                return await self.backend.hot.check(self._lease)
+        return UNREACHABLE
+
+    def _observe(self, report: LeaseState | None) -> Next:
+        self._ownership, action = self._ownership.observe(report)
+        if action is Next.STOP:
+            raise self._lose()
+        return action
+
+    async def _reacquire(self) -> None:
+        """Acquire a new lease, and enqueue the fence that will show whether anybody wrote while there was none."""
+        lease, self._ownership = new_lease(self.ref), self._ownership.enter(Phase.REACQUIRING)
         if await self.backend.hot.acquire(lease) is None:
-            raise Unavailable(f"The lease of run {self.ref.id!r} could not be taken again.")
-        if self._released:
+            raise Unavailable(f"The lease of run {self.ref.id!r} could not be acquired again.")
+        if self._ownership.is_over:
             self.backend.hot.abandon(lease)
             raise self._lose()
-        self._retake_in_doubt = False
         self.backend.hot.abandon(self._lease)
-        self._hold(lease)
-        self._lease_is_new = True
-        self._enqueue(Kind.FENCE, "lease_retaken", None, None, {"subject": self.position.head})
+        self._use(lease)
+        self._ownership = self._ownership.enter(Phase.REACQUIRED)
+        self.enqueue_unchecked(Marker(event="lease_retaken", head=self.state.head))
 
-    async def check_held(self) -> None:
+    async def check_owned(self) -> None:
         """Raise `LeaseLost` now, if the next write would."""
         await self.ready()
-        with contextlib.suppress(Unavailable):
-            if await self.backend.hot.check(self._lease) is not LeaseState.HELD:
+        if await self._lease_report() not in (LeaseState.HELD, UNREACHABLE):
+            with contextlib.suppress(Unavailable):
                 await self.refresh()
         self.check_open()
 
     async def refresh(self) -> None:
-        """Hear the answers that have reached the log."""
-        cursor = self.position.cursor
+        """Read the log, and apply the external records that are new in it."""
+        cursor = self.state.cursor
         async with self._following:
             await self._reader.follow(cursor, self.last_offset)
-        if cursor.head.after != self.after or not self._wrote(cursor.head.id, cursor.head.depth):
+        if cursor.head.after != self.generation or not self._wrote(cursor.head.id, cursor.head.depth):
             raise self._lose()
-        self.view.apply_external(cursor.entries)
-        cursor.entries, cursor.rejected = [], []  # Only now: an answer may need a key that this process lacks.
-        if cursor.head.ended is Status.CANCELED and not self.canceled:
-            self.canceled = True
-            self._interrupt()
+        self.state.view.apply_external(cursor.entries)
+        cursor.clear()  # Only now, as an external record may need a key that this process lacks.
+        if self.is_canceled:
+            self.on_interrupt()
 
     def _wrote(self, record_id: str | None, depth: int) -> bool:
-        index = depth - (self.position.depth - len(self._unconfirmed))
+        """Whether the chain record at this depth is one that this writer made, or had when it opened the run."""
+        index = depth - (self.state.depth - len(self._unconfirmed))
         if index < 0:
             return True
         if index < len(self._unconfirmed):
             return self._unconfirmed[index].header.parent == record_id
-        return record_id == self.position.head
+        return record_id == self.state.head
 
-    def listen_in_background(self, listener: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        if self.stopped is None and (self._listener is None or self._listener.done()):
-            self._listener = self._background.start(listener())
-
-    def raise_if_canceled(self) -> None:
-        if self.canceled:
-            self.owner_was_told = True
-            raise RunFinished(self.ref.id, Status.CANCELED)
-
-    def _hold(self, lease: Lease) -> None:
+    def _use(self, lease: Lease) -> None:
         self._lease = lease
-        lease.on_change = lambda state: self.lease_changed(state) if lease is self._lease else None
+        lease.on_change = lambda report: self.lease_changed(report) if lease is self._lease else None
 
-    def lease_changed(self, state: LeaseState) -> None:
-        self._watched = self._watched or state is LeaseState.WATCHED
-        if self.stopped is None and not self._reacting:
-            self._reacting = True
-            self._background.start(self._react(self._lease, state))
+    def lease_changed(self, report: LeaseState) -> None:
+        """Act on a renewal's report in the background, as the code may be deep in a tool call."""
+        self._ownership, _ = self._ownership.observe(report)
+        if self.closed_by is None and (self._reaction is None or self._reaction.done()):
+            self._reaction = self._background.start(self._react(self._lease, report))
 
-    async def _react(self, lease: Lease, state: LeaseState) -> None:
-        """Deal with it now, as the owner may be deep in a tool call. After a failure the next renewal tries again."""
-        try:
-            with contextlib.suppress(SafepointError):
-                async with self._sending:
-                    if lease is not self._lease or self.stopped is not None:
-                        return
-                    if state is LeaseState.TAKEN and not self._retake_in_doubt:
-                        raise self._lose()
-                    if state is LeaseState.GONE:
-                        await self._retake()
-                await (self.flush() if state is LeaseState.GONE else self.refresh())
-        finally:
-            self._reacting = False
+    async def _react(self, lease: Lease, report: LeaseState) -> None:
+        with contextlib.suppress(SafepointError):  # The next renewal tries again.
+            async with self._sending:
+                if lease is not self._lease or self.closed_by is not None:
+                    return
+                if (action := self._observe(report)) is Next.REACQUIRE:
+                    await self._reacquire()
+            await (self.flush() if action is Next.REACQUIRE else self.refresh())
 
     def _lose(self) -> SafepointError:
-        if not self.lost:
-            self.lost, self.stopped = True, self._lease_lost
-            metrics.LEASES_LOST.inc()
-            self._background.start(self._give_back(None))
-            self._interrupt()
-        return self._lease_lost()
-
-    def _lease_lost(self) -> SafepointError:
-        self.owner_was_told = self.owner_was_told or not self._background.is_running()
-        if self.position.cursor.head.after != self.after:
-            return erased(self.ref, self.position.cursor.head)
-        return LeaseLost(f"Run {self.ref.id!r} has moved to another writer. Stop here, or open it again.")
-
-    def _interrupt(self) -> None:
-        if self.on_interrupt is not None:
+        """Stop for good, as another writer has the run or it was erased. Return the error that says which."""
+        error = erased(self.ref, self.head) if self.head.after != self.generation else lease_lost(self.ref)
+        if not self._ownership.is_over:
+            self._ownership, self.closed_by = self._ownership.enter(Phase.LOST), error
+            # A remote agent's own other request may have got in first, and the agent then keeps its lease.
+            if self._remote is None:
+                metrics.LEASES_LOST.inc()
+                self._background.start(self._give_back(None))
             self.on_interrupt()
+        return copy.copy(error)
 
-    def stop(self) -> None:
-        if self.stopped is None:
-            self.stopped = self._closed
+    def begin_closing(self) -> None:
+        self._closing = True
 
-    def _closed(self) -> RunClosed:
+    def close(self, reason: SafepointError | None = None) -> None:
+        """Refuse every later record, with this error. The first reason stands."""
+        self.closed_by = self.closed_by or reason or self._run_closed()
+
+    def _run_closed(self) -> RunClosed:
         return RunClosed(f"Run {self.ref.id!r} is no longer open here. Open it again.")
 
     def hand_over(self) -> str:
-        """Stop writing and renewing, and return the lease's token, for a holder in another process."""
-        self.stop()
+        """Stop writing and renewing, and return the lease's token, for an owner in another process."""
+        self.close()
+        self._ownership = self._ownership.enter(Phase.RELEASED)
         self.backend.hot.abandon(self._lease)
-        self._lease.on_change = None
+        self._lease.on_change, self.on_interrupt = None, lambda: None
         return self._lease.token
 
     async def release(self, *, keep_hot: bool) -> None:
-        """The release is clean, and leaves a hot copy, only if every record that was enqueued is confirmed."""
-        self.stop()
-        if self._listener is not None:
-            self._listener.cancel()
+        """Give the lease back. A hot copy stays in Redis only if every record that was enqueued is confirmed."""
+        self.close()
         try:
-            # A retake in flight would otherwise leave a lease that is renewed for ever.
-            async with self._sending:
-                unheard = self.position.cursor.entries  # Left by a read that was interrupted.
-                clean = keep_hot and not (self._unconfirmed or unheard or self.lost or self._watched or self.canceled)
-                self.lost = self.lost or bool(self._unconfirmed)
-                await self._give_back(self.position.to_hot_copy(self.ref, self.backend.keys) if clean else None)
+            async with self._sending:  # Or a lease that is being reacquired would be renewed for ever.
+                is_true = self.is_clean and self._ownership.may_leave_hot_copy and not self.is_canceled
+                hot_copy = self.state.to_hot_copy(self.ref, self.backend.keys) if keep_hot and is_true else None
+                self._ownership = self._ownership.enter(Phase.RELEASED)
+                await self._give_back(hot_copy)
         finally:
-            self._released = True
-            self.backend.hot.abandon(self._lease)
-            self._lease.on_change = self.on_interrupt = None
+            self.hand_over()
 
     async def _give_back(self, hot_copy: bytes | None) -> None:
         with contextlib.suppress(Unavailable):  # The lease expires by itself.

@@ -12,22 +12,20 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar, cast
 
 from safepoint.common.tasks import Background
-from safepoint.core.errors import RunBusy, RunExists, RunFinished, RunNotFound, SafepointError, Unavailable
+from safepoint.core.engine.opening import CachedOnly, Create, OpenMode, Resume, already_exists
+from safepoint.core.engine.schema import Schema
+from safepoint.core.errors import RunBusy, RunFinished, RunNotFound, SafepointError, Unavailable
+from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.view import View, view_of
 from safepoint.core.ports import LATEST, Scope
-from safepoint.sdk.chain.opening import Opening
-from safepoint.sdk.chain.reader import ReadCursor, Reader
-from safepoint.sdk.chain.writer import new_lease
-from safepoint.sdk.chain.writer_state import WriterState
 from safepoint.sdk.client import Safepoint, setup_of
-from safepoint.sdk.run.open_run import OpenRun
-from safepoint.sdk.run.run import Run
-from safepoint.sdk.run.state_tracker import Schema
+from safepoint.sdk.host import OpenRun, Reader, Run, read_hot_copy
 
 IDLE_SECONDS = 0.1
 
 State = TypeVar("State")
 Pooled = TypeVar("Pooled", bound="PooledRun[Any]")
+_Check = Callable[[State], None] | None
 
 
 class PooledRun(Generic[State]):
@@ -53,7 +51,7 @@ class _Slot(Generic[Pooled]):
     def usable(self) -> Pooled | None:
         """Return the run, unless it must be opened. A pinned run is never reopened, so a lost lease stays lost."""
         pooled = self.pooled
-        if pooled and (self.pinned or not (pooled.opened.writer.stopped or pooled.opened.writer.canceled)):
+        if pooled and (self.pinned or not (pooled.opened.is_closed or pooled.opened.is_canceled)):
             return pooled
         return None
 
@@ -61,9 +59,10 @@ class _Slot(Generic[Pooled]):
         """Check the lease with Redis, and then return the run if it is usable."""
         if pooled := self.usable():
             try:
-                await pooled.opened.writer.check_held()
-            except SafepointError:
-                if self.usable() and not pooled.opened.ended:
+                await pooled.opened.check_open(ask_redis=True)
+            except SafepointError as error:
+                finished_here = isinstance(error, RunFinished) and pooled.opened.is_closed
+                if self.usable() is pooled and not finished_here:
                     raise
         return self.usable()
 
@@ -113,14 +112,13 @@ class RunPool(Generic[State, Pooled]):
         return slot.pooled if (slot := self._slots.get(run_id)) else None
 
     @contextlib.asynccontextmanager
-    async def use(self, run_id: str, check: Callable[[State], None] | None = None) -> AsyncIterator[Pooled]:
+    async def use(self, run_id: str, check: _Check[State] = None) -> AsyncIterator[Pooled]:
         """Yield the run, ready for a write. If the run must be opened, `check` may refuse its stored state first."""
         with self._slot(run_id) as slot:
             if (pooled := slot.usable()) is None:
                 async with slot.open_lock:
-                    pooled = slot.usable() or await self._open(slot, self._wait_seconds, check)
-            await pooled.opened.writer.ready()
-            pooled.opened.writer.check_open()
+                    pooled = slot.usable() or await self._open(slot, Resume(), self._wait_seconds, check=check)
+            await pooled.opened.check_open()
             yield pooled
 
     @contextlib.asynccontextmanager
@@ -142,9 +140,9 @@ class RunPool(Generic[State, Pooled]):
                 try:
                     async with slot.open_lock:
                         if (pooled := await slot.still_owned()) is None:
-                            pooled = await self._open(slot, wait, customer=customer, new=new)
+                            pooled = await self._open(slot, Create() if new else Resume(), wait, customer)
                         elif new:
-                            raise RunExists(f"Run {run_id!r} exists already. Leave out `new=True`, or use another id.")
+                            raise already_exists(pooled.opened.ref)
                         elif customer:
                             await pooled.run.identify(customer)
                     slot.pinned = True
@@ -156,7 +154,7 @@ class RunPool(Generic[State, Pooled]):
             await self._release(run_id)
 
     async def _open(
-        self, slot: _Slot[Pooled], wait: float, check: Callable[[State], None] | None = None, **options: Any
+        self, slot: _Slot[Pooled], mode: OpenMode, wait: float, customer: str | None = None, check: _Check[State] = None
     ) -> Pooled:
         def load(view: View) -> State:
             state = self._schema.load(view)
@@ -165,12 +163,12 @@ class RunPool(Generic[State, Pooled]):
             return state
 
         await slot.close()
-        connection = self.connection
+        connection, ref, schema = self.connection, self.setup.ref(slot.run_id), self._schema
         if self._all_released is None:
             self._all_released = asyncio.Event()
             contextvars.Context().run(connection.background.start, self._release_all_on_close(self._all_released))
-        opening = Opening(connection.backend, connection.background, self.setup.ref(slot.run_id), load, **options)
-        slot.pooled = self._wrap(await OpenRun.open(connection, opening, self._schema, wait))
+        opened = await OpenRun.open(connection, ref, schema, mode, customer=customer, wait_seconds=wait, load=load)
+        slot.pooled = self._wrap(opened)
         return slot.pooled
 
     async def _release(self, run_id: str) -> None:
@@ -179,8 +177,7 @@ class RunPool(Generic[State, Pooled]):
         Releasing would wait for that effect, and so would the run's next turn. The idle timer tries again.
         """
         with self._slot(run_id) as slot:
-            opened = slot.pooled and slot.pooled.opened
-            if slot.users == 1 and not (opened and opened.effect_log.in_flight.running and not opened.writer.stopped):
+            if slot.users == 1 and not (slot.pooled and slot.pooled.opened.has_running_effect):
                 async with slot.open_lock:
                     await slot.close()
 
@@ -217,21 +214,10 @@ class RunPool(Generic[State, Pooled]):
         try:
             return await self._stored_state(run_id)
         except Unavailable:
-            if view := await asyncio.shield(self._read_hot_copy(run_id)):
-                return self._schema.load(view)
+            reading = read_hot_copy(self.connection, self.setup.ref(run_id), self._wait_seconds)
+            if hot_copy := await self.connection.background.protect(reading).result():  # It must release its lease.
+                return self._schema.load(hot_copy.view)
             raise
-
-    async def _read_hot_copy(self, run_id: str) -> View | None:
-        """Read the run's hot copy from Redis. Reading needs the lease, so acquire it and release it at once."""
-        backend, ref = self.connection.backend, self.setup.ref(run_id)
-        deadline = self.connection.loop.time() + self._wait_seconds
-        while (grant := await backend.hot.acquire(lease := new_lease(ref))) is None:
-            if self.connection.loop.time() >= deadline:
-                return None
-            await asyncio.sleep(IDLE_SECONDS)
-        await backend.hot.release(lease, grant.hot_copy)
-        position = grant.hot_copy and WriterState.from_hot_copy(grant.hot_copy, ref, backend.keys)
-        return position.view if position else None
 
     async def state_before_write(self, run_id: str) -> State:
         """Return the run's current state to a caller that will probably write next. This writes nothing itself."""
@@ -249,5 +235,5 @@ class RunPool(Generic[State, Pooled]):
 
     async def _open_hot_copy(self, slot: _Slot[Pooled], wait: float) -> Pooled | None:
         with contextlib.suppress(RunNotFound, RunBusy, RunFinished, Unavailable):
-            return await self._open(slot, wait, only_hot=True)
+            return await self._open(slot, CachedOnly(), wait)
         return None

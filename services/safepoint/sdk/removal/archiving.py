@@ -15,11 +15,11 @@ from safepoint.core.log.archives import digest_of, folder_of, name_of, pack_run,
 from safepoint.core.log.codec import content_of, reencrypt
 from safepoint.core.log.head import Archived
 from safepoint.core.log.history import chain_problem
-from safepoint.core.log.records import Kind
+from safepoint.core.log.record_types import MovedToArchive
 from safepoint.core.names import RunRef
 from safepoint.core.ports import EVERYTHING, HEAD_ONLY, Archive, Backend, Sweep, SweepFilter
 from safepoint.core.times import microseconds
-from safepoint.sdk.chain.answering import submit
+from safepoint.sdk.chain.external import submit
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.chain.refusals import archive_of
 from safepoint.sdk.connection import Connection
@@ -85,11 +85,9 @@ async def archive_run(connection: Connection, ref: RunRef, ended_by: int) -> boo
         raise Unavailable("The archive took an object and did not give it back. Check SAFEPOINT_ARCHIVE_URL.")
     else:
         return False
-    fields = {"subject": archived.digest, "name": label or None, "seen": head.records, "due": head.retained_from}
+    moved = MovedToArchive(digest=archived.digest, key_label=label or None, seen=head.records, due=head.retained_from)
     try:
-        return not await submit(
-            connection, ref, cursor, new_record(backend, ref, Kind.ARCHIVE, "run_archived", **fields)
-        )
+        return not await submit(connection, ref, cursor, new_record(backend, ref, moved))
     except RunErased:
         await archive.clear(folder_of(archived.root))
         return False

@@ -3,13 +3,13 @@
 from safepoint.common.listing import anonymous_forks
 from safepoint.common.new_records import id_freed_record
 from safepoint.core.customers.owners import depends_on_origin
+from safepoint.core.engine.opening import refuse_if_gone
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.log.archives import folder_of
 from safepoint.core.log.records import Outcome
 from safepoint.core.names import RunRef
 from safepoint.core.ports import HEAD_ONLY, RunRow, Topic
 from safepoint.sdk.chain.reader import Reader
-from safepoint.sdk.chain.refusals import refuse_if_gone
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.removal.archiving import reach_archive
 from safepoint.sdk.removal.holds import held_through_customers

@@ -6,12 +6,14 @@ from collections.abc import Iterable
 from safepoint.core.customers.owners import named_owners
 from safepoint.core.customers.privacy_events import ErasureStatus, MarkKind
 from safepoint.core.errors import InvalidArgument
+from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.head import Head
+from safepoint.core.log.record_types import HoldChanged
 from safepoint.core.log.records import Kind, Outcome
 from safepoint.core.names import RunRef
 from safepoint.core.ports import HEAD_ONLY, Backend, RunRow, Scope
-from safepoint.sdk.chain.answering import submit_in_order
-from safepoint.sdk.chain.reader import ReadCursor, Reader
+from safepoint.sdk.chain.external import submit_in_order
+from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.removal.writes import mark_customer
 
@@ -25,10 +27,8 @@ async def set_run_hold(connection: Connection, ref: RunRef, outcome: Outcome, ac
         if is_unnamed_lift and _has_named_hold(cursor):
             raise _needs_a_name(f"run {ref.id!r}")
 
-    event, after = f"hold_{outcome}", cursor.head.after
-    await submit_in_order(
-        connection, ref, cursor, Kind.HOLD, event, check=check, outcome=outcome, actor=actor, after=after
-    )
+    changed = HoldChanged(event=f"hold_{outcome}", outcome=outcome, actor=actor, after=cursor.head.after)
+    await submit_in_order(connection, ref, cursor, changed, check)
 
 
 async def set_customer_hold(

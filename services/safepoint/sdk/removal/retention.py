@@ -12,13 +12,12 @@ from dataclasses import replace
 from pydantic import BaseModel, ConfigDict, Field
 
 from safepoint.common.listing import all_runs
-from safepoint.common.new_records import new_content
+from safepoint.common.new_records import new_record
 from safepoint.common.tasks import finish_all
 from safepoint.core.customers.owners import depends_on_origin
 from safepoint.core.errors import BadRecord, ConfigError, KeyMissing
-from safepoint.core.log.codec import seal
-from safepoint.core.log.keys import NO_KEYS
-from safepoint.core.log.records import Kind, Outcome, Status
+from safepoint.core.log.record_types import Removed
+from safepoint.core.log.records import Outcome, Status
 from safepoint.core.policy.retention import DEADLINE_KINDS, last_deadline, period_start, waits_for_a_person
 from safepoint.core.ports import InactiveFilter, RunFilter, RunRow, Topic
 from safepoint.core.times import microseconds
@@ -172,10 +171,10 @@ class Retention:
         owned = await self._owned(open_keys)
         for run in (run for run in runs if run.ref.key not in owned):
             head = run.head
-            fields = {"subject": head.root, "outcome": Outcome.PURGED, "seen": head.records, "due": head.retained_from}
-            records[run.ref.key] = seal(
-                run.ref, Kind.ERASE, "run_purged", backend.now(), new_content(), NO_KEYS, **fields
+            purged = Removed(
+                event="run_purged", outcome=Outcome.PURGED, root=head.root, seen=head.records, due=head.retained_from
             )
+            records[run.ref.key] = new_record(backend, run.ref, purged)
         if not records:
             return 0
         await backend.log.append_all(Topic.CHECKPOINTS, [(key.encode(), each.raw) for key, each in records.items()])

@@ -6,14 +6,13 @@ import contextvars
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from safepoint.core.engine.effects import EffectRequest
+from safepoint.core.engine.effects import EffectRequest, effect_arguments
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.state.callables import call_identity
 from safepoint.core.state.result_type import ResultType
-from safepoint.core.state.values import Json, fingerprint, through_json
 
 InDoubt = Literal["retry", "review"] | Callable[..., Any]
 
@@ -21,18 +20,6 @@ InDoubt = Literal["retry", "review"] | Callable[..., Any]
 def check_function(fn: object, what: str) -> None:
     if not callable(fn):
         raise InvalidArgument(f"Give {what} a function and its arguments, not a call of it ({type(fn).__name__}).")
-
-
-def effect_arguments(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Json]:
-    """Return an effect's arguments as its intent stores them."""
-    if not isinstance(kwargs, Mapping):
-        raise InvalidArgument("`kwargs` must be a dict. Parse a model's JSON arguments with json.loads.")
-    if "idempotency_key" in kwargs:
-        raise InvalidArgument(f"Effect {name!r} has `idempotency_key` in its kwargs. Pass your own key as `key=`.")
-    return {
-        "args": through_json(args, f"the args of effect {name!r}", typed_keys=True),
-        "kwargs": through_json(kwargs, f"the kwargs of effect {name!r}", typed_keys=True),
-    }
 
 
 class EffectCall:
@@ -63,7 +50,6 @@ class EffectCall:
             name,
             key,
             arguments,
-            fingerprint(arguments),
             call_identity(fn, arguments, key if key_is_own else None),
             "look_up" if callable(in_doubt) else in_doubt,
             self.result_type.schema,
@@ -79,7 +65,7 @@ class EffectCall:
         return await self._run(self._look_up_call(key))
 
     def _look_up_call(self, key: str) -> functools.partial[Any]:
-        """A look-up takes what the effect takes, or only the key."""
+        """Bind the look-up to the effect's arguments and key, or to the key alone, whichever it takes."""
         look_up, named = self._in_doubt, {"idempotency_key": key}
         for args, kwargs in ((self._args, {**self._kwargs, **named}), ((), named), ((), {"key": key})):
             if callable(look_up) and _accepts(look_up, args, kwargs):
@@ -95,7 +81,7 @@ class EffectCall:
 
 
 class _ThreadPerCall(concurrent.futures.Executor):
-    """In a shared pool an effect could time out in the queue, and be in doubt though it was never called."""
+    """Runs each call in a new thread. In a pool, an effect could time out in the queue without ever being called."""
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[Any]:
         outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()

@@ -1,147 +1,199 @@
-"""Performs an effect in this process: a durable intent, the call, and a durable outcome."""
+"""Carries out the engine's decisions about effects, and writes their records. Whoever performs an effect calls this."""
 
 import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from safepoint.common.tasks import Background
-from safepoint.core.engine.effects import Action, RecordedResult
-from safepoint.core.errors import EffectRejected, SafepointError, StateTooLarge, UnstorableValue
+from safepoint.core.engine import effects as engine
+from safepoint.core.engine.caller import Caller
+from safepoint.core.engine.effects import Action, EffectRequest
+from safepoint.core.errors import EffectInDoubt, EffectUnseen, SafepointError, Unavailable
+from safepoint.core.log import record_types as types
+from safepoint.core.log.entries import EffectEntry, RecordedResult
 from safepoint.core.log.records import Outcome
-from safepoint.core.state.values import error_text
+from safepoint.core.state.values import Json, thaw
 from safepoint.sdk.chain.writer import Writer
-from safepoint.sdk.run.effect_call import EffectCall
-from safepoint.sdk.run.effect_log import EffectLog, in_doubt
+from safepoint.sdk.customers.context import invalidate_context
 from safepoint.sdk.run.state_tracker import StateTracker
-from safepoint.sdk.run.tracing import Tracing, error_type
+from safepoint.sdk.run.waits import Waits
 
-_BACKOFF_SECONDS = 0.1
-_BACKOFF_SECONDS_MAX = 10
+_RESULT_EVENTS = {
+    Outcome.APPLIED: "effect_completed",
+    Outcome.REJECTED: "effect_rejected",
+    Outcome.NOT_APPLIED: "effect_not_started",
+}
 
 
 class Effects:
-    def __init__(
-        self, background: Background, writer: Writer, tracker: StateTracker[Any], log: EffectLog, tracing: Tracing
-    ) -> None:
-        self._background = background
+    def __init__(self, writer: Writer, tracker: StateTracker[Any], waits: Waits) -> None:
+        self.callers: dict[str, asyncio.Event] = {}  # For each effect that has a caller here, set when that leaves.
+        self.tasks: dict[str, asyncio.Task[Any]] = {}  # For each whose function is running, with or without a caller.
         self._writer = writer
         self._tracker = tracker
-        self._log = log
-        self._tracing = tracing
+        self._waits = waits
 
-    async def run(self, call: EffectCall, retry: int) -> Any:
-        """Return the effect's result, calling its function only if the log has none."""
-        journal, log = self._writer.journal, self._log
+    def default_key(self, name: str) -> str:
+        return engine.default_key(self._writer.backend.namespace, self._writer.ref, name, self._writer.generation)
+
+    async def advance(
+        self,
+        request: EffectRequest,
+        caller: Caller,
+        read_result: Callable[[EffectEntry], object] = lambda _: None,
+        failure: Exception | None = None,
+    ) -> Action:
+        """Do what the engine decides, until that is for the performer: `Start`, `Retry`, `LookUp`, `Return` or `Join`.
+
+        `read_result` raises for a settlement that the code could not use, which can then still be corrected. `failure`
+        is how the last try ended.
+        """
+        writer, effects, has_read_log = self._writer, self._writer.journal.effects, False
+        await writer.ready()
         while True:
-            name = journal.effect_name(call.name)
-            async with log.in_flight.only_caller(name):
-                await self._writer.ready()
-                failure = await self._reach_outcome(name, call, retry)
-                if name != journal.effect_name(call.name):  # The call has joined an earlier effect.
-                    continue
-                await self._writer.flush()
-                effect = journal.effects[name]
-                # Read first, so that a settlement that does not fit can still be corrected.
-                result = call.result_type.restore(effect) if effect.outcome is Outcome.APPLIED else None
-                if await log.use_settlement(name):
-                    continue
-                self._tracker.see_effect(name)
-                if effect.outcome is Outcome.REJECTED:
-                    raise EffectRejected(effect.value) from failure
-                return result
-
-    async def _reach_outcome(self, name: str, call: EffectCall, retry: int) -> Exception | None:
-        """Return once the effect is applied or rejected, or the call has joined another. Return its last exception."""
-        log, tries, failure = self._log, 0, None
-        while name == self._writer.journal.effect_name(call.name):
-            action = await log.action_for(name, call.request, listen=not tries)
-            if action is Action.RETURN:
-                break
-            if action is Action.HOLD:
-                await log.hold(name, failure)
+            action = engine.next_action(request, self._situation(caller))
+            if not has_read_log and not isinstance(action, engine.Start | engine.Return):
+                await self._catch_up()
+                has_read_log = True
                 continue
-            if action is Action.START:
-                may_call = await log.start(name, call.request)
-            elif action is Action.LOOK_UP and await self._look_up(name, call):
-                continue
-            elif tries > retry:
-                raise in_doubt(name, "Call it again, or pass `retry=` to `run.effect`.", failure) from failure
-            else:
-                if tries:
-                    await asyncio.sleep(min(_BACKOFF_SECONDS * 2 ** min(tries - 1, 10), _BACKOFF_SECONDS_MAX))
-                may_call = await log.start_again(name)
-            if may_call:
-                tries, failure = tries + 1, await self._attempt_to_the_end(name, call)
-        return failure
+            name = action.effect
+            match action:
+                case engine.Start():
+                    await self._record_intent(action.intent, caller)
+                    return action
+                case engine.Join():
+                    await writer.write(types.EffectJoined(alias=request.name, intent_id=effects[name].id, effect=name))
+                    return action
+                case engine.UseSettlement():
+                    if name == writer.journal.effect_name(request.name) and effects[name].outcome is Outcome.APPLIED:
+                        read_result(effects[name])
+                    seen = writer.journal.answers
+                    await writer.write(types.SettlementUsed(effect=name, intent_id=effects[name].id, seen=seen))
+                    await writer.refresh()
+                case engine.HoldForReview():
+                    self._enqueue_hold(name)
+                    if await self._wait_for_a_person([name]):
+                        advice = "It waits for a person, in the console or with `safepoint runs settle`."
+                        raise engine.in_doubt(name, advice, failure) from failure
+                case engine.WaitFor() | engine.Block():
+                    await self._clear_the_way(action, caller, f"effect {request.name!r} may start")
+                case engine.ReportUnseen():
+                    caller.see_effect(name)
+                    raise EffectUnseen(request.name, name, thaw(effects[name].value))
+                case _:
+                    return action
 
-    async def _attempt_to_the_end(self, name: str, call: EffectCall) -> Exception | None:
-        """Call the function in a task of its own, which records the outcome even if this caller is cancelled."""
-        attempt = self._background.protect(self._attempt(name, call))
-        self._log.in_flight.add_task(name, attempt.task)
+    async def before_completing(self, caller: Caller) -> None:
+        """Wait for the effects in flight, and raise `EffectInDoubt` if any effect is then without an outcome."""
+        if self._writer.journal.open_effects:
+            await self._catch_up()
+        while action := engine.before_completing(self._situation(caller)):
+            await self._clear_the_way(action, caller, "the run may finish")
+
+    def _situation(self, caller: Caller) -> engine.Situation:
+        writer = self._writer
+        return engine.Situation(writer.journal, writer.head, caller, self.callers | self.tasks, writer.backend.now())
+
+    async def _catch_up(self) -> None:
+        """Read any settlement, and let the calls that were gathered with this one, or cancelled, get that far."""
+        await self._waits.read_log()
+        await asyncio.sleep(0)
+
+    async def _record_intent(self, intent: types.EffectStarted, caller: Caller) -> None:
+        await self._tracker.prepare()
+        caller.check_may_start()
+        self._tracker.enqueue(intent)
         try:
-            return await attempt.result()
-        except SafepointError:
-            self._writer.owner_was_told = self._writer.owner_was_told or self._writer.lost
+            await self._tracker.commit()
+        except BaseException:
+            # The intent may reach the log all the same. The next write, or leaving the run, sends this after it.
+            with contextlib.suppress(SafepointError):
+                self.enqueue_result(intent.effect, Outcome.NOT_APPLIED, RecordedResult())
             raise
 
-    async def _attempt(self, name: str, call: EffectCall) -> Exception | None:
-        effect, began = self._writer.journal.effects[name], self._writer.backend.now()
-        try:
-            with self._tracing.effect(effect.id):
-                result = await call.invoke(effect.key)
-        except EffectRejected as rejected:
-            await self._record_rejection(name, rejected, began)
-            return rejected
-        except Exception as error:
-            await self._record_doubt(name, call, error, began)
-            return error
-        except asyncio.CancelledError as error:
-            self._tracing.note("effect_in_doubt", name=name, subject=effect.id, began=began, error=error_type(error))
-            raise
-        await self._record_result(name, call, result, began)
+    async def record_retry(self, name: str) -> bool:
+        """Record another try of an effect in doubt. Return False if a person's settlement reached the log first."""
+        effect = self._writer.journal.effects[name]
+        await self._writer.write(types.EffectRetried(effect=name, intent_id=effect.id))
+        await self._writer.refresh()
+        self._writer.raise_if_canceled()
+        return effect.outcome is None
+
+    def enqueue_result(
+        self, name: str, outcome: Outcome, result: RecordedResult, began: int | None = None, event: str | None = None
+    ) -> None:
+        ended = types.EffectEnded(
+            event=event or _RESULT_EVENTS[outcome],
+            effect=name,
+            intent_id=self._writer.journal.effects[name].id,
+            outcome=outcome,
+            began=began,
+            value=result.value,
+            declared=result.declared,
+            lost_types=[each.model_dump(exclude_defaults=True) for each in result.lost_types] or None,
+        )
+        self._writer.enqueue(ended)
+
+    async def record_doubt(
+        self, name: str, why: Json, began: int, error_type: str | None = None, *, hold: bool = False
+    ) -> None:
+        """Record that a try ended without an outcome, and have the customer's next context show that."""
+        writer, intent_id = self._writer, self._writer.journal.effects[name].id
+        writer.enqueue(
+            types.EffectFailed(effect=name, intent_id=intent_id, began=began, error_type=error_type, error=why)
+        )
+        if hold:
+            self._enqueue_hold(name)
+        await writer.flush()
+        with contextlib.suppress(Unavailable):
+            await invalidate_context(writer.backend, writer.ref, writer.state.customer, writer.last_offset)
+
+    def _enqueue_hold(self, name: str) -> None:
+        if not (effect := self._writer.journal.effects[name]).held:
+            self._writer.enqueue(types.EffectHeld(effect=name, intent_id=effect.id))
+
+    def enqueue_reviews(self, doubts: list[str] | None = None) -> None:
+        """Open a review of each of these doubts, or of every one. A retry or a look-up may still resolve them."""
+        journal = self._writer.journal
+        for review in engine.reviews_to_open(journal, journal.open_effects if doubts is None else doubts):
+            self._writer.enqueue(review)
+
+    async def _clear_the_way(self, action: Action, caller: Caller, until_then: str) -> None:
+        if not isinstance(action, engine.Block):
+            return await self.wait_for(action.effect)
+        self.enqueue_reviews([each for each in action.doubts if each not in caller.remote_effects])
+        if names := await self._wait_for_a_person(action.doubts):
+            raise EffectInDoubt(
+                f"Run {self._writer.ref.id!r} has effects in doubt: {names}. Before {until_then}, call them again, or "
+                "have a person settle them in the console or with `safepoint runs settle`.",
+                names,
+            )
         return None
 
-    async def _look_up(self, name: str, call: EffectCall) -> bool:
-        """Ask the provider how the effect ended, and record that. False if it did not happen."""
-        effect, began = self._writer.journal.effects[name], self._writer.backend.now()
-        try:
-            with self._tracing.effect(effect.id):
-                found = await call.look_up(effect.key)
-        except EffectRejected as rejected:
-            await self._record_rejection(name, rejected, began)
-            return True
-        except Exception as error:
-            raise in_doubt(name, "Its look-up failed. Call it again.", error) from error
-        if found is None:
-            return False
-        if found is True and call.result_type.is_nothing:
-            found = None
-        elif not call.result_type.could_be(found):
-            advice = (
-                f"Its look-up returned a {type(found).__name__}, which is not the effect's return type. "
-                "Have it return the effect's result, or None if the effect did not happen."
-            )
-            raise in_doubt(name, advice, None)
-        await self._record_result(name, call, found, began, "effect_looked_up")
-        return True
-
-    async def _record_result(
-        self, name: str, call: EffectCall, result: Any, began: int, event: str | None = None
-    ) -> None:
-        try:
-            self._log.enqueue_result(name, Outcome.APPLIED, call.result_type.capture(result), began, event)
-        except (UnstorableValue, StateTooLarge) as error:
-            await self._record_doubt(name, call, error, began)
-            truth = f"Effect {name!r} did run, and is in doubt until a result is recorded."
-            error.args = (str(error).replace("Nothing was written.", truth),)
-            raise
+    async def _wait_for_a_person(self, names: list[str]) -> list[str]:
+        """Park until the effects are settled, if a worker hosts the run. Return those that are still in doubt."""
+        effects = self._writer.journal.effects
         await self._writer.flush()
+        await self._waits.until(lambda: all(effects[name].outcome for name in names), 0)
+        return [name for name in names if effects[name].outcome is None]
 
-    async def _record_rejection(self, name: str, rejected: EffectRejected, began: int) -> None:
-        reason = RecordedResult(value=error_text(rejected, with_type=False))
-        self._log.enqueue_result(name, Outcome.REJECTED, reason, began)
-        await self._writer.flush()
+    @contextlib.asynccontextmanager
+    async def only_caller(self, name: str) -> AsyncIterator[None]:
+        await self.wait_for(name)
+        done = self.callers[name] = asyncio.Event()
+        try:
+            yield
+        finally:
+            del self.callers[name]
+            done.set()
 
-    async def _record_doubt(self, name: str, call: EffectCall, error: Exception, began: int) -> None:
-        # The review opens here, as the caller may be gone.
-        hold = call.request.policy == "review"
-        await self._log.record_doubt(name, error_text(error), began, error_type(error), hold=hold)
+    async def wait_for(self, name: str) -> None:
+        """Return once the effect has no caller here, and its function is not running."""
+        while name in self.callers or name in self.tasks:
+            with self._waits.counting(calls=-1):
+                await (self.callers[name].wait() if name in self.callers else asyncio.wait([self.tasks[name]]))
+
+    async def wait_for_tasks(self) -> None:
+        """Return once no effect's function is running. Each has a time-out."""
+        while self.tasks:
+            await asyncio.wait(self.tasks.values())

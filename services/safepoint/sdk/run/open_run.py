@@ -1,155 +1,411 @@
-"""The parts of a run that this process holds, from its opening to its release. Its hosts use this; agents use `Run`."""
+"""A run that this process owns, from its opening to its release. This is all that a host sees of it."""
 
 import asyncio
 import contextlib
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Generic, Self, TypeVar
 
 from safepoint.common.tasks import finish_all
-from safepoint.core.errors import InvalidArgument, RunFinished, SafepointError, Unavailable
-from safepoint.core.log.records import Kind, Outcome, Status
-from safepoint.core.state.values import thaw
+from safepoint.core.engine.caller import Caller
+from safepoint.core.engine.opening import Create, OpenMode
+from safepoint.core.engine.schema import Schema
+from safepoint.core.engine.waits import SignalPosition
+from safepoint.core.engine.writer_state import WriterState
+from safepoint.core.errors import (
+    InvalidArgument,
+    LeaseLost,
+    RunErased,
+    RunFinished,
+    SafepointError,
+    StateTooLarge,
+    Unavailable,
+    UnstorableValue,
+)
+from safepoint.core.log.head import Head
+from safepoint.core.log.journal import Journal
+from safepoint.core.log.record_types import Ended, Ephemeral, Marker, Parked, Saved, SignalsUnread
+from safepoint.core.log.records import Outcome, Status, Tier
+from safepoint.core.log.view import View
+from safepoint.core.names import RunRef
+from safepoint.core.state.values import Json, span_attributes, thaw
 from safepoint.sdk.chain.opening import Opening
 from safepoint.sdk.chain.writer import Writer
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.customers.context import invalidate_context
 from safepoint.sdk.run.approvals import Approvals
 from safepoint.sdk.run.claims import Claims
-from safepoint.sdk.run.effect_log import EffectLog
+from safepoint.sdk.run.effect_runner import EffectRunner
 from safepoint.sdk.run.effects import Effects
-from safepoint.sdk.run.replay import Replay
 from safepoint.sdk.run.signals import Signals
-from safepoint.sdk.run.state_tracker import Schema, StateTracker
-from safepoint.sdk.run.steps import Steps
+from safepoint.sdk.run.state_tracker import StateTracker
+from safepoint.sdk.run.steps import Step, Steps
 from safepoint.sdk.run.tracing import Tracing
-from safepoint.sdk.run.unread_signals import review_unread_signals
+from safepoint.sdk.run.wait_sites import straight_line_site
 from safepoint.sdk.run.waits import Waits
 
 State = TypeVar("State")
 
 
 class OpenRun(Generic[State]):
-    def __init__(self, connection: Connection, writer: Writer, schema: Schema[State], state: State) -> None:
+    def __init__(
+        self, connection: Connection, writer: Writer, schema: Schema[State], state: State, span: str | None = None
+    ) -> None:
         self.connection = connection
-        self.writer = writer
-        self.tracker = StateTracker(writer, connection.policy, schema, state)
-        self.tracing = Tracing(connection.notes, writer)
-        self.replay = Replay(self.tracker)
-        self.steps = Steps(connection, writer, self.tracker, self.tracing, self.replay)
-        self.waits = Waits(connection, writer, self.tracker)
-        self.effect_log = EffectLog(writer, self.tracker, self.waits)
-        self.effects = Effects(connection.background, writer, self.tracker, self.effect_log, self.tracing)
-        self.claims = Claims(writer, self.tracker, self.waits, self.replay, connection.policy.gate)
-        self.approvals = Approvals(writer, self.tracker, self.waits, self.replay)
-        self.signals = Signals(writer, self.tracker, self.waits, self.replay)
-        self.resumed = writer.position.has_boundary
-        self.ending: Status | None = None
-        self.ended = False
-
-    async def end(self, status: Status, result: Any, summary: str | None) -> None:
-        writer = self.writer
-        if self.tracker.enclosing_step():
-            raise InvalidArgument("A run cannot end inside a step. End it after the step has returned.")
-        # A second call after `Unavailable` only finishes the first one's write.
-        if self.ending is not status or self.ended:
-            with self.waits.call():
-                await self._enqueue_end(status, {"result": result, "summary": summary})
-            self.ending, writer.stopped = status, lambda: RunFinished(writer.ref.id, status, thaw(result))
-        await self.tracker.commit()
-        self.ended = True
-        with contextlib.suppress(Unavailable):
-            await finish_all(
-                invalidate_context(writer.backend, writer.ref, writer.position.customer, writer.last_offset),
-                self.connection.hints.send(writer.ref.key),
-                *([review_unread_signals(writer)] if status is Status.COMPLETED else []),
-            )
-
-    async def _enqueue_end(self, status: Status, data: dict[str, Any]) -> None:
-        await self.claims.ask_the_gate()  # No later opening will.
-        fields: dict[str, Any] = {"began": self.writer.position.cursor.head.created_at or None, "withdraws": True}
-        if status is Status.COMPLETED:
-            await self.effect_log.refuse_to_end_in_doubt()
-            await self.tracker.prepare()
-            self.tracker.consume_signals()
-            self.tracker.enqueue(Kind.END, "run_completed", data, outcome=Outcome.COMPLETED, **fields)
-        else:
-            await self.effect_log.in_flight.wait_for_tasks()
-            self.tracker.enqueue_on_leaving(cleanly=False)
-            self.effect_log.enqueue_reviews()
-            self.writer.enqueue(Kind.END, "run_failed", data, outcome=Outcome.FAILED, **fields)
+        self.ref = writer.ref
+        self.resumed = writer.state.has_boundary
+        self._writer = writer
+        self._tracker = tracker = StateTracker(writer, connection.policy, schema, state)
+        self._tracing = Tracing(connection.ephemeral, writer, span)
+        self._waits = waits = Waits(connection.hints, writer, tracker)
+        self._steps = Steps(connection.policy, writer, tracker, self._tracing)
+        self.effects = effects = Effects(writer, tracker, waits)
+        self.effect_runner = EffectRunner(connection.background, writer, effects, waits, self._tracing)
+        self.claims = Claims(connection, writer, tracker, waits)
+        self.approvals = Approvals(writer, tracker, waits)
+        self.signals = Signals(writer, tracker, waits)
+        self.caller = Caller(lambda name: name in effects.callers or tracker.has_seen_effect(name), tracker.see_effect)
+        self._agent: Coroutine[Any, Any, Any] | None = None
+        self._unconfirmed_end: Status | None = None
+        self._code_knows_it_is_over = False
 
     @classmethod
     async def open(
-        cls, connection: Connection, opening: Opening[State], schema: Schema[State], wait_seconds: float
+        cls,
+        connection: Connection,
+        ref: RunRef,
+        schema: Schema[State],
+        mode: OpenMode,
+        *,
+        customer: str | None = None,
+        wait_seconds: float = 0,
+        load: Callable[[View], State] | None = None,
     ) -> Self:
-        if opening.new:
-            with connection.unanswered.track(["open", opening.ref.key], opening.ref.id) as this:
-                opening.repeated = this.is_repeat
+        """Acquire the run. `load` replaces the schema's own, and may refuse the run before anything is written."""
+        opening = Opening(connection.backend, connection.background, ref, mode, customer, load or schema.load)
+        if mode == Create():
+            with connection.unanswered.track(["open", ref.key], ref.id) as this:
+                opening = replace(opening, mode=Create(is_repeat=this.is_repeat))
                 writer, state = await opening.open(wait_seconds)
         else:
             writer, state = await opening.open(wait_seconds)
         try:
             run = cls(connection, writer, schema, state)
-            run.tracing.opened(opening.began, opening.fence, opening.cut_off)
-            if writer.journal.facts_may_change:  # And may have, while nobody held the run.
-                await run.waits.listen()
-                connection.background.start(run.claims.ask_the_gate())
+            run._tracing.opened(opening.began, opening.fence, opening.cut_off)
+            if writer.journal.unsettled_fields:  # A verdict or a decision may have come while nobody had the run.
+                await run._waits.read_log()
+                connection.background.start(run.claims.send_to_gate())
                 run.claims.keep_facts_current()
         except BaseException:
             await connection.background.protect(writer.release(keep_hot=False)).result()
             raise
         return run
 
+    # --- What the run is ---
+
+    @property
+    def state(self) -> State:
+        return self._tracker.state
+
+    @property
+    def stored(self) -> WriterState:
+        """What the run's records add up to, those that are not yet confirmed included. For reading only."""
+        return self._writer.state
+
+    @property
+    def journal(self) -> Journal:
+        return self._writer.journal
+
+    @property
+    def head(self) -> Head:
+        return self._writer.head
+
+    @property
+    def span(self) -> str | None:
+        return self._tracing.opening
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether the run was released, parked, lost or ended here. A canceled run still records its effects."""
+        return self._writer.closed_by is not None
+
+    @property
+    def is_canceled(self) -> bool:
+        return self._writer.is_canceled
+
+    @property
+    def is_lost(self) -> bool:
+        return self._writer.is_lost
+
+    @property
+    def is_clean(self) -> bool:
+        """Whether `stored` has exactly what the log has accepted, as far as it has been read."""
+        return self._writer.is_clean and self.head.id == self.stored.head
+
+    @property
+    def is_working(self) -> bool:
+        return self._waits.is_working and not self.is_closed
+
+    @property
+    def has_running_effect(self) -> bool:
+        return bool(self.effects.tasks) and not self.is_closed
+
+    def signal_position(self, signal: str) -> SignalPosition:
+        return self._tracker.position(signal)
+
+    def signals_taken(self) -> int:
+        return self._tracker.place().signals
+
+    # --- The code's calls ---
+
+    @contextlib.contextmanager
+    def call(self, *, is_step: bool = False) -> Iterator[None]:
+        """Wrap each call of the code's that may write. The run parks only once all of them are waiting."""
+        try:
+            self._writer.check_open()
+            if self._waits.draining and not is_step:
+                self._tracker.cut_short()
+                raise asyncio.CancelledError
+            with self._waits.counting(calls=not is_step, steps=is_step):
+                yield
+        except (LeaseLost, RunErased, RunFinished):
+            self._code_knows_it_is_over = self.is_lost or self.is_canceled
+            raise
+
+    async def checkpoint(self, event: str, attributes: Mapping[str, Any], step: str | None = None) -> None:
+        """Mark an event, and save the state if its tier says so. `step` is one that the event completes."""
+        policy = self.connection.policy
+        kept, dropped, size = span_attributes(attributes) if attributes else (None, None, 0)
+        if (tier := policy.tier_of(event, ends_step=step is not None)) is not Tier.EPHEMERAL:
+            await self._steps.wait_for_other_step()
+            with self.call():
+                saved = Saved(event=event, tier=tier, step=step, attributes=kept or None, dropped=dropped or None)
+                return await self._tracker.save(saved)
+        if self.is_closed or self.is_canceled or event in policy.contracts:
+            with self.call():
+                self._tracker.capture()
+                self._tracker.check_contract(event)
+        if self._tracing.emit(
+            Ephemeral(event=event, name=step, attributes=kept or None, dropped=dropped or None), size
+        ):
+            await asyncio.sleep(0)
+        return None
+
+    async def step(self, step: Step, caller: Caller) -> None:
+        with self.call(is_step=True):
+            await self._steps.run(step, caller)
+
+    def wait_site(self, signal: str) -> str | None:
+        """Identify the calling `wait_for`, if it is in a hosted agent and in no step or loop."""
+        return (
+            None if self._agent is None or self._tracker.enclosing_step() else straight_line_site(self._agent, signal)
+        )
+
+    async def identify(self, customer: str) -> None:
+        with self.call():
+            if self.stored.customer is None:
+                await self._tracker.save(Saved(event="customer_identified", customer=customer))
+            await self._writer.flush()
+
+    async def end(self, status: Status, result: Json, summary: str | None, caller: Caller) -> None:
+        if self._tracker.enclosing_step():
+            raise InvalidArgument("A run cannot end inside a step. End it after the step has returned.")
+        if self._unconfirmed_end is not status:  # Otherwise this only finishes a write that raised `Unavailable`.
+            with self.call():
+                await self._enqueue_end(status, result, summary, caller)
+            self._unconfirmed_end = status
+            self._writer.close(RunFinished(self.ref.id, status, thaw(result)))
+        await self._tracker.commit()
+        self._unconfirmed_end = None
+        await self.announce_end(status)
+
+    async def _enqueue_end(self, status: Status, result: Json, summary: str | None, caller: Caller) -> None:
+        await self.claims.send_to_gate()  # No later opening will.
+        outcome, began = Outcome(status), self.head.created_at or None
+        ended = Ended(
+            event=f"run_{outcome}", outcome=outcome, began=began, withdraws=True, result=result, summary=summary
+        )
+        if status is Status.COMPLETED:
+            # An agent that asks to finish no longer waits for the effects that it performs itself.
+            await self.effects.before_completing(replace(caller, remote_effects=frozenset()))
+            await self._tracker.prepare()
+            self._tracker.consume_signals()
+            self._tracker.enqueue(ended)
+        else:
+            await self.effects.wait_for_tasks()
+            self._tracker.enqueue_on_leaving(cleanly=False)
+            self.effects.enqueue_reviews()
+            self._writer.enqueue(ended)
+
+    async def announce_end(self, status: Status) -> None:
+        """Tell the customer's context and anyone who waits for the result, and a person of any unread signals."""
+        writer = self._writer
+        with contextlib.suppress(Unavailable):
+            await finish_all(
+                invalidate_context(writer.backend, self.ref, self.stored.customer, writer.last_offset),
+                self.connection.hints.send(self.ref.key),
+                *([self._review_unread_signals()] if status is Status.COMPLETED else []),
+            )
+
+    async def _review_unread_signals(self) -> None:
+        """Open a review if any signal is unread. This follows the run's end, after which no signal is accepted."""
+        await self._writer.refresh()
+        unread = SignalsUnread(unread_signals=self.journal.unread_signals)
+        if unread.unread_signals and not self.is_canceled and self.head.last_event != unread.event_name:
+            try:
+                self._writer.enqueue_unchecked(unread)
+            except StateTooLarge:  # The signals' own records have the values.
+                self._writer.enqueue_unchecked(
+                    SignalsUnread(unread_signals={name: [] for name in unread.unread_signals})
+                )
+            await self._writer.flush()
+
+    # --- For a host that keeps the state itself ---
+
+    def take_in(
+        self, state: State | None = None, steps: Iterable[str] = (), signals: Iterable[tuple[str, SignalPosition]] = ()
+    ) -> None:
+        """Have the next boundary save this state, with the steps and the signals that made it."""
+        self._tracker.take_in(state, steps, signals)
+
+    def replace_state(self, state: State) -> None:
+        self._tracker.state = state
+
+    def enqueue(self, checkpoint: Saved) -> None:
+        """Enqueue a boundary that saves the state as it is now. `flush` confirms it."""
+        self._tracker.capture()
+        self._tracker.enqueue(checkpoint)
+
+    async def save_unsaved(self, *, leaving: bool = False) -> None:
+        """Save what `take_in` brought, if no boundary has. With `leaving`, the code has ended in good order."""
+        await self._writer.ready()
+        if leaving:
+            self._tracker.pass_handoffs()
+        self._tracker.enqueue_unsaved()
+        await self._writer.flush()
+
+    async def mark(self, event: str, name: str | None = None, attributes: dict[str, Json] | None = None) -> None:
+        """Write a record for the host's own use, which changes nothing of the run."""
+        await self._writer.write(Marker(event=event, head=self.stored.head, name=name, attributes=attributes))
+
+    def emit(self, checkpoint: Ephemeral) -> None:
+        self._tracing.emit(checkpoint)
+
+    async def flush(self) -> None:
+        await self._writer.flush()
+
+    async def refresh(self) -> None:
+        """Confirm what is enqueued, and bring `head` and `journal` up to date with the log."""
+        await self._writer.flush()
+        await self._writer.refresh()
+
+    async def check_open(self, *, ask_redis: bool = False) -> None:
+        """Finish any write that failed, and raise if the next would be refused."""
+        await (self._writer.check_owned() if ask_redis else self._writer.ready())
+        self._writer.check_open()
+
+    def close(self, reason: SafepointError | None = None) -> None:
+        """Refuse every later write, with this error or `RunClosed`."""
+        self._writer.close(reason)
+
+    def hand_over(self) -> str:
+        """Stop writing and renewing, and return the lease's token, for an owner in another process."""
+        self.claims.stop_listening()
+        return self._writer.hand_over()
+
+    # --- For a worker ---
+
+    def start_agent(self, agent: Coroutine[Any, Any, None], on_interrupt: Callable[[], None]) -> asyncio.Task[None]:
+        """Run the agent from the top. `on_interrupt` is called if the run is parked, canceled or lost."""
+
+        def park(parked: Parked) -> None:
+            self.effects.enqueue_reviews()
+            self._tracker.enqueue(parked)
+            self._writer.close()
+            on_interrupt()
+
+        self._agent, self.caller.restarts = agent, True
+        self._waits.park, self._writer.on_interrupt = park, on_interrupt
+        return asyncio.create_task(agent)
+
+    def drain(self) -> None:
+        """Cancel each new call of the agent's. Those in progress go on."""
+        self._waits.draining = True
+
+    def abandon_effects(self) -> None:
+        """Cancel the functions that are running, which leaves their effects in doubt. For a process that must stop."""
+        for task in self.effects.tasks.values():
+            task.cancel()
+
+    def save_completed_steps(self) -> None:
+        """Enqueue the steps that an agent completed before it was cut off."""
+        self._tracker.forget_effects_seen()
+        with contextlib.suppress(UnstorableValue, StateTooLarge):
+            self._tracker.enqueue_on_leaving(cleanly=False)
+
+    def enqueue_parking(self, parked: Parked) -> None:
+        self._writer.enqueue(parked)
+
+    async def give_up(self, reason: str) -> None:
+        """Fail the run, on the worker's behalf."""
+        self._waits.draining = False  # That shuts out the agent's calls, and this is not one.
+        await self.end(Status.FAILED, reason, None, self.caller)
+
+    # --- Leaving ---
+
+    async def release(self, *, keep_hot: bool = False) -> None:
+        self.claims.stop_listening()
+        await self._writer.release(keep_hot=keep_hot)
+
     async def leave(self, error: BaseException | None) -> None:
         """Save what may be saved, let the effects in flight end, and release the run. Cancelling cannot stop this.
 
-        A cancelled caller does not wait for those effects. The run stays held until they have ended.
+        A cancelled caller does not wait for those effects. The run stays owned until they have ended.
         """
         leaving = self.connection.background.protect(self._leave(error))
-        if not (isinstance(error, asyncio.CancelledError) and self.effect_log.in_flight.running):
+        if not (isinstance(error, asyncio.CancelledError) and self.effects.tasks):
             await leaving.result()
 
     async def _leave(self, error: BaseException | None) -> None:
-        writer = self.writer
+        has_ended = isinstance(self._writer.closed_by, RunFinished)
         try:
-            if error is None and not writer.owner_was_told:
-                await self._save_on_leaving()
+            if error is None and not self._code_knows_it_is_over:
+                await self._leave_in_good_order()
             else:
-                # The caller already has an exception, which is the one that matters.
-                with contextlib.suppress(SafepointError):
-                    await self._save_completed_steps(error)
+                with contextlib.suppress(SafepointError):  # The caller's own exception is the one that matters.
+                    await self._leave_after(error)
         finally:
-            await writer.release(keep_hot=self.ending is None)
+            await self.release(keep_hot=not has_ended)
 
-    async def _save_on_leaving(self) -> None:
-        if self.writer.stopped is None or self.writer.lost:
+    async def _leave_in_good_order(self) -> None:
+        if not self.is_closed or self.is_lost:
             try:
-                self.tracker.pass_handoffs()
-                self.tracker.enqueue_on_leaving(cleanly=True)
+                self._tracker.pass_handoffs()
+                self._tracker.enqueue_on_leaving(cleanly=True)
             except SafepointError as error:
                 with contextlib.suppress(SafepointError):
-                    await self._save_completed_steps(error)
+                    await self._leave_after(error)
                 raise
-        await self.close_effects()
-        await self.writer.flush()
+        await self._close_effects()
+        await self._writer.flush()
 
-    async def _save_completed_steps(self, error: BaseException | None) -> None:
-        if self.writer.stopped is None:
+    async def _leave_after(self, error: BaseException | None) -> None:
+        if not self.is_closed:
             if not isinstance(error, Exception):
-                self.tracker.forget_effects_seen()
+                self._tracker.forget_effects_seen()
             with contextlib.suppress(SafepointError):
-                self.tracker.enqueue_on_leaving(cleanly=False)
-        await self.close_effects()
+                self._tracker.enqueue_on_leaving(cleanly=False)
+        await self._close_effects()
         # A write that has just passed its deadline is not given a second one.
-        if not (isinstance(error, Unavailable) and self.writer.stalled):
-            await self.writer.flush()
+        if not (isinstance(error, Unavailable) and self._writer.stalled):
+            await self._writer.flush()
 
-    async def close_effects(self) -> None:
+    async def _close_effects(self) -> None:
         """Start no more effects, wait for those in flight, and enqueue a review of each that is left in doubt."""
-        writer, in_flight = self.writer, self.effect_log.in_flight
-        writer.closing = True
-        if in_flight.running and writer.stopped is None:
+        self._writer.begin_closing()
+        if self.has_running_effect:
             with contextlib.suppress(Unavailable):  # The state need not wait for them.
-                await writer.flush()
-            await in_flight.wait_for_tasks()
-        if writer.stopped is None:
-            self.effect_log.enqueue_reviews()
+                await self._writer.flush()
+            await self.effects.wait_for_tasks()
+        if not self.is_closed:
+            self.effects.enqueue_reviews()

@@ -2,45 +2,46 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Generic, TypeVar, overload
 
 from safepoint.core.customers.context import Context
+from safepoint.core.engine.caller import Caller
+from safepoint.core.engine.replies import Decision, Handoff, Signal, Sleep, Verdict
 from safepoint.core.errors import CustomerMismatch, InvalidArgument
-from safepoint.core.log.records import Evidence, Kind, Status, Tier
+from safepoint.core.log.records import Evidence, Status
 from safepoint.core.names import check_name
 from safepoint.core.state.callables import step_fingerprint
-from safepoint.core.state.values import span_attributes, thaw, through_json
+from safepoint.core.state.values import thaw, through_json
 from safepoint.core.times import Duration, optional_seconds, seconds
 from safepoint.sdk.customers.context import read_context
 from safepoint.sdk.run.effect_call import EffectCall, InDoubt, check_function
 from safepoint.sdk.run.open_run import OpenRun
-from safepoint.sdk.run.replies import Decision, Handoff, Signal, Sleep, Verdict
-from safepoint.sdk.run.steps import check_retry, stated
+from safepoint.sdk.run.steps import Step, check_retry
 
 State = TypeVar("State")
 Result = TypeVar("Result")
 
 
 class Run(Generic[State]):
-    """One customer's case, held by this process. `Safepoint.run` opens one."""
+    """One customer's case, owned by this process. `Safepoint.run` opens one."""
 
-    def __init__(self, opened: OpenRun[State]) -> None:
+    def __init__(self, opened: OpenRun[State], caller: Caller | None = None) -> None:
         self._opened = opened
+        self._caller = caller or opened.caller
 
     @property
     def id(self) -> str:
-        return self._opened.writer.ref.id
+        return self._opened.ref.id
 
     @property
     def tenant(self) -> str:
-        return self._opened.writer.ref.tenant
+        return self._opened.ref.tenant
 
     @property
     def customer(self) -> str | None:
-        return self._opened.writer.position.customer
+        return self._opened.stored.customer
 
     @property
     def resumed(self) -> bool:
@@ -50,20 +51,20 @@ class Run(Generic[State]):
     @property
     def state(self) -> State:
         """Change it freely. Each durable boundary saves it."""
-        return self._opened.tracker.state
+        return self._opened.state
 
     @state.setter
     def state(self, state: State) -> None:
-        self._opened.tracker.state = state
+        self._opened.replace_state(state)
 
     @property
     def facts(self) -> Mapping[str, Any]:
         """The values that the gate committed or a person decided, less those that a newer claim contests. Read-only."""
-        return MappingProxyType(thaw(self._opened.writer.journal.facts))
+        return MappingProxyType(thaw(self._opened.journal.facts))
 
     async def context(self) -> Context:
         """The customer's profile, recent interactions and open session: as staged, or else read now."""
-        ref = self._opened.writer.ref  # Its own session only if it was resumed, as when a caller comes back to it.
+        ref = self._opened.ref  # Its own session only if it was resumed, as when a caller comes back to it.
         return await read_context(
             self._opened.connection, ref.tenant, self.customer, None if self._opened.resumed else ref
         )
@@ -73,24 +74,7 @@ class Run(Generic[State]):
 
         The attributes go on the event's span, so keep customer content out of them.
         """
-        writer = self._opened.writer
-        writer.check_open()
-        tier = self._opened.connection.policy.tier_of(check_name(event, "event"))
-        fields: dict[str, Any] = {}
-        size = 0
-        if attributes:
-            kept, dropped, size = span_attributes(attributes)
-            fields = {"attributes": kept or None, "dropped": dropped or None}
-        if tier is not Tier.EPHEMERAL:
-            await self._opened.steps.wait_for_other_step()
-            with self._opened.waits.call():
-                await self._opened.tracker.save(Kind.CHECKPOINT, event, tier=stated(tier), **fields)
-            return
-        if event in self._opened.connection.policy.contracts:
-            self._opened.tracker.capture()
-            self._opened.tracker.check_contract(event)
-        if self._opened.connection.notes.add(writer.ref, event, fields, size, self._opened.tracing.opening):
-            await asyncio.sleep(0)
+        await self._opened.checkpoint(check_name(event, "event"), attributes)
 
     async def step(
         self,
@@ -108,15 +92,15 @@ class Run(Generic[State]):
         check_function(fn, "a step")
         if name is None and not (name := getattr(fn, "__name__", "")).isidentifier():
             raise InvalidArgument("This step's function has no name of its own. Pass `name=`.")
-        with self._opened.waits.step():
-            await self._opened.steps.run(
-                check_name(name, "step's name"),
-                lambda: fn(self, *args),
-                step_fingerprint(fn, args),
-                check_name(event, "event"),
-                check_retry(retry),
-                optional_seconds(timeout, "timeout"),
-            )
+        step = Step(
+            check_name(name, "step's name"),
+            lambda: fn(self, *args),
+            step_fingerprint(fn, args),
+            check_name(event, "event"),
+            check_retry(retry),
+            optional_seconds(timeout, "timeout"),
+        )
+        await self._opened.step(step, self._caller)
 
     @overload
     async def effect(
@@ -164,19 +148,21 @@ class Run(Generic[State]):
         """
         check_name(name, "effect's name")
         policy = in_doubt if in_doubt is not None else "retry" if check_retry(retry) else "review"
-        checked_key = self._opened.effect_log.default_key(name) if key is None else check_name(key, "key")
+        checked_key = self._opened.effects.default_key(name) if key is None else check_name(key, "key")
         limit = seconds(timeout, "timeout")
         call = EffectCall(name, fn, args, kwargs or {}, checked_key, limit, policy, key_is_own=key is not None)
-        with self._opened.waits.call():
-            return await self._opened.effects.run(call, check_retry(retry))
+        with self._opened.call():
+            return await self._opened.effect_runner.run(call, check_retry(retry), self._caller)
 
     async def claim(
         self, field: str, value: Any, *, confidence: float, evidence: Sequence[Evidence], wait: Duration = 2
     ) -> Verdict:
         """Put a model's inference to the gate. It becomes a fact only if committed, or approved by a person."""
         check_name(field, "claim's field")
-        with self._opened.waits.call():
-            return await self._opened.claims.claim(field, value, confidence, evidence, seconds(wait, "wait"))
+        with self._opened.call():
+            return await self._opened.claims.claim(
+                field, value, confidence, evidence, seconds(wait, "wait"), self._caller
+            )
 
     async def propose(
         self,
@@ -192,21 +178,21 @@ class Run(Generic[State]):
         """Ask a person to decide on `action`. After `wait` a worker parks the run; without one it is `pending`."""
         check_name(name, "proposal's name")
         times = seconds(wait, "wait"), optional_seconds(expires, "expires")
-        with self._opened.waits.call():
+        with self._opened.call():
             return await self._opened.approvals.propose(name, conclusion, action, confidence, evidence, *times)
 
     async def wait_for(self, signal: str, *, timeout: Duration | None = None, wait: Duration = 0) -> Signal:
         """Take the next value sent with `Safepoint.signal`. `timeout` is a deadline that survives a resume."""
         check_name(signal, "signal's name")
-        with self._opened.waits.call():
-            return await self._opened.signals.wait_for(
-                signal, optional_seconds(timeout, "timeout"), seconds(wait, "wait")
-            )
+        limit, wait_seconds = optional_seconds(timeout, "timeout"), seconds(wait, "wait")
+        site = None if limit == 0 else self._opened.wait_site(signal)  # A wait of no length only looks for a value.
+        with self._opened.call():
+            return await self._opened.signals.wait_for(signal, limit, wait_seconds, self._caller, site)
 
     async def sleep(self, duration: Duration, *, name: str = "sleep", wait: Duration = 0) -> Sleep:
         """Wait until `duration` after the first time that the run reached the sleep of this name."""
         check_name(name, "sleep's name")
-        with self._opened.waits.call():
+        with self._opened.call():
             return await self._opened.signals.sleep(name, seconds(duration, "duration"), seconds(wait, "wait"))
 
     async def handoff(self, queue: str, summary: str, *, name: str | None = None, wait: Duration = 0) -> Handoff:
@@ -218,18 +204,16 @@ class Run(Generic[State]):
         if not isinstance(summary, str):
             raise InvalidArgument("`summary` must be a string.")
         name = queue if name is None else check_name(name, "handoff's name")
-        with self._opened.waits.call():
-            running = self._opened.effect_log.in_flight
-            return await self._opened.approvals.handoff(queue, summary, name, seconds(wait, "wait"), running)
+        with self._opened.call():
+            effects, caller = self._opened.effects, self._caller
+            running = {*effects.callers, *effects.tasks, *caller.remote_effects}
+            return await self._opened.approvals.handoff(queue, summary, name, seconds(wait, "wait"), caller, running)
 
     async def identify(self, customer: str) -> None:
         """Say whose run this is, once the caller is verified. It cannot be changed afterwards."""
         if self.customer not in (None, check_name(customer, "customer")):
             raise CustomerMismatch(f"Run {self.id!r} belongs to another customer. Start a new run for this one.")
-        with self._opened.waits.call():
-            if self.customer is None:
-                await self._opened.tracker.save(Kind.CHECKPOINT, "customer_identified", customer=customer)
-            await self._opened.writer.flush()
+        await self._opened.identify(customer)
 
     async def finish(self, result: Any = None, *, summary: str | None = None) -> None:
         """End the run. The result and summary become the customer's latest interaction.
@@ -238,8 +222,10 @@ class Run(Generic[State]):
         """
         if summary is not None and not isinstance(summary, str):
             raise InvalidArgument("`summary` must be a string.")
-        await self._opened.end(Status.COMPLETED, through_json(result, "result"), through_json(summary, "summary"))
+        await self._opened.end(
+            Status.COMPLETED, through_json(result, "result"), through_json(summary, "summary"), self._caller
+        )
 
     async def fail(self, reason: str) -> None:
         """End the run as failed, with the state as it was last saved."""
-        await self._opened.end(Status.FAILED, through_json(reason, "reason"), None)
+        await self._opened.end(Status.FAILED, through_json(reason, "reason"), None, self._caller)

@@ -6,7 +6,6 @@ A record names as its parent only a span that Kafka already has, or that is ahea
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from opentelemetry import context, trace
 from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags
@@ -14,7 +13,8 @@ from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags
 from safepoint.common.trace_context import caller
 from safepoint.core.errors import SafepointError
 from safepoint.core.log.head import Subject
-from safepoint.core.log.records import Kind, Record
+from safepoint.core.log.record_types import Ephemeral, Marker
+from safepoint.core.log.records import Record
 from safepoint.core.log.span_ids import is_root, short, span_of
 from safepoint.core.names import key_of
 from safepoint.sdk.chain.writer import Writer
@@ -24,39 +24,40 @@ _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
 
 
 def error_type(error: BaseException) -> str:
-    """All that a span says of an exception, whose message may quote the customer."""
+    """Return all that a span may say of an exception, whose message could quote the customer."""
     return type(error).__name__[:100]
 
 
 class Tracing:
-    def __init__(self, notes: EphemeralQueue, writer: Writer) -> None:
-        self._notes = notes
+    def __init__(self, queue: EphemeralQueue, writer: Writer, span: str | None) -> None:
+        self._queue = queue
         self._writer = writer
-        self.opening: str | None = None  # This opening's span, unless that is the root.
+        self.opening = writer.parent_span = span  # This opening's span, unless that is the root.
 
     def opened(self, began: int, fence: Record | None, cut_off: Sequence[Subject]) -> None:
-        """`cut_off` are the effects that were running when the last writer went."""
+        """Start the opening's span. `cut_off` are the effects that were running when the last writer went."""
         writer = self._writer
         if fence is None:
-            # A hot opening writes nothing, so a note stands for it. Boundaries hang from the root until it is safe.
+            # A hot opening writes no fence. Boundaries hang from the root until Kafka has its ephemeral stand-in.
             span = os.urandom(8).hex()
-            fields = {"span": span, "began": began, "link": caller()}
-            if self._notes.announce(writer.ref, "run_resumed", fields, lambda: setattr(writer, "under", span)):
+            resumed = Ephemeral(event="run_resumed", span=span, began=began, link=caller())
+            if self._queue.announce(writer.ref, resumed, lambda: setattr(writer, "parent_span", span)):
                 self.opening = span
         elif not is_root(fence):
-            self.opening = writer.under = span_of(fence)
+            self.opening = writer.parent_span = span_of(fence)
         for effect in cut_off:
-            self.note("effect_in_doubt", name=effect.name, subject=effect.id, began=effect.since, error="WriterLost")
+            self.effect_cut_off(effect.name, effect.id, effect.since, "WriterLost")
 
-    def note(self, event: str, **fields: Any) -> None:
-        self._notes.add(self._writer.ref, event, fields, 0, self.opening)
+    def emit(self, checkpoint: Ephemeral, size: int = 0) -> bool:
+        """Queue an ephemeral checkpoint. Return True if the caller should yield to the event loop."""
+        return self._queue.add(self._writer.ref, checkpoint, size, self.opening)
 
-    def step(self, name: str, *, durable: bool) -> "StepSpan":
-        return StepSpan(self, self._writer, name, durable)
+    def effect_cut_off(self, name: str, intent_id: str, began: int, error: str) -> None:
+        self.emit(Ephemeral(event="effect_in_doubt", name=name, subject=intent_id, began=began, error=error))
 
     @contextlib.contextmanager
     def effect(self, intent_id: str) -> Iterator[None]:
-        """The code's own spans hang from the intent, which outlives a crash in the call."""
+        """Make the intent the parent of the code's own spans, as it outlives a crash in the call."""
         with trace.use_span(
             NonRecordingSpan(_span_context(self._writer, short(intent_id))),
             record_exception=False,
@@ -75,8 +76,8 @@ class StepSpan(NonRecordingSpan):
     def __init__(self, tracing: Tracing, writer: Writer, name: str, durable: bool) -> None:
         self._tracing, self._writer, self._name, self._durable = tracing, writer, name, durable
         self._epoch = writer.journal.span_epoch
-        self._began = writer.backend.now()
-        self._id: str | None = None
+        self.began = writer.backend.now()
+        self.id: str | None = None
         self._token = context.attach(trace.set_span_in_context(self))
         self._over = False
 
@@ -85,33 +86,28 @@ class StepSpan(NonRecordingSpan):
 
     def get_span_context(self) -> SpanContext:
         key = self._writer.ref.key
-        if self._id is None and not self._over:
-            life = self._writer.position.cursor.head.created_at  # A deleted run's id may be used again.
-            self._id = short(key_of(key, self._name, f"{life}:{self._epoch}")) if self._durable else os.urandom(8).hex()
+        if self.id is None and not self._over:
+            life = self._writer.head.created_at  # A deleted run's id may be used again.
+            self.id = short(key_of(key, self._name, f"{life}:{self._epoch}")) if self._durable else os.urandom(8).hex()
         # A task that outlives its step may ask too late.
-        return _span_context(self._writer, self._id or self._tracing.opening or short(key))
-
-    @property
-    def fields(self) -> dict[str, Any]:
-        return {"name": self._name, "began": self._began, "span": self._id}
+        return _span_context(self._writer, self.id or self._tracing.opening or short(key))
 
     async def failed(self, error: BaseException) -> None:
-        writer, fields = self._writer, self.fields
-        event = "step_interrupted"
-        if isinstance(error, Exception):
-            event, fields["error"] = "step_failed", error_type(error)
-        if self._id and self._durable and self._epoch == writer.journal.span_epoch:
-            # On the chain, so that later tries know that the id is taken. A fence on its own head changes nothing else.
-            try:
-                writer.enqueue(Kind.FENCE, event, subject=writer.position.head, **fields)
+        writer, name, span = self._writer, self._name, self.id
+        event, kind = ("step_failed", error_type(error)) if isinstance(error, Exception) else ("step_interrupted", None)
+        if span and self._durable and self._epoch == writer.journal.span_epoch:
+            try:  # On the chain, so that later tries know that the id is taken.
+                writer.enqueue(
+                    Marker(event=event, head=writer.state.head, name=name, began=self.began, span=span, error=kind)
+                )
             except SafepointError:
-                fields["span"] = None
+                span = None
             else:
-                if isinstance(error, Exception) and not writer.stalled:
+                if kind and not writer.stalled:
                     with contextlib.suppress(SafepointError):  # The step's own exception is the one that matters.
                         await writer.flush()
                 return
-        self._tracing.note(event, **fields)
+        self._tracing.emit(Ephemeral(event=event, name=name, began=self.began, span=span, error=kind))
 
     def leave(self) -> None:
         self._over = True

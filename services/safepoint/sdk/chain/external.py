@@ -1,20 +1,20 @@
-"""Writes to a run without its lease, and reads back whether the record was accepted."""
+"""Writes external records, which need no lease, and reads back whether the fold accepted them."""
 
 import asyncio
 import contextlib
 from collections.abc import Callable
-from typing import Any
 
 from safepoint.common.new_records import new_record
+from safepoint.core.engine.opening import erased, refuse_if_gone
 from safepoint.core.errors import Unavailable
+from safepoint.core.log.body import Body
+from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.fold import Rejection, rejection
 from safepoint.core.log.records import Kind, Record
 from safepoint.core.log.view import view_of
 from safepoint.core.names import RunRef
 from safepoint.core.ports import LATEST, Topic
-from safepoint.core.state.values import Json
-from safepoint.sdk.chain.reader import ReadCursor, Reader
-from safepoint.sdk.chain.refusals import erased, refuse_if_gone
+from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.customers.context import invalidate_context
 
@@ -22,7 +22,7 @@ _CONTENTION_SECONDS = 30
 
 
 async def submit(connection: Connection, ref: RunRef, cursor: ReadCursor, record: Record) -> Rejection | None:
-    """None if it was accepted. `cursor` moves past it, so that the caller can see what got in first."""
+    """Write the record, and return why it was rejected, or None. `cursor` then has whatever got in first."""
     refuse_if_gone(ref, cursor.head)
     if why := rejection(cursor.head, record.header):
         return why
@@ -44,15 +44,7 @@ async def submit(connection: Connection, ref: RunRef, cursor: ReadCursor, record
 
 
 async def submit_in_order(
-    connection: Connection,
-    ref: RunRef,
-    cursor: ReadCursor,
-    kind: Kind,
-    event: str,
-    data: Json = None,
-    *,
-    check: Callable[[], None] = lambda: None,
-    **fields: Any,
+    connection: Connection, ref: RunRef, cursor: ReadCursor, body: Body, check: Callable[[], None] = lambda: None
 ) -> Rejection | None:
     """Submit a hold, outcome, assessment or decision so that a late copy of it changes nothing.
 
@@ -63,7 +55,7 @@ async def submit_in_order(
     deadline = loop.time() + _CONTENTION_SECONDS
     while loop.time() < deadline:
         check()
-        record = new_record(backend, ref, kind, event, data, seen=cursor.head.answers, **fields)
+        record = new_record(backend, ref, body, seen=cursor.head.answers)
         if (why := await submit(connection, ref, cursor, record)) is not Rejection.OUTDATED:
             return why
-    raise Unavailable(f"Other answers to run {ref.id!r} kept getting in first. Nothing was written. Try again.")
+    raise Unavailable(f"Other writes to run {ref.id!r} kept getting in first. Nothing was written. Try again.")

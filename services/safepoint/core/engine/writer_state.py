@@ -1,0 +1,152 @@
+"""All that a writer knows of its run, and how it makes the next record. A clean release leaves this in Redis."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import orjson
+from pydantic import BaseModel
+
+from safepoint.core.errors import BadRecord, KeyMissing, StateTooLarge
+from safepoint.core.limits import RECORD_BYTES_MAX
+from safepoint.core.log.body import Body
+from safepoint.core.log.codec import seal_body, validate
+from safepoint.core.log.cursor import ReadCursor
+from safepoint.core.log.head import Head
+from safepoint.core.log.journal import Journal
+from safepoint.core.log.keys import Keyring
+from safepoint.core.log.records import Content, Kind, Record
+from safepoint.core.log.view import View, chain_of, view_of
+from safepoint.core.names import RunRef
+from safepoint.core.state.patch import make_patch
+from safepoint.core.state.values import Json, thaw
+
+_OWNER = "hot copy"
+_NO_NEWS = Content.model_construct(salt="")  # Most boundaries change only the state, and tell the journal nothing.
+
+
+class _HotCopy(BaseModel, defer_build=True):
+    v: Literal[2]  # A copy of version 1 may have another order of keys than its log gives, so it is not used.
+    head: str
+    depth: int
+    customer: str | None
+    has_boundary: bool
+    state: Any
+    journal: Journal
+    snapshot_bytes: int
+    patch_bytes: int
+    read_head: Head
+    read_offset: int
+
+
+@dataclass(slots=True)
+class StateUpdate:
+    """What a boundary saves beside its own event."""
+
+    state: Json
+    version: int
+    progress: dict[str, Json]  # Fields of `Content`: the steps, signals and outcomes that the state has taken in.
+
+
+@dataclass(slots=True)
+class WriterState:
+    head: str | None  # The id of the last record that was made.
+    depth: int
+    customer: str | None
+    has_boundary: bool
+    view: View
+    cursor: ReadCursor  # How far the log has been read for external records. It lags behind `head`.
+
+    @classmethod
+    def unwritten(cls, offset: int = -1) -> Self:
+        return cls(None, 0, None, False, View(), ReadCursor(Head(), offset))
+
+    @classmethod
+    def at(cls, cursor: ReadCursor) -> Self:
+        """Return the state that a cursor's entries give. They must begin at a snapshot or at the root."""
+        head = cursor.head
+        return cls(head.id, head.depth, head.customer, head.has_boundary, view_of(cursor.entries), cursor)
+
+    def catch_up(self) -> list[Record]:
+        """Apply and clear the cursor's entries. Return the chain records among them that were new to this state."""
+        chain = chain_of(entry for entry in self.cursor.entries if entry.depth > self.depth)
+        if chain:
+            self.view.state = thaw(self.view.state)
+        for record in chain:
+            self.view.apply(record)
+            self._extend(record)
+        self.view.apply_external(self.cursor.entries)
+        self.cursor.clear()
+        return chain
+
+    def append(
+        self, ref: RunRef, body: Body, update: StateUpdate | None, at: int, salt: str, keys: Keyring, **envelope: Any
+    ) -> Record:
+        """Make the chain's next record, and apply it. A boundary carries a patch or, when one is due, a snapshot."""
+        view, progress = self.view, update.progress if update else {}
+        if update and update.version != view.journal.state_version:
+            progress = progress | {"version": update.version}
+
+        def seal(content: dict[str, Json], snapshot: bool | None = None) -> Record:
+            content = {"salt": salt} | progress | content
+            return seal_body(ref, body, at, content, keys, parent=self.head, snapshot=snapshot, **envelope)
+
+        def with_patch(state: Json) -> Record:
+            return seal({"patch": patch} if (patch := make_patch(view.state, state)) else {})
+
+        def boundary(state: Json) -> Record:
+            if view.state is not None:
+                with contextlib.suppress(StateTooLarge):
+                    if not view.needs_snapshot((patched := with_patch(state)).size):
+                        return patched
+            try:
+                return seal({"snapshot": {"state": state, "journal": view.journal.dump()}}, snapshot=True)
+            except StateTooLarge:
+                # The caller cannot shrink the journal, so only a state that is too large by itself is refused.
+                if len(orjson.dumps(state)) > RECORD_BYTES_MAX:
+                    raise
+                return with_patch(state)
+
+        record = boundary(update.state) if update else seal({})
+        view.state = update.state if update else view.state
+        only_state = body.kind is Kind.CHECKPOINT and not (progress or record.header.subject)
+        news = _NO_NEWS if only_state else validate(Content, {"salt": "", "data": body.to_wire()[1], **progress})
+        view.apply_to_journal(record, news)
+        self._extend(record)
+        return record
+
+    def _extend(self, record: Record) -> None:
+        self.head = record.id
+        self.depth += 1
+        self.customer = self.customer or record.header.customer
+        self.has_boundary = self.has_boundary or record.header.kind is not Kind.FENCE
+
+    def to_hot_copy(self, ref: RunRef, keys: Keyring) -> bytes:
+        view = self.view
+        copy = orjson.dumps(
+            {
+                "v": 2,
+                "head": self.head,
+                "depth": self.depth,
+                "customer": self.customer,
+                "has_boundary": self.has_boundary,
+                "state": view.state,
+                "journal": view.journal.dump(),
+                "snapshot_bytes": view.snapshot_bytes,
+                "patch_bytes": view.patch_bytes,
+                "read_head": self.cursor.head,
+                "read_offset": self.cursor.offset,
+            }
+        )
+        return keys.encrypt(copy, _OWNER, ref.tenant, ref.id)
+
+    @classmethod
+    def from_hot_copy(cls, raw: bytes, ref: RunRef, keys: Keyring) -> Self | None:
+        """Read a hot copy. Return None if this process cannot, as the log has all that the copy had."""
+        try:
+            copy = _HotCopy.model_validate(orjson.loads(keys.decrypt(raw, _OWNER, ref.tenant, ref.id)))
+        except (ValueError, BadRecord, KeyMissing):
+            return None
+        view = View(copy.state, copy.journal, copy.snapshot_bytes, copy.patch_bytes)
+        cursor = ReadCursor(copy.read_head, copy.read_offset)
+        return cls(copy.head, copy.depth, copy.customer, copy.has_boundary, view, cursor)

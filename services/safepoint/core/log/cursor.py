@@ -1,0 +1,30 @@
+"""How far a reader has followed one run through its partition of the log."""
+
+from dataclasses import dataclass, field
+
+from safepoint.core.log.fold import Rejection, accept, rejection
+from safepoint.core.log.head import Head
+from safepoint.core.log.records import Kind, Record
+from safepoint.core.ports import Entry, entry_at
+
+
+@dataclass(slots=True)
+class ReadCursor:
+    head: Head
+    offset: int  # The next one to read.
+    # The records that were read since the last `clear`.
+    entries: list[Entry] = field(default_factory=list)
+    rejected: list[tuple[Record, Rejection]] = field(default_factory=list)
+
+    def fold(self, record: Record) -> None:
+        if why := rejection(self.head, record.header):
+            self.rejected.append((record, why))
+            return
+        accept(self.head, record)
+        if record.header.kind is Kind.ERASE:
+            self.entries = []
+        else:
+            self.entries.append(entry_at(self.head, record))
+
+    def clear(self) -> None:
+        self.entries, self.rejected = [], []

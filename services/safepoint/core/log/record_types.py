@@ -1,0 +1,341 @@
+"""Every type of record. Within a kind, the more specific types come first, as `read_body` tries them in order.
+
+`after` is the deletion that freed the run's id, if there was one. It keeps a late copy from reaching the id's next run.
+"""
+
+from typing import Any
+
+from safepoint.core.log.body import AsError, AsName, AsSubject, Body, InBoth, InHeader, WholeData
+from safepoint.core.log.records import Kind, Outcome, Tier
+from safepoint.core.state.values import Json
+
+# --- A run's beginning and end ---
+
+
+class Submitted(Body, kind=Kind.SUBMIT, event="run_submitted"):
+    """The run waits for a worker."""
+
+    agent: InHeader[str]
+    customer: InHeader[str | None] = None
+    after: InHeader[str | None] = None
+    input: Json
+
+
+class Forked(Body, kind=Kind.FORK, event="run_forked", snapshot=True):
+    """The run starts as a copy of `run`, taken at `checkpoint`."""
+
+    inert: InHeader[bool]
+    customer: InHeader[str | None] = None
+    linked_customers: InHeader[list[str] | None] = None
+    agent: InHeader[str | None] = None
+    origin: InHeader[str]
+    origin_root: InHeader[str | None] = None
+    after: InHeader[str | None] = None
+    actor: InHeader[str | None] = None
+    run: str
+    checkpoint: str
+    source: Json = None
+
+
+class Ended(Body, kind=Kind.END):
+    """The run completed with `result`, or failed for that reason."""
+
+    event: InHeader[str]
+    outcome: InHeader[Outcome]
+    began: InHeader[int | None] = None
+    withdraws: InHeader[bool] = False
+    actor: InHeader[str | None] = None
+    result: Json
+    summary: str | None
+
+
+class Retried(Body, kind=Kind.RETRY, event="run_retried"):
+    """An operator gave a failed run back to the workers."""
+
+    actor: InHeader[str | None] = None
+
+
+# --- Ownership ---
+
+
+class Opened(Body, kind=Kind.FENCE, subject=None):
+    """A writer took the run over. A worker's attempt has the outcome `adopted`, and the next one is `due` later."""
+
+    event: InHeader[str]
+    customer: InHeader[str | None] = None
+    began: InHeader[int | None] = None
+    after: InHeader[str | None] = None
+    outcome: InHeader[Outcome | None] = None
+    due: InHeader[int | None] = None
+
+
+class SettlementUsed(Body, kind=Kind.FENCE, event="settlement_used"):
+    """The run acts on a person's settlement, having read `seen` external records. It can no longer be corrected."""
+
+    effect: AsName[str]
+    intent_id: AsSubject[str]
+    seen: InHeader[int]
+
+
+class Marker(Body, kind=Kind.FENCE):
+    """A fence on the writer's own last record. It changes nothing of the run, and is left out of its history."""
+
+    event: InHeader[str]
+    head: AsSubject[str | None]
+    name: InHeader[str | None] = None
+    began: InHeader[int | None] = None
+    span: InHeader[str | None] = None
+    error: InHeader[str | None] = None
+    attributes: InHeader[dict[str, Json] | None] = None
+
+
+class Parked(Body, kind=Kind.PARK):
+    """A worker let go of the run until `due`, or until it has more than `seen` external records."""
+
+    event: InHeader[str]
+    outcome: InHeader[Outcome]
+    due: InHeader[int | None] = None
+    seen: InHeader[int | None] = None
+    error: str | None = None
+
+
+# --- Checkpoints and waits ---
+
+
+class EffectJoined(Body, kind=Kind.CHECKPOINT, event="effect_joined"):
+    """The code's `alias` is the same call as the earlier `effect`, and has its key and its outcome."""
+
+    alias: AsName[str]
+    intent_id: AsSubject[str]
+    effect: str
+
+
+class SignalsUnread(Body, kind=Kind.CHECKPOINT, event="signals_unread", tier=Tier.SUPERVISOR_REVIEW):
+    """The run completed without reading these values."""
+
+    unread_signals: dict[str, list[Json]]
+
+
+class Saved(Body, kind=Kind.CHECKPOINT):
+    """A durable checkpoint. `data` is whatever a framework's adapter keeps beside the state."""
+
+    event: InHeader[str]
+    tier: InHeader[Tier] = Tier.DURABLE
+    step: AsName[str | None] = None
+    began: InHeader[int | None] = None
+    span: InHeader[str | None] = None
+    outcome: InHeader[Outcome | None] = None
+    customer: InHeader[str | None] = None
+    linked_customers: InHeader[list[str] | None] = None
+    attributes: InHeader[dict[str, Json] | None] = None
+    dropped: InHeader[list[str] | None] = None
+    data: WholeData[Json] = None
+
+
+class Ephemeral(Body, kind=Kind.NOTE, tier=Tier.EPHEMERAL):
+    """An ephemeral checkpoint, which only the tracer reads."""
+
+    event: InHeader[str]
+    name: InHeader[str | None] = None
+    subject: InHeader[str | None] = None
+    began: InHeader[int | None] = None
+    span: InHeader[str | None] = None
+    link: InHeader[str | None] = None
+    error: InHeader[str | None] = None
+    attributes: InHeader[dict[str, Json] | None] = None
+    dropped: InHeader[list[str] | None] = None
+
+
+class TimerSet(Body, kind=Kind.TIMER):
+    """The deadline of a sleep, or of a wait for a signal, is fixed."""
+
+    event: InHeader[str]
+    name: InHeader[str]
+    due: InHeader[int]
+    outcome: InHeader[Outcome | None] = None
+    timer: str
+
+
+# --- Effects ---
+
+
+class EffectStarted(Body, kind=Kind.INTENT, event="effect_started"):
+    """The effect's function is about to be called. `function` and `call` tell the same call under another name."""
+
+    effect: AsName[str]
+    arguments: Json
+    key: str
+    function: str | None = None
+    call: str | None = None
+    result_schema: Json = None
+
+
+class EffectRetried(Body, kind=Kind.INTENT, event="effect_retried"):
+    effect: AsName[str]
+    intent_id: AsSubject[str]
+
+
+class EffectEnded(Body, kind=Kind.RESULT):
+    """The effect was applied and returned `value`, was rejected for that reason, or was never started."""
+
+    event: InHeader[str]
+    effect: AsName[str]
+    intent_id: AsSubject[str]
+    outcome: InHeader[Outcome]
+    began: InHeader[int | None] = None
+    value: Json
+    declared: Json = None
+    lost_types: list[Json] | None = None
+
+
+class EffectHeld(Body, kind=Kind.DOUBT, event="effect_held", tier=Tier.SUPERVISOR_REVIEW):
+    """The doubt is in review, and only a person may resolve it."""
+
+    effect: AsName[str]
+    intent_id: AsSubject[str]
+
+
+class EffectBlocksRun(Body, kind=Kind.DOUBT, event="effect_blocks_run", tier=Tier.SUPERVISOR_REVIEW):
+    """The doubt is in review, and a retry or a look-up may still resolve it first."""
+
+    effect: AsName[str]
+    intent_id: AsSubject[str]
+
+
+class EffectFailed(Body, kind=Kind.DOUBT, event="effect_in_doubt"):
+    """A try ended without an outcome."""
+
+    effect: AsName[str]
+    intent_id: AsSubject[str]
+    began: InHeader[int | None] = None
+    error_type: AsError[str | None] = None
+    error: Json
+
+
+# --- Questions for the gate and for people ---
+
+
+class Claimed(Body, kind=Kind.CLAIM, event="claim_made"):
+    field: AsName[str]
+    value: Json
+    confidence: InBoth[float]
+    evidence: list[Json]
+    follows: bool = True
+    holds: list[str] | None = None
+    rule: dict[str, Json] | None = None
+
+
+class Proposed(Body, kind=Kind.PROPOSAL, event="resolution_proposed", tier=Tier.SUPERVISOR_REVIEW):
+    name: InHeader[str]
+    due: InHeader[int | None] = None
+    conclusion: Json
+    action: Json
+    confidence: float
+    evidence: list[Json]
+
+
+class HandedOff(Body, kind=Kind.HANDOFF, event="handed_off"):
+    """The case passed to a person. The data is their briefing."""
+
+    queue: AsName[str]
+    name: str
+    summary: str
+    customer: str | None
+    facts: dict[str, Json]
+    open_effects: list[str]
+    in_doubt_effects: list[str]
+
+
+# --- External records, which are written without the lease ---
+
+
+class Judged(Body, kind=Kind.VERDICT, event="claim_judged"):
+    """The gate's verdict on a claim."""
+
+    field: AsName[str | None] = None
+    claim_id: AsSubject[str]
+    began: InHeader[int | None] = None
+    outcome: InHeader[Outcome]
+    sample_rate: InHeader[float | None] = None
+    reasons: list[str]
+    policy: str
+    rule: dict[str, Any] | None = None
+
+
+class Assessed(Body, kind=Kind.ASSESSMENT, event="review_assessed"):
+    """A reviewer's own conclusion, given before they see the agent's."""
+
+    name: InHeader[str]
+    review_id: AsSubject[str]
+    actor: InHeader[str]
+    under: InHeader[str | None] = None
+    note: str
+
+
+class Decided(Body, kind=Kind.DECISION):
+    """A decision, a hand-back, a settlement or an expiry. `value` is what the person gave the run."""
+
+    event: InHeader[str]
+    name: InHeader[str | None] = None
+    review_id: AsSubject[str]
+    outcome: InHeader[Outcome]
+    actor: InHeader[str | None] = None
+    under: InHeader[str | None] = None
+    began: InHeader[int | None] = None
+    value: Json
+    note: str | None
+
+
+class Signalled(Body, kind=Kind.SIGNAL, event="signal_received"):
+    """A value for `wait_for`. Of the signals with one name and `id`, only the first counts."""
+
+    signal: AsName[str]
+    after: InHeader[str | None] = None
+    id: str
+    value: Json
+
+
+class Canceled(Body, kind=Kind.CANCEL, event="run_canceled"):
+    actor: InHeader[str | None] = None
+    after: InHeader[str | None] = None
+    reason: str | None
+
+
+class OutcomeReported(Body, kind=Kind.OUTCOME, event="outcome_recorded"):
+    """A claim turned out to be correct, or incorrect."""
+
+    field: AsName[str]
+    claim_id: AsSubject[str]
+    outcome: InHeader[Outcome]
+    after: InHeader[str | None] = None
+
+
+class HoldChanged(Body, kind=Kind.HOLD):
+    """A legal hold on the run was placed or lifted."""
+
+    event: InHeader[str]
+    outcome: InHeader[Outcome]
+    actor: InHeader[str | None] = None
+    after: InHeader[str | None] = None
+
+
+class MovedToArchive(Body, kind=Kind.ARCHIVE, event="run_archived"):
+    """The run's first `seen` records are in the archive. `due` is when its retention began."""
+
+    digest: AsSubject[str]
+    key_label: AsName[str | None] = None
+    seen: InHeader[int]
+    due: InHeader[int | None]
+
+
+class Removed(Body, kind=Kind.ERASE):
+    """The run that began with `root` is emptied. A purge holds only while it has `seen` records and this `due`."""
+
+    event: InHeader[str]
+    outcome: InHeader[Outcome]
+    root: AsSubject[str | None] = None
+    receipt: AsName[str | None] = None
+    actor: InHeader[str | None] = None
+    after: InHeader[str | None] = None
+    seen: InHeader[int | None] = None
+    due: InHeader[int | None] = None

@@ -1,0 +1,137 @@
+"""Performs an effect in this process: calls its function or its look-up, and records how that ended."""
+
+import asyncio
+from typing import Any
+
+from safepoint.common.tasks import Background
+from safepoint.core.engine.caller import Caller
+from safepoint.core.engine.effects import Join, LookUp, Return, Start, in_doubt
+from safepoint.core.errors import EffectRejected, StateTooLarge, UnstorableValue
+from safepoint.core.log.entries import RecordedResult
+from safepoint.core.log.records import Outcome
+from safepoint.core.state.values import error_text
+from safepoint.sdk.chain.writer import Writer
+from safepoint.sdk.run.effect_call import EffectCall
+from safepoint.sdk.run.effects import Effects
+from safepoint.sdk.run.steps import backoff_seconds
+from safepoint.sdk.run.tracing import Tracing, error_type
+from safepoint.sdk.run.waits import Waits
+
+
+class EffectRunner:
+    def __init__(
+        self, background: Background, writer: Writer, effects: Effects, waits: Waits, tracing: Tracing
+    ) -> None:
+        self._background = background
+        self._writer = writer
+        self._effects = effects
+        self._waits = waits
+        self._tracing = tracing
+
+    async def run(self, call: EffectCall, retry: int, caller: Caller) -> Any:
+        """Return the effect's result, calling its function only if the log has none."""
+        effects, journal, tries, failure = self._effects, self._writer.journal, 0, None
+        while True:
+            name = journal.effect_name(call.name)
+            async with effects.only_caller(name):
+                while name == journal.effect_name(call.name):  # Until the call joins an earlier effect.
+                    match await effects.advance(call.request, caller, call.result_type.restore, failure):
+                        case Return():
+                            return await self._recorded(name, call, caller, failure)
+                        case Join():
+                            continue
+                        case LookUp() if await self._look_up(name, call):
+                            continue
+                        case Start():
+                            pass
+                        case _ if not await self._prepare_retry(name, tries, retry, failure):
+                            continue
+                    tries, failure = tries + 1, await self._attempt_to_the_end(name, call)
+
+    async def _recorded(self, name: str, call: EffectCall, caller: Caller, failure: Exception | None) -> Any:
+        await self._writer.flush()
+        effect = self._writer.journal.effects[name]
+        result = call.result_type.restore(effect) if effect.outcome is Outcome.APPLIED else None
+        caller.see_effect(name)
+        if effect.outcome is Outcome.REJECTED:
+            raise EffectRejected(effect.value) from failure
+        return result
+
+    async def _prepare_retry(self, name: str, tries: int, retry: int, failure: Exception | None) -> bool:
+        """Back off, and record the next try. Return False if the effect was settled meanwhile."""
+        if tries > retry:
+            raise in_doubt(name, "Call it again, or pass `retry=` to `run.effect`.", failure) from failure
+        if tries:
+            await asyncio.sleep(backoff_seconds(tries - 1))
+        return await self._effects.record_retry(name)
+
+    async def _attempt_to_the_end(self, name: str, call: EffectCall) -> Exception | None:
+        """Call the function in a task of its own, which records the outcome even if this caller is cancelled."""
+        attempt = self._background.protect(self._attempt(name, call))
+        self._effects.tasks[name] = attempt.task
+        attempt.task.add_done_callback(lambda _: self._effects.tasks.pop(name))
+        return await attempt.result()
+
+    async def _attempt(self, name: str, call: EffectCall) -> Exception | None:
+        """Call the function once, and record how that ended. Return its exception, if it raised one."""
+        effect, began = self._writer.journal.effects[name], self._writer.backend.now()
+        with self._waits.counting(calls=1):  # So that the run does not park, even if the caller has gone.
+            try:
+                with self._tracing.effect(effect.id):
+                    result = await call.invoke(effect.key)
+            except EffectRejected as rejected:
+                await self._record_rejection(name, rejected, began)
+                return rejected
+            except Exception as error:
+                await self._record_doubt(name, call, error, began)
+                return error
+            except asyncio.CancelledError as error:
+                self._tracing.effect_cut_off(name, effect.id, began, error_type(error))
+                raise
+            await self._record_result(name, call, result, began)
+        return None
+
+    async def _look_up(self, name: str, call: EffectCall) -> bool:
+        """Ask the provider how the effect ended, and record that. Return False if it did not happen."""
+        effect, began = self._writer.journal.effects[name], self._writer.backend.now()
+        try:
+            with self._tracing.effect(effect.id):
+                found = await call.look_up(effect.key)
+        except EffectRejected as rejected:
+            await self._record_rejection(name, rejected, began)
+            return True
+        except Exception as error:
+            raise in_doubt(name, "Its look-up failed. Call it again.", error) from error
+        if found is None:
+            return False
+        if found is True and call.result_type.is_nothing:
+            found = None
+        elif not call.result_type.could_be(found):
+            advice = (
+                f"Its look-up returned a {type(found).__name__}, which is not the effect's return type. "
+                "Have it return the effect's result, or None if the effect did not happen."
+            )
+            raise in_doubt(name, advice, None)
+        await self._record_result(name, call, found, began, "effect_looked_up")
+        return True
+
+    async def _record_result(
+        self, name: str, call: EffectCall, result: Any, began: int, event: str | None = None
+    ) -> None:
+        try:
+            self._effects.enqueue_result(name, Outcome.APPLIED, call.result_type.capture(result), began, event)
+        except (UnstorableValue, StateTooLarge) as error:
+            await self._record_doubt(name, call, error, began)
+            truth = f"Effect {name!r} did run, and is in doubt until a result is recorded."
+            error.args = (str(error).replace("Nothing was written.", truth),)
+            raise
+        await self._writer.flush()
+
+    async def _record_rejection(self, name: str, rejected: EffectRejected, began: int) -> None:
+        reason = RecordedResult(value=error_text(rejected, with_type=False))
+        self._effects.enqueue_result(name, Outcome.REJECTED, reason, began)
+        await self._writer.flush()
+
+    async def _record_doubt(self, name: str, call: EffectCall, error: Exception, began: int) -> None:
+        hold = call.request.policy == "review"  # The review opens here, as the caller may be gone.
+        await self._effects.record_doubt(name, error_text(error), began, error_type(error), hold=hold)
