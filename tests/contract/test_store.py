@@ -226,7 +226,7 @@ async def test_retention_finds_idle_runs_their_deadlines_and_every_tenant(fill):
     await fill.commit()
     store, where = fill.store, InactiveFilter("t", Status.WORKING, archived=False, since=5, limit=1)
     (first,) = await store.inactive_runs(where)
-    rest = await store.inactive_runs(replace(where, after=where.place_of(first), limit=9))
+    rest = await store.inactive_runs(replace(where, after=where.sort_key(first), limit=9))
     ended = await store.inactive_runs(replace(where, status=Status.COMPLETED))
     assert [run.ref.id for run in (first, *rest, *ended)] == ["first", "second", "ended"]
     found = await store.headers([key("first"), key("second")], [Kind.TIMER])

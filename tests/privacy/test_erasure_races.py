@@ -22,8 +22,8 @@ async def test_a_handoff_that_waited_is_not_posted_once_its_run_is_gone(world):
         await run.handoff("fraud", "new")
     await world.settle()
 
-    async def deliver(index, message, handoff_id, body):
-        posted.append((b'"kept"' in body, CARD.encode() in body))
+    async def deliver(post):
+        posted.append((b'"kept"' in post.body, CARD.encode() in post.body))
 
     notifier = Notifier(sp._connected().backend, Webhook(url="http://127.0.0.1:1", secret="a" * 44))
     notifier._deliver = deliver

@@ -112,9 +112,9 @@ class MemoryStore(Client[MemoryPostgres]):
             for run in self._runs_of(where.tenant)
             if (run.head.status, run.head.archived) == (where.status, where.archived)
             and (run.head.updated_at if run.head.ended_at is None else run.head.ended_at) <= where.since
-            and where.place_of(run) > where.after
+            and where.sort_key(run) > where.after
         ]
-        return list(map(copied_run, sorted(found, key=where.place_of)[: where.limit]))
+        return list(map(copied_run, sorted(found, key=where.sort_key)[: where.limit]))
 
     def _find_reviews(self, where: ReviewFilter) -> list[ReviewRow]:
         after = self._tables.reviews.get(where.after or "")
@@ -213,7 +213,7 @@ class MemoryStore(Client[MemoryPostgres]):
         ][: where.limit]
 
     @remote
-    def note_swept(self, ids: Sequence[str], forget_through: int) -> None:
+    def finish_sweeps(self, ids: Sequence[str], forget_through: int) -> None:
         for sweep_id in ids:
             if (sweep := self._tables.sweeps.pop(sweep_id, None)) and sweep.at > forget_through:
                 self._tables.sweeps[sweep_id] = replace(sweep, key_label=None)

@@ -180,7 +180,7 @@ class PostgresStore:
         rows = await self._database.fetch("sweeps", where.made_by, where.erased_in, where.after, where.limit)
         return [Sweep(sweep_id.hex, tenant, root.hex, *rest) for sweep_id, tenant, root, *rest in rows]
 
-    async def note_swept(self, ids: Sequence[str], forget_through: int) -> None:
+    async def finish_sweeps(self, ids: Sequence[str], forget_through: int) -> None:
         await self._database.fetch("finish_sweeps", ids, forget_through)
 
     async def close(self) -> None:

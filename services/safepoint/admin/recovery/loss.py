@@ -8,7 +8,6 @@ interrupted attempt can be repeated.
 import contextlib
 import itertools
 from collections import defaultdict
-from collections.abc import AsyncIterator
 from datetime import datetime
 from typing import Literal
 
@@ -24,6 +23,7 @@ from safepoint.common.continuity import Gap, find_gaps
 from safepoint.common.listing import pages_of_runs
 from safepoint.common.new_records import erasure_record, new_record
 from safepoint.common.scanning import pages
+from safepoint.common.tasks import batched
 from safepoint.core.engine.writer_state import WriterState
 from safepoint.core.errors import ConfigError
 from safepoint.core.limits import LIST_ROWS_MAX
@@ -81,7 +81,7 @@ async def accept_loss(settings: Settings, *, dry_run: bool, actor: str | None = 
 
 
 async def _gaps(backend: Backend) -> list[Gap]:
-    """A partition of which Postgres has nothing cannot show that it was replaced, so it goes with its topic."""
+    """Return the gaps. A partition of which Postgres has nothing counts as replaced if the rest of its topic was."""
     gaps = {gap.partition: gap for gap in await find_gaps(backend)}
     replaced = {topic for (topic, _), gap in gaps.items() if not gap.expired}
     for partition, (offset, last_at) in (await backend.store.last_appended()).items():
@@ -91,7 +91,7 @@ async def _gaps(backend: Backend) -> list[Gap]:
 
 
 async def _restart_of(log: Log, gap: Gap) -> tuple[int, int]:
-    """The first offset that is news to Postgres, and its `last_at`.
+    """Return the first offset that Postgres does not have yet, and its `last_at`.
 
     A broker that lost only its newest records still has the older ones, and to store those again would undo later
     profiles and holds.
@@ -125,24 +125,25 @@ class _Plan:
     async def survey(self) -> None:
         self._restarts = {gap.partition: await _restart_of(self._backend.log, gap) for gap in self.gaps}
         hot, open_runs = await self._redis.hot_runs(), defaultdict[int, list[RunRow]](list)
-        async for run in self._open_runs():
-            if (number := await self._partition_of(run.ref.key)) in self._run_gaps:
-                open_runs[number].append(run)
+        async for page in pages_of_runs(self._backend, RunFilter(open_only=True, limit=LIST_ROWS_MAX)):
+            for run in page:
+                if (number := await self._partition_of(run.ref.key)) in self._run_gaps:
+                    open_runs[number].append(run)
         unstored = hot - (await self._backend.store.heads(list(hot)))[1].keys()
         for number, gap in self._run_gaps.items():
             damage = await survey_damage(self._backend, number, self._restarts[gap.partition][0])
             self._lost += [damage.runs[key] for key in damage.broken - damage.begun]
             self._unknown += sum([await self._partition_of(key) == number for key in unstored - damage.runs.keys()])
             for run in open_runs[number]:
-                await self._judge(damage.runs.get(run.ref.key, run), gap, damage, run.ref.key in hot)
+                await self._classify(damage.runs.get(run.ref.key, run), gap, damage, run.ref.key in hot)
 
-    async def _judge(self, run: RunRow, gap: Gap, damage: Damage, is_hot: bool) -> None:
-        """An expired gap may be days long, so a run is in doubt unless it carries on. Another is a moment's lag."""
+    async def _classify(self, run: RunRow, gap: Gap, damage: Damage, is_hot: bool) -> None:
+        """Decide whether a run fails or resumes. An expired gap may span days, so a run fails unless it continued."""
         key = run.ref.key
         if key in damage.removed:
             return
         if not gap.expired:  # Even if it has ended: an interrupted attempt may have failed it, and sent nothing.
-            await self._copy_what_waits(run, gap)
+            await self._collect_copies_to_resend(run, gap)
         if run.head.ended:
             return
         if key in damage.broken or (is_hot and await self._is_behind_hot_copy(run)):
@@ -153,18 +154,17 @@ class _Plan:
     async def _is_behind_hot_copy(self, run: RunRow) -> bool:
         if (raw := await self._redis.hot_copy(run.ref.key)) is None:
             return False
-        position = WriterState.from_hot_copy(raw, run.ref, self._backend.keys)
-        return position is None or position.depth > run.head.depth
+        cached = WriterState.from_hot_copy(raw, run.ref, self._backend.keys)
+        return cached is None or cached.depth > run.head.depth
 
-    async def _copy_what_waits(self, run: RunRow, gap: Gap) -> None:
-        """The gate and the notifier read topics of their own, which went with the log."""
+    async def _collect_copies_to_resend(self, run: RunRow, gap: Gap) -> None:
+        """Collect the run's waiting claims and handoffs, whose copies for the gate and the notifier were lost too."""
         topics = {(Kind.CLAIM, Stage.PENDING): Topic.CLAIMS}
         if not run.head.fork:
             topics[Kind.HANDOFF, Stage.HELD] = Topic.HANDOFFS
         subjects = run.head.subjects.values()
-        if waiting := {
-            each.id: topics[each.kind, each.stage] for each in subjects if (each.kind, each.stage) in topics
-        }:
+        waiting = {each.id: topic for each in subjects if (topic := topics.get((each.kind, each.stage)))}
+        if waiting:
             for entry in (await self._backend.store.load(run.ref.key, gap.partition[1], EVERYTHING)).entries:
                 if topic := waiting.get(entry.record.id):
                     self._copies[topic].append((run.ref.key.encode(), entry.record.raw))
@@ -200,7 +200,7 @@ class _Plan:
         await trim_topic(self._settings, Topic.CHECKPOINTS, dict.fromkeys(numbers, 1))
 
     async def _store_and_trim(self, numbers: list[int]) -> None:
-        """Where an agent has written the first record already."""
+        """Store, and then trim, the first record of each new partition that an agent has already written to."""
         persister = Persister(self._backend)
         for number in numbers:
             await persister.handle((await self._backend.log.read(Topic.CHECKPOINTS, number, 0)).messages)
@@ -211,13 +211,8 @@ class _Plan:
         return new_record(self._backend, run.ref, failed, parent=run.head.id)
 
     async def _append(self, topic: Topic, messages: list[tuple[bytes, bytes]]) -> None:
-        for start in range(0, len(messages), _APPENDS_AT_ONCE):
-            await self._backend.log.append_all(topic, messages[start : start + _APPENDS_AT_ONCE])
-
-    async def _open_runs(self) -> AsyncIterator[RunRow]:
-        async for page in pages_of_runs(self._backend, RunFilter(open_only=True, limit=LIST_ROWS_MAX)):
-            for run in page:
-                yield run
+        for batch in batched(messages, _APPENDS_AT_ONCE):
+            await self._backend.log.append_all(topic, batch)
 
     async def _partition_of(self, key: str) -> int:
         return await self._backend.log.partition_of(Topic.CHECKPOINTS, key.encode())

@@ -180,7 +180,7 @@ class InactiveFilter:
         return self.status not in (Status.COMPLETED, Status.FAILED, Status.CANCELED)
 
     @staticmethod
-    def place_of(run: RunRow) -> tuple[int, str]:
+    def sort_key(run: RunRow) -> tuple[int, str]:
         """Return the run's sort key, which is its end time or, while it is open, its start time."""
         return run.head.created_at if run.head.ended_at is None else run.head.ended_at, run.ref.key
 
@@ -290,7 +290,7 @@ class Store(Protocol):
     async def sweeps(self, where: SweepFilter) -> list[Sweep]:
         """Return a page of sweeps, ordered by id."""
 
-    async def note_swept(self, ids: Sequence[str], forget_through: int) -> None:
+    async def finish_sweeps(self, ids: Sequence[str], forget_through: int) -> None:
         """Record that the sweeps' known objects are gone, and delete the sweeps made by `forget_through`."""
 
     async def close(self) -> None: ...

@@ -4,12 +4,12 @@ The object is written and read back first. Only then does a record say so, which
 unchanged, and on which the persister deletes the rows. So a kill leaves a spare copy at worst, and a sweep finds that.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from safepoint.common.new_records import new_record
-from safepoint.common.tasks import finish_all
+from safepoint.common.tasks import batched, finish_all
 from safepoint.core.errors import ConfigError, KeyMissing, RunErased, Unavailable
 from safepoint.core.log.archives import digest_of, folder_of, name_of, pack_run, replaced_by, unpack_run
 from safepoint.core.log.codec import content_of, reencrypt
@@ -33,16 +33,13 @@ _AT_ONCE = 8
 _STRAY_SECONDS = 3600
 
 
-async def few_at_a_time(work: Callable[[Item], Awaitable[Result]], items: Iterable[Item]) -> list[Result]:
-    """A failure lets the work that has begun finish, so that none is left running."""
-    waiting, results = list(items), list[Result]()
-    for start in range(0, len(waiting), _AT_ONCE):
-        results += await finish_all(*map(work, waiting[start : start + _AT_ONCE]))
-    return results
+async def few_at_a_time(work: Callable[[Item], Awaitable[Result]], items: Sequence[Item]) -> list[Result]:
+    """Await `work` for each item, in batches. A failure is raised once the rest of its batch has ended."""
+    return [result for batch in batched(items, _AT_ONCE) for result in await finish_all(*map(work, batch))]
 
 
 async def reach_archive(backend: Backend, what: str, *, for_writing: bool = False) -> Archive:
-    """Raises unless it answers and is the one in use. In any other, every deletion would seem to succeed."""
+    """Return the archive, or raise unless it is the one in use. In another, every deletion would seem to succeed."""
     archive = archive_of(backend, what)
     in_use = await backend.store.has_archives()  # First, as another pass may be about to begin using it.
     if await archive.get(_MARKER) is None:
@@ -99,7 +96,7 @@ async def sweep(backend: Backend, *, strays: bool = False) -> None:
     async for sweeps in pages_of_sweeps(backend, SweepFilter(made_by=settled if strays else None)):
         if backend.archive or any(each.key_label is not None for each in sweeps):
             await delete_swept(archive_of(backend, "Deleting the objects of removed runs"), sweeps)
-        await backend.store.note_swept([each.id for each in sweeps], settled)
+        await backend.store.finish_sweeps([each.id for each in sweeps], settled)
 
 
 async def pages_of_sweeps(backend: Backend, where: SweepFilter) -> AsyncIterator[list[Sweep]]:

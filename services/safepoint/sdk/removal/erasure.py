@@ -32,7 +32,7 @@ from safepoint.sdk.chain.refusals import archive_of
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.removal.archiving import delete_swept, pages_of_sweeps, reach_archive
 from safepoint.sdk.removal.holds import held_through_customers
-from safepoint.sdk.removal.writes import customer_held, held, longest_lifetime, mark_customer, remove_run
+from safepoint.sdk.removal.writes import customer_held, held, longest_lifetime, remove_run, write_privacy_event
 
 _RUNS_AT_ONCE = 32
 
@@ -73,7 +73,7 @@ class Erasure:
         await self._backend.log.append_all(Topic.DEAD_LETTERS, [each.closed("erased").as_message() for each in letters])
         await self._remove(generations)
         names = self._tenant, self._customer, self._actor
-        await mark_customer(self._connection, MarkKind.ERASED, self._id, *names, self._wait, _refuse_hold)
+        await write_privacy_event(self._connection, MarkKind.ERASED, self._id, *names, self._wait, _refuse_hold)
         if late := await self._runs():
             await self._remove(late)
             await self._catch_up(Topic.CHECKPOINTS)

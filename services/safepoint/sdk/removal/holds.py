@@ -15,7 +15,7 @@ from safepoint.core.ports import HEAD_ONLY, Backend, RunRow, Scope
 from safepoint.sdk.chain.external import submit_in_order
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.connection import Connection
-from safepoint.sdk.removal.writes import mark_customer
+from safepoint.sdk.removal.writes import write_privacy_event
 
 
 async def set_run_hold(connection: Connection, ref: RunRef, outcome: Outcome, actor: str | None) -> None:
@@ -36,11 +36,13 @@ async def set_customer_hold(
 ) -> None:
     """Place or lift the hold on a customer."""
 
-    def check(standing: ErasureStatus) -> None:
-        if outcome is Outcome.LIFTED and actor is None and standing.hold_is_named:
+    def check(status: ErasureStatus) -> None:
+        if outcome is Outcome.LIFTED and actor is None and status.hold_is_named:
             raise _needs_a_name("this customer")
 
-    await mark_customer(connection, MarkKind(f"hold_{outcome}"), uuid.uuid4().hex, tenant, customer, actor, wait, check)
+    await write_privacy_event(
+        connection, MarkKind(f"hold_{outcome}"), uuid.uuid4().hex, tenant, customer, actor, wait, check
+    )
 
 
 def _has_named_hold(cursor: ReadCursor) -> bool:
@@ -71,7 +73,7 @@ async def owner_keys(backend: Backend, run: RunRow) -> set[str]:
 
 
 async def held_customers(backend: Backend, keys: Iterable[str]) -> set[str]:
-    return {key for key, standing in (await backend.store.standings(list(set(keys)))).items() if standing.on_hold}
+    return {key for key, status in (await backend.store.standings(list(set(keys)))).items() if status.on_hold}
 
 
 async def held_through_customers(backend: Backend, runs: Iterable[RunRow]) -> set[str]:

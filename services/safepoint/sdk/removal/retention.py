@@ -97,7 +97,7 @@ class Retention:
         )
 
     async def _refuse_unknown(self, unseen: list[str], tenants: list[str]) -> None:
-        """Raise if the policy names a tenant that never had a run. The one meant would get the general periods."""
+        """Raise if the policy names a tenant that never had a run. A misspelt tenant would get the general periods."""
         for name in unseen:
             if not await self._backend.store.has_removals(name):
                 nearest = difflib.get_close_matches(name, tenants, n=1, cutoff=0)
@@ -121,7 +121,7 @@ class Retention:
     async def _batches(self, where: InactiveFilter) -> AsyncIterator[list[RunRow]]:
         while runs := await self._backend.store.inactive_runs(where):
             yield runs
-            where = replace(where, after=where.place_of(runs[-1]))
+            where = replace(where, after=where.sort_key(runs[-1]))
 
     async def _apply_to_batch(self, runs: list[RunRow], archive_by: int, purge_by: int) -> Counter[str]:
         held = await held_through_customers(self._backend, runs)
@@ -151,7 +151,7 @@ class Retention:
         return {key: start for key, start in starts.items() if start is not None and key not in owned}
 
     async def _owned(self, keys: list[str]) -> set[str]:
-        """Return those of the runs whose lease is held."""
+        """Return the keys of the runs whose lease has an owner."""
         leased = await self._backend.hot.held(keys) if keys else []
         return {key for key, is_leased in zip(keys, leased, strict=True) if is_leased}
 

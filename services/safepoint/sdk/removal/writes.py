@@ -46,7 +46,7 @@ async def remove_run(
         await backend.archive.clear(folder_of(run.head.root))
 
 
-async def mark_customer(
+async def write_privacy_event(
     connection: Connection,
     kind: MarkKind,
     event_id: str,
