@@ -29,7 +29,7 @@ test: .venv/.installed-dev
 	$(BIN)/python -m pytest -m "not slow" -n $(JOBS) --dist loadfile $(ARGS)
 
 test-fast: .venv/.installed-dev
-	$(BIN)/python -m pytest -m "not slow" --no-servers -n 2 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -m "not slow" --no-servers -n 2 --dist loadfile $(ARGS)
 
 test-slow: .venv/.installed-dev
 	$(BIN)/python -m pytest -m slow $(ARGS)
@@ -46,6 +46,7 @@ test-oldest: | $(BIN)/pip
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
+	$(BIN)/ruff check --preview --select PLC2701 services
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
