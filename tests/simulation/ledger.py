@@ -17,6 +17,8 @@ class Truth(FoldedRun):
     open: set = field(default_factory=set)
     succeeded: set = field(default_factory=set)  # Openings whose successor has opened.
     superseded_before: dict = field(default_factory=dict)  # By opening: the claims that it found superseded.
+    checkpoints: dict = field(default_factory=dict)  # Of a LangGraph thread: the marks of each, by its id.
+    requests: dict = field(default_factory=dict)  # By HTTP opening: what its requests wrote, in the log's order.
     calls: Counter = field(default_factory=Counter)
     told: set = field(default_factory=set)
     cancel_returned: bool = False
@@ -45,16 +47,31 @@ class Ledger:
             verdict = f"accepted as {len(run.accepted)}"
             if record["kind"] not in ANSWERS:
                 self._check_state(run)
+                self._check_request(run, record)
                 self._check_what_is_left_open(run, record)
         self._note("log", record["run"], record["event"], record.get("name", ""), record.get("outcome", ""), verdict)
 
     def _check_state(self, run):
         before, run.marks = run.marks, list(run.state.get("marks", ()))
+        if latest := run.state.get("graphs", {}).get(""):
+            run.marks = latest["values"].get("marks", "").split()
+            if latest["id"] not in run.checkpoints:
+                parent = next(reversed(run.checkpoints), None)
+                self.require(latest["parent"] == parent, "one history", "a thread's checkpoints branch")
+            run.checkpoints[latest["id"]] = run.marks
         self.require(run.marks[: len(before)] == before, "one history", "the state went back", before, run.marks)
         for mark in run.marks[len(before) :]:
             self.require(mark.split("/")[0] not in run.succeeded, "one history", "a former owner wrote", mark)
         taken = run.state.get("signals", [])
         self.require(taken == list(run.signals)[: len(taken)], "signals once, in order", list(taken), list(run.signals))
+
+    def _check_request(self, run, record):
+        if remote := record.get("remote"):
+            earlier = run.requests.setdefault(remote["opening"], [])
+            written = remote.get("seq", 0), record["event"], record.get("name")
+            is_next = not earlier or (written[0] >= earlier[-1][0] and written not in earlier)
+            self.require(is_next, "requests once, in order", written, earlier[-1:])
+            earlier.append(written)
 
     def _check_what_is_left_open(self, run, record):
         if record["kind"] == "end":
@@ -74,12 +91,16 @@ class Ledger:
         acknowledged, earlier = set(run.acknowledged), set(run.open)
 
         def opened(name, marks):
-            self.require(acknowledged <= set(marks), "no boundary lost", name, "lacks", acknowledged - set(marks))
+            self.found(name, acknowledged, marks)
             run.succeeded |= earlier
             run.open.add(name)
             run.superseded_before[name] = {key for key, claim in run.claims.items() if claim.superseded}
 
         return opened
+
+    def found(self, reader, acknowledged, marks):
+        """Check the marks of a state that was read, against those that were acknowledged before the read began."""
+        self.require(acknowledged <= set(marks), "no boundary lost", reader, "lacks", sorted(acknowledged - set(marks)))
 
     def saved(self, run_id, marks):
         run = self.runs[run_id]

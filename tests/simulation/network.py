@@ -16,6 +16,7 @@ class FaultyProcess(Process):
         self.name = name
         self.cut_off = set()  # Servers that are down for this process alone.
         self.frozen = False
+        self.dies_after_append = False
         self._held_back = []
         self._schedule = schedule
         self._loop = asyncio.get_running_loop()
@@ -53,12 +54,16 @@ class FaultyProcess(Process):
     def _send(self, server, action, work, reply):
         schedule = self._schedule
         there, back = schedule.latency(), schedule.latency()
+        if self.dies_after_append and action.startswith("append"):
+            # The record may land before its writer's successor opens the run, or long after.
+            there = schedule.stall()
+            self._loop.call_soon(self.kill)
         if there + back > TIMEOUT_SECONDS or schedule.strikes("lost reply"):
             self._answer(min(there + back, TIMEOUT_SECONDS), reply, None, Unavailable(f"{server.name} timed out."))
             if schedule.random.random() < 0.2:
                 return
             reply = None
-        if action.startswith("append") and schedule.strikes("duplicate"):
+        if action.startswith(("append", "post")) and schedule.strikes("duplicate"):
             self._loop.call_later(schedule.stall(), self._arrive, server, action, work, None, 0)
             there += schedule.random.choice((0, 0.02))
         self._loop.call_later(there, self._arrive, server, action, work, reply, back)

@@ -84,8 +84,9 @@ class Payments:
         self._numbers = itertools.count()
         self._asking = {}  # For each call of `run.effect` that is under way, the chain's length when it began.
 
-    async def _ask(self, run, payee):
-        name, answered = f"call {next(self._numbers)}", run.state.setdefault("answered", [])
+    async def _ask(self, run, payee, answered):
+        """Ask for one payment, and append to `answered` each payee whose outcome the call gave."""
+        name = f"call {next(self._numbers)}"
         self._asking[name] = len(self._truth.chain)
         try:
             async with self._schedule.impatience(0.03):
@@ -112,11 +113,19 @@ class Payments:
     async def _converse(self, run):
         """Ask for the payments in any order. Now and then, give up on the rest."""
         while unanswered := [each for each in PAYEES if each not in run.state.get("answered", ())]:
-            await self._ask(run, self._random.choice(unanswered))
+            await self._ask(run, self._random.choice(unanswered), run.state.setdefault("answered", []))
             if self._random.random() < 0.05:
                 return
             if self._random.random() < 0.3:
                 await run.checkpoint("intent_confirmed")
+
+    async def ask_for_some(self, run, answered):
+        """Ask for up to two payments, as a graph's node does. Return the payees to add to `answered`."""
+        added = []
+        for _ in range(2):
+            if unanswered := [each for each in PAYEES if each not in (*answered, *added)]:
+                await self._ask(run, self._random.choice(unanswered), added)
+        return added
 
     async def hosted(self, run, input):
         with contextlib.suppress(TimeoutError):

@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections import Counter
+from typing import Literal, NamedTuple
 
 from tests.simulation.network import LEASE_SECONDS
 
@@ -11,6 +12,7 @@ CALL_FAULTS = {"stall": 0.04, "lost reply": 0.04, "duplicate": 0.15, "cancelled 
 # These come at the moment that a process calls a server, which is when they do most harm.
 EVENTS = (
     "crash",
+    "crash after sending",
     "freeze",
     "redis down",
     "redis cut off",
@@ -24,6 +26,28 @@ EVENTS = (
 _WEIGHTS = {"append": 3, "check": 2, "acquire": 0.3}
 
 
+class Scenario(NamedTuple):
+    # In a duel there are only writers, and they keep losing their leases. A mixed run has claims, signals and people
+    # too. The agent of "payments" is in payments.py.
+    workload: Literal["duel", "mixed", "payments"]
+    host: Literal["sdk", "gateway", "saver"] = "sdk"
+
+
+# By the seed's remainder. The gateway and the saver get fewer seeds, as theirs take longer.
+SCENARIOS = (
+    *[Scenario("duel")] * 7,
+    *[Scenario("mixed")] * 4,
+    *[Scenario("payments")] * 4,
+    *[Scenario(workload, "gateway") for workload in ("duel", "mixed", "payments")],
+    *[Scenario(workload, "saver") for workload in ("mixed", "payments")],
+)
+
+
+def seeds_of(seeds, *words):
+    """Return the seeds whose scenario has all of `words`, each of which is a workload or a host."""
+    return [seed for seed in seeds if set(words) <= set(SCENARIOS[seed % len(SCENARIOS)])]
+
+
 class Schedule:
     def __init__(self, seed, on_event):
         self.random = draw = random.Random(seed)
@@ -33,9 +57,11 @@ class Schedule:
         self._chances = {fault: chance * draw.choice((0, 0.3, 1, 2)) for fault, chance in CALL_FAULTS.items()}
         self._events = draw.sample(EVENTS, draw.randint(1, 4))
         self._event_chance = draw.choice((0.01, 0.03, 0.08))
-        # In a duel there are only writers, and they keep losing their leases.
-        self.duel = seed % 2 == 0
-        self.pays = seed % 4 == 3  # The agent is the one in payments.py.
+        workload, self.host = SCENARIOS[seed % len(SCENARIOS)]
+        self.duel, self.pays = workload == "duel", workload == "payments"
+        if self.host == "gateway":  # A request makes many calls, and a copy's death is what matters most.
+            self._events.append("crash after sending")
+            self._event_chance /= 2
         if self.pays:
             self._chances["cancelled call"] = draw.choice((0.2, 0.5))
         if self.duel:
@@ -62,7 +88,7 @@ class Schedule:
         return self.random.random() * self.random.choice((0.2, 1, 3)) * LEASE_SECONDS
 
     def before_call(self, process, action):
-        weight = _WEIGHTS.get(action, 1) if process.name.startswith(("writer", "worker")) else 0.3
+        weight = _WEIGHTS.get(action, 1) if process.name.startswith(("writer", "worker", "gateway")) else 0.3
         if self.stormy and self.random.random() < weight * self._event_chance:
             event = self.random.choice(self._events)
             self.injected[event] += 1

@@ -21,6 +21,9 @@ from safepoint.testing.process import tasks_belong_to_processes
 from safepoint.testing.pump import Pump
 from safepoint.testing.spans import Collector
 from tests.simulation.agents import HOSTED, SHARED, Agents
+from tests.simulation.gateways import Gateways
+from tests.simulation.graphs import THREAD, Graphs
+from tests.simulation.http_client import HttpClient
 from tests.simulation.ledger import Ledger
 from tests.simulation.network import LEASE_SECONDS, TIMEOUT_SECONDS, FaultyProcess
 from tests.simulation.payments import HOSTED_PAYMENTS, PAYMENTS, Payments
@@ -79,11 +82,13 @@ class Simulation:
         self.random = draw = self.schedule.random
         self.servers = MemoryServers(self.now, partitions=1, page_messages=draw.choice((2, 5, 500)))
         self.servers.kafka.on_append.append(self.ledger.on_append)
+        self.is_hosted = self.schedule.host == "sdk" and not self.schedule.duel and draw.random() < 0.5
         run_ids = (PAYMENTS, HOSTED_PAYMENTS) if self.schedule.pays else (SHARED, HOSTED)
-        self.run_id = SHARED if self.schedule.duel else draw.choice(run_ids)
-        self.is_hosted = self.run_id in (HOSTED, HOSTED_PAYMENTS)
+        self.run_id = THREAD if self.schedule.host == "saver" else run_ids[self.is_hosted]
         self.truth = self.ledger.runs[self.run_id]
         self.payments = Payments(self.schedule, self.ledger, self.run_id)
+        self.gateways = Gateways(self.schedule, self.ledger)
+        self.graphs = Graphs(self.schedule, self.ledger, self.agents, self.payments)
         self.processes = {}
         self.programs = {}
         self.over = False
@@ -100,11 +105,11 @@ class Simulation:
         self.schedule.stormy = False
         self.schedule.note("CALM")
         await self.eventually("writers leave", lambda: not any(name.startswith("writer") for name in self.programs))
-        if self.run_id != SHARED:
+        if self.run_id not in (SHARED, THREAD):
             await self.eventually("the run ends", lambda: self.truth.ended)
             self.ledger.require(self.truth.ended != "failed", "the call goes on", "the run failed")
         else:
-            self.start("last", self.client(self.last_opening))
+            self.start("last", self.client(self.last_opening if self.run_id == SHARED else self.graphs.last_caller))
             await self.eventually("the run can be opened", lambda: "last" not in self.programs)
         await self.eventually("it catches up", lambda: self.stored() == self.truth.accepted, "Postgres holds the log")
         if self.random.random() < 0.1:
@@ -123,12 +128,13 @@ class Simulation:
             self.loop.call_later(lag_seconds, self.start, f"persister{number}", self.consumer(Persister))
         if self.is_hosted:
             self.start("starter", self.client(partial(agents.starter, run_id=run_id)))
-        writer = self.payments.writer if self.schedule.pays else agents.writer
         for number in range(draw.choice((2, 2, 3))):
+            if self.schedule.host == "gateway":
+                self.start(f"gateway{number}", self.gateway(f"gateway{number}"))
             if self.is_hosted:
                 self.start(f"worker{number}", self.client(lambda sp: Worker(sp).run(self.some_time_later())))
             else:
-                self.start(f"writer{number}", self.client(partial(writer, name=f"writer{number}")))
+                self.start(f"writer{number}", self.writer(f"writer{number}"))
         if self.schedule.duel:
             return
         if self.schedule.pays:
@@ -140,6 +146,18 @@ class Simulation:
             self.start(decision, self.client(partial(agents.reviewer, run_id=run_id, decision=decision)))
         if draw.random() < 0.25:
             self.start("canceller", self.client(partial(agents.canceller, run_id=run_id)))
+
+    def writer(self, name):
+        """Return a writer's program. Beside the gateway's first caller, half of the writers use the SDK."""
+        if self.schedule.host == "saver":
+            return self.client(partial(self.graphs.caller, name=name))
+        work = partial(self.payments.writer if self.schedule.pays else self.agents.writer, name=name)
+        if self.schedule.host == "gateway" and (name == "writer0" or self.random.random() < 0.5):
+            return lambda _: work(HttpClient(self.gateways, self.processes[name], self.schedule))
+        return self.client(work)
+
+    def gateway(self, name):
+        return self.client(lambda sp: self.gateways.serve(sp, self.processes[name]))
 
     def some_time_later(self):
         """A deploy: some workers are asked to stop, and are started again."""
@@ -189,6 +207,8 @@ class Simulation:
         match event.split(" ", 1):
             case ["crash"]:
                 process.kill()
+            case ["crash", "after sending"]:
+                process.dies_after_append = True
             case ["freeze"]:
                 process.freeze()
                 later(process.thaw)
