@@ -61,6 +61,7 @@ class Graphs:
             self._ledger.saved(THREAD, marks)
         self._ledger.require(step not in [mark.partition("/")[0] for mark in marks], "a step is done once", step)
         update = await getattr(self, f"_{name}")(state) or {}
+        self._schedule.note("node", step, "returned", update)
         mark = f"{step}/{next(self._numbers)}"
         padding = str(next(self._numbers)) * 1000 if self._random.random() < 0.1 else ""  # So snapshots are written.
         return update | {"marks": f"{mark} ", "items": [{"mark": mark, "padding": padding}]}

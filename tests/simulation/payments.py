@@ -88,6 +88,7 @@ class Payments:
         """Ask for one payment, and append to `answered` each payee whose outcome the call gave."""
         name = f"call {next(self._numbers)}"
         self._asking[name] = len(self._truth.chain)
+        self._schedule.note(name, "asks to pay", payee)
         try:
             async with self._schedule.impatience(0.03):
                 receipt = await run.effect(name, self._provider.pay, payee, timeout=_CALL_SECONDS_MAX)
