@@ -75,6 +75,7 @@ class Graphs:
             return {"answered": await self._payments.ask_for_some(current_run(), state["answered"])}
         with contextlib.suppress(EffectInDoubt):
             await self._agents.effect(current_run(), "graph")
+        return {}
 
     async def _audit(self, state):
         await asyncio.sleep(self._random.random() * 0.03)

@@ -97,7 +97,9 @@ class HttpRun:
             if self._gave_up:
                 raise LeaseLost("A request of this lease has an unknown outcome.")
             try:
-                return await self._client.post(self.id, route, body | {"lease": self._lease, "seq": next(self._numbers)})
+                return await self._client.post(
+                    self.id, route, body | {"lease": self._lease, "seq": next(self._numbers)}
+                )
             except Unavailable:
                 self._gave_up = True
                 raise

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from tests.simulation.mutants import MUTANTS, mutated
-from tests.simulation.schedule import CALL_FAULTS, EVENTS
+from tests.simulation.schedule import CALL_FAULTS, EVENTS, SCENARIOS
 from tests.simulation.simulation import simulate
 
 # A process that is killed as it starts leaves its coroutines unstarted.
@@ -33,6 +33,8 @@ PROMISES = {
     "a started effect outlasts its caller",
     "no ending hides a doubt",
     "an ending withdraws its requests",
+    "requests once, in order",
+    "a thread reads back as it was written",
 }
 
 
@@ -49,7 +51,7 @@ def test_the_promises_hold_under_every_schedule():
 
 
 def test_a_seed_replays_exactly():
-    first, second = ([result.story() for result in simulate(range(12))] for _ in range(2))
+    first, second = ([result.story() for result in simulate(range(len(SCENARIOS)))] for _ in range(2))
     assert first == second
     assert len(set(first)) == len(first)
 
