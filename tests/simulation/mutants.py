@@ -1,108 +1,153 @@
-"""Each takes one safeguard out of the real code, for as long as a test lasts."""
+"""Each mutant takes one safeguard out of the real code, for as long as a test lasts."""
 
 import contextlib
 import inspect
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from safepoint.core.engine import claims as facts
-from safepoint.core.log import fold
+import pytest
+
+from safepoint.core.engine import effects, lease
+from safepoint.core.engine.lease import UNREACHABLE, Next, Phase
+from safepoint.core.log import facts, fold
+from safepoint.core.ports import LeaseState
+from safepoint.gateway.remote.session import RemoteSession
+from safepoint.integrations.langgraph.read_sets import ReadSet
 from safepoint.sdk.chain.opening import Opening
 from safepoint.sdk.chain.writer import Writer
-from safepoint.sdk.run.effect_log import EffectLog
+from safepoint.sdk.run.effect_runner import EffectRunner
 from safepoint.sdk.run.effects import Effects
 from safepoint.sdk.run.open_run import OpenRun
 from safepoint.sdk.run.run import Run
 
-DUELS, MIXED, PAYMENTS = range(0, 4000, 2), range(1, 4000, 4), range(3, 4000, 4)
+DUELS, MIXED, PAYMENTS = ("sdk", "duel"), ("sdk", "mixed"), ("sdk", "payments")
 _AT_MOST_ONCE = ("each action at most once",)
+
+
+class Edit(NamedTuple):
+    """Replaces a piece of a function's source."""
+
+    function: Callable
+    piece: str
+    replacement: str
+
+    def apply(self, patch):
+        """Swap the function's code in place, so that every module that has imported it gets the mutant."""
+        function, source = self.function, textwrap.dedent(inspect.getsource(self.function))
+        assert source.count(self.piece) == 1, f"{function.__qualname__} has changed. Update its mutant."
+        defined = {}
+        exec(source.replace(self.piece, self.replacement), function.__globals__, defined)
+        patch.setattr(function, "__code__", defined[function.__name__].__code__)
+
+
+class TrustedReport(NamedTuple):
+    """Changes a row of the lease's table, so that the writer confirms its record without reading it back."""
+
+    phase: Phase
+    report: LeaseState | None
+
+    def apply(self, patch):
+        assert lease.NEXT[self] is Next.READ_BACK, "The lease's table has changed. Update its mutant."
+        patch.setitem(lease.NEXT, self, Next.CONFIRM)
 
 
 @dataclass(frozen=True)
 class Mutant:
-    function: Callable
-    piece: str  # Of the function's source.
-    replacement: str
+    changes: list[Edit | TrustedReport]
     breaks: tuple[str, ...] = ("no boundary lost", "one history")  # The checker must object under one of these.
-    seeds: range = DUELS
+    scenario: tuple[str, ...] = DUELS
 
 
 MUTANTS = {
     "no fence": Mutant(
-        Opening._fence,
-        "fields = self.adopt(cursor.head) if self.adopt else {}",
-        "if not self.adopt: return Writer(self.backend, self.background, self.ref, lease, position), loaded\n"
-        "        fields = self.adopt(cursor.head)",
+        [
+            Edit(
+                Opening._fence,
+                "opened = self._opened(cursor.head)",
+                "return Writer(self.backend, self.background, self.ref, lease, state), loaded",
+            )
+        ]
     ),
-    "no lease check after the ack": Mutant(
-        Writer._confirm, "await self.backend.hot.check(self._lease)", "LeaseState.HELD"
+    "no lease check after the ack": Mutant([Edit(Writer._confirm, "await self._lease_report()", "LeaseState.HELD")]),
+    "no check before the fence": Mutant([Edit(Opening._fence, "    await self._check(lease)\n", "    pass\n")]),
+    "an unclean release leaves a hot copy": Mutant([Edit(Writer.release, "self.is_clean and ", "")]),
+    "no log confirmation without Redis": Mutant([TrustedReport(Phase.OWNED, UNREACHABLE)]),
+    "a reacquired lease is trusted": Mutant([TrustedReport(Phase.REACQUIRED, LeaseState.HELD)]),
+    "a doubt is retried by default": Mutant(
+        [Edit(Run.effect, 'else "review"', 'else "retry"')], _AT_MOST_ONCE, PAYMENTS
     ),
-    "no check before the fence": Mutant(Opening._fence, "    await self._check(lease)\n", "    pass\n"),
-    "an unclean release leaves a hot copy": Mutant(Writer.release, "not (self._unconfirmed or ", "not ("),
-    "no log confirmation without Redis": Mutant(Writer._confirm, "state is None or ", ""),
-    "a retaken lease is trusted": Mutant(Writer._retake, "self._lease_is_new = True", "pass"),
-    "a doubt is retried by default": Mutant(Run.effect, 'else "review"', 'else "retry"', _AT_MOST_ONCE, PAYMENTS),
     "a new name is a new effect": Mutant(
-        EffectLog._earlier_effects, "journal.unseen_effects.items()", "()", _AT_MOST_ONCE, PAYMENTS
+        [Edit(effects._deal_with_earlier_effects, "journal.unseen_effects.items()", "()")], _AT_MOST_ONCE, PAYMENTS
     ),
     "a result counts as seen once it is recorded": Mutant(
-        Effects._record_result,
-        "await self._writer.flush()",
-        "self._tracker.see_effect(name); await self._writer.flush()",
+        [
+            Edit(
+                EffectRunner._record_result,
+                "await self._writer.flush()",
+                "self._effects._tracker.see_effect(name); await self._writer.flush()",
+            )
+        ],
         _AT_MOST_ONCE,
         PAYMENTS,
     ),
     "an effect is cancelled with its caller": Mutant(
-        Effects._attempt_to_the_end,
-        "return await attempt.result()",
-        "await attempt.task; return await attempt.result()",
+        [Edit(EffectRunner._attempt_to_the_end, "return await", "await attempt.task; return await")],
         ("a started effect outlasts its caller",),
         PAYMENTS,
     ),
     "a blocking doubt gets no review": Mutant(
-        EffectLog._block_on, "self.enqueue_reviews(to_review)", "pass", ("a blocking doubt has a review",), PAYMENTS
+        [Edit(Effects._clear_the_way, "self.enqueue_reviews(", "(")], ("a blocking doubt has a review",), PAYMENTS
     ),
     "a run finishes over a doubt": Mutant(
-        OpenRun._enqueue_end,
-        "await self.effect_log.refuse_to_end_in_doubt()",
-        "pass",
+        [Edit(OpenRun._enqueue_end, "await self.effects.before_completing(", "(")],
         ("no ending hides a doubt",),
         PAYMENTS,
     ),
     "an ending withdraws nothing": Mutant(
-        OpenRun._enqueue_end, ', "withdraws": True', "", ("an ending withdraws its requests",), PAYMENTS
+        [Edit(OpenRun._enqueue_end, "withdraws=True, ", "")], ("an ending withdraws its requests",), PAYMENTS
     ),
     "a settlement is used while it can be corrected": Mutant(
-        EffectLog.use_settlement,
-        "not self._can_be_corrected(name)",
-        "True",
+        [Edit(effects.next_action, "effect.id in situation.head.unused_settlements", "False")],
         ("a used settlement is final", *_AT_MOST_ONCE),
         PAYMENTS,
     ),
     "a late copy of a settlement counts": Mutant(
-        fold.rejection,
-        "return Rejection.OUTDATED",
-        "pass",
+        [Edit(fold.rejection, "return Rejection.OUTDATED", "pass")],
         ("Postgres holds the log", *_AT_MOST_ONCE),
         PAYMENTS,
     ),
     "a contested fact stays": Mutant(
-        facts.facts_of, " if not contested[field]", "", ("no fact that a newer claim contests",), MIXED
+        [Edit(facts.facts_of, " if not contested[field]", "")], ("no fact that a newer claim contests",), MIXED
+    ),
+    "the gateway reads nothing back": Mutant([TrustedReport(Phase.REMOTE, UNREACHABLE)], scenario=("gateway",)),
+    "the gateway serves a straggler": Mutant(
+        [Edit(RemoteSession.is_retry, "request.seq < last.seq", "False")], ("requests once, in order",), ("gateway",)
+    ),
+    "the gateway takes a retry for a new request": Mutant(
+        [Edit(RemoteSession.is_retry, "return request.seq == last.seq", "return False")],
+        ("requests once, in order",),
+        ("gateway",),
+    ),
+    "the saver has no conflict check": Mutant(
+        [
+            Edit(
+                ReadSet.check_conflict, "if self.latest_ids is not None", "return\n    if self.latest_ids is not None"
+            ),
+            Edit(ReadSet.check_parent, "raise self.conflict()", "pass"),
+        ],
+        scenario=("saver",),
+    ),
+    "an invocation that has lost its step starts an effect": Mutant(
+        [Edit(Effects._record_intent, "caller.check_may_start()", "pass")], _AT_MOST_ONCE, ("saver", "payments")
     ),
 }
 
 
 @contextlib.contextmanager
 def mutated(name):
-    """Swap the function's code in place, so that every module that has imported it gets the mutant."""
-    mutant = MUTANTS[name]
-    function, source = mutant.function, textwrap.dedent(inspect.getsource(mutant.function))
-    assert source.count(mutant.piece) == 1, f"{function.__qualname__} has changed. Update the mutant {name!r}."
-    defined = {}
-    exec(source.replace(mutant.piece, mutant.replacement), function.__globals__, defined)
-    intact, function.__code__ = function.__code__, defined[function.__name__].__code__
-    try:
+    with pytest.MonkeyPatch.context() as patch:
+        for change in MUTANTS[name].changes:
+            change.apply(patch)
         yield
-    finally:
-        function.__code__ = intact
