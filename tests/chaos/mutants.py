@@ -8,16 +8,16 @@ MUTANT_VARIABLE = "CHAOS_MUTANT"
 
 
 def no_fence():
-    """An opener takes the lease and reads the head, and writes nothing to shut the last writer out."""
+    """An opener acquires the lease and reads the head, and writes nothing to shut the last writer out."""
     from safepoint.core.engine.writer_state import WriterState
     from safepoint.sdk.chain.opening import Opening
     from safepoint.sdk.chain.writer import Writer
 
     async def enter(self, lease, reader, cursor, deadline):
-        position = WriterState.after(cursor)
-        loaded = self._admit(position)
-        cursor.entries, cursor.rejected = [], []
-        return Writer(self.backend, self.background, self.ref, lease, position), loaded
+        state = WriterState.at(cursor)
+        loaded = self._admit(state)
+        cursor.clear()
+        return Writer(self.backend, self.background, self.ref, lease, state), loaded
 
     patch.object(Opening, "_fence", enter).start()
 
@@ -39,27 +39,26 @@ def no_parent_rule():
 def no_transactional_offsets():
     """The persister goes by its consumer group's position, and not by the offsets stored with the rows."""
     from safepoint.pipeline.persister import handler
-    from safepoint.pipeline.runtime.consumer import Consumer
+    from safepoint.pipeline.persister.consumer import PersisterConsumer
 
     def whatever_came(messages, stored):
         ends = {(each.topic, each.partition): each.offset + 1 for each in messages}
         return {partition: (stored[partition], end) for partition, end in ends.items()}
 
-    async def stay(self, positions, stored):
-        pass
+    move = PersisterConsumer._move_to_stored
 
-    patch.object(handler, "_spans", whatever_came).start()
-    patch.object(Consumer, "_reposition", stay).start()
+    async def stay(self, partition, position, stored):
+        await move(self, partition, position, position)
+
+    patch.object(handler, "_next_ranges", whatever_came).start()
+    patch.object(PersisterConsumer, "_move_to_stored", stay).start()
 
 
 def no_read_back():
     """The gateway answers once Kafka has a record, and does not look whether the log's rules accepted it."""
-    from safepoint.gateway.remote.writer import RemoteWriter
+    from safepoint.core.engine.lease import NEXT, UNREACHABLE, Next, Phase
 
-    async def assume(self):
-        return True
-
-    patch.object(RemoteWriter, "_confirm", assume).start()
+    patch.dict(NEXT, {(Phase.REMOTE, UNREACHABLE): Next.CONFIRM}).start()
 
 
 MUTANTS = {

@@ -54,6 +54,8 @@ class Player:
         inside = [self.effect] * 3 + [self.claim, self.claim, self.propose, self.hand_off, self.wait, self.checkpoint]
         outside = [self.signal, self.signal, self.review, self.review, self.settle, self.settle, self.settle]
         for _ in range(OPENINGS):
+            # An opening from a hot copy changes the journal and writes no record, so only snapshots would show it.
+            await self._world.crash("redis")
             with contextlib.suppress(InvalidArgument, NotFound):  # Unless the run has failed.
                 await self._sp.retry(RUN, actor="ana")
             with contextlib.suppress(RunFinished, EffectInDoubt):

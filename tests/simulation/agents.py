@@ -78,7 +78,7 @@ class Agents:
         number = self._random.choice((0, 1, 1, 1)) if number is None else number
         value, confidence = (self._random.choice("AB"), self._random.choice((0.5, 0.95, 0.95))) if number else (0, 0.95)
         verdict = await run.claim(f"field {number}", value, confidence=confidence, evidence=EVIDENCE, wait=wait)
-        self._ledger.claim_returned(run.id, opening, verdict.id, run.facts)
+        self._ledger.claim_returned(run.id, verdict.id, run.facts)
         return verdict
 
     async def claim_thrice(self, run, opening):

@@ -82,17 +82,17 @@ class Graphs:
         if self._random.random() < 0.3:
             run = current_run()
             verdict = await run.claim("field 0", 0, confidence=0.95, evidence=EVIDENCE, wait=0.03)
-            self._ledger.claim_returned(THREAD, "graph", verdict.id, await run.facts())
+            self._ledger.claim_returned(THREAD, verdict.id, await run.facts())
 
     async def _confirm(self, state):
         if state["turn"] % 2:
             interrupt("Go on?")
 
     async def caller(self, sp, name):
-        """Take turns until the storm is over. Some processes have two callers, which share a saver."""
+        """Take turns until the storm is over. Some processes have several callers, which share a saver."""
         graph = _GRAPH.copy({"checkpointer": SafepointSaver(sp)})
         async with asyncio.TaskGroup() as callers:
-            for number in range(self._random.choice((1, 1, 2))):
+            for number in range(self._random.choice((1, 1, 2, 3))):
                 callers.create_task(self._take_turns(graph, f"{name}.{number}"))
 
     async def _take_turns(self, graph, name):

@@ -27,6 +27,8 @@ class HttpClient:
     async def run(self, run_id, *, wait):
         run = HttpRun(self, await self.post(run_id, "open", {"wait": wait}))
         renewing = asyncio.create_task(run.keep_renewing())
+        if self._schedule.stormy and self._schedule.random.random() < 0.4:
+            renewing.cancel()  # As if its event loop were blocked. Its requests then acquire the lease again.
         try:
             yield run
         except BaseException:
@@ -42,7 +44,7 @@ class HttpClient:
         """Send a request and retry it a few times. A retry after a short time-out races the try before it."""
         draw = self._schedule.random
         for _ in range(draw.choice((2, 10, 10)) if self._schedule.stormy else 100):
-            timeout_seconds = body.get("wait", 0) + (draw.choice((0.02, 0.1, 0.5)) if self._schedule.stormy else 5)
+            timeout_seconds = body.get("wait", 0) + (draw.choice((0.02, 0.1, 0.5, 0.5)) if self._schedule.stormy else 5)
             with contextlib.suppress(Unavailable):
                 status, reply = await self._gateways.post(
                     self._process, f"/v1/runs/{run_id}/{route}", body, timeout_seconds

@@ -16,7 +16,6 @@ class Truth(FoldedRun):
     acknowledged: set = field(default_factory=set)
     open: set = field(default_factory=set)
     succeeded: set = field(default_factory=set)  # Openings whose successor has opened.
-    superseded_before: dict = field(default_factory=dict)  # By opening: the claims that it found superseded.
     checkpoints: dict = field(default_factory=dict)  # Of a LangGraph thread: the marks of each, by its id.
     requests: dict = field(default_factory=dict)  # By HTTP opening: what its requests wrote, in the log's order.
     calls: Counter = field(default_factory=Counter)
@@ -94,7 +93,6 @@ class Ledger:
             self.found(name, acknowledged, marks)
             run.succeeded |= earlier
             run.open.add(name)
-            run.superseded_before[name] = {key for key, claim in run.claims.items() if claim.superseded}
 
         return opened
 
@@ -127,15 +125,13 @@ class Ledger:
         self.require((intent.outcome, intent.value) == ("applied", value), "no boundary lost", "the result of", name)
         self.require(not intent.correctable, "a used settlement is final", name)
 
-    def claim_returned(self, run_id, opening, claim_id, facts):
+    def claim_returned(self, run_id, claim_id, facts):
         claims = self.runs[run_id].claims
         self.require(claim_id in claims, "no boundary lost", "the claim")
         committed = {(each.field, each.value) for each in claims.values() if each.verdict == "committed"}
         for fact in facts.items():
             self.require(fact in committed, "no fact without a verdict", fact)
-        # Resumed code may pass an old claim on its way to the later ones, and the fact is then theirs.
-        is_replay = claim_id in self.runs[run_id].superseded_before.get(opening, ())
-        if not is_replay and (claim := claims.get(claim_id)):
+        if claim := claims.get(claim_id):
             fact = facts.get(claim.field, claim.value)
             self.require(fact == claim.value, "no fact that a newer claim contests", claim, fact)
 

@@ -16,7 +16,7 @@ class FaultyProcess(Process):
         self.name = name
         self.cut_off = set()  # Servers that are down for this process alone.
         self.frozen = False
-        self.dies_after_append = False
+        self.during_next_append = None  # A fault that strikes once its record has been sent.
         self._held_back = []
         self._schedule = schedule
         self._loop = asyncio.get_running_loop()
@@ -54,10 +54,10 @@ class FaultyProcess(Process):
     def _send(self, server, action, work, reply):
         schedule = self._schedule
         there, back = schedule.latency(), schedule.latency()
-        if self.dies_after_append and action.startswith("append"):
-            # The record may land before its writer's successor opens the run, or long after.
-            there = schedule.stall()
-            self._loop.call_soon(self.kill)
+        if self.during_next_append and action.startswith("append"):
+            self._loop.call_soon(self.during_next_append)
+            # The record may land before another writer opens the run, or long after.
+            self.during_next_append, there = None, schedule.random.random() * TIMEOUT_SECONDS
         if there + back > TIMEOUT_SECONDS or schedule.strikes("lost reply"):
             self._answer(min(there + back, TIMEOUT_SECONDS), reply, None, Unavailable(f"{server.name} timed out."))
             if schedule.random.random() < 0.2:

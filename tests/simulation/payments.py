@@ -168,7 +168,8 @@ class Payments:
         truth = "applied" if receipt else "rejected" if intent.key in self._provider.receipts else "not_applied"
 
         async def say(outcome, result, note):
-            if not intent.outcome or intent.correctable:
+            # The operator looks first. After an error they repeat their words, even if those got in and were used.
+            if not intent.outcome or intent.correctable or intent.note == note:
                 await sp.settle(self._run_id, intent.name, outcome, result, actor="operator", note=note)
                 self._schedule.note("operator said", intent.name, outcome, note)
                 self._ledger.require(intent.outcome == outcome, "a settlement stands until corrected", intent)

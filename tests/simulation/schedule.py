@@ -12,11 +12,12 @@ CALL_FAULTS = {"stall": 0.04, "lost reply": 0.04, "duplicate": 0.15, "cancelled 
 # These come at the moment that a process calls a server, which is when they do most harm.
 EVENTS = (
     "crash",
-    "crash after sending",
+    "crash in mid-append",
     "freeze",
     "redis down",
     "redis cut off",
     "redis wiped",
+    "redis wiped in mid-append",
     "redis rolled back",
     "postgres down",
     "postgres restored",
@@ -59,14 +60,14 @@ class Schedule:
         self._event_chance = draw.choice((0.01, 0.03, 0.08))
         workload, self.host = SCENARIOS[seed % len(SCENARIOS)]
         self.duel, self.pays = workload == "duel", workload == "payments"
-        if self.host == "gateway":  # A request makes many calls, and a copy's death is what matters most.
-            self._events.append("crash after sending")
+        if self.host == "gateway":  # A request makes many calls, and a record in flight is what matters most.
+            self._events += ["crash in mid-append", "redis wiped in mid-append"] * 2
             self._event_chance /= 2
         if self.pays:
             self._chances["cancelled call"] = draw.choice((0.2, 0.5))
         if self.duel:
             self._chances["stall"] = draw.choice((0.05, 0.15))
-            self._events += draw.choices(("freeze", "redis wiped", "redis cut off"), k=4)
+            self._events += draw.choices(("freeze", "redis wiped", "redis wiped in mid-append", "redis cut off"), k=4)
             self._event_chance = draw.choice((0.04, 0.1))
         self._on_event = on_event
         self._loop = asyncio.get_running_loop()

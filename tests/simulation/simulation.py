@@ -207,8 +207,10 @@ class Simulation:
         match event.split(" ", 1):
             case ["crash"]:
                 process.kill()
-            case ["crash", "after sending"]:
-                process.dies_after_append = True
+            case ["crash", "in mid-append"]:
+                process.during_next_append = process.kill
+            case ["redis", "wiped in mid-append"]:
+                process.during_next_append = partial(self.fail_redis_over, process)
             case ["freeze"]:
                 process.freeze()
                 later(process.thaw)
@@ -230,6 +232,14 @@ class Simulation:
                 servers.redis.watches.items.update(watches)
             case ["postgres", "restored"]:
                 servers.postgres.tables, self.old_tables = self.old_tables, servers.postgres.tables.snapshot()
+
+    def fail_redis_over(self, process):
+        """Replace Redis with an empty one, which the process may not find for a while."""
+        self.servers.redis.wipe()
+        if self.random.random() < 0.5:
+            process.cut_off.add(self.servers.redis)
+            process.cut()
+            self.loop.call_later(TIMEOUT_SECONDS, process.cut_off.discard, self.servers.redis)
 
     async def eventually(self, what, condition, promise="the call goes on"):
         deadline, pause = self.loop.time() + CALM_SECONDS_MAX, 0.02

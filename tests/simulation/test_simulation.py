@@ -4,15 +4,15 @@ from contextlib import closing
 import pytest
 
 from tests.simulation.mutants import MUTANTS, mutated
-from tests.simulation.schedule import CALL_FAULTS, EVENTS, SCENARIOS
+from tests.simulation.schedule import CALL_FAULTS, EVENTS, SCENARIOS, seeds_of
 from tests.simulation.simulation import simulate
 
 # A process that is killed as it starts leaves its coroutines unstarted.
 pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 
 SEEDS = range(400)
-# Tried first, to save time. A change to the SDK shifts every schedule, and then the search goes on.
-LIKELY_SEEDS = (3, 13, 27, 31, 46, 47, 63, 67, 68, 74, 264)
+# Tried first, to save time. A change to the product shifts every schedule, and then the search goes on.
+LIKELY_SEEDS = (5, 12, 18, 22, 23, 29, 31, 33, 34, 41, 53, 54, 74, 99, 137, 163, 177)
 PROMISES = {
     "no boundary lost",
     "one history",
@@ -63,7 +63,7 @@ def test_the_checker_catches(name):
     def objects(result):
         return any(promise in mutant.breaks for promise, *_ in result.ledger.violations)
 
-    seeds = sorted(mutant.seeds, key=lambda seed: seed not in LIKELY_SEEDS)
+    seeds = sorted(seeds_of(range(6000), *mutant.scenario), key=lambda seed: seed not in LIKELY_SEEDS)
     with mutated(name), closing(simulate(seeds)) as results:
         caught = next(filter(objects, results), None)
     assert caught, "The mutant survived."
