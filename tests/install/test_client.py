@@ -13,8 +13,7 @@ pytestmark = pytest.mark.slow
 IMPORT_THE_SDK = """
 import importlib, pkgutil, safepoint.sdk
 for module in pkgutil.walk_packages(safepoint.sdk.__path__, "safepoint.sdk."):
-    if not module.name.startswith("safepoint.sdk.hosting"):
-        importlib.import_module(module.name)
+    importlib.import_module(module.name)
 """
 
 CONNECT = """
