@@ -105,6 +105,6 @@ def event_schemas() -> dict[str, JsonSchemaValue]:
         "record.v1": _record_schema(),
         "contact.v1": _schema(ContactEvent, contacts.Contact),
         "profile.v1": _schema(Profile),
-        "mark.v1": _schema(privacy_events.Mark),
+        "mark.v1": _schema(privacy_events.PrivacyEvent),
         "dead-letter.v1": _schema(dead_letters.DeadLetter),
     }

@@ -112,7 +112,7 @@ async def test_the_tally_counts_reads_and_what_expired_or_was_replaced_unread(mi
 
 
 async def test_the_store_keeps_newer_runs_from_hiding_a_doubt_or_a_review(backend):
-    def run(number, name, kind=None, stage=Stage.HELD, sampled=False):
+    def run(number, name, kind=None, stage=Stage.IN_REVIEW, sampled=False):
         head = Head(customer="c", updated_at=number)
         if kind:
             head.subjects[name] = Subject(name, kind, name, stage, number, sampled=sampled)

@@ -14,9 +14,9 @@ async def test_a_lease_has_one_holder_and_a_hot_copy_is_granted_once(backend, ot
     assert await backend.hot.acquire(mine) == Grant(None)
     assert await other.hot.acquire(theirs) is None
     await other.hot.release(theirs, b"not the holder's")
-    assert (await backend.hot.check(mine), await other.hot.check(theirs)) == (LeaseState.HELD, LeaseState.TAKEN)
-    assert await other.hot.held(["free", "run"]) == [False, True]
-    assert await other.hot.held([]) == []
+    assert (await backend.hot.check(mine), await other.hot.check(theirs)) == (LeaseState.OWNED, LeaseState.TAKEN)
+    assert await other.hot.owned(["free", "run"]) == [False, True]
+    assert await other.hot.owned([]) == []
 
     await backend.hot.release(mine, b"\x00copy")
     assert await backend.hot.check(mine) is LeaseState.GONE
@@ -35,10 +35,10 @@ async def test_a_lease_lasts_until_it_is_abandoned_or_its_client_closes(backend,
     await closing.close()
 
     async def both_expired():
-        return await other.hot.held(["abandoned", "closed"]) == [False, False]
+        return await other.hot.owned(["abandoned", "closed"]) == [False, False]
 
     await until(both_expired)
-    assert await backend.hot.check(kept) is LeaseState.HELD
+    assert await backend.hot.check(kept) is LeaseState.OWNED
     await backend.hot.release(abandoned, b"too late")
     assert await other.hot.acquire(lease_on("abandoned")) == Grant(None)
 
@@ -53,7 +53,7 @@ async def test_a_renewal_tells_the_holder_what_it_finds(backend, other):
     await until(lambda: LeaseState.GONE in found)
     await other.hot.acquire(lease_on())
     await until(lambda: LeaseState.TAKEN in found)
-    assert LeaseState.HELD not in found
+    assert LeaseState.OWNED not in found
 
 
 async def test_a_watched_run_has_no_hot_copy(backend):
@@ -72,7 +72,7 @@ async def test_a_remote_holder_renews_its_lease_and_retakes_it_only_while_it_is_
     assert await backend.hot.renew(mine) is LeaseState.GONE
     assert await other.hot.acquire(theirs)
     assert (await backend.hot.retake(mine), await backend.hot.renew(mine)) == (False, LeaseState.TAKEN)
-    assert await backend.hot.renew(theirs) is LeaseState.HELD
+    assert await backend.hot.renew(theirs) is LeaseState.OWNED
     await other.hot.release(theirs)
     assert await backend.hot.retake(mine) and await backend.hot.retake(mine)
 

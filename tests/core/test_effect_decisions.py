@@ -34,11 +34,11 @@ def decide(request, *, seen=False, in_flight=(), now=0, head=None, **first):
         ("review", {"outcome": Outcome.APPLIED}, engine.Return),
         ("retry", {"outcome": Outcome.REJECTED}, engine.Return),
         ("review", {"outcome": Outcome.NOT_APPLIED}, engine.Start),
-        ("review", {}, engine.HoldForReview),
+        ("review", {}, engine.AskPerson),
         ("look_up", {}, engine.LookUp),
         ("retry", {}, engine.Retry),
-        ("retry", {"held": True}, engine.HoldForReview),
-        ("retry", {"now": microseconds(IDEMPOTENCY_KEY_SECONDS)}, engine.HoldForReview),
+        ("retry", {"held": True}, engine.AskPerson),
+        ("retry", {"now": microseconds(IDEMPOTENCY_KEY_SECONDS)}, engine.AskPerson),
     ],
 )
 def test_the_same_name(policy, situation, expected):

@@ -16,13 +16,13 @@ def action(phase, report, watched=False):
 
 def test_only_an_unbroken_and_unwatched_lease_confirms_a_record():
     cases = itertools.product(Phase, REPORTS, [False, True])
-    assert [each for each in cases if action(*each) is Next.CONFIRM] == [(Phase.OWNED, LeaseState.HELD, False)]
+    assert [each for each in cases if action(*each) is Next.CONFIRM] == [(Phase.OWNED, LeaseState.OWNED, False)]
 
 
 def test_a_watch_outlasts_the_lease_that_reported_it():
     watched, _ = Ownership().observe(LeaseState.WATCHED)
     renewed = watched.enter(Phase.REACQUIRING).enter(Phase.REACQUIRED).after_read_back()
-    assert renewed.observe(LeaseState.HELD)[1] is Next.READ_BACK
+    assert renewed.observe(LeaseState.OWNED)[1] is Next.READ_BACK
     assert not renewed.may_leave_hot_copy
 
 

@@ -49,7 +49,7 @@ async def test_each_write_counts_once_when_its_copy_dies(world, copies, agent, l
         if route == "claim":  # Though the copy that wrote it never told the gate.
             assert reply["facts"] == {"stolen": True}
         if route in ("finish", "fail", "release"):
-            assert await copies[0].backend.hot.held([world.sp._ref(route, None).key]) == [False]
+            assert await copies[0].backend.hot.owned([world.sp._ref(route, None).key]) == [False]
 
 
 async def test_a_record_that_kafka_took_and_the_fold_refused_is_not_acknowledged(world, copies, agent, monkeypatch):

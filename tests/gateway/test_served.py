@@ -87,7 +87,7 @@ async def test_two_copies_keep_an_encrypted_run_through_a_wipe_of_redis(settings
         for number in range(2):
             await wipe_redis(settings)
             await (run.post("renew") if number else run.call("checkpoint", state={"pin": "PRIVATE"}))
-            assert await backend.hot.held([key]) == [True]
+            assert await backend.hot.owned([key]) == [True]
         await run.call("checkpoint", state={"pin": "PRIVATE", "n": 1})
         await run.call("release", state={"pin": "PRIVATE", "n": 2})
         async with sp.run("case", wait=0) as resumed:

@@ -80,3 +80,27 @@ async def test_an_archive_says_which_extra_it_needs(run, install, venv, tmp_path
 async def test_the_saver_says_which_extra_it_needs(run, install, venv):
     await install_what_it_says(await run(GRAPH), install, venv)
     assert await run(GRAPH) == "{'said': 'hello'}\n"
+
+
+SETTLE = """
+import asyncio, contextlib, safepoint
+
+async def order(*, idempotency_key: str) -> int:
+    raise TimeoutError
+
+async def main():
+    async with safepoint.Safepoint() as sp:
+        with contextlib.suppress(safepoint.EffectInDoubt):
+            async with sp.run("case") as run:
+                await run.effect("order", order)
+        await sp.settle("case", "order", "applied", 17)
+        async with sp.run("case") as run:
+            print(await run.effect("order", order))
+
+asyncio.run(main())
+"""
+
+
+async def test_a_settlement_says_which_extra_it_needs(run, pipeline, install, venv):
+    await install_what_it_says(await run(SETTLE), install, venv)
+    assert await run(SETTLE) == "17\n"

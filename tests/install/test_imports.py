@@ -45,3 +45,9 @@ def test_each_public_name_is_the_object_that_type_checkers_see():
     assert set(safepoint.__all__) <= set(dir(safepoint))
     with pytest.raises(AttributeError, match="module 'safepoint' has no attribute 'Header'"):
         safepoint.Header  # noqa: B018
+
+
+def test_the_drivers_load_only_when_a_client_is_made():
+    loaded = loaded_by("from safepoint import *")
+    assert "safepoint.sdk.client" in loaded
+    assert not loaded & {"aiokafka", "asyncpg", "redis", "opentelemetry.sdk"}

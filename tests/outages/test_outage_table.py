@@ -84,9 +84,9 @@ async def test_without_redis_boundaries_are_confirmed_against_the_log(stack, set
                     await other.run("another").__aenter__()
 
             async def held_again():
-                return await eventually(lambda: other._connected().backend.hot.held([run._opened._writer.ref.key])) == [
-                    True
-                ]
+                return await eventually(
+                    lambda: other._connected().backend.hot.owned([run._opened._writer.ref.key])
+                ) == [True]
 
             await until(held_again)
             with pytest.raises(RunBusy):

@@ -4,12 +4,12 @@ import pytest
 
 from safepoint.adapters.memory.servers import MemoryServers
 from safepoint.admin.recovery import replay
-from safepoint.core.customers.privacy_events import Mark, MarkKind
+from safepoint.core.customers.privacy_events import PrivacyEvent, PrivacyEventKind
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.ports import ProfileRow, Topic
 
 KEY, PARTITION = customer_key("default", "c-42"), (Topic.PROFILES, 0)
-PLACED, LIFTED, ERASED = MarkKind.HOLD_PLACED, MarkKind.HOLD_LIFTED, MarkKind.ERASED
+PLACED, LIFTED, ERASED = PrivacyEventKind.HOLD_PLACED, PrivacyEventKind.HOLD_LIFTED, PrivacyEventKind.ERASED
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ async def test_a_copy_loses_a_profile_only_to_an_erasure_that_the_persister_acce
     tables.offsets[PARTITION] = ~0
     tables.profiles[KEY] = ProfileRow(KEY, "default", "c-42", [], None, b"{}")
     for at, (kind, seen) in enumerate(events, 1):
-        event = Mark(mark=kind, v=1, id=f"{at:032x}", customer_key=KEY, tenant="default", at=at, seen=seen)
+        event = PrivacyEvent(mark=kind, v=1, id=f"{at:032x}", customer_key=KEY, tenant="default", at=at, seen=seen)
         servers.kafka.append(Topic.PROFILES, KEY.encode(), event.model_dump_json().encode())
     for _ in range(2):  # A replay may be run again.
         assert (

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from jsonschema import Draft7Validator
 
 from safepoint.core.customers.contacts import read_cloud_event, read_contact
-from safepoint.core.customers.privacy_events import MARK_PREFIX, Mark
+from safepoint.core.customers.privacy_events import PRIVACY_EVENT_PREFIX, PrivacyEvent
 from safepoint.core.customers.profiles import Profile, profile_content
 from safepoint.core.log.body import read_body
 from safepoint.core.log.codec import decode, parse, read_record
@@ -156,7 +156,11 @@ def test_the_samples_always_load(validators, path):
     copies = [read_record(by_topic[topic][0], keys) for topic in (Topic.STEPS, Topic.CLAIMS, Topic.HANDOFFS)]
     assert [each.header.kind for each in copies] == [Kind.NOTE, Kind.CLAIM, Kind.HANDOFF]
     assert read_contact(keys, read_cloud_event(by_topic[Topic.CONTACTS][0])).customer_address == "+441632960011"
-    marks = [parse(Mark, each.value) for each in by_topic[Topic.PROFILES] if each.value.startswith(MARK_PREFIX)]
+    marks = [
+        parse(PrivacyEvent, each.value)
+        for each in by_topic[Topic.PROFILES]
+        if each.value.startswith(PRIVACY_EVENT_PREFIX)
+    ]
     assert ([each.mark for each in marks], heads["erased"].removed) == (
         ["hold_placed", "hold_lifted", "erased"],
         "erased",

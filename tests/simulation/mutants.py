@@ -70,11 +70,11 @@ MUTANTS = {
             )
         ]
     ),
-    "no lease check after the ack": Mutant([Edit(Writer._confirm, "await self._lease_report()", "LeaseState.HELD")]),
+    "no lease check after the ack": Mutant([Edit(Writer._confirm, "await self._lease_report()", "LeaseState.OWNED")]),
     "no check before the fence": Mutant([Edit(Opening._fence, "    await self._check(lease)\n", "    pass\n")]),
     "an unclean release leaves a hot copy": Mutant([Edit(Writer.release, "self.is_clean and ", "")]),
     "no log confirmation without Redis": Mutant([TrustedReport(Phase.OWNED, UNREACHABLE)]),
-    "a reacquired lease is trusted": Mutant([TrustedReport(Phase.REACQUIRED, LeaseState.HELD)]),
+    "a reacquired lease is trusted": Mutant([TrustedReport(Phase.REACQUIRED, LeaseState.OWNED)]),
     "a doubt is retried by default": Mutant(
         [Edit(Run.effect, 'else "review"', 'else "retry"')], _AT_MOST_ONCE, PAYMENTS
     ),

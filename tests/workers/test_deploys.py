@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from safepoint import ConfigError, StateMismatch, Unavailable
 from safepoint.apps.worker.check import check_open_runs
-from safepoint.apps.worker.loading import load_client
+from safepoint.sdk.importing import client_with_agents
 from tests.support.pipeline import cli, client
 from tests.support.waiting import until
 from tests.workers.hosting import GROUNDS, command, decide, hosting, only_review, parked
@@ -159,7 +159,7 @@ async def test_the_check_does_not_pass_on_a_stale_list_of_runs(sp, settings, mon
 def test_a_wrong_import_path_gets_a_clear_error(project, target, source, message):
     project(source)
     with pytest.raises(ConfigError, match=message):
-        load_client(target)
+        client_with_agents(target)
 
 
 async def test_the_worker_command_reports_a_wrong_import_path_in_one_line(settings):

@@ -3,12 +3,12 @@
 import time
 
 from safepoint.adapters.archive import open_archive
-from safepoint.adapters.guarded_log import GuardedLog
 from safepoint.adapters.kafka.log import KafkaLog
 from safepoint.adapters.key_check import ServerKeyCheck
-from safepoint.adapters.keyring import load_keyring
 from safepoint.adapters.postgres.store import PostgresStore
 from safepoint.adapters.redis.hot import RedisHotTier
+from safepoint.common.guarded_log import GuardedLog
+from safepoint.common.keyring import load_keyring
 from safepoint.core.ports import Backend
 from safepoint.installation import require_extra
 from safepoint.settings import Settings

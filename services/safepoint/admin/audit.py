@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from safepoint.adapters.postgres.database import FIRST_KEY, Database
-from safepoint.core.customers.privacy_events import MarkKind
+from safepoint.core.customers.privacy_events import PrivacyEventKind
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import RunErased, RunNotFound
 from safepoint.core.log.cursor import ReadCursor
@@ -94,11 +94,11 @@ async def audit_trail(connection: Connection, settings: Settings, wanted: Select
                     tenant=tenant,
                     customer=wanted.customer,
                     event=f"customer_{kind}",
-                    kind=Kind.ERASE if kind == MarkKind.ERASED else Kind.HOLD,
+                    kind=Kind.ERASE if kind == PrivacyEventKind.ERASED else Kind.HOLD,
                     role="client",
                     actor=actor,
                     id=event_id.hex,
-                    receipt=event_id.hex if kind == MarkKind.ERASED else None,
+                    receipt=event_id.hex if kind == PrivacyEventKind.ERASED else None,
                 )
 
 

@@ -4,9 +4,9 @@ from safepoint.adapters.kafka.log import KafkaLog
 from safepoint.adapters.kafka.markers import declare, read_declared
 from safepoint.adapters.kafka.topics import create_topics, sync_lone_replicas
 from safepoint.adapters.key_check import LogTail, labels_in_postgres
-from safepoint.adapters.keyring import load_keyring
 from safepoint.adapters.postgres.database import lacks_tables
 from safepoint.adapters.postgres.schema import migrate_schema
+from safepoint.common.keyring import load_keyring
 from safepoint.core.errors import ConfigError, Unavailable
 from safepoint.core.log.encryption import Encryption, Mode, write_refusal
 from safepoint.core.ports import Topic

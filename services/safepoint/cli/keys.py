@@ -84,7 +84,7 @@ def reencrypt(as_json: JsonFlag = False) -> None:
                 async for count in reencrypt_archives(connection, rows, _CATCH_UP_SECONDS):
                     archives += count
                     progress.update(f"Re-encrypted {archives:,} archived runs")
-            await rows.note_cleared(backend.now())
+            await rows.record_cleared_keys(backend.now())
         return moved, archives
 
     moved, archives = with_connection(reencrypt_all)

@@ -9,10 +9,10 @@ import typer
 import uvloop
 
 from safepoint.apps.worker.check import Check, check_open_runs
-from safepoint.apps.worker.loading import load_client
 from safepoint.cli.output import JsonFlag, console, print_json, print_table
 from safepoint.pipeline.runtime.lifetime import stop_on_signals
 from safepoint.sdk.client import Safepoint, setup_of
+from safepoint.sdk.importing import client_with_agents
 
 _EXIT_SECONDS = 2
 
@@ -26,7 +26,7 @@ def worker(
     as_json: JsonFlag = False,
 ) -> None:
     """Host agents: start their runs, wake parked ones and adopt those of dead workers."""
-    sp = load_client(target)
+    sp = client_with_agents(target)
     if check:
         _report(asyncio.run(_check(sp)), as_json)
     else:

@@ -1,4 +1,4 @@
-"""The client: one for each process."""
+"""The client. A process needs only one."""
 
 import asyncio
 import contextlib
@@ -198,11 +198,11 @@ class Safepoint(Control, Erasing):
         connection, frozen = self._connected(), through_json(input, "input")
         customer = None if customer is None else check_name(customer, "customer")
         if id is not None:
-            await start_run(connection, self._ref(id, tenant), name, frozen, customer, minted=False)
+            await start_run(connection, self._ref(id, tenant), name, frozen, customer, id_is_generated=False)
             return id
         call = ["start", self._tenant(tenant), name, frozen, customer]
         with connection.unanswered.track(call, new_run_id(), "id") as this:
-            await start_run(connection, self._ref(this.id, tenant), name, frozen, customer, minted=True)
+            await start_run(connection, self._ref(this.id, tenant), name, frozen, customer, id_is_generated=True)
             return this.id
 
 
@@ -211,7 +211,7 @@ def setup_of(sp: Safepoint) -> Setup:
 
 
 def twin_of(sp: Safepoint) -> Safepoint:
-    """A client like `sp`, with its loaders but no agents, to connect apart from it."""
+    """Return a client like `sp`, with its loaders but no agents, to connect apart from it."""
     twin = Safepoint.__new__(Safepoint)
     twin._begin(replace(sp._setup, agents={}, connections={}, unanswered=UnansweredCalls()))
     return twin

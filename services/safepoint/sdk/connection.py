@@ -1,10 +1,9 @@
-"""What the runs and calls of one connected client share."""
+"""A client's connection on one event loop, which its runs and calls share."""
 
 import asyncio
 import contextlib
 from collections.abc import Awaitable
 
-from safepoint.adapters.frozen import detach_if_frozen
 from safepoint.common.tasks import Background
 from safepoint.core.errors import SafepointError, Unavailable
 from safepoint.core.policy.model import Policy
@@ -38,9 +37,11 @@ class Connection:
 
     async def reach(self) -> None:
         """Fail early only if nothing could work. Some calls need no Kafka, and some no Redis."""
+        from safepoint.adapters.frozen import detach_if_frozen  # Not at the top, as it imports the drivers.
+
         backend = self.backend
         kafka = self.background.start(_attempt(backend.log.partitions(Topic.CHECKPOINTS)))
-        no_redis, frozen = await asyncio.gather(_attempt(backend.hot.held(["ping"])), detach_if_frozen(backend))
+        no_redis, frozen = await asyncio.gather(_attempt(backend.hot.owned(["ping"])), detach_if_frozen(backend))
         if no_redis and not frozen and (error := await kafka):
             raise error
 

@@ -40,8 +40,15 @@ def import_client(target: str) -> Safepoint:
     return client
 
 
+def client_with_agents(target: str) -> Safepoint:
+    client = import_client(target)
+    if not setup_of(client).agents:
+        raise ConfigError(f"{target} has no agents. Register one with `@{target.rpartition(':')[2]}.agent(NAME)`.")
+    return client
+
+
 def configured_loaders(settings: Settings) -> Loaders:
-    """Those of the client that SAFEPOINT_LOADERS names, if it is set."""
+    """Return the loaders of the client that SAFEPOINT_LOADERS names, if it is set."""
     if settings.loaders is None:
         return {}
     if not (loaders := setup_of(import_client(settings.loaders)).loaders):

@@ -1,10 +1,9 @@
-"""What a client was given, and its connection. Whatever hosts a client reaches these by `setup_of`."""
+"""A client's settings, agents and connections. A host reaches them through `setup_of`."""
 
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from safepoint.adapters.servers import server_backend
 from safepoint.core.errors import ConfigError
 from safepoint.core.names import RunRef
 from safepoint.core.policy.model import Policy
@@ -16,13 +15,20 @@ from safepoint.sdk.unanswered import UnansweredCalls
 from safepoint.settings import Settings
 
 
+def _load_server_backend() -> Callable[[Settings], Backend]:
+    """Import the drivers when a client is made: importing safepoint needs none, and connecting must not block."""
+    from safepoint.adapters.servers import server_backend
+
+    return server_backend
+
+
 @dataclass(slots=True, eq=False)
 class Setup:
     settings: Settings
     policy: Policy
     agents: dict[str, Agent] = field(default_factory=dict)
     loaders: Loaders = field(default_factory=dict)
-    backend_for: Callable[[Settings], Backend] = server_backend
+    backend_for: Callable[[Settings], Backend] = field(default_factory=_load_server_backend)
     connections: dict[asyncio.AbstractEventLoop, Connection] = field(default_factory=dict)  # Oldest first.
     unanswered: UnansweredCalls = field(default_factory=UnansweredCalls)  # It outlasts each connection.
 

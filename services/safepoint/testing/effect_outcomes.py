@@ -2,11 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterator
-from contextvars import ContextVar
+from collections.abc import AsyncIterator, Coroutine
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 from opentelemetry import trace
 
@@ -14,11 +12,8 @@ from safepoint.core.errors import EffectRejected
 from safepoint.core.log.span_ids import short
 from safepoint.core.state.values import error_text, thaw
 from safepoint.sdk.calls.settling import Settlement
-from safepoint.sdk.run.effect_call import EffectCall
+from safepoint.sdk.run.effect_call import EffectCall, observer
 from safepoint.testing.process import Process, running_in_dead_process
-
-_unobserved_invoke = EffectCall.invoke
-_current: ContextVar["EffectOutcomes | None"] = ContextVar("safepoint_effect_outcomes", default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,12 +32,11 @@ class EffectOutcomes:
     @contextlib.asynccontextmanager
     async def observing(self) -> AsyncIterator[None]:
         """Observe the effects of every task that is started inside this block."""
-        token = _current.set(self)
+        token = observer.set(self._observe)
         try:
-            with _invoke_is_observed():
-                yield
+            yield
         finally:
-            _current.reset(token)
+            observer.reset(token)
             self._provider.kill()
             await self._provider.unwound()
 
@@ -61,13 +55,13 @@ class EffectOutcomes:
         recorded = call.result_type.capture(task.result())
         return TrueOutcome("applied", thaw(recorded.value if recorded.declared is None else recorded.declared))
 
-    async def invoke(self, call: EffectCall, key: str) -> Any:
+    async def _observe(self, call: EffectCall, running: Coroutine[Any, Any, Any]) -> Any:
         """Call the effect's function. If a person would be asked about it, a crash of its caller does not stop it.
 
         A provider finishes a request whose sender has died, and only a finished call has an outcome to report.
         """
         start = self._provider.spawn if call.request.policy == "review" else asyncio.create_task
-        task = start(_unobserved_invoke(call, key))
+        task = start(running)
         self._calls[trace.get_current_span().get_span_context().span_id] = call, task
         try:
             return await asyncio.shield(task)
@@ -75,17 +69,3 @@ class EffectOutcomes:
             if not running_in_dead_process():
                 task.cancel()
             raise
-
-
-async def _observed_invoke(call: EffectCall, key: str) -> Any:
-    outcomes = _current.get()
-    return await (_unobserved_invoke(call, key) if outcomes is None else outcomes.invoke(call, key))
-
-
-@contextlib.contextmanager
-def _invoke_is_observed() -> Iterator[None]:
-    if EffectCall.invoke is not _unobserved_invoke:
-        yield
-        return
-    with mock.patch.object(EffectCall, "invoke", _observed_invoke):
-        yield

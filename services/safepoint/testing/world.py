@@ -8,12 +8,12 @@ from collections.abc import Callable, Coroutine
 from datetime import UTC, datetime
 from typing import Any, Literal, Self, get_args
 
-from safepoint.adapters.guarded_log import GuardedLog
-from safepoint.adapters.keyring import load_keyring
 from safepoint.adapters.memory.key_check import MemoryEncryption, MemoryKeyCheck
 from safepoint.adapters.memory.link import Server
 from safepoint.adapters.memory.servers import MemoryServers
 from safepoint.apps.worker.worker import Worker
+from safepoint.common.guarded_log import GuardedLog
+from safepoint.common.keyring import load_keyring
 from safepoint.core.errors import ConfigError, InvalidArgument
 from safepoint.core.log.keys import NO_KEYS, Keyring
 from safepoint.core.policy.model import Policy

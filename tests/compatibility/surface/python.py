@@ -140,7 +140,9 @@ def _fields(listing, path, cls):
                 else:
                     required.append(name)
                 rows[name] = code(name), code(types), code(default), meaning
-    if cls.__module__.endswith(".policy") or cls.__name__ == "Evidence":  # Users make these; the rest they only read.
+    if (
+        cls.__module__.endswith(".policy.model") or cls.__name__ == "Evidence"
+    ):  # Users make these; the rest they only read.
         listing.fact("python", path, "requires", required)
     return table(["Field", "Type", "Default", ""], list(rows.values()))
 

@@ -14,7 +14,7 @@ from safepoint.adapters.memory.link import Client, Link, Server, remote
 from safepoint.core.limits import HOT_COPY_SECONDS, USED_ID_SECONDS
 from safepoint.core.ports import Clock, Grant, Lease, LeaseState
 
-_OWNED = (LeaseState.HELD, LeaseState.WATCHED)
+_OWNED = (LeaseState.OWNED, LeaseState.WATCHED)
 
 
 class MemoryRedis(Server):
@@ -52,7 +52,7 @@ class MemoryRedis(Server):
         owner = self.leases.get(lease.key)
         if owner != lease.token:
             return LeaseState.GONE if owner is None else LeaseState.TAKEN
-        return LeaseState.WATCHED if self.watched_leases.get(lease.key) == owner else LeaseState.HELD
+        return LeaseState.WATCHED if self.watched_leases.get(lease.key) == owner else LeaseState.OWNED
 
     def extend(self, lease: Lease, seconds: float) -> LeaseState:
         if (state := self.check(lease)) in _OWNED:
@@ -62,7 +62,7 @@ class MemoryRedis(Server):
     def release(self, lease: Lease, hot_copy: bytes | None) -> None:
         if (state := self.check(lease)) in _OWNED:
             self.leases.pop(lease.key)
-            if hot_copy and state is LeaseState.HELD:
+            if hot_copy and state is LeaseState.OWNED:
                 self.hot_copies.put(lease.key, hot_copy, HOT_COPY_SECONDS)
 
     def mark_used(self, key: str) -> bool:
@@ -124,7 +124,7 @@ class MemoryHotTier(Client[MemoryRedis]):
         self._next_renewal = None
         for lease in list(self._renewed):
             state = self._renew(lease)
-            if state is not None and state is not LeaseState.HELD and lease.on_change is not None:
+            if state is not None and state is not LeaseState.OWNED and lease.on_change is not None:
                 lease.on_change(state)
         self._schedule_renewal()
 
@@ -134,9 +134,9 @@ class MemoryHotTier(Client[MemoryRedis]):
                 self._renewed[lease] = False
                 self._server.extend(lease, self._lease_seconds)
 
-    async def held(self, keys: Sequence[str]) -> list[bool]:
+    async def owned(self, keys: Sequence[str]) -> list[bool]:
         leases = self._server.leases
-        return await self._call("held", lambda: [leases.get(key) is not None for key in keys]) if keys else []
+        return await self._call("owned", lambda: [leases.get(key) is not None for key in keys]) if keys else []
 
     @remote
     def watch(self, key: str) -> None:

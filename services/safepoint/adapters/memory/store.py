@@ -173,7 +173,7 @@ class MemoryStore(Client[MemoryPostgres]):
         )
 
     @remote
-    def standings(self, customer_keys: Sequence[str]) -> dict[str, ErasureStatus]:
+    def erasure_statuses(self, customer_keys: Sequence[str]) -> dict[str, ErasureStatus]:
         return statuses_after(each for each in self._tables.marks.values() if each.customer_key in customer_keys)
 
     @remote

@@ -6,7 +6,7 @@ from typing import Self
 
 import orjson
 
-from safepoint.core.customers.privacy_events import Mark, MarkKind
+from safepoint.core.customers.privacy_events import PrivacyEvent, PrivacyEventKind
 from safepoint.core.log.codec import parse_head
 from safepoint.core.log.head import Head
 from safepoint.core.log.records import Record
@@ -33,7 +33,7 @@ class Tables:
     profiles: dict[str, ProfileRow] = field(default_factory=dict)
     removed: dict[str, Head] = field(default_factory=dict)
     tenants_with_removals: set[str] = field(default_factory=set)
-    marks: dict[str, Mark] = field(default_factory=dict)
+    marks: dict[str, PrivacyEvent] = field(default_factory=dict)
     sweeps: dict[str, Sweep] = field(default_factory=dict)
 
     def snapshot(self) -> Self:
@@ -51,7 +51,7 @@ class Tables:
             self.tenants_with_removals.add(removal.record.header.tenant)
         for mark in changes.marks:
             self.marks[mark.id] = max(mark, self.marks.get(mark.id, mark), key=lambda each: each.at)
-            if mark.mark is MarkKind.ERASED:
+            if mark.mark is PrivacyEventKind.ERASED:
                 self.profiles.pop(mark.customer_key, None)
         self.runs |= {key: copied_run(run) for key, run in changes.runs.items()}
         for key, entry in changes.entries:

@@ -11,8 +11,8 @@ from typing import Any, Self
 import asyncpg
 
 from safepoint.adapters.tls import tls_problem
-from safepoint.adapters.urls import address_of
 from safepoint.common.tasks import Breaker
+from safepoint.common.urls import address_of
 from safepoint.core.errors import ConfigError, Unavailable
 from safepoint.settings import Settings
 

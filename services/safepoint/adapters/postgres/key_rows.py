@@ -45,7 +45,7 @@ class KeyRows(Database):
         async for rows in self.pages("stale_archives", [self._keys.label], [FIRST_KEY], _RUNS_AT_ONCE):
             yield [RunRef(tenant, run_id) for _, tenant, run_id in rows]
 
-    async def note_cleared(self, now: int) -> None:
+    async def record_cleared_keys(self, now: int) -> None:
         """Record which keys no row needs any more. A key that was used after `now` is left out."""
         in_use = await self.counts() | await self.archive_counts()
         await self._write("clear_keys", [([label for label in in_use if label], now)])

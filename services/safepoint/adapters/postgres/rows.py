@@ -7,7 +7,7 @@ from typing import Any
 import cramjam
 import orjson
 
-from safepoint.core.customers.privacy_events import Mark, MarkKind
+from safepoint.core.customers.privacy_events import PrivacyEvent, PrivacyEventKind
 from safepoint.core.errors import BadRecord
 from safepoint.core.log.codec import decode
 from safepoint.core.log.head import Head
@@ -22,7 +22,7 @@ _NEVER = 2**63 - 1
 def rows_of(changes: Changes) -> Iterator[tuple[str, list[tuple[Any, ...]]]]:
     """Yield each query of a commit, in order, with its rows."""
     yield "save_removals", list(map(_removal_row, changes.removals))
-    erased = [(each.customer_key,) for each in changes.marks if each.mark is MarkKind.ERASED]
+    erased = [(each.customer_key,) for each in changes.marks if each.mark is PrivacyEventKind.ERASED]
     yield "delete_profiles", erased
     yield "save_privacy_events", list({each.id: _privacy_event_row(each) for each in changes.marks}.values())
     yield "save_key_uses", [(key_label, *partition, at) for (key_label, partition), at in changes.key_uses.items()]
@@ -77,7 +77,7 @@ def _profile_row(row: ProfileRow) -> tuple[Any, ...]:
     return (row.key, row.tenant, row.customer, row.key_label, row.raw, orjson.dumps(row.versions))
 
 
-def _privacy_event_row(event: Mark) -> tuple[Any, ...]:
+def _privacy_event_row(event: PrivacyEvent) -> tuple[Any, ...]:
     return (event.id, event.customer_key, event.tenant, event.mark, event.at, event.actor)
 
 

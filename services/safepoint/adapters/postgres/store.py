@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from safepoint.adapters.postgres.database import FIRST_KEY, Database
 from safepoint.adapters.postgres.rows import rows_of, unpack
-from safepoint.core.customers.privacy_events import ErasureStatus, Mark, statuses_after
+from safepoint.core.customers.privacy_events import ErasureStatus, PrivacyEvent, statuses_after
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import BadRecord
 from safepoint.core.limits import OPEN_SESSIONS, RECENT_INTERACTIONS
@@ -141,9 +141,9 @@ class PostgresStore:
         rows = await self._database.fetch("customers", tenants, ids, keys, OPEN_SESSIONS, RECENT_INTERACTIONS)
         return [_customer(tenant, row, self._keys) for tenant, row in zip(tenants, rows, strict=True)]
 
-    async def standings(self, customer_keys: Sequence[str]) -> dict[str, ErasureStatus]:
+    async def erasure_statuses(self, customer_keys: Sequence[str]) -> dict[str, ErasureStatus]:
         return statuses_after(
-            Mark(mark=mark, v=1, id=mark_id.hex, customer_key=customer.hex, tenant=tenant, at=at, actor=actor)
+            PrivacyEvent(mark=mark, v=1, id=mark_id.hex, customer_key=customer.hex, tenant=tenant, at=at, actor=actor)
             for mark_id, customer, tenant, mark, at, actor in await self._database.fetch(
                 "privacy_events", customer_keys
             )

@@ -11,7 +11,7 @@ from safepoint.settings import Settings
 Command = tuple[str | bytes | int, ...]
 
 _STATES = {
-    ord("H"): LeaseState.HELD,
+    ord("O"): LeaseState.OWNED,
     ord("W"): LeaseState.WATCHED,
     ord("G"): LeaseState.GONE,
     ord("T"): LeaseState.TAKEN,

@@ -67,7 +67,7 @@ class RedisHotTier:
     def abandon(self, lease: Lease) -> None:
         self._renewer.discard(lease)
 
-    async def held(self, keys: Sequence[str]) -> list[bool]:
+    async def owned(self, keys: Sequence[str]) -> list[bool]:
         # Nobody has the empty token, so each lease is either taken or gone.
         states = await asyncio.gather(*(self._checks(Lease(key, "")) for key in keys))
         return [state is LeaseState.TAKEN for state in states]

@@ -60,6 +60,6 @@ class Renewer:
         for batch in batched(list(self._leases.copy()), _LEASES_PER_SCRIPT):
             reply = client.execute_command(*self._commands.check(batch, renew=True))  # type: ignore[no-untyped-call]
             for lease, state in zip(batch, lease_states(reply), strict=True):
-                if state is not LeaseState.HELD and lease.on_change is not None:
+                if state is not LeaseState.OWNED and lease.on_change is not None:
                     with contextlib.suppress(RuntimeError):  # The loop has closed.
                         loop.call_soon_threadsafe(lease.on_change, state)

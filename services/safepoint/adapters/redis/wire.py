@@ -15,8 +15,8 @@ from redis.exceptions import AuthenticationError, RedisError, ResponseError
 
 from safepoint.adapters.redis.commands import Command
 from safepoint.adapters.tls import causes, tls_problem
-from safepoint.adapters.urls import address_of
 from safepoint.common.tasks import Breaker
+from safepoint.common.urls import address_of
 from safepoint.core.errors import ConfigError, Unavailable
 from safepoint.settings import Settings
 

@@ -161,7 +161,7 @@ class _Plan:
         """Collect the run's waiting claims and handoffs, whose copies for the gate and the notifier were lost too."""
         topics = {(Kind.CLAIM, Stage.PENDING): Topic.CLAIMS}
         if not run.head.fork:
-            topics[Kind.HANDOFF, Stage.HELD] = Topic.HANDOFFS
+            topics[Kind.HANDOFF, Stage.IN_REVIEW] = Topic.HANDOFFS
         subjects = run.head.subjects.values()
         waiting = {each.id: topic for each in subjects if (topic := topics.get((each.kind, each.stage)))}
         if waiting:

@@ -15,7 +15,7 @@ from safepoint.admin.recovery.scanning import check_partition_counts, connected,
 from safepoint.common.continuity import require_same_log
 from safepoint.common.scanning import pages
 from safepoint.common.tasks import batched
-from safepoint.core.customers.privacy_events import ErasureStatus, Mark, MarkKind
+from safepoint.core.customers.privacy_events import ErasureStatus, PrivacyEvent, PrivacyEventKind
 from safepoint.core.errors import ConfigError, InvalidArgument, LogGap
 from safepoint.core.log.fold import accept, rejection
 from safepoint.core.log.head import Head
@@ -160,15 +160,15 @@ async def _erase_customers(backend: Backend, position: _Position) -> int:
     """Apply the later erasures to the copy, except those that the persister ignored as a hold got in first."""
     erased, statuses = set(), dict[str, ErasureStatus]()
     async for page in pages(backend.log, position.partition, position.offset, position.end):
-        events, erasures = [item for _, item in readable(page) if isinstance(item, Mark)], []
+        events, erasures = [item for _, item in readable(page) if isinstance(item, PrivacyEvent)], []
         keys = {event.customer_key for event in events} - statuses.keys()
-        statuses |= dict.fromkeys(keys, ErasureStatus()) | await backend.store.standings(list(keys))
+        statuses |= dict.fromkeys(keys, ErasureStatus()) | await backend.store.erasure_statuses(list(keys))
         for event in events:
             status = statuses[event.customer_key]
             # An earlier replay may have stored this erasure already.
             if status.accepts(event) or event.id in status.marks:
                 statuses[event.customer_key] = status.after(event)
-                erasures += [event] if event.mark is MarkKind.ERASED else []
+                erasures += [event] if event.mark is PrivacyEventKind.ERASED else []
         if erasures:
             await _commit(backend, _changes_at(position, marks=erasures))
             erased |= {event.customer_key for event in erasures}

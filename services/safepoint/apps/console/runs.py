@@ -9,7 +9,6 @@ from safepoint.apps.console.fork_sources import Sources, sources_of
 from safepoint.apps.console.timeline import build_timeline, outline
 from safepoint.apps.console.visit import Visit, signed_in
 from safepoint.core.errors import InvalidArgument
-from safepoint.core.log.head import Stage
 from safepoint.core.log.records import Status
 from safepoint.core.names import RunRef, check_name
 from safepoint.core.policy.withholding import unassessed
@@ -58,7 +57,7 @@ async def show(visit: Visit) -> Response:
             source_is_known=sources.certain,
             outline=outline(cursor.entries, {each.id for each in assess_first}),
         )
-    in_review = [each for each in cursor.head.subjects.values() if each.stage is Stage.HELD and not cursor.head.fork]
+    in_review = [] if cursor.head.fork else cursor.head.in_review
     trace_url = visit.site.settings.trace_url
     return visit.render(
         "run.html",

@@ -46,13 +46,13 @@ class Attempt:
         self._agent = agent
         self._ref = ref
         self._number = 0
-        self._let_go = asyncio.Event()
+        self._must_stop = asyncio.Event()
         self._stop_at = math.inf  # On the event loop's clock.
 
-    def hand_back(self) -> None:
-        """Let go of the run within a few seconds, whatever it is doing, as the worker is stopping."""
+    def stop(self) -> None:
+        """Release the run within a few seconds, whatever it is doing, as the worker is stopping."""
         self._stop_at = asyncio.get_running_loop().time() + _GRACE_SECONDS
-        self._let_go.set()
+        self._must_stop.set()
 
     async def run(self) -> None:
         run = await OpenRun.open(self._connection, self._ref, self._agent.schema, Adopt(self._check_due))
@@ -79,13 +79,13 @@ class Attempt:
         return self._connection.backend.now() + microseconds(seconds)
 
     async def _call_agent(self, run: OpenRun[Any]) -> None:
-        if self._let_go.is_set():
+        if self._must_stop.is_set():
             run.drain()
-        task = run.start_agent(self._agent_then_finish(run), on_interrupt=self._let_go.set)
-        task.add_done_callback(lambda _: self._let_go.set())
+        task = run.start_agent(self._agent_then_finish(run), on_interrupt=self._must_stop.set)
+        task.add_done_callback(lambda _: self._must_stop.set())
         loop = asyncio.get_running_loop()
         try:
-            await self._let_go.wait()
+            await self._must_stop.wait()
             interrupted = not task.done()
             # Even if the agent has ended: one branch of a gather may raise while another is in an effect.
             run.drain()

@@ -1,4 +1,4 @@
-"""Before a deploy: which open runs could the new code not load?"""
+"""Finds, before a deploy, the open runs that the new code could not load."""
 
 import asyncio
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class Check:
 
 
 async def check_open_runs(sp: Safepoint) -> Check:
-    """Takes no lease and writes nothing."""
+    """Load each open run's state with its agent's schema. This takes no lease and writes nothing."""
     setup = setup_of(sp)
     connection, slots = setup.connected(), asyncio.Semaphore(_AT_ONCE)
     problems: list[Problem] = []

@@ -21,7 +21,7 @@ _PAGE = 500
 _STALE_SECONDS = 1
 # A run that this code cannot load waits for a worker that can.
 _UNLOADABLE_SECONDS = 30
-_HAND_BACK_SECONDS = 15
+_RELEASE_SECONDS = 15
 _ALONE_SECONDS = 10
 
 
@@ -42,12 +42,15 @@ class Worker:
         self._concurrency = concurrency
         self._attempts: dict[str, tuple[Attempt, asyncio.Task[None]]] = {}
         self._skips: dict[str, _Skip] = {}
-        self._suspect: tuple[str, int] = ("", 0)  # Its key, and until when it has its turn.
+        self._last_attempt: tuple[str, int] = (
+            "",
+            0,
+        )  # The run that is on its last attempt, and until when it is the only one.
         self._outage = False
         self._backlog = False
 
     async def run(self, stopping: asyncio.Event) -> None:
-        """Until `stopping` is set. Then each run is handed back, for another worker to take at once."""
+        """Host runs until `stopping` is set. Then release each, for another worker to take at once."""
         async with self._sp:
             connection = setup_of(self._sp).connected()
             scanning = asyncio.create_task(self._scan_for_ever(connection))
@@ -59,7 +62,7 @@ class Worker:
                 await stopping.wait()
             finally:
                 scanning.cancel()
-                await self._hand_back()
+                await self._release_runs()
                 connection.background.cancel_protected()  # Effects of runs that another worker may now have.
             with contextlib.suppress(asyncio.CancelledError):
                 await scanning
@@ -87,15 +90,18 @@ class Worker:
         while len(self._attempts) < self._concurrency:
             page = await backend.store.runnable(list(self._agents), now, after, _PAGE)
             due = [run for run in page if run.ref.key not in self._attempts and not self._is_skipped(run)]
-            held = await backend.hot.held([run.ref.key for run in due])
-            free = [run for run, is_held in zip(due, held, strict=True) if not is_held]
+            owned = await backend.hot.owned([run.ref.key for run in due])
+            free = [run for run, is_owned in zip(due, owned, strict=True) if not is_owned]
             room = self._concurrency - len(self._attempts)
             # Among the oldest, but not the very same ones that every other worker is reaching for.
             oldest = free[: 4 * room]
             for run in random.sample(oldest, len(oldest)) + free[4 * room :]:
-                if len(self._attempts) < self._concurrency and self._has_its_turn(run, now):
+                if len(self._attempts) < self._concurrency and self._may_start(run, now):
                     attempt = Attempt(connection, self._agents[run.head.agent or ""], run.ref)
-                    self._attempts[run.ref.key] = attempt, asyncio.create_task(self._attend(connection, attempt, run))
+                    self._attempts[run.ref.key] = (
+                        attempt,
+                        asyncio.create_task(self._run_attempt(connection, attempt, run)),
+                    )
             if len(page) < _PAGE:
                 break
             after = (page[-1].head.runnable_at or 0, page[-1].ref.key)
@@ -104,18 +110,18 @@ class Worker:
     def _is_skipped(self, run: RunRow) -> bool:
         return run.ref.key in self._skips and self._skips[run.ref.key].covers(run)
 
-    def _has_its_turn(self, run: RunRow, now: int) -> bool:
-        """A run that kills its worker costs each run beside it an attempt. So their last ones come one at a time."""
+    def _may_start(self, run: RunRow, now: int) -> bool:
+        """Let only one run at a time make its last attempt, as a run that kills its worker costs each other run one."""
         head = run.head
         if head.parked or not 2 <= head.attempts == self._agents[head.agent or ""].attempts - 1:
             return True
-        key, until = self._suspect
+        key, until = self._last_attempt
         if key in self._attempts and now < until:
             return False
-        self._suspect = run.ref.key, now + microseconds(_ALONE_SECONDS)
+        self._last_attempt = run.ref.key, now + microseconds(_ALONE_SECONDS)
         return True
 
-    async def _attend(self, connection: Connection, attempt: Attempt, run: RunRow) -> None:
+    async def _run_attempt(self, connection: Connection, attempt: Attempt, run: RunRow) -> None:
         ref, skip_seconds, depth = run.ref, _STALE_SECONDS, None
         try:
             with contextlib.suppress(NotRunnable):
@@ -140,13 +146,13 @@ class Worker:
         if self._backlog:
             connection.hints.wake(WORK_HINT)
 
-    async def _hand_back(self) -> None:
+    async def _release_runs(self) -> None:
         tasks = [task for _, task in self._attempts.values()]
         for attempt, _ in self._attempts.values():
-            attempt.hand_back()
+            attempt.stop()
         if tasks:
             try:
-                await asyncio.wait(tasks, timeout=_HAND_BACK_SECONDS)
+                await asyncio.wait(tasks, timeout=_RELEASE_SECONDS)
             finally:
                 for task in tasks:
                     task.cancel()

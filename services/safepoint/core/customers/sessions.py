@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.limits import OPEN_SESSIONS
-from safepoint.core.log.head import Head, Stage, Subject
+from safepoint.core.log.head import Head, Subject
 from safepoint.core.log.records import Kind, Record
 from safepoint.core.ports import Message, RunRow
 from safepoint.core.ports.contexts import ContextChange
@@ -22,7 +22,7 @@ _CHANGES_SESSION = frozenset(
 
 def _awaited_reviews(head: Head) -> list[Subject]:
     """Return what the run needs a person to decide. A sample is only checked, so the run does not wait for it."""
-    return [each for each in head.subjects.values() if each.stage is Stage.HELD and not each.sampled]
+    return [each for each in head.in_review if not each.sampled]
 
 
 def lapses_at(head: Head) -> int | None:

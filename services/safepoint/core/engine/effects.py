@@ -67,7 +67,7 @@ class Return(Action):
     """Give the caller the recorded result or rejection."""
 
 
-class HoldForReview(Action):
+class AskPerson(Action):
     """Leave the doubt to a person."""
 
 
@@ -145,11 +145,11 @@ def next_action(request: EffectRequest, situation: Situation) -> Action:
 
 def _resolve_doubt(name: str, effect: EffectEntry, policy: DoubtPolicy, now: int) -> Action:
     if effect.held or policy == "review":
-        return HoldForReview(name)
+        return AskPerson(name)
     if policy == "look_up":
         return LookUp(name)
     provider_may_have_forgotten_key = now - effect.since >= microseconds(IDEMPOTENCY_KEY_SECONDS)
-    return HoldForReview(name) if provider_may_have_forgotten_key else Retry(name)
+    return AskPerson(name) if provider_may_have_forgotten_key else Retry(name)
 
 
 def _deal_with_earlier_effects(name: str, request: EffectRequest, situation: Situation) -> Action | None:

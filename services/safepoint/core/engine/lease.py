@@ -35,17 +35,17 @@ class Next(Enum):
 UNREACHABLE = None  # In place of a report, when Redis does not answer or is not asked.
 
 NEXT: dict[tuple[Phase, LeaseState | None], Next] = {
-    (Phase.OWNED, LeaseState.HELD): Next.CONFIRM,
+    (Phase.OWNED, LeaseState.OWNED): Next.CONFIRM,
     (Phase.OWNED, LeaseState.WATCHED): Next.READ_BACK,
     (Phase.OWNED, LeaseState.GONE): Next.REACQUIRE,
     (Phase.OWNED, LeaseState.TAKEN): Next.STOP,
     (Phase.OWNED, UNREACHABLE): Next.READ_BACK,
-    (Phase.REACQUIRING, LeaseState.HELD): Next.READ_BACK,
+    (Phase.REACQUIRING, LeaseState.OWNED): Next.READ_BACK,
     (Phase.REACQUIRING, LeaseState.WATCHED): Next.READ_BACK,
     (Phase.REACQUIRING, LeaseState.GONE): Next.REACQUIRE,
     (Phase.REACQUIRING, LeaseState.TAKEN): Next.READ_BACK,
     (Phase.REACQUIRING, UNREACHABLE): Next.READ_BACK,
-    (Phase.REACQUIRED, LeaseState.HELD): Next.READ_BACK,
+    (Phase.REACQUIRED, LeaseState.OWNED): Next.READ_BACK,
     (Phase.REACQUIRED, LeaseState.WATCHED): Next.READ_BACK,
     (Phase.REACQUIRED, LeaseState.GONE): Next.REACQUIRE,
     (Phase.REACQUIRED, LeaseState.TAKEN): Next.STOP,

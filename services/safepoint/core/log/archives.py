@@ -21,7 +21,7 @@ _SEPARATOR = b"\x1e"
 
 
 def folder_of(root: str) -> str:
-    """Every object of a run is in here. The id of its first record names neither the run nor its customer."""
+    """Return the folder of a run's objects. The id of its first record names neither the run nor its customer."""
     return f"{root[:2]}/{root}"
 
 
@@ -31,7 +31,7 @@ def name_of(archived: Archived) -> str:
 
 
 def replaced_by(name: str, names: Iterable[str]) -> list[str]:
-    """Those of a run's objects that the log can never point to again, once it has pointed to `name`."""
+    """Return the objects of a run that the log can never point to again, once it has pointed to `name`."""
     return [each for each in names if each != name and _records_in(each) <= _records_in(name)]
 
 
@@ -70,7 +70,7 @@ def unpack_run(packed: bytes, archived: Archived, keys: Keyring) -> list[Entry]:
         )
     entries, depth, answers = [], 0, 0
     for record in records:
-        is_answer = record.header.kind in EXTERNAL_KINDS
-        depth, answers = depth + (not is_answer), answers + is_answer
-        entries.append(Entry(depth, answers if is_answer else 0, record))
+        is_external = record.header.kind in EXTERNAL_KINDS
+        depth, answers = depth + (not is_external), answers + is_external
+        entries.append(Entry(depth, answers if is_external else 0, record))
     return entries

@@ -1,4 +1,4 @@
-"""Records to bytes and back.
+"""Converts records to bytes and back.
 
 A record is one JSON object on two lines:
 
@@ -91,7 +91,7 @@ def asks_for_an_upgrade(error: BaseException | None) -> bool:
 
 
 def is_from_a_later_release(raw: bytes, refusal: BadRecord) -> bool:
-    """Such a record is sound, as its id shows, so a reader that skipped it would disagree with the persister."""
+    """Whether a refused record is sound but too new. A reader that skipped it would disagree with the persister."""
     line = raw[_HEADER_START : raw.find(CONTENT_PREFIX)]
     return asks_for_an_upgrade(refusal) and raw[len(_ID_PREFIX) : _ID_END] == hash_of(line).encode()
 
@@ -113,7 +113,7 @@ def value_of(message: Message) -> bytes:
 
 
 def read_record(message: Message, keys: Keyring = NO_KEYS) -> Record:
-    """Every reader of the log uses this, so all of them skip the same messages."""
+    """Decode a message of the log. Every reader uses this, so all of them skip the same messages."""
     record = decode(value_of(message), keys)
     try:
         key = _key_of_run(record.header.tenant, record.header.run)
@@ -130,7 +130,7 @@ def _key_of_run(tenant: str, run_id: str) -> bytes:
 
 
 def content_of(record: Record) -> Content:
-    """A fresh copy, which the caller may change."""
+    """Return a fresh copy of the content, which the caller may change."""
     try:
         return validate(Content, orjson.loads(_plain_body(record)))
     except orjson.JSONDecodeError:
@@ -138,7 +138,7 @@ def content_of(record: Record) -> Content:
 
 
 def reencrypt(record: Record) -> Record:
-    """The same record, under the first of its keys."""
+    """Return the same record, under the first of its keys."""
     header = record.header
     stored = record.keys.encrypt(_plain_body(record), _OWNER, header.tenant, header.run)
     return replace(record, raw=record.raw[: _content_start(record)] + stored + b"}")

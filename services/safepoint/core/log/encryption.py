@@ -5,7 +5,7 @@ from enum import StrEnum
 
 import orjson
 
-from safepoint.core.customers.privacy_events import MARK_PREFIX
+from safepoint.core.customers.privacy_events import PRIVACY_EVENT_PREFIX
 from safepoint.core.errors import BadRecord, KeyMissing
 from safepoint.core.log.codec import decode
 from safepoint.core.log.keys import Keyring
@@ -72,7 +72,7 @@ def needs_key(topic: Topic, value: bytes | None) -> bool:
             return not (letter["consumer"] in _KEYLESS_CONSUMERS or letter["retried"] or letter["erased"])
     except (BadRecord, ValueError, LookupError, TypeError):
         return True
-    return not (topic is Topic.PROFILES and value.startswith(MARK_PREFIX))
+    return not (topic is Topic.PROFILES and value.startswith(PRIVACY_EVENT_PREFIX))
 
 
 def key_label_of_record(value: bytes | None) -> str | None:

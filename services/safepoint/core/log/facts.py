@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from safepoint.core.log.entries import ClaimEntry
 from safepoint.core.log.records import Outcome
-from safepoint.core.state.values import Json, fingerprint
+from safepoint.core.state.values import Json, fingerprint, normalised
 
 DECIDED_BY_A_PERSON = frozenset({Outcome.APPROVED, Outcome.OVERRIDDEN})
 UNDECIDED = frozenset({None, Outcome.QUEUED_FOR_REVIEW})
@@ -12,17 +12,7 @@ UNDECIDED = frozenset({None, Outcome.QUEUED_FOR_REVIEW})
 
 def likeness(value: Json) -> str:
     """Return a fingerprint that ignores what a model changes when it says the same thing again."""
-    return fingerprint(_normalised(value))
-
-
-def _normalised(value: Json) -> Json:
-    if isinstance(value, str):
-        return " ".join(value.casefold().split())
-    if isinstance(value, dict):
-        return {key: _normalised(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_normalised(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**63 else value
+    return fingerprint(normalised(value, lambda text: " ".join(text.casefold().split())))
 
 
 def facts_of(claims: Iterable[ClaimEntry]) -> dict[str, Json]:

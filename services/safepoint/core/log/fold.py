@@ -3,11 +3,11 @@
 A chain record is accepted if and only if its parent is the run's head. That one rule filters duplicates,
 locks out a writer that was fenced, and ties the history together by hashes.
 
-An answer has no parent. It is accepted if its subject is still open, and closes it, so the first answer in
+An external record has no parent. It is accepted if its subject is still open, and closes that, so the first in
 the log stands. The fold reads headers only, and needs nothing but the `Head` to go on from any point.
 
 Holds, outcomes, assessments and decisions can undo one another, so a late copy of one must not count again. Each
-says in `seen` how many answers its writer had read, and is rejected if another of these four has been accepted since.
+says in `seen` how many external records its writer had read, and is rejected if one of these four has come since.
 
 An erasure has no parent either. It names the run's first record, so that a late copy of it cannot hit another run
 of the same id, and leaves a head that says only that the run is gone.
@@ -21,7 +21,7 @@ from safepoint.core.log.head import Archived, Head, Stage, Subject
 from safepoint.core.log.records import EXTERNAL_KINDS, Header, Kind, Outcome, Record, Status, Tier
 from safepoint.core.names import hash_of
 
-# Answers to no open subject, so only `after` tells that one was meant for a run since deleted.
+# These have no open subject, so only `after` tells that one was meant for a run since deleted.
 _UNPROMPTED = frozenset({Kind.SIGNAL, Kind.CANCEL, Kind.OUTCOME, Kind.HOLD})
 ORDER_SENSITIVE = frozenset({Kind.HOLD, Kind.OUTCOME, Kind.ASSESSMENT, Kind.DECISION})
 _NOT_BOUNDARIES = frozenset({Kind.FENCE, Kind.SUBMIT, Kind.RETRY})
@@ -53,7 +53,7 @@ class Rejection(StrEnum):
 
 
 def rejection(head: Head, header: Header) -> Rejection | None:
-    """Why a record with this header would not be accepted next, or None if it would."""
+    """Return why a record with this header would not be accepted next, or None if it would."""
     if header.kind is Kind.NOTE:
         return Rejection.NOT_DURABLE
     if header.kind is Kind.ERASE:
@@ -88,7 +88,7 @@ def rejection(head: Head, header: Header) -> Rejection | None:
 
 
 def _is_correctable_settlement(header: Header) -> bool:
-    """A settlement without `seen` is final, as nothing tells it from its own late copy."""
+    """Whether this is a settlement with `seen`. One without is final, as nothing tells it from a late copy."""
     return header.kind is Kind.DECISION and header.outcome in SETTLEMENTS and header.seen is not None
 
 
@@ -111,14 +111,14 @@ def _erasure_rejection(head: Head, header: Header) -> Rejection | None:
 
 
 def _retention_rejection(head: Head, header: Header) -> Rejection | None:
-    """It holds only for the run as it was seen, which may since have been retried and have ended again."""
+    """Reject an archiving or a purge unless the run is as its writer saw it. A retry may have changed the run."""
     if head.retained_from is None:
         return Rejection.NOT_OPEN
     return None if header.seen == head.records and header.due == head.retained_from else Rejection.STALE_PARENT
 
 
 def _review_rejection(subject: Subject, header: Header) -> Rejection | None:
-    if subject.stage is not Stage.HELD and subject.kind is not Kind.INTENT:
+    if subject.stage is not Stage.IN_REVIEW and subject.kind is not Kind.INTENT:
         return Rejection.NOT_OPEN
     if subject.due is not None and header.at >= subject.due and header.outcome is not Outcome.EXPIRED:
         return Rejection.EXPIRED
@@ -132,7 +132,7 @@ def _review_rejection(subject: Subject, header: Header) -> Rejection | None:
 
 
 def accept(head: Head, record: Record) -> Sequence[Subject]:
-    """Move `head` past a record that `rejection` allowed. Returns the subjects that it changed."""
+    """Move `head` past a record that `rejection` allowed. Return the subjects that it changed."""
     header = record.header
     if head.ended or header.kind is not Kind.ARCHIVE:  # Archiving must not restart an open run's retention period.
         head.updated_at = max(head.updated_at, header.at)  # A late copy of a signal must not move it back.
@@ -148,7 +148,7 @@ def accept(head: Head, record: Record) -> Sequence[Subject]:
         head.answered = hash_of((head.answered + record.id).encode())
         if header.kind in ORDER_SENSITIVE:
             head.last_order_sensitive = head.answers
-        return _answer(head, header)
+        return _accept_external(head, header)
     if head.id is None:
         head.created_at, head.agent = header.at, header.agent
         head.fork, head.inert, head.origin = header.kind is Kind.FORK, header.inert, header.origin
@@ -219,7 +219,7 @@ def _open_and_close(head: Head, record: Record) -> Sequence[Subject]:
         add(Stage.PENDING)
     elif kind is Kind.HANDOFF or (header.tier is Tier.SUPERVISOR_REVIEW and kind in (Kind.PROPOSAL, Kind.CHECKPOINT)):
         if head.ended is not Status.CANCELED:
-            add(Stage.HELD)
+            add(Stage.IN_REVIEW)
     elif kind is Kind.INTENT and header.subject is None:
         add(Stage.PENDING)
     elif kind is Kind.END or (kind is Kind.FENCE and header.subject is None):
@@ -231,8 +231,8 @@ def _open_and_close(head: Head, record: Record) -> Sequence[Subject]:
         if kind is Kind.RESULT:
             _close(head, subject, header.outcome or Outcome.APPLIED)
         elif header.tier is Tier.SUPERVISOR_REVIEW:
-            subject.stage = Stage.HELD
-        elif subject.stage is not Stage.HELD:
+            subject.stage = Stage.IN_REVIEW
+        elif subject.stage is not Stage.IN_REVIEW:
             subject.stage = Stage.IN_DOUBT if kind is Kind.DOUBT else Stage.PENDING
         changed.append(subject)
     return changed
@@ -251,7 +251,7 @@ def _withdraw_requests(head: Head) -> list[Subject]:
     return [_close(head, each, "withdrawn") for each in requests]
 
 
-def _answer(head: Head, header: Header) -> Sequence[Subject]:
+def _accept_external(head: Head, header: Header) -> Sequence[Subject]:
     if header.kind in (Kind.SIGNAL, Kind.OUTCOME):
         return ()
     if header.kind is Kind.HOLD:
@@ -270,7 +270,7 @@ def _answer(head: Head, header: Header) -> Sequence[Subject]:
     if header.kind is Kind.ASSESSMENT:
         subject.assessors.append(header.actor or "")
     elif header.outcome is Outcome.QUEUED_FOR_REVIEW or header.sample_rate:
-        subject.stage, subject.sampled = Stage.HELD, header.outcome is Outcome.COMMITTED
+        subject.stage, subject.sampled = Stage.IN_REVIEW, header.outcome is Outcome.COMMITTED
     elif header.outcome is Outcome.ESCALATED:
         subject.escalations += 1
         subject.assessors = []

@@ -21,7 +21,7 @@ def set_paths(state: Json, values: dict[str, Json]) -> Json:
 
 
 def forked_journal(journal: Journal, results: dict[str, Json]) -> Journal:
-    """What was settled carries over. What was open belongs to the original: its answers will not come here."""
+    """Return a fork's journal. It leaves out what was open, as verdicts and decisions go only to the original."""
     given = {
         name: EffectEntry(id="", arguments=ANY_ARGUMENTS, key="", since=0, outcome=Outcome.APPLIED, value=value)
         for name, value in results.items()

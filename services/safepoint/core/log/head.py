@@ -1,4 +1,4 @@
-"""All that the fold knows of a run after any record: where its chain ends, its status, and what is open."""
+"""A run's head: where its chain ends, its status, and what is open. The fold needs nothing else to go on."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from safepoint.core.log.records import Kind, Outcome, Status
 class Stage(StrEnum):
     PENDING = "pending"  # A claim without a verdict, or an effect that is running.
     IN_DOUBT = "in_doubt"  # An effect that ended, or whose writer did, without a result.
-    HELD = "held"  # Waits for a person.
+    IN_REVIEW = "held"
 
 
 class ReviewKind(StrEnum):
@@ -33,7 +33,7 @@ _REVIEW_KINDS = {
 
 @dataclass(slots=True)
 class Subject:
-    """Something on the chain that waits for an answer: a claim, proposal, effect, handoff or reviewed checkpoint."""
+    """An open claim, proposal, effect, handoff or reviewed checkpoint, which a later record closes."""
 
     id: str
     kind: Kind
@@ -67,8 +67,8 @@ class Head:
     id: str | None = None
     depth: int = 0  # Records on the chain.
     snapshot_depth: int = 0
-    answers: int = 0
-    answered: str = ""  # A running hash of the answers, which the chain does not cover.
+    answers: int = 0  # External records.
+    answered: str = ""  # A running hash of the external records, which the chain does not cover.
     customer: str | None = None
     agent: str | None = None
     fork: bool = False
@@ -83,7 +83,7 @@ class Head:
     attempts: int = 0  # Adoptions by a worker since the run last made progress.
     awaiting_input: bool = False
     parked: bool = False
-    answers_seen: int | None = None  # If it parked to wait for input: the answers that it had read.
+    answers_seen: int | None = None  # If it parked to wait for input: how many external records it had read.
     wake_at: int | None = None
     subjects: dict[str, Subject] = field(default_factory=dict)
     root: str | None = None  # The first record.
@@ -96,7 +96,7 @@ class Head:
     removals: int = 0
     former_root: str | None = None  # Of the run that was emptied.
     archive: Archived | None = None
-    last_order_sensitive: int = 0  # The number of the latest hold, outcome, assessment or decision among the answers.
+    last_order_sensitive: int = 0  # The value of `answers` at the latest hold, outcome, assessment or decision.
     # Effects that a person has settled, and may still correct, as the run has not yet acted on the settlement.
     unused_settlements: dict[str, Subject] = field(default_factory=dict)
     # The keys of customers whose erasure or hold covers the run besides `customer`, such as those that a LangGraph
@@ -119,9 +119,9 @@ class Head:
             return self.ended_at
         if self.id is None or self.open_effects:
             return None
-        if self.fork:  # No worker takes a fork, and nobody is asked for its answers.
+        if self.fork:  # No worker takes a fork, and it opens no review.
             return self.updated_at
-        deadlines = [each.due for each in self.subjects.values() if each.stage is Stage.HELD and not each.sampled]
+        deadlines = [each.due for each in self.in_review if not each.sampled]
         if self.agent or None in deadlines:
             return None
         return max([self.updated_at, *filter(None, deadlines)])
@@ -132,7 +132,7 @@ class Head:
 
     @property
     def archived(self) -> bool:
-        """A failed run that was archived and then retried has an archive, but is not all in it."""
+        """Whether the whole chain is archived. A run that was retried after its archiving has later records."""
         return self.archive is not None and self.archive.depth == self.depth
 
     @property
@@ -141,15 +141,15 @@ class Head:
             return self.ended
         if not self.opened:
             return Status.SUBMITTED
-        blocked = any(each.stage is Stage.HELD and each.kind in _BLOCKING for each in self.subjects.values())
+        blocked = any(each.kind in (Kind.PROPOSAL, Kind.HANDOFF, Kind.INTENT) for each in self.in_review)
         return Status.INPUT_REQUIRED if blocked or self.awaiting_input else Status.WORKING
 
     @property
     def runnable_at(self) -> int | None:
-        """From when a worker should take the run, if nobody holds it.
+        """From when a worker should take the run, if nobody owns it.
 
-        Parking records how many answers the run had read. Any more than that wake it, whether they reached
-        the log before the parking or after.
+        Parking records how many external records the run had read. Any further one wakes it, even if it reached
+        the log before the parking.
         """
         if self.agent is None or self.fork or self.ended:
             return None
@@ -162,8 +162,9 @@ class Head:
         return self.removed in (Outcome.ERASED, Outcome.PURGED, Outcome.LOST)
 
     @property
+    def in_review(self) -> list[Subject]:
+        return [each for each in self.subjects.values() if each.stage is Stage.IN_REVIEW]
+
+    @property
     def open_effects(self) -> list[Subject]:
         return [each for each in self.subjects.values() if each.kind is Kind.INTENT]
-
-
-_BLOCKING = frozenset({Kind.PROPOSAL, Kind.HANDOFF, Kind.INTENT})

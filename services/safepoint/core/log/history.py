@@ -22,7 +22,7 @@ _ADVICE = "`safepoint runs history` lists its checkpoints."
 
 
 def through(entries: list[Entry], at: str | datetime) -> list[Entry]:
-    """The history up to a record, given by the start of its id, or up to the first record after a time."""
+    """Return the history up to a record, given by the start of its id, or up to the first record after a time."""
     if isinstance(at, datetime):
         if at.tzinfo is None:
             raise InvalidArgument("The time has no time zone. Add one, such as Z or +01:00.")
@@ -41,7 +41,7 @@ def through(entries: list[Entry], at: str | datetime) -> list[Entry]:
 
 
 def pointer_to(path: str) -> Any:
-    """From a JSON Pointer, or from a path with dots and brackets."""
+    """Parse a JSON Pointer, or a path with dots and brackets."""
     if isinstance(path, str):
         with contextlib.suppress(JsonPointerException):
             if path.startswith("/") or not path:
@@ -51,7 +51,7 @@ def pointer_to(path: str) -> Any:
 
 
 def _json_at(value: Json, parts: list[str]) -> bytes | None:
-    """As bytes, which tell 1 from true and do not change with the state. jsonpointer would index into strings too."""
+    """Return the part as bytes, which tell 1 from true. jsonpointer is not used, as it indexes into strings too."""
     for part in parts:
         if isinstance(value, dict) and part in value:
             value = value[part]
@@ -76,7 +76,7 @@ def last_change(entries: list[Entry], path: str) -> Record:
 
 
 def chain_problem(ref: RunRef, entries: list[Entry], expected: Head) -> BadRecord | None:
-    """Fold the history again. Each record's own hashes were checked as it was read."""
+    """Fold the history again, and return what is wrong with it. Reading has checked each record's hashes."""
     head = Head()
     for number, entry in enumerate(entries, start=1):
         header = entry.record.header

@@ -152,7 +152,7 @@ class Journal(JournalModel):
                     self.unseen_effects.pop(body.effect, None)
             case types.EffectJoined():
                 self.effect_aliases[body.alias] = body.effect
-            case types.EffectHeld():
+            case types.EffectNeedsPerson():
                 self.effects[body.effect].held = True
             case types.EffectBlocksRun():
                 self.effects[body.effect].in_review = True
@@ -161,7 +161,7 @@ class Journal(JournalModel):
                     field=body.field,
                     value=body.value,
                     fingerprint=claim_fingerprint(body.value, body.confidence, body.evidence),
-                    must_be_reviewed=bool(body.holds),
+                    must_be_reviewed=bool(body.review_reasons),
                     follows=body.follows,
                     place=place,
                 )

@@ -188,7 +188,7 @@ class EffectEnded(Body, kind=Kind.RESULT):
     lost_types: list[Json] | None = None
 
 
-class EffectHeld(Body, kind=Kind.DOUBT, event="effect_held", tier=Tier.SUPERVISOR_REVIEW):
+class EffectNeedsPerson(Body, kind=Kind.DOUBT, event="effect_held", tier=Tier.SUPERVISOR_REVIEW):
     """The doubt is in review, and only a person may resolve it."""
 
     effect: AsName[str]
@@ -221,7 +221,7 @@ class Claimed(Body, kind=Kind.CLAIM, event="claim_made"):
     confidence: InBoth[float]
     evidence: list[Json]
     follows: bool = True
-    holds: list[str] | None = None
+    review_reasons: list[str] | None = None
     rule: dict[str, Json] | None = None
 
 
@@ -329,7 +329,7 @@ class MovedToArchive(Body, kind=Kind.ARCHIVE, event="run_archived"):
 
 
 class Removed(Body, kind=Kind.ERASE):
-    """The run that began with `root` is emptied. A purge holds only while it has `seen` records and this `due`."""
+    """The run that began with `root` is emptied. A purge counts only while it has `seen` records and this `due`."""
 
     event: InHeader[str]
     outcome: InHeader[Outcome]

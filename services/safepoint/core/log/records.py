@@ -55,7 +55,7 @@ class Kind(StrEnum):
     PARK = "park"  # A worker lets go of the run.
     END = "end"
     RETRY = "retry"  # An operator gives a failed run back to the workers.
-    # Answers: written without the lease, so they have no parent.
+    # External records: written without the lease, so they have no parent.
     VERDICT = "verdict"
     ASSESSMENT = "assessment"
     DECISION = "decision"
@@ -122,7 +122,7 @@ class Remote(BaseModel):
 
 
 class Header(BaseModel):
-    """What the consumers need. It holds ids and names, and none of the customer's content."""
+    """The part of a record that the consumers route by. It has ids and names, and none of the customer's content."""
 
     v: Literal[1]
     kind: Kind
@@ -154,7 +154,9 @@ class Header(BaseModel):
     error: Name | None = Field(None, description="The type of the exception.")
     due: Instant | None = Field(None, description="When the review expires, the run wakes, or its retention began.")
     seen: int | None = Field(
-        None, ge=0, description="How many answers its writer had read; or records, when the run is archived or purged."
+        None,
+        ge=0,
+        description="How many external records its writer had read. All records, on an archiving or a purge.",
     )
     withdraws: bool = Field(False, description="On a run's end: its open proposals and handoffs close with it.")
     confidence: Confidence | None = Field(None, description="Of a claim.")
@@ -210,7 +212,7 @@ class Record:
 
     @property
     def key_label(self) -> str | None:
-        """Of the key that its content needs. None if it is not encrypted."""
+        """The label of the key that the content needs, or None if it is not encrypted."""
         if not self.raw.endswith(b'"}'):
             return None
         return key_label_of(self.raw, self.raw.index(CONTENT_PREFIX) + len(CONTENT_PREFIX))
@@ -230,7 +232,7 @@ class Claim(BaseModel):
     value: Any
     confidence: Confidence
     evidence: list[Evidence]
-    holds: list[str] = Field([], description="Reasons, from the run's earlier claims, for which a person must see it.")
+    review_reasons: list[str] = Field([], description="Why a person must see it, given the run's earlier claims.")
     rule: dict[str, Any] = Field({}, description="What the agent's own policy asks of it, beside the gate's.")
     follows: bool = Field(True, description="Whether its opening had already claimed this field.")
 

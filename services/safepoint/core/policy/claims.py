@@ -30,8 +30,8 @@ def judge(claim: Claim, rule: Rule) -> tuple[Outcome, list[str]]:
         Reason.NO_SOURCE_ATTRIBUTION: len(sources) < rule.min_sources,
         Reason.MISSING_REQUIRED_SOURCE: not all(_cites(sources, name) for name in rule.required_sources),
         Reason.UNCERTAINTY_MARKER: _has_uncertainty_marker(claim.value, rule.uncertainty_markers),
-        Reason.CONTRADICTS_REVIEWER: Reason.CONTRADICTS_REVIEWER in claim.holds,
-        Reason.ALREADY_UNDER_REVIEW: Reason.ALREADY_UNDER_REVIEW in claim.holds,
+        Reason.CONTRADICTS_REVIEWER: Reason.CONTRADICTS_REVIEWER in claim.review_reasons,
+        Reason.ALREADY_UNDER_REVIEW: Reason.ALREADY_UNDER_REVIEW in claim.review_reasons,
     }
     reasons = [reason.value for reason, applies in failed.items() if applies]
     # Blocking a claim that is under review would close the review, as the newer claim supersedes it.

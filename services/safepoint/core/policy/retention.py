@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from safepoint.core.log.head import Head, Stage
+from safepoint.core.log.head import Head
 from safepoint.core.log.records import Header, Kind, Outcome
 
 # The records from which `last_deadline` is read.
@@ -34,5 +34,5 @@ def period_start(head: Head, deadline: int) -> int | None:
 
 def waits_for_a_person(head: Head, now: int) -> bool:
     """Whether the run has an effect in doubt, or an open review other than a sample. A fork opens no review."""
-    reviews = (each for each in head.subjects.values() if each.stage is Stage.HELD and not (each.sampled or head.fork))
+    reviews = (each for each in head.in_review if not (each.sampled or head.fork))
     return bool(head.open_effects) or any(each.due is None or each.due > now for each in reviews)

@@ -14,7 +14,7 @@ def unassessed(head: Head, reviewer: str | None, now: int) -> list[Subject]:
     ]
 
 
-def in_the_way(subject: Subject, head: Head, reviewer: str | None, now: int) -> list[str]:
+def reviews_to_assess_first(subject: Subject, head: Head, reviewer: str | None, now: int) -> list[str]:
     """Return the ids of the reviews that `reviewer` must assess before seeing `subject`, which may repeat them."""
     ids = [each.id for each in unassessed(head, reviewer, now)]
     if subject.id in ids:

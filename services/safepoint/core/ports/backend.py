@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from safepoint.core.errors import ConfigError
 from safepoint.core.log.keys import NO_KEYS, Keyring
 from safepoint.core.ports.archive import Archive
 from safepoint.core.ports.hot import HotTier
@@ -37,6 +38,11 @@ class Backend:
     keys: Keyring = NO_KEYS
     archive: Archive | None = None
     key_check: KeyCheck | None = None  # The log applies it to every append.
+
+    def require_archive(self, what: str) -> Archive:
+        if self.archive is None:
+            raise ConfigError(f"{what} needs the archive, and this process has none. Set SAFEPOINT_ARCHIVE_URL.")
+        return self.archive
 
     async def require_key(self) -> None:
         """Apply the log's key check to content that goes to Redis without passing through the log."""

@@ -9,7 +9,7 @@ from safepoint.core.ports.contexts import Contexts
 
 
 class LeaseState(Enum):
-    HELD = auto()
+    OWNED = auto()
     WATCHED = auto()  # Still owned, but someone is cancelling the run: each write must be confirmed in the log.
     GONE = auto()  # Expired or wiped, and nobody else has it.
     TAKEN = auto()
@@ -19,7 +19,7 @@ class LeaseState(Enum):
 class Lease:
     key: str
     token: str  # Random, and used for one acquisition only.
-    # Called on the event loop when a renewal finds anything but HELD.
+    # Called on the event loop when a renewal finds anything but OWNED.
     on_change: Callable[[LeaseState], None] | None = None
 
 
@@ -49,7 +49,7 @@ class HotTier(Protocol):
     def abandon(self, lease: Lease) -> None:
         """Stop renewing, and let the lease expire."""
 
-    async def held(self, keys: Sequence[str]) -> list[bool]:
+    async def owned(self, keys: Sequence[str]) -> list[bool]:
         """Return, for each run, whether anyone owns its lease."""
 
     async def watch(self, key: str) -> None:

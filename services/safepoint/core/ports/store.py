@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
-from safepoint.core.customers.privacy_events import ErasureStatus, Mark
+from safepoint.core.customers.privacy_events import ErasureStatus, PrivacyEvent
 from safepoint.core.log.head import Head, ReviewKind, Subject
 from safepoint.core.log.records import EXTERNAL_KINDS, Header, Kind, Outcome, Record, Status
 from safepoint.core.names import RunRef
@@ -139,7 +139,7 @@ class Changes:
     profiles: dict[str, ProfileRow] = field(default_factory=dict)
     # These two apply first: the rows above are what came after them.
     removals: list[Removal] = field(default_factory=list)
-    marks: list[Mark] = field(default_factory=list)
+    marks: list[PrivacyEvent] = field(default_factory=list)
     key_uses: dict[tuple[str, Partition], int] = field(default_factory=dict)  # When each key last encrypted.
     # This applies last. For each run: the entry that says it is archived, and the kinds of earlier record that stay.
     archived: dict[str, tuple[Entry, Sequence[Kind]]] = field(default_factory=dict)
@@ -263,7 +263,7 @@ class Store(Protocol):
     async def customers(self, customers: Sequence[tuple[str, str]]) -> list[CustomerRows]:
         """Return the rows of each tenant and customer, in order. Forks are left out."""
 
-    async def standings(self, customer_keys: Sequence[str]) -> dict[str, ErasureStatus]:
+    async def erasure_statuses(self, customer_keys: Sequence[str]) -> dict[str, ErasureStatus]:
         """Return the status of each of these customers who was ever erased or put on hold."""
 
     async def profile_versions(self, customer_keys: Sequence[str]) -> dict[str, dict[str, int]]:

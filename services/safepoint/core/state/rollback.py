@@ -10,12 +10,12 @@ from pydantic import BaseModel
 _CONTAINERS_MAX = 64
 
 # For each container, by id: itself, and a shallow copy of it.
-Outline = dict[int, tuple[Any, Any]]
+ShallowCopies = dict[int, tuple[Any, Any]]
 
 
-def outline(state: Any) -> Outline:
+def shallow_copies(state: Any) -> ShallowCopies:
     """Take shallow copies of the state's outermost containers."""
-    found: Outline = {}
+    found: ShallowCopies = {}
     waiting = deque([state])
     while waiting and len(found) < _CONTAINERS_MAX:
         node = waiting.popleft()
@@ -32,7 +32,7 @@ def outline(state: Any) -> Outline:
     return found
 
 
-def refill(original: Any, wanted: Any, before: Outline, done: set[int] | None = None) -> Any:
+def restore_in_place(original: Any, wanted: Any, before: ShallowCopies, done: set[int] | None = None) -> Any:
     """Make `original`, an object that was in the state when `before` was taken, equal `wanted`."""
     done = set() if done is None else done
     if type(original) is not type(wanted) or id(original) in done:
@@ -40,13 +40,14 @@ def refill(original: Any, wanted: Any, before: Outline, done: set[int] | None = 
     _, members = before.get(id(original), (None, ()))
     if isinstance(original, list):
         done.add(id(original))
-        kept = [refill(old, new, before, done) for old, new in zip(members, wanted, strict=False)]
+        kept = [restore_in_place(old, new, before, done) for old, new in zip(members, wanted, strict=False)]
         original[:] = kept + wanted[len(kept) :]
     elif isinstance(original, dict | BaseModel):
         done.add(id(original))
         fields = wanted if isinstance(wanted, dict) else wanted.__dict__
         fields = {
-            key: refill(members[key], new, before, done) if key in members else new for key, new in fields.items()
+            key: restore_in_place(members[key], new, before, done) if key in members else new
+            for key, new in fields.items()
         }
         if isinstance(original, dict):
             original.clear()

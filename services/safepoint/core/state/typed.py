@@ -17,7 +17,7 @@ from safepoint.core.state.values import Json, freeze, thaw, through_json
 State = TypeVar("State")
 Model = TypeVar("Model", bound=BaseModel)
 # For each list field of a model: the frozen items that were read back, and the live items that they came from.
-Checked = dict[str, tuple[list[Json], UnchangedPrefix]]
+CheckedLists = dict[str, tuple[list[Json], UnchangedPrefix]]
 
 # A shorter list is as quick to read back whole.
 _PREFIX_ITEMS_MIN = 4
@@ -26,7 +26,7 @@ _PREFIX_ITEMS_MIN = 4
 class StateType(Protocol[State]):
     def initial(self) -> State: ...
 
-    def capture(self, state: State, previous: Json, checked: Checked) -> Json:
+    def capture(self, state: State, previous: Json, checked: CheckedLists) -> Json:
         """Return a frozen tree that `restore` turns into the same state: equal, and with the same types and order.
 
         `previous` is an earlier capture, and `checked` is a cache that the caller keeps between captures.
@@ -55,7 +55,7 @@ class _DictState:
     def initial(self) -> dict[str, Any]:
         return self.restore(self._start)
 
-    def capture(self, state: dict[str, Any], previous: Json, checked: Checked) -> Json:
+    def capture(self, state: dict[str, Any], previous: Json, checked: CheckedLists) -> Json:
         if not isinstance(state, dict):
             raise UnstorableValue("state", f"it must be a dict, and is a {type(state).__name__}")
         return freeze(state, "state", previous)
@@ -83,7 +83,7 @@ class _ModelState(Generic[Model]):
                 f"Give it one, or pass the state to start from: state={name}(...)."
             ) from None
 
-    def capture(self, state: Model, previous: Json, checked: Checked) -> Json:
+    def capture(self, state: Model, previous: Json, checked: CheckedLists) -> Json:
         if not isinstance(state, self._model):
             raise UnstorableValue("state", f"it must be a {self._model.__name__}, and is a {type(state).__name__}")
         lists = {name: live for name in _plain_lists(self._model) if type(live := state.__dict__.get(name)) is list}
@@ -97,7 +97,7 @@ class _ModelState(Generic[Model]):
                 checked[name] = (frozen[name], prefix)
         return frozen
 
-    def _capture_growth(self, state: Model, previous: Json, checked: Checked) -> Json:
+    def _capture_growth(self, state: Model, previous: Json, checked: CheckedLists) -> Json:
         """Leave out the items that were read back before, so that a turn costs the same in a long conversation."""
         tails = {name: state.__dict__[name][len(items) :] for name, (items, _) in checked.items()}
         before = previous | dict.fromkeys(tails, [])  # noqa: RUF024

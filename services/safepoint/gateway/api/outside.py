@@ -30,7 +30,7 @@ async def list_runs(
     in_doubt: bool = False,
     limit: Annotated[int, Query(ge=1, le=LIST_ROWS_MAX)] = 100,
 ) -> Runs:
-    """Newest first, as Postgres has them."""
+    """The runs, newest first, as Postgres has them."""
     control = _control(gateway, tenant)
     return Runs(runs=await control.runs(status=status, customer=customer, agent=agent, in_doubt=in_doubt, limit=limit))
 
@@ -48,13 +48,13 @@ async def run_status(gateway: Serving, tenant: Tenant, id: Id) -> RunStatus:
 
 @router.get("/runs/{id:name}/history")
 async def run_history(gateway: Serving, tenant: Tenant, id: Id, everything: bool = False) -> History:
-    """The safe boundaries, oldest first. `everything` adds the openings and the answers."""
+    """The safe boundaries, oldest first. `everything` adds the openings and the external records."""
     return History(history=await _control(gateway, tenant).history(id, everything=everything))
 
 
 @router.get("/runs/{id:name}/state")
 async def run_state(gateway: Serving, tenant: Tenant, id: Id, at: str | None = None) -> State:
-    """At the last safe boundary, or at the checkpoint whose id is `at`."""
+    """The state at the last safe boundary, or at the checkpoint whose id is `at`."""
     return State(state=await _control(gateway, tenant).state(id, at))
 
 

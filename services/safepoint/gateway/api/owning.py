@@ -26,7 +26,7 @@ from safepoint.gateway.serving import Gateway, Serving
 
 Reply = TypeVar("Reply")
 
-router = agent_router("Holding a run")
+router = agent_router("Owning a run")
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,7 +31,7 @@ class DatedEvidence(Evidence):
     @field_validator("retrieved_at", mode="before")
     @classmethod
     def _not_a_number(cls, value: object) -> object:
-        """Nothing says whether it would be seconds or milliseconds."""
+        """Refuse a number, which could be seconds or milliseconds."""
         if value is not None and "T" not in str(value).upper():
             raise ValueError("a time must be a string such as 2026-03-02T09:40:00Z")
         return value

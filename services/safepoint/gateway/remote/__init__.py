@@ -1,4 +1,4 @@
-"""Runs that are held by an agent in another process, and written by whichever copy of the gateway it reaches.
+"""Runs that are owned by an agent in another process, and written by whichever copy of the gateway it reaches.
 
 A copy may die with a record in flight that no other can send again, so the lease proves nothing here. The log does:
 

@@ -14,9 +14,9 @@ from safepoint.core.errors import AlreadyDecided, EffectInDoubt, EffectUnseen, N
 from safepoint.core.log.entries import ANY_ARGUMENTS, CallIdentity, EffectEntry, RecordedResult
 from safepoint.core.log.records import Kind, Outcome
 from safepoint.core.state.result_schema import check_schema
-from safepoint.core.state.values import fingerprint, freeze
+from safepoint.core.state.values import fingerprint, freeze, normalised
 from safepoint.gateway.api.requests import IntentRequest, ResultRequest
-from safepoint.gateway.remote.numbers import as_recorded, with_whole_numbers
+from safepoint.gateway.remote.numbers import as_recorded
 from safepoint.gateway.remote.session import EFFECT_OUTLIVED_CALLER, EFFECT_REPORTED, RemoteSession
 from safepoint.sdk.host import OpenRun
 
@@ -73,7 +73,7 @@ class RemoteEffects:
         recorded = journal.effects.get(journal.effect_name(body.name))
         if recorded and recorded.arguments not in (fingerprint(arguments), ANY_ARGUMENTS):
             arguments = await as_recorded(self.run, recorded.id, "arguments", arguments)
-        identity = CallIdentity(function=body.function, call=fingerprint([with_whole_numbers(arguments), body.key]))
+        identity = CallIdentity(function=body.function, call=fingerprint([normalised(arguments), body.key]))
         if (schema := freeze(body.result_schema, "result_schema")) is not None:
             check_schema(schema)
         key = body.key or self.run.effects.default_key(body.name)

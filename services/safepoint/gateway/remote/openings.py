@@ -59,7 +59,7 @@ class Openings:
 
     async def renew(self, ticket: Ticket) -> None:
         report = await self._renewed(ticket)
-        if report is not LeaseState.HELD:
+        if report is not LeaseState.OWNED:
             self._sessions.cache(session := await self._take(ticket))
             refuse_if_over(session)
             await self._keep(ticket, report)

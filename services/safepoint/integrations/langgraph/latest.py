@@ -11,7 +11,7 @@ from langgraph.checkpoint.serde.types import INTERRUPT
 
 from safepoint.core.errors import StateMismatch
 from safepoint.core.state.patch import make_patch
-from safepoint.core.state.typed import Checked
+from safepoint.core.state.typed import CheckedLists
 from safepoint.core.state.values import Json
 from safepoint.integrations.langgraph import checkpoints
 from safepoint.integrations.langgraph.checkpoints import Stored, Writes
@@ -141,7 +141,7 @@ class LatestCheckpointsAsState:
     def initial(self) -> LatestCheckpoints:
         return LatestCheckpoints(None)
 
-    def capture(self, state: LatestCheckpoints, previous: Json, checked: Checked) -> Json:
+    def capture(self, state: LatestCheckpoints, previous: Json, checked: CheckedLists) -> Json:
         return state.saved
 
     def restore(self, frozen: Any) -> LatestCheckpoints:

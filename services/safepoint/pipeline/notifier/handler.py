@@ -13,8 +13,8 @@ from pydantic import HttpUrl, SecretStr, ValidationError
 from pydantic_settings import SettingsConfigDict
 
 from safepoint import metrics
-from safepoint.adapters.urls import address_of
 from safepoint.common.tasks import finish_all
+from safepoint.common.urls import address_of
 from safepoint.core.errors import BadRecord, ConfigError, Unavailable
 from safepoint.core.log.codec import read_record, validate
 from safepoint.core.log.head import Head

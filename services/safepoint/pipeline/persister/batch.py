@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from safepoint.core.customers.privacy_events import MARK_PREFIX, ErasureStatus, Mark
+from safepoint.core.customers.privacy_events import PRIVACY_EVENT_PREFIX, ErasureStatus, PrivacyEvent
 from safepoint.core.customers.profiles import Profile, customer_key
 from safepoint.core.errors import BadRecord, ConfigError
 from safepoint.core.log.codec import is_from_a_later_release, parse, read_record, value_of
@@ -12,7 +12,7 @@ from safepoint.core.ports import Changes, Message, Store, Topic
 from safepoint.pipeline.persister.batch_metrics import BatchMetrics
 from safepoint.pipeline.persister.projection import KnownCustomers, add_privacy_event, add_profile, add_record
 
-Item = Record | Profile | Mark
+Item = Record | Profile | PrivacyEvent
 Parsed = Sequence[tuple[Message, Item]]
 
 
@@ -33,7 +33,7 @@ def read_item(message: Message) -> Item:
     if message.topic is Topic.CHECKPOINTS:
         return read_checkpoint(message)
     value = value_of(message)
-    return parse(Mark, value) if value.startswith(MARK_PREFIX) else parse(Profile, value)
+    return parse(PrivacyEvent, value) if value.startswith(PRIVACY_EVENT_PREFIX) else parse(Profile, value)
 
 
 def run_key(message: Message) -> str:
@@ -46,7 +46,7 @@ def _newly_named(parsed: Parsed, heads: Mapping[str, Head]) -> set[str]:
     for message, item in parsed:
         if isinstance(item, Profile):
             keys.add(customer_key(item.tenant, item.customer))
-        elif isinstance(item, Mark):
+        elif isinstance(item, PrivacyEvent):
             keys.add(item.customer_key)
         else:
             header, known = item.header, heads.get(run_key(message))
@@ -67,10 +67,10 @@ async def fold_batch(
     named = list(_newly_named(parsed, heads))
     profiled = list({customer_key(item.tenant, item.customer) for _, item in parsed if isinstance(item, Profile)})
     customers = KnownCustomers(
-        await store.standings(named) if named else {}, await store.profile_versions(profiled) if profiled else {}
+        await store.erasure_statuses(named) if named else {}, await store.profile_versions(profiled) if profiled else {}
     )
     for message, item in parsed:
-        if not isinstance(item, Mark) and (key_label := item.key_label):
+        if not isinstance(item, PrivacyEvent) and (key_label := item.key_label):
             changes.key_uses[key_label, (message.topic, message.partition)] = message.at
         if isinstance(item, Record):
             key = run_key(message)

@@ -42,7 +42,7 @@ class BatchMetrics:
                 count(metrics.EFFECTS.labels("in_doubt").inc)
             if header.outcome in _SETTLED:
                 count(metrics.EFFECTS.labels(header.outcome).inc)
-            if kind is Kind.DECISION and subject.stage is Stage.HELD:
+            if kind is Kind.DECISION and subject.stage is Stage.IN_REVIEW:
                 # An effect was found applied or not, or a handoff was handed back.
                 settled = header.outcome in (*_SETTLED, Outcome.HANDED_BACK)
                 count(metrics.DECISIONS.labels(subject.review_kind, "settled" if settled else header.outcome).inc)

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from safepoint.adapters.frozen import READ_ONLY, is_frozen
 from safepoint.common.continuity import MOMENT_MICROSECONDS, require_same_log
 from safepoint.common.tasks import finish_all
-from safepoint.core.customers.privacy_events import Mark
+from safepoint.core.customers.privacy_events import PrivacyEvent
 from safepoint.core.customers.profiles import Profile, customer_key
 from safepoint.core.customers.sessions import session_changes
 from safepoint.core.errors import Unavailable
@@ -49,7 +49,7 @@ def _context_changes(parsed: Parsed, changes: Changes) -> list[ContextChange]:
     for message, item in parsed:
         if isinstance(item, Profile):
             key = customer_key(item.tenant, item.customer)
-        elif isinstance(item, Mark):
+        elif isinstance(item, PrivacyEvent):
             key = item.customer_key
         elif item.header.kind is Kind.ERASE:
             key = removed.get(item.id) or ""

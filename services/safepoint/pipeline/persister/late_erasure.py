@@ -34,5 +34,5 @@ def _erasure_of(run: RunRow, statuses: Mapping[str, ErasureStatus]) -> ErasureSt
 async def _is_on_hold(backend: Backend, run: RunRow, statuses: Mapping[str, ErasureStatus]) -> bool:
     """Return whether the run or a customer of it is under a legal hold. `statuses` are newer than Postgres's."""
     owners = named_owners(run.ref.tenant, run.head)
-    known = {**await backend.store.standings(list(owners)), **statuses}
+    known = {**await backend.store.erasure_statuses(list(owners)), **statuses}
     return run.head.on_hold or any(known[key].on_hold for key in owners & known.keys())

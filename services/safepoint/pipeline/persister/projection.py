@@ -4,7 +4,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from safepoint.core.customers.privacy_events import ErasureStatus, Mark, MarkKind
+from safepoint.core.customers.privacy_events import ErasureStatus, PrivacyEvent, PrivacyEventKind
 from safepoint.core.customers.profiles import Profile, customer_key, is_late_copy, profile_row, versions_after
 from safepoint.core.log.archives import kinds_kept, name_of
 from safepoint.core.log.fold import accept, rejection
@@ -50,7 +50,7 @@ def add_record(changes: Changes, heads: dict[str, Head], key: str, record: Recor
     if not head.fork and record.header.kind in _ABOUT_CLAIMS:
         _add_claim(changes, run.ref, record, subjects)
     for subject in subjects:
-        if subject.stage is Stage.HELD and not head.fork:
+        if subject.stage is Stage.IN_REVIEW and not head.fork:
             changes.reviews[subject.id] = ReviewRow(run.ref, subject)
     changes.runs[key] = run
     changes.entries.append((key, entry_at(head, record)))
@@ -103,12 +103,12 @@ def add_profile(changes: Changes, customers: KnownCustomers, profile: Profile, r
         changes.profiles[row.key] = row
 
 
-def add_privacy_event(changes: Changes, customers: KnownCustomers, event: Mark) -> None:
+def add_privacy_event(changes: Changes, customers: KnownCustomers, event: PrivacyEvent) -> None:
     key, status = event.customer_key, customers.statuses.get(event.customer_key, ErasureStatus())
     if not status.accepts(event):
         return
     changes.marks.append(event)
     customers.statuses[key] = status.after(event)
-    if event.mark is MarkKind.ERASED:
+    if event.mark is PrivacyEventKind.ERASED:
         changes.profiles.pop(key, None)
         customers.profile_versions.pop(key, None)

@@ -34,7 +34,7 @@ def _state(entries: list[Entry]) -> Any:
 
 
 def result_of(head: Head, journal: Journal) -> Any:
-    """A finish that lost the race to a cancel is on the chain, but is not the run's result."""
+    """Return the run's result. A finish that lost the race to a cancel is on the chain, but gives none."""
     return None if head.ended is Status.CANCELED else journal.result
 
 
@@ -59,13 +59,13 @@ class Inspection(Calls):
         return (await self._read(id, tenant, HEAD_ONLY)).head.status
 
     async def history(self, id: str, *, everything: bool = False, tenant: str | None = None) -> list[Checkpoint]:
-        """The run's safe boundaries, oldest first. `everything` adds its openings and the answers that it got."""
+        """The run's safe boundaries, oldest first. `everything` adds its openings and its external records."""
         records = [entry.record for entry in (await self._read(id, tenant, EVERYTHING)).entries]
         hidden = () if everything else {*EXTERNAL_KINDS, Kind.FENCE}
         return [Checkpoint.of(record) for record in records if record.header.kind not in hidden]
 
     async def state(self, id: str, at: At | None = None, *, tenant: str | None = None) -> Any:
-        """As plain JSON data, at the last safe boundary or at an earlier one."""
+        """The run's state as plain JSON data, at the last safe boundary or at an earlier one."""
         cursor = await self._read(id, tenant, LATEST if at is None else EVERYTHING)
         return _state(entries_through(cursor.entries, at))
 
@@ -103,7 +103,6 @@ class Inspection(Calls):
             for name, effect in journal.effects.items()
         ]
         records = [each.record for each in cursor.entries]
-        held = [each.id for each in run.head.subjects.values() if each.stage is Stage.HELD and not run.head.fork]
         return RunDetails.of(
             run.ref,
             run.head,
@@ -114,7 +113,7 @@ class Inspection(Calls):
             facts=journal.facts,
             steps=sorted(journal.steps),
             effects=effects,
-            open_reviews=held,
+            open_reviews=[] if run.head.fork else [each.id for each in run.head.in_review],
             unread_signals=journal.unread_signals if _records_consumption(records) else {},
             result=result_of(run.head, journal),
             last_error=_last_data(each for each in records if each.header.outcome is Outcome.CRASHED).get("error"),
@@ -159,13 +158,16 @@ class Inspection(Calls):
         return found[:limit]
 
     async def _in_doubt(self, runs: list[RunRow]) -> list[list[str]]:
-        """An effect with no result is merely running for as long as the writer that began it lives."""
+        """Return each run's effects in doubt. An effect with no result is merely running while its writer lives."""
         keys = [run.ref.key for run in runs if run.head.open_effects]
         alive: dict[str, bool] = {}
         with contextlib.suppress(Unavailable):
-            alive = dict(zip(keys, await self._connected().backend.hot.held(keys), strict=True))
-        return [_doubtful(run.head, alive.get(run.ref.key, False)) for run in runs]
-
-
-def _doubtful(head: Head, writer_is_alive: bool) -> list[str]:
-    return [each.name for each in head.open_effects if each.stage is not Stage.PENDING or not writer_is_alive]
+            alive = dict(zip(keys, await self._connected().backend.hot.owned(keys), strict=True))
+        return [
+            [
+                each.name
+                for each in run.head.open_effects
+                if each.stage is not Stage.PENDING or not alive.get(run.ref.key)
+            ]
+            for run in runs
+        ]

@@ -9,16 +9,16 @@ from safepoint.core.log.records import Kind, Record
 from safepoint.core.log.view import data_of
 from safepoint.core.names import RunRef
 from safepoint.core.policy.reviewing import escalators
-from safepoint.core.policy.withholding import in_the_way, is_expired, unassessed
+from safepoint.core.policy.withholding import is_expired, reviews_to_assess_first, unassessed
 from safepoint.core.times import to_datetime
 from safepoint.sdk.calls.reports import ReviewDetails, ReviewEvent
 
 # Fields of a record's data that only the SDK and the gate read.
-INTERNAL_FIELDS = frozenset({"rule", "holds", "follows", "function", "call", "result_schema"})
+INTERNAL_FIELDS = frozenset({"rule", "review_reasons", "follows", "function", "call", "result_schema"})
 
 
 class ReviewCase:
-    """A review within a reading of its whole run. Its properties follow the reading as that moves on."""
+    """A review, read from a cursor that has its whole run. Its properties change as the cursor advances."""
 
     def __init__(self, ref: RunRef, cursor: ReadCursor, review_id: str) -> None:
         self.ref, self.cursor, self.id = ref, cursor, review_id
@@ -57,13 +57,13 @@ class ReviewCase:
             details["correctable"] = True
         if subject.kind is Kind.HANDOFF:
             facts = details["facts"]
-            # A held claim counts as well as a sample: a fact that still stands beside it has the same value.
+            # A claim in review counts as well as a sample: a fact that still stands beside it has the same value.
             unseen = unassessed(head, reviewer, now)
             claims = [each for each in unseen if each.kind is Kind.CLAIM and each.name in facts]
             assess_first = [each.id for each in claims]
             for claim in claims:
                 facts.pop(claim.name, None)
-        elif assess_first := in_the_way(subject, head, reviewer, now):
+        elif assess_first := reviews_to_assess_first(subject, head, reviewer, now):
             details = {}
         return ReviewDetails(
             **summarize(self.ref, subject, now),

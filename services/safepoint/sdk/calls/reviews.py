@@ -156,7 +156,7 @@ class Reviews(Calls):
         """Write the answer if `check` passes at its place in the log, and return the review as `actor` then sees it."""
         with contextlib.suppress(_AlreadyRecorded):
             if why := await submit_in_order(self._connected(), case.ref, case.cursor, answer, check):
-                check()  # The reading holds whatever got in first, so this names the cause.
+                check()  # The cursor has whatever got in first, so this names the cause.
                 raise AlreadyDecided(f"Review {case.id} has changed ({why}). Nothing was saved. Show it again.")
         return case.details_for(actor, self._now())
 

@@ -16,6 +16,7 @@ from safepoint.core.policy.reviewing import Role, check_may_answer, escalators
 from safepoint.core.ports import EVERYTHING
 from safepoint.core.state.result_schema import check_result
 from safepoint.core.state.values import Json, fingerprint, through_json
+from safepoint.installation import require_extra
 from safepoint.sdk.chain.external import submit_in_order
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.connection import Connection
@@ -70,6 +71,7 @@ async def settle(
         await _refuse_while_running(connection, ref, cursor, seen, effect)
         intent = next(entry.record for entry in cursor.entries if entry.record.id == seen.id)
         if outcome == "applied" and (schema := data_of(intent).get("result_schema")) is not None:
+            require_extra("settle", "jsonschema", "Checking the result of a settlement")
             check_result(effect, value, schema)
         settlement = Decided(
             event="effect_settled",
@@ -111,7 +113,7 @@ async def _refuse_while_running(
     chain = chain_of(cursor.entries)
     last = next(each for each in reversed(chain) if effect.id in (each.id, each.header.subject) or _takes_over(each))
     with contextlib.suppress(Unavailable):
-        if last.header.kind is Kind.INTENT and (await connection.backend.hot.held([ref.key]))[0]:
+        if last.header.kind is Kind.INTENT and (await connection.backend.hot.owned([ref.key]))[0]:
             raise RunBusy(f"Effect {name!r} is still running in a live worker. Settle it once that has stopped.")
 
 

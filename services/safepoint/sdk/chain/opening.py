@@ -86,7 +86,7 @@ class Opening(Generic[Loaded]):
                 raise already_exists(self.ref)
             if loop.time() >= deadline:
                 raise RunBusy(
-                    f"Run {self.ref.id!r} is held by a live owner, and was for {wait_seconds:g} s. "
+                    f"Run {self.ref.id!r} has a live owner, who did not release it within {wait_seconds:g} s. "
                     "Try later, or pass a longer `wait`."
                 )
             await asyncio.sleep(min(poll_seconds, deadline - loop.time()))
@@ -182,7 +182,7 @@ class Opening(Generic[Loaded]):
 
     async def _check(self, lease: Lease) -> LeaseState:
         report = await self.backend.hot.check(lease)
-        if report not in (LeaseState.HELD, LeaseState.WATCHED):
+        if report not in (LeaseState.OWNED, LeaseState.WATCHED):
             raise _Overtaken
         return report
 

@@ -15,7 +15,6 @@ from safepoint.core.log.view import chain_of, data_of
 from safepoint.core.names import RunRef
 from safepoint.core.ports import EVERYTHING, Backend, Scope, Stored, Topic
 from safepoint.core.state.values import Json
-from safepoint.sdk.chain.refusals import archive_of
 
 # Up to this many records, reading the tail is cheaper than asking Postgres to skip it.
 _NEAR_RECORDS = 200
@@ -85,7 +84,7 @@ class Reader:
         return cursor
 
     async def _with_archive(self, cursor: ReadCursor, scope: Scope) -> ReadCursor:
-        archive, head = archive_of(self._backend, f"Run {self._ref.id!r}"), cursor.head
+        archive, head = self._backend.require_archive(f"Run {self._ref.id!r}"), cursor.head
         latest = ReadCursor(copy.deepcopy(head), cursor.offset)
         while (archived := latest.head.archive) and archived.root == head.root:
             if (packed := await archive.get(name_of(archived))) is not None:

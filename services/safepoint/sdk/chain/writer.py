@@ -210,7 +210,7 @@ class Writer:
     async def check_owned(self) -> None:
         """Raise `LeaseLost` now, if the next write would."""
         await self.ready()
-        if await self._lease_report() not in (LeaseState.HELD, UNREACHABLE):
+        if await self._lease_report() not in (LeaseState.OWNED, UNREACHABLE):
             with contextlib.suppress(Unavailable):
                 await self.refresh()
         self.check_open()

@@ -21,7 +21,6 @@ from safepoint.core.ports import EVERYTHING, HEAD_ONLY, Archive, Backend, Sweep,
 from safepoint.core.times import microseconds
 from safepoint.sdk.chain.external import submit
 from safepoint.sdk.chain.reader import Reader
-from safepoint.sdk.chain.refusals import archive_of
 from safepoint.sdk.connection import Connection
 
 Item = TypeVar("Item")
@@ -40,7 +39,7 @@ async def few_at_a_time(work: Callable[[Item], Awaitable[Result]], items: Sequen
 
 async def reach_archive(backend: Backend, what: str, *, for_writing: bool = False) -> Archive:
     """Return the archive, or raise unless it is the one in use. In another, every deletion would seem to succeed."""
-    archive = archive_of(backend, what)
+    archive = backend.require_archive(what)
     in_use = await backend.store.has_archives()  # First, as another pass may be about to begin using it.
     if await archive.get(_MARKER) is None:
         if in_use:
@@ -60,7 +59,7 @@ async def archive_run(connection: Connection, ref: RunRef, ended_by: int) -> boo
     Returns False if the run has changed, or another pass has archived it.
     """
     backend = connection.backend
-    archive, label = archive_of(backend, f"Run {ref.id!r}"), backend.keys.label or ""
+    archive, label = backend.require_archive(f"Run {ref.id!r}"), backend.keys.label or ""
     cursor = await Reader(backend, ref).read(EVERYTHING)
     head = cursor.head
     if head.root is None or head.retained_from is None or head.retained_from > ended_by:
@@ -95,7 +94,7 @@ async def sweep(backend: Backend, *, strays: bool = False) -> None:
     settled = backend.now() - microseconds(_STRAY_SECONDS)
     async for sweeps in pages_of_sweeps(backend, SweepFilter(made_by=settled if strays else None)):
         if backend.archive or any(each.key_label is not None for each in sweeps):
-            await delete_swept(archive_of(backend, "Deleting the objects of removed runs"), sweeps)
+            await delete_swept(backend.require_archive("Deleting the objects of removed runs"), sweeps)
         await backend.store.finish_sweeps([each.id for each in sweeps], settled)
 
 

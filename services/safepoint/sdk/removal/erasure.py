@@ -19,7 +19,7 @@ from safepoint.common.dead_letters import read_dead_letters
 from safepoint.common.listing import all_runs, anonymous_forks
 from safepoint.common.tasks import batched, finish_all
 from safepoint.core.customers.mentions import Mentions
-from safepoint.core.customers.privacy_events import ErasureStatus, MarkKind
+from safepoint.core.customers.privacy_events import ErasureStatus, PrivacyEventKind
 from safepoint.core.customers.profiles import Profile, customer_key, profile_content
 from safepoint.core.errors import BadRecord, OnHold
 from safepoint.core.limits import LIST_ROWS_MAX
@@ -28,7 +28,6 @@ from safepoint.core.log.dead_letters import DeadLetter
 from safepoint.core.log.records import Outcome
 from safepoint.core.ports import RunFilter, RunRow, SweepFilter, Topic
 from safepoint.core.times import to_datetime
-from safepoint.sdk.chain.refusals import archive_of
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.removal.archiving import delete_swept, pages_of_sweeps, reach_archive
 from safepoint.sdk.removal.holds import held_through_customers
@@ -73,13 +72,13 @@ class Erasure:
         await self._backend.log.append_all(Topic.DEAD_LETTERS, [each.closed("erased").as_message() for each in letters])
         await self._remove(generations)
         names = self._tenant, self._customer, self._actor
-        await write_privacy_event(self._connection, MarkKind.ERASED, self._id, *names, self._wait, _refuse_hold)
+        await write_privacy_event(self._connection, PrivacyEventKind.ERASED, self._id, *names, self._wait, _refuse_hold)
         if late := await self._runs():
             await self._remove(late)
             await self._catch_up(Topic.CHECKPOINTS)
         # This finds the objects of an erasure that was killed, and of a run that was archived during this one.
         async for sweeps in pages_of_sweeps(self._backend, SweepFilter(erased_in=self._tenant)):
-            await delete_swept(archive_of(self._backend, "This erasure"), sweeps)
+            await delete_swept(self._backend.require_archive("This erasure"), sweeps)
         await self._backend.hot.contexts.erase(self._key)
         now = to_datetime(self._backend.now())
         expiry = planned.kafka_expires_by and planned.kafka_expires_by + (now - planned.at)
@@ -117,7 +116,7 @@ class Erasure:
         return receipt, generations, letters
 
     async def _refuse_if_held(self) -> None:
-        _refuse_hold((await self._backend.store.standings([self._key])).get(self._key, ErasureStatus()))
+        _refuse_hold((await self._backend.store.erasure_statuses([self._key])).get(self._key, ErasureStatus()))
 
     async def _refuse_if_shared_and_held(self, runs: Sequence[RunRow]) -> None:
         """Raise if one of the runs is another customer's too, and that customer is under a hold."""

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterable
 
 from safepoint.core.customers.owners import named_owners
-from safepoint.core.customers.privacy_events import ErasureStatus, MarkKind
+from safepoint.core.customers.privacy_events import ErasureStatus, PrivacyEventKind
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.head import Head
@@ -41,7 +41,7 @@ async def set_customer_hold(
             raise _needs_a_name("this customer")
 
     await write_privacy_event(
-        connection, MarkKind(f"hold_{outcome}"), uuid.uuid4().hex, tenant, customer, actor, wait, check
+        connection, PrivacyEventKind(f"hold_{outcome}"), uuid.uuid4().hex, tenant, customer, actor, wait, check
     )
 
 
@@ -73,7 +73,7 @@ async def owner_keys(backend: Backend, run: RunRow) -> set[str]:
 
 
 async def held_customers(backend: Backend, keys: Iterable[str]) -> set[str]:
-    return {key for key, status in (await backend.store.standings(list(set(keys)))).items() if status.on_hold}
+    return {key for key, status in (await backend.store.erasure_statuses(list(set(keys)))).items() if status.on_hold}
 
 
 async def held_through_customers(backend: Backend, runs: Iterable[RunRow]) -> set[str]:

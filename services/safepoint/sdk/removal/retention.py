@@ -152,7 +152,7 @@ class Retention:
 
     async def _owned(self, keys: list[str]) -> set[str]:
         """Return the keys of the runs whose lease has an owner."""
-        leased = await self._backend.hot.held(keys) if keys else []
+        leased = await self._backend.hot.owned(keys) if keys else []
         return {key for key, is_leased in zip(keys, leased, strict=True) if is_leased}
 
     async def _still_needed(self, runs: list[RunRow]) -> set[str]:

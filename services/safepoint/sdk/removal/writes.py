@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from safepoint.common.new_records import erasure_record
-from safepoint.core.customers.privacy_events import ErasureStatus, Mark, MarkKind
+from safepoint.core.customers.privacy_events import ErasureStatus, PrivacyEvent, PrivacyEventKind
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import OnHold, Unavailable
 from safepoint.core.log.archives import folder_of
@@ -48,7 +48,7 @@ async def remove_run(
 
 async def write_privacy_event(
     connection: Connection,
-    kind: MarkKind,
+    kind: PrivacyEventKind,
     event_id: str,
     tenant: str,
     customer: str,
@@ -65,14 +65,16 @@ async def write_privacy_event(
     partition = await backend.log.partition_of(Topic.PROFILES, key.encode())
 
     async def stored_status() -> ErasureStatus:
-        return (await backend.store.standings([key])).get(key, ErasureStatus())
+        return (await backend.store.erasure_statuses([key])).get(key, ErasureStatus())
 
     await connection.require_persisted(Topic.PROFILES, await backend.log.ends(Topic.PROFILES, [partition]), wait)
     status = await stored_status()
     for _ in range(_EVENT_TRIES_MAX):
         check(status)
         at, seen = backend.now(), len(status.marks)
-        event = Mark(mark=kind, v=1, id=event_id, customer_key=key, tenant=tenant, at=at, actor=actor, seen=seen)
+        event = PrivacyEvent(
+            mark=kind, v=1, id=event_id, customer_key=key, tenant=tenant, at=at, actor=actor, seen=seen
+        )
         offset = await backend.log.append(Topic.PROFILES, key.encode(), event.model_dump_json().encode())
         await connection.require_persisted(Topic.PROFILES, {partition: offset + 1}, wait)
         if event_id in (status := await stored_status()).marks:

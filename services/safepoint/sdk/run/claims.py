@@ -67,7 +67,7 @@ class Claims:
         supersedes_review = bool(earlier) and earlier[-1].outcome is Outcome.QUEUED_FOR_REVIEW
         reasons = reasons_for_review(earlier, claim.value)
         await self._tracker.prepare()
-        record = self._tracker.enqueue(replace(claim, holds=reasons or None), place)
+        record = self._tracker.enqueue(replace(claim, review_reasons=reasons or None), place)
         self._unsent[record.id] = record.raw
         await self._tracker.commit()
         if supersedes_review and not reasons:  # The reviewer's decision may have reached the log just before the claim.

@@ -2,11 +2,11 @@
 
 import asyncio
 import concurrent.futures
-import contextvars
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
+from contextvars import ContextVar, copy_context
 from typing import Any, Literal
 
 from safepoint.core.engine.effects import EffectRequest, effect_arguments
@@ -15,6 +15,11 @@ from safepoint.core.state.callables import call_identity
 from safepoint.core.state.result_type import ResultType
 
 InDoubt = Literal["retry", "review"] | Callable[..., Any]
+
+# If set, it awaits each call of an effect's function. `crash_test` thus learns how the effect really ended.
+observer: ContextVar[Callable[["EffectCall", Coroutine[Any, Any, Any]], Any] | None] = ContextVar(
+    "observer", default=None
+)
 
 
 def check_function(fn: object, what: str) -> None:
@@ -59,7 +64,8 @@ class EffectCall:
             self._look_up_call(key)
 
     async def invoke(self, key: str) -> Any:
-        return await self._run(functools.partial(self._fn, *self._args, **self._kwargs, idempotency_key=key))
+        running = self._run(functools.partial(self._fn, *self._args, **self._kwargs, idempotency_key=key))
+        return await (observe(self, running) if (observe := observer.get()) else running)
 
     async def look_up(self, key: str) -> Any:
         return await self._run(self._look_up_call(key))
@@ -101,7 +107,7 @@ class _ThreadPerCall(concurrent.futures.Executor):
 
 
 def _in_own_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:
-    return asyncio.get_running_loop().run_in_executor(_ThreadPerCall(), contextvars.copy_context().run, call)
+    return asyncio.get_running_loop().run_in_executor(_ThreadPerCall(), copy_context().run, call)
 
 
 def _accepts(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:

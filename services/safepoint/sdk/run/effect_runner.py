@@ -133,5 +133,5 @@ class EffectRunner:
         await self._writer.flush()
 
     async def _record_doubt(self, name: str, call: EffectCall, error: Exception, began: int) -> None:
-        hold = call.request.policy == "review"  # The review opens here, as the caller may be gone.
-        await self._effects.record_doubt(name, error_text(error), began, error_type(error), hold=hold)
+        needs_person = call.request.policy == "review"  # The review opens here, as the caller may be gone.
+        await self._effects.record_doubt(name, error_text(error), began, error_type(error), needs_person=needs_person)

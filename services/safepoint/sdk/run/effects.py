@@ -70,8 +70,8 @@ class Effects:
                     seen = writer.journal.answers
                     await writer.write(types.SettlementUsed(effect=name, intent_id=effects[name].id, seen=seen))
                     await writer.refresh()
-                case engine.HoldForReview():
-                    self._enqueue_hold(name)
+                case engine.AskPerson():
+                    self._enqueue_needs_person(name)
                     if await self._wait_for_a_person([name]):
                         advice = "It waits for a person, in the console or with `safepoint runs settle`."
                         raise engine.in_doubt(name, advice, failure) from failure
@@ -135,22 +135,22 @@ class Effects:
         self._writer.enqueue(ended)
 
     async def record_doubt(
-        self, name: str, why: Json, began: int, error_type: str | None = None, *, hold: bool = False
+        self, name: str, why: Json, began: int, error_type: str | None = None, *, needs_person: bool = False
     ) -> None:
         """Record that a try ended without an outcome, and have the customer's next context show that."""
         writer, intent_id = self._writer, self._writer.journal.effects[name].id
         writer.enqueue(
             types.EffectFailed(effect=name, intent_id=intent_id, began=began, error_type=error_type, error=why)
         )
-        if hold:
-            self._enqueue_hold(name)
+        if needs_person:
+            self._enqueue_needs_person(name)
         await writer.flush()
         with contextlib.suppress(Unavailable):
             await invalidate_context(writer.backend, writer.ref, writer.state.customer, writer.last_offset)
 
-    def _enqueue_hold(self, name: str) -> None:
+    def _enqueue_needs_person(self, name: str) -> None:
         if not (effect := self._writer.journal.effects[name]).held:
-            self._writer.enqueue(types.EffectHeld(effect=name, intent_id=effect.id))
+            self._writer.enqueue(types.EffectNeedsPerson(effect=name, intent_id=effect.id))
 
     def enqueue_reviews(self, doubts: list[str] | None = None) -> None:
         """Open a review of each of these doubts, or of every one. A retry or a look-up may still resolve them."""

@@ -1,7 +1,7 @@
 """Keeps a run's live state, and decides what each boundary saves of it.
 
 The state is saved together with what it has taken in, or not at all: the steps that made it, how far each signal
-has been read, and the effects whose outcomes the code has seen. While a step runs, all of these are held as they
+has been read, and the effects whose outcomes the code has seen. While a step runs, all of these stay as they
 were at its start.
 """
 
@@ -18,8 +18,8 @@ from safepoint.core.log.body import Body
 from safepoint.core.log.record_types import Saved
 from safepoint.core.log.records import Kind, Place, Record, StepCall
 from safepoint.core.policy.model import Policy
-from safepoint.core.state.rollback import Outline, outline, refill
-from safepoint.core.state.typed import Checked
+from safepoint.core.state.rollback import ShallowCopies, restore_in_place, shallow_copies
+from safepoint.core.state.typed import CheckedLists
 from safepoint.core.state.values import Json, same
 from safepoint.sdk.chain.writer import Writer
 
@@ -33,7 +33,7 @@ class Transaction:
 
     step: str
     live: Any
-    outline: Outline
+    shallow_copies: ShallowCopies
     state: Json
     consumed: Positions
     last_step: tuple[Json, Positions] | None
@@ -54,7 +54,7 @@ class StateTracker(Generic[State]):
         self._writer = writer
         self._policy = policy
         self._schema = schema
-        self._checked: Checked = {}
+        self._checked: CheckedLists = {}
         stored = writer.state.view.state
         self._captured = schema.type.capture(state, None, self._checked) if stored is None else stored
         self._saved = stored
@@ -196,7 +196,7 @@ class StateTracker(Generic[State]):
     def begin(self, step: str) -> Transaction:
         self.capture()
         self.transaction = Transaction(
-            step, self.state, outline(self.state), self._captured, self._consumed, self._last_step
+            step, self.state, shallow_copies(self.state), self._captured, self._consumed, self._last_step
         )
         return self.transaction
 
@@ -217,7 +217,9 @@ class StateTracker(Generic[State]):
         self._captured, self._consumed = transaction.state, transaction.consumed
         self._last_step = transaction.last_step if self._unsaved_steps else None
         self._positions.update(transaction.positions)
-        self.state = refill(transaction.live, self._schema.type.restore(transaction.state), transaction.outline)
+        self.state = restore_in_place(
+            transaction.live, self._schema.type.restore(transaction.state), transaction.shallow_copies
+        )
 
     def position(self, signal: str) -> SignalPosition:
         return self._positions.get(signal) or self._saved_position(signal)

@@ -81,7 +81,7 @@ async def open_stage(settings: Settings) -> AsyncIterator[Stage]:
     async with contextlib.AsyncExitStack() as stack:
         backend = server_backend(settings)
         stack.push_async_callback(backend.close)
-        await backend.hot.held(["ping"])  # `migrate` has tried the other two servers.
+        await backend.hot.owned(["ping"])  # `migrate` has tried the other two servers.
         sp = await stack.enter_async_context(Safepoint(**settings.model_dump()))
         collector = stack.enter_context(running_collector())
         bank = await stack.enter_async_context(running_bank())

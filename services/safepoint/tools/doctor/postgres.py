@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from safepoint.adapters.postgres.database import Database, lacks_tables, migration_names
-from safepoint.adapters.urls import address_of
+from safepoint.common.urls import address_of
 from safepoint.core.errors import Unavailable
 from safepoint.settings import Settings
 from safepoint.tools.doctor.finding import Finding

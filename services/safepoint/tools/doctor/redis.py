@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from redis.exceptions import RedisError
 
 from safepoint.adapters.redis.wire import Wire, unreachable
-from safepoint.adapters.urls import address_of
+from safepoint.common.urls import address_of
 from safepoint.core.ports import Backend
 from safepoint.settings import Settings
 from safepoint.tools.doctor.finding import Finding
@@ -25,7 +25,7 @@ async def check_redis(settings: Settings, backend: Backend) -> list[Finding]:
     info = dict(line.split(":", 1) for line in reply.decode(errors="replace").splitlines() if ":" in line)
     findings = list(judge_redis(settings, info))
     if all(each.level != "problem" for each in findings):
-        await backend.hot.held(["ping"])  # Some hosted services allow INFO, but not in a script, as leases need it.
+        await backend.hot.owned(["ping"])  # Some hosted services allow INFO, but not in a script, as leases need it.
     return findings
 
 

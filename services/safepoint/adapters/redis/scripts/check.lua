@@ -1,5 +1,5 @@
 -- KEYS: lease and watch, for each run. ARGV: lease time in ms (0 leaves it as it is), then each run's token.
--- Returns a letter for each run: Held, Watched, Gone or Taken.
+-- Returns a letter for each run: Owned, Watched, Gone or Taken.
 local states = {}
 for run = 1, #ARGV - 1 do
   local lease = KEYS[2 * run - 1]
@@ -9,7 +9,7 @@ for run = 1, #ARGV - 1 do
     if ARGV[1] ~= '0' then
       redis.call('PEXPIRE', lease, ARGV[1])
     end
-    states[run] = (watched or found[2]) and 'W' or 'H'
+    states[run] = (watched or found[2]) and 'W' or 'O'
   elseif owner then
     states[run] = 'T'
   else
