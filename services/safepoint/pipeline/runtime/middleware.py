@@ -7,7 +7,6 @@ from typing import Any
 
 from faststream import BaseMiddleware
 from faststream.exceptions import NackMessage
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_exponential
 
 from safepoint import metrics
 from safepoint.core.errors import KeyMissing, LogGap
@@ -16,6 +15,7 @@ from safepoint.pipeline.runtime.health import Health
 from safepoint.pipeline.runtime.logs import describe_error, log
 
 _PAUSE_MS_PER_RECORD = 5
+_BACKOFF_SECONDS = (0.05, 0.1, 0.2, 0.4, 0.8, 1)
 # With the longest back-off, an outage is logged about twice a minute.
 _RETRIES_PER_LOG_LINE = 30
 # Every call in an attempt has a deadline of seconds, so an attempt that takes this long is stuck, whatever is down.
@@ -26,7 +26,8 @@ class Retrier:
     """Runs a consumer's work, one piece at a time, and repeats each piece until it succeeds."""
 
     def __init__(self, consumer: str, health: Health, stopping: asyncio.Event) -> None:
-        self.consumer = consumer
+        self.batch_seconds = metrics.BATCH_SECONDS.labels(consumer)
+        self.consumed = metrics.CONSUMED.labels(consumer)
         self.halt: Halt | None = None
         self.busy = asyncio.Lock()
         self._retries = metrics.RETRIES.labels(consumer)
@@ -35,31 +36,31 @@ class Retrier:
 
     async def run(self, work: Callable[..., Awaitable[None]], *arguments: Any) -> bool:
         """Return whether the work was done. Retries end only when the consumer is stopping, as after a `Halt`."""
-        attempts = AsyncRetrying(
-            retry=retry_if_exception(lambda error: isinstance(error, Exception) and not isinstance(error, Halt)),
-            stop=lambda _: self._stopping.is_set(),
-            wait=wait_exponential(multiplier=0.05, max=1),
-            before=lambda _: self._health.beat("work", _ATTEMPT_SECONDS_MAX),
-            before_sleep=self._report_failure,
-            retry_error_callback=lambda _: False,
-        )
         async with self.busy:
+            failures = 0
             try:
-                return not self._stopping.is_set() and await attempts(work, *arguments) is not False
-            except Halt as halt:
-                self.halt = halt
-                self._stopping.set()
+                while not self._stopping.is_set():  # tenacity would add to the time of every verdict.
+                    self._health.beat("work", _ATTEMPT_SECONDS_MAX)
+                    try:
+                        await work(*arguments)
+                        return True
+                    except Halt as halt:
+                        self.halt = halt
+                        self._stopping.set()
+                    except Exception as error:
+                        self._report(error, failures)
+                        await asyncio.sleep(_BACKOFF_SECONDS[min(failures, len(_BACKOFF_SECONDS) - 1)])
+                        failures += 1
                 return False
             finally:
                 self._health.clear_beat("work")
                 self._health.report("work", None)
 
-    def _report_failure(self, state: RetryCallState) -> None:
-        if state.outcome and (error := state.outcome.exception()):
-            self._retries.inc()
-            self._health.report("work", problem := describe_error(error))
-            if state.attempt_number % _RETRIES_PER_LOG_LINE == 1:
-                (log.error if isinstance(error, LogGap | KeyMissing) else log.warning)("retrying", error=problem)
+    def _report(self, error: Exception, earlier_failures: int) -> None:
+        self._retries.inc()
+        self._health.report("work", problem := describe_error(error))
+        if earlier_failures % _RETRIES_PER_LOG_LINE == 0:
+            (log.error if isinstance(error, LogGap | KeyMissing) else log.warning)("retrying", error=problem)
 
 
 class RetryMiddleware(BaseMiddleware):
@@ -67,10 +68,10 @@ class RetryMiddleware(BaseMiddleware):
 
     async def consume_scope(self, call_next: Callable[[Any], Awaitable[Any]], msg: Any) -> None:
         retrier: Retrier = self.context.get("retrier")
-        with metrics.BATCH_SECONDS.labels(retrier.consumer).time():
+        with retrier.batch_seconds.time():
             if not await retrier.run(call_next, msg):
                 raise NackMessage
-        metrics.CONSUMED.labels(retrier.consumer).inc(len(msg.raw_message))
+        retrier.consumed.inc(len(msg.raw_message))
 
 
 @dataclass(frozen=True, slots=True)
