@@ -34,7 +34,7 @@ def proxied_stack(brokers):
     """Its brokers send clients to ports on which a rig's proxies will listen."""
     warm_up()
     with temporary_stack(brokers=brokers, start=False) as stack:
-        planned = {port for server in stack.servers for port in server._ports()}
+        planned = {port for server in stack.servers for port in server._ports}
         spare = set(free_ports(len(planned) + brokers)) - planned
         for broker in stack.brokers:
             broker.advertise(spare.pop())

@@ -65,9 +65,9 @@ class Ledger:
         self.require(taken == list(run.signals)[: len(taken)], "signals once, in order", list(taken), list(run.signals))
 
     def _check_request(self, run, record):
-        if remote := record.get("remote"):
+        if (remote := record.get("remote", {})).get("seq"):  # An opening's fences have no number.
             earlier = run.requests.setdefault(remote["opening"], [])
-            written = remote.get("seq", 0), record["event"], record.get("name")
+            written = remote["seq"], record["event"], record.get("name")
             is_next = not earlier or (written[0] >= earlier[-1][0] and written not in earlier)
             self.require(is_next, "requests once, in order", written, earlier[-1:])
             earlier.append(written)
