@@ -6,6 +6,7 @@ from typing import Any
 
 import pytest
 from pydantic import BaseModel, Field, PrivateAttr, SecretStr, computed_field, field_validator
+from pydantic_core import PydanticCustomError
 
 from safepoint import InvalidArgument, StateMismatch, UnstorableValue
 from safepoint.core.log.entries import RecordedResult
@@ -189,3 +190,17 @@ def test_only_the_return_annotation_has_to_resolve():
 def test_an_error_can_be_copied_with_its_fields():
     error = copy.copy(UnstorableValue("state.x", "why"))
     assert (error.path, str(error)) == ("state.x", str(UnstorableValue("state.x", "why")))
+
+
+def test_a_validators_custom_error_is_not_quoted():
+    class Payment(BaseModel):
+        card: str
+
+        @field_validator("card")
+        @classmethod
+        def _refuse(cls, card):
+            raise PydanticCustomError("bad_card", "{card} is no card", {"card": card})
+
+    with pytest.raises(StateMismatch, match=r"state\.card .* a validator refused it") as raised:
+        state_type(Payment).restore({"card": "4111"})
+    assert "4111" not in str(raised.value)

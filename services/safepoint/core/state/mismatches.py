@@ -1,17 +1,21 @@
 """Finds where a value does not fit its model, without quoting the value."""
 
+from typing import get_args
+
 from pydantic import ValidationError
+from pydantic_core.core_schema import ErrorType
 
 from safepoint.core.state.values import Json, subscript
+
+# Any other message may quote the value. A validator's own does, whichever type of error it raises.
+_SAFE_MESSAGES = frozenset(get_args(ErrorType)) - {"value_error", "assertion_error", "union_tag_invalid"}
 
 
 def first_problem(error: ValidationError, root: str) -> tuple[str, str]:
     """Return the path and the cause of a validation error's first problem."""
     problem = error.errors(include_input=False, include_url=False)[0]
     path = root + "".join(attribute(step) for step in problem["loc"])
-    # A validator's own message may quote the value.
-    own_words = problem["type"] in ("value_error", "assertion_error", "union_tag_invalid")
-    return path, "a validator refused it" if own_words else problem["msg"]
+    return path, problem["msg"] if problem["type"] in _SAFE_MESSAGES else "a validator refused it"
 
 
 def attribute(step: object) -> str:
