@@ -130,3 +130,18 @@ def test_an_erasure_finds_a_dead_letter_by_whatsapps_spelling_of_the_customers_n
     mentions = Mentions("t", "mira", [], ["+525500000123"])
     letters = [SimpleNamespace(key=None, headers=[], value=b'{"from": "521550000012%d"' % last) for last in (3, 4)]
     assert [mentions.found_in(letter) for letter in letters] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        (b"Write to mira@example.com.", True),
+        (rb'{"body": "Thanks,\nmira@example.com\n"', True),
+        (b"mira@example.com.au", False),
+        (b"nmira@example.com", False),
+        (b"a.mira@example.com", False),
+    ],
+)
+def test_an_erasure_finds_an_address_in_a_dead_letters_prose(text, found):
+    letter = SimpleNamespace(key=None, headers=[], value=text)
+    assert Mentions("t", "mira", [], ["mira@example.com"]).found_in(letter) is found

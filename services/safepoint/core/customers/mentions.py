@@ -11,6 +11,8 @@ from safepoint.core.log.dead_letters import DeadLetter
 from safepoint.core.names import RunRef
 
 _TENANT = re.compile(rb'"tenant"\s*:\s*("(?:[^"\\]|\\.)*")')
+# An address may follow an escape such as JSON's \n, and may end a sentence.
+_WHOLE_ADDRESS = rb"(?:(?<![\w.])|(?<=\\[nrt]))(?i:%b)(?!\.?\w)"
 
 
 class Mentions:
@@ -20,7 +22,7 @@ class Mentions:
         fields = [(b"customer", customer), *((b"run", run.id) for run in runs)]
         patterns = [rb'"%b"\s*:\s*%b' % (name, re.escape(orjson.dumps(value))) for name, value in fields]
         spelled = [each for address in addresses for each in spellings(address) or [address]]
-        patterns += [rb"(?i:(?<![\w.])%b(?![\w.]))" % re.escape(address.encode()) for address in spelled]
+        patterns += [_WHOLE_ADDRESS % re.escape(address.encode()) for address in spelled]
         self._pattern = re.compile(b"|".join(patterns))
 
     def found_in(self, letter: DeadLetter) -> bool:
