@@ -55,6 +55,18 @@ class Reference:
         self.text = f"#{self.text}"
 
 
+class Invoice(BaseModel):
+    total: int
+
+    def model_post_init(self, context):
+        self.total += 5
+
+
+@dataclasses.dataclass
+class Login:
+    password: dataclasses.InitVar[str]
+
+
 class Sku(str): ...
 
 
@@ -104,12 +116,13 @@ VALUES = [
     *(Sku("red"), Money(1), Reference("1"), 0.0, -0.0, Decimal("1.00"), {"b": 1, "a": 2}, {"a": 2, "b": 1}),
     *(AIMessage("red").text, AddableDict(a=1), AIMessage("").model_copy(update={"response_metadata": Counter()})),
     *(dt.datetime(2026, 1, 1, tzinfo=CET), dt.time(1, fold=1, tzinfo=ZoneInfo("Europe/London")), dt.UTC),
+    Invoice(total=10),
 ]
 
 
 def test_values_come_back_with_their_types():
     types, lists = TypeRegistry(), ListItemStore({})
-    types.allow([Shop, Sku, Money, Reference])
+    types.allow([Shop, Sku, Money, Reference, Invoice])
     codec = Codec(types)
     for value in [*VALUES, *([{"in": each}] for each in VALUES), VALUES]:
         stored = orjson.dumps([codec.encode(value, "channel", lists), lists.items])
@@ -132,11 +145,12 @@ def test_values_come_back_with_their_types():
         (Money(1, "USD"), "cannot be rebuilt"),
         (dt.datetime(2026, 1, 1, tzinfo=Seasonal()), "use a `zoneinfo.ZoneInfo`"),
         (CET, "lose its name"),
+        (Login("s"), "InitVar `password`"),
     ],
 )
 def test_what_cannot_come_back_is_refused_with_advice_that_helps(value, advice):
     types = TypeRegistry()
-    types.allow([Money])
+    types.allow([Money, Login])
     with pytest.raises(UnstorableValue, match=advice):
         Codec(types).encode([{"in": value}], "channel", ListItemStore({}))
 

@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import datetime as dt
 import enum
+import inspect
 import ipaddress
 import re
 import typing
@@ -103,7 +104,10 @@ def _model_converter(cls: type[BaseModel], name: str) -> Converter:
     def load(fields: dict[str, Any]) -> BaseModel:
         if missing := required - fields.keys():
             raise StateMismatch(f"A stored {name} lacks the field {min(missing)!r}. Give the field a default.")
-        return cls.model_construct(**fields)
+        model = cls.model_construct(**fields)
+        # Undoes what `model_post_init` did to a field for the second time.
+        vars(model).update({key: fields[key] for key in vars(model) if key in fields})
+        return model
 
     return Converter(name, lambda value: dict(BaseModel.__iter__(value)), load)
 
@@ -128,6 +132,13 @@ def _message_converter(cls: type[BaseModel], name: str) -> Converter:
 
 def _dataclass_converter(cls: Any, name: str) -> Converter:
     fields = {field.name: field.init for field in dataclasses.fields(cls)}
+    required = {key for key, each in inspect.signature(cls).parameters.items() if each.default is each.empty}
+    unstored = (required - fields.keys()) & cls.__dataclass_fields__.keys()
+
+    def dump(value: Any) -> dict[str, Any]:
+        if unstored:
+            raise Refused(f"a {cls.__name__} cannot be rebuilt, as its InitVar `{min(unstored)}` needs a default")
+        return {key: getattr(value, key) for key in fields}
 
     def load(parts: dict[str, Any]) -> Any:
         value = cls(**{key: each for key, each in parts.items() if fields.get(key)})
@@ -136,7 +147,7 @@ def _dataclass_converter(cls: Any, name: str) -> Converter:
                 object.__setattr__(value, key, each)
         return value
 
-    return Converter(name, lambda value: {key: getattr(value, key) for key in fields}, load)
+    return Converter(name, dump, load)
 
 
 def _subclass_converter(cls: Any, name: str, plain: Any) -> Converter:
