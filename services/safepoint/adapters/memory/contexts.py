@@ -101,11 +101,9 @@ class MemoryContexts(Client[Server]):
         return await self._call("stage", lambda: sum(self._tables.stage(*each, seconds) for each in contexts))
 
     async def staged(self, key: str) -> bytes | None:
-        return (
-            None
-            if self._pending.for_customer(key)
-            else await self._call("staged", lambda: self._tables.staged.get(key))
-        )
+        if self._pending.for_customer(key):
+            return None
+        return await self._call("staged", lambda: self._tables.staged.get(key))
 
     async def changes(self, key: str) -> Offsets:
         pending = self._pending.for_customer(key)

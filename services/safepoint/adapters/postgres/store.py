@@ -44,13 +44,13 @@ _COMMIT_SECONDS = 20
 _BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'"
 
 
-class PostgresStore:
+class PostgresStore(Database):
     def __init__(self, settings: Settings, keys: Keyring = NO_KEYS) -> None:
+        super().__init__(settings)
         self._keys = keys
-        self._database = Database(settings)
 
     async def load(self, key: str, partition: int, scope: Scope) -> Stored:
-        run, *rows = await self._database.fetch("load", key, partition, scope.chain, scope.whole, scope.answers_after)
+        run, *rows = await self.fetch("load", key, partition, scope.chain, scope.whole, scope.answers_after)
         head = Head() if run["body"] is None else parse_head(run["body"])
         entries = [_entry(row, self._keys) for row in rows]
         return Stored(head, run["next_offset"] or 0, run["answer"], entries, run["last_at"] or 0)
@@ -59,12 +59,12 @@ class PostgresStore:
         return (await self.heads([]))[0]
 
     async def last_appended(self) -> dict[Partition, tuple[int, int]]:
-        rows = await self._database.fetch("last_appended")
+        rows = await self.fetch("last_appended")
         return {(Topic(topic), partition): (offset, at) for topic, partition, offset, at in rows}
 
     async def heads(self, keys: Sequence[str]) -> tuple[dict[Partition, int], dict[str, Head]]:
         offsets, heads = {}, {}
-        for topic, partition, next_offset, key, head in await self._database.fetch("heads", keys):
+        for topic, partition, next_offset, key, head in await self.fetch("heads", keys):
             if key is None:
                 offsets[Topic(topic), partition] = next_offset
             else:
@@ -74,22 +74,22 @@ class PostgresStore:
     async def commit(self, changes: Changes) -> bool:
         moves = [(*each, *span, changes.last_at.get(each, 0)) for each, span in sorted(changes.offsets.items())]
         writes = [(name, list(zip(*rows, strict=True))) for name, rows in rows_of(changes) if rows]
-        async with self._database.connection(_COMMIT_SECONDS) as connection:
+        async with self.connection(_COMMIT_SECONDS) as connection:
             # After an error, releasing the connection rolls this back.
             await connection.execute(_BEGIN)
-            moved = await connection.execute(self._database.query("advance_offsets"), *zip(*moves, strict=True))
+            moved = await connection.execute(self.query("advance_offsets"), *zip(*moves, strict=True))
             if moved != f"UPDATE {len(moves)}":
                 await connection.execute("ROLLBACK")
                 return False
             for name, columns in writes:
-                await connection.execute(self._database.query(name), *columns)
+                await connection.execute(self.query(name), *columns)
             await connection.execute("COMMIT")
         return True
 
     async def runs(self, where: RunFilter) -> list[RunRow]:
         filters = (where.tenant, where.status, where.customer, where.agent, where.open_only, where.with_open_effects)
         page = (*(where.before or (None, None)), where.limit)
-        rows = await self._database.fetch("runs", *filters, *page, where.origins, where.linked_to)
+        rows = await self.fetch("runs", *filters, *page, where.origins, where.linked_to)
         return list(map(_run, rows))
 
     async def runnable(
@@ -97,7 +97,7 @@ class PostgresStore:
     ) -> list[RunRow]:
         runs: list[RunRow] = []
         while wanted := limit - len(runs):
-            rows = await self._database.fetch("runnable", agents, now, *(after or (-1, FIRST_KEY)), wanted)
+            rows = await self.fetch("runnable", agents, now, *(after or (-1, FIRST_KEY)), wanted)
             for row in rows:
                 after = row["runnable_at"], row["key"].hex
                 with contextlib.suppress(BadRecord):  # A later release's run, which is for that release's workers.
@@ -108,27 +108,27 @@ class PostgresStore:
 
     async def reviews(self, where: ReviewFilter) -> list[ReviewRow]:
         filters = (where.tenant, where.id, where.run_key, where.kind, where.escalated, where.open_at, where.after)
-        rows = await self._database.fetch("reviews", *filters, where.limit)
+        rows = await self.fetch("reviews", *filters, where.limit)
         return [ReviewRow(RunRef(tenant, run_id), _SUBJECT.validate_json(subject)) for tenant, run_id, subject in rows]
 
     async def review_counts(self, tenant: str, now: int, count_max: int) -> dict[ReviewKind, int]:
-        rows = await self._database.fetch("review_counts", tenant, now, count_max, list(ReviewKind))
+        rows = await self.fetch("review_counts", tenant, now, count_max, list(ReviewKind))
         return {ReviewKind(kind): count for kind, count in rows}
 
     async def claims(self, tenant: str, limit: int) -> list[ClaimRow]:
-        rows = await self._database.fetch("claims", tenant, limit)
+        rows = await self.fetch("claims", tenant, limit)
         return [
             ClaimRow(claim_id.hex, RunRef(tenant, run_id), field, at, confidence, verdict and Outcome(verdict), *rest)
             for claim_id, run_id, field, at, confidence, verdict, *rest in rows
         ]
 
     async def claim_counts(self, tenant: str) -> dict[tuple[str, Outcome], int]:
-        rows = await self._database.fetch("claim_counts", tenant)
+        rows = await self.fetch("claim_counts", tenant)
         return {(field, Outcome(verdict)): count for field, verdict, count in rows}
 
     async def customers_at(self, addresses: Sequence[str]) -> AddressOwners:
         found = AddressOwners({}, [])
-        for address, customer, profile in await self._database.fetch("customers_at", addresses):
+        for address, customer, profile in await self.fetch("customers_at", addresses):
             if address is None:
                 found.profile_of_each_key.append(profile)
             else:
@@ -138,53 +138,49 @@ class PostgresStore:
     async def customers(self, customers: Sequence[tuple[str, str]]) -> list[CustomerRows]:
         tenants, ids = [tenant for tenant, _ in customers], [customer for _, customer in customers]
         keys = list(map(customer_key, tenants, ids))
-        rows = await self._database.fetch("customers", tenants, ids, keys, OPEN_SESSIONS, RECENT_INTERACTIONS)
+        rows = await self.fetch("customers", tenants, ids, keys, OPEN_SESSIONS, RECENT_INTERACTIONS)
         return [_customer(tenant, row, self._keys) for tenant, row in zip(tenants, rows, strict=True)]
 
     async def erasure_statuses(self, customer_keys: Sequence[str]) -> dict[str, ErasureStatus]:
+        rows = await self.fetch("privacy_events", customer_keys)
         return statuses_after(
             PrivacyEvent(mark=mark, v=1, id=mark_id.hex, customer_key=customer.hex, tenant=tenant, at=at, actor=actor)
-            for mark_id, customer, tenant, mark, at, actor in await self._database.fetch(
-                "privacy_events", customer_keys
-            )
+            for mark_id, customer, tenant, mark, at, actor in rows
         )
 
     async def profile_versions(self, customer_keys: Sequence[str]) -> dict[str, dict[str, int]]:
-        rows = await self._database.fetch("profile_versions", customer_keys)
+        rows = await self.fetch("profile_versions", customer_keys)
         return {key.hex: orjson.loads(versions) for key, versions in rows}
 
     async def tenants(self) -> list[str]:
-        return [tenant for (tenant,) in await self._database.fetch("tenants")]
+        return [tenant for (tenant,) in await self.fetch("tenants")]
 
     async def has_removals(self, tenant: str) -> bool:
-        return bool(await self._database.value("has_removals", tenant))
+        return bool(await self.value("has_removals", tenant))
 
     async def inactive_runs(self, where: InactiveFilter) -> list[RunRow]:
         query = "idle_runs" if where.is_for_open_runs else "ended_runs"
         filters = (where.tenant, where.status, where.archived, where.since, *where.after)
-        return list(map(_run, await self._database.fetch(query, *filters, where.limit)))
+        return list(map(_run, await self.fetch(query, *filters, where.limit)))
 
     async def headers(self, keys: Sequence[str], kinds: Sequence[Kind]) -> dict[str, list[Header]]:
         found: dict[str, list[Header]] = {key: [] for key in keys}
-        for key, body in await self._database.fetch("records_of_kinds", keys, kinds):
+        for key, body in await self.fetch("records_of_kinds", keys, kinds):
             found[key.hex].append(unpack(body, NO_KEYS).header)
         return found
 
     async def anonymous_count(self, tenant: str, count_max: int) -> int:
-        return int(await self._database.value("anonymous_count", tenant, count_max))
+        return int(await self.value("anonymous_count", tenant, count_max))
 
     async def has_archives(self) -> bool:
-        return bool(await self._database.value("has_archives"))
+        return bool(await self.value("has_archives"))
 
     async def sweeps(self, where: SweepFilter) -> list[Sweep]:
-        rows = await self._database.fetch("sweeps", where.made_by, where.erased_in, where.after, where.limit)
+        rows = await self.fetch("sweeps", where.made_by, where.erased_in, where.after, where.limit)
         return [Sweep(sweep_id.hex, tenant, root.hex, *rest) for sweep_id, tenant, root, *rest in rows]
 
     async def finish_sweeps(self, ids: Sequence[str], forget_through: int) -> None:
-        await self._database.fetch("finish_sweeps", ids, forget_through)
-
-    async def close(self) -> None:
-        await self._database.close()
+        await self.fetch("finish_sweeps", ids, forget_through)
 
 
 def _customer(tenant: str, row: Any, keys: Keyring) -> CustomerRows:

@@ -10,12 +10,7 @@ from safepoint.settings import Settings
 
 Command = tuple[str | bytes | int, ...]
 
-_STATES = {
-    ord("O"): LeaseState.OWNED,
-    ord("W"): LeaseState.WATCHED,
-    ord("G"): LeaseState.GONE,
-    ord("T"): LeaseState.TAKEN,
-}
+_STATES = {ord(state.name[0]): state for state in LeaseState}  # The scripts answer with a state's initial.
 
 
 @functools.cache

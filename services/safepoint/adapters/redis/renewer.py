@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import threading
-from functools import partial
 
 import redis
 from redis.backoff import NoBackoff
@@ -31,8 +30,8 @@ class Renewer:
         self._leases.add(lease)
         if not self._started:
             self._started = True
-            renew = partial(self._renew_until_stopped, asyncio.get_running_loop())
-            threading.Thread(target=renew, name="safepoint-leases", daemon=True).start()
+            loop = asyncio.get_running_loop()
+            threading.Thread(target=self._keep_renewing, args=[loop], name="safepoint-leases", daemon=True).start()
 
     def discard(self, lease: Lease) -> None:
         self._leases.discard(lease)
@@ -40,7 +39,7 @@ class Renewer:
     def stop(self) -> None:
         self._stopping.set()
 
-    def _renew_until_stopped(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _keep_renewing(self, loop: asyncio.AbstractEventLoop) -> None:
         interval_seconds = min(self._settings.lease_seconds / 4, 1)
         client = redis.Redis.from_url(
             self._settings.redis_url,

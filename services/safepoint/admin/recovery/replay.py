@@ -103,6 +103,7 @@ async def _freeze(backend: Backend, until: int) -> list[_Position]:
             f"The copy is already past {_shown(until)}: it has a record from {_shown(reached)}. "
             "Restore an older snapshot, or choose a later time."
         )
+    changes = Changes()
     for partition, (kept, last_at) in sorted(stored.items()):
         offset = ~kept if kept < 0 else kept
         first, end = await backend.log.bounds(*partition)
@@ -113,10 +114,8 @@ async def _freeze(backend: Backend, until: int) -> list[_Position]:
             )
         await require_same_log(backend.log, partition, offset, last_at)
         positions.append(_Position(partition, offset, last_at, end))
-    moves = {position.partition: (stored[position.partition][0], ~position.offset) for position in positions}
-    await _commit(
-        backend, Changes(offsets=moves, last_at={position.partition: position.last_at for position in positions})
-    )
+        changes.offsets[partition], changes.last_at[partition] = (kept, ~offset), last_at
+    await _commit(backend, changes)
     return positions
 
 

@@ -6,7 +6,6 @@ import unicodedata
 from urllib.parse import unquote
 
 from safepoint.core.customers.renumbering import spellings
-from safepoint.core.customers.withheld import KEYPAD_NUMBERS, is_withheld
 from safepoint.core.errors import ConfigError
 from safepoint.core.limits import NAME_BYTES_MAX
 
@@ -21,11 +20,26 @@ _WITHOUT_PLUS = re.compile(r"[1-9]\d{10,}")
 _WHATSAPP_ID = re.compile(r"(\d+)(?::\d+)?@(?:s\.whatsapp\.net|c\.us)")
 _GMAIL = ("gmail.com", "googlemail.com")
 
+# What phone systems send for a withheld number. A match on one would give all such callers one customer.
+_WITHHELD_WORDS = re.compile(
+    r"(?:anonymous|anonyme?|unknown|restricted|unavailable|notavailable|blocked|private|withheld|hidden|suppressed"
+    r"|unidentified)(?:caller|number|callerid)?|(?:caller|number|callerid)(?:withheld|unknown|unavailable|blocked)"
+    r"|no(?:number|callerid)|outofarea|payphone|anonymousinvalid|asterisk"  # The last is that PBX's default caller id.
+)
+# ANONYMOUS, RESTRICTED, UNAVAILABLE, UNKNOWN and BLOCKED, typed on a keypad.
+_KEYPAD_NUMBERS = ("266696687", "7378742833", "86282452253", "8656696", "2562533")
+# Some carriers put North America's 1 in front, and some send only zeros.
+_WITHHELD_DIGITS = re.compile(rf"(?:00|011)?1?(?:{'|'.join(_KEYPAD_NUMBERS)})|0*")
+_PUNCTUATION = re.compile(r"[\s+()._\-/\"'\u2010-\u2015]")
+_SIP_USER = re.compile(r"(?:sips?|client):([^@:]*)", re.IGNORECASE)
+# A SIP address without its scheme, told from an e-mail address by a host that takes no mail.
+_SIP_USER_WITHOUT_SCHEME = re.compile(r"([^@]*)@(?:[\w.-]*\.invalid|[\d.]+)(?:[:;].*)?$", re.IGNORECASE)
+
 
 def bare_address(address: str | None) -> str | None:
     """Return the address without a prefix such as `tel:`, or None if the caller withheld it."""
     bare = _without_prefix(address or "")
-    return None if is_withheld(_unwrapped(bare)) else bare
+    return None if _is_withheld(_unwrapped(bare)) else bare
 
 
 def normal_address(address: str | None, region: str | None) -> str | None:
@@ -41,13 +55,21 @@ def address_forms(address: str | None, region: str | None) -> list[str]:
 
     Profiles hold hashes, which cannot be converted, so a look-up asks for each form.
     """
-    if address is None or len(address) > NAME_BYTES_MAX or is_withheld(bare := _unwrapped(address)):
+    if address is None or len(address) > NAME_BYTES_MAX or _is_withheld(bare := _unwrapped(address)):
         return []
     literal = _literal_form(bare, region)
     if not literal or _is_keypad_word_with_country_code(literal):
         return []
     normal = _whatsapp_number(bare, literal) or literal
     return list(dict.fromkeys([normal, literal, *spellings(normal)]))
+
+
+def _is_withheld(address: str) -> bool:
+    """Whether the address, which has no display name and no prefix such as `tel:`, stands for a hidden caller."""
+    user = _SIP_USER.match(address) or _SIP_USER_WITHOUT_SCHEME.match(address)
+    caller = unquote(user[1] if user else address).partition(";")[0]
+    plain = _PUNCTUATION.sub("", caller).lower()
+    return bool(_WITHHELD_WORDS.fullmatch(plain) or _WITHHELD_DIGITS.fullmatch(plain))
 
 
 def _without_prefix(address: str) -> str:
@@ -87,7 +109,7 @@ def _whatsapp_number(bare: str, literal: str) -> str | None:
 
 def _is_keypad_word_with_country_code(number: str) -> bool:
     """Whether a phone system took a withheld caller's digits for a national number."""
-    return bool(re.fullmatch(rf"\+\d{{1,3}}(?:{'|'.join(KEYPAD_NUMBERS)})", number)) and not _is_in_use(number)
+    return bool(re.fullmatch(rf"\+\d{{1,3}}(?:{'|'.join(_KEYPAD_NUMBERS)})", number)) and not _is_in_use(number)
 
 
 def _is_in_use(number: str) -> bool:

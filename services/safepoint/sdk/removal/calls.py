@@ -30,8 +30,7 @@ class Erasing(Calls):
         if not isinstance(dry_run, bool):
             raise InvalidArgument("`dry_run` must be True or False.")
         names = self._tenant(tenant), check_name(customer, "customer"), check_actor(actor)
-        erasure = Erasure(self._connected(), *names, seconds(wait, "wait"))
-        return await (erasure.dry_run() if dry_run else erasure.run())
+        return await Erasure(self._connected(), *names, seconds(wait, "wait")).run(dry_run=dry_run)
 
     async def delete(
         self, id: str, *, free_id: bool = False, actor: str | None = None, tenant: str | None = None

@@ -63,11 +63,10 @@ class Erasure:
         self._actor, self._wait = actor, wait
         self._id = uuid.uuid4().hex
 
-    async def dry_run(self) -> Receipt:
-        return (await self._plan())[0]
-
-    async def run(self) -> Receipt:
+    async def run(self, *, dry_run: bool) -> Receipt:
         planned, generations, letters = await self._plan()
+        if dry_run:
+            return planned
         await self._refuse_if_held()
         await self._backend.log.append_all(Topic.DEAD_LETTERS, [each.closed("erased").as_message() for each in letters])
         await self._remove(generations)

@@ -72,12 +72,9 @@ async def owner_keys(backend: Backend, run: RunRow) -> set[str]:
     return keys
 
 
-async def held_customers(backend: Backend, keys: Iterable[str]) -> set[str]:
-    return {key for key, status in (await backend.store.erasure_statuses(list(set(keys)))).items() if status.on_hold}
-
-
 async def held_through_customers(backend: Backend, runs: Iterable[RunRow]) -> set[str]:
     """Return the keys of the runs that have a customer under a hold, as far as Postgres has stored the log."""
     owners = {run.ref.key: await owner_keys(backend, run) for run in runs}
-    held = await held_customers(backend, set().union(*owners.values()))
+    statuses = await backend.store.erasure_statuses(list(set().union(*owners.values())))
+    held = {key for key, status in statuses.items() if status.on_hold}
     return {key for key, customers in owners.items() if customers & held}

@@ -8,6 +8,7 @@ import difflib
 from collections import Counter
 from collections.abc import AsyncIterator
 from dataclasses import replace
+from itertools import compress
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -152,8 +153,7 @@ class Retention:
 
     async def _owned(self, keys: list[str]) -> set[str]:
         """Return the keys of the runs whose lease has an owner."""
-        leased = await self._backend.hot.owned(keys) if keys else []
-        return {key for key, is_leased in zip(keys, leased, strict=True) if is_leased}
+        return set(compress(keys, await self._backend.hot.owned(keys)))
 
     async def _still_needed(self, runs: list[RunRow]) -> set[str]:
         """Return the runs that wait for a person, and those through which alone erasure and holds can find a fork."""
