@@ -122,3 +122,9 @@ async def test_a_run_whose_opening_was_never_heard_is_not_the_customers_session(
     await agent.open(customer="c-42")
     await world.settle()
     assert (await (await agent.open(customer="c-42")).post("context"))["session"]["id"] == "case"
+
+
+async def test_an_empty_state_is_saved_with_its_version(agent):
+    await (await agent.open("case", version=2)).call("release", state={})
+    reopened = (await agent.open("case", version=3)).opened
+    assert (reopened["resumed"], reopened["version"]) == (True, 2)

@@ -224,10 +224,13 @@ async def test_sync_effects_do_not_queue_for_a_thread(sp):
 
 @pytest.mark.parametrize("answer", [False, True, "yes"])
 async def test_a_look_up_that_only_says_yes_or_no_settles_nothing(world, bank, answer):
+    async def says(key):
+        return answer
+
     bank.hangs = True
     async with world.sp.run("case") as run:
         with pytest.raises(EffectInDoubt, match="not the effect's return type"):
-            await run.effect("card", bank.order, "card", timeout=0.01, in_doubt=lambda key: answer)
+            await run.effect("card", bank.order, "card", timeout=0.01, in_doubt=says)
         assert await run.effect("card", bank.order, "card", in_doubt=bank.find) == Order(item="card")
 
 

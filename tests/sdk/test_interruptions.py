@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import functools
+import gc
 
 import pytest
 
-from safepoint import EffectInDoubt, EffectRejected, EffectUnseen, RunBusy, RunFinished, Unavailable
+from safepoint import EffectInDoubt, EffectRejected, EffectUnseen, LeaseLost, RunBusy, RunFinished, Unavailable
 from safepoint.core.state.callables import call_identity
 from tests.sdk.bank import Bank, effects_of, reviews_of
 
@@ -288,3 +289,47 @@ def test_a_wrapper_around_a_decorated_method_keeps_its_object():
         debit = traced(Account.debit)
 
     assert identity(traced(Traced("a").debit), 5) != identity(traced(Traced("b").debit), 5)
+
+
+async def test_a_handoff_shows_an_effect_that_starts_beside_it_as_running(world, bank):
+    bank.may_answer.clear()
+    async with world.sp.run("case") as run:
+        handoff = asyncio.create_task(run.handoff("billing", "Wants a refund."))
+        paying = asyncio.create_task(run.effect("pay", bank.pay, 5))
+        review = (await handoff).id
+        bank.may_answer.set()
+        await paying
+    briefing = (await world.sp.reviews.show(review)).details
+    assert (briefing["open_effects"], briefing["in_doubt_effects"]) == (["pay"], [])
+
+
+@pytest.mark.parametrize("call", ["identify", "finish", "fail"])
+async def test_leaving_does_not_raise_a_lost_lease_that_a_call_has_raised(world, call):
+    other = await world.client()
+    async with world.sp.run("case") as run:
+        await world.crash("redis")
+        async with other.run("case") as successor:
+            successor.state["owner"] = "other"
+        with pytest.raises(LeaseLost):
+            await getattr(run, call)("text")
+    assert await world.sp.state("case") == {"owner": "other"}
+
+
+async def test_an_exception_that_follows_parking_does_not_reach_the_event_loops_log(world):
+    logged = []
+    asyncio.get_running_loop().set_exception_handler(lambda _, context: logged.append(context["message"]))
+
+    @world.sp.agent("a")
+    async def agent(run, _):
+        try:
+            await asyncio.gather(run.wait_for("reply"), asyncio.Event().wait())
+        finally:
+            await asyncio.sleep(0.01)
+            raise ValueError("card 4111")
+
+    await world.sp.start("a", "case")
+    await world.advance(3)
+    await world.advance(3)
+    await world.stop("worker")
+    gc.collect()
+    assert (await world.sp.status("case"), logged) == ("input-required", [])

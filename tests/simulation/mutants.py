@@ -17,8 +17,8 @@ from safepoint.gateway.remote.session import RemoteSession
 from safepoint.integrations.langgraph.read_sets import ReadSet
 from safepoint.sdk.chain.opening import Opening
 from safepoint.sdk.chain.writer import Writer
+from safepoint.sdk.run.effect_recorder import EffectRecorder
 from safepoint.sdk.run.effect_runner import EffectRunner
-from safepoint.sdk.run.effects import Effects
 from safepoint.sdk.run.open_run import OpenRun
 from safepoint.sdk.run.run import Run
 
@@ -98,7 +98,9 @@ MUTANTS = {
         PAYMENTS,
     ),
     "a blocking doubt gets no review": Mutant(
-        [Edit(Effects._clear_the_way, "self.enqueue_reviews(", "(")], ("a blocking doubt has a review",), PAYMENTS
+        [Edit(EffectRecorder._clear_the_way, "self.enqueue_reviews(", "(")],
+        ("a blocking doubt has a review",),
+        PAYMENTS,
     ),
     "a run finishes over a doubt": Mutant(
         [Edit(OpenRun._enqueue_end, "await self.effects.before_completing(", "(")],
@@ -140,7 +142,7 @@ MUTANTS = {
         scenario=("saver",),
     ),
     "an invocation that has lost its step starts an effect": Mutant(
-        [Edit(Effects._record_intent, "caller.check_may_start()", "pass")], _AT_MOST_ONCE, ("saver", "payments")
+        [Edit(EffectRecorder._record_intent, "caller.check_may_start()", "pass")], _AT_MOST_ONCE, ("saver", "payments")
     ),
 }
 

@@ -4,7 +4,7 @@ import os
 import uuid
 from typing import Any
 
-from safepoint.common.trace_context import caller
+from safepoint.common.trace_context import current_link
 from safepoint.core.log.body import Body
 from safepoint.core.log.codec import seal_body
 from safepoint.core.log.keys import NO_KEYS
@@ -23,7 +23,7 @@ def new_record(backend: Backend, ref: RunRef, body: Body, **envelope: Any) -> Re
     """Make a record that is not a writer's own. `envelope` has header fields that its type lacks, such as `parent`."""
     if isinstance(body, Removed):  # It has no content, and the persister, which writes some, has no key.
         return seal_body(ref, body, backend.now(), {"salt": new_salt()}, NO_KEYS)
-    return seal_body(ref, body, backend.now(), {"salt": new_salt()}, backend.keys, link=caller(), **envelope)
+    return seal_body(ref, body, backend.now(), {"salt": new_salt()}, backend.keys, link=current_link(), **envelope)
 
 
 def erasure_record(

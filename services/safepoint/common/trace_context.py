@@ -7,7 +7,7 @@ from opentelemetry import context, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 
-def caller() -> str | None:
+def current_link() -> str | None:
     """Return the current span in the form of a header's `link`."""
     current = trace.get_current_span().get_span_context()
     return f"{current.trace_id:032x}-{current.span_id:016x}" if current.is_valid else None

@@ -94,13 +94,13 @@ class Attempt:
         finally:
             task.cancel()
             await asyncio.wait([task], timeout=_UNWIND_SECONDS)
+        # Read in any case, or asyncio would log the exception, whose message may quote the customer.
+        error = task.exception() if task.done() and not task.cancelled() else None
         await _wait_while(lambda: run.has_running_effect and loop.time() < self._stop_at)
         if loop.time() >= self._stop_at:
             run.abandon_effects()
         if not run.is_closed:
-            await self._record_ending(
-                run, task.exception() if task.done() and not task.cancelled() else None, interrupted
-            )
+            await self._record_ending(run, error, interrupted)
 
     async def _agent_then_finish(self, run: OpenRun[Any]) -> None:
         try:

@@ -52,7 +52,7 @@ def admit(ref: RunRef, state: WriterState, mode: OpenMode, customer: str | None)
     # First, so that another customer learns nothing of the run, its result least of all.
     if customer and state.customer and customer != state.customer:
         raise other_customer(ref)
-    if isinstance(mode, Create) and state.head is not None and (state.has_boundary or not mode.is_repeat):
+    if isinstance(mode, Create) and state.head_id is not None and (state.has_boundary or not mode.is_repeat):
         raise already_exists(ref)
     refuse_if_ended(ref, state)
 

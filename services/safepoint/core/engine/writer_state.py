@@ -22,7 +22,7 @@ from safepoint.core.state.patch import make_patch
 from safepoint.core.state.values import Json, thaw
 
 _OWNER = "hot copy"
-_NO_NEWS = Content.model_construct(salt="")  # Most boundaries change only the state, and tell the journal nothing.
+_EMPTY = Content.model_construct(salt="")  # Most boundaries change only the state, and tell the journal nothing.
 
 
 class _HotCopy(BaseModel, defer_build=True):
@@ -50,12 +50,12 @@ class StateUpdate:
 
 @dataclass(slots=True)
 class WriterState:
-    head: str | None  # The id of the last record that was made.
+    head_id: str | None  # Of the last record that was made.
     depth: int
     customer: str | None
     has_boundary: bool
     view: View
-    cursor: ReadCursor  # How far the log has been read for external records. It lags behind `head`.
+    cursor: ReadCursor  # How far the log has been read for external records. It lags behind `head_id`.
 
     @classmethod
     def unwritten(cls, offset: int = -1) -> Self:
@@ -89,7 +89,7 @@ class WriterState:
 
         def seal(content: dict[str, Json], snapshot: bool | None = None) -> Record:
             content = {"salt": salt} | progress | content
-            return seal_body(ref, body, at, content, keys, parent=self.head, snapshot=snapshot, **envelope)
+            return seal_body(ref, body, at, content, keys, parent=self.head_id, snapshot=snapshot, **envelope)
 
         def with_patch(state: Json) -> Record:
             return seal({"patch": patch} if (patch := make_patch(view.state, state)) else {})
@@ -110,13 +110,13 @@ class WriterState:
         record = boundary(update.state) if update else seal({})
         view.state = update.state if update else view.state
         only_state = body.kind is Kind.CHECKPOINT and not (progress or record.header.subject)
-        news = _NO_NEWS if only_state else validate(Content, {"salt": "", "data": body.to_wire()[1], **progress})
-        view.apply_to_journal(record, news)
+        content = _EMPTY if only_state else validate(Content, {"salt": "", "data": body.to_wire()[1], **progress})
+        view.apply_to_journal(record, content)
         self._extend(record)
         return record
 
     def _extend(self, record: Record) -> None:
-        self.head = record.id
+        self.head_id = record.id
         self.depth += 1
         self.customer = self.customer or record.header.customer
         self.has_boundary = self.has_boundary or record.header.kind is not Kind.FENCE
@@ -126,7 +126,7 @@ class WriterState:
         copy = orjson.dumps(
             {
                 "v": 2,
-                "head": self.head,
+                "head": self.head_id,
                 "depth": self.depth,
                 "customer": self.customer,
                 "has_boundary": self.has_boundary,

@@ -15,7 +15,7 @@ from typing import Generic, TypeVar
 from safepoint import metrics
 from safepoint.common.new_records import new_record
 from safepoint.common.tasks import Background
-from safepoint.common.trace_context import caller
+from safepoint.common.trace_context import current_link
 from safepoint.core.engine.opening import (
     Adopt,
     CachedOnly,
@@ -134,7 +134,7 @@ class Opening(Generic[Loaded]):
         loaded = self._admit(state)
         writer = Writer(self.backend, self.background, self.ref, lease, state)
         try:
-            self.fence = writer.enqueue_unchecked(self._opened(writer.head), link=caller(), remote=self._remote())
+            self.fence = writer.enqueue_unchecked(self._opened(writer.head), link=current_link(), remote=self._remote())
             await writer.flush()
         except BaseException:
             await writer.release(keep_hot=False)
@@ -148,7 +148,7 @@ class Opening(Generic[Loaded]):
             loaded = self._admit(state)
             self.cut_off = [each for each in cursor.head.open_effects if each.stage is Stage.PENDING]
             opened = self._opened(cursor.head)
-            self.fence = new_record(self.backend, self.ref, opened, parent=state.head, remote=self._remote())
+            self.fence = new_record(self.backend, self.ref, opened, parent=state.head_id, remote=self._remote())
             remember_id(self.backend, self.background, self.ref)
             # After reading the head: an opener that had lost the lease could otherwise fence out its successor.
             await self._check(lease)

@@ -48,15 +48,15 @@ class Writer:
         background: Background,
         ref: RunRef,
         lease: Lease,
-        state: WriterState,
+        stored: WriterState,
         remote: Remote | None = None,
     ) -> None:
         """With `remote`, the writer serves one request of an agent on the HTTP API, and each record names that."""
         self.backend = backend
         self.ref = ref
-        self.state = state
-        self.generation = state.cursor.head.after  # The head's changes if the run is erased.
-        self.last_offset = state.cursor.offset - 1 if remote else None
+        self.stored = stored
+        self.generation = stored.cursor.head.after  # The head's changes if the run is erased.
+        self.last_offset = stored.cursor.offset - 1 if remote else None
         self.closed_by: SafepointError | None = None  # Why nothing more may be enqueued.
         self.parent_span: str | None = None
         self.on_interrupt: Callable[[], None] = lambda: None  # Called when the run is lost or canceled.
@@ -76,15 +76,15 @@ class Writer:
 
     @property
     def journal(self) -> Journal:
-        return self.state.view.journal
+        return self.stored.view.journal
 
     @property
     def head(self) -> Head:
         """The run's head as of the last read of the log, which may be before this writer's latest records."""
-        return self.state.cursor.head
+        return self.stored.cursor.head
 
     @property
-    def lasts(self) -> bool:
+    def is_open_here(self) -> bool:
         """Whether this writer is open, and is not just for one request of a remote agent."""
         return self.closed_by is None and self._remote is None
 
@@ -99,7 +99,7 @@ class Writer:
     @property
     def is_clean(self) -> bool:
         """Whether `state` has only confirmed records, and every external record that has been read."""
-        return not (self._unconfirmed or self.state.cursor.entries or self.is_lost)
+        return not (self._unconfirmed or self.stored.cursor.entries or self.is_lost)
 
     def check_open(self, kind: Kind = Kind.CHECKPOINT) -> None:
         """Raise unless a record of this kind may be enqueued."""
@@ -114,7 +114,7 @@ class Writer:
         if self.is_canceled:
             raise RunFinished(self.ref.id, Status.CANCELED)
 
-    async def ready(self) -> None:
+    async def flush_if_stalled(self) -> None:
         """Finish what an earlier call left unsent, so that an outage cannot pile records up."""
         if self.stalled:
             await self.flush()
@@ -126,7 +126,7 @@ class Writer:
     def enqueue_unchecked(self, body: Body, update: StateUpdate | None = None, **envelope: Any) -> Record:
         """Enqueue a record of safepoint's own, which may follow the last one that the code is allowed."""
         backend, envelope = self.backend, {"under": self.parent_span, "remote": self._remote} | envelope
-        record = self.state.append(self.ref, body, update, backend.now(), new_salt(), backend.keys, **envelope)
+        record = self.stored.append(self.ref, body, update, backend.now(), new_salt(), backend.keys, **envelope)
         self._unconfirmed.append(record)
         self.on_record(record)
         return record
@@ -140,11 +140,11 @@ class Writer:
         """Return once everything enqueued so far is confirmed."""
         if not self._unconfirmed:
             return
-        depth, tier, began = self.state.depth, self._unconfirmed[-1].header.tier, time.perf_counter()
+        depth, tier, began = self.stored.depth, self._unconfirmed[-1].header.tier, time.perf_counter()
         try:
             # The calls to the servers have deadlines of their own. Only the wait behind another flush needs one.
             async with asyncio.timeout(self.backend.timeout_seconds if self._sending.locked() else None), self._sending:
-                while self.state.depth - len(self._unconfirmed) < depth:
+                while self.stored.depth - len(self._unconfirmed) < depth:
                     await self._send()
                     await self._confirm()
         except BaseException as error:
@@ -164,8 +164,8 @@ class Writer:
             record = self._unconfirmed[self._acknowledged]
             self.last_offset = await self.backend.log.append(Topic.CHECKPOINTS, self.ref.key.encode(), record.raw)
             self._acknowledged += 1
-            if self.state.cursor.offset < 0:  # The root of a new id: nothing in the log precedes it.
-                self.state.cursor.offset = self.last_offset
+            if self.stored.cursor.offset < 0:  # The root of a new id: nothing in the log precedes it.
+                self.stored.cursor.offset = self.last_offset
 
     async def _confirm(self) -> None:
         """Confirm the acknowledged records, unless a fence must be sent first."""
@@ -205,11 +205,11 @@ class Writer:
         self.backend.hot.abandon(self._lease)
         self._use(lease)
         self._ownership = self._ownership.enter(Phase.REACQUIRED)
-        self.enqueue_unchecked(Marker(event="lease_retaken", head=self.state.head))
+        self.enqueue_unchecked(Marker(event="lease_retaken", head=self.stored.head_id))
 
     async def check_owned(self) -> None:
         """Raise `LeaseLost` now, if the next write would."""
-        await self.ready()
+        await self.flush_if_stalled()
         if await self._lease_report() not in (LeaseState.OWNED, UNREACHABLE):
             with contextlib.suppress(Unavailable):
                 await self.refresh()
@@ -217,24 +217,24 @@ class Writer:
 
     async def refresh(self) -> None:
         """Read the log, and apply the external records that are new in it."""
-        cursor = self.state.cursor
+        cursor = self.stored.cursor
         async with self._following:
             await self._reader.follow(cursor, self.last_offset)
         if cursor.head.after != self.generation or not self._wrote(cursor.head.id, cursor.head.depth):
             raise self._lose()
-        self.state.view.apply_external(cursor.entries)
+        self.stored.view.apply_external(cursor.entries)
         cursor.clear()  # Only now, as an external record may need a key that this process lacks.
         if self.is_canceled:
             self.on_interrupt()
 
     def _wrote(self, record_id: str | None, depth: int) -> bool:
         """Whether the chain record at this depth is one that this writer made, or had when it opened the run."""
-        index = depth - (self.state.depth - len(self._unconfirmed))
+        index = depth - (self.stored.depth - len(self._unconfirmed))
         if index < 0:
             return True
         if index < len(self._unconfirmed):
             return self._unconfirmed[index].header.parent == record_id
-        return record_id == self.state.head
+        return record_id == self.stored.head_id
 
     def _use(self, lease: Lease) -> None:
         self._lease = lease
@@ -290,8 +290,8 @@ class Writer:
         self.close()
         try:
             async with self._sending:  # Or a lease that is being reacquired would be renewed for ever.
-                is_true = self.is_clean and self._ownership.may_leave_hot_copy and not self.is_canceled
-                hot_copy = self.state.to_hot_copy(self.ref, self.backend.keys) if keep_hot and is_true else None
+                is_current = self.is_clean and self._ownership.may_leave_hot_copy and not self.is_canceled
+                hot_copy = self.stored.to_hot_copy(self.ref, self.backend.keys) if keep_hot and is_current else None
                 self._ownership = self._ownership.enter(Phase.RELEASED)
                 await self._give_back(hot_copy)
         finally:

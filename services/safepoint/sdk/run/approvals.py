@@ -1,6 +1,6 @@
 """Makes a run's proposals and handoffs, and waits for the people who answer them."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from safepoint.common.new_records import new_record
@@ -16,15 +16,17 @@ from safepoint.core.state.values import fingerprint, through_json
 from safepoint.core.times import microseconds
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.chain.writer import Writer
+from safepoint.sdk.run.effect_recorder import EffectRecorder
 from safepoint.sdk.run.state_tracker import StateTracker
 from safepoint.sdk.run.waits import Waits
 
 
 class Approvals:
-    def __init__(self, writer: Writer, tracker: StateTracker[Any], waits: Waits) -> None:
+    def __init__(self, writer: Writer, tracker: StateTracker[Any], waits: Waits, effects: EffectRecorder) -> None:
         self._writer = writer
         self._tracker = tracker
         self._waits = waits
+        self._effects = effects
 
     async def propose(
         self,
@@ -39,7 +41,7 @@ class Approvals:
         writer, backend = self._writer, self._writer.backend
         conclusion, action = through_json(conclusion, "conclusion"), through_json(action, "action")
         confidence, sources = checked_grounds(confidence, evidence)
-        await writer.ready()
+        await writer.flush_if_stalled()
         if engine.must_be_asked(writer.journal.proposals.get(name)):
             due = None if expires is None else backend.now() + microseconds(expires)
             await self._tracker.save(
@@ -63,21 +65,20 @@ class Approvals:
             await writer.refresh()
         return engine.decision_of(proposal)
 
-    async def handoff(
-        self, queue: str, summary: str, name: str, wait: float, caller: Caller, running: Container[str]
-    ) -> Handoff:
+    async def handoff(self, queue: str, summary: str, name: str, wait: float, caller: Caller) -> Handoff:
         journal, summary = self._writer.journal, through_json(summary, "summary")
-        await self._writer.ready()
+        await self._writer.flush_if_stalled()
         if name not in journal.handoffs or journal.handoffs[name].outcome is None:
             await self._waits.read_log()
         if engine.must_be_asked(journal.handoffs.get(name)):
+            running = [each for each in journal.open_effects if self._effects.is_running(each, caller)]
             briefing = HandedOff(
                 queue=queue,
                 name=name,
                 summary=summary,
-                customer=self._writer.state.customer,
+                customer=self._writer.stored.customer,
                 facts=journal.facts,
-                open_effects=[each for each in journal.open_effects if each in running],
+                open_effects=running,
                 in_doubt_effects=[each for each in journal.open_effects if each not in running],
             )
             await self._tracker.save(briefing, self._tracker.place())

@@ -38,7 +38,7 @@ class Claims:
     ) -> Verdict:
         journal, frozen = self._writer.journal, freeze(value, f"the claim on {field!r}")
         confidence, sources = checked_grounds(confidence, evidence)
-        await self._writer.ready()
+        await self._writer.flush_if_stalled()
         if field in journal.unsettled_fields:
             await self._waits.read_log()  # What the gate or a person has said of the earlier claims bears on this one.
         claimed = claim_fingerprint(frozen, confidence, sources)
@@ -66,10 +66,10 @@ class Claims:
         earlier = list(claims_on(self._writer.journal, claim.field).values())
         supersedes_review = bool(earlier) and earlier[-1].outcome is Outcome.QUEUED_FOR_REVIEW
         reasons = reasons_for_review(earlier, claim.value)
-        await self._tracker.prepare()
-        record = self._tracker.enqueue(replace(claim, review_reasons=reasons or None), place)
+        await self._tracker.capture_for_write()
+        record = self._tracker.enqueue_boundary(replace(claim, review_reasons=reasons or None), place)
         self._unsent[record.id] = record.raw
-        await self._tracker.commit()
+        await self._tracker.confirm()
         if supersedes_review and not reasons:  # The reviewer's decision may have reached the log just before the claim.
             await self._waits.read_log()
             if earlier[-1].outcome in DECIDED_BY_A_PERSON and reasons_for_review(earlier, claim.value):
@@ -96,7 +96,7 @@ class Claims:
     def keep_facts_current(self) -> None:
         """Read the log at each hint, in the background, for as long as a verdict or a decision may change a fact."""
         is_listening = self._listener is not None and not self._listener.done()
-        if not is_listening and self._writer.lasts and self._writer.journal.unsettled_fields:
+        if not is_listening and self._writer.is_open_here and self._writer.journal.unsettled_fields:
             self._listener = self._connection.background.start(self._listen())
 
     def stop_listening(self) -> None:

@@ -5,14 +5,14 @@ from typing import Any
 
 from safepoint.common.tasks import Background
 from safepoint.core.engine.caller import Caller
-from safepoint.core.engine.effects import Join, LookUp, Return, Start, in_doubt
+from safepoint.core.engine.effects import LookUp, Retry, Return, Start, in_doubt
 from safepoint.core.errors import EffectRejected, StateTooLarge, UnstorableValue
 from safepoint.core.log.entries import RecordedResult
 from safepoint.core.log.records import Outcome
 from safepoint.core.state.values import error_text
 from safepoint.sdk.chain.writer import Writer
 from safepoint.sdk.run.effect_call import EffectCall
-from safepoint.sdk.run.effects import Effects
+from safepoint.sdk.run.effect_recorder import EffectRecorder
 from safepoint.sdk.run.steps import backoff_seconds
 from safepoint.sdk.run.tracing import Tracing, error_type
 from safepoint.sdk.run.waits import Waits
@@ -20,7 +20,7 @@ from safepoint.sdk.run.waits import Waits
 
 class EffectRunner:
     def __init__(
-        self, background: Background, writer: Writer, effects: Effects, waits: Waits, tracing: Tracing
+        self, background: Background, writer: Writer, effects: EffectRecorder, waits: Waits, tracing: Tracing
     ) -> None:
         self._background = background
         self._writer = writer
@@ -30,23 +30,20 @@ class EffectRunner:
 
     async def run(self, call: EffectCall, retry: int, caller: Caller) -> Any:
         """Return the effect's result, calling its function only if the log has none."""
-        effects, journal, tries, failure = self._effects, self._writer.journal, 0, None
-        while True:
-            name = journal.effect_name(call.name)
-            async with effects.only_caller(name):
-                while name == journal.effect_name(call.name):  # Until the call joins an earlier effect.
-                    match await effects.advance(call.request, caller, call.result_type.restore, failure):
-                        case Return():
-                            return await self._recorded(name, call, caller, failure)
-                        case Join():
-                            continue
-                        case LookUp() if await self._look_up(name, call):
-                            continue
-                        case Start():
-                            pass
-                        case _ if not await self._prepare_retry(name, tries, retry, failure):
-                            continue
+        journal, tries, failure = self._writer.journal, 0, None
+        name = journal.effect_name(call.name)
+        async with self._effects.one_call_at_a_time(name):
+            while name == journal.effect_name(call.name):
+                action = await self._effects.advance(call.request, caller, call.result_type.restore, failure)
+                if isinstance(action, Return):
+                    return await self._recorded(name, call, caller, failure)
+                if isinstance(action, LookUp) and not await self._look_up(name, call):
+                    action = Retry(name)  # The provider never got it.
+                if isinstance(action, Retry) and not await self._prepare_retry(name, tries, retry, failure):
+                    continue  # A person has settled it meanwhile.
+                if isinstance(action, Start | Retry):
                     tries, failure = tries + 1, await self._attempt_to_the_end(name, call)
+        return await self.run(call, retry, caller)  # The call has joined an earlier effect, and goes on under its name.
 
     async def _recorded(self, name: str, call: EffectCall, caller: Caller, failure: Exception | None) -> Any:
         await self._writer.flush()

@@ -35,8 +35,8 @@ from safepoint.sdk.connection import Connection
 from safepoint.sdk.customers.context import invalidate_context
 from safepoint.sdk.run.approvals import Approvals
 from safepoint.sdk.run.claims import Claims
+from safepoint.sdk.run.effect_recorder import EffectRecorder
 from safepoint.sdk.run.effect_runner import EffectRunner
-from safepoint.sdk.run.effects import Effects
 from safepoint.sdk.run.signals import Signals
 from safepoint.sdk.run.state_tracker import StateTracker
 from safepoint.sdk.run.steps import Step, Steps
@@ -53,18 +53,18 @@ class OpenRun(Generic[State]):
     ) -> None:
         self.connection = connection
         self.ref = writer.ref
-        self.resumed = writer.state.has_boundary
+        self.resumed = writer.stored.has_boundary
         self._writer = writer
         self._tracker = tracker = StateTracker(writer, connection.policy, schema, state)
         self._tracing = Tracing(connection.ephemeral, writer, span)
         self._waits = waits = Waits(connection.hints, writer, tracker)
         self._steps = Steps(connection.policy, writer, tracker, self._tracing)
-        self.effects = effects = Effects(writer, tracker, waits)
+        self.effects = effects = EffectRecorder(writer, tracker, waits)
         self.effect_runner = EffectRunner(connection.background, writer, effects, waits, self._tracing)
         self.claims = Claims(connection, writer, tracker, waits)
-        self.approvals = Approvals(writer, tracker, waits)
+        self.approvals = Approvals(writer, tracker, waits, effects)
         self.signals = Signals(writer, tracker, waits)
-        self.caller = Caller(lambda name: name in effects.callers or tracker.has_seen_effect(name), tracker.see_effect)
+        self.caller = Caller(lambda name: name in effects.calls or tracker.has_seen_effect(name), tracker.see_effect)
         self._agent: Coroutine[Any, Any, Any] | None = None
         self._unconfirmed_end: Status | None = None
         self._code_knows_it_is_over = False
@@ -110,7 +110,7 @@ class OpenRun(Generic[State]):
     @property
     def stored(self) -> WriterState:
         """What the run's records add up to, those that are not yet confirmed included. For reading only."""
-        return self._writer.state
+        return self._writer.stored
 
     @property
     def journal(self) -> Journal:
@@ -140,7 +140,7 @@ class OpenRun(Generic[State]):
     @property
     def is_clean(self) -> bool:
         """Whether `stored` has exactly what the log has accepted, as far as it has been read."""
-        return self._writer.is_clean and self.head.id == self.stored.head
+        return self._writer.is_clean and self.head.id == self.stored.head_id
 
     @property
     def is_working(self) -> bool:
@@ -161,13 +161,19 @@ class OpenRun(Generic[State]):
     @contextlib.contextmanager
     def call(self, *, is_step: bool = False) -> Iterator[None]:
         """Wrap each call of the code's that may write. The run parks only once all of them are waiting."""
-        try:
+        with self._noting_the_end():
             self._writer.check_open()
             if self._waits.draining and not is_step:
                 self._tracker.cut_short()
                 raise asyncio.CancelledError
             with self._waits.counting(calls=not is_step, steps=is_step):
                 yield
+
+    @contextlib.contextmanager
+    def _noting_the_end(self) -> Iterator[None]:
+        """Note whether the code is told that the run is lost or canceled, so that leaving does not raise that again."""
+        try:
+            yield
         except (LeaseLost, RunErased, RunFinished):
             self._code_knows_it_is_over = self.is_lost or self.is_canceled
             raise
@@ -215,7 +221,8 @@ class OpenRun(Generic[State]):
                 await self._enqueue_end(status, result, summary, caller)
             self._unconfirmed_end = status
             self._writer.close(RunFinished(self.ref.id, status, thaw(result)))
-        await self._tracker.commit()
+        with self._noting_the_end():
+            await self._tracker.confirm()
         self._unconfirmed_end = None
         await self.announce_end(status)
 
@@ -228,9 +235,9 @@ class OpenRun(Generic[State]):
         if status is Status.COMPLETED:
             # An agent that asks to finish no longer waits for the effects that it performs itself.
             await self.effects.before_completing(replace(caller, remote_effects=frozenset()))
-            await self._tracker.prepare()
+            await self._tracker.capture_for_write()
             self._tracker.consume_signals()
-            self._tracker.enqueue(ended)
+            self._tracker.enqueue_boundary(ended)
         else:
             await self.effects.wait_for_tasks()
             self._tracker.enqueue_on_leaving(cleanly=False)
@@ -274,11 +281,11 @@ class OpenRun(Generic[State]):
     def enqueue(self, checkpoint: Saved) -> None:
         """Enqueue a boundary that saves the state as it is now. `flush` confirms it."""
         self._tracker.capture()
-        self._tracker.enqueue(checkpoint)
+        self._tracker.enqueue_boundary(checkpoint)
 
     async def save_unsaved(self, *, leaving: bool = False) -> None:
         """Save what `take_in` brought, if no boundary has. With `leaving`, the code has ended in good order."""
-        await self._writer.ready()
+        await self._writer.flush_if_stalled()
         if leaving:
             self._tracker.pass_handoffs()
         self._tracker.enqueue_unsaved()
@@ -286,7 +293,7 @@ class OpenRun(Generic[State]):
 
     async def mark(self, event: str, name: str | None = None, attributes: dict[str, Json] | None = None) -> None:
         """Write a record for the host's own use, which changes nothing of the run."""
-        await self._writer.write(Marker(event=event, head=self.stored.head, name=name, attributes=attributes))
+        await self._writer.write(Marker(event=event, head=self.stored.head_id, name=name, attributes=attributes))
 
     def emit(self, checkpoint: Ephemeral) -> None:
         self._tracing.emit(checkpoint)
@@ -301,7 +308,7 @@ class OpenRun(Generic[State]):
 
     async def check_open(self, *, ask_redis: bool = False) -> None:
         """Finish any write that failed, and raise if the next would be refused."""
-        await (self._writer.check_owned() if ask_redis else self._writer.ready())
+        await (self._writer.check_owned() if ask_redis else self._writer.flush_if_stalled())
         self._writer.check_open()
 
     def close(self, reason: SafepointError | None = None) -> None:
@@ -320,7 +327,7 @@ class OpenRun(Generic[State]):
 
         def park(parked: Parked) -> None:
             self.effects.enqueue_reviews()
-            self._tracker.enqueue(parked)
+            self._tracker.enqueue_boundary(parked)
             self._writer.close()
             on_interrupt()
 

@@ -64,10 +64,8 @@ class Run(Generic[State]):
 
     async def context(self) -> Context:
         """The customer's profile, recent interactions and open session: as staged, or else read now."""
-        ref = self._opened.ref  # Its own session only if it was resumed, as when a caller comes back to it.
-        return await read_context(
-            self._opened.connection, ref.tenant, self.customer, None if self._opened.resumed else ref
-        )
+        left_out = None if self.resumed else self._opened.ref  # A run is its own session only when it is resumed.
+        return await read_context(self._opened.connection, self.tenant, self.customer, left_out)
 
     async def checkpoint(self, event: str, /, **attributes: Any) -> None:
         """Mark an event. Its tier in the policy decides whether the state is saved.
@@ -159,10 +157,9 @@ class Run(Generic[State]):
     ) -> Verdict:
         """Put a model's inference to the gate. It becomes a fact only if committed, or approved by a person."""
         check_name(field, "claim's field")
+        wait = seconds(wait, "wait")
         with self._opened.call():
-            return await self._opened.claims.claim(
-                field, value, confidence, evidence, seconds(wait, "wait"), self._caller
-            )
+            return await self._opened.claims.claim(field, value, confidence, evidence, wait, self._caller)
 
     async def propose(
         self,
@@ -205,9 +202,7 @@ class Run(Generic[State]):
             raise InvalidArgument("`summary` must be a string.")
         name = queue if name is None else check_name(name, "handoff's name")
         with self._opened.call():
-            effects, caller = self._opened.effects, self._caller
-            running = {*effects.callers, *effects.tasks, *caller.remote_effects}
-            return await self._opened.approvals.handoff(queue, summary, name, seconds(wait, "wait"), caller, running)
+            return await self._opened.approvals.handoff(queue, summary, name, seconds(wait, "wait"), self._caller)
 
     async def identify(self, customer: str) -> None:
         """Say whose run this is, once the caller is verified. It cannot be changed afterwards."""
@@ -222,9 +217,8 @@ class Run(Generic[State]):
         """
         if summary is not None and not isinstance(summary, str):
             raise InvalidArgument("`summary` must be a string.")
-        await self._opened.end(
-            Status.COMPLETED, through_json(result, "result"), through_json(summary, "summary"), self._caller
-        )
+        result, summary = through_json(result, "result"), through_json(summary, "summary")
+        await self._opened.end(Status.COMPLETED, result, summary, self._caller)
 
     async def fail(self, reason: str) -> None:
         """End the run as failed, with the state as it was last saved."""

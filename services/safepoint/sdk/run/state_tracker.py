@@ -51,11 +51,12 @@ class StateTracker(Generic[State]):
         self.transaction: Transaction | None = None
         self._unsaved_steps: list[str] = []
         self._cut_short = False
+        self._took_in_state = False
         self._writer = writer
         self._policy = policy
         self._schema = schema
         self._checked: CheckedLists = {}
-        stored = writer.state.view.state
+        stored = writer.stored.view.state
         self._captured = schema.type.capture(state, None, self._checked) if stored is None else stored
         self._saved = stored
         self._positions: Positions = {}  # Handed to the code.
@@ -93,7 +94,7 @@ class StateTracker(Generic[State]):
         if event in self._policy.contracts:
             self._policy.check_contract(event, self._captured, lambda: self._writer.journal.facts)
 
-    def enqueue(self, body: Body, place: Place | None = None) -> Record:
+    def enqueue_boundary(self, body: Body, place: Place | None = None) -> Record:
         """Enqueue a boundary that saves the last capture."""
         self.check_contract(body.event_name)
         progress = self._unsaved_progress()
@@ -125,7 +126,8 @@ class StateTracker(Generic[State]):
         for signal, position in signals:
             self.advance(signal, max(position, self.position(signal)))
         self.consume_signals()
-        self.state = self.state if state is None else state
+        if state is not None:
+            self.state, self._took_in_state = state, True
         self._unsaved_steps = [step for step in dict.fromkeys(steps) if step not in self._writer.journal.steps]
 
     def see_effect(self, name: str) -> None:
@@ -145,22 +147,24 @@ class StateTracker(Generic[State]):
         """Note that the code has ended in good order, so a later call of a handoff is not a resume of this one."""
         self._handoffs_passed = self._writer.journal.unpassed_handoffs
 
-    async def prepare(self) -> None:
-        await self._writer.ready()
+    async def capture_for_write(self) -> None:
+        """Finish any write that failed, raise if the run is closed, and capture the state for the next boundary."""
+        await self._writer.flush_if_stalled()
         self._writer.check_open()
         self.capture()
 
-    async def commit(self) -> None:
+    async def confirm(self) -> None:
+        """Return once the boundaries are durable. Raise if that shows the run to be canceled."""
         await self._writer.flush()
         self._writer.raise_if_canceled()
 
     async def save(self, body: Body, place: Place | None = None) -> None:
         """Write a boundary that saves the state as it is now."""
-        await self.prepare()
+        await self.capture_for_write()
         if body.kind is Kind.CHECKPOINT:
             self.consume_signals()
-        self.enqueue(body, place)
-        await self.commit()
+        self.enqueue_boundary(body, place)
+        await self.confirm()
 
     def enqueue_on_leaving(self, *, cleanly: bool) -> None:
         """Enqueue what is unsaved: all of it, or after an exception only as far as the last completed step."""
@@ -178,13 +182,13 @@ class StateTracker(Generic[State]):
     def enqueue_unsaved(self) -> None:
         """Enqueue what `take_in` brought, if no boundary has saved it. Signals merely taken stay unconsumed."""
         self.capture()
-        if self._saved is not None and self._schema.version != self._writer.journal.state_version:
-            self.enqueue(Saved(event="state_saved"))
+        if self._took_in_state and self._schema.version != self._writer.journal.state_version:
+            self.enqueue_boundary(Saved(event="state_saved"))
         self._enqueue_if_changed()
 
     def _enqueue_if_changed(self) -> None:
         if self._unsaved_progress() or self._next_opening_would_differ():
-            self.enqueue(Saved(event="state_saved"))
+            self.enqueue_boundary(Saved(event="state_saved"))
 
     def _next_opening_would_differ(self) -> bool:
         saved, schema = self._saved, self._schema

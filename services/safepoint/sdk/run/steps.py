@@ -76,9 +76,9 @@ class Steps:
             elif tier is Tier.EPHEMERAL:
                 await self._attempts(step, tier)
             else:
-                await self._writer.ready()
+                await self._writer.flush_if_stalled()
                 await self._attempts(step, tier)
-                await self._tracker.commit()
+                await self._tracker.confirm()
             self._reached.add(name)
 
     async def wait_for_other_step(self) -> None:
@@ -125,7 +125,7 @@ class Steps:
                 tracker.check_contract(step.event)
                 self._tracing.emit(Ephemeral(event=step.event, name=name, began=span.began, span=span.id))
             else:
-                tracker.enqueue(Saved(event=step.event, tier=tier, step=name, began=span.began, span=span.id))
+                tracker.enqueue_boundary(Saved(event=step.event, tier=tier, step=name, began=span.began, span=span.id))
         except BaseException as error:
             tracker.undo(transaction)
             step.effects_seen |= transaction.effects_seen

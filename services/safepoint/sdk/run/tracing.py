@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from opentelemetry import context, trace
 from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags
 
-from safepoint.common.trace_context import caller
+from safepoint.common.trace_context import current_link
 from safepoint.core.errors import SafepointError
 from safepoint.core.log.head import Subject
 from safepoint.core.log.record_types import Ephemeral, Marker
@@ -40,7 +40,7 @@ class Tracing:
         if fence is None:
             # A hot opening writes no fence. Boundaries hang from the root until Kafka has its ephemeral stand-in.
             span = os.urandom(8).hex()
-            resumed = Ephemeral(event="run_resumed", span=span, began=began, link=caller())
+            resumed = Ephemeral(event="run_resumed", span=span, began=began, link=current_link())
             if self._queue.announce(writer.ref, resumed, lambda: setattr(writer, "parent_span", span)):
                 self.opening = span
         elif not is_root(fence):
@@ -98,7 +98,7 @@ class StepSpan(NonRecordingSpan):
         if span and self._durable and self._epoch == writer.journal.span_epoch:
             try:  # On the chain, so that later tries know that the id is taken.
                 writer.enqueue(
-                    Marker(event=event, head=writer.state.head, name=name, began=self.began, span=span, error=kind)
+                    Marker(event=event, head=writer.stored.head_id, name=name, began=self.began, span=span, error=kind)
                 )
             except SafepointError:
                 span = None

@@ -107,7 +107,7 @@ class Waits:
     async def _park_if_idle(self, park: Callable[[Parked], None]) -> None:
         if self._parking():
             await asyncio.sleep(_SETTLE_SECONDS)
-            await self._tracker.prepare()
+            await self._tracker.capture_for_write()
             # Nothing awaits from here to the record, so it counts exactly the external records that each wait judged.
             if parked := self._parking():
                 park(parked)

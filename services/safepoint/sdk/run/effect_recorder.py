@@ -1,4 +1,7 @@
-"""Carries out the engine's decisions about effects, and writes their records. Whoever performs an effect calls this."""
+"""Carries out the engine's decisions about effects, and writes their records.
+
+It calls no effect's function. `EffectRunner` does that in this process, and the gateway has its remote agent do it.
+"""
 
 import asyncio
 import contextlib
@@ -25,16 +28,19 @@ _RESULT_EVENTS = {
 }
 
 
-class Effects:
+class EffectRecorder:
     def __init__(self, writer: Writer, tracker: StateTracker[Any], waits: Waits) -> None:
-        self.callers: dict[str, asyncio.Event] = {}  # For each effect that has a caller here, set when that leaves.
-        self.tasks: dict[str, asyncio.Task[Any]] = {}  # For each whose function is running, with or without a caller.
+        self.calls: dict[str, asyncio.Event] = {}  # For each effect that is being called, set when the call ends.
+        self.tasks: dict[str, asyncio.Task[Any]] = {}  # For each whose function is running, even if its call has ended.
         self._writer = writer
         self._tracker = tracker
         self._waits = waits
 
     def default_key(self, name: str) -> str:
         return engine.default_key(self._writer.backend.namespace, self._writer.ref, name, self._writer.generation)
+
+    def is_running(self, name: str, caller: Caller) -> bool:
+        return name in self.calls or name in self.tasks or name in caller.remote_effects
 
     async def advance(
         self,
@@ -49,7 +55,7 @@ class Effects:
         is how the last try ended.
         """
         writer, effects, has_read_log = self._writer, self._writer.journal.effects, False
-        await writer.ready()
+        await writer.flush_if_stalled()
         while True:
             action = engine.next_action(request, self._situation(caller))
             if not has_read_log and not isinstance(action, engine.Start | engine.Return):
@@ -92,7 +98,7 @@ class Effects:
 
     def _situation(self, caller: Caller) -> engine.Situation:
         writer = self._writer
-        return engine.Situation(writer.journal, writer.head, caller, self.callers | self.tasks, writer.backend.now())
+        return engine.Situation(writer.journal, writer.head, caller, self.calls | self.tasks, writer.backend.now())
 
     async def _catch_up(self) -> None:
         """Read any settlement, and let the calls that were gathered with this one, or cancelled, get that far."""
@@ -100,13 +106,13 @@ class Effects:
         await asyncio.sleep(0)
 
     async def _record_intent(self, intent: types.EffectStarted, caller: Caller) -> None:
-        await self._tracker.prepare()
+        await self._tracker.capture_for_write()
         caller.check_may_start()
-        self._tracker.enqueue(intent)
+        self._tracker.enqueue_boundary(intent)
         try:
-            await self._tracker.commit()
+            await self._tracker.confirm()
         except BaseException:
-            # The intent may reach the log all the same. The next write, or leaving the run, sends this after it.
+            # The intent may reach the log all the same, so the next write adds that the function was never called.
             with contextlib.suppress(SafepointError):
                 self.enqueue_result(intent.effect, Outcome.NOT_APPLIED, RecordedResult())
             raise
@@ -146,7 +152,7 @@ class Effects:
             self._enqueue_needs_person(name)
         await writer.flush()
         with contextlib.suppress(Unavailable):
-            await invalidate_context(writer.backend, writer.ref, writer.state.customer, writer.last_offset)
+            await invalidate_context(writer.backend, writer.ref, writer.stored.customer, writer.last_offset)
 
     def _enqueue_needs_person(self, name: str) -> None:
         if not (effect := self._writer.journal.effects[name]).held:
@@ -178,20 +184,20 @@ class Effects:
         return [name for name in names if effects[name].outcome is None]
 
     @contextlib.asynccontextmanager
-    async def only_caller(self, name: str) -> AsyncIterator[None]:
+    async def one_call_at_a_time(self, name: str) -> AsyncIterator[None]:
         await self.wait_for(name)
-        done = self.callers[name] = asyncio.Event()
+        done = self.calls[name] = asyncio.Event()
         try:
             yield
         finally:
-            del self.callers[name]
+            del self.calls[name]
             done.set()
 
     async def wait_for(self, name: str) -> None:
-        """Return once the effect has no caller here, and its function is not running."""
-        while name in self.callers or name in self.tasks:
-            with self._waits.counting(calls=-1):
-                await (self.callers[name].wait() if name in self.callers else asyncio.wait([self.tasks[name]]))
+        """Return once the effect is not being called, and its function is not running."""
+        while name in self.calls or name in self.tasks:
+            with self._waits.counting(calls=-1):  # A call that waits for another must not keep the run from parking.
+                await (self.calls[name].wait() if name in self.calls else asyncio.wait([self.tasks[name]]))
 
     async def wait_for_tasks(self) -> None:
         """Return once no effect's function is running. Each has a time-out."""
