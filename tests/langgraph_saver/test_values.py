@@ -57,9 +57,19 @@ class Reference:
 
 class Invoice(BaseModel):
     total: int
+    fees: dict = {"late": []}
 
     def model_post_init(self, context):
         self.total += 5
+        self.fees["late"].append(5)
+
+
+@dataclasses.dataclass
+class Ticket:
+    tags: list
+
+    def __post_init__(self):
+        self.tags.append("new")
 
 
 @dataclasses.dataclass
@@ -116,13 +126,13 @@ VALUES = [
     *(Sku("red"), Money(1), Reference("1"), 0.0, -0.0, Decimal("1.00"), {"b": 1, "a": 2}, {"a": 2, "b": 1}),
     *(AIMessage("red").text, AddableDict(a=1), AIMessage("").model_copy(update={"response_metadata": Counter()})),
     *(dt.datetime(2026, 1, 1, tzinfo=CET), dt.time(1, fold=1, tzinfo=ZoneInfo("Europe/London")), dt.UTC),
-    Invoice(total=10),
+    *(Invoice(total=10), Ticket([])),
 ]
 
 
 def test_values_come_back_with_their_types():
     types, lists = TypeRegistry(), ListItemStore({})
-    types.allow([Shop, Sku, Money, Reference, Invoice])
+    types.allow([Shop, Sku, Money, Reference, Invoice, Ticket])
     codec = Codec(types)
     for value in [*VALUES, *([{"in": each}] for each in VALUES), VALUES]:
         stored = orjson.dumps([codec.encode(value, "channel", lists), lists.items])

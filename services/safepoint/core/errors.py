@@ -1,4 +1,4 @@
-"""Every error that safepoint raises. Each has a stable `code`, and a message without customer content."""
+"""Every error that safepoint raises. Its `code` is its name in snake case, and its message has no customer content."""
 
 from typing import Any, ClassVar
 
@@ -8,6 +8,10 @@ class SafepointError(Exception):
 
     code: ClassVar[str] = "safepoint_error"
 
+    def __init_subclass__(cls) -> None:
+        if cls.__module__ == __name__:  # A user's subclass keeps the code of the error that it extends.
+            cls.code = "".join(f"_{each.lower()}" if each.isupper() else each for each in cls.__name__)[1:]
+
     def __reduce__(self) -> tuple[Any, ...]:
         # The default calls the class with the message, which fails for those that take other arguments.
         return type(self).__new__, (type(self), *self.args), self.__dict__
@@ -16,25 +20,17 @@ class SafepointError(Exception):
 class ConfigError(SafepointError):
     """A setting, the policy file, a service or the local stack needs attention."""
 
-    code = "config_error"
-
 
 class KeyMissing(ConfigError):
     """Content is encrypted with a key that this process lacks, or has wrong. Nothing is lost."""
-
-    code = "key_missing"
 
 
 class InvalidArgument(SafepointError, ValueError):
     """An id, name or option was refused. Nothing was written."""
 
-    code = "invalid_argument"
-
 
 class UnstorableValue(InvalidArgument):
     """The value at `path` would not come back equal. Nothing was written."""
-
-    code = "unstorable_value"
 
     def __init__(self, path: str, why: str) -> None:
         super().__init__(f"Cannot store {path}: {why}. Nothing was written.")
@@ -43,8 +39,6 @@ class UnstorableValue(InvalidArgument):
 
 class StateTooLarge(SafepointError):
     """A record would pass the size limit. Nothing was written. Store a reference to a large value instead."""
-
-    code = "state_too_large"
 
     def __init__(self, size: int, limit: int) -> None:
         super().__init__(
@@ -58,13 +52,9 @@ class StateTooLarge(SafepointError):
 class StateMismatch(SafepointError):
     """The stored state does not fit the model or version that the code asked for. Add a `version` and a `migrate`."""
 
-    code = "state_mismatch"
-
 
 class ContractViolation(SafepointError):
     """The run does not meet this event's contract at `path`. Nothing was written."""
-
-    code = "contract_violation"
 
     def __init__(self, event: str, path: str, why: str) -> None:
         super().__init__(f"The contract of {event!r} is not met at {path}: {why}. Nothing was written.")
@@ -75,49 +65,33 @@ class ContractViolation(SafepointError):
 class Unavailable(SafepointError):
     """A server did not answer in time. If this ended a write, its outcome is unknown. Make the same call again."""
 
-    code = "unavailable"
-
 
 class LogGap(Unavailable):
     """Postgres and the log no longer meet, so a history may not be whole. An operator must follow docs/recovery.md."""
-
-    code = "log_gap"
 
 
 class BadRecord(SafepointError):
     """Bytes on a topic or in Postgres that are not a record this version can read. The message says why."""
 
-    code = "bad_record"
-
 
 class NotFound(SafepointError, LookupError):
     """No such run, checkpoint, review, effect, agent or dead letter."""
-
-    code = "not_found"
 
 
 class RunNotFound(NotFound):
     """No run has this id in this tenant."""
 
-    code = "run_not_found"
-
 
 class RunBusy(SafepointError):
     """Something else is using the run: a live owner, another step, or an effect that is still running. Try again."""
-
-    code = "run_busy"
 
 
 class RunExists(SafepointError):
     """The run was expected to be new, or was started with another agent or input."""
 
-    code = "run_exists"
-
 
 class RunFinished(SafepointError):
     """The run has ended. `status` says how, and `result` holds its result or the reason it failed."""
-
-    code = "run_finished"
 
     def __init__(self, run_id: str, status: str, result: Any = None) -> None:
         super().__init__(f"Run {run_id!r} has ended as {status}. Read its result, or start a run with another id.")
@@ -128,67 +102,45 @@ class RunFinished(SafepointError):
 class RunClosed(SafepointError):
     """The run was used after its block ended, or after its worker let go of it."""
 
-    code = "run_closed"
-
 
 class RunErased(SafepointError):
     """The run's content is gone: it was erased, purged or deleted, or lost with Kafka's data."""
-
-    code = "run_erased"
 
 
 class OnHold(SafepointError):
     """A legal hold forbids removing this. Nothing was removed."""
 
-    code = "on_hold"
-
 
 class CustomerMismatch(SafepointError):
     """The run belongs to another customer."""
-
-    code = "customer_mismatch"
 
 
 class LeaseLost(SafepointError):
     """Another writer took the run. Nothing more from this one counts. Stop, or open the run again."""
 
-    code = "lease_lost"
-
 
 class DuplicateStep(SafepointError):
     """One name was used for two steps, or two sleeps, in one opening. Give each its own name."""
-
-    code = "duplicate_step"
 
 
 class StepConflict(SafepointError):
     """A step that is done was called again with other arguments. Nothing ran. Give each step its own name."""
 
-    code = "step_conflict"
-
 
 class WaitRepeated(SafepointError):
     """A resumed agent came back to a `wait_for` whose value it has already stored. Put that wait in a step."""
-
-    code = "wait_repeated"
 
 
 class SignalConflict(SafepointError):
     """A signal's id was used again with another value, which was not delivered. Give each signal its own id."""
 
-    code = "signal_conflict"
-
 
 class EffectConflict(SafepointError):
     """An effect's name was used again with other arguments. Give each effect its own name."""
 
-    code = "effect_conflict"
-
 
 class EffectUnseen(SafepointError):
     """The call was not made: the effect `name` of the same function was applied, and no code has seen its `result`."""
-
-    code = "effect_unseen"
 
     def __init__(self, refused: str, name: str, result: Any) -> None:
         super().__init__(
@@ -203,13 +155,9 @@ class EffectUnseen(SafepointError):
 class EffectRejected(SafepointError):
     """Raise this from an effect when the provider said no. It is recorded, and raised again on every later call."""
 
-    code = "effect_rejected"
-
 
 class EffectInDoubt(SafepointError):
     """The effects in `names` may or may not have happened. Call each again, or use `safepoint runs settle`."""
-
-    code = "effect_in_doubt"
 
     def __init__(self, message: str, names: list[str]) -> None:
         super().__init__(message)
@@ -219,34 +167,22 @@ class EffectInDoubt(SafepointError):
 class ForkIsInert(SafepointError):
     """A fork tried to touch the outside world. Give the effect a result, or fork with `live=True`."""
 
-    code = "fork_is_inert"
-
 
 class ProposalConflict(SafepointError):
     """A proposal's name was used again with another action, or another conclusion if it has no action."""
-
-    code = "proposal_conflict"
 
 
 class HandoffConflict(SafepointError):
     """A handoff's name was used again, with another summary, after its hand-back. Give each its own name."""
 
-    code = "handoff_conflict"
-
 
 class AssessmentRequired(SafepointError):
     """A reviewer tried to decide before giving their own assessment."""
-
-    code = "assessment_required"
 
 
 class AlreadyDecided(SafepointError):
     """The review or effect was closed first, by someone or something else."""
 
-    code = "already_decided"
-
 
 class ResultPending(SafepointError, TimeoutError):
     """The run had not ended by the deadline. It carries on."""
-
-    code = "result_pending"

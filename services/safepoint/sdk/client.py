@@ -22,7 +22,6 @@ from safepoint.core.policy.contracts import Contract
 from safepoint.core.policy.model import Policy
 from safepoint.core.state.values import through_json
 from safepoint.core.times import Duration, seconds
-from safepoint.sdk.agents import Agent, AgentFunction
 from safepoint.sdk.calls.control import Control
 from safepoint.sdk.calls.reviews import Reviews
 from safepoint.sdk.calls.starting import start_run
@@ -30,7 +29,7 @@ from safepoint.sdk.customers.calls import Contacts, Profiles
 from safepoint.sdk.removal.calls import Erasing
 from safepoint.sdk.run.open_run import OpenRun
 from safepoint.sdk.run.run import Run
-from safepoint.sdk.setup import Setup
+from safepoint.sdk.setup import Agent, AgentFunction, Setup
 from safepoint.sdk.unanswered import UnansweredCalls
 from safepoint.settings import load_settings
 

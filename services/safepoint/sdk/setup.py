@@ -1,16 +1,18 @@
 """A client's settings, agents and connections. A host reaches them through `setup_of`."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import Any
 
+from safepoint.core.engine.schema import Schema
 from safepoint.core.errors import ConfigError
 from safepoint.core.names import RunRef
 from safepoint.core.policy.model import Policy
 from safepoint.core.ports import Backend
-from safepoint.sdk.agents import Agent
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.customers.loaders import Loaders
+from safepoint.sdk.run.run import Run
 from safepoint.sdk.unanswered import UnansweredCalls
 from safepoint.settings import Settings
 
@@ -20,6 +22,17 @@ def _load_server_backend() -> Callable[[Settings], Backend]:
     from safepoint.adapters.servers import server_backend
 
     return server_backend
+
+
+AgentFunction = Callable[[Run[Any], Any], Awaitable[Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Agent:
+    name: str
+    fn: AgentFunction
+    schema: Schema[Any]
+    attempts: int
 
 
 @dataclass(slots=True, eq=False)

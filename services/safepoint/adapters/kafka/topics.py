@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 
 from aiokafka import TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource
 
-from safepoint.adapters.kafka.common import client_options, raise_for_code, topic_name
+from safepoint.adapters.kafka.common import client_options, group_name, raise_for_code, topic_name
 from safepoint.adapters.kafka.diagnosis import explained
 from safepoint.core.errors import ConfigError
 from safepoint.core.limits import MESSAGE_BYTES_MAX
@@ -134,3 +134,15 @@ async def _partition_counts(admin: AIOKafkaAdminClient, settings: Settings) -> d
             return None
         counts[topics[described["topic"]]] = len(described["partitions"])
     return counts
+
+
+async def running_copies(settings: Settings, consumers: Iterable[str]) -> dict[str, int]:
+    """Count each group's members. A copy that was killed counts until its session times out, a few seconds later."""
+    copies = {}
+    async with admin_client(settings, settings.timeout_seconds) as admin:
+        for consumer in consumers:  # One at a time: aiokafka misreads a reply about several groups.
+            (reply,) = await admin.describe_consumer_groups([group_name(settings, consumer)])
+            (group,) = reply.to_object()["groups"]
+            raise_for_code(group["error_code"])
+            copies[consumer] = len(group["members"])
+    return copies

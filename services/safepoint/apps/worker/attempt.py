@@ -23,9 +23,9 @@ from safepoint.core.names import RunRef
 from safepoint.core.state.values import error_text, thaw
 from safepoint.core.times import microseconds
 from safepoint.pipeline.runtime.logs import describe_error, log
-from safepoint.sdk.agents import Agent
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.host import OpenRun, Run
+from safepoint.sdk.setup import Agent
 
 _BACKOFF_SECONDS = 0.25
 _BACKOFF_SECONDS_MAX = 60

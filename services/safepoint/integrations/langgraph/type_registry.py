@@ -5,6 +5,7 @@ A stored name only ever picks one of these converters. Nothing is imported for i
 
 import base64
 import contextlib
+import copy
 import dataclasses
 import datetime as dt
 import enum
@@ -97,17 +98,26 @@ def _zone_key(zone: ZoneInfo) -> str:
     return zone.key
 
 
+def _rebuild(make: Callable[[], Any], fields: dict[str, Any], has_hook: object) -> Any:
+    """Make an object, and give it these fields as they were stored, whatever its post-init hook has done to them."""
+    stored = fields
+    with contextlib.suppress(TypeError):  # Something in them cannot be copied, such as a lock.
+        stored = copy.deepcopy(fields) if has_hook else fields
+    made = make()
+    for key, given in fields.items():  # One that is unchanged stays, as the hook may have kept a reference to it.
+        object.__setattr__(made, key, given if given is stored[key] or given == stored[key] else stored[key])
+    return made
+
+
 def _model_converter(cls: type[BaseModel], name: str) -> Converter:
     """Store a model's fields. They were validated when the model was made, so loading runs no validators."""
     required = {key for key, field in cls.model_fields.items() if field.is_required()}
 
-    def load(fields: dict[str, Any]) -> BaseModel:
+    def load(fields: dict[str, Any]) -> Any:
         if missing := required - fields.keys():
             raise StateMismatch(f"A stored {name} lacks the field {min(missing)!r}. Give the field a default.")
-        model = cls.model_construct(**fields)
-        # Undoes what `model_post_init` did to a field for the second time.
-        vars(model).update({key: fields[key] for key in vars(model) if key in fields})
-        return model
+        own = {key: fields[key] for key in cls.model_fields if key in fields}
+        return _rebuild(lambda: cls.model_construct(**fields), own, cls.__pydantic_post_init__)
 
     return Converter(name, lambda value: dict(BaseModel.__iter__(value)), load)
 
@@ -141,11 +151,10 @@ def _dataclass_converter(cls: Any, name: str) -> Converter:
         return {key: getattr(value, key) for key in fields}
 
     def load(parts: dict[str, Any]) -> Any:
-        value = cls(**{key: each for key, each in parts.items() if fields.get(key)})
-        for key, each in parts.items():
-            if key in fields:  # Also undoes what `__post_init__` did to a field for the second time.
-                object.__setattr__(value, key, each)
-        return value
+        own = {key: each for key, each in parts.items() if key in fields}
+        return _rebuild(
+            lambda: cls(**{key: own[key] for key in own if fields[key]}), own, hasattr(cls, "__post_init__")
+        )
 
     return Converter(name, dump, load)
 

@@ -107,6 +107,10 @@ class OpenRun(Generic[State]):
     def state(self) -> State:
         return self._tracker.state
 
+    @state.setter
+    def state(self, state: State) -> None:
+        self._tracker.state = state
+
     @property
     def stored(self) -> WriterState:
         """What the run's records add up to, those that are not yet confirmed included. For reading only."""
@@ -274,9 +278,6 @@ class OpenRun(Generic[State]):
     ) -> None:
         """Have the next boundary save this state, with the steps and the signals that made it."""
         self._tracker.take_in(state, steps, signals)
-
-    def replace_state(self, state: State) -> None:
-        self._tracker.state = state
 
     def enqueue(self, checkpoint: Saved) -> None:
         """Enqueue a boundary that saves the state as it is now. `flush` confirms it."""

@@ -55,7 +55,7 @@ class Run(Generic[State]):
 
     @state.setter
     def state(self, state: State) -> None:
-        self._opened.replace_state(state)
+        self._opened.state = state
 
     @property
     def facts(self) -> Mapping[str, Any]:

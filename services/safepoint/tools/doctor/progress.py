@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from safepoint.adapters.frozen import READ_ONLY, is_frozen
 from safepoint.adapters.kafka.common import topic_name
-from safepoint.adapters.kafka.groups import running_copies
 from safepoint.adapters.kafka.lag import Lag, LagReader
+from safepoint.adapters.kafka.topics import running_copies
 from safepoint.common.continuity import find_gaps
 from safepoint.core.ports import Backend, Topic
 from safepoint.settings import Settings
