@@ -257,6 +257,14 @@ async def test_a_cancel_stops_new_effects_and_lets_those_in_flight_be_recorded(w
     assert [(each.name, each.status) for each in (await world.sp.show("case")).effects] == [("order", "applied")]
 
 
+async def test_a_release_says_so_when_a_cancel_has_lost_its_state(world, agent):
+    run = await agent.open("case")
+    await world.sp.cancel("case")
+    for _ in ("first try", "retry"):
+        with refused(409, "run_finished"):
+            await run.post("release", seq=1, state={"account": "a-1"})
+
+
 async def test_a_state_keeps_its_version_until_the_agent_replaces_it(agent):
     async with agent.run("case") as run:
         await run.call("checkpoint", state={"name": "old"})

@@ -1,4 +1,4 @@
-"""Creates a namespace's topics, makes them sync to disk, and trims them."""
+"""Administers Kafka: creates, syncs and trims a namespace's topics, and counts its consumers."""
 
 import asyncio
 import contextlib

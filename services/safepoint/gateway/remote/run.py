@@ -113,12 +113,13 @@ class RemoteRun:
             await self.opened.end(status, freeze(result, "result"), summary, self._caller)
 
     async def release(self) -> None:
-        opened = self.opened
-        if self._session.is_released or (opened.head.ended and not opened.is_canceled):
-            if not self._is_retry and (self._request.saves_work or self._request.acks):
-                refuse_if_over(self._session)
-            return
-        if not opened.is_canceled:
-            await opened.save_unsaved(leaving=True)
-        opened.effects.enqueue_reviews()
-        await opened.mark(RELEASED)
+        """Give the run back. Raise if the request brought work that came too late to be saved."""
+        opened, was_canceled = self.opened, self.opened.is_canceled
+        was_over = self._session.is_released or (opened.head.ended and not was_canceled)
+        if not was_over:
+            if not was_canceled:
+                await opened.save_unsaved(leaving=True)
+            opened.effects.enqueue_reviews()
+            await opened.mark(RELEASED)
+        if (self._request.saves_work or self._request.acks) and (was_canceled or (was_over and not self._is_retry)):
+            refuse_if_over(self._session)
