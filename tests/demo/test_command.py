@@ -76,7 +76,13 @@ def start(stack, tmp_path):
 
 async def test_the_story_orders_one_card_and_asks_nothing_twice(start, stack, tmp_path):
     (tmp_path / "safepoint.toml").write_text("[gate]\nthreshold = 0.1\n")  # The user's policy is not the story's.
-    async with start(env={"SAFEPOINT_TENANT": "acme"}) as demo:
+    users_own = {
+        "SAFEPOINT_TENANT": "acme",
+        "SAFEPOINT_LOADERS": "production_crm:sp",
+        "SAFEPOINT_METRICS_PORT": "not for the demo",
+        "OTEL_TRACES_EXPORTER": "none",
+    }
+    async with start(env=users_own) as demo:
         await demo.ends(0)
         for line in ("scripted", "kill -9", "status -9", "ready in Redis", "1 freeze, 1 order", "0 of them twice"):
             assert line in demo.text

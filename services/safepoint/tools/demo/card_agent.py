@@ -10,8 +10,7 @@ from safepoint.sdk.client import Safepoint
 from safepoint.sdk.run.run import Run
 from safepoint.settings import load_settings
 from safepoint.tools.demo.bank import Bank
-from safepoint.tools.demo.jobs import wait_to_be_killed, work_on
-from safepoint.tools.demo.processes import announce
+from safepoint.tools.demo.processes import announce, wait_to_be_killed, work_on
 
 _LEASE_WAIT_MARGIN_SECONDS = 60
 

@@ -3,23 +3,33 @@
 import asyncio
 import contextlib
 import os
+import re
 import signal
 import sys
 from collections import deque
-from collections.abc import AsyncIterator, Mapping
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from typing import Any, TypeVar
 
 import orjson
+import uvloop
+from pydantic import BaseModel
 
 from safepoint.core.errors import Unavailable
+from safepoint.settings import Settings
+from safepoint.tools.demo.exit_with_parent import stop_with_parent
 
 # Python's arguments for a `safepoint` command that ends when this process does.
 SAFEPOINT = ("-m", "safepoint.tools.demo.exit_with_parent")
 
+_USER_SETTING = re.compile("OTEL_|SAFEPOINT_(?!HOME$)")
 _EXPECT_SECONDS = 120
 _STOP_SECONDS = 15
 _EVENTS_MAX = 100_000
 _LINE_BYTES_MAX = 2**24
+Job = TypeVar("Job", bound=BaseModel)
+
+# A kill follows within moments. This only bounds the wait.
+_KILL_SECONDS = 600
 
 
 def announce(event: str, **fields: Any) -> None:
@@ -104,12 +114,16 @@ class Child:
 
 
 async def start_python(name: str, *arguments: str, env: Mapping[str, str] | None = None) -> Child:
-    """Start Python. Its standard input is a pipe that closes when this process ends, and its output is shared."""
+    """Start Python. Its standard input is a pipe that closes when this process ends, and its output is shared.
+
+    It inherits none of the user's settings, which are for their own services: a metrics port, say, or no tracing.
+    """
+    inherited = {name: value for name, value in os.environ.items() if not _USER_SETTING.match(name)}
     process = await asyncio.create_subprocess_exec(
         sys.executable,
         "-P",  # A file in the current directory must not stand in for a library.
         *arguments,
-        env={**os.environ, **(env or {})},
+        env={**inherited, **(env or {})},
         stdin=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,
         limit=_LINE_BYTES_MAX,
@@ -123,3 +137,24 @@ async def running(child: Child) -> AsyncIterator[Child]:
         yield child
     finally:
         await child.stop()
+
+
+@contextlib.asynccontextmanager
+async def running_worker(module: str, job: BaseModel, settings: Settings) -> AsyncIterator[Child]:
+    """Start a worker, whose `module` calls `work_on`, and give it one job."""
+    async with running(await start_python("worker", "-m", module, env=settings.as_environment())) as child:
+        assert child.process.stdin is not None
+        child.process.stdin.write(job.model_dump_json().encode() + b"\n")
+        yield child
+
+
+def work_on(kind: type[Job], work: Callable[[Job], Coroutine[Any, Any, None]]) -> None:
+    """Be a worker's `main`: read one job from standard input, and run `work` on it."""
+    job = kind.model_validate_json(sys.stdin.buffer.readline())
+    stop_with_parent()
+    uvloop.run(work(job))
+
+
+async def wait_to_be_killed() -> None:
+    await asyncio.sleep(_KILL_SECONDS)
+    raise TimeoutError("This worker reached a kill point, and nobody killed it.")

@@ -11,8 +11,8 @@ from safepoint.core.errors import RunNotFound
 from safepoint.core.log.records import Status
 from safepoint.tools.demo.comparison import compare_ledger, compare_spans, compare_transcripts, left_in_doubt
 from safepoint.tools.demo.conversations import Conversation
-from safepoint.tools.demo.jobs import running_worker
 from safepoint.tools.demo.kills import KillPoint, Moment
+from safepoint.tools.demo.processes import running_worker
 from safepoint.tools.demo.replay_worker import Share
 from safepoint.tools.demo.stage import Stage
 

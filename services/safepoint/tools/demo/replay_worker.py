@@ -12,9 +12,8 @@ from safepoint.sdk.client import Safepoint
 from safepoint.sdk.run.run import Run
 from safepoint.tools.demo.bank import Bank
 from safepoint.tools.demo.conversations import Conversation, ToolCall
-from safepoint.tools.demo.jobs import wait_to_be_killed, work_on
 from safepoint.tools.demo.kills import KillPoint, Moment, turn_name
-from safepoint.tools.demo.processes import announce
+from safepoint.tools.demo.processes import announce, wait_to_be_killed, work_on
 
 _AT_ONCE = 16
 _LEASE_WAIT_SECONDS = 60

@@ -70,9 +70,9 @@ class Stage:
 
 
 def fresh_settings(servers: Settings) -> Settings:
-    """Return settings for a new namespace, with the default tenant and policy whatever the user has set."""
-    namespace = f"demo_{secrets.token_hex(4)}"
-    return servers.model_copy(update={"namespace": namespace, "tenant": DEFAULT_TENANT, "config": Path(os.devnull)})
+    """Return settings for a new namespace, without the user's tenant, policy, or loaders, which call real systems."""
+    defaults = {"tenant": DEFAULT_TENANT, "config": Path(os.devnull), "loaders": None}
+    return servers.model_copy(update={"namespace": f"demo_{secrets.token_hex(4)}", **defaults})
 
 
 @contextlib.asynccontextmanager

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from datetime import UTC, datetime
 from typing import Any
@@ -12,16 +13,16 @@ from rich.padding import Padding
 from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
+from rich.tree import Tree
 
 from safepoint.core.customers.profiles import customer_key
-from safepoint.core.log.records import Status
+from safepoint.core.log.records import Outcome, Status, Tier
 from safepoint.core.names import DEFAULT_TENANT
 from safepoint.tools.demo.card_agent import Assignment
+from safepoint.tools.demo.collector import Span
 from safepoint.tools.demo.comparison import compare_spans
-from safepoint.tools.demo.jobs import running_worker
-from safepoint.tools.demo.processes import Child
+from safepoint.tools.demo.processes import Child, running_worker
 from safepoint.tools.demo.stage import Stage
-from safepoint.tools.demo.trace_tree import trace_trees
 
 RUN_ID = "call-1042"
 WIDTH_MAX = 100
@@ -36,6 +37,7 @@ _TITLES = {
     "order_replacement": "Order the replacement",
     "notify": "Notify",
 }
+_TIER_STYLES = {Tier.EPHEMERAL.value: "dim", Tier.DURABLE.value: "cyan", Tier.SUPERVISOR_REVIEW.value: "yellow"}
 
 
 def introduce(console: Console) -> None:
@@ -171,7 +173,7 @@ class Story:
         await self._chapter("The run's trace, as received over OTLP")
         checkpoints = await self._stage.checkpoints_on_topics()
         await self._stage.catch_up(checkpoints)
-        for tree in trace_trees(self._stage.collector.of_run(RUN_ID)):
+        for tree in _trace_trees(self._stage.collector.of_run(RUN_ID)):
             await self._show(tree)
         return compare_spans(checkpoints, set(self._stage.collector.spans.copy()))
 
@@ -212,3 +214,28 @@ class Story:
         """Give the reader time, if the output is a terminal."""
         if self._console.is_terminal:
             await asyncio.sleep(beats * _BEAT_SECONDS)
+
+
+def _trace_trees(spans: Sequence[Span]) -> list[Tree]:
+    """Build one tree for a whole trace. A span whose parent is missing starts another tree."""
+    start_ns = min((span.start_ns for span in spans), default=0)
+    nodes = {span.span_id: Tree(_span_label(span, start_ns), guide_style="dim") for span in spans}
+    roots: list[Tree] = []
+    for span in spans:
+        parent = nodes.get(span.parent_span_id)
+        (parent.children if parent else roots).append(nodes[span.span_id])
+    return roots
+
+
+def _span_label(span: Span, start_ns: int) -> Text:
+    style = "bold magenta" if span.name == "run_resumed" else _TIER_STYLES.get(span.tier, "")
+    return Text.assemble(
+        (f"{(span.end_ns - start_ns) / 1e9:6.2f} s  ", "dim"),
+        (f"{span.name:<18}", "red" if span.failed else style),
+        f" {span.subject}" if span.subject else "",
+        (
+            f" {span.outcome}" if span.outcome else "",
+            "yellow" if span.outcome == Outcome.QUEUED_FOR_REVIEW else "green",
+        ),
+        (f" ({span.tier})" if span.tier != Tier.DURABLE else "", "dim"),
+    )
