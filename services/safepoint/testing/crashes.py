@@ -75,7 +75,7 @@ async def crash_test(
     async def trial(crash_at: int | None) -> _Trial:
         if reset is not None and inspect.isawaitable(resetting := reset()):
             await resetting
-        return _Trial(World(sp), scenario, crash_at, timeout_seconds)
+        return _Trial(sp, scenario, crash_at, timeout_seconds)
 
     baseline = await trial(None)
     expected = await baseline.run()
@@ -103,52 +103,53 @@ async def crash_test(
     return report
 
 
-class _Trial:
-    def __init__(self, world: World, scenario: Scenario, crash_at: int | None, timeout_seconds: float) -> None:
+class _Trial(World):
+    """A world that plays the scenario once, and kills its client or worker at point number `crash_at`."""
+
+    def __init__(self, sp: Safepoint | None, scenario: Scenario, crash_at: int | None, timeout_seconds: float) -> None:
+        super().__init__(sp)
         self.points: list[str] = []
         self.crash_point: str | None = None
         self.needed_a_person = False
-        self._world = world
         self._scenario = scenario
         self._crash_at = crash_at
         self._timeout_seconds = timeout_seconds
         self._victim: asyncio.Future[Process] = asyncio.get_running_loop().create_future()
         self._effects = EffectOutcomes()
         self._intents_of_victim: set[str] = set()
-        world._new_process = lambda: _CrashableProcess(self._reach, self._settle_if_in_review)
+        self._new_process = lambda: _CrashableProcess(self._reach, self._settle_if_in_review)
 
     async def run(self) -> Outcome:
-        async with self._effects.observing(), self._world as world:
-            client = world._clients[world.sp]
+        async with self._effects.observing(), self:
             try:
-                await self._play_through(client)
-                return await outcome_of(world)
+                await self._play_through()
+                return await outcome_of(self, self._servers)
             finally:
-                await world.crash()  # Ends whatever the scenario has left running.
+                await self.crash()  # Ends whatever the scenario has left running.
 
-    async def _play_through(self, client: Process) -> None:
-        world, deadline = self._world, time.monotonic() + self._timeout_seconds
+    async def _play_through(self) -> None:
+        client, deadline = self._clients[self.sp], time.monotonic() + self._timeout_seconds
         playing = client.spawn(self._play())
         await self._first_of([playing, self._victim], deadline)
         if self._victim.done():
             if self._victim.result() is client:
-                await world.crash()
-                playing = world._clients[world.sp].spawn(self._play())
+                await self.crash()
+                playing = self._clients[self.sp].spawn(self._play())
             else:
-                await world.crash("worker")
-            world._servers.redis.expire_unrenewed_leases()
+                await self.crash("worker")
+            self._servers.redis.expire_unrenewed_leases()
             await self._first_of([playing], deadline)
         playing.result()
-        await world.advance(1)  # A worker that has just started finds its runs.
+        await self.advance(1)  # A worker that has just started finds its runs.
 
     async def _play(self) -> None:
         try:
-            await self._scenario(self._world)
+            await self._scenario(self)
         except RunFinished as finished:
             # The process may have finished the run before it crashed.
             if self.crash_point is None or finished.status == "canceled":
                 raise
-        await self._world.settle()
+        await self.settle()
 
     async def _first_of(self, futures: list[asyncio.Future[Any]], deadline: float) -> None:
         """Wait until one of `futures` is done. The deadline is in real time: the scenario may move the loop's clock."""
@@ -165,7 +166,7 @@ class _Trial:
         self._intents_of_victim.remove(header.subject)
         if (truth := await self._effects.of(header.subject)) is not None:
             self.needed_a_person = True
-            await self._world.sp.settle(
+            await self.sp.settle(
                 header.run,
                 header.name or "",
                 truth.outcome,
@@ -176,9 +177,8 @@ class _Trial:
             )
 
     def _reach(self, process: "_CrashableProcess", point: str) -> None:
-        world = self._world
-        worker = world._services.get("worker")
-        if process is not world._clients[world.sp] and not (worker and process is worker[0]):
+        worker = self._services.get("worker")
+        if process is not self._clients[self.sp] and not (worker and process is worker[0]):
             return
         if len(self.points) == self._crash_at:
             self.crash_point = f"{point} (point {len(self.points) + 1})"

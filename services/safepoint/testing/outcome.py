@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from safepoint.adapters.memory.servers import MemoryServers
 from safepoint.testing.world import World
 
 ProblemKind = Literal["repeated", "missing", "different", "failed"]
@@ -22,11 +23,11 @@ class Outcome:
     happened: Counter[str]
 
 
-async def outcome_of(world: World) -> Outcome:
+async def outcome_of(world: World, servers: MemoryServers) -> Outcome:
     await world.start("persister")
     runs = []
     happened = Counter(f"{each.name}({', '.join(map(repr, each.details))})" for each in world.side_effects)
-    for row in sorted(world._servers.postgres.tables.runs.values(), key=lambda row: row.head.created_at):
+    for row in sorted(servers.postgres.tables.runs.values(), key=lambda row: row.head.created_at):
         run = await world.sp.show(row.ref.id, tenant=row.ref.tenant)
         happened.update(f"the effect {effect.name!r}" for effect in run.effects)
         # A run that was opened and never written to has left nothing behind.

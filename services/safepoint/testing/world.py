@@ -219,10 +219,7 @@ class World:
             await _close_crashed(connection)
 
     def _backend(self, process: Process, settings: Settings) -> Backend:
-        keys = _keys_of(settings)
-        return self._guarded(self._servers.backend(process, settings.lease_seconds, settings.timeout_seconds, keys))
-
-    def _guarded(self, backend: Backend) -> Backend:
+        backend = self._servers.backend(process, settings.lease_seconds, settings.timeout_seconds, _keys_of(settings))
         backend.key_check = MemoryKeyCheck(self._encryption, backend.keys)
         backend.log = GuardedLog(backend.log, backend.key_check)
         return backend
@@ -234,7 +231,7 @@ class World:
 
     def _consumer(self, name: Part, process: Process) -> Coroutine[Any, Any, None]:
         setup = setup_of(self.sp)
-        backend = self._guarded(self._servers.backend(process, keys=_keys_of(setup.settings)))
+        backend = self._backend(process, setup.settings)
         handlers: dict[Part, Callable[[], Handler]] = {
             "persister": lambda: Persister(backend),
             "gate": lambda: Gate(backend, setup.policy.gate),
