@@ -95,3 +95,12 @@ async def test_serve_all_names_the_signal_that_killed_a_consumer(settings):
                 server.terminate()
             logged = (await server.stderr.read()).decode()
     assert "The gate stopped, so the others were stopped too. It got SIGKILL" in logged
+
+
+async def test_a_hold_is_placed_and_lifted(sp, settings, pipeline):
+    async with sp.run("case") as run:
+        await run.finish("done")
+    for verb, on_hold in (("place", True), ("lift", False)):
+        done = await command(settings, "holds", verb, "--run", "case", "--actor", "legal", "--json")
+        assert json.loads(done.stdout) == {"on_hold": on_hold}
+        assert (await sp.show("case")).on_hold is on_hold

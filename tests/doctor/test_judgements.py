@@ -9,11 +9,11 @@ from safepoint.adapters.kafka.survey import Survey, TopicState
 from safepoint.adapters.postgres.database import migration_names
 from safepoint.core.ports import Topic
 from safepoint.settings import Settings
+from safepoint.tools.doctor.examine import judge_transport
 from safepoint.tools.doctor.postgres import judge_postgres
 from safepoint.tools.doctor.progress import judge_lag
 from safepoint.tools.doctor.redis import judge_redis
 from safepoint.tools.doctor.topics import judge_kafka
-from safepoint.tools.doctor.transport import judge_transport
 
 WEEK = 7 * 86_400
 

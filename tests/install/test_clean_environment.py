@@ -30,7 +30,7 @@ def test_the_wheel_installs_its_servers_and_runs_the_demo(wheel, home, install):
         assert done.returncode == 0, done.stdout
         return done.stdout
 
-    assert run(python, "-c", "import safepoint.apps.console.oidc, safepoint.gateway.app") == ""
+    assert run(python, "-c", "import safepoint.apps.console.sign_in, safepoint.gateway.app") == ""
     try:
         story = run(home / "venv/bin/safepoint", "demo")
         assert "1 freeze, 1 order" in story

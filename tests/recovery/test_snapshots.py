@@ -206,6 +206,9 @@ async def test_a_copy_beside_the_live_store_shows_the_past_and_changes_nothing(l
         await sql(live, "DELETE FROM runs WHERE id = 'handed'")
         found = (await operator.json("safepoint recover diff --copy $COPY --limit 2"))["differences"]
         assert [(each["change"], each["id"]) for each in found] == [("inconsistent", "untouched"), ("gone", "handed")]
+        table = (await operator.run("safepoint recover diff --copy $COPY --limit 1")).output
+        for text in ("In the copy", "untouched", "1 of 2. Raise --limit"):
+            assert text in table, table
 
 
 async def refusals(operator, live, copy_url, too_early):

@@ -40,7 +40,7 @@ async def world(monkeypatch):
 def client(world, base_url=PUBLIC):
     """Of a gateway without its other routes, which are slow to build."""
     app = FastAPI()
-    app.state.gateway = Gateway(world.sp._connected(), GatewaySettings(), lease_seconds=3)
+    app.state.gateway = Gateway(world.sp._connected(), GatewaySettings.load(), lease_seconds=3)
     answer_with_problems(app)
     app.include_router(routes.webhook_router())
     return httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url=base_url)

@@ -1,5 +1,3 @@
-"""`safepoint audit`."""
-
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Annotated, Literal
 

@@ -1,5 +1,3 @@
-"""`safepoint calibrate`."""
-
 from pathlib import Path
 from typing import Annotated
 

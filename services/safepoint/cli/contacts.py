@@ -1,5 +1,3 @@
-"""`safepoint contacts`."""
-
 from pathlib import Path
 from typing import Annotated
 

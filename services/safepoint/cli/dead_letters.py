@@ -1,5 +1,3 @@
-"""`safepoint dead-letters`."""
-
 from typing import Annotated
 
 import typer

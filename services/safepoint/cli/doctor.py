@@ -1,5 +1,3 @@
-"""`safepoint doctor`."""
-
 import asyncio
 from typing import Annotated
 

@@ -1,5 +1,3 @@
-"""`safepoint erase`."""
-
 from typing import Annotated
 
 import typer

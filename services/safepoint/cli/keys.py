@@ -1,5 +1,3 @@
-"""`safepoint keys`."""
-
 import asyncio
 import contextlib
 import re

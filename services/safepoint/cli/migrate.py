@@ -1,5 +1,3 @@
-"""`safepoint migrate`."""
-
 import asyncio
 from typing import Annotated
 

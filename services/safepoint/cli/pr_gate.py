@@ -1,5 +1,3 @@
-"""`safepoint pr-gate`."""
-
 import contextlib
 import os
 from typing import Annotated

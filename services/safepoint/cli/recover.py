@@ -1,5 +1,3 @@
-"""`safepoint recover`."""
-
 import asyncio
 import re
 from collections import Counter

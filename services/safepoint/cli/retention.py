@@ -1,5 +1,3 @@
-"""`safepoint retention`."""
-
 from typing import Annotated
 
 import typer

@@ -68,7 +68,6 @@ async def _serve_one(service: Service, settings: Settings, given: dict[str, Any]
         console = load_console_settings(**given)
         await monitored(lambda _: serve_console(settings, console, tenant, stopping, announce=typer.echo))
     elif service is Service.GATEWAY:
-        import safepoint.gateway.app  # Now, or it would count as ready while this loads.
         from safepoint.gateway.server import serve_gateway
 
         await monitored(lambda _: serve_gateway(settings, given, stopping))

@@ -27,7 +27,7 @@ class Service(StrEnum):
 
 
 async def serve_all(console_options: list[str]) -> None:
-    from safepoint.gateway.server import gateway_is_configured
+    from safepoint.gateway.webhooks.settings import gateway_is_configured
     from safepoint.pipeline.notifier.handler import Webhook
 
     stopping = stop_on_signals()

@@ -1,5 +1,3 @@
-"""`safepoint tokens`."""
-
 from typing import Annotated, Literal
 
 import typer

@@ -1,5 +1,3 @@
-"""`safepoint worker`."""
-
 import asyncio
 import os
 import threading

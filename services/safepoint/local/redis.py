@@ -1,5 +1,3 @@
-"""The local Redis."""
-
 import socket
 from pathlib import Path
 

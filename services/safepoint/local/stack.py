@@ -9,12 +9,11 @@ from typing import Any
 
 from safepoint.core.errors import ConfigError
 from safepoint.core.log.keys import KEY_BYTES, format_key
-from safepoint.local.account import require_reachable
 from safepoint.local.files import locked, make_directory, read_if_present, write_private
 from safepoint.local.kafka import Broker
 from safepoint.local.plan import PLAN_FILE, Plan, new_plan, read_plan
 from safepoint.local.ports import HOST
-from safepoint.local.postgres import Postgres
+from safepoint.local.postgres import Postgres, require_reachable
 from safepoint.local.process import wait_for
 from safepoint.local.redis import Redis
 from safepoint.local.server import START_SECONDS_MAX, Server, ServerStatus

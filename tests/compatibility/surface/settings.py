@@ -8,7 +8,7 @@ from pydantic import SecretStr
 
 from safepoint.apps.console.settings import ConsoleSettings
 from safepoint.gateway.settings import GatewaySettings
-from safepoint.gateway.webhooks.settings import PublicAddress, SourceSettings, load_source
+from safepoint.gateway.webhooks.settings import SourceSettings, load_source
 from safepoint.gateway.webhooks.vendors import VENDORS
 from safepoint.pipeline.notifier.handler import Webhook
 from safepoint.pipeline.runtime.monitoring import MetricsSettings
@@ -19,7 +19,7 @@ from tests.compatibility.surface.listing import code, table
 GROUPS = {
     "Every client and service": [Settings],
     "Metrics and health checks": [MetricsSettings],
-    "The gateway": [GatewaySettings, PublicAddress],
+    "The gateway": [GatewaySettings],
     "The console": [ConsoleSettings],
     "The notifier": [Webhook],
     "The tracer": [OtlpSettings],

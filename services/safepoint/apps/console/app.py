@@ -13,7 +13,6 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from safepoint.apps.console import calibration, queue, review, runs, sign_in
-from safepoint.apps.console.oidc import Provider
 from safepoint.apps.console.rendering import render
 from safepoint.apps.console.security import SecurityMiddleware
 from safepoint.apps.console.visit import Site
@@ -37,7 +36,7 @@ def build_app(site: Site) -> ASGIApp:
         Mount("/static", StaticFiles(packages=[("safepoint.apps.console", "static")])),
     ]
     if site.settings.oidc_issuer:
-        provider = Provider(site.settings, site.tenant, f"{site.address}/oidc/callback")
+        provider = sign_in.Provider(site.settings, site.tenant, f"{site.address}/oidc/callback")
         routes += [Route("/oidc/start", provider.start), Route("/oidc/callback", provider.finish)]
     secure = site.address.startswith("https:")
     # Cookies ignore the port, so two consoles on one host need two names.

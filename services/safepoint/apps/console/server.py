@@ -49,11 +49,8 @@ async def serve_console(
 
 def _listen(console: ConsoleSettings) -> socket.socket:
     try:
-        return listen(console.host, console.listen_port)
-    except OSError as error:
+        return listen(console.host, console.listen_port, "console")
+    except ConfigError:
         if console.port is None and console.secret is None:  # Any port will do, as the sign-in link names it.
-            return _listen(console.model_copy(update={"port": 0}))
-        raise ConfigError(
-            f"The console cannot listen on {console.host}, port {console.listen_port}: {error.strerror}. "
-            "Choose another with --host or --port."
-        ) from None
+            return listen(console.host, 0, "console")
+        raise

@@ -5,8 +5,7 @@ from typing import Any
 
 from starlette.responses import JSONResponse, Response
 
-from safepoint.gateway.webhooks.fields import field, instant, json_object, text
-from safepoint.gateway.webhooks.keywords import Keywords
+from safepoint.gateway.webhooks.fields import Keywords, field, instant, json_object, text
 from safepoint.gateway.webhooks.proofs import carries_token
 from safepoint.gateway.webhooks.vendor import Delivery, Vendor, VendorEvent, vendor_events
 

@@ -16,8 +16,7 @@ from safepoint.core.customers.contacts import CONTACT_STARTED, CONTACT_TYPES
 from safepoint.core.errors import InvalidArgument
 from safepoint.gateway.bodies import parse_json
 from safepoint.gateway.problems import Refused
-from safepoint.gateway.webhooks.fields import batch, text
-from safepoint.gateway.webhooks.keywords import Keywords
+from safepoint.gateway.webhooks.fields import Keywords, batch, text
 from safepoint.gateway.webhooks.proofs import carries_token
 from safepoint.gateway.webhooks.vendor import Delivery, Vendor, VendorEvent, vendor_events
 

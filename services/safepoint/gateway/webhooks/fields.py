@@ -1,7 +1,9 @@
 """Picks values out of a vendor's event. Whatever is absent or has another shape is None: vendors add event types."""
 
+import re
+from collections.abc import Container
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import AwareDatetime, TypeAdapter, ValidationError
 
@@ -13,6 +15,9 @@ from safepoint.gateway.problems import Refused
 EVENTS_MAX = 10_000
 
 _INSTANT = TypeAdapter(AwareDatetime)
+# A value that does not look like this may be an address or a message in the wrong field.
+_SAFE_TO_QUOTE = re.compile(r"(?!.*\d{3})[A-Za-z][\w.:{}-]{0,79}", re.ASCII)
+_HEADER_KEYWORDS_MAX = 10
 
 
 def json_object(body: bytes) -> dict[str, Any]:
@@ -45,3 +50,37 @@ def instant(event: Any, *path: str) -> datetime | None:
         return _INSTANT.validate_python(field(event, *path))
     except ValidationError:
         return None
+
+
+class UnknownKeyword(NamedTuple):
+    field: str
+    value: str | None  # None if the field is absent, or holds no text.
+
+
+class Keywords:
+    def __init__(self) -> None:
+        self._unknown: dict[UnknownKeyword, None] = {}  # A set that keeps its order.
+
+    @property
+    def unknown(self) -> list[UnknownKeyword]:
+        return list(self._unknown)
+
+    def read(self, event: Any, *path: str, known: Container[str] | re.Pattern[str], optional: bool = False) -> str:
+        """Return the keyword at `path` in lower case, and collect it unless it is `known`.
+
+        An absent keyword is collected too, unless it is `optional`. Vendors' own samples spell one keyword in several
+        cases, so write `known` in lower case.
+        """
+        value = text(event, *path)
+        keyword = (value or "").lower()
+        is_known = known.fullmatch(keyword) if isinstance(known, re.Pattern) else keyword in known
+        if not is_known and not (optional and field(event, *path) in (None, "")):
+            self._unknown[UnknownKeyword(".".join(path), value)] = None
+        return keyword
+
+    def as_header(self) -> str:
+        """Return `field=value` for each unknown keyword, or only the field if its value is not safe to quote."""
+        named = (
+            f"{name}={value}" if value and _SAFE_TO_QUOTE.fullmatch(value) else name for name, value in self._unknown
+        )
+        return ", ".join(list(dict.fromkeys(named))[:_HEADER_KEYWORDS_MAX])

@@ -2,8 +2,6 @@
 
 import re
 
-from starlette.responses import JSONResponse
-
 from safepoint.gateway.webhooks.fields import field, instant, json_object, text
 from safepoint.gateway.webhooks.proofs import carries_token
 from safepoint.gateway.webhooks.vendor import Delivery, Vendor, VendorEvent, vendor_events
@@ -39,4 +37,4 @@ def read(delivery: Delivery) -> list[VendorEvent]:
     )
 
 
-VENDOR = Vendor(carries_token, read, lambda _: JSONResponse({}))
+VENDOR = Vendor(carries_token, read)

@@ -12,7 +12,8 @@ from safepoint.common.tasks import finish_all
 from safepoint.core.errors import Unavailable
 from safepoint.gateway.problems import Refused, problems
 from safepoint.gateway.serving import Serving
-from safepoint.gateway.webhooks.settings import PublicAddress, SourceSettings, load_source
+from safepoint.gateway.settings import GatewaySettings
+from safepoint.gateway.webhooks.settings import SourceSettings, load_source
 from safepoint.gateway.webhooks.vendor import Delivery, Vendor, VendorEvent
 from safepoint.gateway.webhooks.vendors import VENDORS, vendor_of
 from safepoint.pipeline.runtime.unknown_keywords import UnknownKeywordLog
@@ -50,7 +51,6 @@ _BODY = {
 
 def webhook_router() -> APIRouter:
     sources = {source: load_source(source) for source in VENDORS}
-    public_url = PublicAddress.load().url.rstrip("/")
     for source, result in itertools.product(sources, _RESULTS):
         if sources[source].secrets:
             metrics.WEBHOOKS.labels(source, result)
@@ -72,7 +72,7 @@ def webhook_router() -> APIRouter:
             raise Refused(404, "source_off", f"This source is off. Set {settings.variable('secret')} on the gateway.")
         result = "invalid"  # Each stage names what a failure in it counts as.
         try:
-            delivery = Delivery(await request.body(), request.headers, _url_as_sent(request, public_url))
+            delivery = Delivery(await request.body(), request.headers, _url_as_sent(request, gateway.settings.url))
             result = "unauthorized"
             _authenticate(vendor, settings, delivery)
             result = "unavailable"
@@ -98,7 +98,7 @@ def webhook_router() -> APIRouter:
 
 def _authenticate(vendor: Vendor, settings: SourceSettings, delivery: Delivery) -> None:
     if not any(vendor.is_authentic(delivery, secret) for secret in settings.secrets):
-        advice = f"Check {settings.variable('secret')} and, for a signed URL, {PublicAddress.variable('url')}."
+        advice = f"Check {settings.variable('secret')} and, for a signed URL, {GatewaySettings.variable('url')}."
         raise Refused(401, "unauthorized", f"The signature or token is missing or wrong. {advice}")
 
 
@@ -116,9 +116,9 @@ def _url_as_sent(request: Request, public_url: str) -> str:
 
     # A sender that lies in these headers still has to sign the URL that they make.
     host = forwarded("host", request.headers.get("host", ""))
-    base = public_url or f"{forwarded('proto', request.scope['scheme'])}://{host}{forwarded('prefix', '').rstrip('/')}"
+    base = public_url or f"{forwarded('proto', request.scope['scheme'])}://{host}{forwarded('prefix', '')}"
     query = request.scope["query_string"].decode("latin-1")
-    return f"{base}{request.scope['path']}{'?' if query else ''}{query}"
+    return f"{base.rstrip('/')}{request.scope['path']}{'?' if query else ''}{query}"
 
 
 async def _publish(connection: Connection, source: str, tenant: str, arrivals: list[VendorEvent]) -> None:

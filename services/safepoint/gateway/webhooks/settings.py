@@ -1,17 +1,13 @@
-"""The webhooks' settings: the gateway's public address, and each source's secrets and tenant."""
+"""Each webhook source's secrets and tenant."""
 
-from pydantic import Field, SecretStr
+from pydantic import SecretStr
 from pydantic_settings import SettingsConfigDict
 
 from safepoint.core.log.records import Name
 from safepoint.core.names import DEFAULT_TENANT
+from safepoint.gateway.settings import GatewaySettings
+from safepoint.gateway.webhooks.vendors import VENDORS
 from safepoint.settings import Variables, load_settings
-
-
-class PublicAddress(Variables):
-    model_config = SettingsConfigDict(env_prefix="SAFEPOINT_GATEWAY_")
-
-    url: str = Field("", pattern=r"^(https?://[^/?#@\s]+(/[^?#\s]*)?)?$")  # As vendors reach it.
 
 
 class SourceSettings(Variables):
@@ -31,3 +27,8 @@ def load_source(source: str) -> SourceSettings:
 
     loaded = OfSource.load()
     return loaded if "tenant" in loaded.model_fields_set else OfSource.load(tenant=load_settings().tenant)
+
+
+def gateway_is_configured() -> bool:
+    """Return whether the gateway has a secret for agents or for any webhook source."""
+    return bool(GatewaySettings.load().secrets) or any(load_source(source).secrets for source in VENDORS)

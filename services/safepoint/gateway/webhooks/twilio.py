@@ -11,8 +11,7 @@ from starlette.responses import JSONResponse, Response
 
 from safepoint.core.errors import InvalidArgument
 from safepoint.gateway.bodies import parse_json
-from safepoint.gateway.webhooks.fields import instant, text
-from safepoint.gateway.webhooks.keywords import Keywords
+from safepoint.gateway.webhooks.fields import Keywords, instant, text
 from safepoint.gateway.webhooks.proofs import is_signature
 from safepoint.gateway.webhooks.vendor import Delivery, Vendor, VendorEvent, vendor_events
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 
 from safepoint.core.customers.addresses import bare_address
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.names import check_name
-from safepoint.gateway.webhooks.keywords import Keywords
+from safepoint.gateway.webhooks.fields import Keywords
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class VendorEvent:
 class Vendor:
     is_authentic: Callable[[Delivery, str], bool]  # Given one of the source's secrets.
     read: Callable[[Delivery], list[VendorEvent]]
-    answer: Callable[[Delivery], Response]
+    answer: Callable[[Delivery], Response] = lambda _: JSONResponse({})
 
 
 def vendor_events(

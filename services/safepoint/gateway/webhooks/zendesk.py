@@ -3,10 +3,7 @@
 import re
 from typing import Any
 
-from starlette.responses import JSONResponse
-
-from safepoint.gateway.webhooks.fields import batch, field, instant, json_object, text
-from safepoint.gateway.webhooks.keywords import Keywords
+from safepoint.gateway.webhooks.fields import Keywords, batch, field, instant, json_object, text
 from safepoint.gateway.webhooks.proofs import carries_token, is_signature
 from safepoint.gateway.webhooks.vendor import Delivery, Vendor, VendorEvent, vendor_events
 
@@ -70,4 +67,4 @@ def _read_messaging(event: Any, keywords: Keywords) -> list[VendorEvent]:
     )
 
 
-VENDOR = Vendor(is_authentic, read, lambda _: JSONResponse({}))
+VENDOR = Vendor(is_authentic, read)

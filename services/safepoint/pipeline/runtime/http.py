@@ -8,6 +8,8 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
+from safepoint.core.errors import ConfigError
+
 _STOP_SECONDS = 10
 
 
@@ -25,9 +27,14 @@ class _Server(uvicorn.Server):
         return self._stopping.is_set() or await super().on_tick(counter)
 
 
-def listen(host: str, port: int) -> socket.socket:
-    """Open a listening socket. An OSError is left to the caller, who knows which setting to name."""
-    listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+def listen(host: str, port: int, service: str = "service") -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise ConfigError(
+            f"The {service} cannot listen on {host}, port {port}: {error.strerror}. "
+            "Choose another with --host or --port."
+        ) from None
     # asyncio sets this only on sockets of its own making. Without it each answer waits 40 ms for an ack.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -1,9 +1,12 @@
 """Runs the checks: the three servers at once, then the checks that depend on the servers that are healthy."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import os
+from collections.abc import Awaitable, Callable, Iterator
 from importlib.metadata import version
+from urllib.parse import parse_qs, urlsplit
 
+from safepoint.adapters.kafka.security import uses_tls
 from safepoint.adapters.kafka.survey import survey
 from safepoint.adapters.servers import server_backend
 from safepoint.common.policy_file import load_policy
@@ -16,9 +19,9 @@ from safepoint.tools.doctor.postgres import check_postgres
 from safepoint.tools.doctor.progress import check_lag, check_offsets
 from safepoint.tools.doctor.redis import check_redis
 from safepoint.tools.doctor.topics import judge_kafka
-from safepoint.tools.doctor.transport import judge_transport
 
 Check = Callable[[], Awaitable[list[Finding]]]
+_THIS_MACHINE = (None, "localhost", "127.0.0.1", "::1")  # A Unix socket has no host.
 
 
 async def examine(settings: Settings | None = None) -> list[Finding]:
@@ -73,3 +76,23 @@ async def _run_checks(**checks: Check | None) -> list[Finding]:
             return [from_error(name, error)]
 
     return [each for found in await asyncio.gather(*map(attempt, checks, checks.values())) for each in found]
+
+
+def judge_transport(settings: Settings) -> Iterator[Finding]:
+    """Judge, from the settings alone, whether connections that leave this machine are protected."""
+    brokers = [f"//{each.strip()}" for each in settings.kafka.split(",")]
+    if any(map(_is_remote, brokers)) and not uses_tls(settings):
+        yield Finding("tls", "warning", "Kafka is reached without TLS.", "Set SAFEPOINT_KAFKA_TLS=true.")
+    if _is_remote(settings.redis_url) and not settings.redis_url.startswith("rediss:"):
+        yield Finding("tls", "warning", "Redis is reached without TLS.", "Use rediss:// in SAFEPOINT_REDIS_URL.")
+    modes = parse_qs(settings.postgres_url.partition("?")[2]).get("sslmode") or [os.environ.get("PGSSLMODE", "")]
+    if _is_remote(settings.postgres_url) and modes[-1] != "verify-full":
+        fix = "Add sslmode=verify-full and sslrootcert=FILE to SAFEPOINT_POSTGRES_URL."
+        yield Finding("tls", "warning", "Postgres does not have to prove who it is.", fix)
+
+
+def _is_remote(url: str) -> bool:
+    try:
+        return urlsplit(url).hostname not in _THIS_MACHINE
+    except ValueError:
+        return False  # The server's own check reports a malformed address.

@@ -1,5 +1,3 @@
-"""Judges Redis."""
-
 from collections.abc import Iterator, Mapping
 
 from redis.exceptions import RedisError
