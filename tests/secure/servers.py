@@ -77,7 +77,7 @@ class Secured:
         broker.listeners, broker.truststore, broker.keystore = self.listeners, self.authority.file, folder / "both.pem"
         broker.keystore.write_bytes(key.read_bytes() + certificate.read_bytes())
         stack.brokers = [broker]
-        stack.redis = SecuredRedis("redis", stack.directory, stack._plan, stack.tools)
+        stack.redis = SecuredRedis("redis", [stack.redis.port], stack.directory, stack._plan, stack.tools)
         stack.redis.options = {
             "--tls-port": self.redis_port,
             "--tls-cert-file": certificate,
@@ -85,7 +85,7 @@ class Secured:
             "--tls-ca-cert-file": self.authority.file,
             "--tls-auth-clients": "no",
         }
-        stack.postgres = SecuredPostgres("postgres", stack.directory, stack._plan, stack.tools)
+        stack.postgres = SecuredPostgres("postgres", [stack.postgres.port], stack.directory, stack._plan, stack.tools)
         stack.postgres.identity = certificate, key
 
     def kafka(self, listener):

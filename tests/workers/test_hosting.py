@@ -331,7 +331,7 @@ async def test_unknown_ids_and_agents_get_clear_errors(sp):
 async def test_an_effect_turned_away_by_a_stopping_worker_is_not_taken_for_done(world, provider, in_a_step):
     async def block(*, idempotency_key):
         provider.calls.append("block")
-        await until(lambda: opened[0].waits.draining)
+        await until(lambda: opened[0]._waits.draining)
 
     async def replace(run):
         if not run.state.get("ordered"):
