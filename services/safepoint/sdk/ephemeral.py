@@ -83,7 +83,7 @@ class EphemeralQueue:
     def _seal_next(self) -> tuple[bytes, bytes]:
         ref, checkpoint, at, size, under = self._queue.popleft()
         self._queued_bytes -= size
-        return ref.key.encode(), seal_body(ref, checkpoint, at, {"salt": new_salt()}, NO_KEYS, under=under).raw
+        return ref.key.encode(), seal_body(ref, checkpoint, at, {"salt": new_salt()}, NO_KEYS, {"under": under}).raw
 
     def _shed(self, count: int) -> None:
         metrics.EPHEMERAL_SHED.inc(count)

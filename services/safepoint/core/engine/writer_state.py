@@ -22,7 +22,6 @@ from safepoint.core.state.patch import make_patch
 from safepoint.core.state.values import Json, thaw
 
 _OWNER = "hot copy"
-_EMPTY = Content.model_construct(salt="")  # Most boundaries change only the state, and tell the journal nothing.
 
 
 class _HotCopy(BaseModel, defer_build=True):
@@ -80,19 +79,26 @@ class WriterState:
         return chain
 
     def append(
-        self, ref: RunRef, body: Body, update: StateUpdate | None, at: int, salt: str, keys: Keyring, **envelope: Any
+        self,
+        ref: RunRef,
+        body: Body,
+        update: StateUpdate | None,
+        at: int,
+        salt: str,
+        keys: Keyring,
+        envelope: dict[str, Any],
     ) -> Record:
         """Make the chain's next record, and apply it. A boundary carries a patch or, when one is due, a snapshot."""
-        view, progress = self.view, update.progress if update else {}
+        view, progress, envelope = self.view, update.progress if update else {}, envelope | {"parent": self.head_id}
         if update and update.version != view.journal.state_version:
             progress = progress | {"version": update.version}
 
-        def seal(content: dict[str, Json], snapshot: bool | None = None) -> Record:
-            content = {"salt": salt} | progress | content
-            return seal_body(ref, body, at, content, keys, parent=self.head_id, snapshot=snapshot, **envelope)
+        def seal(**content: Json) -> Record:
+            header = envelope | {"snapshot": True} if "snapshot" in content else envelope
+            return seal_body(ref, body, at, {"salt": salt, **progress, **content}, keys, header)
 
         def with_patch(state: Json) -> Record:
-            return seal({"patch": patch} if (patch := make_patch(view.state, state)) else {})
+            return seal(patch=patch) if (patch := make_patch(view.state, state)) else seal()
 
         def boundary(state: Json) -> Record:
             if view.state is not None:
@@ -100,17 +106,18 @@ class WriterState:
                     if not view.needs_snapshot((patched := with_patch(state)).size):
                         return patched
             try:
-                return seal({"snapshot": {"state": state, "journal": view.journal.dump()}}, snapshot=True)
+                return seal(snapshot={"state": state, "journal": view.journal.dump()})
             except StateTooLarge:
                 # The caller cannot shrink the journal, so only a state that is too large by itself is refused.
                 if len(orjson.dumps(state)) > RECORD_BYTES_MAX:
                     raise
                 return with_patch(state)
 
-        record = boundary(update.state) if update else seal({})
+        record = boundary(update.state) if update else seal()
         view.state = update.state if update else view.state
+        # Most boundaries change only the state, and tell the journal nothing.
         only_state = body.kind is Kind.CHECKPOINT and not (progress or record.header.subject)
-        content = _EMPTY if only_state else validate(Content, {"salt": "", "data": body.to_wire()[1], **progress})
+        content = None if only_state else validate(Content, {"salt": "", "data": body.to_wire()[1], **progress})
         view.apply_to_journal(record, content)
         self._extend(record)
         return record

@@ -53,14 +53,14 @@ class Body:
 
     def to_wire(self) -> tuple[dict[str, Any], Json]:
         """Return the header's fields, and the data or None."""
-        header, data = self._constants.copy(), {}
-        for name, key, (in_header, in_data, _), default in self._layout:
-            if (value := getattr(self, name)) is not default:
-                if in_header:
+        values, header, data = vars(self), self._constants.copy(), {}
+        for name, key, location, default in self._layout:
+            if (value := values[name]) is not default:
+                if location.in_header:
                     header[key] = value
-                if in_data:
+                if location.in_data:
                     data[key] = value
-                elif not in_header:
+                elif not location.in_header:
                     data = value
         return header, data or None
 

@@ -61,7 +61,9 @@ def seal(
     return Record(record_id, header, raw, keys, size)
 
 
-def seal_body(ref: RunRef, body: Body, at: int, content: dict[str, Any], keys: Keyring, **envelope: Any) -> Record:
+def seal_body(
+    ref: RunRef, body: Body, at: int, content: dict[str, Any], keys: Keyring, envelope: dict[str, Any]
+) -> Record:
     """Build a record of a type. `envelope` has the header fields that its writer adds, such as `parent`."""
     header, data = body.to_wire()
     content = content if data is None else content | {"data": data}

@@ -42,9 +42,10 @@ class View:
             self.state = apply_patch(self.state, content.patch)
         self.apply_to_journal(record, content)
 
-    def apply_to_journal(self, record: Record, content: Content) -> None:
+    def apply_to_journal(self, record: Record, content: Content | None) -> None:
         """Apply all of a chain record but its change to the state."""
-        self.journal.apply(record, content)
+        if content is not None:
+            self.journal.apply(record, content)
         if record.header.snapshot:
             self.snapshot_bytes, self.patch_bytes = record.size, 0
         else:

@@ -191,7 +191,7 @@ class Control(Inspection):
             ref = self._ref(this.id, tenant)
             cursor = await Reader(connection.backend, ref).read(HEAD_ONLY)
             forked.after, content = cursor.head.after, {"salt": new_salt(), "snapshot": snapshot}
-            record = seal_body(ref, forked, now, content, connection.backend.keys)
+            record = seal_body(ref, forked, now, content, connection.backend.keys, {})
             refused = await submit(connection, ref, cursor, record)
         if refused and not (this.is_repeat and cursor.head.origin_root == origin.head.root):
             raise RunExists(f"Run {ref.id!r} exists already. Fork to another id.")

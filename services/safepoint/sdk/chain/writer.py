@@ -30,6 +30,7 @@ from safepoint.sdk.chain.reader import Reader
 
 # A run that is canceled, or being left, still records how its effects in flight came out.
 _ABOUT_WORK_IN_FLIGHT = frozenset({Kind.RESULT, Kind.DOUBT, Kind.FENCE})
+_NO_LIMIT = contextlib.nullcontext()
 _LATENCY = {tier: metrics.BOUNDARY_SECONDS.labels(tier) for tier in (Tier.DURABLE, Tier.SUPERVISOR_REVIEW)}
 
 
@@ -94,7 +95,7 @@ class Writer:
 
     @property
     def is_canceled(self) -> bool:
-        return self.head.ended is Status.CANCELED
+        return self.stored.cursor.head.ended is Status.CANCELED
 
     @property
     def is_clean(self) -> bool:
@@ -126,7 +127,7 @@ class Writer:
     def enqueue_unchecked(self, body: Body, update: StateUpdate | None = None, **envelope: Any) -> Record:
         """Enqueue a record of safepoint's own, which may follow the last one that the code is allowed."""
         backend, envelope = self.backend, {"under": self.parent_span, "remote": self._remote} | envelope
-        record = self.stored.append(self.ref, body, update, backend.now(), new_salt(), backend.keys, **envelope)
+        record = self.stored.append(self.ref, body, update, backend.now(), new_salt(), backend.keys, envelope)
         self._unconfirmed.append(record)
         self.on_record(record)
         return record
@@ -143,7 +144,8 @@ class Writer:
         depth, tier, began = self.stored.depth, self._unconfirmed[-1].header.tier, time.perf_counter()
         try:
             # The calls to the servers have deadlines of their own. Only the wait behind another flush needs one.
-            async with asyncio.timeout(self.backend.timeout_seconds if self._sending.locked() else None), self._sending:
+            limit = asyncio.timeout(self.backend.timeout_seconds) if self._sending.locked() else _NO_LIMIT
+            async with limit, self._sending:
                 while self.stored.depth - len(self._unconfirmed) < depth:
                     await self._send()
                     await self._confirm()
@@ -183,10 +185,10 @@ class Writer:
         return None
 
     async def _lease_report(self) -> LeaseState | None:
-        if self._remote is None:
-            with contextlib.suppress(Unavailable):
-                return await self.backend.hot.check(self._lease)
-        return UNREACHABLE
+        try:
+            return UNREACHABLE if self._remote else await self.backend.hot.check(self._lease)
+        except Unavailable:
+            return UNREACHABLE
 
     def _observe(self, report: LeaseState | None) -> Next:
         self._ownership, action = self._ownership.observe(report)

@@ -165,22 +165,18 @@ class OpenRun(Generic[State]):
     @contextlib.contextmanager
     def call(self, *, is_step: bool = False) -> Iterator[None]:
         """Wrap each call of the code's that may write. The run parks only once all of them are waiting."""
-        with self._noting_the_end():
+        self._waits.count(calls=not is_step, steps=is_step)
+        try:
             self._writer.check_open()
             if self._waits.draining and not is_step:
                 self._tracker.cut_short()
                 raise asyncio.CancelledError
-            with self._waits.counting(calls=not is_step, steps=is_step):
-                yield
-
-    @contextlib.contextmanager
-    def _noting_the_end(self) -> Iterator[None]:
-        """Note whether the code is told that the run is lost or canceled, so that leaving does not raise that again."""
-        try:
             yield
         except (LeaseLost, RunErased, RunFinished):
             self._code_knows_it_is_over = self.is_lost or self.is_canceled
             raise
+        finally:
+            self._waits.count(calls=-(not is_step), steps=-is_step)
 
     async def checkpoint(self, event: str, attributes: Mapping[str, Any], step: str | None = None) -> None:
         """Mark an event, and save the state if its tier says so. `step` is one that the event completes."""
@@ -191,13 +187,12 @@ class OpenRun(Generic[State]):
             with self.call():
                 saved = Saved(event=event, tier=tier, step=step, attributes=kept or None, dropped=dropped or None)
                 return await self._tracker.save(saved)
-        if self.is_closed or self.is_canceled or event in policy.contracts:
+        if self._writer.closed_by or self._writer.is_canceled or event in policy.contracts:
             with self.call():
                 self._tracker.capture()
                 self._tracker.check_contract(event)
-        if self._tracing.emit(
-            Ephemeral(event=event, name=step, attributes=kept or None, dropped=dropped or None), size
-        ):
+        marked = Ephemeral(event=event, name=step, attributes=kept or None, dropped=dropped or None)
+        if self._tracing.emit(marked, size):
             await asyncio.sleep(0)
         return None
 
@@ -225,8 +220,10 @@ class OpenRun(Generic[State]):
                 await self._enqueue_end(status, result, summary, caller)
             self._unconfirmed_end = status
             self._writer.close(RunFinished(self.ref.id, status, thaw(result)))
-        with self._noting_the_end():
+        try:
             await self._tracker.confirm()
+        finally:
+            self._code_knows_it_is_over = self.is_lost or self.is_canceled
         self._unconfirmed_end = None
         await self.announce_end(status)
 

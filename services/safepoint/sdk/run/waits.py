@@ -31,14 +31,17 @@ class Waits:
         self._steps = 0
         self._waits: list[Wait] = []
 
-    @contextlib.contextmanager
-    def counting(self, *, calls: int = 0, steps: int = 0) -> Iterator[None]:
-        """Add to the calls or steps in progress for the length of a block. A call that waits for another subtracts."""
+    def count(self, calls: int, steps: int = 0) -> None:
+        """Add to the calls and the steps that are in progress, or subtract."""
         self._calls, self._steps = self._calls + calls, self._steps + steps
+
+    @contextlib.contextmanager
+    def counting(self, *, calls: int) -> Iterator[None]:
+        self.count(calls)
         try:
             yield
         finally:
-            self._calls, self._steps = self._calls - calls, self._steps - steps
+            self.count(-calls)
 
     @property
     def is_working(self) -> bool:
