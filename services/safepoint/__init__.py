@@ -3,46 +3,11 @@
 The errors load at once, and every other name on first use. So a service or a command does not load the SDK.
 """
 
+# ruff: noqa: F405
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from safepoint.core.errors import (
-    AlreadyDecided,
-    AssessmentRequired,
-    BadRecord,
-    ConfigError,
-    ContractViolation,
-    CustomerMismatch,
-    DuplicateStep,
-    EffectConflict,
-    EffectInDoubt,
-    EffectRejected,
-    EffectUnseen,
-    ForkIsInert,
-    HandoffConflict,
-    InvalidArgument,
-    KeyMissing,
-    LeaseLost,
-    LogGap,
-    NotFound,
-    OnHold,
-    ProposalConflict,
-    ResultPending,
-    RunBusy,
-    RunClosed,
-    RunErased,
-    RunExists,
-    RunFinished,
-    RunNotFound,
-    SafepointError,
-    SignalConflict,
-    StateMismatch,
-    StateTooLarge,
-    StepConflict,
-    Unavailable,
-    UnstorableValue,
-    WaitRepeated,
-)
+from safepoint.core.errors import *  # noqa: F403
 from safepoint.installation import refuse_mixed_versions
 
 refuse_mixed_versions()

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
+from urllib.parse import urlsplit
 
 import platformdirs
 from pydantic import Field, SecretStr, ValidationError
@@ -166,3 +167,14 @@ def read_stack_key(home: Path) -> StackKey | None:
     values = {name: value for name, _, value in (line.partition("=") for line in lines)}
     key = values.get("SAFEPOINT_ENCRYPTION_KEYS")
     return StackKey(SecretStr(key), values.get("SAFEPOINT_KAFKA", "")) if key else None
+
+
+def address_of(url: str) -> str:
+    """Return the part of a URL that is safe to print."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return "the configured address"
+    # A password with an unescaped delimiter spills into the later parts.
+    spilled = "@" in parts.path + parts.query + parts.fragment
+    return "the configured address" if spilled else parts.netloc.rpartition("@")[2] or parts.path

@@ -4,7 +4,8 @@ import pytest
 from pytest import approx
 
 from safepoint import InvalidArgument
-from safepoint.admin.calibration import Observation, build_report
+from safepoint.admin.calibration.observations import Observation
+from safepoint.admin.calibration.report import build_report
 
 FIVE = [
     Observation("a", 1.0, True),

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from safepoint.admin.calibration import Observation
+from safepoint.admin.calibration.observations import Observation
 from safepoint.admin.calibration.threshold import recommend_threshold, rows_needed
 
 

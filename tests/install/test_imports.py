@@ -41,7 +41,7 @@ def test_each_public_name_is_the_object_that_type_checkers_see():
     )
     modules = {each.name: node.module for node in imports for each in node.names}
     for name in safepoint.__all__:
-        assert getattr(safepoint, name) is getattr(importlib.import_module(modules[name]), name)
+        assert getattr(safepoint, name) is getattr(importlib.import_module(modules.get(name, modules["*"])), name)
     assert set(safepoint.__all__) <= set(dir(safepoint))
     with pytest.raises(AttributeError, match="module 'safepoint' has no attribute 'Header'"):
         safepoint.Header  # noqa: B018

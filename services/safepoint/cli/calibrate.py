@@ -3,8 +3,9 @@ from typing import Annotated
 
 import typer
 
-from safepoint.admin.calibration import Report, build_report, stored_reports
 from safepoint.admin.calibration.csv_file import Columns, parse_share, read_observations
+from safepoint.admin.calibration.report import Report, build_report
+from safepoint.admin.calibration.stored import stored_reports
 from safepoint.admin.calibration.threshold import rows_needed
 from safepoint.cli.common import Tenant, with_stale_warning
 from safepoint.cli.output import JsonFlag, cell, console, errors, print_json, print_table

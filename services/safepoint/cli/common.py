@@ -11,7 +11,7 @@ import typer
 from pydantic_core import from_json
 
 from safepoint.cli.output import errors
-from safepoint.common.freshness import unstored_records
+from safepoint.common.scanning import unstored_records
 from safepoint.core.errors import InvalidArgument, Unavailable
 from safepoint.core.ports import Topic
 from safepoint.sdk.client import Safepoint, setup_of

@@ -12,8 +12,7 @@ from safepoint.adapters.kafka.common import not_migrated
 from safepoint.adapters.kafka.markers import declare
 from safepoint.adapters.kafka.survey import survey
 from safepoint.adapters.postgres.key_rows import KeyRows
-from safepoint.admin.key_archives import reencrypt_archives
-from safepoint.admin.key_status import KeysStatus, key_status
+from safepoint.admin.keys import KeysStatus, key_status, reencrypt_archives
 from safepoint.admin.migrate import declare_encryption
 from safepoint.cli.common import with_connection
 from safepoint.cli.output import JsonFlag, console, errors, print_json, print_table, report

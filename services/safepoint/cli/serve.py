@@ -10,8 +10,7 @@ import typer
 from safepoint.adapters.servers import server_backend
 from safepoint.cli.supervisor import Service, serve_all
 from safepoint.core.errors import InvalidArgument
-from safepoint.pipeline.runtime.health import Health
-from safepoint.pipeline.runtime.lifetime import stop_on_signals
+from safepoint.pipeline.runtime.health import Health, stop_on_signals
 from safepoint.settings import Settings, load_settings
 
 

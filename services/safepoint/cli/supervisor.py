@@ -9,7 +9,7 @@ from enum import StrEnum
 
 from safepoint.cli.output import errors
 from safepoint.core.errors import ConfigError
-from safepoint.pipeline.runtime.lifetime import stop_on_signals
+from safepoint.pipeline.runtime.health import stop_on_signals
 
 _STOP_SECONDS = 20
 

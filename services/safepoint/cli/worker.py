@@ -8,7 +8,7 @@ import uvloop
 
 from safepoint.apps.worker.check import Check, check_open_runs
 from safepoint.cli.output import JsonFlag, console, print_json, print_table
-from safepoint.pipeline.runtime.lifetime import stop_on_signals
+from safepoint.pipeline.runtime.health import stop_on_signals
 from safepoint.sdk.client import Safepoint, setup_of
 from safepoint.sdk.importing import client_with_agents
 

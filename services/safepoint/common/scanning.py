@@ -1,10 +1,10 @@
-"""Reads stretches of the log without a consumer group, so that nothing in Kafka changes."""
+"""Reads and measures stretches of the log without a consumer group, so that nothing in Kafka changes."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 
 from safepoint.core.errors import Unavailable
-from safepoint.core.ports import Log, Message, Partition, Topic
+from safepoint.core.ports import Backend, Log, Message, Partition, Topic
 
 _EMPTY_PAGES_MAX = 100
 
@@ -28,3 +28,9 @@ async def whole_topic(log: Log, topic: Topic) -> AsyncIterator[Message]:
         async for messages in pages(log, (topic, number), *await log.bounds(topic, number)):
             for message in messages:
                 yield message
+
+
+async def unstored_records(backend: Backend, ends: Mapping[int, int]) -> int:
+    """Count the records on `checkpoints`, up to the offsets `ends`, that Postgres has not stored."""
+    stored = await backend.store.offsets()
+    return sum(max(0, end - stored.get((Topic.CHECKPOINTS, partition), 0)) for partition, end in ends.items())

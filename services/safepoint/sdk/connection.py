@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 
 from safepoint.common.tasks import Background
 from safepoint.core.errors import SafepointError, Unavailable
+from safepoint.core.names import RunRef, check_name
 from safepoint.core.policy.model import Policy
 from safepoint.core.ports import STORED_TOPICS, Backend, Topic
 from safepoint.sdk.customers.loaders import Loaders
@@ -78,6 +79,20 @@ class Connection:
         finally:
             await self.background.close()
             await self.backend.close()
+
+
+class Calls:
+    """The base of each group of the client's calls."""
+
+    def __init__(self, connected: Callable[[], Connection], tenant: str) -> None:
+        self._connected = connected
+        self._default_tenant = tenant
+
+    def _tenant(self, tenant: str | None) -> str:
+        return self._default_tenant if tenant is None else check_name(tenant, "tenant")
+
+    def _ref(self, run_id: str, tenant: str | None) -> RunRef:
+        return RunRef(self._tenant(tenant), run_id)
 
 
 async def _attempt(call: Awaitable[object]) -> SafepointError | None:

@@ -30,10 +30,9 @@ class Wakeup:
         timer = asyncio.get_running_loop().call_later(max(0, min(seconds_max, self._poll_seconds)), self.set)
         self._poll_seconds = min(2 * self._poll_seconds, _POLL_SECONDS_MAX)
         try:
-            await self._event.wait()
+            await self.wait_for_hint()
         finally:
             timer.cancel()
-        self._event.clear()
 
 
 class Hints:

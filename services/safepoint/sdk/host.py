@@ -41,9 +41,8 @@ def attach(
     """Return the run for one request of the agent that it was delegated to. `stored` must be up to date."""
     writer = Writer(connection.backend, connection.background, ref, lease, stored, request)
     writer.on_record = on_record
-    return OpenRun(
-        connection, writer, schema, schema.type.initial() if stored.view.state is None else stored.view.state, span
-    )
+    state = schema.type.initial() if stored.view.state is None else stored.view.state
+    return OpenRun(connection, writer, schema, state, span)
 
 
 async def read_hot_copy(connection: Connection, ref: RunRef, wait_seconds: float) -> WriterState | None:

@@ -8,9 +8,8 @@ from collections.abc import Callable, Coroutine
 from datetime import UTC, datetime
 from typing import Any, Literal, Self, get_args
 
-from safepoint.adapters.memory.key_check import MemoryEncryption, MemoryKeyCheck
 from safepoint.adapters.memory.link import Server
-from safepoint.adapters.memory.servers import MemoryServers
+from safepoint.adapters.memory.servers import MemoryEncryption, MemoryKeyCheck, MemoryServers
 from safepoint.apps.worker.worker import Worker
 from safepoint.common.guarded_log import GuardedLog
 from safepoint.common.keyring import load_keyring

@@ -12,9 +12,8 @@ import asyncpg
 
 from safepoint.adapters.tls import tls_problem
 from safepoint.common.tasks import Breaker
-from safepoint.common.urls import address_of
 from safepoint.core.errors import ConfigError, Unavailable
-from safepoint.settings import Settings
+from safepoint.settings import Settings, address_of
 
 FIRST_KEY = "0" * 32  # Sorts before every key and id.
 

@@ -16,9 +16,8 @@ from redis.exceptions import AuthenticationError, RedisError, ResponseError
 from safepoint.adapters.redis.commands import Command
 from safepoint.adapters.tls import causes, tls_problem
 from safepoint.common.tasks import Breaker
-from safepoint.common.urls import address_of
 from safepoint.core.errors import ConfigError, Unavailable
-from safepoint.settings import Settings
+from safepoint.settings import Settings, address_of
 
 # Short, because everything that Redis does for an open run can be done without it.
 TIMEOUT_SECONDS = 1.5

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from starlette.responses import Response
 
-from safepoint.admin.calibration import Report, stored_reports
+from safepoint.admin.calibration.report import Report
+from safepoint.admin.calibration.stored import stored_reports
 from safepoint.apps.console.visit import Visit, signed_in
 from safepoint.core.errors import InvalidArgument
 

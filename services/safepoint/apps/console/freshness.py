@@ -2,7 +2,7 @@
 
 import asyncio
 
-from safepoint.common.freshness import unstored_records
+from safepoint.common.scanning import unstored_records
 from safepoint.core.ports import Backend, Topic
 from safepoint.pipeline.runtime.logs import describe_error, log
 

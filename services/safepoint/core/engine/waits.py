@@ -20,10 +20,8 @@ class SignalPosition(NamedTuple):
 
 def has_arrived(journal: Journal, signal: str, position: SignalPosition, due: int | None) -> bool:
     """Whether the signal's next value is there. One that was sent after `due` is left for the next wait."""
-    inbox = journal.inboxes.get(signal)
-    return (
-        inbox is not None and position.taken in inbox.values and (due is None or inbox.sent_at[position.taken] <= due)
-    )
+    inbox, index = journal.inboxes.get(signal), position.taken
+    return inbox is not None and index in inbox.values and (due is None or inbox.sent_at[index] <= due)
 
 
 def end_wait(

@@ -30,10 +30,7 @@ class _HotCopy(BaseModel, defer_build=True):
     depth: int
     customer: str | None
     has_boundary: bool
-    state: Any
-    journal: Journal
-    snapshot_bytes: int
-    patch_bytes: int
+    view: View
     read_head: Head
     read_offset: int
 
@@ -129,23 +126,9 @@ class WriterState:
         self.has_boundary = self.has_boundary or record.header.kind is not Kind.FENCE
 
     def to_hot_copy(self, ref: RunRef, keys: Keyring) -> bytes:
-        view = self.view
-        copy = orjson.dumps(
-            {
-                "v": 2,
-                "head": self.head_id,
-                "depth": self.depth,
-                "customer": self.customer,
-                "has_boundary": self.has_boundary,
-                "state": view.state,
-                "journal": view.journal.dump(),
-                "snapshot_bytes": view.snapshot_bytes,
-                "patch_bytes": view.patch_bytes,
-                "read_head": self.cursor.head,
-                "read_offset": self.cursor.offset,
-            }
-        )
-        return keys.encrypt(copy, _OWNER, ref.tenant, ref.id)
+        own = {"head": self.head_id, "depth": self.depth, "customer": self.customer, "has_boundary": self.has_boundary}
+        copy = {"v": 2, **own, "view": self.view, "read_head": self.cursor.head, "read_offset": self.cursor.offset}
+        return keys.encrypt(orjson.dumps(copy, default=Journal.dump), _OWNER, ref.tenant, ref.id)
 
     @classmethod
     def from_hot_copy(cls, raw: bytes, ref: RunRef, keys: Keyring) -> Self | None:
@@ -154,6 +137,5 @@ class WriterState:
             copy = _HotCopy.model_validate(orjson.loads(keys.decrypt(raw, _OWNER, ref.tenant, ref.id)))
         except (ValueError, BadRecord, KeyMissing):
             return None
-        view = View(copy.state, copy.journal, copy.snapshot_bytes, copy.patch_bytes)
         cursor = ReadCursor(copy.read_head, copy.read_offset)
-        return cls(copy.head, copy.depth, copy.customer, copy.has_boundary, view, cursor)
+        return cls(copy.head, copy.depth, copy.customer, copy.has_boundary, copy.view, cursor)

@@ -6,8 +6,7 @@ Every call ends by a deadline. One that cannot be served raises `Unavailable`.
 # Every name that is imported here is for export.
 # mypy: implicit-reexport
 # ruff: noqa: F401
-from safepoint.core.ports.archive import Archive
-from safepoint.core.ports.backend import Backend, Clock
+from safepoint.core.ports.backend import Archive, Backend, Clock
 from safepoint.core.ports.hot import WORK_HINT, Grant, HotTier, Lease, LeaseState
 from safepoint.core.ports.log import STORED_TOPICS, Log, Message, Page, Partition, Topic
 from safepoint.core.ports.store import (

@@ -1,18 +1,34 @@
 """One of each port, for one namespace."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from safepoint.core.errors import ConfigError
 from safepoint.core.log.keys import NO_KEYS, Keyring
-from safepoint.core.ports.archive import Archive
 from safepoint.core.ports.hot import HotTier
 from safepoint.core.ports.log import Log
 from safepoint.core.ports.store import Store
 
 Clock = Callable[[], int]
 """Microseconds since 1970."""
+
+
+class Archive(Protocol):
+    """Object storage, or a folder. Names are relative to the namespace's part of it."""
+
+    async def get(self, name: str) -> bytes | None: ...
+
+    async def put(self, name: str, content: bytes) -> None:
+        """Write an object atomically. It is durable once this returns."""
+
+    async def names(self, folder: str) -> list[str]: ...
+
+    async def delete(self, names: Sequence[str]) -> None:
+        """Delete objects. A missing object is no error."""
+
+    async def clear(self, folder: str) -> None:
+        """Delete everything in a folder, including the remains of interrupted writes."""
 
 
 class KeyCheck(Protocol):

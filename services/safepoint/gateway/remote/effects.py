@@ -64,9 +64,8 @@ class RemoteEffects:
                     return Intent("look_up", effect.key)
                 case Return():
                     await self._mark_reported(action.effect)
-                    return Intent(
-                        "applied" if effect.outcome is Outcome.APPLIED else "rejected", effect.key, effect.value
-                    )
+                    is_applied = effect.outcome is Outcome.APPLIED
+                    return Intent("applied" if is_applied else "rejected", effect.key, effect.value)
 
     async def _request(self, body: IntentRequest) -> EffectRequest:
         journal, arguments = self.run.journal, effect_arguments(body.name, body.args, body.kwargs)

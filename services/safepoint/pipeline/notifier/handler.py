@@ -14,7 +14,6 @@ from pydantic_settings import SettingsConfigDict
 
 from safepoint import metrics
 from safepoint.common.tasks import finish_all
-from safepoint.common.urls import address_of
 from safepoint.core.errors import BadRecord, ConfigError, Unavailable
 from safepoint.core.log.codec import read_record, validate
 from safepoint.core.log.head import Head
@@ -24,7 +23,7 @@ from safepoint.core.log.view import data_of
 from safepoint.core.ports import Backend, Message, Topic
 from safepoint.core.times import to_datetime
 from safepoint.pipeline.runtime.handler import Handler
-from safepoint.settings import Variables
+from safepoint.settings import Variables, address_of
 
 _TIMEOUT_SECONDS = 10
 _SECRET_BYTES_MIN = 24

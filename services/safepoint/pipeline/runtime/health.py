@@ -1,6 +1,8 @@
-"""Whether a service is alive, and whether it can do its work. The event loop writes this, and any thread reads it."""
+"""Whether a service is alive, can do its work, or must stop. The event loop writes this, and any thread reads it."""
 
+import asyncio
 import math
+import signal
 import time
 
 # A part that has used this share of its timeout makes the service unready, well before the part counts as stuck.
@@ -42,3 +44,10 @@ class Health:
             for part, (at, timeout) in self._beats.copy().items()
             if now - at > share * timeout
         }
+
+
+def stop_on_signals() -> asyncio.Event:
+    stopping = asyncio.Event()
+    for each in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(each, stopping.set)
+    return stopping

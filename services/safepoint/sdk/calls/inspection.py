@@ -16,9 +16,9 @@ from safepoint.core.log.view import data_of, view_of
 from safepoint.core.names import check_limit, check_name
 from safepoint.core.ports import EVERYTHING, HEAD_ONLY, LATEST, Entry, RunFilter, RunRow, Scope, Topic
 from safepoint.core.state.patch import Patch, make_patch
-from safepoint.sdk.calls.base import Calls
 from safepoint.sdk.calls.reports import Checkpoint, EffectReport, RunDetails, RunSummary
 from safepoint.sdk.chain.reader import Reader
+from safepoint.sdk.connection import Calls
 
 # A checkpoint, its id or the start of its id, or a time.
 At = Checkpoint | str | datetime

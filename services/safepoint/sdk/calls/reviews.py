@@ -18,11 +18,11 @@ from safepoint.core.policy.reviewing import check_may_answer, check_override, ch
 from safepoint.core.policy.withholding import has_assessed
 from safepoint.core.ports import EVERYTHING, ReviewFilter, Topic
 from safepoint.core.state.values import Json, through_json
-from safepoint.sdk.calls.base import Calls
 from safepoint.sdk.calls.reports import Review, ReviewDetails
 from safepoint.sdk.calls.review_case import ReviewCase, status_of, summarize
 from safepoint.sdk.chain.external import submit_in_order
 from safepoint.sdk.chain.reader import Reader
+from safepoint.sdk.connection import Calls
 
 _OUTCOMES = {"approve": Outcome.APPROVED, "override": Outcome.OVERRIDDEN, "escalate": Outcome.ESCALATED}
 _COMMANDS = {Kind.INTENT: "safepoint runs settle", Kind.HANDOFF: "safepoint reviews hand-back"}

@@ -22,8 +22,6 @@ _SCAN_SECONDS = 30
 
 
 class Reader:
-    __slots__ = ("_backend", "_ref")
-
     def __init__(self, backend: Backend, ref: RunRef) -> None:
         self._backend = backend
         self._ref = ref

@@ -22,8 +22,7 @@ from safepoint.core.ports import Topic
 from safepoint.core.ports.contexts import ContactLink, ContextChange
 from safepoint.core.state.values import through_json
 from safepoint.core.times import Duration, seconds, to_datetime
-from safepoint.sdk.calls.base import Calls
-from safepoint.sdk.connection import Connection
+from safepoint.sdk.connection import Calls, Connection
 from safepoint.sdk.customers.context import read_context, read_hint
 from safepoint.sdk.customers.loaders import Loader, LoaderFunction, Loaders, takes_tenant
 

@@ -4,7 +4,7 @@ from safepoint.core.errors import InvalidArgument
 from safepoint.core.log.records import Outcome
 from safepoint.core.names import check_actor, check_name
 from safepoint.core.times import Duration, seconds
-from safepoint.sdk.calls.base import Calls
+from safepoint.sdk.connection import Calls
 from safepoint.sdk.removal.deletion import delete_run
 from safepoint.sdk.removal.erasure import Erasure, Receipt
 from safepoint.sdk.removal.holds import set_customer_hold, set_run_hold

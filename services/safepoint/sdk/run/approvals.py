@@ -44,11 +44,10 @@ class Approvals:
         await writer.flush_if_stalled()
         if engine.must_be_asked(writer.journal.proposals.get(name)):
             due = None if expires is None else backend.now() + microseconds(expires)
-            await self._tracker.save(
-                Proposed(
-                    name=name, due=due, conclusion=conclusion, action=action, confidence=confidence, evidence=sources
-                )
+            proposed = Proposed(
+                name=name, due=due, conclusion=conclusion, action=action, confidence=confidence, evidence=sources
             )
+            await self._tracker.save(proposed)
         proposal = writer.journal.proposals[name]
         if action is None:
             await self._load_wording(proposal, "conclusion")
@@ -59,9 +58,8 @@ class Approvals:
             expiry = Decided(
                 event="review_expired", name=name, review_id=proposal.id, outcome=Outcome.EXPIRED, value=None, note=None
             )
-            await backend.log.append(
-                Topic.CHECKPOINTS, writer.ref.key.encode(), new_record(backend, writer.ref, expiry).raw
-            )
+            record = new_record(backend, writer.ref, expiry)
+            await backend.log.append(Topic.CHECKPOINTS, writer.ref.key.encode(), record.raw)
             await writer.refresh()
         return engine.decision_of(proposal)
 

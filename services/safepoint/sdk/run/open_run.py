@@ -202,9 +202,7 @@ class OpenRun(Generic[State]):
 
     def wait_site(self, signal: str) -> str | None:
         """Identify the calling `wait_for`, if it is in a hosted agent and in no step or loop."""
-        return (
-            None if self._agent is None or self._tracker.enclosing_step() else straight_line_site(self._agent, signal)
-        )
+        return straight_line_site(self._agent, signal) if self._agent and not self._tracker.enclosing_step() else None
 
     async def identify(self, customer: str) -> None:
         with self.call():

@@ -187,15 +187,12 @@ class StateTracker(Generic[State]):
         self._enqueue_if_changed()
 
     def _enqueue_if_changed(self) -> None:
-        if self._unsaved_progress() or self._next_opening_would_differ():
-            self.enqueue_boundary(Saved(event="state_saved"))
-
-    def _next_opening_would_differ(self) -> bool:
         saved, schema = self._saved, self._schema
         if saved is None and not schema.starts_from_a_value:
             # Defaults can be had again, unless they are made afresh, as an id is. A caller's value cannot.
             saved = schema.type.capture(schema.type.initial(), None, {})
-        return self._captured is not saved and not same(self._captured, saved)
+        if self._unsaved_progress() or (self._captured is not saved and not same(self._captured, saved)):
+            self.enqueue_boundary(Saved(event="state_saved"))
 
     def begin(self, step: str) -> Transaction:
         self.capture()

@@ -11,8 +11,7 @@ from pathlib import Path
 
 from safepoint.adapters.servers import server_backend
 from safepoint.admin.migrate import migrate
-from safepoint.common.freshness import unstored_records
-from safepoint.common.scanning import whole_topic
+from safepoint.common.scanning import unstored_records, whole_topic
 from safepoint.core.log.codec import read_record
 from safepoint.core.names import DEFAULT_TENANT
 from safepoint.core.ports import Backend, Topic

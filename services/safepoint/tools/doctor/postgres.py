@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from safepoint.adapters.postgres.database import Database, lacks_tables, migration_names
-from safepoint.common.urls import address_of
 from safepoint.core.errors import Unavailable
-from safepoint.settings import Settings
+from safepoint.settings import Settings, address_of
 from safepoint.tools.doctor.finding import Finding
 
 _VERSION_MIN = 14

@@ -3,9 +3,8 @@ from collections.abc import Iterator, Mapping
 from redis.exceptions import RedisError
 
 from safepoint.adapters.redis.wire import Wire, unreachable
-from safepoint.common.urls import address_of
 from safepoint.core.ports import Backend
-from safepoint.settings import Settings
+from safepoint.settings import Settings, address_of
 from safepoint.tools.doctor.finding import Finding
 
 _VERSION_MIN = 7

@@ -1,6 +1,8 @@
-"""Says what still needs each key, and so when an old one can go."""
+"""Says what still needs each key, and moves archived runs to the first key, so that an old one can go."""
 
+from collections.abc import AsyncIterator
 from datetime import datetime
+from functools import partial
 
 import orjson
 from pydantic import BaseModel
@@ -8,8 +10,10 @@ from pydantic import BaseModel
 from safepoint.adapters.postgres.key_rows import KeyRows, KeyUse
 from safepoint.common.dead_letters import read_dead_letters
 from safepoint.core.log.keys import Keyring, key_label_of
-from safepoint.core.ports import Backend
+from safepoint.core.ports import Backend, Topic
 from safepoint.core.times import microseconds, to_datetime
+from safepoint.sdk.connection import Connection
+from safepoint.sdk.removal.archiving import archive_run, few_at_a_time, reach_archive, sweep
 from safepoint.sdk.removal.writes import longest_lifetime
 
 
@@ -85,3 +89,17 @@ def _advice(key: KeyStatus, now: datetime, encrypting: bool) -> str:
     if key.in_snapshots_taken_before:
         waits.append(f"once no snapshot from before {key.in_snapshots_taken_before:%Y-%m-%d %H:%M} UTC is kept")
     return f"It can go {', '.join(waits) or 'now'}."
+
+
+async def reencrypt_archives(connection: Connection, rows: KeyRows, wait: float) -> AsyncIterator[int]:
+    """Yield the size of each batch, once its old objects are gone. A run that was retried waits until it ends."""
+    backend = connection.backend
+    if not (await rows.archive_counts()).keys() - {backend.keys.label}:
+        return
+    await reach_archive(backend, "Re-encrypting archived runs")
+    await sweep(backend)
+    async for refs in rows.stale_archives():
+        moved = await few_at_a_time(partial(archive_run, connection, ended_by=backend.now()), refs)
+        await connection.require_persisted(Topic.CHECKPOINTS, None, wait)
+        await sweep(backend)
+        yield sum(moved)
