@@ -7,8 +7,6 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
-from safepoint.core.customers.profiles import customer_key
-from safepoint.core.log.head import Head
 from safepoint.core.log.records import Hash, Instant, Name
 
 PRIVACY_EVENT_PREFIX = b'{"mark":'
@@ -67,15 +65,3 @@ def statuses_after(events: Iterable[PrivacyEvent]) -> dict[str, ErasureStatus]:
     for event in events:
         statuses[event.customer_key] = statuses.get(event.customer_key, ErasureStatus()).after(event)
     return statuses
-
-
-def named_owners(tenant: str, head: Head) -> set[str]:
-    """Return the keys of the customers that the run itself names: its own, and those linked to it."""
-    return {*head.linked_customers, *([customer_key(tenant, head.customer)] if head.customer else [])}
-
-
-def depends_on_origin(fork: Head, origin: Head) -> bool:
-    """Whether an erasure or a hold may be able to find the fork only through the run that it copies."""
-    if fork.customer is not None or fork.origin_root != origin.root:
-        return False
-    return bool(origin.customer or origin.fork or origin.linked_customers.keys() - fork.linked_customers.keys())

@@ -46,10 +46,10 @@ class Openings:
             token=run.hand_over(),
             customer=run.stored.customer,
             resumed=run.resumed,
-            span=run.span,
+            span=run.tracing.opening,
             after=run.head.after,
             version=version,
-            signals=run.signals_taken(),
+            signals=run.signals.taken(),
             root_offset=run.stored.cursor.offset if id_is_generated else None,
         )
         if run.is_clean:

@@ -50,7 +50,7 @@ class RemoteRun:
         told = {name for name, seq in session.outcomes_told.items() if seq < request.seq}
         for name in told if request.saves_work else ():
             opened.caller.see_effect(name)
-        taken = opened.signals_taken()
+        taken = opened.signals.taken()
         self._caller = Caller(
             knows_effect=(running | told).__contains__,
             see_effect=lambda _: None,  # `RemoteEffects` records that in the log.
@@ -103,7 +103,7 @@ class RemoteRun:
 
     async def wait_for(self, name: str, timeout: float | None, wait: float) -> tuple[Signal, Ack]:
         signal = await self.run.wait_for(name, timeout=timeout, wait=wait)
-        return signal, Ack(opening=self._session.ticket.opening, signal=name, cursor=self.opened.signal_position(name))
+        return signal, Ack(opening=self._session.ticket.opening, signal=name, cursor=self.opened.signals.position(name))
 
     async def end(self, status: Status, result: Json, summary: str | None) -> None:
         if self._is_retry and self.opened.head.ended is status:

@@ -76,7 +76,7 @@ async def put_checkpoint(
         event = _EVENTS.get(source or "", "node_completed")
         name, began = _name(", ".join(nodes)), began if nodes else None
         if tiers == {Tier.EPHEMERAL} and thread.waiting and checkpoints.has_next_node(stored):
-            thread.opened.emit(Ephemeral(event=event, name=name, began=began))
+            thread.opened.tracing.emit(Ephemeral(event=event, name=name, began=began))
         else:
             tier = Tier.SUPERVISOR_REVIEW if Tier.SUPERVISOR_REVIEW in tiers else Tier.DURABLE
             await thread.save(event, tier=tier, step=name, began=began)

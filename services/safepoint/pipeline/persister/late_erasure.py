@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from safepoint.common.listing import anonymous_forks
 from safepoint.common.new_records import erasure_record
-from safepoint.core.customers.privacy_events import ErasureStatus, named_owners
+from safepoint.core.customers.owners import named_owners
+from safepoint.core.customers.privacy_events import ErasureStatus
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.log.records import Outcome
 from safepoint.core.ports import Backend, RunRow, Topic

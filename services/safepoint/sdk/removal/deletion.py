@@ -2,7 +2,7 @@
 
 from safepoint.common.listing import anonymous_forks
 from safepoint.common.new_records import id_freed_record
-from safepoint.core.customers.privacy_events import depends_on_origin
+from safepoint.core.customers.owners import depends_on_origin
 from safepoint.core.engine.opening import refuse_if_gone
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.log.archives import folder_of

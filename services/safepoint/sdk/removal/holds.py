@@ -3,7 +3,8 @@
 import uuid
 from collections.abc import Iterable
 
-from safepoint.core.customers.privacy_events import ErasureStatus, PrivacyEventKind, named_owners
+from safepoint.core.customers.owners import named_owners
+from safepoint.core.customers.privacy_events import ErasureStatus, PrivacyEventKind
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.head import Head

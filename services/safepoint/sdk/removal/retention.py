@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from safepoint.common.listing import all_runs
 from safepoint.common.new_records import new_record
 from safepoint.common.tasks import finish_all
-from safepoint.core.customers.privacy_events import depends_on_origin
+from safepoint.core.customers.owners import depends_on_origin
 from safepoint.core.errors import BadRecord, ConfigError, KeyMissing
 from safepoint.core.log.record_types import Removed
 from safepoint.core.log.records import Outcome, Status

@@ -56,11 +56,11 @@ class OpenRun(Generic[State]):
         self.resumed = writer.stored.has_boundary
         self._writer = writer
         self._tracker = tracker = StateTracker(writer, connection.policy, schema, state)
-        self._tracing = Tracing(connection.ephemeral, writer, span)
+        self.tracing = Tracing(connection.ephemeral, writer, span)
         self._waits = waits = Waits(connection.hints, writer, tracker)
-        self._steps = Steps(connection.policy, writer, tracker, self._tracing)
+        self._steps = Steps(connection.policy, writer, tracker, self.tracing)
         self.effects = effects = EffectRecorder(writer, tracker, waits)
-        self.effect_runner = EffectRunner(connection.background, writer, effects, waits, self._tracing)
+        self.effect_runner = EffectRunner(connection.background, writer, effects, waits, self.tracing)
         self.claims = Claims(connection, writer, tracker, waits)
         self.approvals = Approvals(writer, tracker, waits, effects)
         self.signals = Signals(writer, tracker, waits)
@@ -91,7 +91,7 @@ class OpenRun(Generic[State]):
             writer, state = await opening.open(wait_seconds)
         try:
             run = cls(connection, writer, schema, state)
-            run._tracing.opened(opening.began, opening.fence, opening.cut_off)
+            run.tracing.opened(opening.began, opening.fence, opening.cut_off)
             if writer.journal.unsettled_fields:  # A verdict or a decision may have come while nobody had the run.
                 await run._waits.read_log()
                 connection.background.start(run.claims.send_to_gate())
@@ -125,10 +125,6 @@ class OpenRun(Generic[State]):
         return self._writer.head
 
     @property
-    def span(self) -> str | None:
-        return self._tracing.opening
-
-    @property
     def is_closed(self) -> bool:
         """Whether the run was released, parked, lost or ended here. A canceled run still records its effects."""
         return self._writer.closed_by is not None
@@ -153,12 +149,6 @@ class OpenRun(Generic[State]):
     @property
     def has_running_effect(self) -> bool:
         return bool(self.effects.tasks) and not self.is_closed
-
-    def signal_position(self, signal: str) -> SignalPosition:
-        return self._tracker.position(signal)
-
-    def signals_taken(self) -> int:
-        return self._tracker.place().signals
 
     # --- The code's calls ---
 
@@ -192,7 +182,7 @@ class OpenRun(Generic[State]):
                 self._tracker.capture()
                 self._tracker.check_contract(event)
         marked = Ephemeral(event=event, name=step, attributes=kept or None, dropped=dropped or None)
-        if self._tracing.emit(marked, size):
+        if self.tracing.emit(marked, size):
             await asyncio.sleep(0)
         return None
 
@@ -261,9 +251,8 @@ class OpenRun(Generic[State]):
             try:
                 self._writer.enqueue_unchecked(unread)
             except StateTooLarge:  # The signals' own records have the values.
-                self._writer.enqueue_unchecked(
-                    SignalsUnread(unread_signals={name: [] for name in unread.unread_signals})
-                )
+                unread.unread_signals = {name: [] for name in unread.unread_signals}
+                self._writer.enqueue_unchecked(unread)
             await self._writer.flush()
 
     # --- For a host that keeps the state itself ---
@@ -290,9 +279,6 @@ class OpenRun(Generic[State]):
     async def mark(self, event: str, name: str | None = None, attributes: dict[str, Json] | None = None) -> None:
         """Write a record for the host's own use, which changes nothing of the run."""
         await self._writer.write(Marker(event=event, head=self.stored.head_id, name=name, attributes=attributes))
-
-    def emit(self, checkpoint: Ephemeral) -> None:
-        self._tracing.emit(checkpoint)
 
     async def flush(self) -> None:
         await self._writer.flush()

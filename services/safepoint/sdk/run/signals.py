@@ -4,7 +4,7 @@ from typing import Any
 
 from safepoint.core.engine.caller import Caller
 from safepoint.core.engine.replies import Signal, Sleep
-from safepoint.core.engine.waits import end_wait, has_arrived
+from safepoint.core.engine.waits import SignalPosition, end_wait, has_arrived
 from safepoint.core.errors import DuplicateStep, WaitRepeated
 from safepoint.core.log.journal import signal_timer
 from safepoint.core.log.record_types import TimerSet
@@ -24,6 +24,12 @@ class Signals:
         self._sites_reached: set[str] = set()
         # The sleeps reached in this opening, each with the try of the step that it was in.
         self._slept: dict[str, Transaction | None] = {}
+
+    def position(self, signal: str) -> SignalPosition:
+        return self._tracker.position(signal)
+
+    def taken(self) -> int:
+        return self._tracker.place().signals
 
     async def wait_for(
         self, signal: str, timeout: float | None, wait: float, caller: Caller, site: str | None
@@ -51,7 +57,7 @@ class Signals:
         if reply.status != "pending":
             tracker.advance(signal, position, site)
         if reply.status == "received":
-            caller.signals_taken = tracker.place().signals
+            caller.signals_taken = self.taken()
         return reply
 
     async def sleep(self, name: str, duration: float, wait: float) -> Sleep:
