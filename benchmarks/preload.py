@@ -37,7 +37,7 @@ def _new_runs(count: int) -> list[RunRef]:
 
 
 def _sealed(ref: RunRef, kind: Kind, event: str, content: dict[str, Any], **fields: Any) -> Any:
-    return seal(ref, kind, event, system_clock(), {"salt": ref.key[:20], **content}, **fields)
+    return seal(ref, kind, system_clock(), {"salt": ref.key[:20], **content}, NO_KEYS, {"event": event, **fields})
 
 
 def checkpoints(count: int) -> Iterator[Keyed]:

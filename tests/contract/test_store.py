@@ -3,7 +3,6 @@ from dataclasses import replace
 import pytest
 
 from safepoint.core.customers.profiles import Profile
-from safepoint.core.log.codec import seal
 from safepoint.core.log.head import Head, ReviewKind
 from safepoint.core.log.records import EXTERNAL_KINDS, Kind, Outcome, Status, Tier
 from safepoint.core.names import RunRef, key_of
@@ -24,6 +23,7 @@ from safepoint.core.ports import (
     Topic,
 )
 from safepoint.pipeline.persister.projection import KnownCustomers, add_profile, add_record
+from tests.support.records import seal
 
 FIRST = (Topic.CHECKPOINTS, 0)
 

@@ -4,11 +4,12 @@ import json
 import pytest
 
 from safepoint import BadRecord, Status
-from safepoint.core.log.codec import decode, seal
+from safepoint.core.log.codec import decode
 from safepoint.core.log.fold import Rejection, accept, rejection
 from safepoint.core.log.head import Head
 from safepoint.core.log.records import Kind, Outcome, Tier
 from safepoint.core.names import RunRef
+from tests.support.records import seal
 
 REF = RunRef("bank", "case-1")
 salts = itertools.count()

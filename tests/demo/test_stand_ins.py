@@ -3,13 +3,13 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from safepoint import EffectRejected, Unavailable
-from safepoint.core.log.codec import seal
 from safepoint.core.log.records import Kind
 from safepoint.core.names import RunRef
 from safepoint.pipeline.tracer.spans import add_span
 from safepoint.tools.demo.bank import running_bank
 from safepoint.tools.demo.collector import running_collector
 from safepoint.tools.demo.processes import running, start_python
+from tests.support.records import seal
 
 
 async def test_the_bank_applies_a_key_once_and_lists_every_call():

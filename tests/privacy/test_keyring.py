@@ -6,11 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from safepoint import BadRecord, ConfigError, KeyMissing
-from safepoint.core.log.codec import content_of, decode, reencrypt, seal
+from safepoint.core.log.codec import content_of, decode, reencrypt
 from safepoint.core.log.keys import NO_KEYS, Keyring, parse_keys
 from safepoint.core.log.records import Kind
 from safepoint.core.names import RunRef
 from tests.privacy.common import key
+from tests.support.records import seal
 
 
 def ring(*keys):

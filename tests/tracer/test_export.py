@@ -12,7 +12,6 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import add_Tr
 from safepoint import ConfigError, Unavailable, metrics
 from safepoint.adapters.memory.servers import MemoryServers
 from safepoint.common.dead_letters import read_dead_letters
-from safepoint.core.log.codec import seal
 from safepoint.core.log.records import Kind
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Message, Topic
@@ -22,6 +21,7 @@ from safepoint.testing.spans import Collector, attributes_of
 from safepoint.tools.demo.loopback import Request
 from tests.secure.certificates import Authority
 from tests.support import otlp
+from tests.support.records import seal
 
 REF = RunRef("default", "case")
 GRPC_CODES = {400: grpc.StatusCode.INVALID_ARGUMENT, 429: grpc.StatusCode.RESOURCE_EXHAUSTED}

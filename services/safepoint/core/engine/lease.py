@@ -10,13 +10,13 @@ own last record, which the fold accepts only if nobody else has written.
 """
 
 from dataclasses import dataclass, replace
-from enum import Enum, auto
+from enum import Enum, StrEnum, auto
 from typing import Self
 
 from safepoint.core.ports import LeaseState
 
 
-class Phase(Enum):
+class Phase(StrEnum):
     OWNED = auto()
     REACQUIRING = auto()  # A request for a new lease is unanswered, so a lease that looks taken may be this writer's.
     REACQUIRED = auto()  # The new lease proves nothing until its fence has been read back.

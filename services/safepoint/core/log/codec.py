@@ -39,12 +39,10 @@ _UNKNOWN_VERSION = "unknown_version"
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def seal(
-    ref: RunRef, kind: Kind, event: str, at: int, content: dict[str, Any], keys: Keyring = NO_KEYS, **fields: Any
-) -> Record:
-    """Build a record. `content` is frozen JSON with a salt; `fields` holds more header fields, or None for none."""
+def seal(ref: RunRef, kind: Kind, at: int, content: dict[str, Any], keys: Keyring, fields: dict[str, Any]) -> Record:
+    """Build a record. `content` is frozen JSON with a salt. `fields` has the rest of the header, and None for none."""
     body = orjson.dumps(content)
-    values = {"v": VERSION, "kind": kind, "tenant": ref.tenant, "run": ref.id, "at": at, "event": event}
+    values = {"v": VERSION, "kind": kind, "tenant": ref.tenant, "run": ref.id, "at": at, "event": fields["event"]}
     for name, value in fields.items():
         if value is not None:
             values[name] = value
@@ -66,8 +64,7 @@ def seal_body(
 ) -> Record:
     """Build a record of a type. `envelope` has the header fields that its writer adds, such as `parent`."""
     header, data = body.to_wire()
-    content = content if data is None else content | {"data": data}
-    return seal(ref, body.kind, at=at, content=content, keys=keys, **envelope | header)
+    return seal(ref, body.kind, at, content if data is None else content | {"data": data}, keys, envelope | header)
 
 
 def decode(raw: bytes, keys: Keyring = NO_KEYS) -> Record:

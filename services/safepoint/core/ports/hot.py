@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import StrEnum, auto
 from typing import Protocol
 
 from safepoint.core.ports.contexts import Contexts
 
 
-class LeaseState(Enum):
+class LeaseState(StrEnum):
     OWNED = auto()
     WATCHED = auto()  # Still owned, but someone is cancelling the run: each write must be confirmed in the log.
     GONE = auto()  # Expired or wiped, and nobody else has it.

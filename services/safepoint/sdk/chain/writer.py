@@ -126,7 +126,7 @@ class Writer:
 
     def enqueue_unchecked(self, body: Body, update: StateUpdate | None = None, **envelope: Any) -> Record:
         """Enqueue a record of safepoint's own, which may follow the last one that the code is allowed."""
-        backend, envelope = self.backend, {"under": self.parent_span, "remote": self._remote} | envelope
+        backend, envelope = self.backend, {"under": self.parent_span, "remote": self._remote, **envelope}
         record = self.stored.append(self.ref, body, update, backend.now(), new_salt(), backend.keys, envelope)
         self._unconfirmed.append(record)
         self.on_record(record)

@@ -149,7 +149,8 @@ class StateTracker(Generic[State]):
 
     async def capture_for_write(self) -> None:
         """Finish any write that failed, raise if the run is closed, and capture the state for the next boundary."""
-        await self._writer.flush_if_stalled()
+        if self._writer.stalled:
+            await self._writer.flush()
         self._writer.check_open()
         self.capture()
 
