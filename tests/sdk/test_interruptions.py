@@ -104,13 +104,7 @@ async def test_equal_effects_that_the_code_waits_for_are_both_made(world, bank):
         await run.effect("c", bank.pay, 5)
     async with world.sp.run("case") as run:
         await run.effect("d", bank.pay, 5)
-    with contextlib.suppress(ValueError):
-        async with world.sp.run("case") as run:
-            await run.effect("e", bank.pay, 5)
-            raise ValueError
-    async with world.sp.run("case") as run:
-        await run.effect("f", bank.pay, 5)
-    assert len(set(bank.keys)) == 6
+    assert len(set(bank.keys)) == 4
 
 
 @pytest.mark.parametrize("cut", ["cancelled", "crashed", "step timed out"])
@@ -333,3 +327,18 @@ async def test_an_exception_that_follows_parking_does_not_reach_the_event_loops_
     await world.stop("worker")
     gc.collect()
     assert (await world.sp.status("case"), logged) == ("input-required", [])
+
+
+@pytest.mark.parametrize("ending", [TimeoutError, ValueError, "fail"])
+async def test_a_result_that_is_dropped_with_the_unsaved_state_is_not_paid_again(world, bank, ending):
+    with contextlib.suppress(TimeoutError, ValueError):
+        async with world.sp.run("case") as run:
+            run.state["paid"] = await run.effect("turn-1", bank.pay, 5)
+            if ending != "fail":
+                raise ending
+            await run.fail("The model is down.")
+    if ending == "fail":
+        await world.sp.retry("case")
+    async with world.sp.run("case") as run:
+        assert (run.state, await run.effect("turn-2", bank.pay, 5)) == ({}, {"paid": 5})
+    assert bank.paid == [5]

@@ -215,6 +215,10 @@ class OpenRun(Generic[State]):
         self._unconfirmed_end = None
         await self.announce_end(status)
 
+    async def fail(self, reason: Json, caller: Caller) -> None:
+        self._tracker.forget_effects_seen()  # What the code made of them is dropped with the unsaved state.
+        await self.end(Status.FAILED, reason, None, caller)
+
     async def _enqueue_end(self, status: Status, result: Json, summary: str | None, caller: Caller) -> None:
         await self.claims.send_to_gate()  # No later opening will.
         outcome, began = Outcome(status), self.head.created_at or None
@@ -327,7 +331,7 @@ class OpenRun(Generic[State]):
             task.cancel()
 
     def save_completed_steps(self) -> None:
-        """Enqueue the steps that an agent completed before it was cut off."""
+        """Enqueue the completed steps. Later changes to the state are dropped, so the outcomes in them stay unseen."""
         self._tracker.forget_effects_seen()
         with contextlib.suppress(UnstorableValue, StateTooLarge):
             self._tracker.enqueue_on_leaving(cleanly=False)
@@ -380,10 +384,8 @@ class OpenRun(Generic[State]):
 
     async def _leave_after(self, error: BaseException | None) -> None:
         if not self.is_closed:
-            if not isinstance(error, Exception):
-                self._tracker.forget_effects_seen()
             with contextlib.suppress(SafepointError):
-                self._tracker.enqueue_on_leaving(cleanly=False)
+                self.save_completed_steps()
         await self._close_effects()
         # A write that has just passed its deadline is not given a second one.
         if not (isinstance(error, Unavailable) and self._writer.stalled):

@@ -222,4 +222,4 @@ class Run(Generic[State]):
 
     async def fail(self, reason: str) -> None:
         """End the run as failed, with the state as it was last saved."""
-        await self._opened.end(Status.FAILED, through_json(reason, "reason"), None, self._caller)
+        await self._opened.fail(through_json(reason, "reason"), self._caller)
