@@ -13,6 +13,7 @@ from safepoint.installation import refuse_mixed_versions
 refuse_mixed_versions()
 
 if TYPE_CHECKING:
+    from safepoint.core.conversation.results import Event, Reply, ToolResult
     from safepoint.core.customers.context import Context, Interaction, Session
     from safepoint.core.engine.replies import Decision, Handoff, Signal, Sleep, Verdict
     from safepoint.core.log.records import Evidence, Status, Tier
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
         RunSummary,
     )
     from safepoint.sdk.client import Safepoint
+    from safepoint.sdk.conversation.tool import idempotency_key
+    from safepoint.sdk.conversation.turn import Turn, current_turn
     from safepoint.sdk.removal.erasure import Receipt
     from safepoint.sdk.removal.retention import RetentionCounts, RetentionReport
     from safepoint.sdk.run.run import Run
@@ -39,7 +42,10 @@ else:
         "core.customers.context",
         "sdk.calls.reports",
         "core.engine.replies",
+        "core.conversation.results",
         "sdk.run.run",
+        "sdk.conversation.tool",
+        "sdk.conversation.turn",
         "sdk.removal.erasure",
         "sdk.removal.retention",
         "sdk.client",
@@ -63,6 +69,7 @@ __all__ = [
     "ConfigError",
     "Context",
     "ContractViolation",
+    "ConversationFull",
     "CustomerMismatch",
     "Decision",
     "DuplicateStep",
@@ -71,6 +78,7 @@ __all__ = [
     "EffectRejected",
     "EffectReport",
     "EffectUnseen",
+    "Event",
     "Evidence",
     "FieldPolicy",
     "ForkIsInert",
@@ -82,13 +90,17 @@ __all__ = [
     "KeyMissing",
     "LeaseLost",
     "LogGap",
+    "MessageConflict",
+    "MessageTooLarge",
     "NotFound",
     "OnHold",
     "Origin",
+    "OutsideTurn",
     "Periods",
     "Policy",
     "ProposalConflict",
     "Receipt",
+    "Reply",
     "ResultPending",
     "RetentionCounts",
     "RetentionPolicy",
@@ -117,8 +129,12 @@ __all__ = [
     "StepConflict",
     "TenantRetention",
     "Tier",
+    "ToolResult",
+    "Turn",
     "Unavailable",
     "UnstorableValue",
     "Verdict",
     "WaitRepeated",
+    "current_turn",
+    "idempotency_key",
 ]

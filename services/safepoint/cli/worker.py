@@ -23,7 +23,7 @@ def worker(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Host agents: start their runs, wake parked ones and adopt those of dead workers."""
+    """Host agents and conversations: start their runs, wake parked ones and adopt those of dead workers."""
     sp = client_with_agents(target)
     if check:
         _report(asyncio.run(_check(sp)), as_json)
@@ -49,6 +49,7 @@ async def _work(sp: Safepoint, concurrency: int) -> None:
 
 
 async def _check(sp: Safepoint) -> Check:
+    setup_of(sp).hosts = 0
     async with sp:
         return await check_open_runs(sp)
 

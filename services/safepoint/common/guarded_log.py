@@ -27,10 +27,10 @@ class GuardedLog:
             await self._key_check.require()
         return await self._log.append(topic, key, value, headers)
 
-    async def append_all(self, topic: Topic, messages: Sequence[tuple[bytes, bytes]]) -> None:
+    async def append_all(self, topic: Topic, messages: Sequence[tuple[bytes, bytes]]) -> int:
         if not self._key_check.has_passed() and any(needs_key(topic, value) for _, value in messages):
             await self._key_check.require()
-        await self._log.append_all(topic, messages)
+        return await self._log.append_all(topic, messages)
 
     async def close(self) -> None:
         await self._key_check.close()

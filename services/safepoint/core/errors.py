@@ -135,6 +135,22 @@ class SignalConflict(SafepointError):
     """A signal's id was used again with another value, which was not delivered. Give each signal its own id."""
 
 
+class MessageConflict(SafepointError):
+    """A message's id was used again with other content, which was not accepted. Give each message its own id."""
+
+
+class MessageTooLarge(InvalidArgument):
+    """The message is over the size limit, and was not accepted. Send a link to its attachment instead."""
+
+
+class ConversationFull(SafepointError):
+    """Too many messages are waiting, or the transcript is at its limit. The message was not accepted."""
+
+
+class OutsideTurn(SafepointError):
+    """A tool, `current_turn` or a turn's method was called where no turn is running. Nothing ran."""
+
+
 class EffectConflict(SafepointError):
     """An effect's name was used again with other arguments. Give each effect its own name."""
 

@@ -31,3 +31,17 @@ OPEN_SESSIONS = 2
 # The longest wait, sleep or expiry: ten years. It keeps every deadline a valid timestamp.
 DURATION_SECONDS_MAX = 10 * 365 * 24 * 3600
 LIST_ROWS_MAX = 10_000
+# One customer's message, as JSON. It leaves room in its record, and holds a 5 MiB attachment in base64.
+CUSTOMER_MESSAGE_BYTES_MAX = 8_000_000
+# The fold enforces this, so it is part of the stored format.
+MESSAGES_WAITING_MAX = 1000
+# The messages and replies of one run, which each process that serves it keeps in memory.
+TRANSCRIPT_BYTES_MAX = 256 * 1024 * 1024
+# How long, and how many, of earlier runs' message ids a conversation remembers. The ids must fit in one record.
+MESSAGE_ID_SECONDS = 14 * 24 * 3600
+MESSAGE_IDS_MAX = 75_000
+# One call's arguments, as JSON. An open action has them in the journal.
+TOOL_ARGUMENTS_BYTES_MAX = 1024 * 1024
+# Labels are in headers, and in every copy of the head.
+LABELS_MAX = 8
+LABEL_CHARS_MAX = 64

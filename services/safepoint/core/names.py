@@ -2,11 +2,11 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from safepoint.core.errors import InvalidArgument
-from safepoint.core.limits import LIST_ROWS_MAX, NAME_BYTES_MAX
+from safepoint.core.limits import LABEL_CHARS_MAX, LABELS_MAX, LIST_ROWS_MAX, NAME_BYTES_MAX
 
 DEFAULT_TENANT = "default"
 
@@ -58,6 +58,20 @@ def _person_key(name: str) -> str:
 
 def _is_visible(char: str) -> bool:
     return not char.isspace() and unicodedata.category(char) not in ("Cc", "Cf")
+
+
+def check_labels(labels: object) -> dict[str, str] | None:
+    if labels is None:
+        return None
+    if (
+        not isinstance(labels, Mapping)
+        or len(labels) > LABELS_MAX
+        or any(len(check_name(each, "label")) > LABEL_CHARS_MAX for pair in labels.items() for each in pair)
+    ):
+        raise InvalidArgument(
+            f"`labels` must be a dict of at most {LABELS_MAX} strings, each of up to {LABEL_CHARS_MAX} characters."
+        )
+    return dict(labels) or None
 
 
 def check_limit(limit: object) -> int:

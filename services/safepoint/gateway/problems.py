@@ -10,9 +10,10 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
+from safepoint.common.error_text import describe_error
 from safepoint.core import errors
 from safepoint.core.state.values import subscript
-from safepoint.pipeline.runtime.logs import describe_error, log
+from safepoint.pipeline.runtime.logs import log
 
 _RETRY_AFTER = {"Retry-After": "1"}
 # Python 3.13 renamed these, and the schema must not depend on the version that made it.

@@ -25,6 +25,7 @@ from safepoint.core.times import Duration, seconds
 from safepoint.sdk.calls.control import Control
 from safepoint.sdk.calls.reviews import Reviews
 from safepoint.sdk.calls.starting import start_run
+from safepoint.sdk.conversation.calls import Conversations
 from safepoint.sdk.customers.calls import Contacts, Profiles
 from safepoint.sdk.removal.calls import Erasing
 from safepoint.sdk.run.open_run import OpenRun
@@ -36,9 +37,14 @@ from safepoint.settings import load_settings
 Model = TypeVar("Model", bound=BaseModel)
 Function = TypeVar("Function", bound=AgentFunction)
 
+_HOSTED_RUNS_MAX = 1000
 
-class Safepoint(Control, Erasing):
-    """Use it inside `async with`, on each event loop. Each argument left out comes from its SAFEPOINT_* variable."""
+
+class Safepoint(Conversations, Control, Erasing):
+    """Use it inside `async with`, on each event loop. Each argument left out comes from its SAFEPOINT_* variable.
+
+    While connected, it takes up its conversations' unattended work. `host=False` leaves that to `safepoint worker`.
+    """
 
     def __init__(
         self,
@@ -53,6 +59,7 @@ class Safepoint(Control, Erasing):
         policy: Policy | None = None,
         contracts: Mapping[str, Contract] | None = None,
         tenant: str | None = None,
+        host: bool = True,
         **settings: Any,
     ) -> None:
         loaded = load_settings(
@@ -68,7 +75,12 @@ class Safepoint(Control, Erasing):
         )
         check_name(loaded.tenant, "tenant")
         policy = load_policy(loaded.config) if policy is None else policy
-        self._begin(Setup(loaded, policy.with_contracts(contracts) if contracts else policy))
+        if not isinstance(host, bool):
+            raise InvalidArgument(
+                "`host` must be True or False. The servers are `kafka`, `redis_url` and `postgres_url`."
+            )
+        policy = policy.with_contracts(contracts) if contracts else policy
+        self._begin(Setup(loaded, policy, hosts=_HOSTED_RUNS_MAX if host else 0))
 
     def _begin(self, setup: Setup) -> None:
         self._setup, tenant = setup, setup.settings.tenant
@@ -80,7 +92,9 @@ class Safepoint(Control, Erasing):
         self._shed_before = 0
 
     async def __aenter__(self) -> Self:
-        connection = self._setup.connections.get(asyncio.get_running_loop()) or self._setup.connect()
+        loop = asyncio.get_running_loop()
+        is_connected = loop in self._setup.connections and not self._setup.sessions[loop].is_closing
+        connection = self._setup.connections[loop] if is_connected else self._setup.connect()
         self._blocks[connection.loop] += 1
         if self._blocks[connection.loop] == 1:
             try:
@@ -95,9 +109,8 @@ class Safepoint(Control, Erasing):
         self._blocks[loop] -= 1
         if self._blocks[loop] == 0:
             del self._blocks[loop]
-            if connection := self._setup.connections.pop(loop, None):
-                await connection.close()
-                self._shed_before += connection.ephemeral.shed
+            shed = await self._setup.disconnect()
+            self._shed_before += shed
 
     @property
     def shed_events(self) -> int:
@@ -164,10 +177,7 @@ class Safepoint(Control, Erasing):
         or effect completed, the run fails.
         """
         schema = schema_for(state, version, migrate)
-        if check_name(name, "agent's name") in self._setup.agents:
-            raise InvalidArgument(f"There is already an agent named {name!r}.")
-        if type(attempts) is not int or attempts < 1:
-            raise InvalidArgument("`attempts` must be a whole number, from 1.")
+        self._setup.check_new_name(check_name(name, "agent's name"), attempts)
 
         def register(fn: Function) -> Function:
             if not _is_agent_function(fn):
@@ -210,9 +220,9 @@ def setup_of(sp: Safepoint) -> Setup:
 
 
 def twin_of(sp: Safepoint) -> Safepoint:
-    """Return a client like `sp`, with its loaders but no agents, to connect apart from it."""
+    """Return a client like `sp`, with its loaders but no agents or conversations, to connect apart from it."""
     twin = Safepoint.__new__(Safepoint)
-    twin._begin(replace(sp._setup, agents={}, connections={}, unanswered=UnansweredCalls()))
+    twin._begin(replace(sp._setup, agents={}, handlers={}, connections={}, sessions={}, unanswered=UnansweredCalls()))
     return twin
 
 

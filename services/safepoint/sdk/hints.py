@@ -14,9 +14,9 @@ _POLL_SECONDS_MAX = 1.0
 class Wakeup:
     __slots__ = ("_event", "_poll_seconds")
 
-    def __init__(self) -> None:
+    def __init__(self, first_poll_seconds: float = _POLL_SECONDS_MIN) -> None:
         self._event = asyncio.Event()
-        self._poll_seconds = _POLL_SECONDS_MIN
+        self._poll_seconds = first_poll_seconds
 
     def set(self) -> None:
         self._event.set()
@@ -42,11 +42,11 @@ class Hints:
         self._listening = False
 
     @contextlib.contextmanager
-    def wakeup(self, name: str) -> Iterator[Wakeup]:
+    def wakeup(self, name: str, first_poll_seconds: float = _POLL_SECONDS_MIN) -> Iterator[Wakeup]:
         if not self._listening:
             self._listening = True
             self._hot.listen(self.wake)
-        wakeup = Wakeup()
+        wakeup = Wakeup(first_poll_seconds)
         wakeups = self._wakeups.setdefault(name, [])
         wakeups.append(wakeup)
         try:
@@ -60,6 +60,6 @@ class Hints:
         for wakeup in self._wakeups.get(name, ()):
             wakeup.set()
 
-    async def send(self, name: str) -> None:
+    async def send(self, *names: str) -> None:
         with contextlib.suppress(Unavailable):
-            await self._hot.hint([name])
+            await self._hot.hint(names)

@@ -42,8 +42,11 @@ def import_client(target: str) -> Safepoint:
 
 def client_with_agents(target: str) -> Safepoint:
     client = import_client(target)
-    if not setup_of(client).agents:
-        raise ConfigError(f"{target} has no agents. Register one with `@{target.rpartition(':')[2]}.agent(NAME)`.")
+    if not (setup_of(client).agents or setup_of(client).handlers):
+        name = target.rpartition(":")[2]
+        raise ConfigError(
+            f"{target} has no agents. Register one with `@{name}.agent(NAME)` or `@{name}.conversation(NAME)`."
+        )
     return client
 
 

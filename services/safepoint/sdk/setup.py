@@ -6,11 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from safepoint.core.engine.schema import Schema
-from safepoint.core.errors import ConfigError
+from safepoint.core.errors import ConfigError, InvalidArgument
 from safepoint.core.names import RunRef
 from safepoint.core.policy.model import Policy
 from safepoint.core.ports import Backend
 from safepoint.sdk.connection import Connection
+from safepoint.sdk.conversation.handler import Handler
+from safepoint.sdk.conversation.hosting import Hosting
+from safepoint.sdk.conversation.sessions import Sessions
+from safepoint.sdk.conversation.tool import Tool
 from safepoint.sdk.customers.loaders import Loaders
 from safepoint.sdk.run.run import Run
 from safepoint.sdk.unanswered import UnansweredCalls
@@ -40,9 +44,14 @@ class Setup:
     settings: Settings
     policy: Policy
     agents: dict[str, Agent] = field(default_factory=dict)
+    handlers: dict[str, Handler] = field(default_factory=dict)
+    tools: dict[str, Tool] = field(default_factory=dict)
+    # How many conversations' runs the process may own and still take up unattended work. With 0 it takes up none.
+    hosts: int = 0
     loaders: Loaders = field(default_factory=dict)
     backend_for: Callable[[Settings], Backend] = field(default_factory=_load_server_backend)
     connections: dict[asyncio.AbstractEventLoop, Connection] = field(default_factory=dict)  # Oldest first.
+    sessions: dict[asyncio.AbstractEventLoop, Sessions] = field(default_factory=dict)  # Of each connection.
     unanswered: UnansweredCalls = field(default_factory=UnansweredCalls)  # It outlasts each connection.
 
     @property
@@ -55,7 +64,43 @@ class Setup:
         backend = self.backend_for(self.settings)
         connection = Connection(backend, self.policy, self.loaders, self.settings.phone_region, self.unanswered)
         self.connections[connection.loop] = connection
+        self.sessions[connection.loop] = Sessions(connection, self.handlers, self.tools)
+        self.start_hosting()
         return connection
+
+    async def disconnect(self) -> int:
+        """Close the running loop's connection, if it has one. Return how many ephemeral checkpoints it shed."""
+        loop = asyncio.get_running_loop()
+        if (connection := self.connections.get(loop)) is None:
+            return 0
+        try:
+            self.sessions[loop].stop()
+            await connection.background.finish_protected()  # A turn that is ending may still use the client.
+        finally:
+            if self.connections.get(loop) is connection:
+                del self.connections[loop], self.sessions[loop]
+            await connection.close()
+        return connection.ephemeral.shed
+
+    def check_new_name(self, name: str, attempts: int) -> None:
+        """Check the name and the `attempts` of an agent or a conversation."""
+        if name in self.agents or name in self.handlers:
+            raise InvalidArgument(f"There is already an agent or a conversation named {name!r}.")
+        if type(attempts) is not int or attempts < 1:
+            raise InvalidArgument("`attempts` must be a whole number, from 1.")
+
+    def add_handler(self, handler: Handler) -> Handler:
+        self.handlers[handler.name] = handler
+        self.start_hosting()
+        return handler
+
+    def start_hosting(self) -> None:
+        """Have each connection take up unattended work, if this client is a host and has handlers."""
+        for loop, sessions in self.sessions.copy().items() if self.hosts and self.handlers else ():
+            loop.call_soon_threadsafe(Hosting.start, sessions, self.hosts, context=sessions.context)
+
+    def sessions_here(self) -> Sessions:
+        return self.sessions[self.connected_here().loop]
 
     def connected(self) -> Connection:
         if (connection := self.live) is None:

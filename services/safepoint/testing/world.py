@@ -245,6 +245,7 @@ class World:
         host = twin_of(self.sp)
         setup = setup_of(host)
         setup.agents = setup_of(self.sp).agents  # Shared, so that an agent that is registered later is hosted too.
+        setup.handlers = setup_of(self.sp).handlers
         setup.backend_for = lambda settings: self._backend(process, settings)
         return Worker(host).run(self._stop_worker)
 

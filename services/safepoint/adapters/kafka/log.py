@@ -62,11 +62,12 @@ class KafkaLog:
                 raise unreachable(self._settings, error) from None
         return await self._with_retries(lambda: self._producer.send((message,)), deadline)
 
-    async def append_all(self, topic: Topic, messages: Sequence[tuple[bytes, bytes]]) -> None:
-        if messages:
-            count = await self.partitions(topic)
-            outgoing = [Outgoing(topic, partition_for(key, count), key, value, ()) for key, value in messages]
-            await self._with_retries(lambda: self._producer.send(outgoing))
+    async def append_all(self, topic: Topic, messages: Sequence[tuple[bytes, bytes]]) -> int:
+        if not messages:
+            return -1
+        count = await self.partitions(topic)
+        outgoing = [Outgoing(topic, partition_for(key, count), key, value, ()) for key, value in messages]
+        return await self._with_retries(lambda: self._producer.send(outgoing))
 
     async def read(self, topic: Topic, partition: int, offset: int, key: bytes | None = None) -> Page:
         return await self._with_retries(lambda: self._reader.read(topic, partition, offset, key))

@@ -26,11 +26,12 @@ class MemoryRedis(Server):
         self.watches: Expiring[bool] = Expiring(now)
         self.watched_leases: dict[str, str] = {}  # The token of each run's lease that is watched until it ends.
         self.used_ids: Expiring[bool] = Expiring(now)
+        self.positions: Expiring[int] = Expiring(now)
         self.context_tables = ContextTables(now)
         self.listeners: list[Callable[[str], object]] = []
 
     def wipe(self) -> None:
-        for table in (self.leases, self.hot_copies, self.watches, self.used_ids):
+        for table in (self.leases, self.hot_copies, self.watches, self.used_ids, self.positions):
             table.items.clear()
         self.watched_leases.clear()
         self.context_tables.wipe()
@@ -148,6 +149,14 @@ class MemoryHotTier(Client[MemoryRedis]):
 
     async def mark_used(self, key: str) -> bool:
         return await self._call("mark_used", lambda: self._server.mark_used(key))
+
+    @remote
+    def set_position(self, key: str, position: int) -> None:
+        self._server.positions.put(key, position, USED_ID_SECONDS)
+
+    @remote
+    def position(self, key: str) -> int | None:
+        return self._server.positions.get(key)
 
     async def hint(self, names: Sequence[str]) -> None:
         if names:

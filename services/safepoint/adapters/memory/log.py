@@ -52,9 +52,13 @@ class MemoryLog(Client[MemoryKafka]):
     async def append(self, topic: Topic, key: bytes | None, value: bytes | None, headers: Headers = ()) -> int:
         return await self._call("append", lambda: self._server.append(topic, key, value, headers), (topic, value))
 
-    async def append_all(self, topic: Topic, messages: Sequence[tuple[bytes, bytes]]) -> None:
-        if messages:
-            await self._call("append_all", lambda: [self._server.append(topic, *each) for each in messages])
+    async def append_all(self, topic: Topic, messages: Sequence[tuple[bytes, bytes]]) -> int:
+        if not messages:
+            return -1
+        about = topic, [value for _, value in messages]
+        return (
+            await self._call("append_all", lambda: [self._server.append(topic, *each) for each in messages], about)
+        )[-1]
 
     async def read(self, topic: Topic, partition: int, offset: int, key: bytes | None = None) -> Page:
         return await self._call("read", lambda: self._server.read(topic, partition, offset, key))

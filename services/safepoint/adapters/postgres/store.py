@@ -50,7 +50,8 @@ class PostgresStore(Database):
         self._keys = keys
 
     async def load(self, key: str, partition: int, scope: Scope) -> Stored:
-        run, *rows = await self.fetch("load", key, partition, scope.chain, scope.whole, scope.answers_after)
+        wanted = scope.chain, scope.whole, scope.answers_after, scope.depth_after
+        run, *rows = await self.fetch("load", key, partition, *wanted)
         head = Head() if run["body"] is None else parse_head(run["body"])
         entries = [_entry(row, self._keys) for row in rows]
         return Stored(head, run["next_offset"] or 0, run["answer"], entries, run["last_at"] or 0)

@@ -11,6 +11,7 @@ from safepoint.adapters.redis.renewer import Renewer
 from safepoint.adapters.redis.wire import CONNECTION_ERRORS, TIMEOUT_SECONDS, Wire, make_connection
 from safepoint.common.tasks import Background, Batcher, finish_all
 from safepoint.core.errors import Unavailable
+from safepoint.core.limits import USED_ID_SECONDS
 from safepoint.core.ports import Grant, Lease, LeaseState
 from safepoint.settings import Settings
 
@@ -79,6 +80,13 @@ class RedisHotTier:
 
     async def mark_used(self, key: str) -> bool:
         return await self._call(self._commands.mark_used(key)) is not None
+
+    async def set_position(self, key: str, position: int) -> None:
+        await self._call(("SET", self._commands.key(key, "position"), position, "EX", USED_ID_SECONDS))
+
+    async def position(self, key: str) -> int | None:
+        found = await self._call(("GET", self._commands.key(key, "position")))
+        return None if found is None else int(found)
 
     async def hint(self, names: Sequence[str]) -> None:
         if names:

@@ -16,9 +16,10 @@ from safepoint.apps.console import calibration, queue, review, runs, sign_in
 from safepoint.apps.console.rendering import render
 from safepoint.apps.console.security import SecurityMiddleware
 from safepoint.apps.console.visit import Site
+from safepoint.common.error_text import describe_error
 from safepoint.core.errors import InvalidArgument, NotFound, RunErased, SafepointError
 from safepoint.core.names import key_of
-from safepoint.pipeline.runtime.logs import describe_error, log
+from safepoint.pipeline.runtime.logs import log
 
 
 def build_app(site: Site) -> ASGIApp:

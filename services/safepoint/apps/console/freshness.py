@@ -2,9 +2,10 @@
 
 import asyncio
 
+from safepoint.common.error_text import describe_error
 from safepoint.common.scanning import unstored_records
 from safepoint.core.ports import Backend, Topic
-from safepoint.pipeline.runtime.logs import describe_error, log
+from safepoint.pipeline.runtime.logs import log
 
 _PATIENCE_SECONDS = 3
 

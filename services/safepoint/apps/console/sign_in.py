@@ -11,9 +11,10 @@ from safepoint.apps.console.identity import Viewer, read_token
 from safepoint.apps.console.rendering import render
 from safepoint.apps.console.settings import ConsoleSettings
 from safepoint.apps.console.visit import Visit, checked_form, redirect, signed_in, site_of
+from safepoint.common.error_text import describe_error
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.policy.reviewing import Role
-from safepoint.pipeline.runtime.logs import describe_error, log
+from safepoint.pipeline.runtime.logs import log
 
 _TIMEOUT_SECONDS = 10
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from safepoint import metrics
+from safepoint.common.error_text import describe_error
 from safepoint.core.engine.opening import Adopt
 from safepoint.core.errors import (
     EffectUnseen,
@@ -22,7 +23,7 @@ from safepoint.core.log.records import Outcome
 from safepoint.core.names import RunRef
 from safepoint.core.state.values import error_text, thaw
 from safepoint.core.times import microseconds
-from safepoint.pipeline.runtime.logs import describe_error, log
+from safepoint.pipeline.runtime.logs import log
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.host import OpenRun, Run
 from safepoint.sdk.setup import Agent
@@ -69,7 +70,7 @@ class Attempt:
     def _check_due(self, head: Head) -> int | None:
         """Raise unless the run is due. Return when its next attempt is, as a worker that is killed cannot say so."""
         self.depth, now = head.depth, self._connection.backend.now()
-        if head.agent != self._agent.name or head.runnable_at is None or head.runnable_at > now:
+        if head.agent != self._agent.name or head.conversation or head.runnable_at is None or head.runnable_at > now:
             raise NotRunnable
         self._number = head.attempts + 1
         return self._retry_at(self._number) if self._number > 1 else None
@@ -118,7 +119,7 @@ class Attempt:
         if interrupted or isinstance(error, Unavailable | LeaseLost | KeyMissing) or asks_for_an_upgrade(error):
             # Not the agent's fault, so it does not count as an attempt.
             due = self._connection.backend.now() if error is None else self._retry_at(3)
-            run.enqueue_parking(Parked(event="run_interrupted", outcome=Outcome.INTERRUPTED, due=due))
+            run.enqueue_without_state(Parked(event="run_interrupted", outcome=Outcome.INTERRUPTED, due=due))
         else:
             await self._record_crash(run, error or asyncio.CancelledError())
         run.close()
@@ -130,7 +131,9 @@ class Attempt:
         metrics.AGENT_CRASHES.inc()
         log.warning("the agent raised", run=self._ref.id, attempt=self._number, error=describe_error(error))
         due = self._retry_at(max(self._number, 1))
-        run.enqueue_parking(Parked(event="attempt_failed", outcome=Outcome.CRASHED, due=due, error=error_text(error)))
+        run.enqueue_without_state(
+            Parked(event="attempt_failed", outcome=Outcome.CRASHED, due=due, error=error_text(error))
+        )
         if self._number >= self._agent.attempts:
             if isinstance(error, EffectUnseen):  # Whoever retries the run has read this error, and wants the call made.
                 run.caller.see_effect(error.name)

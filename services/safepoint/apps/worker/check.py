@@ -3,11 +3,11 @@
 import asyncio
 from dataclasses import dataclass
 
+from safepoint.common.error_text import describe_error
 from safepoint.common.listing import pages_of_runs
 from safepoint.core.errors import Unavailable
 from safepoint.core.log.view import view_of
 from safepoint.core.ports import LATEST, RunFilter, RunRow, Topic
-from safepoint.pipeline.runtime.logs import describe_error
 from safepoint.sdk.client import Safepoint, setup_of
 from safepoint.sdk.host import Reader
 
@@ -38,12 +38,13 @@ async def check_open_runs(sp: Safepoint) -> Check:
     connection, slots = setup.connected(), asyncio.Semaphore(_AT_ONCE)
     problems: list[Problem] = []
     others: dict[str, int] = {}
+    schemas = {name: each.schema for hosted in (setup.agents, setup.handlers) for name, each in hosted.items()}
 
     async def load(run: RunRow, agent: str) -> None:
         try:
             async with slots:
                 cursor = await Reader(connection.backend, run.ref).read(LATEST)
-            setup.agents[agent].schema.load(view_of(cursor.entries))
+            schemas[agent].load(view_of(cursor.entries))
         except Unavailable:
             raise
         except Exception as error:  # A model's own validators may raise anything.
@@ -55,7 +56,7 @@ async def check_open_runs(sp: Safepoint) -> Check:
     async for page in pages_of_runs(connection.backend, RunFilter(open_only=True, limit=_PAGE)):
         loads = []
         for run in page:
-            if run.head.agent in setup.agents and not run.head.fork:
+            if run.head.agent in schemas and not run.head.fork:
                 loads.append(load(run, run.head.agent))
             elif run.head.agent is not None and not run.head.fork:
                 others[run.head.agent] = others.get(run.head.agent, 0) + 1

@@ -4,16 +4,20 @@ import asyncio
 import contextlib
 import random
 from dataclasses import dataclass
+from typing import Any
 
 from safepoint import metrics
 from safepoint.apps.worker.attempt import Attempt, NotRunnable
+from safepoint.common.error_text import describe_error
 from safepoint.core.errors import KeyMissing, LeaseLost, RunBusy, RunErased, RunFinished, StateMismatch, Unavailable
 from safepoint.core.ports import WORK_HINT, RunRow
 from safepoint.core.times import microseconds
 from safepoint.pipeline.runtime.health import Health
-from safepoint.pipeline.runtime.logs import describe_error, log
+from safepoint.pipeline.runtime.logs import log
 from safepoint.sdk.client import Safepoint, setup_of
 from safepoint.sdk.connection import Connection
+from safepoint.sdk.conversation.hosting import Hosting
+from safepoint.sdk.conversation.sessions import Sessions
 
 _POLL_SECONDS = 0.25
 _PAGE = 500
@@ -51,18 +55,22 @@ class Worker:
 
     async def run(self, stopping: asyncio.Event) -> None:
         """Host runs until `stopping` is set. Then release each, for another worker to take at once."""
+        setup_of(self._sp).hosts = 0
         async with self._sp:
+            Hosting.start(setup_of(self._sp).sessions_here(), self._concurrency)
             connection = setup_of(self._sp).connected()
             scanning = asyncio.create_task(self._scan_for_ever(connection))
             scanning.add_done_callback(lambda _: stopping.set())
             metrics.WORKER_RUNS.labels("held").set_function(self._attempts.__len__)
             metrics.WORKER_RUNS.labels("limit").set(self._concurrency)
-            log.info("ready", agents=sorted(self._agents), concurrency=self._concurrency)
+            log.info(
+                "ready", agents=sorted({*self._agents, *setup_of(self._sp).handlers}), concurrency=self._concurrency
+            )
             try:
                 await stopping.wait()
             finally:
                 scanning.cancel()
-                await self._release_runs()
+                await self._release_runs(setup_of(self._sp).sessions_here())
                 connection.background.cancel_protected()  # Effects of runs that another worker may now have.
             with contextlib.suppress(asyncio.CancelledError):
                 await scanning
@@ -108,7 +116,7 @@ class Worker:
         self._backlog = len(self._attempts) >= self._concurrency
 
     def _is_skipped(self, run: RunRow) -> bool:
-        return run.ref.key in self._skips and self._skips[run.ref.key].covers(run)
+        return bool(run.head.conversation) or (run.ref.key in self._skips and self._skips[run.ref.key].covers(run))
 
     def _may_start(self, run: RunRow, now: int) -> bool:
         """Let only one run at a time make its last attempt, as a run that kills its worker costs each other run one."""
@@ -146,8 +154,10 @@ class Worker:
         if self._backlog:
             connection.hints.wake(WORK_HINT)
 
-    async def _release_runs(self) -> None:
-        tasks = [task for _, task in self._attempts.values()]
+    async def _release_runs(self, sessions: Sessions) -> None:
+        sessions.stop()
+        tasks: list[asyncio.Task[Any]] = [asyncio.create_task(each.left.wait()) for each in sessions.open.values()]
+        tasks += [task for _, task in self._attempts.values()]
         for attempt, _ in self._attempts.values():
             attempt.stop()
         if tasks:

@@ -11,7 +11,7 @@ from safepoint.core.customers.sessions import lapses_at
 from safepoint.core.log.codec import content_of, parse
 from safepoint.core.log.journal import Journal
 from safepoint.core.log.keys import Keyring
-from safepoint.core.log.records import Status
+from safepoint.core.log.records import Outcome, Record, Status
 from safepoint.core.log.view import data_of
 from safepoint.core.ports import CustomerRows, Entry, RunRow, Topic
 from safepoint.core.ports.contexts import Offsets
@@ -33,7 +33,7 @@ class Session(BaseModel):
 
 
 class Interaction(BaseModel):
-    """A run that the customer completed."""
+    """A run of the customer's that has ended. Its `outcome` is `completed`, `idle`, `left`, `failed` or `canceled`."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -41,6 +41,14 @@ class Interaction(BaseModel):
     at: datetime
     summary: str | None
     result: Any
+    outcome: str = "completed"
+
+
+def interaction_of(end: Record) -> Interaction:
+    """Return the interaction that an end or a cancel records. Only a run that completed has a result."""
+    header, outcome = end.header, end.header.name or end.header.outcome or Status.CANCELED
+    data = data_of(end) if header.outcome is Outcome.COMPLETED else {"summary": None, "result": None}
+    return Interaction(id=header.run, at=to_datetime(header.at), outcome=str(outcome), **data)
 
 
 class Context(BaseModel):
@@ -103,10 +111,7 @@ def assemble(
     if rows.profile is not None and "profile" not in outdated:
         fields = profile_content(keys, parse(Profile, rows.profile)).fields
     if "recent" not in outdated:
-        recent = [
-            Interaction(id=record.header.run, at=to_datetime(record.header.at), **data_of(record))
-            for record in rows.recent
-        ]
+        recent = list(map(interaction_of, rows.recent))
     for run, entries in () if "session" in outdated else rows.sessions:
         if (lapse := lapses_at(run.head)) is None or now < lapse:
             candidates.append(SessionCandidate(session=_session(run, entries), lapses_at=lapse))

@@ -5,7 +5,7 @@ new name by code that never heard how it ended, as when a model asks again after
 """
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from safepoint.core.engine.caller import Caller
@@ -140,6 +140,8 @@ def next_action(request: EffectRequest, situation: Situation) -> Action:
         call=request.identity.call,
         result_schema=request.result_schema,
     )
+    if situation.journal.conversation:  # `core/engine/tools.py` has dealt with the tool's earlier actions.
+        return Start(name, replace(intent, call=None))
     return _deal_with_earlier_effects(name, request, situation) or Start(name, intent)
 
 

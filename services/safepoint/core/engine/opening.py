@@ -1,12 +1,13 @@
 """The ways to open a run, and whom each of them admits."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from safepoint.core.engine.writer_state import WriterState
-from safepoint.core.errors import CustomerMismatch, RunErased, RunExists, RunFinished
+from safepoint.core.errors import CustomerMismatch, InvalidArgument, RunErased, RunExists, RunFinished, RunNotFound
 from safepoint.core.log.head import Head
-from safepoint.core.log.records import Outcome
+from safepoint.core.log.record_types import ConversationStarted
+from safepoint.core.log.records import Outcome, Record
 from safepoint.core.names import RunRef
 
 
@@ -43,7 +44,18 @@ class Delegate:
     id_is_generated: bool = False
 
 
-OpenMode = Resume | Create | CachedOnly | Adopt | Delegate
+@dataclass(slots=True)
+class Converse:
+    """Open a conversation's run. `first` creates it if there is none.
+
+    If the opening writes a record, it takes the `riders` out of their list and sends them in the same request.
+    """
+
+    first: ConversationStarted | None = None
+    riders: list[Record] = field(default_factory=list)
+
+
+OpenMode = Resume | Create | CachedOnly | Adopt | Delegate | Converse
 
 
 def admit(ref: RunRef, state: WriterState, mode: OpenMode, customer: str | None) -> None:
@@ -55,6 +67,12 @@ def admit(ref: RunRef, state: WriterState, mode: OpenMode, customer: str | None)
     if isinstance(mode, Create) and state.head_id is not None and (state.has_boundary or not mode.is_repeat):
         raise already_exists(ref)
     refuse_if_ended(ref, state)
+    head = state.cursor.head
+    if isinstance(mode, Converse):
+        if not head.conversation and (head.id or head.removed or not mode.first):
+            raise RunNotFound(f"There is no conversation's run {ref.id!r}.")
+    elif head.conversation:
+        raise InvalidArgument(f"Run {ref.id!r} belongs to a conversation. Write to it with `sp.send`, or fork it.")
 
 
 def refuse_if_ended(ref: RunRef, state: WriterState) -> None:

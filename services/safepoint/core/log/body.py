@@ -22,6 +22,7 @@ InHeader = Annotated[T, _Location(in_header=True)]
 InBoth = Annotated[T, _Location(in_header=True, in_data=True)]
 AsName = Annotated[T, _Location(in_header=True, key="name")]
 AsSubject = Annotated[T, _Location(in_header=True, key="subject")]
+AsSeen = Annotated[T, _Location(in_header=True, key="seen")]
 AsError = Annotated[T, _Location(in_header=True, key="error")]
 WholeData = Annotated[T, _Location()]
 

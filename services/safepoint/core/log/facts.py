@@ -1,6 +1,6 @@
 """Turns a run's claims into its facts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from safepoint.core.log.entries import ClaimEntry
 from safepoint.core.log.records import Outcome
@@ -34,3 +34,22 @@ def facts_of(claims: Iterable[ClaimEntry]) -> dict[str, Json]:
         elif claim.outcome in UNDECIDED and field in facts:
             contested[field] = fingerprint(claim.value) != fingerprint(facts[field])
     return {field: value for field, value in facts.items() if not contested[field]}
+
+
+def claims_without_bearing(claims: Mapping[str, ClaimEntry]) -> list[str]:
+    """Return the ids of the claims that no fact depends on, now or after any verdict that may still come.
+
+    Each field keeps its latest claim, and before that the latest of each outcome. A repeat of a value that a reviewer
+    refused counts apart, as it must not displace the claim that gives the fact.
+    """
+    latest = {claim.field: claim_id for claim_id, claim in claims.items()}
+    refused: dict[str, str | None] = {}
+    kept: dict[tuple[str, Outcome | None, bool], str] = {}
+    for claim_id, claim in claims.items():
+        if claim.outcome in DECIDED_BY_A_PERSON:
+            refused[claim.field] = claim.refused
+        if claim_id != latest[claim.field]:
+            is_ignored = refused.get(claim.field) is not None and refused[claim.field] == likeness(claim.value)
+            kept[claim.field, claim.outcome, is_ignored] = claim_id
+    needed = {*latest.values(), *kept.values()}
+    return [claim_id for claim_id, claim in claims.items() if claim_id not in needed and not claim.sampled]

@@ -9,6 +9,9 @@ the log stands. The fold reads headers only, and needs nothing but the `Head` to
 Holds, outcomes, assessments and decisions can undo one another, so a late copy of one must not count again. Each
 says in `seen` how many external records its writer had read, and is rejected if one of these four has come since.
 
+A message counts once. Its writer has checked its id against the first `seen` messages, and the head has the ids of the
+latest few, so the fold accepts it only if those two cover every message.
+
 An erasure has no parent either. It names the run's first record, so that a late copy of it cannot hit another run
 of the same id, and leaves a head that says only that the run is gone.
 """
@@ -17,14 +20,27 @@ from collections.abc import Sequence
 from dataclasses import fields
 from enum import StrEnum
 
-from safepoint.core.log.head import Archived, Head, Stage, Subject
-from safepoint.core.log.records import EXTERNAL_KINDS, Header, Kind, Outcome, Record, Status, Tier
+from safepoint.core.limits import LABELS_MAX, MESSAGES_WAITING_MAX
+from safepoint.core.log.head import Archived, ConversationHead, Head, Stage, Subject
+from safepoint.core.log.records import (
+    CONVERSATION_INPUTS,
+    EXTERNAL_KINDS,
+    FAILED_TURN,
+    Header,
+    Kind,
+    Outcome,
+    Record,
+    Status,
+    Tier,
+)
 from safepoint.core.names import hash_of
 
 # These have no open subject, so only `after` tells that one was meant for a run since deleted.
 _UNPROMPTED = frozenset({Kind.SIGNAL, Kind.CANCEL, Kind.OUTCOME, Kind.HOLD})
 ORDER_SENSITIVE = frozenset({Kind.HOLD, Kind.OUTCOME, Kind.ASSESSMENT, Kind.DECISION})
-_NOT_BOUNDARIES = frozenset({Kind.FENCE, Kind.SUBMIT, Kind.RETRY})
+_NOT_BOUNDARIES = frozenset({Kind.FENCE, Kind.SUBMIT, Kind.RETRY, Kind.CONVERSATION})
+# This many messages from other writers may get in first before a message has to be written again.
+_RECENT_IDS = 8
 _REVIEWED = frozenset({Outcome.APPROVED, Outcome.OVERRIDDEN, Outcome.ESCALATED})
 SETTLEMENTS = frozenset({Outcome.APPLIED, Outcome.NOT_APPLIED, Outcome.REJECTED})
 # The decisions that each kind of subject takes.
@@ -50,6 +66,9 @@ class Rejection(StrEnum):
     REMOVED = "removed"
     ON_HOLD = "on_hold"
     OUTDATED = "outdated"
+    REPEATED = "repeated"
+    OTHER_CUSTOMER = "other_customer"
+    FULL = "full"
 
 
 def rejection(head: Head, header: Header) -> Rejection | None:
@@ -64,6 +83,8 @@ def rejection(head: Head, header: Header) -> Rejection | None:
         return None if header.parent == head.id else Rejection.STALE_PARENT
     if head.id is None:
         return Rejection.NO_RUN
+    if header.kind in CONVERSATION_INPUTS:
+        return _input_rejection(head, header)
     if header.kind in _UNPROMPTED and header.after != head.after:
         return Rejection.REMOVED
     if header.kind in ORDER_SENSITIVE and header.seen is not None and header.seen < head.last_order_sensitive:
@@ -85,6 +106,28 @@ def rejection(head: Head, header: Header) -> Rejection | None:
     if header.kind is Kind.VERDICT:
         return None if subject.kind is Kind.CLAIM and subject.stage is Stage.PENDING else Rejection.NOT_OPEN
     return _review_rejection(subject, header)
+
+
+def _input_rejection(head: Head, header: Header) -> Rejection | None:
+    if (conversation := head.conversation) is None:
+        return Rejection.WRONG_ANSWER
+    if header.kind is Kind.FORWARD:
+        is_due = conversation.waiting if head.ended else conversation.messages < conversation.owed
+        return None if is_due else Rejection.NOT_OPEN
+    if header.kind is Kind.INTERRUPT:  # The customer may talk over a run's last reply.
+        return Rejection.RUN_ENDED if head.ended and header.turn is None else None
+    if head.ended:
+        return Rejection.RUN_ENDED
+    if header.subject is None or header.seen is None:
+        return Rejection.WRONG_ANSWER
+    if header.subject in conversation.recent_ids:
+        return Rejection.REPEATED
+    is_owed, unread = conversation.messages < conversation.owed, conversation.messages - header.seen
+    if is_owed != (header.outcome is Outcome.FORWARDED) or not 0 <= unread <= (0 if is_owed else _RECENT_IDS):
+        return Rejection.OUTDATED
+    if header.customer and head.customer not in (None, header.customer):
+        return Rejection.OTHER_CUSTOMER
+    return Rejection.FULL if len(conversation.waiting) >= MESSAGES_WAITING_MAX else None
 
 
 def _is_correctable_settlement(header: Header) -> bool:
@@ -154,18 +197,22 @@ def accept(head: Head, record: Record) -> Sequence[Subject]:
         head.fork, head.inert, head.origin = header.kind is Kind.FORK, header.inert, header.origin
         head.root, head.removed, head.origin_root = record.id, None, header.origin_root
         head.after = head.after or header.after  # The log may no longer hold the deletion itself.
+        head.conversation = ConversationHead(owed=header.seen or 0) if header.kind is Kind.CONVERSATION else None
     head.id = record.id
     head.depth += 1
     if header.linked_customers:
         head.link_customers(header.linked_customers, header.at)
     head.customer = head.customer or header.customer
-    head.opened = head.opened or header.kind is not Kind.SUBMIT
+    head.opened = head.opened or header.kind not in (Kind.SUBMIT, Kind.CONVERSATION) or header.outcome is not None
     if header.snapshot:
         head.snapshot_depth = head.depth
     if header.kind not in _NOT_BOUNDARIES:
         head.has_boundary = True
         head.last_event = header.event
     _schedule(head, header)
+    if header.kind is Kind.TURN and header.outcome and head.conversation:
+        head.conversation.turns += 1
+        del head.conversation.waiting[: header.subject is not None]
     if header.kind is Kind.CHECKPOINT and header.tier is Tier.DURABLE:
         return ()
     return _open_and_close(head, record)
@@ -182,8 +229,9 @@ def _schedule(head: Head, header: Header) -> None:
     head.awaiting_input = outcome is Outcome.AWAITING_INPUT
     if head.parked:
         head.wake_at = None
-    head.parked, head.answers_seen = kind is Kind.PARK, header.seen
-    if kind is Kind.PARK:
+    head.parked = kind is Kind.PARK or (kind is Kind.TURN and header.seen is not None)
+    head.answers_seen = header.seen if head.parked else None
+    if head.parked:
         head.wake_at = header.due
         if outcome is Outcome.INTERRUPTED:
             head.attempts = max(head.attempts - 1, 0)
@@ -196,7 +244,7 @@ def _schedule(head: Head, header: Header) -> None:
         head.attempts, head.wake_at = min(head.attempts, 1), None
     elif kind is Kind.END and not head.ended:
         head.ended = Status.FAILED if outcome is Outcome.FAILED else Status.COMPLETED
-        head.ended_at = header.at
+        head.ended_at, head.end_cause = header.at, header.name
 
 
 def _open_and_close(head: Head, record: Record) -> Sequence[Subject]:
@@ -206,13 +254,16 @@ def _open_and_close(head: Head, record: Record) -> Sequence[Subject]:
     changed: list[Subject] = []
 
     def add(stage: Stage) -> None:
-        head.subjects[record.id] = Subject(record.id, kind, name, stage, header.at, header.due)
-        changed.append(head.subjects[record.id])
+        added = head.subjects[record.id] = Subject(record.id, kind, name, stage, header.at, header.due)
+        added.outlasts_finish = bool(head.conversation) and (
+            header.event == "approval_requested" or name == FAILED_TURN
+        )
+        changed.append(added)
 
     if header.subject in head.unused_settlements and _uses_settlement(head, header):
         del head.unused_settlements[header.subject]
     if header.withdraws:
-        changed += _withdraw_requests(head)
+        changed += _withdraw_requests(head, all_of_them=kind is Kind.END)
     if kind is Kind.CLAIM:
         earlier = [each for each in head.subjects.values() if each.kind is Kind.CLAIM and each.name == name]
         changed += [_close(head, each, "superseded") for each in earlier if not each.sampled]
@@ -245,13 +296,30 @@ def _uses_settlement(head: Head, header: Header) -> bool:
     return header.kind is Kind.RESULT
 
 
-def _withdraw_requests(head: Head) -> list[Subject]:
+def _withdraw_requests(head: Head, *, all_of_them: bool = True) -> list[Subject]:
     """Close the proposals and handoffs of a run that has ended, as no code would act on their answers."""
     requests = [each for each in head.subjects.values() if each.kind in (Kind.PROPOSAL, Kind.HANDOFF)]
-    return [_close(head, each, "withdrawn") for each in requests]
+    return [_close(head, each, "withdrawn") for each in requests if all_of_them or not each.outlasts_finish]
+
+
+def _accept_input(head: Head, conversation: ConversationHead, header: Header) -> None:
+    if header.kind is Kind.MESSAGE:
+        conversation.messages += 1
+        conversation.waiting.append(header.at)
+        conversation.recent_ids = [*conversation.recent_ids[1 - _RECENT_IDS :], header.subject or ""]
+        head.customer = head.customer or header.customer
+        if header.labels:
+            head.labels = dict(list((head.labels | header.labels).items())[:LABELS_MAX])
+    elif header.kind is Kind.FORWARD:
+        conversation.owed = 0
+        if head.ended:
+            conversation.waiting.clear()
 
 
 def _accept_external(head: Head, header: Header) -> Sequence[Subject]:
+    if head.conversation and header.kind in CONVERSATION_INPUTS:
+        _accept_input(head, head.conversation, header)
+        return ()
     if header.kind in (Kind.SIGNAL, Kind.OUTCOME):
         return ()
     if header.kind is Kind.HOLD:
@@ -262,6 +330,8 @@ def _accept_external(head: Head, header: Header) -> Sequence[Subject]:
         return ()
     if header.kind is Kind.CANCEL:
         head.ended, head.ended_at = Status.CANCELED, header.at
+        if head.conversation:  # They are not forwarded: a new run would repeat the actions of the turn in hand.
+            head.conversation.waiting.clear()
         return _withdraw_requests(head)
     if corrected := head.unused_settlements.get(header.subject or ""):
         corrected.closed_as = header.outcome

@@ -32,6 +32,7 @@ def forked_journal(journal: Journal, results: dict[str, Json]) -> Journal:
         update={
             "answers": 0,
             "result": None,
+            "conversation": None,
             "effects": effects,
             "unseen_effects": {},
             "effect_aliases": aliases,

@@ -1,8 +1,10 @@
 """A run's head: where its chain ends, its status, and what is open. The fold needs nothing else to go on."""
 
+import copy
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Self
 
 from safepoint.core.log.records import Kind, Outcome, Status
 
@@ -45,6 +47,7 @@ class Subject:
     assessors: list[str] = field(default_factory=list)
     sampled: bool = False  # A committed claim that a person checks all the same.
     closed_as: str | None = None
+    outlasts_finish: bool = False  # A tool's approval or a failed turn, which the handler's code did not ask for.
 
     @property
     def review_kind(self) -> ReviewKind:
@@ -60,6 +63,17 @@ class Archived:
     answers: int
     digest: str  # Of its records' ids.
     key_label: str  # Empty if it is not encrypted.
+
+
+@dataclass(slots=True)
+class ConversationHead:
+    """What the fold needs of a conversation's run. It does not grow with the number of turns."""
+
+    messages: int = 0
+    owed: int = 0  # The first messages, which come from the last run.
+    turns: int = 0  # That have ended.
+    waiting: list[int] = field(default_factory=list)  # When each unanswered message was sent.
+    recent_ids: list[str] = field(default_factory=list)  # Of the latest messages.
 
 
 @dataclass(slots=True)
@@ -102,6 +116,23 @@ class Head:
     # The keys of customers whose erasure or hold covers the run besides `customer`, such as those that a LangGraph
     # config names. Each has the time from which the run may hold their data.
     linked_customers: dict[str, int] = field(default_factory=dict)
+    conversation: ConversationHead | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    end_cause: str | None = None  # What ended the run, if its code did not.
+
+    def copy(self) -> Self:
+        """Return a deep copy, much sooner than `copy.deepcopy` does."""
+        new = replace(self, linked_customers=dict(self.linked_customers), labels=dict(self.labels))
+        new.subjects = copy.deepcopy(self.subjects) if self.subjects else {}
+        new.unused_settlements = copy.deepcopy(self.unused_settlements) if self.unused_settlements else {}
+        if (old := self.conversation) is not None:
+            new.conversation = replace(old, waiting=old.waiting.copy(), recent_ids=old.recent_ids.copy())
+        return new
+
+    @property
+    def outcome(self) -> str | None:
+        """How the run ended: `completed`, `failed` or `canceled`, or for a conversation also `idle` or `left`."""
+        return self.ended and (self.end_cause or self.ended.value)
 
     def link_customers(self, keys: Iterable[str], at: int) -> None:
         """Add linked customers. What a run stored before it named anyone may belong to the first that it names."""
@@ -149,8 +180,10 @@ class Head:
         """From when a worker should take the run, if nobody owns it.
 
         Parking records how many external records the run had read. Any further one wakes it, even if it reached
-        the log before the parking.
+        the log before the parking. A conversation's run that has completed may still have messages to forward.
         """
+        if self.conversation and self.conversation.waiting:
+            return self.conversation.waiting[0]
         if self.agent is None or self.fork or self.ended:
             return None
         if self.answers_seen is None:

@@ -9,7 +9,15 @@ from typing import Any
 from pydantic import Field
 
 from safepoint.core.log import record_types as types
-from safepoint.core.log.body import read_body
+from safepoint.core.log.body import Body, read_body
+from safepoint.core.log.conversation_entries import (
+    ActionEntry,
+    Cause,
+    ConversationEntry,
+    TurnChanges,
+    TurnEntry,
+    UnseenAction,
+)
 from safepoint.core.log.entries import (
     CallIdentity,
     ClaimEntry,
@@ -20,10 +28,20 @@ from safepoint.core.log.entries import (
     RequestEntry,
 )
 from safepoint.core.log.facts import UNDECIDED, facts_of, likeness
-from safepoint.core.log.records import EXTERNAL_KINDS, Content, Kind, Outcome, Place, Record, StepCall
-from safepoint.core.state.values import Json, fingerprint
+from safepoint.core.log.records import (
+    EXTERNAL_KINDS,
+    FAILED_TURN,
+    Content,
+    Header,
+    Kind,
+    Outcome,
+    Place,
+    Record,
+    StepCall,
+)
+from safepoint.core.state.values import Json, fingerprint, normalised
 
-_EXTERNAL_WITH_CONTENT = frozenset({Kind.SIGNAL, Kind.VERDICT, Kind.DECISION})
+_EXTERNAL_WITH_CONTENT = frozenset({Kind.SIGNAL, Kind.VERDICT, Kind.DECISION, Kind.INTERRUPT})
 
 
 def signal_timer(signal: str, waits_ended: int) -> str:
@@ -32,6 +50,16 @@ def signal_timer(signal: str, waits_ended: int) -> str:
 
 def claim_fingerprint(value: Json, confidence: float, evidence: Json) -> str:
     return fingerprint({"value": value, "confidence": confidence, "evidence": evidence})
+
+
+def arguments_fingerprint(arguments: Json) -> str:
+    """Return what tells that two calls of a tool are equal. A model may write 49 for 49.0."""
+    return fingerprint(normalised(arguments))
+
+
+def in_turn(name: str, turn: int) -> str:
+    """Return the journal's key for a proposal or a handoff of a conversation, whose names belong to one turn."""
+    return f"{name}#turn-{turn}"
 
 
 class Journal(JournalModel):
@@ -51,6 +79,7 @@ class Journal(JournalModel):
     wait_sites: set[str] = Field(default_factory=set)
     timers: dict[str, int] = Field(default_factory=dict)
     span_epoch: int = 0  # Rises when an unfinished step may have used up its span's id (sdk/run/tracing.py).
+    conversation: ConversationEntry | None = None
 
     @property
     def facts(self) -> dict[str, Json]:
@@ -108,6 +137,8 @@ class Journal(JournalModel):
                 self._apply_external(record, content.data)
             return
         self._apply_progress(content)
+        if self.conversation and header.kind is not Kind.FENCE:
+            self.conversation.parked = None
         if header.kind is not Kind.CHECKPOINT or header.subject:
             self._apply_own(record, content.data, content.place)
 
@@ -133,7 +164,16 @@ class Journal(JournalModel):
         inbox.taken, inbox.waits_ended = taken, waits_ended
 
     def _apply_own(self, record: Record, data: Json, place: Place | None) -> None:
-        match body := read_body(record.header, data):
+        body = read_body(record.header, data)
+        if self.conversation:
+            self._apply_to_conversation(self.conversation, record.header, body)
+        match body:
+            case types.ConversationStarted():
+                self._start_conversation(body, record.header.at)
+            case types.ApprovalRequested():
+                self.proposals[body.key] = RequestEntry(
+                    id=record.id, fingerprint=fingerprint(body.action), value=body.action
+                )
             case types.Submitted():
                 self.input = body.input
             case types.Opened():
@@ -167,7 +207,7 @@ class Journal(JournalModel):
                 )
             case types.Proposed():
                 wording = fingerprint(body.conclusion) if body.action is None else None
-                self.proposals[body.name] = RequestEntry(
+                self.proposals[body.key or body.name] = RequestEntry(
                     id=record.id, fingerprint=fingerprint(body.action), wording=wording, value=body.action, due=body.due
                 )
             case types.HandedOff():
@@ -186,16 +226,69 @@ class Journal(JournalModel):
             case types.Retried():
                 self.result = None
 
+    def _start_conversation(self, started: types.ConversationStarted, at: int) -> None:
+        self.conversation = ConversationEntry(active_at=at)
+        for unseen in map(UnseenAction.model_validate, started.unseen):
+            self.effects[self.conversation.add_action(unseen.action)] = EffectEntry(
+                id="", arguments="", key="", since=at, outcome=Outcome.APPLIED, value=unseen.value
+            )
+
+    def _apply_to_conversation(self, conversation: ConversationEntry, header: Header, body: Body) -> None:
+        match body:
+            case types.TurnStarted():
+                began = conversation.turn.began if conversation.turn else header.at
+                cause = None if body.cause is None else Cause.model_validate(body.cause)
+                conversation.turn = TurnEntry(attempts=body.attempt, began=began, cause=cause)
+            case types.ToolCalled(route="make" | "ask"):
+                equal = arguments_fingerprint(body.arguments)
+                conversation.add_action(
+                    ActionEntry(tool=body.tool, arguments=body.arguments, fingerprint=equal, since=header.at)
+                )
+            case types.TurnEnded():
+                self._end_turn(conversation, body)
+            case types.Parked():
+                conversation.parked = body.seen, body.due
+                if body.outcome is Outcome.INTERRUPTED and conversation.turn:  # It was not the handler's fault.
+                    conversation.turn.attempts -= 1
+
+    def _end_turn(self, conversation: ConversationEntry, ended: types.TurnEnded) -> None:
+        changes = TurnChanges.model_validate(ended.changes or {})
+        conversation.turn, conversation.turns = None, ended.turn
+        conversation.active_at = ended.ended_at
+        conversation.awaited_claims, conversation.timers = changes.awaited_claims, changes.timers
+        conversation.answered += ended.message_id is not None
+        conversation.finish = changes.finish or (None if ended.message_id else conversation.finish)
+        conversation.parked = None if ended.seen is None else (ended.seen, ended.due)
+        for key, status in changes.seen.items():
+            conversation.actions[key].seen = status
+        for key, status in changes.announced.items():
+            conversation.actions[key].announced = status
+        if changes.signal is not None:
+            self._consume(changes.signal, self.inboxes.get(changes.signal, Inbox()).taken + 1, 0)
+        leaving: list[tuple[dict[str, Any], list[str]]] = [
+            (conversation.actions, changes.actions),
+            (self.effects, changes.actions),
+            (self.proposals, changes.actions + changes.proposals),
+            (self.handoffs, changes.handoffs),
+            (self.claims, changes.claims),
+        ]
+        for entries, keys in leaving:
+            for key in keys:
+                entries.pop(key, None)
+        for key, request in (*self.proposals.items(), *self.handoffs.items()) if ended.withdraws else ():
+            request.run_ended = key not in conversation.actions and not key.startswith(f"{FAILED_TURN}#")
+
     def _apply_external(self, record: Record, data: Json) -> None:
         match body := read_body(record.header, data):
+            case types.EndRequested() if self.conversation:
+                self.conversation.left_after = max(body.seen, self.conversation.left_after or 0)
             case types.Signalled():
                 inbox = self.inboxes.setdefault(body.signal, Inbox())
                 if body.id not in inbox.ids:
                     if (index := len(inbox.ids)) >= inbox.taken:
                         inbox.values[index], inbox.sent_at[index] = body.value, record.header.at
                     inbox.ids.add(body.id)
-            case types.Judged():
-                claim = self.claims[body.claim_id]
+            case types.Judged() if claim := self.claims.get(body.claim_id):  # A turn's end may have dropped it.
                 claim.outcome, claim.reasons = body.outcome, body.reasons
                 claim.policy, claim.sampled = body.policy, bool(body.sample_rate)
             case types.Decided() if body.outcome is not Outcome.ESCALATED:

@@ -5,7 +5,7 @@
 
 from typing import Any
 
-from safepoint.core.log.body import AsError, AsName, AsSubject, Body, InBoth, InHeader, WholeData
+from safepoint.core.log.body import AsError, AsName, AsSeen, AsSubject, Body, InBoth, InHeader, WholeData
 from safepoint.core.log.records import Kind, Outcome, Tier
 from safepoint.core.state.values import Json
 
@@ -38,10 +38,11 @@ class Forked(Body, kind=Kind.FORK, event="run_forked", snapshot=True):
 
 
 class Ended(Body, kind=Kind.END):
-    """The run completed with `result`, or failed for that reason."""
+    """The run completed with `result`, or failed for that reason. `cause` is what ended it, if its code did not."""
 
     event: InHeader[str]
     outcome: InHeader[Outcome]
+    cause: AsName[str | None] = None
     began: InHeader[int | None] = None
     withdraws: InHeader[bool] = False
     actor: InHeader[str | None] = None
@@ -226,12 +227,25 @@ class Claimed(Body, kind=Kind.CLAIM, event="claim_made"):
 
 
 class Proposed(Body, kind=Kind.PROPOSAL, event="resolution_proposed", tier=Tier.SUPERVISOR_REVIEW):
+    """A person is asked to decide. `key` stands for the name in the journal, where a name belongs to one turn."""
+
     name: InHeader[str]
     due: InHeader[int | None] = None
+    key: str | None = None
     conclusion: Json
     action: Json
     confidence: float
     evidence: list[Json]
+
+
+class ApprovalRequested(Body, kind=Kind.PROPOSAL, event="approval_requested", tier=Tier.SUPERVISOR_REVIEW):
+    """A call of a tool waits for a person. `action` has its arguments, and the evidence is the transcript."""
+
+    tool: AsName[str]
+    key: str
+    conclusion: str
+    action: dict[str, Json]
+    action_schema: Json
 
 
 class HandedOff(Body, kind=Kind.HANDOFF, event="handed_off"):
@@ -246,7 +260,119 @@ class HandedOff(Body, kind=Kind.HANDOFF, event="handed_off"):
     in_doubt_effects: list[str]
 
 
+# --- Conversations ---
+
+
+class ConversationStarted(Body, kind=Kind.CONVERSATION, event="run_started"):
+    """A conversation's run begins, with what it must know of the runs before it.
+
+    Its outcome is `adopted` if its writer has the lease. `owed` messages of the last run come before any new one.
+    """
+
+    agent: InHeader[str]
+    customer: InHeader[str | None] = None
+    linked_customers: InHeader[list[str] | None] = None
+    began: InHeader[int | None] = None
+    outcome: InHeader[Outcome | None] = None
+    owed: AsSeen[int] = 0
+    conversation_id: str
+    # For the hash of each earlier message's id: its content's fingerprint, its run's number, and its time.
+    remembered: dict[str, list[Json]]
+    unseen: list[dict[str, Json]]  # Outcomes of tools that no model has seen.
+
+
+class TurnStarted(Body, kind=Kind.TURN, event="turn_started"):
+    """An attempt at a turn begins. Without a `cause`, the turn is for the next unanswered message."""
+
+    turn: InHeader[int]
+    attempt: int
+    cause: dict[str, Json] | None = None
+
+
+class TurnEnded(Body, kind=Kind.TURN, event="turn_ended"):
+    """A turn is over, and its state is saved. With `seen` it also parks the run, as nothing else is left to do."""
+
+    turn: InHeader[int]
+    agent: InHeader[str]
+    outcome: InHeader[Outcome]
+    message_id: AsSubject[str | None] = None
+    began: InHeader[int]
+    span: InHeader[str]
+    error_type: AsError[str | None] = None
+    withdraws: InHeader[bool] = False
+    notify: InHeader[bool] = False
+    seen: InHeader[int | None] = None
+    due: InHeader[int | None] = None
+    ended_at: int  # The idle time counts from here.
+    reply: Json  # Of an interrupted turn: what the customer heard.
+    error: str | None = None
+    conversation_id: str | None = None  # With `notify`.
+    # The status that each call of a tool was given, in the order of their records. None if it was given none.
+    answers: list[str | None] | None = None
+    changes: dict[str, Json] | None = None  # A `TurnChanges`.
+
+
+class CallEnded(Body, kind=Kind.CALL, event="call_ended"):
+    """The turn's call number `count` of a function returned `result`, or raised.
+
+    With `diverges`, it raised in an earlier attempt, so the calls that followed it then had other inputs.
+    """
+
+    function: AsName[str]
+    turn: InHeader[int]
+    began: InHeader[int]
+    span: InHeader[str]
+    error_type: AsError[str | None] = None
+    attributes: InHeader[dict[str, Json] | None] = None
+    count: int
+    result: dict[str, Json] | None = None  # A `RecordedResult`.
+    diverges: bool = False
+
+
+class ToolCalled(Body, kind=Kind.CALL, event="tool_requested"):
+    """The turn called a tool. `route` says what became of the call, and `action` which action it is about."""
+
+    tool: AsName[str]
+    turn: InHeader[int]
+    arguments: dict[str, Json]
+    route: str
+    action: str | None = None
+    reason: str | None = None
+
+
 # --- External records, which are written without the lease ---
+
+
+class MessageReceived(Body, kind=Kind.MESSAGE, event="message_received"):
+    """A customer's message. Its writer had read `seen` messages, and waits for the reply until `due`.
+
+    Its outcome is `adopted` if its writer has the lease and starts its turn at once.
+    """
+
+    message_id: AsSubject[str]
+    seen: InHeader[int]
+    customer: InHeader[str | None] = None
+    labels: InHeader[dict[str, str] | None] = None
+    due: InHeader[int | None] = None
+    outcome: InHeader[Outcome | None] = None
+    value: Json
+
+
+class Interrupted(Body, kind=Kind.INTERRUPT, event="turn_interrupted"):
+    """The customer talked over a turn. `heard` is the text that had reached them, or its length."""
+
+    turn: InHeader[int]
+    heard: str | int | None
+
+
+class EndRequested(Body, kind=Kind.INTERRUPT, event="end_requested"):
+    """The customer left after `seen` messages."""
+
+    seen: InHeader[int]
+
+
+class Forwarded(Body, kind=Kind.FORWARD, event="messages_forwarded"):
+    """On an ended run: the next run has its unanswered messages. On an open run: no more of those can come."""
 
 
 class Judged(Body, kind=Kind.VERDICT, event="claim_judged"):

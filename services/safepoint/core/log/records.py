@@ -55,7 +55,13 @@ class Kind(StrEnum):
     PARK = "park"  # A worker lets go of the run.
     END = "end"
     RETRY = "retry"  # An operator gives a failed run back to the workers.
+    CONVERSATION = "conversation"  # A conversation's run begins.
+    TURN = "turn"  # A turn starts or ends.
+    CALL = "call"  # A turn calls a model or a tool.
     # External records: written without the lease, so they have no parent.
+    MESSAGE = "message"
+    INTERRUPT = "interrupt"  # The customer talks over the agent, or leaves.
+    FORWARD = "forward"  # The messages that an ended run left unanswered are in the conversation's next run.
     VERDICT = "verdict"
     ASSESSMENT = "assessment"
     DECISION = "decision"
@@ -70,9 +76,12 @@ class Kind(StrEnum):
     NOTE = "note"
 
 
-EXTERNAL_KINDS = frozenset(
+CONVERSATION_INPUTS = frozenset({Kind.MESSAGE, Kind.INTERRUPT, Kind.FORWARD})
+EXTERNAL_KINDS = CONVERSATION_INPUTS | frozenset(
     {Kind.VERDICT, Kind.ASSESSMENT, Kind.DECISION, Kind.SIGNAL, Kind.CANCEL, Kind.OUTCOME, Kind.HOLD, Kind.ARCHIVE}
 )
+# The queue of the handoff that a failed turn makes.
+FAILED_TURN = "failed_turn"
 
 
 class Outcome(StrEnum):
@@ -100,6 +109,10 @@ class Outcome(StrEnum):
     SLEEPING = "sleeping"
     INTERRUPTED = "interrupted"
     CRASHED = "crashed"
+    # Of a turn, which may also be interrupted or fail.
+    ANSWERED = "answered"
+    # Of a message that an earlier run of its conversation accepted.
+    FORWARDED = "forwarded"
     # Of a run.
     COMPLETED = "completed"
     FAILED = "failed"
@@ -132,8 +145,10 @@ class Header(BaseModel):
     at: Instant
     event: Name
     tier: Tier = Tier.DURABLE
-    name: Name | None = Field(None, description="The step, effect, field, proposal, queue or signal.")
-    subject: Hash | None = Field(None, description="The record that this one answers or continues.")
+    name: Name | None = Field(None, description="The step, effect, tool, function, field, proposal, queue or signal.")
+    subject: Hash | None = Field(
+        None, description="The record that this one answers or continues, or the hash of a message's id."
+    )
     outcome: Outcome | None = None
     actor: Name | None = Field(None, description="The person who answered.")
     customer: Name | None = None
@@ -156,9 +171,13 @@ class Header(BaseModel):
     seen: int | None = Field(
         None,
         ge=0,
-        description="How many external records its writer had read. All records, on an archiving or a purge.",
+        description="How many external records its writer had read. All records, on an archiving or a purge. "
+        "Messages, on a message or an interrupt. The messages to be forwarded, on a conversation's first record.",
     )
-    withdraws: bool = Field(False, description="On a run's end: its open proposals and handoffs close with it.")
+    turn: int | None = Field(None, ge=0, description="The number of a conversation's turn, from 1 in each run.")
+    labels: dict[Name, Name] | None = Field(None, description="The labels that a message gives its run.")
+    notify: bool = Field(False, description="On a turn's end: no sender waits for its reply, so the notifier posts it.")
+    withdraws: bool = Field(False, description="On a run's or a last turn's end: open proposals and handoffs close.")
     confidence: Confidence | None = Field(None, description="Of a claim.")
     sample_rate: Confidence | None = Field(None, description="Set on a committed claim's verdict if it was sampled.")
     snapshot: bool = False

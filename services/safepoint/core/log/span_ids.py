@@ -2,7 +2,7 @@
 
 from safepoint.core.log.records import Kind, Record
 
-_FIRST = frozenset({Kind.SUBMIT, Kind.FORK, Kind.FENCE})
+_FIRST = frozenset({Kind.SUBMIT, Kind.FORK, Kind.FENCE, Kind.CONVERSATION})
 
 
 def short(hash_: str) -> str:

@@ -7,10 +7,13 @@ from typing import Any
 from safepoint.core.limits import RECORD_BYTES_MAX, SNAPSHOT_AFTER_BYTES_MIN
 from safepoint.core.log.codec import content_of, validate
 from safepoint.core.log.journal import Journal
-from safepoint.core.log.records import Content, Record
+from safepoint.core.log.records import Content, Kind, Record
 from safepoint.core.ports import Entry
 from safepoint.core.state.patch import apply_patch
 from safepoint.core.state.values import Json
+
+# In place of a message's content, which may be large. The journal only counts messages.
+_UNREAD = Content(salt="")
 
 
 @dataclass(slots=True)
@@ -55,7 +58,8 @@ class View:
         """Apply the external records among `entries` that are new to the journal."""
         for entry in entries:
             if entry.answer > self.journal.answers:
-                self.journal.apply(entry.record, content_of(entry.record))
+                is_message = entry.record.header.kind is Kind.MESSAGE
+                self.journal.apply(entry.record, _UNREAD if is_message else content_of(entry.record))
 
 
 def chain_of(entries: Iterable[Entry]) -> list[Record]:

@@ -58,6 +58,12 @@ class HotTier(Protocol):
     async def mark_used(self, key: str) -> bool:
         """Remember for some days that the run's id is in use. Return whether that was known already."""
 
+    async def set_position(self, key: str, position: int) -> None:
+        """Remember a number for some days: a conversation's latest run, or a run's first offset."""
+
+    async def position(self, key: str) -> int | None:
+        """Return that number, for use while Postgres is down. It may be lower than the truth, or lost."""
+
     async def hint(self, names: Sequence[str]) -> None:
         """Tell listeners to look again. A hint may be lost, so they also poll."""
 

@@ -49,8 +49,8 @@ class Log(Protocol):
     ) -> int:
         """Return the offset once every in-sync replica has it. After `Unavailable` it may still land, even twice."""
 
-    async def append_all(self, topic: Topic, messages: Sequence[tuple[bytes, bytes]]) -> None:
-        """Append keys and values, in order for each key."""
+    async def append_all(self, topic: Topic, messages: Sequence[tuple[bytes, bytes]]) -> int:
+        """Append keys and values, in order for each key. Return the last one's offset, or -1 if there are none."""
 
     async def read(self, topic: Topic, partition: int, offset: int, key: bytes | None = None) -> Page:
         """Return one page from `offset`, without waiting for more. Raises `LogGap` if the offset is not in the log."""

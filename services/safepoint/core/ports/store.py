@@ -32,11 +32,12 @@ class Scope:
     chain: bool = False  # From the last snapshot.
     whole: bool = False  # With `chain`: from the root.
     answers_after: int | None = None
+    depth_after: int = 0  # With `whole`: leave out this many, which the reader has.
 
     def covers(self, head: Head, depth: int, answer: int) -> bool:
         if answer:
             return self.answers_after is not None and answer > self.answers_after
-        return self.chain and (self.whole or depth >= head.snapshot_depth)
+        return self.chain and (depth > self.depth_after if self.whole else depth >= head.snapshot_depth)
 
 
 HEAD_ONLY = Scope()

@@ -1,4 +1,4 @@
-"""Checks a person's account of an effect's result against the JSON Schema that its intent recorded."""
+"""Checks what a person gives as an effect's result, or as a tool's arguments, against the recorded JSON Schema."""
 
 import datetime
 import uuid
@@ -31,7 +31,25 @@ def check_schema(schema: Json) -> None:
 
 
 def check_result(effect: str, result: Json, schema: Json) -> None:
-    """Raise `InvalidArgument` if the run could not read `result`. The message quotes the schema, never the result."""
+    """Raise `InvalidArgument` if the run could not read `result`."""
+    if problem := _misfit("the result", result, schema):
+        raise InvalidArgument(
+            f"This is not what effect {effect!r} returns: {problem}. Nothing was saved. "
+            "Give the result as the effect's function would have returned it, as JSON."
+        )
+
+
+def check_arguments(tool: str, arguments: Json, schema: Json) -> None:
+    """Raise `InvalidArgument` if the tool could not be called with the arguments that a reviewer gave."""
+    if problem := _misfit("the value", arguments, schema):
+        raise InvalidArgument(
+            f"The tool {tool!r} cannot be called with this: {problem}. Nothing was saved. "
+            "Give all of its arguments by name, as a JSON object, or give no value to refuse the call."
+        )
+
+
+def _misfit(what: str, value: Json, schema: Json) -> str | None:
+    """Say how the value breaks the schema, if it does. This quotes the schema, never the value."""
     from jsonschema import Draft202012Validator, FormatChecker
     from jsonschema.exceptions import best_match
     from referencing import Registry
@@ -43,18 +61,17 @@ def check_result(effect: str, result: Json, schema: Json) -> None:
     # With a registry of its own it fetches no reference from the network.
     validator = Draft202012Validator(schema, format_checker=formats, registry=Registry())
     try:
-        problem = best_match(validator.iter_errors(result))
+        problem = best_match(validator.iter_errors(value))
     except Unresolvable:
-        return
-    if problem is not None:
-        where = "the result" + "".join(map(subscript, problem.absolute_path))
-        rule = f"{problem.validator} {problem.validator_value}"[:_RULE_CHARS_MAX]
-        fields = problem.schema.get("properties") if isinstance(problem.schema, dict) else None
-        raise InvalidArgument(
-            f"This is not what effect {effect!r} returns: {where} must have the {rule}"
-            + (f", with the fields {', '.join(fields)}"[:_RULE_CHARS_MAX] if fields else "")
-            + ". Nothing was saved. Give the result as the effect's function would have returned it, as JSON."
-        )
+        return None
+    if problem is None:
+        return None
+    where = what + "".join(map(subscript, problem.absolute_path))
+    rule = f"{problem.validator} {problem.validator_value}"[:_RULE_CHARS_MAX]
+    fields = problem.schema.get("properties") if isinstance(problem.schema, dict) else None
+    return f"{where} must have the {rule}" + (
+        f", with the fields {', '.join(fields)}"[:_RULE_CHARS_MAX] if fields else ""
+    )
 
 
 def _reads_as(kind: type, value: Any) -> bool:

@@ -23,19 +23,20 @@ _MISFIT = object()  # Stands for a value that does not fit the annotation.
 class ResultType:
     """Carries an effect's result through JSON and its function's return annotation."""
 
-    def __init__(self, fn: Callable[..., Any], name: str) -> None:
-        self._path = f"the result of effect {name!r}"
+    def __init__(self, fn: Callable[..., Any], what: str) -> None:
+        """`what` names the function in errors, such as "effect 'refund'"."""
+        self._path = f"the result of {what}"
         try:
             self._annotation = _return_annotation(fn)
             self._adapter = None if self._annotation is Any else _adapter_for(self._annotation)
         except NameError as error:
             raise InvalidArgument(
-                f"The return annotation of effect {name!r} names {error.name}, which is not defined at the top of its "
+                f"The return annotation of {what} names {error.name}, which is not defined at the top of its "
                 "module. The result is read back as that type, so import or define it there."
             ) from None
         except (PydanticUserError, TypeError):
             raise InvalidArgument(
-                f"Effect {name!r} returns a type that pydantic cannot read from JSON. Return plain data or a model."
+                f"Pydantic cannot read the return type of {what} from JSON. Return plain data or a model."
             ) from None
 
     @property

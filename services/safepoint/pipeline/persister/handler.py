@@ -134,6 +134,7 @@ class Persister(Handler):
 
     async def _wake_workers(self, changes: Changes) -> None:
         woken = (changes.runs[key] for key, entry in changes.entries if entry.record.header.kind in _MAY_WAKE)
-        if any(run.head.runnable_at is not None for run in woken):
+        # Whoever gives a conversation work tells its hosts directly.
+        if any(run.head.runnable_at is not None and not run.head.conversation for run in woken):
             with contextlib.suppress(Unavailable):  # Workers poll.
                 await self.backend.hot.hint([WORK_HINT])

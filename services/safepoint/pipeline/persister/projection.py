@@ -14,6 +14,8 @@ from safepoint.core.names import RunRef
 from safepoint.core.ports import Changes, ClaimRow, Removal, ReviewRow, RunRow, Sweep, entry_at
 
 _ABOUT_CLAIMS = frozenset({Kind.CLAIM, Kind.VERDICT, Kind.DECISION, Kind.OUTCOME})
+# A rejected message is a repeat, or its sender has written it again.
+_NEVER_KEPT = frozenset({Kind.ERASE, Kind.MESSAGE, Kind.CONVERSATION})
 
 
 @dataclass(slots=True)
@@ -33,7 +35,7 @@ def add_record(changes: Changes, heads: dict[str, Head], key: str, record: Recor
         # Keep a rejected record only if an erasure would find it: not after a removal, nor about another customer.
         if (
             not head.removals
-            and record.header.kind is not Kind.ERASE
+            and record.header.kind not in _NEVER_KEPT
             and record.header.customer in (None, head.customer)
             and all(each in head.linked_customers for each in record.header.linked_customers or ())
         ):

@@ -13,11 +13,12 @@ from safepoint.adapters.kafka.lag import CONSUMER_TOPICS, LagReader
 from safepoint.adapters.postgres.probes import Probes
 from safepoint.adapters.redis.wire import Wire, unreachable
 from safepoint.adapters.servers import server_backend
+from safepoint.common.error_text import describe_error
 from safepoint.common.tasks import Background
 from safepoint.core.errors import SafepointError
 from safepoint.core.ports import Topic
 from safepoint.pipeline.runtime.health import Health
-from safepoint.pipeline.runtime.logs import describe_error, log
+from safepoint.pipeline.runtime.logs import log
 from safepoint.settings import Settings
 
 _CHECK_SECONDS = 5

@@ -3,13 +3,12 @@
 import logging
 import re
 import sys
-import traceback
 from typing import Any
 
 import structlog
 
+from safepoint.common.error_text import describe_error
 from safepoint.core.control_codes import escape_line
-from safepoint.core.errors import EffectRejected, SafepointError
 
 
 def configure_logging(service: str) -> None:
@@ -67,14 +66,6 @@ def _without_exception_text(_: object, __: str, event: structlog.typing.EventDic
 def _escaped(fields: structlog.typing.EventDict) -> dict[str, Any]:
     """Escape the control codes in strings. The renderer shows any other value by its `repr`, which does the same."""
     return {name: escape_line(value) if isinstance(value, str) else value for name, value in fields.items()}
-
-
-def describe_error(error: BaseException) -> str:
-    """Describe an error without customer content: our own by its text, and any other by its type and place."""
-    if isinstance(error, SafepointError) and not isinstance(error, EffectRejected):
-        return str(error)
-    frames = traceback.extract_tb(error.__traceback__)
-    return type(error).__name__ + "".join(f" at {frame.filename}:{frame.lineno}" for frame in frames[-1:])
 
 
 def _process(logger: Any, method: str, event: Any) -> Any:

@@ -9,10 +9,11 @@ from faststream import BaseMiddleware
 from faststream.exceptions import NackMessage
 
 from safepoint import metrics
+from safepoint.common.error_text import describe_error
 from safepoint.core.errors import KeyMissing, LogGap
 from safepoint.pipeline.runtime.handler import Halt
 from safepoint.pipeline.runtime.health import Health
-from safepoint.pipeline.runtime.logs import describe_error, log
+from safepoint.pipeline.runtime.logs import log
 
 _PAUSE_MS_PER_RECORD = 5
 _BACKOFF_SECONDS = (0.05, 0.1, 0.2, 0.4, 0.8, 1)

@@ -7,7 +7,9 @@ from typing import Any
 
 from safepoint.common.listing import pages_of_runs
 from safepoint.core.errors import InvalidArgument, Unavailable
+from safepoint.core.log.codec import content_of
 from safepoint.core.log.cursor import ReadCursor
+from safepoint.core.log.entries import EffectEntry
 from safepoint.core.log.head import Head, Stage
 from safepoint.core.log.history import chain_problem, last_change, through
 from safepoint.core.log.journal import Journal
@@ -22,6 +24,8 @@ from safepoint.sdk.connection import Calls
 
 # A checkpoint, its id or the start of its id, or a time.
 At = Checkpoint | str | datetime
+
+_ABOUT_EFFECTS = (Kind.INTENT, Kind.RESULT, Kind.DECISION)
 
 
 def entries_through(entries: list[Entry], at: At | None) -> list[Entry]:
@@ -46,6 +50,16 @@ def _last_data(records: Iterable[Record]) -> dict[str, Any]:
 def _records_consumption(records: list[Record]) -> bool:
     """False for a run that 0.1.0 completed, whose end does not say which signals it had taken."""
     return all(each.header.withdraws for each in records if each.header.outcome is Outcome.COMPLETED)
+
+
+def effects_of(entries: list[Entry], journal: Journal) -> dict[str, EffectEntry]:
+    """Return all of a run's effects. A conversation's journal has only those that are open or unseen."""
+    if journal.conversation is None:
+        return journal.effects
+    whole = Journal()
+    for record in (entry.record for entry in entries if entry.record.header.kind in _ABOUT_EFFECTS):
+        whole.apply(record, content_of(record))
+    return whole.effects
 
 
 class Inspection(Calls):
@@ -100,7 +114,7 @@ class Inspection(Calls):
                 idempotency_key=effect.key,
                 result=effect.value,
             )
-            for name, effect in journal.effects.items()
+            for name, effect in effects_of(cursor.entries, journal).items()
         ]
         records = [each.record for each in cursor.entries]
         return RunDetails.of(

@@ -45,7 +45,8 @@ class Checkpoint(Report):
 class RunSummary(Report):
     """A line of a list of runs. `in_doubt` names the effects whose outcome nobody knows.
 
-    `on_hold` is the run's own legal hold. One on its customer protects it too, and does not show here.
+    `on_hold` is the run's own legal hold. One on its customer protects it too, and does not show here. The `outcome` of
+    a run that has ended is its status, or for a conversation also `idle` or `left`.
     """
 
     id: str
@@ -61,6 +62,8 @@ class RunSummary(Report):
     updated_at: datetime
     wakes_at: datetime | None
     in_doubt: list[str]
+    outcome: str | None
+    labels: dict[str, str]
 
     @classmethod
     def of(cls, ref: RunRef, head: Head, in_doubt: list[str], **more: Any) -> Self:
@@ -78,6 +81,8 @@ class RunSummary(Report):
             updated_at=to_datetime(head.updated_at),
             wakes_at=to_datetime(head.wake_at) if head.parked and head.wake_at and not head.ended else None,
             in_doubt=in_doubt,
+            outcome=head.outcome,
+            labels=head.labels,
             **more,
         )
 

@@ -1,11 +1,14 @@
 """One review as its run's records tell it, and what a given reviewer is shown of it."""
 
+from itertools import takewhile
 from typing import Any
 
+from safepoint.core.conversation.history import History
+from safepoint.core.conversation.transcript import as_evidence
 from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.fold import accept
 from safepoint.core.log.head import Head, Subject
-from safepoint.core.log.records import Kind, Record
+from safepoint.core.log.records import Evidence, Kind, Record
 from safepoint.core.log.view import data_of
 from safepoint.core.names import RunRef
 from safepoint.core.policy.reviewing import escalators
@@ -14,7 +17,7 @@ from safepoint.core.times import to_datetime
 from safepoint.sdk.calls.reports import ReviewDetails, ReviewEvent
 
 # Fields of a record's data that only the SDK and the gate read.
-INTERNAL_FIELDS = frozenset({"rule", "review_reasons", "follows", "function", "call", "result_schema"})
+INTERNAL_FIELDS = frozenset({"rule", "review_reasons", "follows", "function", "call", "result_schema", "action_schema"})
 
 
 class ReviewCase:
@@ -44,11 +47,20 @@ class ReviewCase:
         records = (entry.record for entry in self.cursor.entries)
         return [each for each in records if each.header.subject == self.id and each.header.kind in kinds]
 
+    def _conversation(self) -> list[Evidence]:
+        """Return what had been said and done when the review opened, less the calls of the turn that opened it."""
+        records = takewhile(lambda each: each.id != self.id, (entry.record for entry in self.cursor.entries))
+        return as_evidence(History.of(records).whole_transcript(with_calls_in_hand=False))
+
     def details_for(self, reviewer: str | None, now: int) -> ReviewDetails:
         """Return the review without whatever is withheld from this reviewer."""
         subject, head = self.subject, self.cursor.head
         details = data_of(self.record) or {"attributes": self.record.header.attributes or {}}
         evidence = details.pop("evidence", [])
+        if head.conversation and subject.kind is Kind.PROPOSAL:
+            del details["key"]
+        if subject.outlasts_finish:
+            evidence = self._conversation()
         for verdict in self.answers(Kind.VERDICT):
             details |= {name: data_of(verdict).get(name) for name in ("reasons", "policy")}
         for doubt in self.answers(Kind.DOUBT):

@@ -17,7 +17,9 @@ from safepoint.core.names import check_limit, check_person, find_person, is_blan
 from safepoint.core.policy.reviewing import check_may_answer, check_override, check_role, same_json
 from safepoint.core.policy.withholding import has_assessed
 from safepoint.core.ports import EVERYTHING, ReviewFilter, Topic
+from safepoint.core.state.result_schema import check_arguments
 from safepoint.core.state.values import Json, through_json
+from safepoint.installation import require_extra
 from safepoint.sdk.calls.reports import Review, ReviewDetails
 from safepoint.sdk.calls.review_case import ReviewCase, status_of, summarize
 from safepoint.sdk.chain.external import submit_in_order
@@ -117,6 +119,7 @@ class Reviews(Calls):
                 )
             if outcome is Outcome.OVERRIDDEN:
                 check_override(kind, _agents_value(case), data["value"], note)
+                _check_tool_arguments(case, data["value"])
 
         # The fold matches a decision to its assessment by the exact name.
         actor = find_person(reviewer, case.subject.assessors) or reviewer
@@ -203,6 +206,12 @@ def _agents_value(case: ReviewCase) -> Json:
     """Return what an override replaces: a claim's value or a proposal's action. A checkpoint has neither."""
     field = {Kind.CLAIM: "value", Kind.PROPOSAL: "action"}.get(case.subject.kind)
     return None if field is None else data_of(case.record)[field]
+
+
+def _check_tool_arguments(case: ReviewCase, value: Json) -> None:
+    if value is not None and (schema := (data_of(case.record) or {}).get("action_schema")) is not None:
+        require_extra("settle", "jsonschema", "Checking a tool's changed arguments")
+        check_arguments(case.subject.name, value, schema)
 
 
 def _is_repeat(case: ReviewCase, reviewer: str, outcome: Outcome, data: dict[str, Json]) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from safepoint.core.errors import AlreadyDecided, InvalidArgument, NotFound, RunBusy, Unavailable
 from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.entries import EffectEntry
+from safepoint.core.log.journal import Journal
 from safepoint.core.log.record_types import Decided
 from safepoint.core.log.records import Kind, Outcome, Record
 from safepoint.core.log.view import chain_of, data_of, view_of
@@ -17,6 +18,7 @@ from safepoint.core.ports import EVERYTHING
 from safepoint.core.state.result_schema import check_result
 from safepoint.core.state.values import Json, fingerprint, through_json
 from safepoint.installation import require_extra
+from safepoint.sdk.calls.inspection import effects_of
 from safepoint.sdk.chain.external import submit_in_order
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.connection import Connection
@@ -47,7 +49,7 @@ async def settle(
 
     def standing() -> EffectEntry:
         journal = view_of(cursor.entries).journal
-        if (found := journal.effects.get(journal.effect_name(effect))) is None:
+        if (found := effects_of(cursor.entries, journal).get(_recorded_name(journal, effect))) is None:
             raise NotFound(f"Run {ref.id!r} has no effect {effect!r}. `safepoint runs show` lists its effects.")
         return found
 
@@ -88,6 +90,14 @@ async def settle(
         except AlreadyDecided:
             if not _says(standing(), outcome, value):
                 raise
+
+
+def _recorded_name(journal: Journal, name: str) -> str:
+    """Return an effect's name in the journal. A tool's own name stands for its action, if only one can be meant."""
+    actions = journal.conversation.actions if journal.conversation else {}
+    of_tool = [key for key, action in actions.items() if action.tool == name and key in journal.effects]
+    meant = [key for key in of_tool if journal.effects[key].outcome is None or journal.effects[key].settled]
+    return meant[0] if len(meant) == 1 else journal.effect_name(name)
 
 
 def _user_name() -> str:

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Callable
 
 from safepoint.common.new_records import new_record
+from safepoint.core.conversation.ids import work_hint
 from safepoint.core.engine.opening import erased, refuse_if_gone
 from safepoint.core.errors import Unavailable
 from safepoint.core.log.body import Body
@@ -31,7 +32,8 @@ async def submit(connection: Connection, ref: RunRef, cursor: ReadCursor, record
         view_of((await Reader(connection.backend, ref).read(LATEST)).entries)
     after = cursor.head.after
     offset = await connection.backend.log.append(Topic.CHECKPOINTS, ref.key.encode(), record.raw)
-    await connection.hints.send(ref.key)
+    starts_turn = cursor.head.conversation and record.header.kind in (Kind.DECISION, Kind.SIGNAL)
+    await connection.hints.send(ref.key, *([work_hint(ref)] if starts_turn else []))
     await Reader(connection.backend, ref).tail(cursor, offset)
     if cursor.head.after != after:
         raise erased(ref, cursor.head)

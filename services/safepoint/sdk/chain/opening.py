@@ -9,7 +9,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from safepoint import metrics
@@ -19,6 +19,7 @@ from safepoint.common.trace_context import current_link
 from safepoint.core.engine.opening import (
     Adopt,
     CachedOnly,
+    Converse,
     Create,
     Delegate,
     OpenMode,
@@ -28,15 +29,16 @@ from safepoint.core.engine.opening import (
 )
 from safepoint.core.engine.writer_state import WriterState
 from safepoint.core.errors import RunBusy, RunNotFound, Unavailable
+from safepoint.core.log.body import Body
 from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.head import Head, Stage, Subject
 from safepoint.core.log.record_types import Opened
 from safepoint.core.log.records import Outcome, Record
 from safepoint.core.log.view import View
 from safepoint.core.names import RunRef
-from safepoint.core.ports import LATEST, Backend, Grant, Lease, LeaseState, Topic
+from safepoint.core.ports import LATEST, Backend, Grant, Lease, LeaseState
 from safepoint.sdk.chain.reader import Reader
-from safepoint.sdk.chain.writer import Writer, new_lease
+from safepoint.sdk.chain.writer import Writer, append_records, new_lease
 
 Loaded = TypeVar("Loaded")
 
@@ -62,6 +64,7 @@ class Opening(Generic[Loaded]):
     customer: str | None
     # Turns the stored content into the caller's state. It runs before any write, so its errors leave none.
     load: Callable[[View], Loaded]
+    reader: Reader
     # How the opening went, for the trace.
     began: int = field(default=0, init=False)
     fence: Record | None = field(default=None, init=False)
@@ -112,13 +115,13 @@ class Opening(Generic[Loaded]):
             await self.backend.hot.release(lease, grant.hot_copy)
 
     async def _enter(self, lease: Lease, grant: Grant, deadline: float) -> tuple[Writer, Loaded]:
-        mode, reader = self.mode, Reader(self.backend, self.ref)
+        mode, reader = self.mode, self.reader
         cached = grant.hot_copy and WriterState.from_hot_copy(grant.hot_copy, self.ref, self.backend.keys)
         if cached and not isinstance(mode, Adopt | Delegate):
             loaded = self._admit(cached)
             if cached.customer or not self.customer:  # Otherwise a fence must record the customer.
                 cached.view.journal.begin_opening()
-                return Writer(self.backend, self.background, self.ref, lease, cached), loaded
+                return Writer(self.backend, self.background, self.ref, lease, cached, reader=reader), loaded
         if isinstance(mode, CachedOnly):
             raise RunNotFound(f"Run {self.ref.id!r} has no hot copy.")
         grant.hot_copy = None
@@ -152,7 +155,7 @@ class Opening(Generic[Loaded]):
             remember_id(self.backend, self.background, self.ref)
             # After reading the head: an opener that had lost the lease could otherwise fence out its successor.
             await self._check(lease)
-            offset = await self.backend.log.append(Topic.CHECKPOINTS, self.ref.key.encode(), self.fence.raw)
+            offset = await append_records(self.backend, self.ref, [self.fence, *self._take_riders()])
             await reader.tail(cursor, offset)
             if cursor.head.id == self.fence.id:
                 break
@@ -161,12 +164,20 @@ class Opening(Generic[Loaded]):
         refuse_if_ended(self.ref, state)
         state.catch_up()
         report = await self._check(lease)
-        writer = Writer(self.backend, self.background, self.ref, lease, state)
+        writer = Writer(self.backend, self.background, self.ref, lease, state, reader=reader)
         if report is LeaseState.WATCHED:
             writer.lease_changed(report)
         return writer, loaded
 
-    def _opened(self, head: Head) -> Opened:
+    def _take_riders(self) -> list[Record]:
+        if not isinstance(self.mode, Converse):
+            return []
+        riders, self.mode.riders = self.mode.riders, []
+        return riders
+
+    def _opened(self, head: Head) -> Body:
+        if isinstance(self.mode, Converse) and self.mode.first and head.id is None:
+            return replace(self.mode.first, began=self.began, outcome=Outcome.ADOPTED)
         adopting = self.mode if isinstance(self.mode, Adopt) else None
         return Opened(
             event="run_resumed" if head.opened else "run_started",

@@ -77,7 +77,7 @@ class Reader:
         archived = stored.head.archive
         if archived and any(scope.covers(stored.head, archived.depth, each) for each in (0, archived.answers)):
             cursor = await self._with_archive(cursor, scope)
-        if scope.chain:
+        if scope.chain and not scope.depth_after:
             _check_unbroken(self._ref, cursor)
         return cursor
 
@@ -103,14 +103,14 @@ class Reader:
                 )
         return latest
 
-    async def follow(self, cursor: ReadCursor, through: int | None) -> None:
-        """Bring a cursor up to date. It gains every new external record, but not always every chain record."""
+    async def follow(self, cursor: ReadCursor, through: int | None, *, whole: bool = False) -> None:
+        """Bring a cursor up to date. It gains every new external record, and with `whole` every chain record too."""
         if through is None or through - cursor.offset <= _NEAR_RECORDS:
             with contextlib.suppress(LogGap):
                 end = await self._page(cursor, await self._partition())
                 if cursor.offset >= max(end, 0 if through is None else through + 1):
                     return
-        stored = await self.stored(Scope(answers_after=cursor.head.answers))
+        stored = await self.stored(Scope(whole, whole, cursor.head.answers, cursor.head.depth))
         if isinstance(stored, ReadCursor) and stored.offset > cursor.offset:
             cursor.entries = cursor.entries + stored.entries if stored.head.after == cursor.head.after else []
             cursor.head, cursor.offset = stored.head, stored.offset

@@ -9,7 +9,7 @@ import contextlib
 import copy
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from safepoint import metrics
@@ -42,6 +42,14 @@ def lease_lost(ref: RunRef) -> LeaseLost:
     return LeaseLost(f"Run {ref.id!r} has moved to another writer. Stop here, or open it again.")
 
 
+def append_records(backend: Backend, ref: RunRef, records: Sequence[Record]) -> Awaitable[int]:
+    """Append a run's records in order, and return the last one's offset."""
+    key = ref.key.encode()
+    if len(records) == 1:
+        return backend.log.append(Topic.CHECKPOINTS, key, records[0].raw)
+    return backend.log.append_all(Topic.CHECKPOINTS, [(key, each.raw) for each in records])
+
+
 class Writer:
     def __init__(
         self,
@@ -51,6 +59,7 @@ class Writer:
         lease: Lease,
         stored: WriterState,
         remote: Remote | None = None,
+        reader: Reader | None = None,
     ) -> None:
         """With `remote`, the writer serves one request of an agent on the HTTP API, and each record names that."""
         self.backend = backend
@@ -67,7 +76,7 @@ class Writer:
         self._ownership = Ownership(Phase.REMOTE if remote else Phase.OWNED)
         self._remote = remote and remote.model_dump(exclude_defaults=True)
         self._background = background
-        self._reader = Reader(backend, ref)
+        self._reader = reader or Reader(backend, ref)
         self._unconfirmed: list[Record] = []
         self._acknowledged = 0  # How many of those Kafka has.
         self._sending = asyncio.Lock()
@@ -163,9 +172,12 @@ class Writer:
         if self._ownership.is_over:
             raise self._lose()
         while self._acknowledged < len(self._unconfirmed):
-            record = self._unconfirmed[self._acknowledged]
-            self.last_offset = await self.backend.log.append(Topic.CHECKPOINTS, self.ref.key.encode(), record.raw)
-            self._acknowledged += 1
+            # A turn's records go in one request, so that it waits for one acknowledgement.
+            records = self._unconfirmed[
+                self._acknowledged : None if self.journal.conversation else self._acknowledged + 1
+            ]
+            self.last_offset = await append_records(self.backend, self.ref, records)
+            self._acknowledged += len(records)
             if self.stored.cursor.offset < 0:  # The root of a new id: nothing in the log precedes it.
                 self.stored.cursor.offset = self.last_offset
 
@@ -219,12 +231,17 @@ class Writer:
 
     async def refresh(self) -> None:
         """Read the log, and apply the external records that are new in it."""
-        cursor = self.stored.cursor
         async with self._following:
-            await self._reader.follow(cursor, self.last_offset)
+            await self._reader.follow(self.stored.cursor, self.last_offset)
+        self.apply_read()
+
+    def apply_read(self) -> None:
+        """Apply the external records that the cursor has read. Raise if it shows that another writer has the run."""
+        cursor = self.stored.cursor
         if cursor.head.after != self.generation or not self._wrote(cursor.head.id, cursor.head.depth):
             raise self._lose()
         self.stored.view.apply_external(cursor.entries)
+        self.stored.customer = self.stored.customer or cursor.head.customer  # A message may have named them.
         cursor.clear()  # Only now, as an external record may need a key that this process lacks.
         if self.is_canceled:
             self.on_interrupt()

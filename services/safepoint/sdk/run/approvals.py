@@ -37,31 +37,44 @@ class Approvals:
         evidence: Sequence[Evidence],
         wait: float,
         expires: float | None,
+        key: str | None = None,
     ) -> Decision:
+        """`key` stands for the name in the journal, where a name belongs to one turn."""
         writer, backend = self._writer, self._writer.backend
         conclusion, action = through_json(conclusion, "conclusion"), through_json(action, "action")
         confidence, sources = checked_grounds(confidence, evidence)
         await writer.flush_if_stalled()
-        if engine.must_be_asked(writer.journal.proposals.get(name)):
+        if engine.must_be_asked(writer.journal.proposals.get(key or name)):
             due = None if expires is None else backend.now() + microseconds(expires)
             proposed = Proposed(
-                name=name, due=due, conclusion=conclusion, action=action, confidence=confidence, evidence=sources
+                name=name,
+                due=due,
+                key=key,
+                conclusion=conclusion,
+                action=action,
+                confidence=confidence,
+                evidence=sources,
             )
             await self._tracker.save(proposed)
-        proposal = writer.journal.proposals[name]
+        proposal = writer.journal.proposals[key or name]
         if action is None:
             await self._load_wording(proposal, "conclusion")
         engine.check_same_proposal(name, proposal, conclusion, action)
         await self._wait_for_answer(proposal, wait)
         if proposal.outcome is None and proposal.due is not None and backend.now() >= proposal.due:
-            # Expiry is a decision too. It races a reviewer's in the log, so that only one of them ever stands.
-            expiry = Decided(
-                event="review_expired", name=name, review_id=proposal.id, outcome=Outcome.EXPIRED, value=None, note=None
-            )
-            record = new_record(backend, writer.ref, expiry)
-            await backend.log.append(Topic.CHECKPOINTS, writer.ref.key.encode(), record.raw)
-            await writer.refresh()
+            await self.expire(name, proposal)
         return engine.decision_of(proposal)
+
+    async def expire(self, name: str, proposal: RequestEntry) -> None:
+        """Record that a proposal has expired. That races a reviewer's decision, and only one of them stands."""
+        writer, backend = self._writer, self._writer.backend
+        expiry = Decided(
+            event="review_expired", name=name, review_id=proposal.id, outcome=Outcome.EXPIRED, value=None, note=None
+        )
+        await backend.log.append(
+            Topic.CHECKPOINTS, writer.ref.key.encode(), new_record(backend, writer.ref, expiry).raw
+        )
+        await writer.refresh()
 
     async def handoff(self, queue: str, summary: str, name: str, wait: float, caller: Caller) -> Handoff:
         journal, summary = self._writer.journal, through_json(summary, "summary")

@@ -44,13 +44,13 @@ class EffectCall:
             raise InvalidArgument('`in_doubt` must be "retry", "review" or a look-up function.')
         check_function(fn, f"effect {name!r}")
         arguments = effect_arguments(name, args, kwargs)
-        if not _accepts(fn, args, {**kwargs, "idempotency_key": key}):
+        if not accepts(fn, args, {**kwargs, "idempotency_key": key}):
             raise InvalidArgument(
                 f"Effect {name!r} is called as fn(*args, **kwargs, idempotency_key=...), which its function does not "
                 "accept. Give it a keyword parameter `idempotency_key`, and check the other arguments."
             )
         self.name = name
-        self.result_type = ResultType(fn, name)
+        self.result_type = ResultType(fn, f"effect {name!r}")
         self.request = EffectRequest(
             name,
             key,
@@ -64,8 +64,11 @@ class EffectCall:
             self._look_up_call(key)
 
     async def invoke(self, key: str) -> Any:
-        running = self._run(functools.partial(self._fn, *self._args, **self._kwargs, idempotency_key=key))
+        running = self._run(self._bind(key))
         return await (observe(self, running) if (observe := observer.get()) else running)
+
+    def _bind(self, key: str) -> functools.partial[Any]:
+        return functools.partial(self._fn, *self._args, **self._kwargs, idempotency_key=key)
 
     async def look_up(self, key: str) -> Any:
         return await self._run(self._look_up_call(key))
@@ -74,7 +77,7 @@ class EffectCall:
         """Bind the look-up to the effect's arguments and key, or to the key alone, whichever it takes."""
         look_up, named = self._in_doubt, {"idempotency_key": key}
         for args, kwargs in ((self._args, {**self._kwargs, **named}), ((), named), ((), {"key": key})):
-            if callable(look_up) and _accepts(look_up, args, kwargs):
+            if callable(look_up) and accepts(look_up, args, kwargs):
                 return functools.partial(look_up, *args, **kwargs)
         raise InvalidArgument(
             f"The look-up for effect {self.name!r} must take `idempotency_key`, alone or after the effect's arguments."
@@ -82,8 +85,13 @@ class EffectCall:
 
     async def _run(self, call: functools.partial[Any]) -> Any:
         async with asyncio.timeout(self._timeout):
-            result = call() if inspect.iscoroutinefunction(call) else await _in_own_thread(call)
-            return await result if inspect.isawaitable(result) else result
+            return await call_anywhere(call)
+
+
+async def call_anywhere(call: functools.partial[Any]) -> Any:
+    """Await an async function, or run a plain one in a thread, so that it does not block the event loop."""
+    result = call() if inspect.iscoroutinefunction(call) else await _in_own_thread(call)
+    return await result if inspect.isawaitable(result) else result
 
 
 class _ThreadPerCall(concurrent.futures.Executor):
@@ -110,7 +118,7 @@ def _in_own_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:
     return asyncio.get_running_loop().run_in_executor(_ThreadPerCall(), copy_context().run, call)
 
 
-def _accepts(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
+def accepts(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
     try:
         inspect.signature(fn).bind(*args, **kwargs)
     except TypeError:

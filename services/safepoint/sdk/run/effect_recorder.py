@@ -73,9 +73,7 @@ class EffectRecorder:
                 case engine.UseSettlement():
                     if name == writer.journal.effect_name(request.name) and effects[name].outcome is Outcome.APPLIED:
                         read_result(effects[name])
-                    seen = writer.journal.answers
-                    await writer.write(types.SettlementUsed(effect=name, intent_id=effects[name].id, seen=seen))
-                    await writer.refresh()
+                    await self.use_settlement(name)
                 case engine.AskPerson():
                     self._enqueue_needs_person(name)
                     if await self._wait_for_a_person([name]):
@@ -88,6 +86,14 @@ class EffectRecorder:
                     raise EffectUnseen(request.name, name, thaw(effects[name].value))
                 case _:
                     return action
+
+    async def use_settlement(self, name: str) -> None:
+        """Make a person's settlement final, unless a correction gets in first."""
+        journal = self._writer.journal
+        await self._writer.write(
+            types.SettlementUsed(effect=name, intent_id=journal.effects[name].id, seen=journal.answers)
+        )
+        await self._writer.refresh()
 
     async def before_completing(self, caller: Caller) -> None:
         """Wait for the effects in flight, and raise `EffectInDoubt` if any effect is then without an outcome."""

@@ -22,6 +22,7 @@ from safepoint.core.errors import (
     Unavailable,
     UnstorableValue,
 )
+from safepoint.core.log.body import Body
 from safepoint.core.log.head import Head
 from safepoint.core.log.journal import Journal
 from safepoint.core.log.record_types import Ended, Ephemeral, Marker, Parked, Saved, SignalsUnread
@@ -30,6 +31,7 @@ from safepoint.core.log.view import View
 from safepoint.core.names import RunRef
 from safepoint.core.state.values import Json, span_attributes, thaw
 from safepoint.sdk.chain.opening import Opening
+from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.chain.writer import Writer
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.customers.context import invalidate_context
@@ -54,6 +56,7 @@ class OpenRun(Generic[State]):
         self.connection = connection
         self.ref = writer.ref
         self.resumed = writer.stored.has_boundary
+        self.took_over = False  # The last owner left no hot copy, so it may have died.
         self._writer = writer
         self._tracker = tracker = StateTracker(writer, connection.policy, schema, state)
         self.tracing = Tracing(connection.ephemeral, writer, span)
@@ -80,9 +83,12 @@ class OpenRun(Generic[State]):
         customer: str | None = None,
         wait_seconds: float = 0,
         load: Callable[[View], State] | None = None,
+        reader: Reader | None = None,
     ) -> Self:
         """Acquire the run. `load` replaces the schema's own, and may refuse the run before anything is written."""
-        opening = Opening(connection.backend, connection.background, ref, mode, customer, load or schema.load)
+        backend = connection.backend
+        reader = reader or Reader(backend, ref)
+        opening = Opening(backend, connection.background, ref, mode, customer, load or schema.load, reader)
         if mode == Create():
             with connection.unanswered.track(["open", ref.key], ref.id) as this:
                 opening = replace(opening, mode=Create(is_repeat=this.is_repeat))
@@ -91,6 +97,7 @@ class OpenRun(Generic[State]):
             writer, state = await opening.open(wait_seconds)
         try:
             run = cls(connection, writer, schema, state)
+            run.took_over = opening.fence is not None and opening.fence.header.event == "run_resumed"
             run.tracing.opened(opening.began, opening.fence, opening.cut_off)
             if writer.journal.unsettled_fields:  # A verdict or a decision may have come while nobody had the run.
                 await run._waits.read_log()
@@ -200,12 +207,14 @@ class OpenRun(Generic[State]):
                 await self._tracker.save(Saved(event="customer_identified", customer=customer))
             await self._writer.flush()
 
-    async def end(self, status: Status, result: Json, summary: str | None, caller: Caller) -> None:
+    async def end(
+        self, status: Status, result: Json, summary: str | None, caller: Caller, cause: str | None = None
+    ) -> None:
         if self._tracker.enclosing_step():
             raise InvalidArgument("A run cannot end inside a step. End it after the step has returned.")
         if self._unconfirmed_end is not status:  # Otherwise this only finishes a write that raised `Unavailable`.
             with self.call():
-                await self._enqueue_end(status, result, summary, caller)
+                await self._enqueue_end(status, result, summary, caller, cause)
             self._unconfirmed_end = status
             self._writer.close(RunFinished(self.ref.id, status, thaw(result)))
         try:
@@ -219,11 +228,19 @@ class OpenRun(Generic[State]):
         self._tracker.forget_effects_seen()  # What the code made of them is dropped with the unsaved state.
         await self.end(Status.FAILED, reason, None, caller)
 
-    async def _enqueue_end(self, status: Status, result: Json, summary: str | None, caller: Caller) -> None:
+    async def _enqueue_end(
+        self, status: Status, result: Json, summary: str | None, caller: Caller, cause: str | None
+    ) -> None:
         await self.claims.send_to_gate()  # No later opening will.
         outcome, began = Outcome(status), self.head.created_at or None
         ended = Ended(
-            event=f"run_{outcome}", outcome=outcome, began=began, withdraws=True, result=result, summary=summary
+            event=f"run_{outcome}",
+            outcome=outcome,
+            cause=cause,
+            began=began,
+            withdraws=True,
+            result=result,
+            summary=summary,
         )
         if status is Status.COMPLETED:
             # An agent that asks to finish no longer waits for the effects that it performs itself.
@@ -267,10 +284,14 @@ class OpenRun(Generic[State]):
         """Have the next boundary save this state, with the steps and the signals that made it."""
         self._tracker.take_in(state, steps, signals)
 
-    def enqueue(self, checkpoint: Saved) -> None:
+    def enqueue(self, checkpoint: Body) -> None:
         """Enqueue a boundary that saves the state as it is now. `flush` confirms it."""
         self._tracker.capture()
         self._tracker.enqueue_boundary(checkpoint)
+
+    def enqueue_without_state(self, body: Body) -> None:
+        """Enqueue a record that leaves the state as it was last saved."""
+        self._writer.enqueue(body)
 
     async def save_unsaved(self, *, leaving: bool = False) -> None:
         """Save what `take_in` brought, if no boundary has. With `leaving`, the code has ended in good order."""
@@ -306,6 +327,38 @@ class OpenRun(Generic[State]):
         self.claims.stop_listening()
         return self._writer.hand_over()
 
+    # --- For a conversation's session ---
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether the last write failed, and its records are still unconfirmed."""
+        return self._writer.stalled
+
+    def on_interrupt(self, callback: Callable[[], None]) -> None:
+        """Have `callback` called if the run is canceled or lost."""
+        self._writer.on_interrupt = callback
+
+    def copy_of_state(self) -> State:
+        return self._tracker.copy_of_state()
+
+    async def mark_event(self, event: str, attributes: Mapping[str, Any], state: State | None) -> None:
+        """Mark an event without saving the state. `state` is the one to check, if the event has a contract."""
+        policy, (kept, dropped, size) = self.connection.policy, span_attributes(attributes)
+        if state is not None:
+            policy.check_contract(event, self._tracker.frozen(state), lambda: self.journal.facts)
+        if (tier := policy.tier_of(event)) is not Tier.EPHEMERAL:
+            await self._writer.write(Saved(event=event, tier=tier, attributes=kept or None, dropped=dropped or None))
+        elif self.tracing.emit(Ephemeral(event=event, attributes=kept or None, dropped=dropped or None), size):
+            await asyncio.sleep(0)
+
+    def apply_read(self) -> None:
+        """Apply the external records that are in `stored.cursor`, and raise if the run may no longer be written."""
+        self._writer.apply_read()
+        self._writer.check_open()
+
+    async def read_log(self) -> None:
+        await self._writer.refresh()
+
     # --- For a worker ---
 
     def start_agent(self, agent: Coroutine[Any, Any, None], on_interrupt: Callable[[], None]) -> asyncio.Task[None]:
@@ -335,9 +388,6 @@ class OpenRun(Generic[State]):
         self._tracker.forget_effects_seen()
         with contextlib.suppress(UnstorableValue, StateTooLarge):
             self._tracker.enqueue_on_leaving(cleanly=False)
-
-    def enqueue_parking(self, parked: Parked) -> None:
-        self._writer.enqueue(parked)
 
     async def give_up(self, reason: str) -> None:
         """Fail the run, on the worker's behalf."""

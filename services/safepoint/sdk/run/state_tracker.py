@@ -85,6 +85,13 @@ class StateTracker(Generic[State]):
                 self._captured = frozen
                 self.consume_signals()
 
+    def frozen(self, state: State) -> Json:
+        return self._schema.type.capture(state, self._captured, {})
+
+    def copy_of_state(self) -> State:
+        self.capture()
+        return self._schema.type.restore(self._captured)
+
     def consume_signals(self) -> None:
         if self._positions and self.transaction is None:
             self._consumed = dict(self._positions)

@@ -5,7 +5,7 @@ A record names as its parent only a span that Kafka already has, or that is ahea
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from opentelemetry import context, trace
 from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags
@@ -37,6 +37,8 @@ class Tracing:
     def opened(self, began: int, fence: Record | None, cut_off: Sequence[Subject]) -> None:
         """Start the opening's span. `cut_off` are the effects that were running when the last writer went."""
         writer = self._writer
+        if fence is None and writer.journal.conversation:
+            return  # Each turn has a span of its own.
         if fence is None:
             # A hot opening writes no fence. Boundaries hang from the root until Kafka has its ephemeral stand-in.
             span = os.urandom(8).hex()
@@ -48,6 +50,10 @@ class Tracing:
         for effect in cut_off:
             self.effect_cut_off(effect.name, effect.id, effect.since, "WriterLost")
 
+    def hang_under(self, span: str | None) -> None:
+        """Make this span, or else the root, the parent of the records that follow."""
+        self.opening = self._writer.parent_span = span
+
     def emit(self, checkpoint: Ephemeral, size: int = 0) -> bool:
         """Queue an ephemeral checkpoint. Return True if the caller should yield to the event loop."""
         return self._queue.add(self._writer.ref, checkpoint, size, self.opening)
@@ -55,15 +61,14 @@ class Tracing:
     def effect_cut_off(self, name: str, intent_id: str, began: int, error: str) -> None:
         self.emit(Ephemeral(event="effect_in_doubt", name=name, subject=intent_id, began=began, error=error))
 
-    @contextlib.contextmanager
-    def effect(self, intent_id: str) -> Iterator[None]:
+    def effect(self, intent_id: str) -> contextlib.AbstractContextManager[object]:
         """Make the intent the parent of the code's own spans, as it outlives a crash in the call."""
-        with trace.use_span(
-            NonRecordingSpan(_span_context(self._writer, short(intent_id))),
-            record_exception=False,
-            set_status_on_exception=False,
-        ):
-            yield
+        return self.within(short(intent_id))
+
+    def within(self, span: str) -> contextlib.AbstractContextManager[object]:
+        """Make one of the run's spans the parent of the code's own."""
+        parent = NonRecordingSpan(_span_context(self._writer, span))
+        return trace.use_span(parent, record_exception=False, set_status_on_exception=False)
 
 
 class StepSpan(NonRecordingSpan):

@@ -1,5 +1,6 @@
 -- A run and its partition's offset, in one statement so that they come from one snapshot.
 -- $1 run, $2 partition, $3 with the chain, $4 from its root, $5 with the external records after this number.
+-- With $4, the chain's first $6 records are left out.
 SELECT -1 AS depth,
        (SELECT count(*)::integer FROM {schema}.offsets WHERE topic = 'checkpoints') AS answer,
        coalesce((SELECT head FROM {schema}.runs WHERE key = $1),
@@ -9,7 +10,7 @@ SELECT -1 AS depth,
 UNION ALL
 SELECT depth, answer, body, NULL, NULL FROM {schema}.records
 WHERE $3 AND run = $1 AND answer = 0
-  AND depth >= CASE WHEN $4 THEN 0 ELSE (SELECT snapshot_depth FROM {schema}.runs WHERE key = $1) END
+  AND depth >= CASE WHEN $4 THEN $6::integer + 1 ELSE (SELECT snapshot_depth FROM {schema}.runs WHERE key = $1) END
 UNION ALL
 SELECT depth, answer, body, NULL, NULL FROM {schema}.records WHERE run = $1 AND answer > 0 AND answer > $5
 ORDER BY depth, answer

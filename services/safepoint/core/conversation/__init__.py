@@ -1,0 +1,1 @@
+"""What a conversation's records add up to, and what its callers are given."""

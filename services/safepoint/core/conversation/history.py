@@ -1,0 +1,220 @@
+"""All that a conversation's run has said and done, folded from its records in log order.
+
+This is the part that grows with each turn. It is never written anywhere: a process folds it once, keeps it, and applies
+only the new records. So the journal and the hot copy stay small, and a late turn costs what an early one does.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, cast
+
+from safepoint.core.conversation.results import Reply, ReplyStatus, ToolStatus, event_of
+from safepoint.core.conversation.tool_results import action_result, call_result
+from safepoint.core.conversation.transcript import ChatMessage, call_id, event_exchange, part_heard, said, tool_exchange
+from safepoint.core.engine.tools import arguments_of, conversation_of, status_of
+from safepoint.core.errors import BadRecord
+from safepoint.core.log import record_types as types
+from safepoint.core.log.body import read_body
+from safepoint.core.log.codec import content_of
+from safepoint.core.log.conversation_entries import Cause
+from safepoint.core.log.fold import accept, rejection
+from safepoint.core.log.head import Head
+from safepoint.core.log.journal import Journal
+from safepoint.core.log.records import CONVERSATION_INPUTS, Kind, Outcome, Record, Status
+from safepoint.core.state.values import Json, fingerprint, thaw
+
+_OWN_KINDS = CONVERSATION_INPUTS | {Kind.CONVERSATION, Kind.TURN, Kind.CALL}
+_ABOUT_ACTIONS = frozenset({Kind.RESULT, Kind.DECISION})
+_FINGERPRINT_CHARS = 16
+
+CallKey = tuple[str, int]  # A function's name, and which of the turn's calls of it this is.
+
+
+def message_fingerprint(value: Json) -> str:
+    return fingerprint(value)[:_FINGERPRINT_CHARS]
+
+
+@dataclass(frozen=True, slots=True)
+class EndedTurn:
+    status: ReplyStatus
+    reply: Json
+    error: str | None
+    attempt: int  # The depth of the record that started its last attempt.
+
+    @classmethod
+    def of(cls, ended: types.TurnEnded, attempt: int) -> "EndedTurn":
+        reply = ended.reply if ended.outcome is Outcome.ANSWERED else None
+        return cls(cast(ReplyStatus, ended.outcome.value), reply, ended.error, attempt)
+
+    def as_reply(self, run_id: str) -> Reply:
+        return Reply(self.status, thaw(self.reply), run_id, self.error)
+
+
+@dataclass(slots=True)
+class Message:
+    received: types.MessageReceived
+    at: int
+    fingerprint: str
+    turn: EndedTurn | None = None
+
+
+class _OpenAnswer(NamedTuple):
+    """The transcript's answer to a call that never got one. It follows the action until that has an outcome."""
+
+    position: int
+    call_id: str
+    call: types.ToolCalled
+
+
+class History:
+    def __init__(self) -> None:
+        self.head = Head()
+        self.journal = Journal()
+        self.conversation_id = ""
+        self.remembered: dict[str, list[Json]] = {}  # Earlier runs' messages, as `ConversationStarted` has them.
+        self.messages: list[Message] = []
+        self.by_id: dict[str, Message] = {}
+        self.turns: list[EndedTurn] = []
+        self.transcript: list[ChatMessage] = []  # Of the turns that have ended.
+        self.size = 0  # In bytes, of the records that the transcript comes from.
+        # Of the turn in hand.
+        self.attempt = 0  # The depth of the record that started its latest attempt.
+        self.calls: dict[CallKey, dict[str, Json] | None] = {}  # None for a call that raised.
+        self.tool_calls: list[types.ToolCalled] = []
+        self.checkpoints = Counter[str]()  # By event.
+        self.interruption: types.Interrupted | None = None
+        self._opening: list[ChatMessage] = []
+        self._last_reply_at = 0  # Where the last turn's reply is in the transcript, or would be.
+        self._open_answers: list[_OpenAnswer] = []
+
+    @classmethod
+    def of(cls, records: Iterable[Record]) -> "History":
+        history = cls()
+        for record in records:
+            history.apply(record)
+        return history
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the conversation's next message belongs to a later run."""
+        head = self.head
+        return bool(head.ended or head.removed or (head.id and head.conversation is None))
+
+    @property
+    def unanswered(self) -> list[Message]:
+        return self.messages[self.journal.conversation.answered :] if self.journal.conversation else []
+
+    @property
+    def to_forward(self) -> list[Message]:
+        """The messages that were waiting when the run completed. The conversation's next run answers them."""
+        return self.unanswered if self.head.ended is Status.COMPLETED else []
+
+    @property
+    def is_owed_messages(self) -> bool:
+        return self.head.conversation is not None and len(self.messages) < self.head.conversation.owed
+
+    def whole_transcript(self, *, with_calls_in_hand: bool = True) -> list[ChatMessage]:
+        """Return the transcript with the turn in hand, and the messages that wait in this run."""
+        turn = self.journal.conversation and self.journal.conversation.turn
+        waiting = [] if self.to_forward else self.unanswered[bool(turn and not turn.cause) :]
+        calls = self._exchanges([]) if with_calls_in_hand else []
+        in_hand = [*self._opening, *(each for _, _, exchange in calls for each in exchange)]
+        return [*self.transcript, *in_hand, *(said("user", each.received.value) for each in waiting)]
+
+    def apply(self, record: Record) -> None:
+        """Apply the run's next accepted record. If this raises, nothing has changed."""
+        header, content = record.header, content_of(record)
+        if rejection(self.head, header):
+            raise BadRecord(
+                f"broken_chain: Postgres lacks a record of run {header.run!r}, or has one out of place. "
+                "Restore a Postgres snapshot from before the damage: the persister refills it from the log."
+            )
+        accept(self.head, record)
+        body = read_body(header, content.data) if header.kind in _OWN_KINDS else None
+        if isinstance(body, types.TurnEnded):  # First, as the journal drops the actions that the transcript tells of.
+            self._end_turn(body)
+        self.journal.apply(record, content)
+        match body:
+            case types.ConversationStarted():
+                self.conversation_id, self.remembered = body.conversation_id, body.remembered
+            case types.MessageReceived():
+                self.by_id[body.message_id] = Message(body, header.at, message_fingerprint(body.value))
+                self.messages.append(self.by_id[body.message_id])
+            case types.TurnStarted():
+                self.attempt, self._opening = self.head.depth, self.opening_of(body, self.journal)
+            case types.CallEnded():
+                self._add_call(body)
+            case types.ToolCalled():
+                self.tool_calls.append(body)
+            case types.Interrupted():
+                self._interrupt(body)
+        if header.kind is Kind.CHECKPOINT and self._opening:
+            self.checkpoints[header.event] += 1
+        if header.kind in _ABOUT_ACTIONS and self._open_answers:
+            self._update_open_answers()
+        if header.kind is not Kind.CALL and not header.snapshot:
+            self.size += record.size
+
+    def opening_of(self, started: types.TurnStarted, journal: Journal) -> list[ChatMessage]:
+        """Return the transcript's entries for the message or the event that starts a turn."""
+        if started.cause is None:
+            return [said("user", self.messages[conversation_of(journal).answered].received.value)]
+        cause = Cause.model_validate(started.cause)
+        if cause.type != "action":
+            return event_exchange(started.turn, event_of(cause, None), None)
+        result = action_result(journal, cause.key, cast(ToolStatus, cause.status))
+        return event_exchange(started.turn, event_of(cause, result), arguments_of(journal, cause.key))
+
+    def _add_call(self, call: types.CallEnded) -> None:
+        key = call.function, call.count
+        while call.diverges and key in self.calls:
+            self.calls.popitem()
+        self.calls[key] = call.result
+
+    def _end_turn(self, ended: types.TurnEnded) -> None:
+        self.turns.append(EndedTurn.of(ended, self.attempt))
+        if ended.message_id is not None:
+            self.by_id[ended.message_id].turn = self.turns[-1]
+        self.transcript += self._opening
+        for call, is_open, exchange in self._exchanges(ended.answers or []):
+            self.transcript += exchange
+            if is_open:
+                self._open_answers.append(_OpenAnswer(len(self.transcript) - 2, exchange[1]["tool_call_id"], call))
+        self._last_reply_at = len(self.transcript)
+        if ended.reply not in (None, ""):
+            self.transcript.append(said("assistant", ended.reply))
+        interruption, self.interruption = self.interruption, None
+        self._opening, self.calls, self.tool_calls, self.checkpoints = [], {}, [], Counter()
+        if interruption is not None and ended.outcome is Outcome.ANSWERED:  # The turn's owner had not read it.
+            self._interrupt(interruption)
+
+    def _exchanges(self, answers: list[str | None]) -> list[tuple[types.ToolCalled, bool, list[ChatMessage]]]:
+        """Return each call of the turn in hand, whether its answer may still change, and its transcript entries."""
+        found = []
+        for index, call in enumerate(self.tool_calls):
+            answer = cast(ToolStatus | None, answers[index] if index < len(answers) else None)
+            status = answer or (call.action and status_of(self.journal, call.action))
+            text = call_result(self.journal, call, answer).text
+            is_open = answer is None and status in ("in_doubt", "not_started")
+            found.append((call, is_open, tool_exchange(call_id(call.turn, index + 1), call.tool, call.arguments, text)))
+        return found
+
+    def _update_open_answers(self) -> None:
+        actions, still_open = conversation_of(self.journal).actions, []
+        for each in (each for each in self._open_answers if each.call.action in actions):
+            result = call_result(self.journal, each.call)
+            exchange = tool_exchange(each.call_id, each.call.tool, each.call.arguments, result.text)
+            self.transcript[each.position : each.position + 2] = exchange
+            if status_of(self.journal, each.call.action or "") in ("in_doubt", "not_started"):
+                still_open.append(each)
+        self._open_answers = still_open
+
+    def _interrupt(self, interruption: types.Interrupted) -> None:
+        if interruption.turn == len(self.turns) + 1:
+            self.interruption = interruption
+        elif interruption.turn == len(self.turns) > 0 and interruption.heard is not None:
+            reply = self.turns[-1].reply
+            if reply is not None or isinstance(interruption.heard, str):
+                heard = part_heard(reply, interruption.heard)
+                self.transcript[self._last_reply_at :] = [said("assistant", heard)] if heard else []

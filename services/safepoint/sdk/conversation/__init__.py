@@ -1,0 +1,1 @@
+"""Conversations: accepts messages, runs their turns, and makes their tools' calls."""

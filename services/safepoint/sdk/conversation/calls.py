@@ -1,0 +1,212 @@
+"""The client's calls for conversations."""
+
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from typing import Any, ParamSpec, overload
+
+import orjson
+
+from safepoint.core.conversation.ids import ConversationRef, check_conversation_name
+from safepoint.core.conversation.results import Reply, ToolResult
+from safepoint.core.conversation.transcript import ChatMessage, plain
+from safepoint.core.engine.schema import Migration, schema_for
+from safepoint.core.engine.turns import Overlap, Rules
+from safepoint.core.errors import InvalidArgument, MessageTooLarge, NotFound
+from safepoint.core.limits import CUSTOMER_MESSAGE_BYTES_MAX
+from safepoint.core.names import check_labels, check_name
+from safepoint.core.ports import HEAD_ONLY
+from safepoint.core.state.values import through_json
+from safepoint.core.times import Duration, microseconds, seconds
+from safepoint.sdk.chain.reader import Reader
+from safepoint.sdk.connection import Calls
+from safepoint.sdk.conversation.handler import Handler
+from safepoint.sdk.conversation.interrupting import interrupt, request_end
+from safepoint.sdk.conversation.sending import Outgoing, Sender
+from safepoint.sdk.conversation.sessions import Sessions
+from safepoint.sdk.conversation.tool import Tool, required_fields
+from safepoint.sdk.conversation.turn import Turn, call_tool
+from safepoint.sdk.run.effect_call import accepts, check_function
+from safepoint.sdk.setup import Setup
+
+Arguments = ParamSpec("Arguments")
+ToolFunction = Callable[Arguments, Coroutine[Any, Any, ToolResult]]
+
+_HEARD_CHARS_MAX = 1_000_000
+
+
+class _ToolDecorator:
+    def __init__(self, register: Callable[[Callable[..., Any]], Any]) -> None:
+        self._register = register
+
+    def __call__(self, fn: Callable[Arguments, Any]) -> ToolFunction[Arguments]:
+        registered: ToolFunction[Arguments] = self._register(fn)
+        return registered
+
+
+class Conversations(Calls):
+    _setup: Setup
+
+    def conversation(
+        self,
+        name: str,
+        *,
+        state: Any = dict,
+        idle: Duration = 1800,
+        overlap: Overlap = "queue",
+        version: int = 1,
+        migrate: Migration | None = None,
+        attempts: int = 5,
+    ) -> Callable[[Callable[[Turn[Any]], Awaitable[Any]]], Handler]:
+        """Register `async def fn(turn)`, which is called for each message and event. What it returns is the reply.
+
+        A run ends after `idle` with nothing awaited from a person. With `overlap="interrupt"` a new message cancels the
+        turn in hand. A turn that raises, or whose process dies, `attempts` times goes to a person.
+        """
+        self._setup.check_new_name(check_conversation_name(name), attempts)
+        if overlap not in ("queue", "interrupt"):
+            raise InvalidArgument('`overlap` must be "queue" or "interrupt".')
+        if (idle_seconds := seconds(idle, "idle")) == 0:
+            raise InvalidArgument("`idle` must be more than 0. To end a run at once, call `turn.finish()`.")
+        schema, rules = schema_for(state, version, migrate), Rules(microseconds(idle_seconds), overlap)
+
+        def register(fn: Callable[[Turn[Any]], Awaitable[Any]]) -> Handler:
+            if not inspect.iscoroutinefunction(fn) or not accepts(fn, (None,), {}):
+                raise InvalidArgument(f"The conversation {name!r} must be defined as `async def fn(turn)`.")
+            return self._setup.add_handler(Handler(name, fn, schema, rules, attempts))
+
+        return register
+
+    @overload
+    def tool(self, fn: Callable[Arguments, Any], /) -> ToolFunction[Arguments]: ...
+
+    @overload
+    def tool(
+        self,
+        /,
+        *,
+        name: str | None = ...,
+        idempotent: bool = ...,
+        look_up: Callable[..., Any] | None = ...,
+        approve: bool | Callable[..., Any] = ...,
+        requires: Sequence[str] = ...,
+        timeout: Duration = ...,
+    ) -> _ToolDecorator: ...
+
+    def tool(
+        self,
+        fn: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        idempotent: bool = False,
+        look_up: Callable[..., Any] | None = None,
+        approve: bool | Callable[..., Any] = False,
+        requires: Sequence[str] = (),
+        timeout: Duration = 60,
+    ) -> Any:
+        """Register a function that changes the world. Called in a turn, it is made once and returns a `ToolResult`.
+
+        If its outcome is unknown, `look_up` asks the provider, `idempotent` sends it again under the same key, and
+        otherwise a person settles it. `approve`, or a function of the arguments, asks a person first.
+        """
+        if not isinstance(idempotent, bool):
+            raise InvalidArgument("`idempotent` must be True or False.")
+        if (limit := seconds(timeout, "timeout")) == 0:
+            raise InvalidArgument("`timeout` must be more than 0.")
+        options = idempotent, look_up, approve, required_fields(requires), limit
+
+        def register(fn: Callable[..., Any]) -> ToolFunction[...]:
+            check_function(fn, "`@sp.tool`")
+            tool = Tool(getattr(fn, "__name__", "") if name is None else name, fn, *options)
+            tool.check()
+            if tool.name in self._setup.tools:
+                raise InvalidArgument(f"There is already a tool named {tool.name!r}. Pass another `name=`.")
+            self._setup.tools[tool.name] = tool
+
+            @functools.wraps(fn)
+            async def call(*args: Any, **kwargs: Any) -> ToolResult:
+                return await call_tool(tool, args, kwargs)
+
+            call.__name__, vars(call)["is_safepoint_tool"] = tool.name, True
+            return call
+
+        return _ToolDecorator(register) if fn is None else register(fn)
+
+    async def send(
+        self,
+        name: str,
+        id: str,
+        message: Any,
+        *,
+        message_id: str,
+        customer: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        wait: Duration = 60,
+        tenant: str | None = None,
+    ) -> Reply:
+        """Add a customer's message to the conversation `id`, and wait for its reply.
+
+        The message is in the log before its turn runs, and is answered even if this call is cancelled. The same
+        `message_id` again gives the same reply. `labels` go in headers and spans, so keep customer content out of them.
+        """
+        sessions, conversation = self._conversation(name, id, tenant)
+        if message is None:
+            raise InvalidArgument("A message cannot be None. To start a turn without one, use `sp.signal`.")
+        value, wait_seconds = through_json(message, "the message"), seconds(wait, "wait")
+        if (size := len(orjson.dumps(value))) > CUSTOMER_MESSAGE_BYTES_MAX:
+            raise MessageTooLarge(
+                f"The message is {size:,} bytes as JSON, and the limit is {CUSTOMER_MESSAGE_BYTES_MAX:,}. It was not "
+                "accepted. Keep the attachment in object storage, and send a link to it."
+            )
+        outgoing = Outgoing(
+            conversation,
+            id,
+            conversation.message_id(message_id),
+            value,
+            size,
+            None if customer is None else check_name(customer, "customer"),
+            check_labels(labels),
+            sessions.connection.backend.now() + microseconds(wait_seconds) if wait_seconds else None,
+        )
+        return await Sender(sessions, outgoing).send(wait_seconds)
+
+    async def interrupt(self, name: str, id: str, heard: str | int | None = None, *, tenant: str | None = None) -> None:
+        """Cancel the conversation's turn in hand, as the customer has talked over it. A tool that has started goes on.
+
+        `heard` is the part of the reply that reached the customer, or its length in characters. The transcript keeps
+        only that, also when the turn has already ended and its reply was still being spoken.
+        """
+        if not (
+            heard is None
+            or (isinstance(heard, str) and len(heard) <= _HEARD_CHARS_MAX)
+            or (type(heard) is int and heard >= 0)
+        ):
+            raise InvalidArgument("`heard` must be the text that reached the customer, or its number of characters.")
+        await interrupt(*self._conversation(name, id, tenant), through_json(heard, "heard"))
+
+    async def end_conversation(self, name: str, id: str, *, tenant: str | None = None) -> str | None:
+        """Say that the customer has left, and return the id of their run, or None if none is open.
+
+        The run completes with the outcome `left`, once its messages are answered and nothing is awaited from a person.
+        """
+        return await request_end(*self._conversation(name, id, tenant))
+
+    async def transcript(self, run: str, *, tenant: str | None = None) -> list[ChatMessage]:
+        """A conversation's run as OpenAI chat messages: what was said, and each call of a tool with its answer."""
+        ref = self._ref(run, tenant)
+        if found := ConversationRef.of_run(ref):
+            follower = self._setup.sessions_here().directory.follower(*found, only_to_read=True)
+            await follower.follow()
+            if follower.history.head.conversation:
+                return plain(follower.history.whole_transcript())
+        await Reader(self._connected().backend, ref).existing(HEAD_ONLY)
+        raise InvalidArgument(f"Run {run!r} is not a conversation's, so it has no transcript. See `sp.state`.")
+
+    def _conversation(self, name: str, id: str, tenant: str | None) -> tuple[Sessions, ConversationRef]:
+        """A client that has registered conversations reaches only those, which catches a misspelt name."""
+        sessions, handlers = self._setup.sessions_here(), self._setup.handlers
+        conversation = ConversationRef.of(sessions.connection.backend.namespace, self._tenant(tenant), name, id)
+        if handlers and name not in handlers:
+            raise NotFound(f"There is no conversation {name!r}. This client has: {', '.join(sorted(handlers))}.")
+        return sessions, conversation

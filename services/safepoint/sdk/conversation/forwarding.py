@@ -1,0 +1,39 @@
+"""Moves the messages that were waiting when a run completed into the conversation's next run.
+
+Any process may do this, and several may at once: the fold accepts each forwarded message only at its own place, and no
+new message before the last of them.
+"""
+
+from dataclasses import replace
+
+from safepoint.common.new_records import new_record
+from safepoint.core.conversation.succession import first_record
+from safepoint.core.log.record_types import Forwarded
+from safepoint.core.log.records import Outcome
+from safepoint.sdk.connection import Connection
+from safepoint.sdk.conversation.directory import Directory
+from safepoint.sdk.conversation.follower import Follower
+
+
+async def forward_messages(connection: Connection, directory: Directory, ended: Follower) -> Follower:
+    """Forward the ended run's unanswered messages, and return the next run's follower. `ended` must be up to date."""
+    backend, messages = connection.backend, ended.history.to_forward
+    successor = directory.follower(ended.conversation, ended.number + 1)
+    await successor.follow()
+    if messages and successor.history.head.id is None and not successor.history.is_over:
+        first = first_record(
+            ended.conversation, ended.history.conversation_id, successor.number, ended.history, None, backend.now()
+        )
+        offset = successor.offset
+        await successor.append(new_record(backend, successor.ref, first))
+        await directory.remember_start(successor, offset)
+    while successor.history.is_owed_messages and not successor.history.is_over:
+        position = len(successor.history.messages)
+        if position < len(messages):
+            moved = replace(messages[position].received, seen=position, outcome=Outcome.FORWARDED)
+            await successor.append(new_record(backend, successor.ref, moved))
+        else:  # The ended run was erased meanwhile.
+            await successor.append(new_record(backend, successor.ref, Forwarded()))
+    if (conversation := ended.history.head.conversation) and conversation.waiting:
+        await ended.append(new_record(backend, ended.ref, Forwarded()))
+    return successor

@@ -1,0 +1,93 @@
+"""Carries out `turn.call`: returns what an earlier attempt recorded, or calls the function and records its result."""
+
+import functools
+import os
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from safepoint.core.conversation.history import CallKey
+from safepoint.core.errors import InvalidArgument, SafepointError, StateMismatch, StateTooLarge
+from safepoint.core.log.entries import RecordedResult
+from safepoint.core.log.record_types import CallEnded
+from safepoint.core.state.callables import underlying
+from safepoint.core.state.result_type import ResultType
+from safepoint.core.state.values import Json
+from safepoint.sdk.conversation.attempt import Attempt
+from safepoint.sdk.run.effect_call import call_anywhere
+from safepoint.sdk.run.tracing import error_type
+
+_NAME_CHARS_MAX = 120
+
+
+def _name_of(fn: Callable[..., Any]) -> str:
+    """Name a function alike in every process. Its module is left out, as that is `__main__` in some of them."""
+    function = underlying(fn).function
+    name = str(function.__qualname__)
+    if name.endswith("<lambda>"):  # All the lambdas of one function share a name.
+        name += f"({','.join(function.__code__.co_names + function.__code__.co_freevars)})"
+    return name[-_NAME_CHARS_MAX:]
+
+
+class RecordedCalls:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._recorded = dict(attempt.owned.follower.history.calls)  # In the order in which they ended.
+        self._counts = Counter[str]()
+
+    async def call(self, call: functools.partial[Any]) -> Any:
+        attempt, name = self._attempt, _name_of(call)
+        attempt.check_running()
+        result_type = ResultType(call.func, f"the call of {name}")
+        self._counts[name] += 1
+        key = name, self._counts[name]
+        if (recorded := self._recorded.get(key)) is not None:
+            try:
+                return result_type.restore(RecordedResult.model_validate(recorded))
+            except StateMismatch:
+                pass  # The code has changed its return type since. The function is safe to call again.
+        opened, span = attempt.owned.opened, os.urandom(8).hex()
+        ended = CallEnded(
+            function=name, turn=attempt.turn, began=opened.connection.backend.now(), span=span, count=key[1]
+        )
+        try:
+            with opened.tracing.within(span):
+                returned = await call_anywhere(call)
+            result = result_type.capture(returned)
+            restored = _restore(result_type, result, name)
+        except BaseException as error:
+            if self._counts[name] == key[1]:  # So that code which tries again makes the same call.
+                self._counts[name] -= 1
+            if not attempt.is_over:
+                ended.error_type = error_type(error)
+                self._record(ended)
+            raise
+        attempt.check_running()
+        self._record_result(key, ended, result.model_dump(mode="json", exclude_defaults=True))
+        return restored
+
+    def _record_result(self, key: CallKey, ended: CallEnded, result: dict[str, Json]) -> None:
+        ended.result, ended.diverges = result, key in self._recorded
+        while key in self._recorded:
+            self._recorded.popitem()
+        self._record(ended)
+
+    def _record(self, ended: CallEnded) -> None:
+        """Write the call without waiting for Kafka. If the process dies first, the call is merely made again."""
+        try:
+            self._attempt.owned.opened.enqueue_without_state(ended)
+        except StateTooLarge:
+            raise
+        except SafepointError as error:
+            self._attempt.abort(error)
+        self._attempt.owned.flush_soon()
+
+
+def _restore(result_type: ResultType, result: RecordedResult, name: str) -> Any:
+    try:
+        return result_type.restore(result)
+    except StateMismatch:
+        raise InvalidArgument(
+            f"What {name} returned would not come back from the record as it is. "
+            "Give the function a return annotation that fits, or have it return plain JSON data."
+        ) from None

@@ -1,0 +1,134 @@
+"""The conversations' runs that this process owns, and how it comes to own them."""
+
+import asyncio
+import contextlib
+import contextvars
+import logging
+import math
+from collections import Counter
+from collections.abc import Mapping
+
+from safepoint.common.error_text import describe_error
+from safepoint.core.conversation.ids import reply_hint, work_hint
+from safepoint.core.engine.opening import Converse
+from safepoint.core.errors import LeaseLost, RunBusy, RunErased, RunFinished, RunNotFound, Unavailable
+from safepoint.sdk.connection import Connection
+from safepoint.sdk.conversation.directory import Directory
+from safepoint.sdk.conversation.follower import Follower, SharedReader
+from safepoint.sdk.conversation.forwarding import forward_messages
+from safepoint.sdk.conversation.handler import Handler
+from safepoint.sdk.conversation.session import Session
+from safepoint.sdk.conversation.tool import Tool, current_key
+from safepoint.sdk.run.open_run import OpenRun
+
+# A turn in hand gets this long to end when its client closes. It then runs again in another process.
+_CLOSING_SECONDS = 5
+# A run that this code could not attend to waits this long for a process that can.
+_TROUBLE_SECONDS = 30
+
+_logger = logging.getLogger("safepoint")
+
+
+class Sessions:
+    def __init__(self, connection: Connection, handlers: Mapping[str, Handler], tools: Mapping[str, Tool]) -> None:
+        self.connection, self.handlers = connection, handlers
+        self.directory = Directory(connection)
+        self.senders = Counter[str]()  # How many calls in this process wait for the reply to each message.
+        self.open: dict[str, Session] = {}  # By run key.
+        self.is_hosting = False
+        self.context = contextvars.copy_context()  # In which the client connected. Unattended work runs in copies.
+        self._tools = tools
+        self._troubled: dict[str, float] = {}  # Until when each such run is left alone.
+        self._stop_at = math.inf
+
+    @property
+    def is_closing(self) -> bool:
+        return self._stop_at < math.inf
+
+    def stop(self) -> None:
+        """Have every run released within a few seconds."""
+        self._stop_at = min(self._stop_at, self.connection.loop.time() + _CLOSING_SECONDS)
+        for session in self.open.values():
+            session.stop(_CLOSING_SECONDS)
+
+    async def working_on(self, follower: Follower) -> Session | None:
+        """Return this process's session of the run, if it has one that still takes work."""
+        session = self.open.get(follower.ref.key)
+        if session is not None and session.is_leaving:
+            with contextlib.suppress(TimeoutError):  # It may be waiting for a tool.
+                await asyncio.wait_for(session.left.wait(), self.connection.backend.timeout_seconds)
+            return None
+        return session
+
+    async def acquire(self, follower: Follower, mode: Converse) -> Session | None:
+        """Open the run, and return a session for the caller to `start`. None if it has an owner, or has ended."""
+        handler = self.handlers[follower.conversation.name]
+        if self.is_closing or follower.ref.key in self.open:
+            return None
+        try:
+            reader = SharedReader(self.connection, follower)
+            opened = await OpenRun.open(self.connection, follower.ref, handler.schema, mode, reader=reader)
+        except (RunBusy, LeaseLost, RunFinished, RunErased, RunNotFound):
+            return None
+        session = self.open[follower.ref.key] = Session(opened, follower, handler, self._tools, self.senders)
+        if self.is_closing:
+            session.stop(self._stop_at - self.connection.loop.time())
+        return session
+
+    def start(self, session: Session, own_message: str | None = None) -> None:
+        context = contextvars.copy_context()
+        context.run(current_key.set, None)  # The sender may be a tool of another conversation.
+        context.run(self.connection.background.protect, self._run(session, own_message))
+
+    async def _run(self, session: Session, own_message: str | None) -> None:
+        follower, is_sound = session.follower, False
+        try:
+            await session.run(own_message)
+            is_sound = True
+        except Exception as error:
+            self._note_trouble(follower, error)
+        finally:
+            del self.open[follower.ref.key]
+            session.report()
+            session.left.set()
+        if is_sound and session.may_have_left_work:
+            await self.find_host(follower)
+
+    async def find_host(self, follower: Follower) -> None:
+        """Have the run's work done: by this process if it can, or else by the run's owner or any host."""
+        if not await self.attend(follower):
+            await self.connection.hints.send(follower.ref.key, work_hint(follower.ref))
+
+    async def attend(self, follower: Follower) -> bool:
+        """Do the run's work in this process, if it has the handler and nobody else is at it. Return whether it will."""
+        now = self.connection.loop.time()
+        if follower.conversation.name not in self.handlers or self._troubled.get(follower.ref.key, now) > now:
+            return False
+        try:
+            async with follower.writing:
+                if session := await self.working_on(follower):
+                    session.notify()
+                    return True
+                if not follower.history.is_owed_messages and (session := await self.acquire(follower, Converse())):
+                    self.start(session)
+                    return True
+            await self._finish_forwarding(follower)
+        except Exception as error:
+            self._note_trouble(follower, error)
+        return False
+
+    async def _finish_forwarding(self, follower: Follower) -> None:
+        """Forward the messages that this run has left unanswered, or that its predecessor has."""
+        history = follower.history
+        ended = await self.directory.before(follower) if history.is_owed_messages else follower
+        if ended is not None and (history.is_owed_messages or (history.is_over and history.head.runnable_at)):
+            successor = await forward_messages(self.connection, self.directory, ended)
+            self.connection.hints.wake(reply_hint(follower.conversation))
+            await self.find_host(successor)
+
+    def _note_trouble(self, follower: Follower, error: Exception) -> None:
+        if not isinstance(error, Unavailable):
+            now = self.connection.loop.time()
+            self._troubled = {key: until for key, until in self._troubled.items() if until > now}
+            self._troubled[follower.ref.key] = now + _TROUBLE_SECONDS
+            _logger.error("Cannot attend to run %r: %s", follower.ref.id, describe_error(error))

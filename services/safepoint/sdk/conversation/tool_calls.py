@@ -1,0 +1,164 @@
+"""Carries out one attempt's calls of tools, as `core/engine/tools.py` decides."""
+
+import asyncio
+import inspect
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import orjson
+
+from safepoint.common.error_text import describe_error
+from safepoint.core.conversation.results import ToolResult
+from safepoint.core.conversation.tool_results import call_result
+from safepoint.core.conversation.transcript import call_id, tool_exchange
+from safepoint.core.engine import tools as engine
+from safepoint.core.errors import InvalidArgument, SafepointError
+from safepoint.core.limits import TOOL_ARGUMENTS_BYTES_MAX
+from safepoint.core.log.journal import arguments_fingerprint
+from safepoint.core.log.record_types import ApprovalRequested, ToolCalled
+from safepoint.core.state.values import Json
+from safepoint.sdk.conversation.attempt import Attempt
+from safepoint.sdk.conversation.tool import BadArguments, Tool, current_key
+
+_logger = logging.getLogger("safepoint")
+
+
+class ToolCalls:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._opened, self._actions = attempt.owned.opened, attempt.owned.actions
+        # Earlier attempts' calls that this one has not made again, by their place in the turn.
+        self._unmatched = dict(enumerate(attempt.owned.follower.history.tool_calls))
+        self._awaited = Counter[str]()  # How many of this attempt's calls wait for each action.
+        self._announced = attempt.cause.key if attempt.cause and attempt.cause.type == "action" else None
+
+    async def call(self, tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> ToolResult:
+        attempt = self._attempt
+        if current_key.get() is not None:
+            raise InvalidArgument(f"The tool {tool.name!r} was called inside another tool. Share a plain function.")
+        attempt.check_running()
+        tool.result_type  # noqa: B018 - A return type that cannot be stored is the developer's error, and is raised.
+        try:
+            index, call = await self._route(tool, args, kwargs)
+            if call.action is not None and call.route in ("make", "ask", "join"):
+                await self._wait_for(call.action, tool)
+            attempt.check_running()
+        except SafepointError as error:
+            attempt.abort(error)
+        return self._give(index, call)
+
+    async def _route(self, tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[int, ToolCalled]:
+        """Return the call's record and its place in the turn: an earlier attempt's if one matches, or a new one."""
+        try:
+            arguments = _checked_arguments(tool, args, kwargs)
+        except BadArguments as error:
+            return self._match(tool, {}) or self._record(tool, {}, "reject", reason=str(error))
+        if matched := self._match(tool, arguments):
+            return matched
+        needs_approval, tried, has_yielded = await _needs_approval(tool, arguments), set[str](), False
+        while True:
+            self._attempt.check_running()
+            knowledge = engine.Knowledge(self._attempt.progress.seen, +self._awaited, self._announced, tried)
+            match earlier := engine.earlier_action(tool.name, arguments, self._actions.situation, knowledge):
+                case None:
+                    return self._start(tool, arguments, needs_approval)
+                case engine.Earlier(route="join"):
+                    self._announced = None if earlier.action == self._announced else self._announced
+                    return self._record(tool, arguments, earlier.route, earlier.action)
+                case _ if not has_yielded:  # A call that was gathered with this one may be the earlier one, made again.
+                    has_yielded = True
+                    await asyncio.sleep(0)
+                case engine.WaitFor():
+                    tried.add(earlier.action)
+                    await self._actions.wait_for(earlier.action, tool)
+                case engine.Earlier():
+                    return self._record(tool, arguments, earlier.route, earlier.action)
+
+    def _match(self, tool: Tool, arguments: dict[str, Json]) -> tuple[int, ToolCalled] | None:
+        asked = arguments_fingerprint(arguments)
+        for index, call in self._unmatched.items():
+            if call.tool == tool.name and arguments_fingerprint(call.arguments) == asked:
+                del self._unmatched[index]
+                is_unmade = call.action and engine.status_of(self._opened.journal, call.action) == "not_started"
+                return None if is_unmade and call.action not in self._actions.running else (index, call)
+        return None
+
+    def _start(self, tool: Tool, arguments: dict[str, Json], needs_approval: bool) -> tuple[int, ToolCalled]:
+        if missing := engine.missing_facts(tool.requires, self._opened.journal):
+            reason = f"it needs the fact {', '.join(missing)}, which is not established or is contested"
+            return self._record(tool, arguments, "refuse", reason=reason)
+        key = engine.conversation_of(self._opened.journal).next_action(tool.name)
+        recorded = self._record(tool, arguments, "ask" if needs_approval else "make", key)
+        if needs_approval:
+            asked = ApprovalRequested(
+                tool=tool.name,
+                key=key,
+                conclusion=f"The agent asks to call {tool.name}.",
+                action=arguments,
+                action_schema=tool.arguments_schema,
+            )
+            self._opened.enqueue_without_state(asked)
+        else:
+            self._actions.start(key, is_new=True, tool=tool)
+        return recorded
+
+    def _record(
+        self,
+        tool: Tool,
+        arguments: dict[str, Json],
+        route: engine.Route,
+        action: str | None = None,
+        reason: str | None = None,
+    ) -> tuple[int, ToolCalled]:
+        attempt = self._attempt
+        call = ToolCalled(
+            tool=tool.name, turn=attempt.turn, arguments=arguments, route=route, action=action, reason=reason
+        )
+        self._opened.enqueue_without_state(call)
+        attempt.answers.append(None)
+        return len(attempt.answers) - 1, call
+
+    async def _wait_for(self, action: str, tool: Tool) -> None:
+        self._awaited[action] += 1
+        try:
+            await self._actions.wait_for(action, tool)
+            self._attempt.check_running()
+            await self._opened.flush()  # No model is told of an outcome or a review that a crash could undo.
+        finally:
+            self._awaited[action] -= 1
+
+    def _give(self, index: int, call: ToolCalled) -> ToolResult:
+        """Return the call's result. From here on the attempt has seen its action."""
+        attempt, journal = self._attempt, self._opened.journal
+        result = call_result(journal, call)
+        attempt.answers[index] = status = engine.status_of(journal, call.action) if call.action else result.status
+        if call.action is not None and call.route != "block":
+            attempt.progress.seen[call.action] = status
+            if status == "applied":
+                result = replace(
+                    result, value=self._actions.value_of(call.tool, journal.effects[call.action], result.value)
+                )
+        attempt.entries += tool_exchange(call_id(attempt.turn, index + 1), call.tool, call.arguments, result.text)
+        return result
+
+
+def _checked_arguments(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Json]:
+    arguments = tool.stored_arguments(args, kwargs)
+    if len(orjson.dumps(arguments)) > TOOL_ARGUMENTS_BYTES_MAX:
+        raise BadArguments(f"its arguments are over the limit of {TOOL_ARGUMENTS_BYTES_MAX:,} bytes")
+    tool.bind(arguments)
+    return arguments
+
+
+async def _needs_approval(tool: Tool, arguments: dict[str, Json]) -> bool:
+    """Apply the tool's rule. One that raises or times out has not waived the approval."""
+    try:
+        rule = tool.approval_rule(arguments)
+        answer = await asyncio.wait_for(rule, tool.timeout) if inspect.isawaitable(rule) else rule
+    except Exception as error:
+        _logger.warning("`approve` of the tool %r raised %s, so a person is asked.", tool.name, describe_error(error))
+        return True
+    return bool(answer)

@@ -1,0 +1,280 @@
+"""A turn, as a conversation's handler sees it."""
+
+import contextlib
+import functools
+from collections import Counter
+from collections.abc import Awaitable, Callable, Generator, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from types import MappingProxyType
+from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
+
+from safepoint.core.conversation.results import Event, ToolResult, ToolStatus, event_of
+from safepoint.core.conversation.tool_results import action_result
+from safepoint.core.conversation.transcript import ChatMessage, ReadOnlyList
+from safepoint.core.customers.context import Context
+from safepoint.core.engine.replies import Decision, Handoff, Verdict
+from safepoint.core.errors import InvalidArgument, OutsideTurn
+from safepoint.core.log.conversation_entries import Finish
+from safepoint.core.log.journal import in_turn
+from safepoint.core.log.records import FAILED_TURN, Evidence
+from safepoint.core.names import check_name
+from safepoint.core.state.values import thaw, through_json
+from safepoint.core.times import Duration, microseconds, optional_seconds, seconds
+from safepoint.sdk.conversation.attempt import Attempt, Owned
+from safepoint.sdk.conversation.context import context_of
+from safepoint.sdk.conversation.recorded_calls import RecordedCalls
+from safepoint.sdk.conversation.tool import Tool
+from safepoint.sdk.conversation.tool_calls import ToolCalls
+from safepoint.sdk.run.effect_call import call_anywhere, check_function
+from safepoint.sdk.run.run import Run
+
+State = TypeVar("State")
+Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+
+_TIMERS_MAX = 100
+
+_current: ContextVar["Turn[Any] | None"] = ContextVar("safepoint_turn", default=None)
+
+
+def current_turn() -> "Turn[Any]":
+    """Return the turn that the caller is in. In a tool that runs after its approval, that turn can only be read."""
+    if (turn := _current.get()) is None:
+        raise OutsideTurn("No turn is running here. `current_turn()` works inside an `@sp.conversation` handler.")
+    return turn
+
+
+@contextlib.contextmanager
+def inside(turn: "Turn[Any]") -> Iterator[None]:
+    """Make this the current turn of the caller, and of the tasks that it starts meanwhile."""
+    token = _current.set(turn)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+async def call_tool(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> ToolResult:
+    if (turn := _current.get()) is None or (calls := turn._tool_calls) is None:  # noqa: SLF001
+        raise OutsideTurn(
+            f"The tool {tool.name!r} was not run, as no turn is running here to record it. "
+            "Call it inside an `@sp.conversation` handler. A test of the function alone can call its `__wrapped__`."
+        )
+    return await calls.call(tool, args, kwargs)
+
+
+class _Done:
+    """What `emit` returns, so that it may be awaited or not."""
+
+    def __await__(self) -> Generator[None, None, None]:
+        yield from ()
+
+
+class Turn(Generic[State]):
+    """One message or event of a conversation, and the handler's answer to it."""
+
+    def __init__(self, owned: Owned, attempt: Attempt | None = None) -> None:
+        """Without an attempt, the turn can only be read. A summary and an approved tool get such a turn."""
+        self._owned, self._opened, self._attempt = owned, owned.opened, attempt
+        self._state: State | None = None
+        # A checkpoint that an earlier attempt wrote is not written again, as it may open a review.
+        self._checkpoints, self._earlier_checkpoints = Counter[str](), owned.follower.history.checkpoints.copy()
+        self._recorded_calls = None if attempt is None else RecordedCalls(attempt)
+        self._tool_calls = None if attempt is None else ToolCalls(attempt)
+
+    def _running(self) -> Attempt:
+        if self._attempt is None:
+            raise OutsideTurn("This turn can only be read: it is that of a summary, or of a tool that was approved.")
+        self._attempt.check_running()
+        return self._attempt
+
+    # --- What the turn is ---
+
+    @property
+    def run(self) -> str:
+        """The id of the conversation's present run."""
+        return self._opened.ref.id
+
+    @property
+    def conversation_id(self) -> str:
+        """The id that the sender gave the conversation."""
+        return self._owned.follower.history.conversation_id
+
+    @property
+    def tenant(self) -> str:
+        return self._opened.ref.tenant
+
+    @property
+    def customer(self) -> str | None:
+        return self._opened.stored.customer
+
+    @property
+    def number(self) -> int:
+        """Which of the run's turns this is, from 1."""
+        return self._attempt.turn if self._attempt else len(self._owned.follower.history.turns)
+
+    @property
+    def attempt(self) -> int:
+        """1, unless the turn is running again after an exception or a crash."""
+        return self._attempt.number if self._attempt else 1
+
+    @functools.cached_property
+    def message(self) -> Any:
+        """The customer's message as it was sent, or None if an `event` started the turn."""
+        return thaw(self._attempt.message.received.value) if self._attempt and self._attempt.message else None
+
+    @functools.cached_property
+    def event(self) -> Event | None:
+        """The decision, hand-back, settlement, signal or timer that started the turn, if no message did."""
+        if self._attempt is None or (cause := self._attempt.cause) is None:
+            return None
+        if cause.type != "action":
+            return event_of(cause, None)
+        journal = self._opened.journal
+        result = action_result(journal, cause.key, cast(ToolStatus, cause.status))
+        if result.status == "applied":
+            value = self._owned.actions.value_of(cause.name, journal.effects[cause.key], result.value)
+            result = ToolResult(result.status, value, result.text)
+        return event_of(cause, result)
+
+    @property
+    def state(self) -> State:
+        """Change it freely. It is saved when the handler returns, and not if the turn is interrupted or raises."""
+        if self._state is None:
+            self.state = self._opened.copy_of_state()
+        return cast(State, self._state)
+
+    @state.setter
+    def state(self, state: State) -> None:
+        if state is None:
+            raise InvalidArgument("The state cannot be None. Set it to an empty dict, or a new model.")
+        self._state = state
+        if self._attempt is not None:
+            self._attempt.state = state
+
+    @property
+    def transcript(self) -> list[ChatMessage]:
+        """The run's messages, calls of tools and replies so far, as OpenAI chat messages. Read-only."""
+        history, attempt = self._owned.follower.history, self._attempt
+        transcript = ReadOnlyList(history.transcript if attempt else history.whole_transcript())
+        if attempt is not None and len(history.turns) < attempt.turn:
+            list.extend(transcript, attempt.entries)
+        return transcript
+
+    @property
+    def facts(self) -> Mapping[str, Any]:
+        """The values that the gate committed or a person decided, less those that a newer claim contests. Read-only."""
+        return MappingProxyType(thaw(self._opened.journal.facts))
+
+    async def context(self) -> Context:
+        """The customer's profile, recent interactions and open session: as staged, or else read now."""
+        return await context_of(self._opened.connection, self._owned.follower, self.customer)
+
+    # --- What the turn does ---
+
+    def emit(self, chunk: Any) -> Awaitable[None]:
+        """Send part of the reply to `sp.listen`, without waiting. Chunks are not stored: return the whole reply too."""
+        self._running().chunks.add(through_json(chunk, "the chunk"))
+        return _Done()
+
+    @overload
+    async def call(
+        self, fn: Callable[Arguments, Awaitable[Result]], /, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Result: ...
+
+    @overload
+    async def call(
+        self, fn: Callable[Arguments, Result], /, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Result: ...
+
+    async def call(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function that is safe to repeat, such as a model or a search, and record what it returns.
+
+        If the turn runs again, its first call of this function gets the first recorded result, and so on. The
+        arguments are not compared, as they may hold the time.
+        """
+        check_function(fn, "`turn.call`")
+        if getattr(fn, "is_safepoint_tool", False):
+            raise InvalidArgument("Call a tool directly, not through `turn.call`. It records itself.")
+        call = functools.partial(fn, *args, **kwargs)
+        return await (self._recorded_calls.call(call) if self._recorded_calls else call_anywhere(call))
+
+    async def checkpoint(self, event: str, /, **attributes: Any) -> None:
+        """Mark an event, and check its contract against `state`. The state itself is saved when the turn ends."""
+        self._running()
+        state = self.state if check_name(event, "event") in self._opened.connection.policy.contracts else None
+        self._checkpoints[event] += 1
+        if self._checkpoints[event] > self._earlier_checkpoints[event]:
+            await self._opened.mark_event(event, attributes, state)
+
+    async def identify(self, customer: str) -> None:
+        """Say whose run this is, once the caller is verified. It cannot be changed, and lasts until the run ends."""
+        await Run(self._opened, self._running().caller).identify(customer)
+
+    async def claim(
+        self, field: str, value: Any, *, confidence: float, evidence: Sequence[Evidence], wait: Duration = 2
+    ) -> Verdict:
+        """Put a model's inference to the gate. A verdict that is not final by `wait` comes as a later turn's event."""
+        attempt = self._running()
+        run = Run(self._opened, attempt.caller)
+        verdict = await run.claim(field, value, confidence=confidence, evidence=evidence, wait=wait)
+        if verdict.status in ("pending", "queued_for_review"):
+            attempt.undecided_claims.add(verdict.id)
+        else:
+            attempt.undecided_claims.discard(verdict.id)
+            attempt.progress.answered.add(verdict.id)
+        return verdict
+
+    async def propose(
+        self,
+        name: str,
+        conclusion: Any,
+        *,
+        action: Any = None,
+        confidence: float,
+        evidence: Sequence[Evidence],
+        wait: Duration = 0,
+        expires: Duration | None = None,
+    ) -> Decision:
+        """Ask a person to decide on `action`. A decision that is not in by `wait` comes as a later turn's event."""
+        attempt = self._running()
+        key, expiry = in_turn(check_name(name, "proposal's name"), attempt.turn), optional_seconds(expires, "expires")
+        decision = await self._opened.approvals.propose(
+            name, conclusion, action, confidence, evidence, seconds(wait, "wait"), expiry, key
+        )
+        if decision.status != "pending":
+            attempt.progress.answered.add(key)
+        return decision
+
+    async def handoff(self, queue: str, summary: str, *, name: str | None = None, wait: Duration = 0) -> Handoff:
+        """Pass the case to a person. A hand-back that is not in by `wait` comes as a later turn's event."""
+        attempt = self._running()
+        if FAILED_TURN in (queue, name):
+            raise InvalidArgument(f"The name {FAILED_TURN!r} is kept for turns that fail. Use another.")
+        key = in_turn(check_name(queue if name is None else name, "handoff's name"), attempt.turn)
+        handoff = await Run(self._opened, attempt.caller).handoff(queue, summary, name=key, wait=wait)
+        if handoff.status != "pending":
+            attempt.progress.answered.add(key)
+        return handoff
+
+    def set_timer(self, name: str, after: Duration | None) -> None:
+        """Have a turn start with this timer as its event, `after` some time. None cancels the timer of this name.
+
+        It is set when the turn ends, as the state is saved, and keeps the run from going idle.
+        """
+        timers, delay = self._running().progress.timers, optional_seconds(after, "after")
+        already = self._opened.journal.conversation.timers if self._opened.journal.conversation else {}
+        if delay is not None and len({*already, *timers, check_name(name, "timer's name")}) > _TIMERS_MAX:
+            raise InvalidArgument(f"A conversation may have {_TIMERS_MAX} timers at once. Use a name again.")
+        timers[name] = None if delay is None else self._opened.connection.backend.now() + microseconds(delay)
+
+    async def finish(self, result: Any = None, *, summary: str | None = None) -> None:
+        """End the run once this turn has returned its reply. The conversation's next message starts a new run.
+
+        Open proposals and handoffs are withdrawn. A tool that awaits approval or is in doubt keeps the run open until
+        it has its outcome.
+        """
+        if summary is not None and not isinstance(summary, str):
+            raise InvalidArgument("`summary` must be a string.")
+        finish = Finish(result=through_json(result, "result"), summary=through_json(summary, "summary"))
+        self._running().progress.finish = finish
