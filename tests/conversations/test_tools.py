@@ -320,3 +320,28 @@ async def test_a_task_that_outlives_its_turn_can_call_no_tool(world, chat, bank)
 async def test_a_tool_that_could_never_work_is_refused_when_it_is_defined(world, bank, options):
     with pytest.raises(InvalidArgument):
         world.sp.tool(**options)(bank.refund)
+
+
+async def test_a_tool_that_only_reads_joins_the_transcript_and_is_never_in_doubt(world, chat):
+    asked = []
+
+    @world.sp.tool(read_only=True)
+    async def delivery(order: str) -> date:
+        asked.append(order)
+        if order == "down":
+            raise ConnectionError("secret.internal")
+        return date(2026, 3, 1)
+
+    @world.sp.conversation("support")
+    async def support(turn):
+        turn.preface("Let me check.")
+        results = [await delivery(order) for order in ("down", "A1")]
+        if turn.attempt == 1:
+            raise RuntimeError
+        return [results[0].status, results[1].value.month]
+
+    sent = chat.start("Where is it?")
+    await world.advance(1)
+    assert ((await sent).value, asked, await world.sp.reviews.list()) == (["rejected", 3], ["down", "A1"], [])
+    texts = [each["content"] for each in await world.sp.transcript((await sent).run)]
+    assert (texts[1], texts[3:5], "secret" in texts[2]) == ("Let me check.", [None, "2026-03-01"], False)

@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 
 from safepoint.core.conversation.results import Reply, ReplyStatus, ToolStatus, event_of
 from safepoint.core.conversation.tool_results import action_result, call_result
-from safepoint.core.conversation.transcript import ChatMessage, call_id, event_exchange, part_heard, said, tool_exchange
+from safepoint.core.conversation.transcript import ChatMessage, call_exchange, event_exchange, part_heard, said
 from safepoint.core.engine.tools import arguments_of, conversation_of, status_of
 from safepoint.core.errors import BadRecord
 from safepoint.core.log import record_types as types
@@ -63,7 +63,7 @@ class _OpenAnswer(NamedTuple):
     """The transcript's answer to a call that never got one. It follows the action until that has an outcome."""
 
     position: int
-    call_id: str
+    place: int  # Among its turn's calls.
     call: types.ToolCalled
 
 
@@ -153,7 +153,7 @@ class History:
             self.checkpoints[header.event] += 1
         if header.kind in _ABOUT_ACTIONS and self._open_answers:
             self._update_open_answers()
-        if header.kind is not Kind.CALL and not header.snapshot:
+        if not (isinstance(body, types.CallEnded) or header.snapshot):
             self.size += record.size
 
     def opening_of(self, started: types.TurnStarted, journal: Journal) -> list[ChatMessage]:
@@ -177,10 +177,10 @@ class History:
         if ended.message_id is not None:
             self.by_id[ended.message_id].turn = self.turns[-1]
         self.transcript += self._opening
-        for call, is_open, exchange in self._exchanges(ended.answers or []):
+        for place, (call, is_open, exchange) in enumerate(self._exchanges(ended.answers or [])):
             self.transcript += exchange
             if is_open:
-                self._open_answers.append(_OpenAnswer(len(self.transcript) - 2, exchange[1]["tool_call_id"], call))
+                self._open_answers.append(_OpenAnswer(len(self.transcript) - 2, place, call))
         self._last_reply_at = len(self.transcript)
         if ended.reply not in (None, ""):
             self.transcript.append(said("assistant", ended.reply))
@@ -197,14 +197,14 @@ class History:
             status = answer or (call.action and status_of(self.journal, call.action))
             text = call_result(self.journal, call, answer).text
             is_open = answer is None and status in ("in_doubt", "not_started")
-            found.append((call, is_open, tool_exchange(call_id(call.turn, index + 1), call.tool, call.arguments, text)))
+            found.append((call, is_open, call_exchange(call, index, text)))
         return found
 
     def _update_open_answers(self) -> None:
         actions, still_open = conversation_of(self.journal).actions, []
         for each in (each for each in self._open_answers if each.call.action in actions):
             result = call_result(self.journal, each.call)
-            exchange = tool_exchange(each.call_id, each.call.tool, each.call.arguments, result.text)
+            exchange = call_exchange(each.call, each.place, result.text)
             self.transcript[each.position : each.position + 2] = exchange
             if status_of(self.journal, each.call.action or "") in ("in_doubt", "not_started"):
                 still_open.append(each)

@@ -47,6 +47,9 @@ def action_result(journal: Journal, key: str, status: ToolStatus | None = None) 
 
 def call_result(journal: Journal, call: ToolCalled, status: ToolStatus | None = None) -> ToolResult:
     """Return a call's result. `status` is that of the action which the call is about, by default its present one."""
+    if call.result is not None:
+        value = call.result.get("value")
+        return ToolResult("applied", thaw(value), as_text(value))
     if call.action is None or call.route in _FIXED:
         status, words = _FIXED[call.route]
         return ToolResult(status, call.reason, f"{status}: {words.format(tool=call.tool, value=call.reason)}")

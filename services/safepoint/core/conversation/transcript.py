@@ -3,6 +3,7 @@
 from typing import Any, NoReturn
 
 from safepoint.core.conversation.results import Event, as_text
+from safepoint.core.log.record_types import ToolCalled
 from safepoint.core.log.records import Evidence
 from safepoint.core.state.values import Json, thaw
 
@@ -52,12 +53,19 @@ def said(role: str, value: Json) -> ChatMessage:
     return ReadOnlyDict(role=role, content=read_only(content_of_value(value)))
 
 
-def tool_exchange(call_id: str, tool: str, arguments: Json, answer: str) -> list[ChatMessage]:
+def tool_exchange(
+    call_id: str, tool: str, arguments: Json, answer: str, preface: str | None = None
+) -> list[ChatMessage]:
     call = {"id": call_id, "type": "function", "function": {"name": tool, "arguments": as_text(arguments)}}
     return [
-        read_only({"role": "assistant", "content": None, "tool_calls": [call]}),
+        read_only({"role": "assistant", "content": preface, "tool_calls": [call]}),
         ReadOnlyDict(role="tool", tool_call_id=call_id, content=answer),
     ]
+
+
+def call_exchange(call: ToolCalled, index: int, answer: str) -> list[ChatMessage]:
+    """Return the entries for a turn's call of a tool. `index` is its place among the turn's calls, from 0."""
+    return tool_exchange(call_id(call.turn, index + 1), call.tool, call.arguments, answer, call.preface)
 
 
 def call_id(turn: int, index: int) -> str:
@@ -83,8 +91,8 @@ def as_evidence(messages: list[ChatMessage]) -> list[Evidence]:
     for each in messages[-_EVIDENCE_ENTRIES_MAX:]:
         if calls := each.get("tool_calls"):
             tool = calls[0]["function"]["name"]
+        if (content := each["content"]) is None:
             continue
-        content = each["content"]
         parts = [content] if isinstance(content, str) else [part.get("text", f"[{part['type']}]") for part in content]
         source = {"user": "customer", "assistant": "agent"}.get(each["role"], f"tool:{tool}")
         found.append(Evidence(source=source, excerpt="\n".join(map(as_text, parts))[:_EXCERPT_CHARS_MAX]))

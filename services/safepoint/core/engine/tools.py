@@ -23,7 +23,8 @@ Route = Literal[
     "report",  # Not made: the call is told of an earlier action that no model has seen.
     "block",  # Not made: an earlier action is in doubt.
     "refuse",  # Not made: a fact that the tool requires is missing or contested.
-    "reject",  # Not made: the arguments do not fit the tool.
+    "reject",  # The arguments do not fit the tool, or it only reads and has raised.
+    "read",  # The tool only reads, and has returned.
 ]
 
 

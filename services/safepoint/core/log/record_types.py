@@ -330,14 +330,22 @@ class CallEnded(Body, kind=Kind.CALL, event="call_ended"):
 
 
 class ToolCalled(Body, kind=Kind.CALL, event="tool_requested"):
-    """The turn called a tool. `route` says what became of the call, and `action` which action it is about."""
+    """The turn called a tool. `route` says what became of the call, and `action` which action it is about.
+
+    A tool that only reads has no action. Its call is recorded once it has ended, with its `result` or a `reason`.
+    """
 
     tool: AsName[str]
     turn: InHeader[int]
+    began: InHeader[int | None] = None
+    span: InHeader[str | None] = None
+    error_type: AsError[str | None] = None
     arguments: dict[str, Json]
     route: str
     action: str | None = None
     reason: str | None = None
+    result: dict[str, Json] | None = None  # A `RecordedResult`.
+    preface: str | None = None  # What the agent said just before.
 
 
 # --- External records, which are written without the lease ---

@@ -66,6 +66,7 @@ class Attempt:
         # The status given to each call of a tool that the turn has recorded, in this attempt or an earlier one.
         self.answers: list[str | None] = [None] * len(history.tool_calls)
         self.entries: list[ChatMessage] = history.opening_of(started, opened.journal)  # Its part of the transcript.
+        self.preface = ""  # What the agent has said since its last call of a tool.
         self.state: Any = None  # A copy of the run's, made when the handler first asks for it.
         self.ended: EndedTurn | None = None
         self.error: BaseException | None = None  # What the handler raised.
@@ -83,6 +84,10 @@ class Attempt:
             raise asyncio.CancelledError
         if self.is_over:
             raise OutsideTurn("This turn has ended. Await every task that a turn starts before it returns.")
+
+    def take_preface(self) -> str | None:
+        preface, self.preface = self.preface, ""
+        return preface or None
 
     def cancel(self) -> None:
         if not self.is_over:

@@ -91,6 +91,7 @@ class Conversations(Calls):
         approve: bool | Callable[..., Any] = ...,
         requires: Sequence[str] = ...,
         timeout: Duration = ...,
+        read_only: bool = ...,
     ) -> _ToolDecorator: ...
 
     def tool(
@@ -104,17 +105,19 @@ class Conversations(Calls):
         approve: bool | Callable[..., Any] = False,
         requires: Sequence[str] = (),
         timeout: Duration = 60,
+        read_only: bool = False,
     ) -> Any:
         """Register a function that changes the world. Called in a turn, it is made once and returns a `ToolResult`.
 
         If its outcome is unknown, `look_up` asks the provider, `idempotent` sends it again under the same key, and
         otherwise a person settles it. `approve`, or a function of the arguments, asks a person first.
+        A `read_only` tool changes nothing, so it is never in doubt, and is simply called again if need be.
         """
-        if not isinstance(idempotent, bool):
-            raise InvalidArgument("`idempotent` must be True or False.")
+        if not (isinstance(idempotent, bool) and isinstance(read_only, bool)):
+            raise InvalidArgument("`idempotent` and `read_only` must be True or False.")
         if (limit := seconds(timeout, "timeout")) == 0:
             raise InvalidArgument("`timeout` must be more than 0.")
-        options = idempotent, look_up, approve, required_fields(requires), limit
+        options = idempotent, look_up, approve, required_fields(requires), limit, read_only
 
         def register(fn: Callable[..., Any]) -> ToolFunction[...]:
             check_function(fn, "`@sp.tool`")

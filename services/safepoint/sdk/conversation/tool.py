@@ -60,6 +60,7 @@ class Tool:
     approve: bool | Callable[..., Any] = False
     requires: tuple[str, ...] = ()
     timeout: float = 60
+    read_only: bool = False
     signature: inspect.Signature = field(init=False)
 
     def __post_init__(self) -> None:
@@ -74,6 +75,8 @@ class Tool:
                 f"The tool {self.name!r} has a parameter `idempotency_key`, which a model would fill in. "
                 "Remove it, and call `safepoint.idempotency_key()` in the tool."
             )
+        if self.read_only and (self.approve is not False or self.look_up):
+            raise InvalidArgument(f"The tool {self.name!r} only reads, so it takes neither `approve` nor `look_up`.")
         example = dict.fromkeys(self._named)
         if not isinstance(self.approve, bool) and not (callable(self.approve) and _given(self.approve, example, {})):
             raise InvalidArgument(f"`approve` must be True, False, or a function of the arguments of {self.name!r}.")

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,15 +14,18 @@ import orjson
 from safepoint.common.error_text import describe_error
 from safepoint.core.conversation.results import ToolResult
 from safepoint.core.conversation.tool_results import call_result
-from safepoint.core.conversation.transcript import call_id, tool_exchange
+from safepoint.core.conversation.transcript import call_exchange
 from safepoint.core.engine import tools as engine
-from safepoint.core.errors import InvalidArgument, SafepointError
+from safepoint.core.errors import EffectRejected, InvalidArgument, SafepointError
 from safepoint.core.limits import TOOL_ARGUMENTS_BYTES_MAX
+from safepoint.core.log.entries import RecordedResult
 from safepoint.core.log.journal import arguments_fingerprint
 from safepoint.core.log.record_types import ApprovalRequested, ToolCalled
-from safepoint.core.state.values import Json
+from safepoint.core.state.values import Json, error_text
 from safepoint.sdk.conversation.attempt import Attempt
 from safepoint.sdk.conversation.tool import BadArguments, Tool, current_key
+from safepoint.sdk.run.effect_call import call_anywhere
+from safepoint.sdk.run.tracing import error_type
 
 _logger = logging.getLogger("safepoint")
 
@@ -57,7 +61,10 @@ class ToolCalls:
         except BadArguments as error:
             return self._match(tool, {}) or self._record(tool, {}, "reject", reason=str(error))
         if matched := self._match(tool, arguments):
+            self._attempt.take_preface()  # The record has the one that came with the first call.
             return matched
+        if tool.read_only and not engine.missing_facts(tool.requires, self._opened.journal):
+            return await self._read(tool, arguments)
         needs_approval, tried, has_yielded = await _needs_approval(tool, arguments), set[str](), False
         while True:
             self._attempt.check_running()
@@ -86,6 +93,35 @@ class ToolCalls:
                 return None if is_unmade and call.action not in self._actions.running else (index, call)
         return None
 
+    async def _read(self, tool: Tool, arguments: dict[str, Json]) -> tuple[int, ToolCalled]:
+        """Call a tool that only reads. It needs no intent, and is cancelled with its turn."""
+        opened, attempt = self._opened, self._attempt
+        span, began, preface = os.urandom(8).hex(), opened.connection.backend.now(), attempt.take_preface()
+        call = ToolCalled(
+            tool=tool.name,
+            turn=attempt.turn,
+            began=began,
+            span=span,
+            arguments=arguments,
+            route="read",
+            preface=preface,
+        )
+        try:
+            with opened.tracing.within(span):
+                returned = await asyncio.wait_for(call_anywhere(tool.bind(arguments)), tool.timeout)
+            attempt.check_running()
+            result = tool.result_type.capture(returned).model_dump(mode="json", exclude_defaults=True)
+            recorded = self._enqueue(replace(call, result=result))
+        except Exception as error:
+            attempt.check_running()
+            reason = error_text(error, with_type=False)
+            if not isinstance(error, EffectRejected):
+                _logger.warning("The tool %r raised %s", tool.name, describe_error(error))
+                reason = f"it failed with {error_type(error)}. It changes nothing, so it may be tried again"
+            recorded = self._enqueue(replace(call, route="reject", reason=reason, error_type=error_type(error)))
+        attempt.owned.flush_soon()
+        return recorded
+
     def _start(self, tool: Tool, arguments: dict[str, Json], needs_approval: bool) -> tuple[int, ToolCalled]:
         if missing := engine.missing_facts(tool.requires, self._opened.journal):
             reason = f"it needs the fact {', '.join(missing)}, which is not established or is contested"
@@ -113,13 +149,13 @@ class ToolCalls:
         action: str | None = None,
         reason: str | None = None,
     ) -> tuple[int, ToolCalled]:
-        attempt = self._attempt
-        call = ToolCalled(
-            tool=tool.name, turn=attempt.turn, arguments=arguments, route=route, action=action, reason=reason
-        )
+        call = ToolCalled(tool=tool.name, turn=self._attempt.turn, arguments=arguments, route=route, action=action)
+        return self._enqueue(replace(call, reason=reason, preface=self._attempt.take_preface()))
+
+    def _enqueue(self, call: ToolCalled) -> tuple[int, ToolCalled]:
         self._opened.enqueue_without_state(call)
-        attempt.answers.append(None)
-        return len(attempt.answers) - 1, call
+        self._attempt.answers.append(None)
+        return len(self._attempt.answers) - 1, call
 
     async def _wait_for(self, action: str, tool: Tool) -> None:
         self._awaited[action] += 1
@@ -141,7 +177,10 @@ class ToolCalls:
                 result = replace(
                     result, value=self._actions.value_of(call.tool, journal.effects[call.action], result.value)
                 )
-        attempt.entries += tool_exchange(call_id(attempt.turn, index + 1), call.tool, call.arguments, result.text)
+        elif call.result is not None:
+            recorded = RecordedResult.model_validate(call.result)
+            result = replace(result, value=self._actions.value_of(call.tool, recorded, result.value))
+        attempt.entries += call_exchange(call, index, result.text)
         return result
 
 

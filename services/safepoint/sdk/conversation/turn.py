@@ -177,6 +177,12 @@ class Turn(Generic[State]):
         self._running().chunks.add(through_json(chunk, "the chunk"))
         return _Done()
 
+    def preface(self, text: str | None) -> None:
+        """Keep what the model said beside its next call of a tool, such as "Let me check", in the transcript."""
+        if text is not None and not isinstance(text, str):
+            raise InvalidArgument("A preface must be a string.")
+        self._running().preface += through_json(text or "", "the preface")
+
     @overload
     async def call(
         self, fn: Callable[Arguments, Awaitable[Result]], /, *args: Arguments.args, **kwargs: Arguments.kwargs
