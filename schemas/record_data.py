@@ -7,7 +7,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field, RootModel
 
-from safepoint.core.log.entries import LostType
+from safepoint.core.engine.tools import Route
+from safepoint.core.log.conversation_entries import Cause, TurnChanges, UnseenAction
+from safepoint.core.log.entries import LostType, RecordedResult
 from safepoint.core.log.records import Briefing, Claim, Confidence, Evidence, Hash, Kind
 from safepoint.core.policy.model import Rule
 
@@ -69,10 +71,20 @@ class FailureData(BaseModel):
 
 
 class Proposal(BaseModel):
+    key: str | None = Field(None, description="In a conversation: its name, with the number of its turn.")
     conclusion: Any
     action: Any
     confidence: Confidence
     evidence: list[Evidence]
+
+
+class ApprovalData(BaseModel):
+    """A call of the tool `name` waits for a person. Its evidence is the transcript."""
+
+    key: str = Field(description="The action, which is also the name of its effect.")
+    conclusion: str
+    action: dict[str, Any] = Field(description="The arguments, by name.")
+    action_schema: Any = Field(description="The JSON Schema that a reviewer's own arguments must fit.")
 
 
 class TimerData(BaseModel):
@@ -86,6 +98,63 @@ class EndData(BaseModel):
 
     result: Any
     summary: str | None = None
+
+
+class ConversationData(BaseModel):
+    """A conversation's run begins, with what it must know of the runs before it."""
+
+    conversation_id: str = Field(description="As the sender gave it.")
+    remembered: dict[Hash, tuple[str, int, int]] = Field(
+        description="For the hash of each earlier message's id: its content's fingerprint, its run's number, its time."
+    )
+    unseen: list[UnseenAction]
+
+
+class TurnStartData(BaseModel):
+    """An attempt at a turn begins."""
+
+    attempt: int
+    cause: Cause | None = Field(None, description="Without one, the turn is for the next unanswered message.")
+
+
+class TurnEndData(BaseModel):
+    """A turn is over. Its `subject` is the message that it answers, if any."""
+
+    ended_at: int
+    reply: Any = Field(description="Of an interrupted turn: what the customer heard.")
+    error: str | None = None
+    conversation_id: str | None = Field(None, description="With `notify`.")
+    answers: list[str | None] | None = Field(None, description="The status that each call of a tool was given.")
+    changes: TurnChanges | None = None
+
+
+class CallData(BaseModel):
+    """The turn's call number `count` of the function `name` returned `result`, or raised `error`."""
+
+    count: int
+    result: RecordedResult | None = None
+    diverges: bool = Field(False, description="It raised in an earlier attempt, whose later calls do not count.")
+
+
+class ToolCallData(BaseModel):
+    """The turn called the tool `name`."""
+
+    arguments: dict[str, Any]
+    route: Route = Field(description="What became of the call.")
+    action: str | None = Field(None, description="The action that it is about, which is also the name of an effect.")
+    reason: str | None = Field(None, description="Why it was rejected or refused.")
+
+
+class MessageData(BaseModel):
+    """A customer's message. Its `subject` is the hash of its id."""
+
+    value: Any
+
+
+class InterruptData(BaseModel):
+    """The customer talked over a turn. An interrupt with no data says that they left."""
+
+    heard: str | int | None = Field(description="The text that had reached them, or its length.")
 
 
 class VerdictData(BaseModel):
@@ -129,12 +198,18 @@ RECORD_DATA: dict[Kind, Any] = {
     Kind.RESULT: ResultData,
     Kind.DOUBT: FailureData | None,
     Kind.CLAIM: Claim,
-    Kind.PROPOSAL: Proposal,
+    Kind.PROPOSAL: Proposal | ApprovalData,
     Kind.HANDOFF: Briefing,
     Kind.TIMER: TimerData,
     Kind.PARK: FailureData | None,
     Kind.END: EndData,
     Kind.RETRY: None,
+    Kind.CONVERSATION: ConversationData,
+    Kind.TURN: TurnStartData | TurnEndData,
+    Kind.CALL: CallData | ToolCallData,
+    Kind.MESSAGE: MessageData,
+    Kind.INTERRUPT: InterruptData | None,
+    Kind.FORWARD: None,
     Kind.VERDICT: VerdictData,
     Kind.ASSESSMENT: AssessmentData,
     Kind.DECISION: DecisionData,

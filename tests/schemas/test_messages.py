@@ -14,13 +14,13 @@ from jsonschema import Draft7Validator
 from safepoint.core.customers.contacts import read_cloud_event, read_contact
 from safepoint.core.customers.privacy_events import PRIVACY_EVENT_PREFIX, PrivacyEvent
 from safepoint.core.customers.profiles import Profile, profile_content
-from safepoint.core.log.body import read_body
+from safepoint.core.log.body import Body, read_body
 from safepoint.core.log.codec import decode, parse, read_record
 from safepoint.core.log.dead_letters import DeadLetter
 from safepoint.core.log.fold import accept, rejection
 from safepoint.core.log.head import Head
 from safepoint.core.log.keys import Keyring, parse_keys
-from safepoint.core.log.records import Kind
+from safepoint.core.log.records import CONVERSATION_INPUTS, Kind
 from safepoint.core.log.view import data_of, view_of
 from safepoint.core.ports import Message, Topic, entry_at
 from schemas.asyncapi import CHANNELS, MESSAGES
@@ -31,6 +31,7 @@ from tests.schemas import traffic
 SAMPLES = sorted(FOLDER.glob("samples/*.jsonl"))
 # The header fields that a writer adds to those of a record's type.
 ENVELOPE = {"id", "v", "kind", "tenant", "run", "at", "digest", "parent", "snapshot", "link", "under", "seen"}
+CONVERSATION_KINDS = CONVERSATION_INPUTS | {Kind.CONVERSATION, Kind.TURN, Kind.CALL, Kind.PROPOSAL}
 
 
 def closed(schema):
@@ -108,12 +109,16 @@ async def test_each_record_reads_as_a_type_that_writes_the_same_fields():
         for each in read(FOLDER / "samples/v1.jsonl") + await traffic.messages(None)
         if "run" in json.loads(each["value"])
     ]
+    types = set()
     for record in (decode(each["value"].encode()) for each in messages):
-        header, data = read_body(record.header, data_of(record)).to_wire()
+        body = read_body(record.header, data_of(record))
+        header, data = body.to_wire()
+        types.add(type(body))
         stored = record.header.model_dump(exclude_defaults=True, exclude=ENVELOPE)
         assert record.header.model_copy(update=header) == record.header
         assert (stored.keys() - header.keys(), data) == (set(), data_of(record))
     assert {json.loads(each["value"])["kind"] for each in messages} == set(Kind)
+    assert {each for each in Body.__subclasses__() if each.kind in CONVERSATION_KINDS} <= types
 
 
 def test_the_schema_knows_each_kinds_data(validators):

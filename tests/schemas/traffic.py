@@ -91,6 +91,53 @@ async def a_worker_fails(world):
     await world.sp.retry("hosted", actor="operator")
 
 
+async def a_conversation(world):
+    sp, speaking, may_finish = world.sp, asyncio.Event(), asyncio.Event()
+
+    @sp.tool(approve=lambda amount: amount > 100)
+    async def pay(amount: int) -> dict:
+        return {"paid": amount}
+
+    def ask_model(question):
+        if question == "fail":
+            raise TimeoutError
+        return {"object": "chat.completion", "model": "small", "usage": {"prompt_tokens": 9, "completion_tokens": 2}}
+
+    @sp.conversation("support", attempts=1)
+    async def support(turn):
+        await turn.call(ask_model, turn.message)
+        if turn.message == "talk":
+            speaking.set()
+            await asyncio.Event().wait()
+        elif turn.message == "propose":
+            await turn.propose("waive", "Waive the fee.", confidence=0.9, evidence=EVIDENCE)
+        elif turn.message == "bye":
+            await pay(5)
+            await may_finish.wait()
+            await turn.finish()
+        elif isinstance(turn.message, int):
+            await pay(turn.message)
+        return "Done."
+
+    def say(message, **options):
+        return sp.send("support", "chat-1", message, message_id=str(message), customer="c-3", **options)
+
+    for message in (10, 200, "propose", "fail"):
+        await say(message, labels={"channel": "web"})
+    await answer_reviews(sp)
+    await world.settle()
+    await sp.interrupt("support", "chat-1", 2)
+    await say("talk", wait=0)
+    await speaking.wait()
+    await sp.interrupt("support", "chat-1", "One mo")
+    await say("bye", wait=0)
+    await say("One more thing.", wait=0)  # It is waiting when the run ends, and goes to the next.
+    may_finish.set()
+    await world.settle()
+    await sp.end_conversation("support", "chat-1")
+    await world.settle()
+
+
 async def removals(sp):
     async with sp.run("erased", customer="c-2") as run:
         await run.finish()
@@ -116,6 +163,7 @@ async def messages(keys=None):
         await a_call(world.sp)
         await people_answer(world)
         await a_worker_fails(world)
+        await a_conversation(world)
         await removals(world.sp)
         await archiving(world, keys)
         await log.append(Topic.STEPS, b"stray", b"not JSON", [("sender", b"unknown")])
