@@ -21,7 +21,7 @@ The [HTTP API](../http-api.md#errors) says what to do about these. An unknown pa
 def add_to(listing):
     rows = []
     for name, error in exported("safepoint").items():
-        if issubclass(error, SafepointError):
+        if isinstance(error, type) and issubclass(error, SafepointError):
             status = problem_response(error.__new__(error)).status_code
             listing.fact("error", error.code, "is", name, "with status", status)
             bases = [each.__name__ for each in error.__bases__ if each not in (SafepointError, Exception)]

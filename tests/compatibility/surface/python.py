@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import functools
 import importlib
 import inspect
 from enum import Enum
@@ -119,7 +120,7 @@ def _members(listing, path, name, cls):
             constructor = _call(listing, path, value, node)
         elif member.startswith("_"):
             continue
-        elif isinstance(value, property):
+        elif isinstance(value, property | functools.cached_property):
             types = _types(listing, f"{path}.{member}", "gives", types_of(owner.__module__, node.returns))
             properties.append((code(member), code(types), prose(value.__doc__)))
         elif not issubclass(cls, BaseModel):
