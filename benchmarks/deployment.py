@@ -24,6 +24,12 @@ from safepoint.settings import Settings
 
 CONSUMERS = ("persister", "tracer", "gate", "hydrator", "notifier")
 PARTITIONS = 12
+# Postgres publishes a connection's counts once a second.
+STATISTICS_SECONDS = 1.5
+_PAGES_READ = """
+SELECT sum(heap_blks_hit + heap_blks_read + coalesce(idx_blks_hit + idx_blks_read, 0))::bigint
+FROM pg_statio_user_tables WHERE schemaname = current_schema()
+"""
 
 
 @contextlib.asynccontextmanager
@@ -82,6 +88,9 @@ class Deployment:
 
     async def stored(self, topic: Topic = Topic.CHECKPOINTS) -> int:
         return sum(offset for (each, _), offset in (await self.backend.store.offsets()).items() if each is topic)
+
+    async def pages_read(self) -> int:
+        return int(await self.postgres.fetchval(_PAGES_READ))
 
     async def spans(self) -> int:
         return int((await self._http.get(f"{self._sink}/v1/traces")).text)

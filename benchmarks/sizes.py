@@ -12,6 +12,7 @@ class Sizes:
     warm_up_seconds: float = 24  # The broker is at its best after some 15,000 requests.
     turns: int = 40
     long_turns: int = 500
+    late_turn: int = 10_000
     concurrent_runs: int = 64
     backlog: int = 100_000
     open_runs: int = 10_000
@@ -33,6 +34,7 @@ QUICK = Sizes(
     calls=8,
     warm_up_seconds=1,
     long_turns=100,
+    late_turn=300,
     concurrent_runs=16,
     backlog=5000,
     open_runs=300,

@@ -39,12 +39,16 @@ class _Floor(Contender):
 
 
 @contextlib.asynccontextmanager
-async def open_floor(settings: Settings) -> AsyncIterator[Contender]:
+async def bare_producer(settings: Settings) -> AsyncIterator[tuple[AIOKafkaProducer, str]]:
+    """Yields a producer, and a topic of its own."""
     topic = f"floor-{new_id()}"
     async with kafka_admin(settings) as admin:
         await admin.create_topics([NewTopic(topic, PARTITIONS, 1)])
-    async with (
-        AIOKafkaProducer(bootstrap_servers=settings.kafka, acks="all") as producer,
-        Redis.from_url(settings.redis_url) as redis,
-    ):
+    async with AIOKafkaProducer(bootstrap_servers=settings.kafka, acks="all") as producer:
+        yield producer, topic
+
+
+@contextlib.asynccontextmanager
+async def open_floor(settings: Settings) -> AsyncIterator[Contender]:
+    async with bare_producer(settings) as (producer, topic), Redis.from_url(settings.redis_url) as redis:
         yield _Floor(producer, topic, redis)

@@ -7,6 +7,7 @@ from benchmarks.measures import (
     boundaries,
     consumers,
     graphs,
+    hosts,
     hydration,
     open_runs,
     opening,
@@ -18,6 +19,7 @@ from benchmarks.measures import (
     storage,
     throughput,
     tracer_pace,
+    turns,
 )
 from benchmarks.results import Section
 from benchmarks.rig import Rig
@@ -40,11 +42,15 @@ MEASURES = {
     "claim": Measure("Claim to verdict", round_trips.claim),
     "contact": Measure("Contact event to staged context", round_trips.contact),
     "context": Measure("Reading a caller's context", hydration.context),
+    "turn": Measure("A turn with one recorded call", turns.turn),
+    "decision": Measure("A tool's approval to its turn", hosts.decision),
+    "late-turn": Measure("Turn {late_turn:,} of a conversation", turns.late_turn),
     "throughput": Measure("{concurrent_runs} runs in one process", throughput.throughput),
     "tracer": Measure("One tracer against one agent process", tracer_pace.tracer_pace),
     "open": Measure("Opening a run of {turns} turns", opening.opening),
     "open-runs": Measure("{open_runs:,} open runs in one process", open_runs.open_runs),
     "parked": Measure("{parked:,} parked runs", parked.parked),
+    "idle": Measure("{parked:,} idle conversations", hosts.idle),
     "scale": Measure("Ten times the runs or the history", scale.scale),
     "queue": Measure("The console's queue page", review_queue.review_queue),
     "erasure": Measure("Erasing a customer with five runs", privacy.erasure),

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from benchmarks.contenders.floor import FLOOR
-from benchmarks.deployment import Deployment
+from benchmarks.deployment import STATISTICS_SECONDS, Deployment
 from benchmarks.preload import multiply
 from benchmarks.processes import Child
 from benchmarks.results import Section
@@ -12,12 +12,6 @@ from benchmarks.rig import Rig
 from benchmarks.timing import check, for_each, interleave, repeated, until
 
 _FEW = 100
-# Postgres publishes a connection's counts once a second.
-_STATISTICS_SECONDS = 1.5
-_PAGES_READ = """
-SELECT sum(heap_blks_hit + heap_blks_read + coalesce(idx_blks_hit + idx_blks_read, 0))::bigint
-FROM pg_statio_user_tables WHERE schemaname = current_schema()
-"""
 
 
 async def _worker(deployment: Deployment) -> Child:
@@ -45,10 +39,10 @@ async def _park(deployment: Deployment, runs: int) -> list[str]:
 async def _idle(deployment: Deployment, seconds: float) -> tuple[float, float]:
     """A fresh worker's megabytes, and the pages that it has Postgres read in a second."""
     worker = await _worker(deployment)
-    await asyncio.sleep(_STATISTICS_SECONDS)
-    before = await deployment.postgres.fetchval(_PAGES_READ)
+    await asyncio.sleep(STATISTICS_SECONDS)
+    before = await deployment.pages_read()
     await asyncio.sleep(seconds)
-    pages = await deployment.postgres.fetchval(_PAGES_READ) - before
+    pages = await deployment.pages_read() - before
     check(pages > 0, "an idle worker looks for runs")
     return worker.megabytes(), pages / seconds
 

@@ -1,0 +1,116 @@
+"""What a conversation's turn costs its sender: early, late, and in a process that has not seen the conversation."""
+
+import contextlib
+import statistics
+import time
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+from aiokafka.protocol.produce import ProduceRequest
+
+from benchmarks.chat import Customer, register_support
+from benchmarks.contenders.floor import bare_producer
+from benchmarks.deployment import CONSUMERS, Deployment
+from benchmarks.results import Repeats, Section, p99
+from benchmarks.rig import Rig
+from benchmarks.timing import check, interleave, repeated, timed
+from benchmarks.workload import MESSAGE_CHARS, text
+from safepoint import Safepoint
+from safepoint.adapters.kafka.cluster import Cluster
+
+_ACK = "a bare ack"
+_EARLY_TURN = 10
+_TURNS_AROUND = 10
+# Long enough for a record that is written before the call to need a request of its own.
+_SLOW_MODEL_SECONDS = 0.03
+
+
+@contextlib.contextmanager
+def _produce_requests() -> Iterator[list[object]]:
+    """Yields the produce requests that this process's clients send to Kafka meanwhile."""
+    sent, send = [], Cluster.send
+
+    def noting(cluster: Cluster, broker: int, request: object) -> Any:
+        if isinstance(request, ProduceRequest):
+            sent.append(request)
+        return send(cluster, broker, request)
+
+    with mock.patch.object(Cluster, "send", noting):
+        yield sent
+
+
+async def acknowledgements(sp: Safepoint, turns: int) -> list[float]:
+    """The produce requests of each turn from the first, whether or not the turn waited for them."""
+    register_support(sp, "slow", _SLOW_MODEL_SECONDS)
+    customer, counts = Customer(sp, "slow"), []
+    for _ in range(turns):
+        with _produce_requests() as sent:
+            await customer.say()
+        check(sent, "a turn is written to Kafka")
+        counts.append(float(len(sent)))
+    return counts
+
+
+async def turn(rig: Rig, section: Section) -> None:
+    sizes, message = rig.sizes, text(0, MESSAGE_CHARS).encode()
+    await rig.floor()  # It warms the broker up.
+    async with rig.deploy(*CONSUMERS) as deployment, bare_producer(deployment.settings) as (producer, topic):
+        register_support(deployment.sp)
+
+        async def conversations() -> list[float]:
+            customers = [Customer(deployment.sp) for _ in range(sizes.conversations)]
+            seconds = [await each.say() for each in customers for _ in range(sizes.turns)]
+            await deployment.persisted()
+            return seconds
+
+        acks = repeated(
+            lambda: timed(producer.send_and_wait(topic, message, b"key")), sizes.conversations * sizes.turns
+        )
+        found = await interleave({_ACK: acks, "turn": conversations}, sizes.repeats)
+        counts = await acknowledgements(deployment.sp, sizes.turns)
+    ack, whole = section.add(_ACK, "ms", found[_ACK]), section.add("send to reply", "ms", found["turn"])
+    section.add("send to reply, p99", "ms", found["turn"], p99)
+    section.add("send to reply, first turn", "ms", [each[:: sizes.turns] for each in found["turn"]])
+    section.add_one(f"send to reply ÷ {_ACK}", "x", whole.value / ack.value)
+    section.require("Kafka acknowledgements in a turn, at the most", max(counts), "<=", 2)
+
+
+async def late_turn(rig: Rig, section: Section) -> None:
+    sizes = rig.sizes
+    async with rig.deploy(*CONSUMERS) as deployment:
+        register_support(deployment.sp)
+        await (old := Customer(deployment.sp)).talk_until(sizes.late_turn - 1)
+        await deployment.persisted()
+        seconds: dict[bool, Repeats] = {False: [], True: []}  # By whether the turn is late.
+        processor: dict[bool, Repeats] = {False: [], True: []}
+        for _ in range(sizes.repeats):
+            for repeats in (*seconds.values(), *processor.values()):
+                repeats.append([])
+            for _ in range(sizes.conversations):
+                await (young := Customer(deployment.sp)).talk_until(_EARLY_TURN - _TURNS_AROUND // 2)
+                for number in range(_TURNS_AROUND):
+                    for customer in (young, old) if number % 2 else (old, young):
+                        began = time.process_time()
+                        seconds[customer is old][-1].append(await customer.say())
+                        processor[customer is old][-1].append(time.process_time() - began)
+        # The mean, for the processor, so that work which only some turns do is counted.
+        for what, found, statistic in (("", seconds, statistics.median), (", processor", processor, statistics.mean)):
+            early = section.add(f"turn {_EARLY_TURN}{what}", "ms", found[False], statistic)
+            late = section.add(f"turn {sizes.late_turn:,}{what}", "ms", found[True], statistic)
+            section.compare(late, early, "<=", 1.2)
+        for customer, turns in ((young, _EARLY_TURN + _TURNS_AROUND // 2), (old, sizes.late_turn)):
+            loads = [await _first_load(deployment, customer) for _ in range(sizes.slow_repeats)]
+            section.add(f"a new process's first turn, after {turns:,}", "ms", [[each] for each, _ in loads])
+        section.add("the memory that it gains", "MB", [[each] for _, each in loads])
+
+
+async def _first_load(deployment: Deployment, customer: Customer) -> tuple[float, float]:
+    """The seconds and the megabytes that a new process takes for the conversation's next turn."""
+    await deployment.persisted()
+    host = await deployment.spawn("benchmarks.chat", customer.id)
+    entries, seconds, grown = (await host.says(r"loaded (.*)\n")).split()
+    await host.stop()
+    check(int(entries) == 2 * customer.turns + 1, "a new process has the whole transcript")
+    customer.turns += 1
+    return float(seconds), int(grown) / 1e6
