@@ -9,7 +9,8 @@ from safepoint.core.errors import BadRecord, Unavailable
 from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.head import Head
 from safepoint.core.log.records import Kind, Record
-from safepoint.core.ports import EVERYTHING, Entry, Scope
+from safepoint.core.names import RunRef
+from safepoint.core.ports import EVERYTHING, Entry, Scope, Topic
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.chain.writer import append_records
 from safepoint.sdk.connection import Connection
@@ -83,17 +84,33 @@ class Follower:
             await self.follow(offset)
         return offset
 
+    async def prepare_next_run(self) -> None:
+        """Tell Redis an offset that no record of the conversation's next run precedes, for when Postgres is down.
+
+        That run begins only after this one's end. So the offset is read first, and counts if this run is then open.
+        """
+        log, successor = self._backend.log, self.conversation.run(self.number + 1)
+
+        async def end_of(ref: RunRef) -> int:
+            partition = await log.partition_of(Topic.CHECKPOINTS, ref.key.encode())
+            return (await log.ends(Topic.CHECKPOINTS, [partition]))[partition]
+
+        with contextlib.suppress(Unavailable):
+            offset = await end_of(successor)
+            await self.follow(await end_of(self.ref) - 1)
+            if not self.history.is_over:
+                await self._backend.hot.set_position(successor.key, offset)
+
     async def _load(self) -> ReadCursor:
         cursor = await self._reader.stored(EVERYTHING)
         if isinstance(cursor, ReadCursor):
             await self._reader.tail(cursor)
             return cursor
-        # Without Postgres, the run's first offset spares a scan of the whole partition.
+        # Without Postgres, this offset spares a scan of the whole partition, and shows whether the run exists at all.
         with contextlib.suppress(Unavailable):
             if (first := await self._backend.hot.position(self.ref.key)) is not None:
                 await self._reader.tail(cursor := ReadCursor(Head(), first))
-                if cursor.head.id is not None:
-                    return cursor
+                return cursor
         return await self._reader.read(EVERYTHING)
 
     async def _apply(self, cursor: ReadCursor) -> None:

@@ -359,6 +359,7 @@ class Session:
         opened, summary = self._opened, step.finish.summary
         if not await self._catch_up():  # This also reads any decision that got in before `finish` withdrew its review.
             return False
+        await self.follower.prepare_next_run()
         if summary is None and self._handler.summarize is not None:
             self.report()
             summary = await self._summarize(self._handler.summarize)
