@@ -1,7 +1,10 @@
 """What a conversation's next run takes over from the last."""
 
+from collections.abc import Sequence
+
 from safepoint.core.conversation.history import History
 from safepoint.core.conversation.ids import ConversationRef
+from safepoint.core.customers.owners import named_owners
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.limits import MESSAGE_ID_SECONDS, MESSAGE_IDS_MAX
 from safepoint.core.log.conversation_entries import ActionEntry, UnseenAction
@@ -16,29 +19,46 @@ _UNSEEN_MAX = 32
 
 
 def first_record(
-    conversation: ConversationRef, conversation_id: str, number: int, last: History, customer: str | None, now: int
+    conversation: ConversationRef,
+    conversation_id: str,
+    number: int,
+    last: History,
+    customer: str | None,
+    now: int,
+    earlier: Sequence[History] = (),
 ) -> ConversationStarted:
     """Return the record that begins run `number`, after the run whose history is `last`.
 
-    The customer is never inherited: whoever uses the conversation's id next may be someone else.
+    If that run was removed, `earlier` has those before it, latest first. The customer is never inherited: whoever uses
+    the conversation's id next may be someone else. But their erasure covers a run that takes anything of theirs over.
     """
     since, owed, known = now - microseconds(MESSAGE_ID_SECONDS), last.to_forward, last.head.customer
-    answered = last.messages[: len(last.messages) - len(owed)]
-    ids: dict[str, list[Json]] = last.remembered | {
-        each.received.message_id: [each.fingerprint, number - 1, each.at] for each in answered
-    }
+    ids: dict[str, list[Json]] = {}
+    for back, history in reversed(list(enumerate([last, *earlier], start=1))):
+        ids |= _message_ids(history, number - back)
     if owed:  # Those messages name their own customer, if they have one.
         customer = next(filter(None, (each.received.customer for each in owed)), None)
+    is_anothers = known is not None and customer not in (None, known)
+    unseen = [] if is_anothers else _unseen(last, since, is_theirs=known in (None, customer))
+    owners = named_owners(conversation.tenant, last.head) if owed or unseen else set()
     return ConversationStarted(
         agent=conversation.name,
         customer=customer,
-        linked_customers=[customer_key(conversation.tenant, known)] if owed and known and not customer else None,
+        linked_customers=sorted(owners - {customer and customer_key(conversation.tenant, customer)}) or None,
         owed=len(owed),
         conversation_id=conversation_id,
-        remembered=dict([(key, each) for key, each in ids.items() if each[2] >= since][-MESSAGE_IDS_MAX:]),
-        unseen=[]
-        if known and customer not in (None, known)
-        else _unseen(last, since, is_theirs=known in (None, customer)),
+        remembered=dict([(key, each) for key, each in ids.items() if each[1] >= since][-MESSAGE_IDS_MAX:]),
+        unseen=unseen,
+    )
+
+
+def _message_ids(history: History, number: int) -> dict[str, list[Json]]:
+    """Return the ids that run `number` knows, each with its run's number and its time. Nothing is of the content."""
+    answered = history.messages[: len(history.messages) - len(history.to_forward)]
+    return (
+        history.remembered
+        | {each: [number, history.head.updated_at] for each in history.head.former_message_ids}
+        | {each.received.message_id: [number, each.at] for each in answered}
     )
 
 

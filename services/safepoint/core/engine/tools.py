@@ -47,7 +47,8 @@ def status_of(journal: Journal, key: str) -> ToolStatus:
 def arguments_of(journal: Journal, key: str) -> dict[str, Json]:
     """Return the arguments with which an action is made: the reviewer's, if they changed them."""
     approval = journal.proposals.get(key)
-    return (approval and approval.value) or conversation_of(journal).actions[key].arguments or {}
+    given = None if approval is None else approval.value
+    return (conversation_of(journal).actions[key].arguments if given is None else given) or {}
 
 
 def is_approved_and_unmade(journal: Journal, key: str) -> bool:

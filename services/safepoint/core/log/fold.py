@@ -182,6 +182,8 @@ def accept(head: Head, record: Record) -> Sequence[Subject]:
     if header.kind is Kind.ERASE:
         emptied = Head(updated_at=header.at, removed=header.outcome, after=record.id, removals=head.removals + 1)
         emptied.former_root = header.subject
+        if head.conversation and emptied.gone_for_good:
+            emptied.former_message_ids = head.conversation.recent_ids
         for each in fields(head):
             setattr(head, each.name, getattr(emptied, each.name))
         return ()
@@ -245,6 +247,8 @@ def _schedule(head: Head, header: Header) -> None:
     elif kind is Kind.END and not head.ended:
         head.ended = Status.FAILED if outcome is Outcome.FAILED else Status.COMPLETED
         head.ended_at, head.end_cause = header.at, header.name
+        if head.conversation and head.ended is Status.FAILED:  # Lost records may have answered them.
+            head.conversation.waiting.clear()
 
 
 def _open_and_close(head: Head, record: Record) -> Sequence[Subject]:

@@ -119,6 +119,8 @@ class Head:
     conversation: ConversationHead | None = None
     labels: dict[str, str] = field(default_factory=dict)
     end_cause: str | None = None  # What ended the run, if its code did not.
+    # Of a conversation's run that is gone for good: its `recent_ids`, so that no redelivery is answered again.
+    former_message_ids: list[str] = field(default_factory=list)
 
     def copy(self) -> Self:
         """Return a deep copy, much sooner than `copy.deepcopy` does."""
@@ -142,10 +144,12 @@ class Head:
 
     @property
     def retained_from(self) -> int | None:
-        """When the run's retention period began, or None while the run is open and waits for something.
+        """When the run's retention period began, or None while the run waits for something.
 
         An open run's period begins at its last record, or when its last review expires.
         """
+        if self.conversation and self.conversation.waiting:  # If it has ended, they have yet to be forwarded.
+            return None
         if self.ended:
             return self.ended_at
         if self.id is None or self.open_effects:

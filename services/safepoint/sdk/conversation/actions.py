@@ -17,6 +17,7 @@ from safepoint.core.errors import (
     StateTooLarge,
 )
 from safepoint.core.log.entries import RecordedResult
+from safepoint.core.log.journal import arguments_fingerprint
 from safepoint.core.state.values import Json
 from safepoint.sdk.conversation.tool import BadArguments, Tool, ToolEffect
 from safepoint.sdk.run.open_run import OpenRun
@@ -112,9 +113,11 @@ class Actions:
     def _effect(self, key: str, tool: Tool | None) -> ToolEffect:
         journal = self._opened.journal
         name, arguments = conversation_of(journal).actions[key].tool, arguments_of(journal, key)
+        # After an accepted loss an action's number may be used again, and another call must not get the lost one's key.
+        idempotency_key = self._opened.effects.default_key(f"{key}:{arguments_fingerprint(arguments)}")
         try:
             if (tool := tool or self._tools.get(name)) is not None:
-                return ToolEffect(tool, key, self._opened.effects.default_key(key), arguments)
+                return ToolEffect(tool, key, idempotency_key, arguments)
             why = "the agent's code no longer has this tool"
         except (BadArguments, InvalidArgument) as error:
             why = str(error)
@@ -123,4 +126,4 @@ class Actions:
         async def reject(**_: object) -> None:
             raise EffectRejected(why)
 
-        return ToolEffect(Tool(name, reject), key, self._opened.effects.default_key(key), arguments)
+        return ToolEffect(Tool(name, reject), key, idempotency_key, arguments)

@@ -4,6 +4,7 @@ import contextlib
 import weakref
 from collections import OrderedDict
 
+from safepoint.core.conversation.history import History
 from safepoint.core.conversation.ids import ConversationRef
 from safepoint.core.errors import Unavailable
 from safepoint.sdk.connection import Connection
@@ -15,6 +16,7 @@ _CACHED_BYTES_MAX = 256 * 1024 * 1024
 _CACHED_SECONDS = 3600
 _RUN_NUMBER_MAX = 2**31
 _PROBES = 32
+_REMOVED_RUNS_MAX = 8
 
 
 class Directory:
@@ -73,6 +75,16 @@ class Directory:
         previous = self.follower(follower.conversation, follower.number - 1)
         await previous.follow()
         return previous
+
+    async def behind_removed(self, last: Follower) -> list[History]:
+        """Return the histories before a run that was removed, latest first, back to one that was not.
+
+        The removal took with it the ids of the earlier runs' messages, which those runs still have.
+        """
+        found: list[History] = []
+        while last.history.head.removed and len(found) < _REMOVED_RUNS_MAX and (earlier := await self.before(last)):
+            found.append((last := earlier).history)
+        return found
 
     async def latest(self, conversation: ConversationRef) -> Follower | None:
         """Return the follower of the conversation's last run, up to date and perhaps ended, or None if it has none."""

@@ -80,6 +80,8 @@ class Sender:
             return turn.as_reply(follower.ref.id)
         if (head := follower.history.head).removed:
             raise erased(follower.ref, head)
+        if head.ended is Status.FAILED:  # `safepoint recover accept-loss` has passed it to a person.
+            return Reply("failed", None, follower.ref.id, follower.history.journal.result)
         return Reply("interrupted", None, follower.ref.id) if head.ended is Status.CANCELED else None
 
     async def _look_again(self, follower: Follower) -> Follower:
@@ -124,7 +126,8 @@ class Sender:
                 self._connection.background.protect(self._sessions.find_host(follower))
                 return None
             names = message.conversation, message.conversation_id, follower.number
-            first = first_record(*names, last.history if last else History(), message.customer, self._backend.now())
+            previous, earlier = (last.history, await self._directory.behind_removed(last)) if last else (History(), [])
+            first = first_record(*names, previous, message.customer, self._backend.now(), earlier)
         remembered = first.remembered if first else history.remembered
         if message.id in history.by_id or message.id in remembered:
             return await self._repeated(follower, remembered)
@@ -146,7 +149,7 @@ class Sender:
         if message.id in follower.history.by_id and not self._has_read:  # The run may have been erased since.
             return None
         if message.id not in follower.history.by_id:
-            follower = self._directory.follower(message.conversation, remembered[message.id][1])
+            follower = self._directory.follower(message.conversation, remembered[message.id][0])
             await follower.follow()
         if (stored := follower.history.by_id.get(message.id)) is not None:
             self._check_same(follower.history, stored.fingerprint)
