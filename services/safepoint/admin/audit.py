@@ -32,6 +32,7 @@ _ROLES = {
     Kind.ASSESSMENT: "reviewer",
     Kind.DECISION: "reviewer",
     **dict.fromkeys((Kind.SUBMIT, Kind.SIGNAL, Kind.OUTCOME, Kind.CANCEL, Kind.FORK, Kind.RETRY, Kind.HOLD), "client"),
+    **dict.fromkeys((Kind.MESSAGE, Kind.INTERRUPT), "client"),
 }
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Annotated, Any
@@ -76,6 +77,13 @@ def report_table(data: Any, columns: Sequence[str], rows: Iterable[Sequence[Any]
         print_json(data)
     else:
         print_table(columns, rows, empty=empty)
+
+
+def print_transcript(lines: Iterable[tuple[str, str | None]]) -> None:
+    """Print each source, and its text indented below it, so that no text can pass for another speaker's."""
+    for source, text in lines:
+        console.print(cell(source), style="bold", soft_wrap=True)
+        console.print(textwrap.indent(escape_text(text or ""), "    "), soft_wrap=True)
 
 
 def print_fields(fields: dict[str, Any]) -> None:

@@ -3,7 +3,16 @@ from typing import Annotated, Literal
 import typer
 
 from safepoint.cli.common import Limit, Tenant, json_option, with_client, with_stale_warning
-from safepoint.cli.output import JsonFlag, console, print_fields, print_json, print_table, report, report_table
+from safepoint.cli.output import (
+    JsonFlag,
+    console,
+    print_fields,
+    print_json,
+    print_table,
+    print_transcript,
+    report,
+    report_table,
+)
 from safepoint.core.names import DEFAULT_TENANT
 from safepoint.core.policy.reviewing import Role
 from safepoint.sdk.calls.reports import ReviewDetails
@@ -66,7 +75,7 @@ def decide(
     reviewer: Reviewer,
     value: Annotated[
         str | None,
-        typer.Option(metavar="JSON", help="For override: the right value or action. Without it a proposal is refused."),
+        typer.Option(metavar="JSON", help="For override: the right value, action or arguments. Omit it to refuse."),
     ] = None,
     note: Reason = None,
     role: ReviewerRole = Role.SENIOR,
@@ -103,7 +112,10 @@ def _print(review: ReviewDetails, as_json: bool) -> None:
         return
     heading = {"id", "run", "kind", "name", "status", "opened_at", "expires_at", "escalated_by"}
     print_fields(review.model_dump(include=heading))
-    if review.evidence:
+    if review.evidence_is_transcript:
+        console.print()
+        print_transcript((each.source, each.excerpt) for each in review.evidence)
+    elif review.evidence:
         console.print()
         rows = [(each.source, each.excerpt, each.retrieved_at) for each in review.evidence]
         print_table(["Source", "Excerpt", "Retrieved"], rows)

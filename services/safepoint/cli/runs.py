@@ -14,11 +14,22 @@ from safepoint.cli.common import (
     with_client,
     with_stale_warning,
 )
-from safepoint.cli.output import JsonFlag, console, print_fields, print_json, print_table, report, report_table
+from safepoint.cli.output import (
+    JsonFlag,
+    console,
+    print_fields,
+    print_json,
+    print_table,
+    print_transcript,
+    report,
+    report_table,
+)
+from safepoint.core.conversation.readable import lines_of
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.log.forks import set_paths
 from safepoint.core.log.records import Status
 from safepoint.core.names import DEFAULT_TENANT
+from safepoint.sdk.calls.reports import RunSummary
 from safepoint.sdk.calls.settling import Settlement
 
 app = typer.Typer(no_args_is_help=True, help="Read runs, travel through their history, and put stuck ones right.")
@@ -50,9 +61,20 @@ def list_runs(
     runs = with_stale_warning(
         lambda sp: sp.runs(status=status, customer=customer, agent=agent, in_doubt=in_doubt, limit=limit), tenant
     )
-    rows = [(r.id, r.status, r.customer, r.agent, r.last_event, r.updated_at, ", ".join(r.in_doubt)) for r in runs]
-    columns = ["Run", "Status", "Customer", "Agent", "Last event", "Updated (UTC)", "In doubt"]
+    rows = [
+        (r.id, _standing(r), r.customer, r.agent, r.last_event, r.updated_at, ", ".join(r.in_doubt), _labels(r))
+        for r in runs
+    ]
+    columns = ["Run", "Status", "Customer", "Agent", "Last event", "Updated (UTC)", "In doubt", "Labels"]
     report_table(runs, columns, rows, "No runs.", as_json)
+
+
+def _standing(run: RunSummary) -> str:
+    return run.status if run.outcome in (None, run.status) else f"{run.status} ({run.outcome})"
+
+
+def _labels(run: RunSummary) -> str:
+    return ", ".join(f"{name}={value}" for name, value in run.labels.items())
 
 
 @app.command()
@@ -71,7 +93,8 @@ def show(
         print_json(details)
         return
     unset = {name for name in ("fork", "archived", "on_hold", "unread_signals") if not getattr(details, name)}
-    print_fields({name: value for name, value in details if name not in {"state", "effects", *unset}})
+    fields = dict(details) | {"status": _standing(details), "labels": _labels(details) or None}
+    print_fields({name: value for name, value in fields.items() if name not in {"state", "effects", "outcome", *unset}})
     if details.effects:
         console.print()
         rows = [(each.name, each.status, each.idempotency_key, each.result) for each in details.effects]
@@ -81,9 +104,19 @@ def show(
 
 
 @app.command()
+def transcript(run: RunId, tenant: Tenant = DEFAULT_TENANT, as_json: JsonFlag = False) -> None:
+    """Print what was said and done in a conversation's run. With --json: as chat messages, attachments included."""
+    messages = with_client(lambda sp: sp.transcript(run), tenant)
+    if as_json:
+        print_json(messages)
+    else:
+        print_transcript(lines_of(messages))
+
+
+@app.command()
 def history(
     run: RunId,
-    everything: Annotated[bool, typer.Option("--all", help="Add openings, verdicts, decisions and signals.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Add messages, openings, decisions and the like.")] = False,
     path: Annotated[
         str | None, typer.Option(help="Only the checkpoint that last changed this part of the state.")
     ] = None,
@@ -190,7 +223,7 @@ def verify(run: RunId, tenant: Tenant = DEFAULT_TENANT, as_json: JsonFlag = Fals
 @app.command()
 def settle(
     run: RunId,
-    effect: Annotated[str, typer.Argument(help="The effect's name.")],
+    effect: Annotated[str, typer.Argument(help="The effect's name, such as a tool's refund#3.")],
     outcome: Annotated[Settlement, typer.Argument(case_sensitive=False, help="What really happened.")],
     result: Annotated[
         str | None, typer.Option(metavar="JSON", help="What the run gets back. `applied` needs it, even if it is null.")

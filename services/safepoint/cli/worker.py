@@ -16,8 +16,10 @@ _EXIT_SECONDS = 2
 
 
 def worker(
-    target: Annotated[str, typer.Argument(metavar="MODULE:OBJECT", help="The Safepoint client that has the agents.")],
-    concurrency: Annotated[int, typer.Option(min=1, max=100_000, help="The most runs to host at once.")] = 100,
+    target: Annotated[str, typer.Argument(metavar="MODULE:OBJECT", help="The client that has the agents or handlers.")],
+    concurrency: Annotated[
+        int, typer.Option(min=1, max=100_000, help="The most runs to host at once, and as many conversations.")
+    ] = 100,
     check: Annotated[
         bool, typer.Option("--check", help="Only list the open runs that this code could not load, and exit 1 if any.")
     ] = False,

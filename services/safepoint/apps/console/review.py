@@ -30,6 +30,7 @@ def _page(visit: Visit, review: ReviewDetails, status: int = 200, problem: str |
         "review.html",
         status,
         review=review,
+        conversation=[(each.source, each.excerpt) for each in review.evidence],
         assessment=_own_assessment(review, visit.viewer.name),
         why_not=_why_barred(visit, review),
         inputs=inputs_for(_agents_value(review)),

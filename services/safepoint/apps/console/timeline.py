@@ -6,12 +6,16 @@ from typing import Any
 from jsonpointer import resolve_pointer
 
 from safepoint.apps.console.rendering import as_json, as_text
+from safepoint.core.conversation.history import History
+from safepoint.core.conversation.readable import Line, lines_of, readable
 from safepoint.core.log.codec import content_of
+from safepoint.core.log.entries import EffectEntry
 from safepoint.core.log.journal import Journal
 from safepoint.core.log.records import EXTERNAL_KINDS, Content, Header, Kind
 from safepoint.core.log.view import view_of
 from safepoint.core.ports import Entry
 from safepoint.core.state.patch import apply_patch, make_patch
+from safepoint.sdk.calls.inspection import effects_of
 from safepoint.sdk.calls.review_case import INTERNAL_FIELDS
 
 PAGE_ENTRIES = 100
@@ -20,6 +24,13 @@ _TEXT_CHARS_MAX = 2000
 _STATE_CHARS_MAX = 50_000
 # Shown elsewhere, or of use only to the SDK.
 _HIDDEN_FIELDS = frozenset({"evidence", "key", "id", "timer", "name", "customer", "source"}) | INTERNAL_FIELDS
+_BOOKKEEPING: dict[Kind, set[str]] = {
+    Kind.CONVERSATION: {"remembered"},
+    Kind.TURN: {"changes", "answers", "ended_at", "conversation_id"},
+    Kind.CALL: {"count", "diverges"},
+}
+_TRANSCRIPT_ENTRIES_MAX = 400
+_LINE_CHARS_MAX = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +56,10 @@ class Timeline:
     pages: int
     state: str
     journal: Journal
+    effects: dict[str, EffectEntry]
     decisions: list[Header]
+    transcript: list[Line]  # Of a conversation's run: its latest entries.
+    earlier_entries: int
 
 
 def build_timeline(entries: list[Entry], page: int, at: str | None) -> Timeline:
@@ -62,7 +76,19 @@ def build_timeline(entries: list[Entry], page: int, at: str | None) -> Timeline:
         rows.append(Row(record.id, record.header, details, changes[:_CHANGES_MAX], len(changes[_CHANGES_MAX:])))
     latest = view_of(entries)
     decisions = [entry.record.header for entry in entries if entry.record.header.kind is Kind.DECISION]
-    return Timeline(rows, page, pages, _clip(as_json(latest.state or {}), _STATE_CHARS_MAX), latest.journal, decisions)
+    is_conversation = latest.journal.conversation is not None
+    messages = History.of(entry.record for entry in entries).whole_transcript() if is_conversation else []
+    return Timeline(
+        rows,
+        page,
+        pages,
+        state=_clip(as_json(latest.state or {}), _STATE_CHARS_MAX),
+        journal=latest.journal,
+        effects=effects_of(entries, latest.journal),
+        decisions=decisions,
+        transcript=lines_of(messages[-_TRANSCRIPT_ENTRIES_MAX:], _LINE_CHARS_MAX),
+        earlier_entries=max(0, len(messages) - _TRANSCRIPT_ENTRIES_MAX),
+    )
 
 
 def outline(entries: list[Entry], withheld: set[str]) -> list[tuple[Kind, int]]:
@@ -98,10 +124,12 @@ def _apply_changes(state: Any, content: Content) -> tuple[Any, list[Change]]:
 
 
 def _details(header: Header, data: Any) -> dict[str, str]:
-    fields = (header.attributes or {}) | {
-        name: value for name, value in (data or {}).items() if name not in _HIDDEN_FIELDS
-    }
-    return {name: _clip(as_text(value)) for name, value in fields.items() if value not in (None, [], {})}
+    hidden = _HIDDEN_FIELDS | _BOOKKEEPING.get(header.kind, set())
+    fields = (header.attributes or {}) | {name: value for name, value in (data or {}).items() if name not in hidden}
+    if header.kind is Kind.CALL and fields.get("result"):
+        fields["result"] = fields["result"].get("value")
+    shown = {name: as_text(value) for name, value in fields.items() if value not in (None, [], {})}
+    return {name: readable(text, _TEXT_CHARS_MAX) for name, text in shown.items()}
 
 
 def _clip(text: str, chars_max: int = _TEXT_CHARS_MAX) -> str:

@@ -1,14 +1,18 @@
 """Finds, before a deploy, the open runs that the new code could not load."""
 
 import asyncio
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from safepoint.common.error_text import describe_error
 from safepoint.common.listing import pages_of_runs
-from safepoint.core.errors import Unavailable
+from safepoint.core.engine.tools import arguments_of, status_of
+from safepoint.core.errors import InvalidArgument, Unavailable
+from safepoint.core.log.journal import Journal
 from safepoint.core.log.view import view_of
 from safepoint.core.ports import LATEST, RunFilter, RunRow, Topic
 from safepoint.sdk.client import Safepoint, setup_of
+from safepoint.sdk.conversation.tool import BadArguments, Tool
 from safepoint.sdk.host import Reader
 
 _PAGE = 200
@@ -32,6 +36,19 @@ class Check:
     other_agents: dict[str, int]
 
 
+def _unmakeable_action(journal: Journal, tools: Mapping[str, Tool]) -> str | None:
+    """Describe an action that awaits approval, and that these tools would reject once a person had approved it."""
+    for key, action in journal.conversation.actions.items() if journal.conversation else ():
+        if status_of(journal, key) == "awaiting_approval":
+            if action.tool not in tools:
+                return f"{key} awaits approval, and this code has no tool {action.tool!r}."
+            try:
+                tools[action.tool].bind(arguments_of(journal, key))
+            except (BadArguments, InvalidArgument):
+                return f"{key} awaits approval, and its arguments do not fit this code's tool."
+    return None
+
+
 async def check_open_runs(sp: Safepoint) -> Check:
     """Load each open run's state with its agent's schema. This takes no lease and writes nothing."""
     setup = setup_of(sp)
@@ -44,7 +61,9 @@ async def check_open_runs(sp: Safepoint) -> Check:
         try:
             async with slots:
                 cursor = await Reader(connection.backend, run.ref).read(LATEST)
-            schemas[agent].load(view_of(cursor.entries))
+            schemas[agent].load(view := view_of(cursor.entries))
+            if problem := _unmakeable_action(view.journal, setup.tools):
+                problems.append(Problem(run.ref.tenant, run.ref.id, agent, problem))
         except Unavailable:
             raise
         except Exception as error:  # A model's own validators may raise anything.

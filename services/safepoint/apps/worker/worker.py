@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import random
 from dataclasses import dataclass
 from typing import Any
@@ -57,11 +58,13 @@ class Worker:
         """Host runs until `stopping` is set. Then release each, for another worker to take at once."""
         setup_of(self._sp).hosts = 0
         async with self._sp:
-            Hosting.start(setup_of(self._sp).sessions_here(), self._concurrency)
-            connection = setup_of(self._sp).connected()
+            connection, sessions = setup_of(self._sp).connected(), setup_of(self._sp).sessions_here()
+            sessions.on_trouble = functools.partial(self._report_missing_key, connection)
+            Hosting.start(sessions, self._concurrency)
             scanning = asyncio.create_task(self._scan_for_ever(connection))
             scanning.add_done_callback(lambda _: stopping.set())
-            metrics.WORKER_RUNS.labels("held").set_function(self._attempts.__len__)
+            # The limit applies to agents' runs and to conversations' separately, so the fuller of the two is reported.
+            metrics.WORKER_RUNS.labels("held").set_function(lambda: max(len(self._attempts), len(sessions.open)))
             metrics.WORKER_RUNS.labels("limit").set(self._concurrency)
             log.info(
                 "ready", agents=sorted({*self._agents, *setup_of(self._sp).handlers}), concurrency=self._concurrency
@@ -70,7 +73,7 @@ class Worker:
                 await stopping.wait()
             finally:
                 scanning.cancel()
-                await self._release_runs(setup_of(self._sp).sessions_here())
+                await self._release_runs(sessions)
                 connection.background.cancel_protected()  # Effects of runs that another worker may now have.
             with contextlib.suppress(asyncio.CancelledError):
                 await scanning
@@ -143,9 +146,7 @@ class Worker:
             log.warning("run interrupted", run=ref.id, error=str(error))
         except Exception as error:
             skip_seconds = _UNLOADABLE_SECONDS
-            if isinstance(error, KeyMissing):  # Until the run has been tried again, or has gone to another worker.
-                self._key_missing_until = connection.backend.now() + microseconds(2 * skip_seconds)
-                self._health.report("keys", str(error))
+            self._report_missing_key(connection, error)
             what = "cannot load run" if isinstance(error, StateMismatch) else "cannot attend run"
             log.error(what, run=ref.id, error=describe_error(error))
         finally:
@@ -153,6 +154,11 @@ class Worker:
         self._skips[ref.key] = _Skip(connection.backend.now() + microseconds(skip_seconds), depth)
         if self._backlog:
             connection.hints.wake(WORK_HINT)
+
+    def _report_missing_key(self, connection: Connection, error: Exception) -> None:
+        if isinstance(error, KeyMissing):  # Until the run has been tried again, or has gone to another worker.
+            self._key_missing_until = connection.backend.now() + microseconds(2 * _UNLOADABLE_SECONDS)
+            self._health.report("keys", str(error))
 
     async def _release_runs(self, sessions: Sessions) -> None:
         sessions.stop()

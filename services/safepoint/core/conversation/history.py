@@ -114,12 +114,11 @@ class History:
     def is_owed_messages(self) -> bool:
         return self.head.conversation is not None and len(self.messages) < self.head.conversation.owed
 
-    def whole_transcript(self, *, with_calls_in_hand: bool = True) -> list[ChatMessage]:
+    def whole_transcript(self) -> list[ChatMessage]:
         """Return the transcript with the turn in hand, and the messages that wait in this run."""
         turn = self.journal.conversation and self.journal.conversation.turn
         waiting = [] if self.to_forward else self.unanswered[bool(turn and not turn.cause) :]
-        calls = self._exchanges([]) if with_calls_in_hand else []
-        in_hand = [*self._opening, *(each for _, _, exchange in calls for each in exchange)]
+        in_hand = [*self._opening, *(each for _, _, exchange in self._exchanges([]) for each in exchange)]
         return [*self.transcript, *in_hand, *(said("user", each.received.value) for each in waiting)]
 
     def apply(self, record: Record) -> None:

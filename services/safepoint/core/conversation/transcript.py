@@ -4,13 +4,9 @@ from typing import Any, NoReturn
 
 from safepoint.core.conversation.results import Event, as_text
 from safepoint.core.log.record_types import ToolCalled
-from safepoint.core.log.records import Evidence
 from safepoint.core.state.values import Json, thaw
 
 ChatMessage = dict[str, Any]
-
-_EVIDENCE_ENTRIES_MAX = 400
-_EXCERPT_CHARS_MAX = 20_000
 
 
 def _refuse(*_: object, **__: object) -> NoReturn:
@@ -83,20 +79,6 @@ def event_exchange(turn: int, event: Event, arguments: Json) -> list[ChatMessage
 def part_heard(spoken: Json, heard: str | int) -> str:
     """Return the text that reached the customer. `heard` is that text, or how many characters of `spoken` it has."""
     return heard if isinstance(heard, str) else as_text(content_of_value(spoken))[:heard]
-
-
-def as_evidence(messages: list[ChatMessage]) -> list[Evidence]:
-    """Return a transcript's latest entries for a reviewer to read. An attachment is only named."""
-    found, tool = [], ""
-    for each in messages[-_EVIDENCE_ENTRIES_MAX:]:
-        if calls := each.get("tool_calls"):
-            tool = calls[0]["function"]["name"]
-        if (content := each["content"]) is None:
-            continue
-        parts = [content] if isinstance(content, str) else [part.get("text", f"[{part['type']}]") for part in content]
-        source = {"user": "customer", "assistant": "agent"}.get(each["role"], f"tool:{tool}")
-        found.append(Evidence(source=source, excerpt="\n".join(map(as_text, parts))[:_EXCERPT_CHARS_MAX]))
-    return found
 
 
 def plain(messages: list[ChatMessage]) -> list[ChatMessage]:

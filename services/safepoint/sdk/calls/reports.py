@@ -152,12 +152,14 @@ class ReviewDetails(Review):
 
     `assess_first` holds the ids of the reviews that keep them so: this one, or others of the same run.
     A handoff's caller cannot wait, so its briefing lacks only the facts that are still under review.
+    The evidence for a tool's approval or a failed turn is the transcript.
     """
 
     customer: str | None
     agent: str | None
     escalated_by: list[str]
     evidence: list[Evidence]
+    evidence_is_transcript: bool
     withheld: bool
     assess_first: list[str]
     details: dict[str, Any]

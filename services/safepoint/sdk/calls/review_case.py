@@ -1,10 +1,8 @@
 """One review as its run's records tell it, and what a given reviewer is shown of it."""
 
-from itertools import takewhile
 from typing import Any
 
-from safepoint.core.conversation.history import History
-from safepoint.core.conversation.transcript import as_evidence
+from safepoint.core.conversation.evidence import conversation_evidence
 from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.fold import accept
 from safepoint.core.log.head import Head, Subject
@@ -47,10 +45,9 @@ class ReviewCase:
         records = (entry.record for entry in self.cursor.entries)
         return [each for each in records if each.header.subject == self.id and each.header.kind in kinds]
 
-    def _conversation(self) -> list[Evidence]:
-        """Return what had been said and done when the review opened, less the calls of the turn that opened it."""
-        records = takewhile(lambda each: each.id != self.id, (entry.record for entry in self.cursor.entries))
-        return as_evidence(History.of(records).whole_transcript(with_calls_in_hand=False))
+    def _conversation(self, reviewer: str | None, now: int) -> list[Evidence]:
+        approvals = {each.id for each in unassessed(self.cursor.head, reviewer, now) if each.outlasts_finish}
+        return conversation_evidence((entry.record for entry in self.cursor.entries), self.id, approvals)
 
     def details_for(self, reviewer: str | None, now: int) -> ReviewDetails:
         """Return the review without whatever is withheld from this reviewer."""
@@ -60,7 +57,7 @@ class ReviewCase:
         if head.conversation and subject.kind is Kind.PROPOSAL:
             del details["key"]
         if subject.outlasts_finish:
-            evidence = self._conversation()
+            evidence = self._conversation(reviewer, now)
         for verdict in self.answers(Kind.VERDICT):
             details |= {name: data_of(verdict).get(name) for name in ("reasons", "policy")}
         for doubt in self.answers(Kind.DOUBT):
@@ -83,6 +80,7 @@ class ReviewCase:
             agent=head.agent,
             escalated_by=self.escalated_by,
             evidence=evidence,
+            evidence_is_transcript=subject.outlasts_finish,
             withheld=bool(assess_first),
             assess_first=assess_first,
             details={name: value for name, value in details.items() if name not in INTERNAL_FIELDS},

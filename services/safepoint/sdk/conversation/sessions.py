@@ -6,7 +6,7 @@ import contextvars
 import logging
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from safepoint.common.error_text import describe_error
 from safepoint.core.conversation.ids import reply_hint, work_hint
@@ -37,6 +37,7 @@ class Sessions:
         self.open: dict[str, Session] = {}  # By run key.
         self.is_hosting = False
         self.context = contextvars.copy_context()  # In which the client connected. Unattended work runs in copies.
+        self.on_trouble: Callable[[Exception], None] = lambda _: None  # Told why a run cannot be attended to.
         self._tools = tools
         self._troubled: dict[str, float] = {}  # Until when each such run is left alone.
         self._stop_at = math.inf
@@ -132,3 +133,4 @@ class Sessions:
             self._troubled = {key: until for key, until in self._troubled.items() if until > now}
             self._troubled[follower.ref.key] = now + _TROUBLE_SECONDS
             _logger.error("Cannot attend to run %r: %s", follower.ref.id, describe_error(error))
+            self.on_trouble(error)

@@ -15,11 +15,11 @@ _LATE_SECONDS = 60
 _STOPPED_SECONDS = 15 * 60
 _RETENTION_SHARE = 0.5
 _CONSEQUENCES = {
-    "persister": "lists and the review queue go stale, and workers find no new runs",
+    "persister": "lists and the review queue go stale, workers find no new runs, and idle conversations do not end",
     "gate": "claims get no verdict",
     "hydrator": "no context is staged",
     "tracer": "no spans are exported",
-    "notifier": "the contact centre is not told of handoffs",
+    "notifier": "the contact centre is not told of handoffs, reviews or replies",
 }
 
 
