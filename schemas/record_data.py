@@ -125,6 +125,7 @@ class TurnEndData(BaseModel):
     error: str | None = None
     conversation_id: str | None = Field(None, description="With `notify`.")
     answers: list[str | None] | None = Field(None, description="The status that each call of a tool was given.")
+    chunks: int | None = Field(None, description="How many chunks its last attempt sent to listeners.")
     changes: TurnChanges | None = None
 
 
@@ -143,6 +144,8 @@ class ToolCallData(BaseModel):
     route: Route = Field(description="What became of the call.")
     action: str | None = Field(None, description="The action that it is about, which is also the name of an effect.")
     reason: str | None = Field(None, description="Why it was rejected or refused.")
+    result: RecordedResult | None = Field(None, description="Of a tool that only reads.")
+    preface: str | None = Field(None, description="What the agent said just before.")
 
 
 class MessageData(BaseModel):

@@ -31,6 +31,7 @@ from tests.schemas import traffic
 SAMPLES = sorted(FOLDER.glob("samples/*.jsonl"))
 # The header fields that a writer adds to those of a record's type.
 ENVELOPE = {"id", "v", "kind", "tenant", "run", "at", "digest", "parent", "snapshot", "link", "under", "seen"}
+TRACE_FIELDS = {"span", "labels", "turn"}  # And in a conversation.
 CONVERSATION_KINDS = CONVERSATION_INPUTS | {Kind.CONVERSATION, Kind.TURN, Kind.CALL, Kind.PROPOSAL}
 
 
@@ -114,7 +115,7 @@ async def test_each_record_reads_as_a_type_that_writes_the_same_fields():
         body = read_body(record.header, data_of(record))
         header, data = body.to_wire()
         types.add(type(body))
-        stored = record.header.model_dump(exclude_defaults=True, exclude=ENVELOPE)
+        stored = record.header.model_dump(exclude_defaults=True, exclude=ENVELOPE | TRACE_FIELDS)
         assert record.header.model_copy(update=header) == record.header
         assert (stored.keys() - header.keys(), data) == (set(), data_of(record))
     assert {json.loads(each["value"])["kind"] for each in messages} == set(Kind)

@@ -98,6 +98,10 @@ async def a_conversation(world):
     async def pay(amount: int) -> dict:
         return {"paid": amount}
 
+    @sp.tool(read_only=True)
+    async def balance() -> int:
+        return 7
+
     def ask_model(question):
         if question == "fail":
             raise TimeoutError
@@ -116,6 +120,8 @@ async def a_conversation(world):
             await may_finish.wait()
             await turn.finish()
         elif isinstance(turn.message, int):
+            turn.preface("One moment.")
+            await balance()
             await pay(turn.message)
         return "Done."
 

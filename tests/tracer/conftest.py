@@ -2,6 +2,13 @@ import os
 
 import pytest
 
+from tests.tracer.reading import Own
+
+
+@pytest.fixture
+def own():
+    return Own()
+
 
 @pytest.fixture
 def otel(monkeypatch):

@@ -32,6 +32,10 @@ class TurnEntry(JournalModel):
     attempts: int
     began: int
     cause: Cause | None = None
+    # For the trace.
+    call_spans: list[str] = Field(default_factory=list)  # Of its recorded calls.
+    stops: int = 0  # Attempts that raised, or were given up in an outage or a shutdown.
+    is_stopped: bool = False  # The latest attempt is one of them.
 
 
 class ActionEntry(JournalModel):
@@ -43,6 +47,11 @@ class ActionEntry(JournalModel):
     since: int
     seen: str | None = None  # The status that a turn was given, and then ended uninterrupted.
     announced: str | None = None  # The status for which a turn was started.
+    # For the trace.
+    turn: int = 0  # That asked for it.
+    calls: int = 0  # Of the tool's function.
+    called_at: int = 0  # When the last of them began.
+    is_calling: bool = False  # That call has not ended, and its owner still has the run.
 
 
 class Finish(JournalModel):

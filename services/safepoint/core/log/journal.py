@@ -42,6 +42,7 @@ from safepoint.core.log.records import (
 from safepoint.core.state.values import Json, fingerprint, normalised
 
 _EXTERNAL_WITH_CONTENT = frozenset({Kind.SIGNAL, Kind.VERDICT, Kind.DECISION, Kind.INTERRUPT})
+_ENDS_CALL = frozenset({Kind.RESULT, Kind.DOUBT})
 
 
 def signal_timer(signal: str, waits_ended: int) -> str:
@@ -128,6 +129,8 @@ class Journal(JournalModel):
                 effect.inherited = True
         for name in self.unpassed_handoffs:
             self.handoffs[name].interrupted = True
+        for action in self.conversation.actions.values() if self.conversation else ():
+            action.is_calling = False
 
     def apply(self, record: Record, content: Content) -> None:
         header = record.header
@@ -234,22 +237,31 @@ class Journal(JournalModel):
             )
 
     def _apply_to_conversation(self, conversation: ConversationEntry, header: Header, body: Body) -> None:
+        turn = conversation.turn
+        if turn and header.kind is Kind.CALL and header.span:
+            turn.call_spans.append(header.span)
         match body:
             case types.TurnStarted():
-                began = conversation.turn.began if conversation.turn else header.at
-                cause = None if body.cause is None else Cause.model_validate(body.cause)
-                conversation.turn = TurnEntry(attempts=body.attempt, began=began, cause=cause)
+                turn = conversation.turn = turn or TurnEntry(attempts=0, began=header.at)
+                turn.attempts, turn.is_stopped = body.attempt, False
+                turn.cause = None if body.cause is None else Cause.model_validate(body.cause)
             case types.ToolCalled(route="make" | "ask"):
-                equal = arguments_fingerprint(body.arguments)
+                equal, at = arguments_fingerprint(body.arguments), header.at
                 conversation.add_action(
-                    ActionEntry(tool=body.tool, arguments=body.arguments, fingerprint=equal, since=header.at)
+                    ActionEntry(tool=body.tool, arguments=body.arguments, fingerprint=equal, since=at, turn=body.turn)
                 )
+            case types.EffectStarted() | types.EffectRetried() if action := conversation.actions.get(body.effect):
+                action.calls, action.called_at, action.is_calling = action.calls + 1, header.at, True
+            case _ if header.kind in _ENDS_CALL and (action := conversation.actions.get(header.name or "")):
+                action.is_calling = False
             case types.TurnEnded():
                 self._end_turn(conversation, body)
             case types.Parked():
                 conversation.parked = body.seen, body.due
-                if body.outcome is Outcome.INTERRUPTED and conversation.turn:  # It was not the handler's fault.
-                    conversation.turn.attempts -= 1
+                if turn:
+                    turn.stops, turn.is_stopped = turn.stops + 1, True
+                if body.outcome is Outcome.INTERRUPTED and turn:  # It was not the handler's fault.
+                    turn.attempts -= 1
 
     def _end_turn(self, conversation: ConversationEntry, ended: types.TurnEnded) -> None:
         changes = TurnChanges.model_validate(ended.changes or {})

@@ -143,6 +143,9 @@ class Ephemeral(Body, kind=Kind.NOTE, tier=Tier.EPHEMERAL):
     span: InHeader[str | None] = None
     link: InHeader[str | None] = None
     error: InHeader[str | None] = None
+    turn: InHeader[int | None] = None  # With `outcome`: the turn whose call was cut off.
+    outcome: InHeader[Outcome | None] = None
+    labels: InHeader[dict[str, str] | None] = None
     attributes: InHeader[dict[str, Json] | None] = None
     dropped: InHeader[list[str] | None] = None
 
@@ -285,6 +288,7 @@ class TurnStarted(Body, kind=Kind.TURN, event="turn_started"):
     """An attempt at a turn begins. Without a `cause`, the turn is for the next unanswered message."""
 
     turn: InHeader[int]
+    error_type: AsError[str | None] = None  # Set if the last attempt's process died.
     attempt: int
     cause: dict[str, Json] | None = None
 
@@ -298,6 +302,7 @@ class TurnEnded(Body, kind=Kind.TURN, event="turn_ended"):
     message_id: AsSubject[str | None] = None
     began: InHeader[int]
     span: InHeader[str]
+    link: InHeader[str | None] = None  # Its message's.
     error_type: AsError[str | None] = None
     withdraws: InHeader[bool] = False
     notify: InHeader[bool] = False
@@ -340,6 +345,7 @@ class ToolCalled(Body, kind=Kind.CALL, event="tool_requested"):
     began: InHeader[int | None] = None
     span: InHeader[str | None] = None
     error_type: AsError[str | None] = None
+    outcome: InHeader[Outcome | None] = None  # `blocked` if the call was turned away, and nothing will run.
     arguments: dict[str, Json]
     route: str
     action: str | None = None
@@ -363,6 +369,7 @@ class MessageReceived(Body, kind=Kind.MESSAGE, event="message_received"):
     labels: InHeader[dict[str, str] | None] = None
     due: InHeader[int | None] = None
     outcome: InHeader[Outcome | None] = None
+    link: InHeader[str | None] = None  # The sender's span, which a forwarded message keeps.
     value: Json
 
 
@@ -432,6 +439,7 @@ class Signalled(Body, kind=Kind.SIGNAL, event="signal_received"):
 class Canceled(Body, kind=Kind.CANCEL, event="run_canceled"):
     actor: InHeader[str | None] = None
     after: InHeader[str | None] = None
+    span: InHeader[str | None] = None
     reason: str | None
 
 

@@ -15,6 +15,7 @@ from safepoint.core.log.span_ids import is_root, short, span_of
 from safepoint.core.times import to_datetime
 
 _SAMPLED = 1
+_OPERATION = "gen_ai.operation.name"
 _INT64 = range(-(2**63), 2**63)
 _FAILURES = frozenset({Outcome.FAILED, Outcome.CRASHED, Outcome.REJECTED})
 _EFFECT_KINDS = frozenset({Kind.INTENT, Kind.RESULT, Kind.DOUBT, Kind.NOTE})
@@ -23,13 +24,14 @@ _JUDGEMENT_KINDS = frozenset({Kind.VERDICT, Kind.ASSESSMENT, Kind.DECISION})
 
 def add_span(scope: ScopeSpans, run_key: str, record: Record) -> None:
     header, root = record.header, is_root(record)
+    name, operation = _operation(record) or (header.event, {})
     span = scope.spans.add(
         trace_id=bytes.fromhex(run_key),
         span_id=bytes.fromhex(short(run_key) if root else span_of(record)),
         parent_span_id=b"" if root else bytes.fromhex(_parent(header) or short(run_key)),
         flags=_SAMPLED,
-        name=header.event,
-        kind=Span.SPAN_KIND_INTERNAL,
+        name=name,
+        kind=Span.SPAN_KIND_CLIENT if operation.get(_OPERATION) == "chat" else Span.SPAN_KIND_INTERNAL,
         # Jaeger warns of a span that takes no time at all.
         start_time_unix_nano=max(min(header.began or header.at, header.at - 1), 0) * 1000,
         end_time_unix_nano=header.at * 1000,
@@ -40,6 +42,7 @@ def add_span(scope: ScopeSpans, run_key: str, record: Record) -> None:
     add(key="safepoint.tier").value.string_value = header.tier
     add(key="safepoint.checkpoint.id").value.string_value = record.id
     details = {key: value for key, value in _details(header, root) if value is not None}
+    details |= operation
     for key, value in (header.attributes or {}).items():
         if key.startswith("safepoint."):
             span.dropped_attributes_count += 1
@@ -58,9 +61,30 @@ def add_span(scope: ScopeSpans, run_key: str, record: Record) -> None:
             add(key="error.type").value.string_value = error
 
 
+def _operation(record: Record) -> tuple[str, dict[str, Any]] | None:
+    """Return the name and the attributes of a turn's span or a call's, as the GenAI conventions have them."""
+    header, given = record.header, record.header.attributes or {}
+    if not (header.span and header.began):
+        return None
+    own = {"safepoint.event": header.event}
+    if header.kind is Kind.TURN:
+        return f"invoke_agent {header.agent}", own | {_OPERATION: "invoke_agent", "gen_ai.agent.name": header.agent}
+    is_action = header.subject is not None and header.kind in _EFFECT_KINDS
+    if not is_action and header.turn is None:
+        return None
+    if is_action or header.event == "tool_requested" or given.get(_OPERATION) == "execute_tool":
+        tool = (header.name or "").partition("#")[0]
+        call = {"gen_ai.tool.name": tool, "gen_ai.tool.call.id": header.subject or record.id}
+        return f"execute_tool {tool}", own | call | {_OPERATION: "execute_tool"}
+    if operation := given.get(_OPERATION):
+        model = given.get("gen_ai.request.model") or given.get("gen_ai.response.model")
+        return f"{operation} {model}" if model else str(operation), own | {_OPERATION: operation}
+    return f"call {header.name}", own
+
+
 def _parent(header: Header) -> str | None:
     """Return the parent span's id, or None for a child of the root. The run's end is one, as it covers the run."""
-    if header.subject and header.kind in _EFFECT_KINDS:
+    if header.subject and header.kind in _EFFECT_KINDS and not header.span:  # A tool's call hangs from its turn.
         return short(header.subject)
     if header.subject and header.kind in _JUDGEMENT_KINDS:
         return header.under or short(header.subject)
@@ -78,17 +102,22 @@ def _error(header: Header) -> str | None:
 def _details(header: Header, root: bool) -> Iterator[tuple[str, Any]]:
     yield "gen_ai.conversation.id", header.run
     yield "safepoint.name", header.name
+    yield "safepoint.turn", header.turn
+    for label, value in (header.labels or {}).items():
+        yield f"safepoint.label.{label}", value
     if header.dropped:
         yield "safepoint.dropped_attributes", ", ".join(header.dropped)
     if header.event == "tool_called":
-        yield "gen_ai.operation.name", "execute_tool"
+        yield _OPERATION, "execute_tool"
         yield "gen_ai.tool.name", (header.attributes or {}).get("tool", header.name)
-    elif header.subject and header.began and header.kind in _EFFECT_KINDS:  # One call, so not its intent too.
-        yield "gen_ai.operation.name", "execute_tool"
+    elif header.subject and header.began and header.kind in _EFFECT_KINDS and header.turn is None:
+        # One call, so not its intent too, nor a tool's look-up.
+        yield _OPERATION, "execute_tool"
         yield "gen_ai.tool.name", header.name
         yield "gen_ai.tool.call.id", header.subject
     elif root:
-        yield "gen_ai.operation.name", "invoke_agent"
+        if header.kind is not Kind.CONVERSATION:  # There, each turn invokes the agent.
+            yield _OPERATION, "invoke_agent"
         yield "gen_ai.agent.name", header.agent
     if header.kind is not Kind.CHECKPOINT:
         yield "safepoint.outcome", header.outcome

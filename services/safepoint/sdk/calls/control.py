@@ -21,6 +21,7 @@ from safepoint.core.log.codec import seal_body
 from safepoint.core.log.forks import forked_journal
 from safepoint.core.log.record_types import Canceled, Forked, OutcomeReported, Retried
 from safepoint.core.log.records import Outcome, Status
+from safepoint.core.log.turn_spans import cancel_span
 from safepoint.core.log.view import view_of
 from safepoint.core.names import check_actor, check_name
 from safepoint.core.policy.lineage import source_for_fork
@@ -62,6 +63,7 @@ class Control(Inspection):
         connection, ref = self._connected(), self._ref(id, tenant)
         cursor = await self._read(id, tenant, HEAD_ONLY)
         canceled = Canceled(actor=check_actor(actor), after=cursor.head.after, reason=through_json(reason, "reason"))
+        canceled.span = cancel_span(ref.key, cursor.head)
         record = new_record(connection.backend, ref, canceled)
         if cursor.head.ended in (None, Status.CANCELED):
             # Before, so that no later write is confirmed without a look at the log; after, in case Redis lost that.

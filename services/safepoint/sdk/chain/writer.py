@@ -20,10 +20,12 @@ from safepoint.core.engine.opening import erased
 from safepoint.core.engine.writer_state import StateUpdate, WriterState
 from safepoint.core.errors import LeaseLost, RunClosed, RunFinished, SafepointError, Unavailable
 from safepoint.core.log.body import Body
+from safepoint.core.log.conversation_entries import ConversationEntry
 from safepoint.core.log.head import Head
 from safepoint.core.log.journal import Journal
 from safepoint.core.log.record_types import Marker
 from safepoint.core.log.records import Kind, Record, Remote, Status, Tier
+from safepoint.core.log.turn_spans import trace_fields
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Backend, Lease, LeaseState, Topic
 from safepoint.sdk.chain.reader import Reader
@@ -94,6 +96,11 @@ class Writer:
         return self.stored.cursor.head
 
     @property
+    def conversation(self) -> ConversationEntry | None:
+        """The journal's part for a conversation. None in a fork of one, which has none of its turns."""
+        return self.journal.conversation if self.head.conversation else None
+
+    @property
     def is_open_here(self) -> bool:
         """Whether this writer is open, and is not just for one request of a remote agent."""
         return self.closed_by is None and self._remote is None
@@ -136,6 +143,8 @@ class Writer:
     def enqueue_unchecked(self, body: Body, update: StateUpdate | None = None, **envelope: Any) -> Record:
         """Enqueue a record of safepoint's own, which may follow the last one that the code is allowed."""
         backend, envelope = self.backend, {"under": self.parent_span, "remote": self._remote, **envelope}
+        if conversation := self.conversation:
+            envelope |= trace_fields(self.ref.key, conversation, self.head.labels, body)
         record = self.stored.append(self.ref, body, update, backend.now(), new_salt(), backend.keys, envelope)
         self._unconfirmed.append(record)
         self.on_record(record)

@@ -15,10 +15,10 @@ from safepoint.core.log.conversation_entries import Cause
 from safepoint.core.log.journal import in_turn
 from safepoint.core.log.record_types import HandedOff, TurnEnded, TurnStarted
 from safepoint.core.log.records import FAILED_TURN, Outcome
-from safepoint.core.log.span_ids import short
-from safepoint.core.names import key_of
+from safepoint.core.log.turn_spans import turn_span
 from safepoint.core.state.values import Json, error_text, through_json
 from safepoint.sdk.conversation.actions import Actions
+from safepoint.sdk.conversation.call_spans import CallSpans
 from safepoint.sdk.conversation.chunks import ChunkSender
 from safepoint.sdk.conversation.follower import Follower
 from safepoint.sdk.conversation.handler import Handler
@@ -52,11 +52,13 @@ class Attempt:
         conversation = conversation_of(opened.journal)
         self.owned, self.cause, self.number, self.turn = owned, cause, number, conversation.turns + 1
         self.message = None if cause else history.messages[conversation.answered]
-        self.span = short(key_of(opened.ref.key, "turn", str(self.turn)))
+        self.span = turn_span(opened.ref.key, self.turn)
+        self.call_spans = CallSpans(opened, conversation)
         started = TurnStarted(
             turn=self.turn, attempt=number, cause=cause.model_dump(exclude_defaults=True) if cause else None
         )
-        opened.tracing.hang_under(self.span)
+        if (not conversation.turn.is_stopped) if conversation.turn else number > 1:
+            started.error_type = "WriterLost"
         opened.enqueue_without_state(started)
         self.depth = opened.stored.depth
         self.chunks = ChunkSender(opened.connection, owned.follower, self.turn, self.depth)
@@ -184,6 +186,7 @@ class Attempt:
             message_id=self.message.received.message_id if self.message else None,
             began=conversation.turn.began if conversation.turn else now,
             span=self.span,
+            link=self.message.received.link if self.message else None,
             error_type=kind_of_error,
             withdraws=progress.finish is not None,
             notify=notifies,
@@ -196,12 +199,7 @@ class Attempt:
             answers=self.answers.copy() or None,
             changes=changes.model_dump(mode="json", exclude_defaults=True) or None,
         )
-        opened.tracing.hang_under(None)
-        try:
-            opened.enqueue(ended)
-        except BaseException:
-            opened.tracing.hang_under(self.span)
-            raise
+        opened.enqueue(ended)
         self.ended = EndedTurn.of(ended, self.depth)
 
     def _has_sender_waiting(self, now: int) -> bool:

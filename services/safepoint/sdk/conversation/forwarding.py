@@ -31,7 +31,7 @@ async def forward_messages(connection: Connection, directory: Directory, ended: 
         position = len(successor.history.messages)
         if position < len(messages):
             moved = replace(messages[position].received, seen=position, outcome=Outcome.FORWARDED)
-            await successor.append(new_record(backend, successor.ref, moved))
+            await successor.append(new_record(backend, successor.ref, moved, link=moved.link))
         else:  # The ended run was erased meanwhile.
             await successor.append(new_record(backend, successor.ref, Forwarded()))
     if (conversation := ended.history.head.conversation) and conversation.waiting:

@@ -1,7 +1,6 @@
 """Carries out `turn.call`: returns what an earlier attempt recorded, or calls the function and records its result."""
 
 import functools
-import os
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +13,8 @@ from safepoint.core.state.callables import underlying
 from safepoint.core.state.result_type import ResultType
 from safepoint.core.state.values import Json
 from safepoint.sdk.conversation.attempt import Attempt
+from safepoint.sdk.conversation.call_spans import CallSpan
+from safepoint.sdk.conversation.model_calls import request_attributes, response_attributes
 from safepoint.sdk.run.effect_call import call_anywhere
 from safepoint.sdk.run.tracing import error_type
 
@@ -46,12 +47,29 @@ class RecordedCalls:
                 return result_type.restore(RecordedResult.model_validate(recorded))
             except StateMismatch:
                 pass  # The code has changed its return type since. The function is safe to call again.
-        opened, span = attempt.owned.opened, os.urandom(8).hex()
+        attributes = request_attributes(call)
+        with attempt.call_spans.of(name, attributes or None) as span:
+            return await self._make(call, key, result_type, span, attributes)
+
+    async def _make(
+        self,
+        call: functools.partial[Any],
+        key: CallKey,
+        result_type: ResultType,
+        span: CallSpan,
+        attributes: dict[str, Json],
+    ) -> Any:
+        attempt, name = self._attempt, key[0]
         ended = CallEnded(
-            function=name, turn=attempt.turn, began=opened.connection.backend.now(), span=span, count=key[1]
+            function=name,
+            turn=attempt.turn,
+            began=span.began,
+            span=span.id,
+            attributes=attributes or None,
+            count=key[1],
         )
         try:
-            with opened.tracing.within(span):
+            with attempt.owned.opened.tracing.within(span.id):
                 returned = await call_anywhere(call)
             result = result_type.capture(returned)
             restored = _restore(result_type, result, name)
@@ -61,8 +79,10 @@ class RecordedCalls:
             if not attempt.is_over:
                 ended.error_type = error_type(error)
                 self._record(ended)
+                span.is_recorded = True
             raise
         attempt.check_running()
+        ended.attributes = attributes | response_attributes(result.value) or None
         self._record_result(key, ended, result.model_dump(mode="json", exclude_defaults=True))
         return restored
 

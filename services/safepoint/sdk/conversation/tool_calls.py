@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import logging
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -21,8 +20,10 @@ from safepoint.core.limits import TOOL_ARGUMENTS_BYTES_MAX
 from safepoint.core.log.entries import RecordedResult
 from safepoint.core.log.journal import arguments_fingerprint
 from safepoint.core.log.record_types import ApprovalRequested, ToolCalled
+from safepoint.core.log.records import Outcome
 from safepoint.core.state.values import Json, error_text
 from safepoint.sdk.conversation.attempt import Attempt
+from safepoint.sdk.conversation.call_spans import CallSpan
 from safepoint.sdk.conversation.tool import BadArguments, Tool, current_key
 from safepoint.sdk.run.effect_call import call_anywhere
 from safepoint.sdk.run.tracing import error_type
@@ -64,7 +65,8 @@ class ToolCalls:
             self._attempt.take_preface()  # The record has the one that came with the first call.
             return matched
         if tool.read_only and not engine.missing_facts(tool.requires, self._opened.journal):
-            return await self._read(tool, arguments)
+            with self._attempt.call_spans.of(tool.name, {"gen_ai.operation.name": "execute_tool"}) as span:
+                return await self._read(tool, arguments, span)
         needs_approval, tried, has_yielded = await _needs_approval(tool, arguments), set[str](), False
         while True:
             self._attempt.check_running()
@@ -93,21 +95,20 @@ class ToolCalls:
                 return None if is_unmade and call.action not in self._actions.running else (index, call)
         return None
 
-    async def _read(self, tool: Tool, arguments: dict[str, Json]) -> tuple[int, ToolCalled]:
+    async def _read(self, tool: Tool, arguments: dict[str, Json], span: CallSpan) -> tuple[int, ToolCalled]:
         """Call a tool that only reads. It needs no intent, and is cancelled with its turn."""
         opened, attempt = self._opened, self._attempt
-        span, began, preface = os.urandom(8).hex(), opened.connection.backend.now(), attempt.take_preface()
         call = ToolCalled(
             tool=tool.name,
             turn=attempt.turn,
-            began=began,
-            span=span,
+            began=span.began,
+            span=span.id,
             arguments=arguments,
             route="read",
-            preface=preface,
+            preface=attempt.take_preface(),
         )
         try:
-            with opened.tracing.within(span):
+            with opened.tracing.within(span.id):
                 returned = await asyncio.wait_for(call_anywhere(tool.bind(arguments)), tool.timeout)
             attempt.check_running()
             result = tool.result_type.capture(returned).model_dump(mode="json", exclude_defaults=True)
@@ -150,6 +151,7 @@ class ToolCalls:
         reason: str | None = None,
     ) -> tuple[int, ToolCalled]:
         call = ToolCalled(tool=tool.name, turn=self._attempt.turn, arguments=arguments, route=route, action=action)
+        call.outcome = None if route in ("make", "ask", "join") else Outcome.BLOCKED
         return self._enqueue(replace(call, reason=reason, preface=self._attempt.take_preface()))
 
     def _enqueue(self, call: ToolCalled) -> tuple[int, ToolCalled]:

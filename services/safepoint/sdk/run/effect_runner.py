@@ -74,7 +74,7 @@ class EffectRunner:
         effect, began = self._writer.journal.effects[name], self._writer.backend.now()
         with self._waits.counting(calls=1):  # So that the run does not park, even if the caller has gone.
             try:
-                with self._tracing.effect(effect.id):
+                with self._tracing.effect_call(name, effect.id):
                     result = await call.invoke(effect.key)
             except EffectRejected as rejected:
                 await self._record_rejection(name, rejected, began)
@@ -82,7 +82,7 @@ class EffectRunner:
             except Exception as error:
                 await self._record_doubt(name, call, error, began)
                 return error
-            except asyncio.CancelledError as error:
+            except (asyncio.CancelledError, SystemExit) as error:
                 self._tracing.effect_cut_off(name, effect.id, began, error_type(error))
                 raise
             await self._record_result(name, call, result, began)

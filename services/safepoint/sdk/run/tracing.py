@@ -1,6 +1,7 @@
 """What a writer puts in its records so that the tracer, which sees one at a time, can make a tree of them.
 
-A record names as its parent only a span that Kafka already has, or that is ahead of it in the same queue.
+A record names as its parent only a span that Kafka already has, or that is ahead of it in the same queue. A
+conversation's records are placed by `core/log/turn_spans.py`.
 """
 
 import contextlib
@@ -16,6 +17,7 @@ from safepoint.core.log.head import Subject
 from safepoint.core.log.record_types import Ephemeral, Marker
 from safepoint.core.log.records import Record
 from safepoint.core.log.span_ids import is_root, short, span_of
+from safepoint.core.log.turn_spans import span_in_hand, tool_span
 from safepoint.core.names import key_of
 from safepoint.sdk.chain.writer import Writer
 from safepoint.sdk.ephemeral import EphemeralQueue
@@ -50,16 +52,25 @@ class Tracing:
         for effect in cut_off:
             self.effect_cut_off(effect.name, effect.id, effect.since, "WriterLost")
 
-    def hang_under(self, span: str | None) -> None:
-        """Make this span, or else the root, the parent of the records that follow."""
-        self.opening = self._writer.parent_span = span
-
-    def emit(self, checkpoint: Ephemeral, size: int = 0) -> bool:
+    def emit(self, checkpoint: Ephemeral, size: int = 0, under: str | None = None) -> bool:
         """Queue an ephemeral checkpoint. Return True if the caller should yield to the event loop."""
-        return self._queue.add(self._writer.ref, checkpoint, size, self.opening)
+        ref, conversation = self._writer.ref, self._writer.conversation
+        under = under or (span_in_hand(ref.key, conversation) if conversation else self.opening)
+        return self._queue.add(ref, checkpoint, size, under)
 
     def effect_cut_off(self, name: str, intent_id: str, began: int, error: str) -> None:
-        self.emit(Ephemeral(event="effect_in_doubt", name=name, subject=intent_id, began=began, error=error))
+        writer, under = self._writer, None
+        cut_off = Ephemeral(event="effect_in_doubt", name=name, subject=intent_id, began=began, error=error)
+        if (conversation := writer.conversation) and name in conversation.actions:
+            cut_off.span, under = tool_span(writer.ref.key, conversation, name)
+            cut_off.began, cut_off.labels = conversation.actions[name].called_at, writer.head.labels or None
+        self.emit(cut_off, under=under)
+
+    def effect_call(self, name: str, intent_id: str) -> contextlib.AbstractContextManager[object]:
+        """Give the code's own spans a parent during a call of an effect's function. A tool's call has its own span."""
+        if (conversation := self._writer.conversation) and name in conversation.actions:
+            return self.within(tool_span(self._writer.ref.key, conversation, name)[0])
+        return self.effect(intent_id)
 
     def effect(self, intent_id: str) -> contextlib.AbstractContextManager[object]:
         """Make the intent the parent of the code's own spans, as it outlives a crash in the call."""
