@@ -39,13 +39,15 @@ class Body:
 
     kind: ClassVar[Kind]
     _constants: ClassVar[dict[str, Any]]
-    _layout: ClassVar[list[tuple[str, str, _Location, Any]]]  # Each field's name, stored key, location and default.
+    # Each field's name, its stored key, whether it is in the header and in the data, and its default. Plain tuples, as
+    # Python unpacks those fastest.
+    _layout: ClassVar[list[tuple[str, str, bool, bool, Any]]]
 
     def __init_subclass__(cls, kind: Kind, **constants: Any) -> None:
         cls.kind, cls._constants, cls._layout = kind, constants, []
         for field in dataclasses.fields(dataclasses.dataclass(cls, kw_only=True, repr=False)):  # type: ignore[arg-type]
-            (location,) = getattr(field.type, "__metadata__", [_Location(in_data=True)])
-            cls._layout.append((field.name, location.key or field.name, location, field.default))
+            ((in_header, in_data, key),) = getattr(field.type, "__metadata__", [_Location(in_data=True)])
+            cls._layout.append((field.name, key or field.name, in_header, in_data, field.default))
         _TYPES[kind].append(cls)
 
     @property
@@ -55,25 +57,26 @@ class Body:
     def to_wire(self) -> tuple[dict[str, Any], Json]:
         """Return the header's fields, and the data or None."""
         values, header, data = vars(self), self._constants.copy(), {}
-        for name, key, location, default in self._layout:
+        for name, key, in_header, in_data, default in self._layout:
             if (value := values[name]) is not default:
-                if location.in_header:
+                if in_header:
                     header[key] = value
-                if location.in_data:
+                if in_data:
                     data[key] = value
-                elif not location.in_header:
+                elif not in_header:
                     data = value
         return header, data or None
 
     @classmethod
     def _from_wire(cls, header: Header, data: Json) -> Self | None:
         """Return None if the record is of another type of the same kind."""
-        if any(getattr(header, key) != value for key, value in cls._constants.items()):
-            return None
-        values = {}
-        for name, key, (in_header, in_data, _), default in cls._layout:
+        for key, constant in cls._constants.items():
+            if getattr(header, key) != constant:
+                return None
+        values, fields = {}, data or {}
+        for name, key, in_header, in_data, default in cls._layout:
             if in_data:
-                value = (data or {}).get(key, default)
+                value = fields.get(key, default)
             else:
                 value = getattr(header, key) if in_header else data
                 value = default if value is None or value == default else value
