@@ -14,6 +14,7 @@ refuse_mixed_versions()
 
 if TYPE_CHECKING:
     from safepoint.core.conversation.results import Event, Reply, ToolResult
+    from safepoint.core.conversation.utterances import Utterance
     from safepoint.core.customers.context import Context, Interaction, Session
     from safepoint.core.engine.replies import Decision, Handoff, Signal, Sleep, Verdict
     from safepoint.core.log.records import Evidence, Status, Tier
@@ -43,6 +44,7 @@ else:
         "sdk.calls.reports",
         "core.engine.replies",
         "core.conversation.results",
+        "core.conversation.utterances",
         "sdk.run.run",
         "sdk.conversation.tool",
         "sdk.conversation.turn",
@@ -133,6 +135,7 @@ __all__ = [
     "Turn",
     "Unavailable",
     "UnstorableValue",
+    "Utterance",
     "Verdict",
     "WaitRepeated",
     "current_turn",

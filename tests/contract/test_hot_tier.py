@@ -1,6 +1,8 @@
+import asyncio
 import secrets
 
 from safepoint.core.ports import Grant, Lease, LeaseState
+from safepoint.core.ports.hot import CHUNK_BATCHES_MAX, CHUNK_PAGE_BATCHES
 from tests.support.waiting import until
 
 
@@ -94,3 +96,40 @@ async def test_hints_reach_every_listener(backend, other):
 
     await until(heard)
     assert first[:2] == second[:2] == ["a", "b"]
+
+
+async def test_a_run_keeps_its_latest_chunks_in_order_until_it_is_watched(backend, other):
+    assert await other.hot.chunks("run", None) == []
+    batches = [b"\x00%d" % number for number in range(CHUNK_BATCHES_MAX + 2)]
+    for start in range(0, len(batches), 200):
+        assert all(await asyncio.gather(*(backend.hot.add_chunks("run", each) for each in batches[start:][:200])))
+    await backend.hot.add_chunks("another", b"kept")
+    found = []
+    while page := await other.hot.chunks("run", found[-1][0] if found else None):
+        assert len(page) <= CHUNK_PAGE_BATCHES
+        found += page
+    assert [batch for _, batch in found] == batches[2:]
+
+    await other.hot.watch("run")
+    assert not await backend.hot.add_chunks("run", b"too late")
+    assert await backend.hot.chunks("run", None) == []
+    assert [batch for _, batch in await backend.hot.chunks("another", None)] == [b"kept"]
+
+
+async def test_chunks_wake_only_their_runs_subscribers(backend, other):
+    woken, hints = [], []
+    other.hot.listen(hints.append)
+
+    async def wakes(key):
+        """Three, as the start of a subscription may cause one."""
+        await backend.hot.add_chunks(key, b"batch")
+        return woken.count(key) >= 3
+
+    with other.hot.subscribe_to_chunks("first", lambda: woken.append("first")):
+        await until(lambda: wakes("first"))
+        with other.hot.subscribe_to_chunks("second", lambda: woken.append("second")):
+            await until(lambda: wakes("second"))
+        woken.clear()
+        await backend.hot.add_chunks("second", b"batch")
+        await until(lambda: wakes("first"))
+    assert (set(woken), hints) == ({"first"}, [])

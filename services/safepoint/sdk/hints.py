@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from safepoint.core.errors import Unavailable
 from safepoint.core.ports import HotTier
@@ -38,27 +38,33 @@ class Wakeup:
 class Hints:
     def __init__(self, hot: HotTier) -> None:
         self._hot = hot
-        self._wakeups: dict[str, list[Wakeup]] = {}
+        self._callbacks: dict[str, list[Callable[[], None]]] = {}
         self._listening = False
 
     @contextlib.contextmanager
     def wakeup(self, name: str, first_poll_seconds: float = _POLL_SECONDS_MIN) -> Iterator[Wakeup]:
+        wakeup = Wakeup(first_poll_seconds)
+        with self.calling(name, wakeup.set):
+            yield wakeup
+
+    @contextlib.contextmanager
+    def calling(self, name: str, callback: Callable[[], None]) -> Iterator[None]:
+        """Inside the block, call `callback` at each hint of this name."""
         if not self._listening:
             self._listening = True
             self._hot.listen(self.wake)
-        wakeup = Wakeup(first_poll_seconds)
-        wakeups = self._wakeups.setdefault(name, [])
-        wakeups.append(wakeup)
+        callbacks = self._callbacks.setdefault(name, [])
+        callbacks.append(callback)
         try:
-            yield wakeup
+            yield
         finally:
-            wakeups.remove(wakeup)
-            if not wakeups:
-                del self._wakeups[name]
+            callbacks.remove(callback)
+            if not callbacks:
+                del self._callbacks[name]
 
     def wake(self, name: str) -> None:
-        for wakeup in self._wakeups.get(name, ()):
-            wakeup.set()
+        for callback in self._callbacks.get(name, ()):
+            callback()
 
     async def send(self, *names: str) -> None:
         with contextlib.suppress(Unavailable):

@@ -5,14 +5,18 @@ loop nor a clock that jumps by days takes a run from a live owner.
 """
 
 import asyncio
+import contextlib
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 
 from safepoint.adapters.memory.contexts import ContextTables, MemoryContexts
 from safepoint.adapters.memory.expiring import Expiring
 from safepoint.adapters.memory.link import Client, Link, Server, remote
 from safepoint.core.limits import HOT_COPY_SECONDS, USED_ID_SECONDS
 from safepoint.core.ports import Clock, Grant, Lease, LeaseState
+from safepoint.core.ports.hot import CHUNK_BATCHES_MAX, CHUNK_PAGE_BATCHES, CHUNK_SECONDS
 
 _OWNED = (LeaseState.OWNED, LeaseState.WATCHED)
 
@@ -27,11 +31,14 @@ class MemoryRedis(Server):
         self.watched_leases: dict[str, str] = {}  # The token of each run's lease that is watched until it ends.
         self.used_ids: Expiring[bool] = Expiring(now)
         self.positions: Expiring[int] = Expiring(now)
+        self.chunks: Expiring[deque[tuple[int, int, bytes]]] = Expiring(now)  # Each batch's id, time and content.
+        self.chunk_subscribers: dict[str, list[Callable[[], None]]] = {}
+        self._chunk_ids, self._now = itertools.count(1), now
         self.context_tables = ContextTables(now)
         self.listeners: list[Callable[[str], object]] = []
 
     def wipe(self) -> None:
-        for table in (self.leases, self.hot_copies, self.watches, self.used_ids, self.positions):
+        for table in (self.leases, self.hot_copies, self.watches, self.used_ids, self.positions, self.chunks):
             table.items.clear()
         self.watched_leases.clear()
         self.context_tables.wipe()
@@ -70,6 +77,18 @@ class MemoryRedis(Server):
         known = bool(self.used_ids.get(key))
         self.used_ids.put(key, True, USED_ID_SECONDS)
         return known
+
+    def add_chunks(self, key: str, batch: bytes) -> bool:
+        if self.watches.get(key):
+            return False
+        batches, now = self.chunks.get(key) or deque(maxlen=CHUNK_BATCHES_MAX), self._now()
+        batches.append((next(self._chunk_ids), now, batch))
+        while batches[0][1] < now - CHUNK_SECONDS * 1_000_000:
+            batches.popleft()
+        self.chunks.put(key, batches, CHUNK_SECONDS)
+        for wake in self.chunk_subscribers.get(key, ()):
+            wake()
+        return True
 
 
 class MemoryHotTier(Client[MemoryRedis]):
@@ -143,6 +162,7 @@ class MemoryHotTier(Client[MemoryRedis]):
     def watch(self, key: str) -> None:
         self._server.watches.put(key, True, max(60, 2 * self._lease_seconds))
         self._server.hot_copies.pop(key)
+        self._server.chunks.pop(key)
         self._server.mark_used(key)
         if owner := self._server.leases.get(key):
             self._server.watched_leases[key] = owner
@@ -157,6 +177,30 @@ class MemoryHotTier(Client[MemoryRedis]):
     @remote
     def position(self, key: str) -> int | None:
         return self._server.positions.get(key)
+
+    @remote
+    def add_chunks(self, key: str, batch: bytes) -> bool:
+        return self._server.add_chunks(key, batch)
+
+    @remote
+    def chunks(self, key: str, after: str | None) -> list[tuple[str, bytes]]:
+        later = ((str(id), batch) for id, _, batch in self._server.chunks.get(key) or () if id > int(after or 0))
+        return list(itertools.islice(later, CHUNK_PAGE_BATCHES))
+
+    @contextlib.contextmanager
+    def subscribe_to_chunks(self, key: str, wake: Callable[[], None]) -> Iterator[None]:
+        def wake_if_connected() -> None:
+            if self._link.reaches(self._server):
+                wake()
+
+        subscribers = self._server.chunk_subscribers.setdefault(key, [])
+        subscribers.append(wake_if_connected)
+        try:
+            yield
+        finally:
+            subscribers.remove(wake_if_connected)
+            if not subscribers:
+                del self._server.chunk_subscribers[key]
 
     async def hint(self, names: Sequence[str]) -> None:
         if names:

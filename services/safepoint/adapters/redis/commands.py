@@ -6,6 +6,7 @@ from importlib.resources import files
 
 from safepoint.core.limits import HOT_COPY_SECONDS, USED_ID_SECONDS
 from safepoint.core.ports import Lease, LeaseState
+from safepoint.core.ports.hot import CHUNK_BATCHES_MAX, CHUNK_PAGE_BATCHES, CHUNK_SECONDS
 from safepoint.settings import Settings
 
 Command = tuple[str | bytes | int, ...]
@@ -23,6 +24,7 @@ def load_script(*names: str) -> bytes:
 _ACQUIRE, _CHECK, _RELEASE, _WATCH = (
     load_script("incarnation", name) for name in ("acquire", "check", "release", "watch")
 )
+_ADD_CHUNKS = load_script("add_chunks")
 
 
 class Commands:
@@ -46,7 +48,18 @@ class Commands:
         return ("EVAL", _RELEASE, 3, *self._run_keys(lease.key), lease.token, hot_copy or b"", HOT_COPY_SECONDS)
 
     def watch(self, key: str, seconds: int) -> Command:
-        return ("EVAL", _WATCH, 3, *self._run_keys(key), seconds)
+        return ("EVAL", _WATCH, 4, *self._run_keys(key), self.chunks_key(key), seconds)
+
+    def chunks_key(self, key: str) -> str:
+        """Return the name of the run's stream of chunks, which is also that of the channel that announces them."""
+        return self.key(key, "chunks")
+
+    def add_chunks(self, key: str, batch: bytes) -> Command:
+        keys = self.chunks_key(key), self.key(key, "watch")
+        return ("EVAL", _ADD_CHUNKS, 2, *keys, batch, CHUNK_BATCHES_MAX, CHUNK_SECONDS)
+
+    def chunks(self, key: str, after: str | None) -> Command:
+        return ("XRANGE", self.chunks_key(key), f"({after}" if after else "-", "+", "COUNT", CHUNK_PAGE_BATCHES)
 
     def mark_used(self, key: str) -> Command:
         return ("SET", self.key(key, "used"), 1, "EX", USED_ID_SECONDS, "GET")

@@ -1,22 +1,21 @@
 """The HotTier port on Redis."""
 
 import asyncio
+import contextlib
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from safepoint.adapters.redis.commands import Command, Commands, lease_states
 from safepoint.adapters.redis.contexts import RedisContexts
 from safepoint.adapters.redis.renewer import Renewer
-from safepoint.adapters.redis.wire import CONNECTION_ERRORS, TIMEOUT_SECONDS, Wire, make_connection
-from safepoint.common.tasks import Background, Batcher, finish_all
+from safepoint.adapters.redis.subscriber import Subscriber
+from safepoint.adapters.redis.wire import Wire
+from safepoint.common.tasks import Batcher, finish_all
 from safepoint.core.errors import Unavailable
 from safepoint.core.limits import USED_ID_SECONDS
 from safepoint.core.ports import Grant, Lease, LeaseState
 from safepoint.settings import Settings
-
-_RESUBSCRIBE_SECONDS = 0.5
-_HINT_SILENCE_SECONDS = 30
 
 
 class RedisHotTier:
@@ -28,8 +27,8 @@ class RedisHotTier:
         self._wire, self._check_wire = Wire(settings), Wire(settings)
         self._pipeline: Batcher[Command, Any] = Batcher(self._wire.send)
         self._checks: Batcher[Lease, LeaseState] = Batcher(self._check_all)
-        self._background = Background()
-        self._listeners: list[Callable[[str], None]] = []
+        # Apart, so that hints do not queue behind the wake-ups for chunks.
+        self._hints, self._chunk_wakeups = Subscriber(settings), Subscriber(settings)
         self.contexts = RedisContexts(self._commands, self._call)
 
     async def acquire(self, lease: Lease) -> Grant | None:
@@ -88,29 +87,33 @@ class RedisHotTier:
         found = await self._call(("GET", self._commands.key(key, "position")))
         return None if found is None else int(found)
 
+    async def add_chunks(self, key: str, batch: bytes) -> bool:
+        return bool(await self._call(self._commands.add_chunks(key, batch)))
+
+    async def chunks(self, key: str, after: str | None) -> list[tuple[str, bytes]]:
+        return [(id.decode(), batch) for id, (_, batch) in await self._call(self._commands.chunks(key, after))]
+
+    @contextlib.contextmanager
+    def subscribe_to_chunks(self, key: str, wake: Callable[[], None]) -> Iterator[None]:
+        def on_message(_: bytes) -> None:
+            wake()
+
+        self._chunk_wakeups.add(channel := self._commands.chunks_key(key), on_message)
+        try:
+            yield
+        finally:
+            self._chunk_wakeups.remove(channel, on_message)
+
     async def hint(self, names: Sequence[str]) -> None:
         if names:
             await self._call(("PUBLISH", self._commands.channel, " ".join(names)))
 
     def listen(self, on_hint: Callable[[str], None]) -> None:
-        if not self._listeners:
-            self._background.start(self._receive_hints())
-        self._listeners.append(on_hint)
+        def on_message(names: bytes) -> None:
+            for name in names.decode(errors="replace").split():
+                on_hint(name)
 
-    async def _receive_hints(self) -> None:
-        connection = make_connection(self._settings)
-        while True:
-            try:
-                await asyncio.wait_for(connection.send_command("SUBSCRIBE", self._commands.channel), TIMEOUT_SECONDS)
-                # After a silence, subscribe afresh: a dead connection is silent too.
-                while message := await connection.read_response(timeout=_HINT_SILENCE_SECONDS):
-                    for name in message[2].decode(errors="replace").split() if message[0] == b"message" else ():
-                        for listener in self._listeners:
-                            listener(name)
-            except CONNECTION_ERRORS:
-                await asyncio.sleep(_RESUBSCRIBE_SECONDS)
-            finally:
-                await connection.disconnect(nowait=True)
+        self._hints.add(self._commands.channel, on_message)
 
     async def _call(self, command: Command) -> Any:
         """Send a command that may run twice. A second try replaces a connection that a restart left dead."""
@@ -122,7 +125,8 @@ class RedisHotTier:
     async def close(self) -> None:
         self._renewer.stop()
         await self.contexts.close()
-        await self._background.close()
+        await self._hints.close()
+        await self._chunk_wakeups.close()
         await self._pipeline.close()
         await self._checks.close()
         await self._wire.close()

@@ -41,11 +41,15 @@ class EndedTurn:
     reply: Json
     error: str | None
     attempt: int  # The depth of the record that started its last attempt.
+    chunks: int  # How many that attempt sent.
+    at: int
 
     @classmethod
     def of(cls, ended: types.TurnEnded, attempt: int) -> "EndedTurn":
         reply = ended.reply if ended.outcome is Outcome.ANSWERED else None
-        return cls(cast(ReplyStatus, ended.outcome.value), reply, ended.error, attempt)
+        return cls(
+            cast(ReplyStatus, ended.outcome.value), reply, ended.error, attempt, ended.chunks or 0, ended.ended_at
+        )
 
     def as_reply(self, run_id: str) -> Reply:
         return Reply(self.status, thaw(self.reply), run_id, self.error)

@@ -315,6 +315,7 @@ class TurnEnded(Body, kind=Kind.TURN, event="turn_ended"):
     # The status that each call of a tool was given, in the order of their records. None if it was given none.
     answers: list[str | None] | None = None
     changes: dict[str, Json] | None = None  # A `TurnChanges`.
+    chunks: int | None = None  # How many its last attempt sent to listeners, who get them before the reply.
 
 
 class CallEnded(Body, kind=Kind.CALL, event="call_ended"):

@@ -1,11 +1,18 @@
 """The HotTier port: Redis."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import Protocol
 
 from safepoint.core.ports.contexts import Contexts
+
+# Redis keeps this many of a run's batches of chunks, each for this long. A listener further behind gets only the reply.
+CHUNK_BATCHES_MAX = 4096
+CHUNK_SECONDS = 300
+# How many batches one read returns.
+CHUNK_PAGE_BATCHES = 128
 
 
 class LeaseState(StrEnum):
@@ -53,7 +60,10 @@ class HotTier(Protocol):
         """Return, for each run, whether anyone owns its lease."""
 
     async def watch(self, key: str) -> None:
-        """Drop the run's hot copy, mark its id as used, and make its lease WATCHED, as any granted soon will be."""
+        """Drop the run's hot copy and chunks, mark its id as used, and make its lease WATCHED.
+
+        So is any lease that is granted soon.
+        """
 
     async def mark_used(self, key: str) -> bool:
         """Remember for some days that the run's id is in use. Return whether that was known already."""
@@ -63,6 +73,15 @@ class HotTier(Protocol):
 
     async def position(self, key: str) -> int | None:
         """Return that number, for use while Postgres is down. It may be lower than the truth, or lost."""
+
+    async def add_chunks(self, key: str, batch: bytes) -> bool:
+        """Add a batch to the run's chunks, perhaps twice, and wake its subscribers. False if the run is watched."""
+
+    async def chunks(self, key: str, after: str | None) -> list[tuple[str, bytes]]:
+        """Return a page of the run's batches, oldest first, each with its id. `after` is such an id."""
+
+    def subscribe_to_chunks(self, key: str, wake: Callable[[], None]) -> AbstractContextManager[None]:
+        """Inside the block, call `wake` when the run may have new chunks. Other processes are not told."""
 
     async def hint(self, names: Sequence[str]) -> None:
         """Tell listeners to look again. A hint may be lost, so they also poll."""

@@ -196,6 +196,7 @@ class Attempt:
             reply=reply,
             error=error,
             conversation_id=history.conversation_id if notifies else None,
+            chunks=self.chunks.count or None,
             answers=self.answers.copy() or None,
             changes=changes.model_dump(mode="json", exclude_defaults=True) or None,
         )

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any, ParamSpec, overload
 
 import orjson
@@ -10,6 +10,7 @@ import orjson
 from safepoint.core.conversation.ids import ConversationRef, check_conversation_name
 from safepoint.core.conversation.results import Reply, ToolResult
 from safepoint.core.conversation.transcript import ChatMessage, plain
+from safepoint.core.conversation.utterances import Utterance
 from safepoint.core.engine.schema import Migration, schema_for
 from safepoint.core.engine.turns import Overlap, Rules
 from safepoint.core.errors import InvalidArgument, MessageTooLarge, NotFound
@@ -22,6 +23,7 @@ from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.connection import Calls
 from safepoint.sdk.conversation.handler import Handler
 from safepoint.sdk.conversation.interrupting import interrupt, request_end
+from safepoint.sdk.conversation.listening import Listener
 from safepoint.sdk.conversation.sending import Outgoing, Sender
 from safepoint.sdk.conversation.sessions import Sessions
 from safepoint.sdk.conversation.tool import Tool, required_fields
@@ -173,6 +175,16 @@ class Conversations(Calls):
             sessions.connection.backend.now() + microseconds(wait_seconds) if wait_seconds else None,
         )
         return await Sender(sessions, outgoing).send(wait_seconds)
+
+    def listen(
+        self, name: str, id: str, after: str | None = None, *, tenant: str | None = None
+    ) -> AsyncGenerator[Utterance, None]:
+        """What the agent says, for `async for`. It goes on into later runs, until it or this client is closed.
+
+        It starts after the cursor `after`, or else at the beginning of the run that is open now. Each reply comes
+        once. Chunks may be lost, and a turn that has already ended gives none.
+        """
+        return Listener(*self._conversation(name, id, tenant), after).utterances()
 
     async def interrupt(self, name: str, id: str, heard: str | int | None = None, *, tenant: str | None = None) -> None:
         """Cancel the conversation's turn in hand, as the customer has talked over it. A tool that has started goes on.
