@@ -104,8 +104,8 @@ class ConversationData(BaseModel):
     """A conversation's run begins, with what it must know of the runs before it."""
 
     conversation_id: str = Field(description="As the sender gave it.")
-    remembered: dict[Hash, tuple[str, int, int]] = Field(
-        description="For the hash of each earlier message's id: its content's fingerprint, its run's number, its time."
+    remembered: dict[Hash, tuple[int, int]] = Field(
+        description="For the hash of each earlier message's id: its run's number, and its time."
     )
     unseen: list[UnseenAction]
 

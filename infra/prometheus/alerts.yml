@@ -156,6 +156,27 @@ groups:
           summary: "Most webhooks from {{ $labels.source }} are refused."
           runbook: docs/runbook.md#safepointwebhooksrefused
 
+  - name: safepoint-conversations
+    rules:
+      - alert: SafepointMessagesUnanswered
+        expr: max by (namespace, conversation) (safepoint_message_age_seconds) > 120
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A message to {{ $labels.conversation }} has waited {{ $value | humanizeDuration }} for its reply."
+          runbook: docs/runbook.md#safepointmessagesunanswered
+
+      - alert: SafepointTurnsFailing
+        expr: |
+          sum by (namespace, conversation) (increase(safepoint_turns_total{outcome="failed"}[15m])) >= 5
+            and sum by (namespace, conversation) (increase(safepoint_turns_total{outcome="failed"}[15m]))
+              / sum by (namespace, conversation) (increase(safepoint_turns_total[15m])) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "More than 5% of the turns of {{ $labels.conversation }} fail."
+          runbook: docs/runbook.md#safepointturnsfailing
+
   - name: safepoint-decisions
     rules:
       - alert: SafepointEffectsInDoubt

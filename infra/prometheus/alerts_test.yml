@@ -296,6 +296,44 @@ tests:
               summary: "Most webhooks from twilio are refused."
               runbook: docs/runbook.md#safepointwebhooksrefused
 
+  - name: MessagesUnanswered
+    interval: 1m
+    input_series:
+      - series: safepoint_message_age_seconds{conversation="support", instance="a"}
+        values: 3x10 60+60x10
+      - series: safepoint_message_age_seconds{conversation="support", instance="b"}
+        values: 3x10 60+60x10
+      - series: safepoint_message_age_seconds{conversation="sales", instance="a"}
+        values: 40x20
+    alert_rule_test:
+      - {alertname: SafepointMessagesUnanswered, eval_time: 12m}
+      - alertname: SafepointMessagesUnanswered
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, conversation: support}
+            exp_annotations:
+              summary: "A message to support has waited 5m 0s for its reply."
+              runbook: docs/runbook.md#safepointmessagesunanswered
+
+  - name: TurnsFailing
+    interval: 1m
+    input_series:
+      - series: safepoint_turns_total{conversation="support", outcome="answered"}
+        values: 0+100x60
+      - series: safepoint_turns_total{conversation="support", outcome="interrupted"}
+        values: 0+30x60
+      - series: safepoint_turns_total{conversation="support", outcome="failed"}
+        values: 0+1x20 40+20x40
+    alert_rule_test:
+      - {alertname: SafepointTurnsFailing, eval_time: 20m}
+      - alertname: SafepointTurnsFailing
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: warning, conversation: support}
+            exp_annotations:
+              summary: "More than 5% of the turns of support fail."
+              runbook: docs/runbook.md#safepointturnsfailing
+
   - name: EffectsInDoubt
     interval: 1m
     input_series:

@@ -1,6 +1,7 @@
 """Defines every Prometheus metric in the default registry, so that an application's /metrics has the SDK's too.
 
-A label takes its values from a short list in the code: never a run, a customer, a tenant or a name that a user chose.
+A label takes its values from a short list in the code: never a run, a customer or a tenant. The one name that
+a user chooses is a conversation's, and their number is capped.
 `outcome` is what a record in the log says; `result` is how a service's own work went.
 """
 
@@ -19,8 +20,24 @@ Metric = TypeVar("Metric", Counter, Histogram)
 
 _CALL_SECONDS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 _REVIEW_SECONDS = (10, 30, 60, 300, 900, 1800, 3600, 4 * 3600, 24 * 3600, 7 * 24 * 3600)
+_REPLY_SECONDS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 900, 3600)
 _CONFIDENCES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1)
+_TURN_OUTCOMES = ("answered", "interrupted", "failed")
+_TOOL_OUTCOMES = (
+    "applied",
+    "not_applied",
+    "rejected",
+    "in_doubt",
+    "awaiting_approval",
+    "blocked",
+    "read",
+    "read_failed",
+)
 
+CONVERSATION_NAMES_MAX = 100
+_OTHER_CONVERSATIONS = "(other)"  # No conversation can have this name.
+
+_conversations: set[str] = set()
 _known = defaultdict[str, list[tuple[Counter | Histogram, tuple[str, ...]]]](list)
 
 
@@ -28,6 +45,22 @@ def start_at_zero(owner: str) -> None:
     """Expose the owner's labelled series at zero. Prometheus sees no increase in a series that first appears at 1."""
     for metric, values in _known[owner]:
         metric.labels(*values)
+
+
+def conversation_label(name: str) -> str:
+    """Return the label for a conversation's name, and start its series at zero."""
+    label = name if name in _conversations or len(_conversations) < CONVERSATION_NAMES_MAX else _OTHER_CONVERSATIONS
+    if label not in _conversations:
+        _conversations.add(label)
+        for metric, values in (
+            (TURNS, _TURN_OUTCOMES),
+            (REPLY_SECONDS, _TURN_OUTCOMES),
+            (FAILED_ATTEMPTS, ("raised", "process_died")),
+            (TOOL_CALLS, _TOOL_OUTCOMES),
+        ):
+            for value in values:
+                metric.labels(label, value)
+    return label
 
 
 def _declare(metric: Metric, owner: str, labels: dict[str, Iterable[str]]) -> Metric:
@@ -111,6 +144,16 @@ CLAIM_OUTCOMES = _counter(
 REVIEWS_OPEN = _gauge("reviews_open", "Reviews that wait for a person.", "kind")
 REVIEW_AGE_SECONDS = _gauge("review_age_seconds", "The age of the oldest open review.", "kind")
 EFFECTS_IN_DOUBT = _gauge("effects_in_doubt", "Effects whose outcome nobody knows yet.", "waits_for")
+
+# Conversations, also from the persister. `conversation_label` starts a name's series.
+TURNS = _counter("persister", "turns", "Turns that ended.", conversation=(), outcome=())
+REPLY_SECONDS = _histogram(
+    "persister", "reply_seconds", "From a message to the end of its turn.", _REPLY_SECONDS, conversation=(), outcome=()
+)
+FAILED_ATTEMPTS = _counter("persister", "failed_attempts", "Attempts at turns that failed.", conversation=(), cause=())
+TOOL_CALLS = _counter("persister", "tool_calls", "How calls of tools came out.", conversation=(), outcome=())
+MESSAGES_WAITING = _gauge("messages_waiting", "Messages whose turn has not ended.", "conversation")
+MESSAGE_AGE_SECONDS = _gauge("message_age_seconds", "The age of the oldest such message.", "conversation")
 
 # The gate.
 VERDICTS = _counter("gate", "verdicts", "Verdicts on claims.", outcome=("committed", "queued_for_review", "blocked"))

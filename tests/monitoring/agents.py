@@ -19,6 +19,11 @@ async def refunds(run, _):
     await run.handoff("billing", "Wants a refund.")
 
 
+@sp.conversation("support")
+async def support(turn):
+    return "Hello."
+
+
 @sp.agent("orders")
 async def orders(run, _):
     with contextlib.suppress(EffectInDoubt):

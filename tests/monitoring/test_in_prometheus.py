@@ -44,9 +44,9 @@ RULES = (PROMETHEUS / "alerts.yml").read_text()
 
 
 def impatient_rules():
-    """The same rules, with seconds of lag in place of a minute, and no waiting."""
-    quick, changes = re.subn(r"(consumer_lag_seconds\)) > 60", r"\1 > 1", RULES)
-    assert changes == 1
+    """The same rules, with a second of lag or age in place of minutes, and no waiting."""
+    quick, changes = re.subn(r"((?:consumer_lag|message_age)_seconds\)) > \d+", r"\1 > 1", RULES)
+    assert changes == 2
     return re.sub(r"for: \w+", "for: 0s", quick)
 
 
@@ -95,6 +95,17 @@ async def test_a_stopped_consumer_fires_its_lag_alert_until_it_is_back(sp, setti
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
+async def test_a_message_that_no_host_answers_fires_its_alert_until_one_does(sp, settings, exits, tmp_path):
+    _, prometheus = await scraped(exits, ["persister"], settings.as_environment(), tmp_path, impatient_rules())
+    firing = 'ALERTS{alertname="SafepointMessagesUnanswered", alertstate="firing", conversation="support"}'
+    await sp.send("support", "chat-1", "Hello?", message_id="m1", wait=0)
+    await prometheus.shows(firing)
+    await start(exits, "worker", settings.as_environment())
+    await prometheus.shows(f"absent({firing})")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
 async def test_every_panel_has_data_after_a_replay_with_a_kill(sp, settings, exits, tmp_path):
     (tmp_path / "policy.toml").write_text("[gate]\nsample_rate = 1.0\n")
     (tmp_path / "recorded.jsonl").write_text(json.dumps(CONVERSATION))
@@ -124,7 +135,10 @@ async def test_every_panel_has_data_after_a_replay_with_a_kill(sp, settings, exi
     for kind in ("sample", "claim"):
         (review,) = await sp.reviews.list(run="hosted", kind=kind)
         await decide(sp, review, "override", value="another", note="Misheard")
-    for calls in (1, 2):  # A route's series begins with its first request, so only the second is an increase.
+    await sp.send("unhosted", "chat-1", "Hello?", message_id="m1", wait=0)
+    for calls in (1, 2):  # These series begin with their first event, so only the second is an increase.
+        await sp.send("support", "chat-1", "Hello.", message_id=f"m{calls}")
+        await prometheus.shows(f'safepoint_turns_total{{outcome="answered"}} == {calls}')
         answer = await gateway.post("/v1/contacts/cloudevents", json={})
         assert answer.status_code == 401
         await prometheus.shows(f"safepoint_gateway_requests_total == {calls}")

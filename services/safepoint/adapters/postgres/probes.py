@@ -23,3 +23,8 @@ class Probes(Database):
         """Count the effects in doubt by what they wait for: their run's next try, or a person."""
         rows = await self.fetch("effects_in_doubt", now - microseconds(_RUNNING_SECONDS_MAX))
         return {"retry": 0, "person": 0} | dict(map(tuple, rows))
+
+    async def messages_waiting(self, now: int, limit: int) -> dict[str, tuple[int, float]]:
+        """Return the number of unanswered messages and the oldest's age, for the conversations furthest behind."""
+        rows = await self.fetch("message_backlog", limit)
+        return {name: (count, max(0, now - since) / 1e6) for name, count, since in rows}

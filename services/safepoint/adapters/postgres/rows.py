@@ -46,7 +46,8 @@ def _run_row(ref: RunRef, head: Head) -> tuple[Any, ...]:
     progress = (head.fork, head.status, bool(head.open_effects), head.snapshot_depth)
     archive = (head.archived, head.archive and head.archive.key_label)
     linked = f"{{{','.join(head.linked_customers)}}}" if head.linked_customers else None
-    return (*names, *progress, *times, *archive, orjson.dumps(head), linked)
+    waiting = len(head.conversation.waiting) if head.conversation else 0
+    return (*names, *progress, *times, *archive, orjson.dumps(head), linked, waiting or None)
 
 
 def _record_row(key: str, entry: Entry) -> tuple[Any, ...]:

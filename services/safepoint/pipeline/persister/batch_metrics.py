@@ -1,16 +1,23 @@
-"""Counts a batch's takeovers, effects and decisions. Only the fold knows which records were accepted."""
+"""Counts a batch's takeovers, effects, decisions and turns. Only the fold knows which records were accepted."""
 
 import functools
 from collections.abc import Callable
 
+from prometheus_client import Counter
+
 from safepoint import metrics
 from safepoint.core.log.fold import rejection
-from safepoint.core.log.head import Head, Stage
+from safepoint.core.log.head import ConversationHead, Head, Stage
 from safepoint.core.log.records import Header, Kind, Outcome
 from safepoint.core.ports import Changes
 
 _COUNTED = frozenset({Kind.FENCE, Kind.END, Kind.CANCEL, Kind.RESULT, Kind.DOUBT, Kind.DECISION, Kind.OUTCOME})
+_COUNTED_IN_CONVERSATIONS = frozenset({Kind.TURN, Kind.CALL, Kind.PARK, Kind.PROPOSAL})
 _SETTLED = (Outcome.APPLIED, Outcome.NOT_APPLIED, Outcome.REJECTED)
+
+
+def _label(head: Head) -> str:
+    return metrics.conversation_label(head.agent or "")
 
 
 class BatchMetrics:
@@ -22,6 +29,8 @@ class BatchMetrics:
     def add(self, head: Head | None, header: Header) -> None:
         """Collect a record's counts. `head` is the run's head before the record."""
         kind = header.kind
+        if head and head.conversation and kind in _COUNTED_IN_CONVERSATIONS and not rejection(head, header):
+            self._add_turn(head, head.conversation, header)
         if kind not in _COUNTED or head is None or head.fork or rejection(head, header):
             return
         count, subject = self._counts.append, head.subjects.get(header.subject or "")
@@ -31,7 +40,7 @@ class BatchMetrics:
         if takes_over or kind is Kind.END:
             for each in head.open_effects:
                 if each.stage is Stage.PENDING:
-                    count(metrics.EFFECTS.labels("in_doubt").inc)
+                    self._add_effect(head, "in_doubt")
         if kind in (Kind.END, Kind.CANCEL) and not head.ended:
             ended = "failed" if header.outcome is Outcome.FAILED else "completed"
             count(metrics.RUNS_ENDED.labels("canceled" if kind is Kind.CANCEL else ended).inc)
@@ -39,9 +48,9 @@ class BatchMetrics:
             count(metrics.CLAIM_OUTCOMES.labels("correct" if header.outcome is Outcome.CORRECT else "incorrect").inc)
         elif subject is not None:
             if kind is Kind.DOUBT and subject.stage is Stage.PENDING:
-                count(metrics.EFFECTS.labels("in_doubt").inc)
+                self._add_effect(head, "in_doubt")
             if header.outcome in _SETTLED:
-                count(metrics.EFFECTS.labels(header.outcome).inc)
+                self._add_effect(head, header.outcome)
             if kind is Kind.DECISION and subject.stage is Stage.IN_REVIEW:
                 # An effect was found applied or not, or a handoff was handed back.
                 settled = header.outcome in (*_SETTLED, Outcome.HANDED_BACK)
@@ -49,6 +58,37 @@ class BatchMetrics:
                 if header.outcome not in (Outcome.ESCALATED, Outcome.EXPIRED):
                     waited = metrics.REVIEW_SECONDS.labels(subject.review_kind)
                     count(functools.partial(waited.observe, max(0, header.at - subject.since) / 1e6))
+
+    def _add_effect(self, head: Head, outcome: str) -> None:
+        self._counts.append(metrics.EFFECTS.labels(outcome).inc)
+        if head.conversation:
+            self._counts.append(metrics.TOOL_CALLS.labels(_label(head), outcome).inc)
+
+    def _add_turn(self, head: Head, conversation: ConversationHead, header: Header) -> None:
+        name = _label(head)
+
+        def count(metric: Counter, value: str) -> None:
+            self._counts.append(metric.labels(name, value).inc)
+
+        if header.kind is Kind.TURN and header.outcome:
+            count(metrics.TURNS, header.outcome)
+            if header.subject and conversation.waiting:
+                waited = max(0, header.at - conversation.waiting[0]) / 1e6
+                self._counts.append(
+                    functools.partial(metrics.REPLY_SECONDS.labels(name, header.outcome).observe, waited)
+                )
+        elif header.kind is Kind.TURN and header.error:
+            count(metrics.FAILED_ATTEMPTS, "process_died")
+            if head.parked:  # The owner died before it had written anything, so the fence showed no takeover.
+                self._counts.append(metrics.TAKEOVERS.inc)
+        elif header.outcome is Outcome.CRASHED:
+            count(metrics.FAILED_ATTEMPTS, "raised")
+        elif header.event == "approval_requested":
+            count(metrics.TOOL_CALLS, "awaiting_approval")
+        elif header.event == "tool_requested" and header.outcome is Outcome.BLOCKED:
+            count(metrics.TOOL_CALLS, "blocked")
+        elif header.event == "tool_requested" and header.began:
+            count(metrics.TOOL_CALLS, "read_failed" if header.error else "read")
 
     def publish(self, changes: Changes) -> None:
         for count in self._counts:

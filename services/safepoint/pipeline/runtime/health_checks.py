@@ -128,14 +128,17 @@ class HealthChecks:
             self._set_gauge(metrics.RETENTION_SECONDS, {(each.topic,): each.retention_seconds for each in lags})
 
     async def _measure_backlog(self) -> None:
-        reviews, doubts = {}, {}
+        reviews, doubts, messages = {}, {}, {}
         try:
             reviews = await self._probes.open_reviews(self._backend.now())
             doubts = await self._probes.effects_in_doubt(self._backend.now())
+            messages = await self._probes.messages_waiting(self._backend.now(), metrics.CONVERSATION_NAMES_MAX)
         finally:
             self._set_gauge(metrics.REVIEWS_OPEN, {(kind,): count for kind, (count, _) in reviews.items()})
             self._set_gauge(metrics.REVIEW_AGE_SECONDS, {(kind,): age for kind, (_, age) in reviews.items()})
             self._set_gauge(metrics.EFFECTS_IN_DOUBT, {(waits_for,): count for waits_for, count in doubts.items()})
+            self._set_gauge(metrics.MESSAGES_WAITING, {(name,): count for name, (count, _) in messages.items()})
+            self._set_gauge(metrics.MESSAGE_AGE_SECONDS, {(name,): age for name, (_, age) in messages.items()})
 
     def _set_gauge(self, gauge: Gauge, values: Mapping[tuple[str, ...], float]) -> None:
         """Set a gauge's series, and remove those that were not measured: an old value would say that all is well."""
