@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import cramjam
 
-from tests.chaos.log_fold import fold
+from tests.chaos.chat_checker import check_conversation, conversation_counts, conversations_of
+from tests.chaos.log_fold import data_of, fold
 
 # What a fault may rightly cause. Any other error is a violation.
 _EXPECTED_ERRORS = ("Unavailable", "LeaseLost", "RunBusy")
@@ -36,25 +37,29 @@ def check(evidence):
     told, stored = _by_run(evidence.told), _by_run(evidence.records)
     claims, reviews = _by_run(evidence.claims), _by_run(evidence.reviews)
     calls = _by_run({"run": call["arguments"]["run"], **call} for call in evidence.ledger)
-    statuses = {row["id"]: row["status"] for row in evidence.runs}
+    rows, conversations = {row["id"]: row for row in evidence.runs}, conversations_of(log)
+    chats = {*conversations, *(each for each in evidence.begun if each.startswith("chat"))}
     violations = [Violation(kind, "", detail) for kind, detail in _overall(evidence, log)]
-    for run in sorted({*evidence.begun, *log.runs, *told, *stored, *calls}):
+    for chat in sorted(chats):
+        found = (*check_conversation(chat, conversations.get(chat, {}), told[chat], calls, rows), *_errors(told[chat]))
+        violations += [Violation(kind, chat, detail) for kind, detail in dict.fromkeys(found)]
+    for run in sorted({*evidence.begun, *log.runs, *told, *stored, *calls} - chats):
         history = log.runs[run]
         found = (
             *_boundaries(history, told[run]),
             *_one_history(history, stored[run]),
-            *_effects(history, calls[run], told[run]),
+            *(() if history.is_conversation else _effects(history, calls[run], told[run])),
             *_facts(history, told[run]),
             *_answers(history, told[run]),
             *(_thread(history, told[run]) if run.startswith("graph") and history.end else ()),
-            *_tables(history, statuses.get(run), claims[run], reviews[run]),
+            *_tables(history, rows.get(run, {}).get("status"), claims[run], reviews[run]),
             *_deliveries(history, evidence),
             *_errors(told[run]),
-            *(_ending(history) if run else ()),
+            *(_ending(history) if run and not history.is_conversation else ()),
         )
         violations += [Violation(kind, run, detail) for kind, detail in dict.fromkeys(found)]
     errors = Counter(line["type"] for line in evidence.told if line["what"] == "error")
-    return Finding(violations, _counts(evidence, log), dict(errors))
+    return Finding(violations, _counts(evidence, log) | conversation_counts(conversations, evidence.told), dict(errors))
 
 
 def _by_run(rows):
@@ -62,10 +67,6 @@ def _by_run(rows):
     for row in rows:
         grouped[row["run"]].append(row)
     return grouped
-
-
-def _data(record):
-    return record["content"]["data"]
 
 
 def _overall(evidence, log):
@@ -90,7 +91,7 @@ def _boundaries(history, told):
             yield "lost_boundary", f"the subject of an acknowledged {what} is not in the log"
         if what == "started" and not history.of_kind("submit"):
             yield "lost_boundary", "an acknowledged start is not in the log"
-        if what == "finished" and (not history.end or _data(history.end)["result"] != line["result"]):
+        if what == "finished" and (not history.end or data_of(history.end)["result"] != line["result"]):
             yield "lost_boundary", f"a caller was told of the result {line['result']}, which the log does not have"
 
 
@@ -128,9 +129,9 @@ def _effects(history, calls, told):
     applied = [call["result"] for call in calls if call["applied"]]
     if len(applied) > 1:
         yield "repeated_effect", f"the bank acted {len(applied)} times"
-    if intents and any(call["key"] != _data(intents[0])["key"] for call in calls):
+    if intents and any(call["key"] != data_of(intents[0])["key"] for call in calls):
         yield "repeated_effect", "a call did not carry the intent's key"
-    recorded = [_data(record)["value"] for record in results]
+    recorded = [data_of(record)["value"] for record in results]
     if (recorded or history.end) and recorded != applied:
         yield "wrong_result", f"the log has the results {recorded}, and the bank gave {applied}"
     if any(line["what"] == "effect" and line["value"] not in recorded for line in told):
@@ -144,13 +145,13 @@ def _facts(history, told):
         if verdict == "committed" and claim["confidence"] < _CONFIDENCE_MIN:
             yield "fact_without_verdict", f"the gate committed a claim of confidence {claim['confidence']}"
         if verdict == "committed" or history.decisions.get(claim["id"], {}).get("outcome") == "approved":
-            facts.add((claim["name"], _data(claim)["value"]))
+            facts.add((claim["name"], data_of(claim)["value"]))
     for line in told:
         if line["what"] == "claim":
             if not set(line["facts"].items()) <= facts or (line["status"] == "committed" and not facts):
                 yield "fact_without_verdict", f"a run had the facts {line['facts']}, and the log supports {facts}"
             if claim := claims.get(line["id"]):
-                field, value = claim["name"], _data(claim)["value"]
+                field, value = claim["name"], data_of(claim)["value"]
                 if line["facts"].get(field, value) != value:
                     yield "contested_fact", f"a run had the facts {line['facts']} just after it claimed {value}"
             if line["status"] != "pending" and line["id"] not in history.verdicts:
@@ -158,7 +159,7 @@ def _facts(history, told):
 
 
 def _answers(history, told):
-    signals = list({_data(each)["id"]: _data(each)["value"] for each in history.of_kind("signal")}.values())
+    signals = list({data_of(each)["id"]: data_of(each)["value"] for each in history.of_kind("signal")}.values())
     if history.end and (taken := history.state.get("documents", [])) != signals:
         yield "wrong_answer", f"the run took the signals {taken}, and the log has {signals}"
     for line in told:
@@ -174,8 +175,8 @@ def _answers(history, told):
 
 def _decided_action(history, decision):
     if decision["outcome"] != "approved":
-        return _data(decision)["value"]
-    return next(_data(each)["action"] for each in history.chain if each["id"] == decision["subject"])
+        return data_of(decision)["value"]
+    return next(data_of(each)["action"] for each in history.chain if each["id"] == decision["subject"])
 
 
 def _thread(history, told):
@@ -189,7 +190,7 @@ def _thread(history, told):
     steps = [each["step"] for each in checkpoints]
     if any(each["trail"] != trail[: _MARKS_BY_STEP.get(each["step"], 0)] for each in checkpoints):
         yield "wrong_thread", "a checkpoint does not have the marks of the steps up to its own"
-    results = [["tool", json.dumps(_data(each)["value"])] for each in _results(history)]
+    results = [["tool", json.dumps(data_of(each)["value"])] for each in _results(history)]
     messages = [["human", "My card is gone"], ["ai", trail[-2]], *results, ["ai", trail[-1]]]
     if not (readings := [line for line in told if line["what"] == "read_back"]):
         yield "wrong_thread", "the finished thread could not be read"
@@ -247,7 +248,7 @@ def _ending(history):
     if history.end is None:
         yield "stall", f"the run never ended; its last events: {[each['event'] for each in history.accepted[-4:]]}"
     elif history.end["outcome"] != "completed":
-        yield "failed_run", str(_data(history.end)["result"])
+        yield "failed_run", str(data_of(history.end)["result"])
 
 
 def _counts(evidence, log):
@@ -256,7 +257,7 @@ def _counts(evidence, log):
     kinds, events = Counter(each["kind"] for each in accepted), Counter(each["event"] for each in accepted)
     landed = evidence.in_flight & {each["id"] for each in accepted}
     return {
-        "runs": len(evidence.begun),
+        "runs": sum(not each.startswith("chat") for each in evidence.begun),
         "hosted_runs": kinds["submit"],
         "runs_over_http": sum(any("remote" in each for each in history.chain) for history in log.runs.values()),
         "graphs": sum("langgraph" in history.state for history in log.runs.values()),

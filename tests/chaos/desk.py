@@ -6,6 +6,7 @@ import random
 
 from safepoint import AlreadyDecided, NotFound, Unavailable
 from tests.chaos.cases import DOCUMENTS, HOSTED_AGENT
+from tests.chaos.chat_agent import IDLE_SECONDS, TOOLS
 
 _REVIEWER = "reviewer"
 _POLL_SECONDS = 0.5
@@ -45,7 +46,9 @@ class Desk:
                 with contextlib.suppress(AlreadyDecided):  # The run has retried or looked it up meanwhile.
                     await self._settle(review)
                 return
-            if review.kind == "handoff":
+            if review.name in TOOLS:
+                details = await self._decide_late(review)
+            elif review.kind == "handoff":
                 details = await reviews.hand_back(review.id, {"pick_up": "Monday"}, reviewer=_REVIEWER)
             else:
                 if (await reviews.show(review.id)).status == "open":
@@ -61,11 +64,31 @@ class Desk:
         except Exception as error:
             self._tell.error(review.run, error)
 
+    async def _decide_late(self, review):
+        """Approve, change or refuse a tool's call, often when its conversation would have gone idle."""
+        chance = random.Random(review.id)
+        await asyncio.sleep(chance.uniform(0, 2 * IDLE_SECONDS))
+        return await self.decide(review, chance.choice(("approve", "change", "refuse")))
+
+    async def decide(self, review, answer):
+        reviews = self._sp.reviews
+        if (await reviews.show(review.id)).status == "open":
+            await reviews.assess(review.id, "The transcript supports it", reviewer=_REVIEWER)
+        if answer == "approve":
+            return await reviews.decide(review.id, "approve", reviewer=_REVIEWER)
+        value = {"wording": review.id, "amount": 25} if answer == "change" else None
+        return await reviews.decide(review.id, "override", value=value, note="Too much", reviewer=_REVIEWER)
+
     async def _settle(self, review):
-        """Ask the bank. Some people first answer wrongly and then correct it, which the bank's key makes harmless."""
-        (effect,) = (await self._sp.show(review.run)).effects
-        found = await self._bank.look_up(effect.idempotency_key)
-        if found is None or random.Random(review.id).random() < 0.3:
+        """Ask the bank. Some people first answer wrongly and then correct it, which the bank's key makes harmless.
+
+        Nobody does so in a conversation, where a model that is told `not_applied` asks again under a new key.
+        """
+        effects = {each.name: each for each in (await self._sp.show(review.run)).effects}
+        if (effect := effects.get(review.name)) is None:  # A restored Postgres lists a review that is long over.
+            return
+        found, is_action = await self._bank.look_up(effect.idempotency_key), "#" in effect.name
+        if found is None or (not is_action and random.Random(review.id).random() < 0.3):
             await self._sp.settle(review.run, effect.name, "not_applied", actor=_REVIEWER)
         if found is not None:
             await self._sp.settle(review.run, effect.name, "applied", found, actor=_REVIEWER)

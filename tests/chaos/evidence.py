@@ -120,7 +120,7 @@ async def gather(rig, begun, in_flight=()):
 
 _TABLES = {
     "records": "SELECT runs.id AS run, body FROM records JOIN runs ON key = run ORDER BY key, depth, answer",
-    "runs": "SELECT id, status FROM runs",
+    "runs": "SELECT id, status, customer FROM runs",
     "claims": "SELECT replace(id::text, '-', '') AS id, run_id AS run, verdict FROM claims",
     "reviews": "SELECT replace(id::text, '-', '') AS id, run_id AS run, status FROM reviews",
 }

@@ -24,7 +24,10 @@ _CLIENTS = {
     "redis": ("writer", "worker", "gateway"),
     "postgres": ("writer", "worker", "gateway", "persister"),
 }
-_AGENT_ROLES = {"writer": ("call", "http", "graph"), "worker": ("refund",)}  # And the kinds of run that they serve.
+_AGENT_ROLES = {
+    "writer": ("call", "http", "graph", "chat"),
+    "worker": ("refund",),
+}  # And the kinds of run that they serve.
 _PRODUCE = 0  # Kafka's API key.
 _REPLY_SECONDS = 0.5
 _POLL_SECONDS = 0.005

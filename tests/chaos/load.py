@@ -5,13 +5,14 @@ import contextlib
 import random
 import time
 
+from tests.chaos.customer import Customer
 from tests.chaos.desk import Desk
 from tests.chaos.evidence import POSTGRES_ERRORS, connect
 from tests.chaos.rig import PATIENCE_SECONDS
 from tests.support.pipeline import client
 
 # Of every hundred runs. A run's id starts with its kind.
-SHARES = {"call": 75, "refund": 10, "http": 10, "graph": 5}
+SHARES = {"call": 70, "refund": 10, "http": 10, "graph": 5, "chat": 5}
 
 _CONTESTED_SHARE = 0.05  # Given to two writers at once.
 _BACKLOG_SECONDS = 7  # No run begins while this many seconds' worth are unfinished.
@@ -25,12 +26,13 @@ class Load:
         self._chance = random.Random(f"{seed} load")
         self._kinds = self._deal([kind for kind in agents for _ in range(SHARES[kind])])
         self._calls = {}  # For each unfinished plain run, the writers that have it.
-        self._hosted = set()
+        self._followed = set()  # The unfinished hosted runs and conversations.
+        self._watched = set()  # The runs whose end is awaited in Postgres.
         self._tasks = []
 
     @property
     def unfinished(self):
-        return len(self._calls) + len(self._hosted)
+        return len(self._calls) + len(self._followed)
 
     async def has_begun(self, runs):
         while len(self.begun) < runs:
@@ -40,15 +42,15 @@ class Load:
         """Begin at least `runs`, and more for as long as faults are still to come. Returns early if nothing ends."""
         async with client(self._rig.settings) as sp:
             desk = Desk(sp, self._rig.bank, self._rig.tell)
-            self._tasks = [asyncio.create_task(each) for each in (desk.review_for_ever(), self._watch_hosted())]
+            self._tasks = [asyncio.create_task(each) for each in (desk.review_for_ever(), self._watch())]
             try:
-                await self._feed(desk, runs, faults_are_done)
+                await self._feed(sp, desk, runs, faults_are_done)
             finally:
                 for task in self._tasks:
                     task.cancel()
                 await asyncio.wait(self._tasks)
 
-    async def _feed(self, desk, runs, faults_are_done):
+    async def _feed(self, sp, desk, runs, faults_are_done):
         start = progress_at = time.monotonic()
         ended = 0
         while (now := time.monotonic()) - progress_at < PATIENCE_SECONDS:
@@ -57,7 +59,7 @@ class Load:
                 return
             due = int((now - start) * self._rate) - len(self.begun)
             for _ in range(min(due, round(_BACKLOG_SECONDS * self._rate) - self.unfinished) if wants_more else 0):
-                self._begin(desk)
+                self._begin(sp, desk)
             self._route_calls()
             if len(self.begun) - self.unfinished > ended:
                 ended, progress_at = len(self.begun) - self.unfinished, now
@@ -68,17 +70,30 @@ class Load:
         while True:
             yield from self._chance.sample(deck, len(deck))
 
-    def _begin(self, desk):
+    def _begin(self, sp, desk):
         kind, is_contested = next(self._kinds), self._chance.random() < _CONTESTED_SHARE
         run_id = f"{kind}-{self._seed}-{len(self.begun)}"
         self.begun.append(run_id)
-        if kind == "refund":
-            self._hosted.add(run_id)
-            self._tasks.append(asyncio.create_task(desk.open_case(run_id)))
+        if kind in ("refund", "chat"):
+            self._followed.add(run_id)
+            self._tasks.append(asyncio.create_task(self._follow(sp, desk, kind, run_id)))
             return
         self._calls[run_id] = self._rig.fleet.usable("writer") if is_contested else []
         for writer in self._calls[run_id]:
             writer.order(run=run_id)
+
+    async def _follow(self, sp, desk, kind, run_id):
+        if kind == "chat":
+            await Customer(self._rig, sp, run_id).talk(self._have_ended)
+        else:
+            await desk.open_case(run_id)
+            await self._have_ended({run_id})
+        self._followed.remove(run_id)
+
+    async def _have_ended(self, runs):
+        self._watched |= runs
+        while self._watched & runs:
+            await asyncio.sleep(_TICK_SECONDS)
 
     def _route_calls(self):
         finished, writers = self._rig.told.catch_up().finished, self._rig.fleet.usable("writer")
@@ -89,13 +104,14 @@ class Load:
                 serving.append(random.Random(run_id).choice(writers))
                 serving[-1].order(run=run_id)
 
-    async def _watch_hosted(self):
+    async def _watch(self):
         """A worker that is killed just after a run's end tells nobody, so Postgres is asked."""
         query = "SELECT id FROM runs WHERE id = ANY($1) AND ended_at IS NOT NULL"
         while True:
             with contextlib.suppress(*POSTGRES_ERRORS):
                 async with connect(self._rig) as postgres:
                     while True:
-                        self._hosted -= {row["id"] for row in await postgres.fetch(query, list(self._hosted))}
+                        ended = await postgres.fetch(query, list(self._watched))
+                        self._watched -= {row["id"] for row in ended}
                         await asyncio.sleep(0.5)
             await asyncio.sleep(0.5)

@@ -1,6 +1,7 @@
 """The log's rules, written again from the format's description. It must import nothing from safepoint.
 
-Of the answers it knows those that a round sends: signals, verdicts, assessments and decisions.
+Of the answers it knows those that a round sends: signals, verdicts, assessments, decisions, and a conversation's
+messages, interruptions and forwardings.
 """
 
 import base64
@@ -17,8 +18,14 @@ import jsonpatch
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-_ANSWERS = ("signal", "verdict", "assessment", "decision")
+_INPUTS = ("message", "interrupt", "forward")
+_ANSWERS = ("signal", "verdict", "assessment", "decision", *_INPUTS)
 _ORDER_SENSITIVE = ("assessment", "decision")
+_UNREAD_MESSAGES_MAX = 8
+
+
+def data_of(record):
+    return record["content"]["data"]
 
 
 @dataclass
@@ -36,6 +43,10 @@ class History:
 
     def of_kind(self, kind):
         return [record for record in self.accepted if record["kind"] == kind]
+
+    @property
+    def is_conversation(self):
+        return bool(self.chain) and self.chain[0]["kind"] == "conversation"
 
     @property
     def end(self):
@@ -98,7 +109,7 @@ class History:
             self.correctable.discard(subject)
         elif kind == "claim":
             self._close([each for each in self.of_kind("claim") if each["name"] == record["name"]], "superseded")
-        if record.get("withdraws"):
+        if record.get("withdraws") and kind != "turn":  # A turn's `finish` leaves a tool's approval open.
             self._close([*self.of_kind("proposal"), *self.of_kind("handoff")], "withdrawn")
 
     def _close(self, subjects, closed_as):
@@ -114,7 +125,24 @@ class History:
             self.correctable.add(key)
         return True
 
+    def _take_input(self, record):
+        messages, is_forwarded = self.of_kind("message"), bool(self.of_kind("forward"))
+        is_owed = len(messages) < self.chain[0].get("seen", 0) and not is_forwarded
+        if record["kind"] == "interrupt":
+            return self.end is None or "turn" in record
+        if record["kind"] == "forward":
+            answered = sum("subject" in each for each in self.of_kind("turn"))
+            return len(messages) > answered and not is_forwarded if self.end else is_owed
+        return (
+            self.end is None
+            and all(each["subject"] != record["subject"] for each in messages)
+            and is_owed == (record.get("outcome") == "forwarded")
+            and 0 <= len(messages) - record["seen"] <= (0 if is_owed else _UNREAD_MESSAGES_MAX)
+        )
+
     def _take_answer(self, record):
+        if record["kind"] in _INPUTS:
+            return self.is_conversation and self._take_input(record)
         if record["kind"] == "signal":
             return bool(self.chain) and (self.end is None or self.end["outcome"] == "failed")
         if (key := record["subject"]) in self.closed:

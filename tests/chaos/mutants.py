@@ -61,9 +61,47 @@ def no_read_back():
     patch.dict(NEXT, {(Phase.REMOTE, UNREACHABLE): Next.CONFIRM}).start()
 
 
+def no_forwarding():
+    """A run that finishes leaves its waiting messages behind."""
+    from safepoint.core.conversation.history import History
+
+    patch.object(History, "to_forward", []).start()
+
+
+def no_unseen_rule():
+    """A call of a tool takes no notice of the tool's earlier actions."""
+    patch("safepoint.core.engine.tools.earlier_action", lambda *_: None).start()
+
+
+def no_changed_arguments():
+    """An approved call is made with the model's arguments, though the reviewer changed them."""
+
+    def as_asked(journal, key):
+        return journal.conversation.actions[key].arguments
+
+    patch("safepoint.sdk.conversation.actions.arguments_of", as_asked).start()
+
+
+def no_idle_ending():
+    """A conversation with nothing to do rests for ever."""
+    from safepoint.core.engine import turns
+
+    next_step = turns.next_step
+
+    def never_idle(*arguments):
+        step = next_step(*arguments)
+        return turns.Rest(None) if isinstance(step, turns.End) and step.cause == "idle" else step
+
+    patch.object(turns, "next_step", never_idle).start()
+
+
 MUTANTS = {
     "no-fence": no_fence,
     "no-parent-rule": no_parent_rule,
     "no-transactional-offsets": no_transactional_offsets,
     "no-read-back": no_read_back,
+    "no-forwarding": no_forwarding,
+    "no-unseen-rule": no_unseen_rule,
+    "no-changed-arguments": no_changed_arguments,
+    "no-idle-ending": no_idle_ending,
 }

@@ -3,13 +3,17 @@
 import asyncio
 import contextlib
 import functools
+import itertools
 
 from tests.chaos.cases import Case
+from tests.chaos.customer import Customer
+from tests.chaos.desk import Desk
 from tests.chaos.evidence import connect, gather
 from tests.chaos.faults import REMOTE_RECORD, holds_a_write, remote_records_held
 from tests.chaos.over_http import Caller, Gateways, RunOverHttp
 from tests.chaos.rig import PATIENCE_SECONDS, running_rig
 from tests.gateway.agent import Refusal
+from tests.support.pipeline import client
 from tests.support.waiting import until
 
 _eventually = functools.partial(until, timeout=PATIENCE_SECONDS)
@@ -93,9 +97,47 @@ async def overtaken_gateway(stack, directory, mutant):
         return await gather(rig, [run])
 
 
+async def eventful_chat(stack, directory, mutant):
+    """A barge-in during a tool, an approval with other arguments, a message that waits behind `finish`, and silence."""
+    chat = "chat-1"
+    async with (
+        running_rig(stack, ("writer", *_CONSUMERS), directory, partitions=1, mutant=mutant) as rig,
+        client(rig.settings) as sp,
+        connect(rig) as postgres,
+    ):
+        (writer,), customer, numbers = rig.fleet.usable("writer"), Customer(rig, sp, chat), itertools.count()
+
+        def say(wait=PATIENCE_SECONDS, **message):
+            return customer.send({"number": next(numbers), "follows": [], **message}, wait)
+
+        async def has_paused(times):
+            await _eventually(lambda: len(rig.told.of(chat, "paused", writer.pid)) == times)
+
+        async def is_at_rest():
+            return not await postgres.fetchval("SELECT count(runnable_at) FROM runs WHERE ended_at IS NULL")
+
+        await say(0, asks="card", pause="after the bank")
+        await has_paused(1)
+        await customer.interrupt()
+        await say(0, asks="payout")
+        writer.order(go=chat)
+        (review,) = await _eventually(sp.reviews.list)
+        await say(0, bye=True, pause="model")
+        await has_paused(2)
+        await Desk(sp, rig.bank, rig.tell).decide(review, "change")
+        await say(0)
+        writer.order(go=chat)
+        await _eventually(lambda: postgres.fetchval("SELECT count(ended_at) FROM runs"))
+        if mutant != "no-forwarding":  # Under which no next run begins.
+            await _eventually(lambda: postgres.fetchval("SELECT count(*) = 2 FROM runs"))
+        await _eventually(is_at_rest)
+        return await gather(rig, [chat])
+
+
 SCENARIOS = {
     "no-fence": late_write,
     "no-parent-rule": late_write,
     "no-transactional-offsets": restored_postgres,
     "no-read-back": overtaken_gateway,
+    **dict.fromkeys(("no-forwarding", "no-unseen-rule", "no-changed-arguments", "no-idle-ending"), eventful_chat),
 }

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.chaos.checker import check
-from tests.chaos.scenarios import SCENARIOS, late_write, overtaken_gateway, restored_postgres
+from tests.chaos.scenarios import SCENARIOS, eventful_chat, late_write, overtaken_gateway, restored_postgres
 
 pytestmark = pytest.mark.slow
 
@@ -15,6 +15,10 @@ pytestmark = pytest.mark.slow
         ("no-parent-rule", "forked_history", "Postgres accepted"),
         ("no-transactional-offsets", "lost_boundary", "Postgres lacks"),
         ("no-read-back", "lost_boundary", "a caller was told"),
+        ("no-forwarding", "lost_message", "the messages [3] were accepted"),
+        ("no-unseen-rule", "repeated_action", "the bank made 2 of card"),
+        ("no-changed-arguments", "made_without_approval", "the bank paid"),
+        ("no-idle-ending", "never_ended", "its last events"),
     ],
 )
 async def test_the_checker_objects_to_a_mutant(chaos_stack, tmp_path, mutant, objection, detail):
@@ -36,6 +40,14 @@ async def test_an_overtaken_gateway_tells_its_agent_that_the_lease_is_lost(chaos
     assert finding.violations == []
     assert finding.counts["records_refused"] >= 1
     assert finding.errors["lease_lost"] == 1
+
+
+async def test_an_eventful_chat_keeps_every_promise(chaos_stack, tmp_path):
+    finding = check(await eventful_chat(chaos_stack, tmp_path / "round", mutant=None))
+
+    assert finding.violations == []
+    events = ("turns_interrupted", "repeats_of_an_action_stopped", "actions_changed", "messages_forwarded")
+    assert [finding.counts[name] for name in (*events, "idle_endings")] == [1] * 5
 
 
 async def test_a_restored_postgres_is_refilled_from_the_log(chaos_stack, tmp_path):

@@ -21,9 +21,10 @@ class Teller:
         # One unbuffered write: processes share the file, and any of them may be killed.
         os.write(self._file, json.dumps(line).encode() + b"\n")
 
-    def error(self, run, error):
+    def error(self, run, error, **fields):
         name = error.code if isinstance(error, Refusal) else type(error).__name__
-        self(run, "error", type="no_answer" if isinstance(error, httpx2.TransportError) else name, message=str(error))
+        name = "no_answer" if isinstance(error, httpx2.TransportError) else name
+        self(run, "error", type=name, message=str(error), **fields)
 
     def close(self):
         os.close(self._file)
@@ -36,6 +37,7 @@ class Told:
         self.lines = []
         self.holders = {}  # For each run that is open now, its process.
         self.finished = set()
+        self.tickets = {}  # The line that answers each order about a conversation.
         self._file = path.open("rb")
         self._rest = b""
 
@@ -44,6 +46,8 @@ class Told:
         for line in map(json.loads, whole):
             self.lines.append(line)
             run, pid = line["run"], line["pid"]
+            if "ticket" in line:
+                self.tickets[line["ticket"]] = line
             match line["what"]:
                 case "opened":
                     self.holders[run] = pid

@@ -5,6 +5,9 @@ Each line of its standard input is an order:
 {"run": ID}                 take this run to its end
 {"run": ID, "pause": POINT} the same, but stop at that point
 {"go": ID}                  go on from there
+{"chat": ID, ...}           send to this conversation, or interrupt it
+
+It has the conversations' handlers, so it also takes up their unattended work.
 """
 
 import asyncio
@@ -25,6 +28,7 @@ from safepoint.settings import load_settings
 from safepoint.tools.demo.bank import Bank
 from safepoint.tools.demo.processes import announce
 from tests.chaos.cases import BANK_VARIABLE, Case
+from tests.chaos.chat_agent import add_conversations, deliver
 from tests.chaos.graph import Graph
 from tests.chaos.over_http import GATEWAYS_VARIABLE, TOKEN_VARIABLE, Gateways
 from tests.chaos.told import FILE_VARIABLE, Teller
@@ -40,19 +44,28 @@ class Writer:
         self._graph = Graph(sp, bank, tell)
         self._go = defaultdict(asyncio.Event)
         self._serving = {}
+        self._delivering = set()
+        add_conversations(sp, bank, tell, self._pause)
 
     def obey(self, order):
         if "go" in order:
             self._go[order["go"]].set()
+        elif "chat" in order:
+            self._delivering.add(task := asyncio.create_task(deliver(self._sp, self._tell, **order)))
+            task.add_done_callback(self._delivering.discard)
         elif (run_id := order["run"]) not in self._serving:
             self._serving[run_id] = asyncio.create_task(self._serve(run_id, order.get("pause")))
             self._serving[run_id].add_done_callback(lambda _: self._serving.pop(run_id))
 
+    async def _pause(self, run_id):
+        self._tell(run_id, "paused")
+        await self._go[run_id].wait()
+        del self._go[run_id]
+
     async def _serve(self, run_id, pause_at):
         async def pause(point):
             if point == pause_at:
-                self._tell(run_id, "paused")
-                await self._go[run_id].wait()
+                await self._pause(run_id)
 
         chance = random.Random(run_id)
         customer, is_announced = f"customer-{chance.randrange(2000)}", chance.random() < 0.2
