@@ -286,3 +286,57 @@ async def test_the_hydrator_reports_an_unknown_type_of_event(world, caplog):
     await world.sp._connected().backend.log.append(Topic.CONTACTS, b"any", event)
     await world.settle()
     assert "unknown keyword" in caplog.text and "kafka" in caplog.text
+
+
+AT = "2026-03-02T09:40:00.250000+00:00"
+ENDED = "safepoint.contact.ended"
+ENDS = [
+    (
+        "amazon-connect",
+        events.connect_event(eventType="DISCONNECTED", disconnectTimestamp=AT, initiationTimestamp=1),
+        AT,
+    ),
+    ("amazon-connect", events.connect_event(eventType="QUEUED"), None),
+    (
+        "twilio",
+        events.call(CallStatus="completed", Timestamp="Mon, 02 Mar 2026 09:40:00 +0000"),
+        "2026-03-02T09:40:00.999999+00:00",
+    ),
+    ("twilio", events.call(CallStatus="in-progress"), None),
+    ("twilio", events.conversation(EventType="onConversationStateUpdated", StateTo="closed", StateUpdated=AT), AT),
+    ("twilio", events.conversation(EventType="onConversationStateUpdated", StateTo="inactive"), None),
+    ("twilio", events.task({}, EventType="task.completed", TimestampMs="1772444400250"), AT),
+    ("twilio", events.task({"call_sid": "k-1"}, EventType="task.canceled"), None),
+    ("genesys", events.genesys("customer.end", eventTime=1772444400250), AT),
+    ("genesys", events.genesys("flow.end"), None),
+    ("zendesk", events.ticket("ticket.status_changed", event={"current": "SOLVED"}, time=AT), AT),
+    ("zendesk", events.ticket("ticket.status_changed", event={"current": "PENDING"}), None),
+    ("cloudevents", events.cloud_event(type=ENDED, time=AT), AT),
+]
+
+
+@pytest.mark.parametrize(("source", "event", "at"), ENDS)
+async def test_an_end_is_published_once_its_source_has_a_conversation(world, monkeypatch, source, event, at):
+    async with client(world) as http:
+        assert (await deliver(http, source, event)).is_success
+    monkeypatch.setenv(f"SAFEPOINT_GATEWAY_{source.upper().replace('-', '_')}_CONVERSATION", "support")
+    async with client(world) as http:
+        assert (await deliver(http, source, event)).is_success
+    data = {"contact_id": "k-1", "conversation": "support", "conversation_id": None, "tenant": "default"}
+    got = [(each["type"], each["time"], each["data"]) for each in await published(world)]
+    assert got == ([(ENDED, at, data)] if at else [])
+
+
+async def test_a_cloud_event_may_name_the_conversation_that_it_ends(world):
+    named = {"conversation": "sales", "conversation_id": CALLER}
+    good = events.cloud_event(named, type=ENDED, time=AT)
+    async with client(world) as http:
+        for bad, status in (
+            (events.cloud_event(named, type=ENDED), 422),
+            (events.cloud_event({"conversation": "two words"}, type=ENDED, time=AT), 422),
+            (events.cloud_event(named | {"contact_id": None}, type=ENDED, time=AT), 422),
+            (events.cloud_event(named | {"tenant": "other"}, type=ENDED, time=AT), 403),
+        ):
+            assert (await deliver(http, "cloudevents", [good, bad])).status_code == status
+        assert (await deliver(http, "cloudevents", good)).status_code == 202
+    assert [each["data"] for each in await published(world)] == [{"contact_id": "k-1", "tenant": "default"} | named]

@@ -24,7 +24,8 @@ def read(delivery: Delivery) -> list[VendorEvent]:
     if contact := field(event, "Details", "ContactData"):
         return _read_flow(contact, keywords)
     detail = field(event, "detail")
-    begins = keywords.read(detail, "eventType", known=_EVENT_TYPES) == "initiated"
+    kind = keywords.read(detail, "eventType", known=_EVENT_TYPES)
+    begins, ends = kind == "initiated", kind == "disconnected"
     channel = keywords.read(detail, "channel", known=_CHANNELS, optional=not begins)
     method = keywords.read(detail, "initiationMethod", known=_METHODS, optional=not begins)
     return vendor_events(
@@ -32,7 +33,8 @@ def read(delivery: Delivery) -> list[VendorEvent]:
         text(detail, "customerEndpoint", "address"),
         _CHANNELS.get(channel, "other"),
         begins and _by_customer(method, channel),
-        instant(detail, "initiationTimestamp") or instant(event, "time"),
+        instant(detail, "disconnectTimestamp" if ends else "initiationTimestamp") or instant(event, "time"),
+        is_end=ends,
     )
 
 

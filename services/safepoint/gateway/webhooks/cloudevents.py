@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from cloudevents.core.base import BaseCloudEvent
@@ -12,7 +13,7 @@ from cloudevents.core.v1.event import REQUIRED_ATTRIBUTES, CloudEvent
 from pydantic_core import to_json
 from starlette.responses import JSONResponse
 
-from safepoint.core.customers.contacts import CONTACT_STARTED, CONTACT_TYPES
+from safepoint.core.customers.contacts import CONTACT_ENDED, CONTACT_STARTED, CONTACT_TYPES
 from safepoint.core.errors import InvalidArgument
 from safepoint.gateway.bodies import parse_json
 from safepoint.gateway.problems import Refused
@@ -28,6 +29,11 @@ class _Json(JSONFormat):
     def read_data(self, body: bytes, datacontenttype: str | None) -> bytes:
         """Return the data unparsed: only known events must hold JSON, and `parse_json` bounds its nesting."""
         return body
+
+
+class _Undated(CloudEvent):
+    def get_time(self) -> None:
+        """Return no time, where the SDK would make one up."""
 
 
 def read(delivery: Delivery) -> list[VendorEvent]:
@@ -65,28 +71,34 @@ def _event(attributes: dict[str, Any], data: Any) -> CloudEvent:
     if missing := [name for name in REQUIRED_ATTRIBUTES if name not in attributes]:
         raise InvalidArgument(f"A CloudEvent lacks {', '.join(missing)}. In binary mode, these are `ce-` headers.")
     named = {name: value for name, value in attributes.items() if re.fullmatch("[a-z0-9]+", name) and name != "data"}
-    return CloudEvent(named, data)
+    return (CloudEvent if "time" in named else _Undated)(named, data)
 
 
 def _read_event(event: BaseCloudEvent, keywords: Keywords) -> list[VendorEvent]:
     data: Any = event.get_data()
-    is_arrival = keywords.read(event.get_attributes(), "type", known=CONTACT_TYPES) == CONTACT_STARTED
+    kind = keywords.read(event.get_attributes(), "type", known=CONTACT_TYPES)
+    is_arrival = kind == CONTACT_STARTED
     if isinstance(data, bytes):
         try:
             data = parse_json(data)
         except Refused:
             if is_arrival:
                 raise
-    return vendor_events(
+    found = vendor_events(
         text(data, "contact_id"),
         text(data, "customer_address"),
         _CHANNELS.get(keywords.read(data, "channel", known=_CHANNELS, optional=True), "other"),
         is_arrival,
         event.get_time(),
+        is_end=kind == CONTACT_ENDED,
         customer=text(data, "customer"),
         tenant=text(data, "tenant"),
         source=event.get_source(),
     )
+    named = text(data, "conversation"), text(data, "conversation_id")
+    if kind == CONTACT_ENDED and any(named) and not found:
+        raise InvalidArgument("An event that ends a conversation has no `contact_id`. Add one to its data.")
+    return [replace(each, conversation=named[0], conversation_id=named[1]) for each in found]
 
 
 def headers_for_saved(body: bytes) -> dict[str, str]:

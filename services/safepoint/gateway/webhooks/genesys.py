@@ -24,7 +24,8 @@ def read(delivery: Delivery) -> list[VendorEvent]:
     event, keywords = json_object(delivery.body), delivery.keywords
     body = field(event, "detail", "eventBody")
     topic_path = ("detail", "topicName") if text(event, "detail", "topicName") else ("detail-type",)
-    begins = keywords.read(event, *topic_path, known=_TOPICS).endswith(".customer.start")
+    topic = keywords.read(event, *topic_path, known=_TOPICS)
+    begins = topic.endswith(".customer.start")
     direction = keywords.read(body, "direction", known=(*_CUSTOMER_SIDE, "unknown"), optional=not begins)
     # A withheld number is not replaced by the external contact: withheld callers may all share one.
     names = (*_CUSTOMER_SIDE.get(direction, ()), "externalContactId")
@@ -34,6 +35,7 @@ def read(delivery: Delivery) -> list[VendorEvent]:
         _CHANNELS.get(keywords.read(body, "mediaType", known=_CHANNELS, optional=True), "other"),
         begins and direction == "inbound",
         instant(body, "eventTime") or instant(event, "time"),
+        is_end=topic.endswith(".customer.end"),
     )
 
 

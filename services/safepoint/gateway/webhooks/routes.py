@@ -1,7 +1,9 @@
-"""`POST /v1/contacts/{source}`: check the sender, read the events, and answer once Kafka has the arrivals."""
+"""`POST /v1/contacts/{source}`: check the sender, read the events, and answer once Kafka has them."""
 
 import asyncio
 import itertools
+from collections.abc import Awaitable
+from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Request, Response
@@ -9,7 +11,9 @@ from fastapi import APIRouter, Path, Request, Response
 from safepoint import metrics
 from safepoint.adapters.servers import system_clock
 from safepoint.common.tasks import finish_all
-from safepoint.core.errors import Unavailable
+from safepoint.core.conversation.ids import check_conversation_name
+from safepoint.core.errors import InvalidArgument, Unavailable
+from safepoint.core.names import check_name
 from safepoint.gateway.problems import Refused, problems
 from safepoint.gateway.serving import Serving
 from safepoint.gateway.settings import GatewaySettings
@@ -23,14 +27,14 @@ from safepoint.sdk.customers.calls import Contacts
 # EventBridge and Twilio Conversations hang up after 5 s. A 503 before then is retried; silence may not be.
 PUBLISH_SECONDS = 4
 # Both send one event at a time. A large batch takes longer to encode.
-_SECONDS_PER_ARRIVAL = 0.001
+_SECONDS_PER_EVENT = 0.001
 
 UNKNOWN_KEYWORDS_HEADER = "Safepoint-Unknown-Keywords"
 
 _RESULTS = ("accepted", "ignored", "unauthorized", "invalid", "unavailable")
 _RESPONSES: dict[int | str, dict[str, Any]] = {
     200: {
-        "description": "Kafka has the arrivals. Twilio Voice gets TwiML.",
+        "description": "Kafka has the events. Twilio Voice gets TwiML.",
         "content": {"application/json": {"schema": {"type": "object"}}, "text/xml": {}},
     },
     202: {"description": "The same, for CloudEvents.", "content": {"application/json": {"schema": {"type": "object"}}}},
@@ -63,7 +67,7 @@ def webhook_router() -> APIRouter:
     async def receive_contacts(
         source: Annotated[str, Path(json_schema_extra={"enum": list(VENDORS)})], request: Request, gateway: Serving
     ) -> Response:
-        """A contact centre's webhook. Each arrival has its customer's context staged.
+        """A contact centre's webhook. An arrival stages its customer's context, and an end can end a conversation.
 
         The header `Safepoint-Unknown-Keywords` names the fields that held a keyword that safepoint does not know.
         """
@@ -80,12 +84,12 @@ def webhook_router() -> APIRouter:
             result = "invalid"
             if source != "cloudevents" and delivery.media_type.startswith("application/cloudevents"):
                 raise Refused(415, "unsupported_media_type", "Send CloudEvents to /v1/contacts/cloudevents.")
-            arrivals = _arrivals(vendor, settings, delivery)
+            events = _events_to_publish(vendor, settings, delivery)
             for unknown in delivery.keywords.unknown:
                 unknown_keywords.report(source, unknown.field)
             result = "unavailable"
-            await _publish(gateway.connection, source, settings.tenant, arrivals)
-            result = "accepted" if arrivals else "ignored"
+            await _publish(gateway.connection, source, settings.tenant, events)
+            result = "accepted" if events else "ignored"
         finally:
             metrics.WEBHOOKS.labels(source, result).inc()
         answer = vendor.answer(delivery)
@@ -102,12 +106,30 @@ def _authenticate(vendor: Vendor, settings: SourceSettings, delivery: Delivery) 
         raise Refused(401, "unauthorized", f"The signature or token is missing or wrong. {advice}")
 
 
-def _arrivals(vendor: Vendor, settings: SourceSettings, delivery: Delivery) -> list[VendorEvent]:
-    arrivals = [event for event in vendor.read(delivery) if event.is_arrival]
-    if any(arrival.tenant not in (None, settings.tenant) for arrival in arrivals):
+def _events_to_publish(vendor: Vendor, settings: SourceSettings, delivery: Delivery) -> list[VendorEvent]:
+    events = []
+    for event in vendor.read(delivery):
+        if event.is_arrival:
+            events.append(event)
+        elif event.is_end and (conversation := event.conversation or settings.conversation):
+            events.append(_checked_end(event, conversation))
+    if any(event.tenant not in (None, settings.tenant) for event in events):
         advice = f"Leave `tenant` out, or check {settings.variable('tenant')}."
         raise Refused(403, "wrong_tenant", f"An event names a tenant that is not this source's. {advice}")
-    return arrivals
+    return events
+
+
+def _checked_end(event: VendorEvent, conversation: str) -> VendorEvent:
+    """Check an end before any event is published, so that a batch is not refused half way."""
+    if event.source and event.at is None:  # A vendor that gives no time never uses a contact's id again.
+        raise InvalidArgument("A CloudEvent that ends a conversation needs a `time`, or a repeat may end a later run.")
+    names = {"contact id": event.contact_id, "conversation's id": event.conversation_id, "source": event.source}
+    for what, name in names.items():
+        if name is not None:
+            check_name(name, what)
+    # A vendor's time in whole seconds may be just before the customer's last message.
+    at = event.at.replace(microsecond=event.at.microsecond or 999_999) if event.at else None
+    return replace(event, conversation=check_conversation_name(conversation), at=at)
 
 
 def _url_as_sent(request: Request, public_url: str) -> str:
@@ -121,22 +143,30 @@ def _url_as_sent(request: Request, public_url: str) -> str:
     return f"{base.rstrip('/')}{request.scope['path']}{'?' if query else ''}{query}"
 
 
-async def _publish(connection: Connection, source: str, tenant: str, arrivals: list[VendorEvent]) -> None:
+async def _publish(connection: Connection, source: str, tenant: str, events: list[VendorEvent]) -> None:
     contacts = Contacts(lambda: connection, tenant)
-    sends = (
-        contacts.send(
-            arrival.contact_id,
-            address=arrival.customer_address,
-            customer=arrival.customer,
-            channel=arrival.channel,
-            at=arrival.at,
-            source=arrival.source or source,
+
+    def send(event: VendorEvent) -> Awaitable[None]:
+        if event.is_end and event.conversation:
+            return contacts.end(
+                event.contact_id,
+                conversation=event.conversation,
+                conversation_id=event.conversation_id,
+                at=event.at,
+                source=event.source or source,
+            )
+        return contacts.send(
+            event.contact_id,
+            address=event.customer_address,
+            customer=event.customer,
+            channel=event.channel,
+            at=event.at,
+            source=event.source or source,
         )
-        for arrival in arrivals
-    )
-    seconds = PUBLISH_SECONDS + _SECONDS_PER_ARRIVAL * len(arrivals)
+
+    seconds = PUBLISH_SECONDS + _SECONDS_PER_EVENT * len(events)
     try:
         async with asyncio.timeout(seconds):
-            await finish_all(*sends)
+            await finish_all(*map(send, events))
     except TimeoutError:
         raise Unavailable(f"Kafka did not take the event in {seconds:.0f} s. Send it again.") from None

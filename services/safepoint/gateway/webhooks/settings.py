@@ -1,8 +1,9 @@
-"""Each webhook source's secrets and tenant."""
+"""Each webhook source's secrets, tenant and conversation."""
 
 from pydantic import SecretStr
 from pydantic_settings import SettingsConfigDict
 
+from safepoint.core.customers.contacts import ConversationName
 from safepoint.core.log.records import Name
 from safepoint.core.names import DEFAULT_TENANT
 from safepoint.gateway.settings import GatewaySettings
@@ -14,6 +15,7 @@ class SourceSettings(Variables):
     secret: SecretStr | None = None
     secret_2: SecretStr | None = None  # For a rotation, or a vendor that makes one for each webhook.
     tenant: Name = DEFAULT_TENANT
+    conversation: ConversationName | None = None  # A contact's end ends the one of this name that has the contact's id.
 
     @property
     def secrets(self) -> list[str]:

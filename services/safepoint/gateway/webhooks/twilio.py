@@ -26,7 +26,8 @@ _TASK_CHANNELS = {
     "video": "other",
 }
 _DIRECTIONS = ("inbound", "outbound", "outbound-api", "outbound-dial")
-_CALL_STATUSES = re.compile("queued|initiated|ringing|in-progress|completed|busy|failed|no-answer|canceled")
+_FINAL_CALL_STATUSES = ("completed", "busy", "failed", "no-answer", "canceled")
+_CALL_STATUSES = ("queued", "initiated", "ringing", "in-progress", *_FINAL_CALL_STATUSES)
 _CONVERSATION_EVENTS = re.compile(
     r"on(?:conversation|message|participant|user)(?:add(?:ed)?|updated?|removed?)|on(?:conversationstate|delivery)updated"
 )
@@ -95,14 +96,17 @@ def read(delivery: Delivery) -> list[VendorEvent]:
         return _read_task(form, keywords)
     if "ConversationSid" in form or "ChatServiceSid" in form:
         kind = keywords.read(form, "EventType", known=_CONVERSATION_EVENTS)
+        closes = kind == "onconversationstateupdated" and (text(form, "StateTo") or "").lower() == "closed"
         return vendor_events(
             text(form, "ConversationSid"),
             text(form, "MessagingBinding.Address") or text(form, "Identity"),
             "chat",
             kind == "onconversationadded",
-            instant(form, "DateCreated"),
+            instant(form, "StateUpdated" if closes else "DateCreated"),
+            is_end=closes,
         )
-    rings = keywords.read(form, "CallStatus", known=_CALL_STATUSES) == "ringing"
+    status = keywords.read(form, "CallStatus", known=_CALL_STATUSES)
+    rings = status == "ringing"
     direction = keywords.read(form, "Direction", known=_DIRECTIONS, optional=not rings)
     return vendor_events(
         text(form, "CallSid"),
@@ -110,6 +114,7 @@ def read(delivery: Delivery) -> list[VendorEvent]:
         "voice",
         rings and direction == "inbound",
         _callback_time(form),
+        is_end=status in _FINAL_CALL_STATUSES,
     )
 
 
@@ -124,6 +129,8 @@ def _read_task(form: dict[str, str], keywords: Keywords) -> list[VendorEvent]:
         _TASK_CHANNELS.get(channel, "other"),
         kind == "task.created" and not outbound,
         instant(form, "TimestampMs"),
+        # A call may outlive its task, and has an end of its own.
+        is_end=kind in ("task.completed", "task.canceled") and not text(task, "call_sid"),
     )
 
 

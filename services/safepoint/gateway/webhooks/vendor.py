@@ -28,17 +28,20 @@ class Delivery:
 
 @dataclass(frozen=True)
 class VendorEvent:
-    """What one event says about a contact. Only arrivals are published."""
+    """What one event says about a contact. Only arrivals, and ends that have a conversation, are published."""
 
     contact_id: str
     customer_address: str | None
     channel: str
     is_arrival: bool
     at: datetime | None = None
-    # Only a CloudEvent can set the three fields below.
+    is_end: bool = False
+    # Only a CloudEvent can set the fields below.
     customer: str | None = None
     tenant: str | None = None
     source: str | None = None
+    conversation: str | None = None
+    conversation_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,7 @@ def vendor_events(
     is_arrival: bool,
     at: datetime | None,
     *,
+    is_end: bool = False,
     customer: str | None = None,
     tenant: str | None = None,
     source: str | None = None,
@@ -70,4 +74,4 @@ def vendor_events(
         for what, name in names.items():
             if name is not None:
                 check_name(name, what)
-    return [VendorEvent(contact_id, address, channel, is_arrival, at, customer, tenant, source)]
+    return [VendorEvent(contact_id, address, channel, is_arrival, at, is_end, customer, tenant, source)]

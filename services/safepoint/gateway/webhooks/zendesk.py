@@ -45,12 +45,14 @@ def read(delivery: Delivery) -> list[VendorEvent]:
     if not kind.startswith("zen:event-type:ticket."):  # Elsewhere `detail.id` is a user's or an article's.
         return []
     via = keywords.read(event, "detail", "via", "channel", known=_CHANNELS, optional=True)
+    status = (text(event, "event", "current") or text(event, "detail", "status") or "").lower()
     return vendor_events(
         text(event, "detail", "id"),
         text(event, "detail", "requester_id"),
         _CHANNELS.get(via, "other"),
         kind == "zen:event-type:ticket.created" and via not in _OUTBOUND_CALL,
         instant(event, "time"),
+        is_end=kind == "zen:event-type:ticket.status_changed" and status in ("solved", "closed"),
     )
 
 

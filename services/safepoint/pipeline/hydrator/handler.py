@@ -1,21 +1,35 @@
-"""Turns a batch of contact events into staged contexts."""
+"""Turns a batch of contact events into staged contexts, and ends the conversations of those who have left."""
 
+import asyncio
 import contextlib
 from collections.abc import Sequence
 
 from safepoint import metrics
-from safepoint.common.tasks import finish_all
+from safepoint.common.error_text import describe_error
+from safepoint.common.tasks import batched, finish_all
+from safepoint.core.conversation.ids import ConversationRef
 from safepoint.core.customers.addresses import check_region
-from safepoint.core.customers.contacts import CONTACT_STARTED, CONTACT_TYPES, read_cloud_event, read_contact
+from safepoint.core.customers.contacts import (
+    CONTACT_ENDED,
+    CONTACT_STARTED,
+    CONTACT_TYPES,
+    CloudEvent,
+    may_be_an_end,
+    read_cloud_event,
+    read_contact,
+    read_contact_end,
+)
 from safepoint.core.customers.context import Assembled, assemble, seal_staged
 from safepoint.core.customers.links import with_customer
 from safepoint.core.customers.profiles import customer_key
-from safepoint.core.errors import BadRecord, Unavailable
+from safepoint.core.errors import BadRecord, InvalidArgument, SafepointError, Unavailable
 from safepoint.core.limits import STAGED_CONTEXT_SECONDS
+from safepoint.core.names import check_name
 from safepoint.core.ports import Backend, CustomerRows, Message, Topic
 from safepoint.core.ports.contexts import UNVERIFIED_CONTEXT_SECONDS, StagingTicket
 from safepoint.core.times import microseconds
 from safepoint.pipeline.hydrator.callers import Arrival, Caller, arrival_of, find_callers
+from safepoint.pipeline.hydrator.endings import Departure, record_departure
 from safepoint.pipeline.runtime.handler import Handler
 from safepoint.pipeline.runtime.logs import log
 from safepoint.pipeline.runtime.unknown_keywords import UnknownKeywordLog
@@ -24,6 +38,7 @@ from safepoint.sdk.customers.loaders import Loaders, load
 
 # The whole batch waits, so this is only a little longer than a busy persister takes.
 _CATCH_UP_SECONDS = 0.25
+_DEPARTURES_AT_ONCE = 100
 
 Ready = tuple[Caller, StagingTicket, Assembled]
 
@@ -42,10 +57,18 @@ class Hydrator(Handler):
 
     async def handle(self, messages: Sequence[Message]) -> None:
         oldest = self.backend.now() - microseconds(STAGED_CONTEXT_SECONDS)
-        # By the broker's stamp first, so that a backlog is not even parsed.
-        fresh = [message for message in messages if message.at > oldest]
-        parsed = await self.parse(fresh, lambda message: self._arrival(message, oldest))
-        arrivals = [arrival for _, arrival in parsed if arrival is not None]
+        # By the broker's stamp first, so that a backlog is not even parsed. An end counts however late it is.
+        wanted = [message for message in messages if message.at > oldest or may_be_an_end(message)]
+        parsed = await self.parse(wanted, lambda message: self._event(message, oldest))
+        departures = [(message, each) for message, each in parsed if isinstance(each, Departure)]
+        arrivals = [each for _, each in parsed if isinstance(each, Arrival)]
+        await self._stage_arrivals(arrivals, len(messages) - len(departures))
+        if departures:
+            await self._end_conversations(departures)
+        if self.backend.now() - self._counted_at > microseconds(1):  # A busy consumer is never idle.
+            await self.idle()
+
+    async def _stage_arrivals(self, arrivals: list[Arrival], events: int) -> None:
         if arrivals:
             await self.backend.require_key()  # Links and staged contexts go to Redis, not through the log.
         ready = await self._read(await find_callers(self.backend, arrivals))
@@ -53,9 +76,25 @@ class Hydrator(Handler):
         _, made = await finish_all(self.backend.hot.contexts.link([each.link for each in arrivals]), self._stage(ready))
         served = sum(len(caller.arrivals) for caller, _, _ in ready) - (len(ready) - made)
         metrics.STAGINGS.labels("made").inc(made)
-        metrics.STAGINGS.labels("skipped").inc(len(messages) - served)
-        if self.backend.now() - self._counted_at > microseconds(1):  # A busy consumer is never idle.
-            await self.idle()
+        metrics.STAGINGS.labels("skipped").inc(events - served)
+
+    async def _end_conversations(self, departures: list[tuple[Message, Departure]]) -> None:
+        """Record each departure. One that cannot be recorded is a dead letter, so it holds up no ringing phone."""
+        await self.backend.require_key()
+        failed: list[tuple[Message, str]] = []
+
+        async def end(message: Message, departure: Departure) -> None:
+            try:
+                async with asyncio.timeout(self.backend.timeout_seconds):
+                    await record_departure(self.backend, departure)
+            except (SafepointError, TimeoutError) as error:
+                failed.append((message, f"not_ended: {describe_error(error)}"))
+
+        for some in batched(departures, _DEPARTURES_AT_ONCE):
+            await finish_all(*(end(*each) for each in some))
+        if failed:
+            await self.backend.store.offsets()  # Raises while Postgres is down, so that the batch waits.
+            await self.dead_letter(failed)
 
     async def idle(self) -> None:
         self._counted_at = self.backend.now()
@@ -65,13 +104,28 @@ class Hydrator(Handler):
             metrics.CONTEXT_READS.labels("miss").inc(tally.misses)
             metrics.STAGINGS.labels("wasted").inc(tally.wasted)
 
-    def _arrival(self, message: Message, oldest: int) -> Arrival | None:
+    def _event(self, message: Message, oldest: int) -> Arrival | Departure | None:
         event = read_cloud_event(message)
         if event.type not in CONTACT_TYPES:
             self._unknown_keywords.report("kafka", "type")
-        if event.type != CONTACT_STARTED or (event.time and microseconds(event.time.timestamp()) <= oldest):
+        at = min(message.at, round(event.time.timestamp() * 1_000_000)) if event.time else message.at
+        if event.type == CONTACT_ENDED:
+            return self._departure(event, at)
+        if event.type != CONTACT_STARTED or at <= oldest:
             return None
         return arrival_of(self.backend.keys, read_contact(self.backend.keys, event), event.source, self._region)
+
+    def _departure(self, event: CloudEvent, at: int) -> Departure | None:
+        end = read_contact_end(self.backend.keys, event)
+        if end is None or end.conversation is None:
+            return None
+        if event.time is None:
+            raise BadRecord("no_time: an end needs a `time`, or a repeat of it could end a later run")
+        try:
+            names = check_name(end.tenant, "tenant"), end.conversation, end.conversation_id or end.contact_id
+            return Departure(ConversationRef.of(self.backend.namespace, *names), at)
+        except InvalidArgument as error:
+            raise BadRecord(f"invalid_contact: {error}") from None
 
     async def _read(self, callers: list[Caller]) -> list[Ready]:
         """Point each confirmed arrival's link to its customer. Return the contexts that are known to be current."""

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from safepoint.core.conversation.history import History
 from safepoint.core.conversation.ids import ConversationRef
 from safepoint.core.errors import Unavailable
+from safepoint.core.ports import Backend
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.conversation.follower import Follower
 
@@ -57,14 +58,16 @@ class Directory:
         Unless `fresh`, it is as this process last read it, and the run may have ended since.
         """
         cached = self._cached.get(conversation)
-        follower = self.follower(conversation, cached[0].number if cached else await self._latest_stored(conversation))
+        follower = self.follower(
+            conversation, cached[0].number if cached else await latest_stored_run(self._backend, conversation)
+        )
         for runs_passed in range(_RUN_NUMBER_MAX):
             if fresh or not follower.is_loaded:
                 await follower.follow()
             if not follower.history.is_over:
                 break
             # Other processes may have been through many runs since this one last looked.
-            stored = await self._latest_stored(conversation) if runs_passed else 0
+            stored = await latest_stored_run(self._backend, conversation) if runs_passed else 0
             follower = self.follower(conversation, max(follower.number + 1, stored))
         return follower
 
@@ -91,24 +94,25 @@ class Directory:
         follower = await self.present(conversation, fresh=True)
         return follower if follower.history.head.id else await self.before(follower)
 
-    async def _latest_stored(self, conversation: ConversationRef) -> int:
-        """Return the number of the last run that Postgres has, or that Redis knows of if it is down. At least 1."""
-        low, high = 1, _RUN_NUMBER_MAX  # Run `high` does not exist.
-        probes = [2**power for power in range(1, 31)]
-        try:
-            while probes:
-                keys = {conversation.run(number).key: number for number in probes}
-                _, heads = await self._backend.store.heads(list(keys))
-                low = max([low, *(keys[key] for key in heads)])
-                high = min([high, *(number for number in probes if number > low)])
-                probes = list(range(low + 1, high, max(1, (high - low) // _PROBES)))
-        except Unavailable:
-            with contextlib.suppress(Unavailable):
-                return await self._backend.hot.position(conversation.key) or low
-        return low
-
     async def remember_start(self, follower: Follower, offset: int) -> None:
         """Tell Redis that this run is the conversation's latest, and that none of its records precedes `offset`."""
         with contextlib.suppress(Unavailable):
             await self._backend.hot.set_position(follower.ref.key, offset)
             await self._backend.hot.set_position(follower.conversation.key, follower.number)
+
+
+async def latest_stored_run(backend: Backend, conversation: ConversationRef) -> int:
+    """Return the number of the last run that Postgres has, or that Redis knows of if it is down. At least 1."""
+    low, high = 1, _RUN_NUMBER_MAX  # Run `high` does not exist.
+    probes = [2**power for power in range(1, 31)]
+    try:
+        while probes:
+            keys = {conversation.run(number).key: number for number in probes}
+            _, heads = await backend.store.heads(list(keys))
+            low = max([low, *(keys[key] for key in heads)])
+            high = min([high, *(number for number in probes if number > low)])
+            probes = list(range(low + 1, high, max(1, (high - low) // _PROBES)))
+    except Unavailable:
+        with contextlib.suppress(Unavailable):
+            return await backend.hot.position(conversation.key) or low
+    return low

@@ -3,15 +3,24 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, TypeVar
 
 import orjson
 
 from safepoint.common.tasks import finish_all
+from safepoint.core.conversation.ids import check_conversation_name
 from safepoint.core.customers.addresses import normal_address
-from safepoint.core.customers.contacts import CONTACT_STARTED, SDK_SOURCE, Contact, contact_data, contact_key
+from safepoint.core.customers.contacts import (
+    CONTACT_ENDED,
+    CONTACT_STARTED,
+    SDK_SOURCE,
+    Contact,
+    ContactEnd,
+    contact_data,
+    contact_key,
+)
 from safepoint.core.customers.context import STORED_PARTS, Context
 from safepoint.core.customers.links import event_link, find_match, links_key
 from safepoint.core.customers.profiles import customer_key, seal_profile
@@ -128,9 +137,6 @@ class Contacts(Calls):
 
         Give `customer` only for a caller who has been verified. `source` is the system that made up `contact_id`.
         """
-        backend = self._connected().backend
-        if at is not None and (not isinstance(at, datetime) or at.utcoffset() is None):
-            raise InvalidArgument("`at` must be a datetime with a time zone.")
         contact = Contact(
             contact_id=check_name(contact_id, "contact id"),
             customer_address=None if address in (None, "") else check_name(address, "address"),
@@ -138,17 +144,48 @@ class Contacts(Calls):
             channel=check_name(channel, "channel"),
             tenant=self._tenant(tenant),
         )
+        await finish_all(
+            self._publish(CONTACT_STARTED, contact, at, source), self._link_early(event_link(contact, source))
+        )
+
+    async def end(
+        self,
+        contact_id: str,
+        *,
+        conversation: str,
+        conversation_id: str | None = None,
+        at: datetime | None = None,
+        source: str = SDK_SOURCE,
+        tenant: str | None = None,
+    ) -> None:
+        """Announce that a contact ended `at`, or now, so that the hydrator ends its conversation.
+
+        That is the one named `conversation` whose id is `conversation_id`, or else the contact's. If the customer has
+        sent a message since `at`, it goes on.
+        """
+        end = ContactEnd(
+            contact_id=check_name(contact_id, "contact id"),
+            conversation=check_conversation_name(conversation),
+            conversation_id=None if conversation_id is None else check_name(conversation_id, "conversation's id"),
+            tenant=self._tenant(tenant),
+        )
+        await self._publish(CONTACT_ENDED, end, at, source)
+
+    def _publish(self, sort: str, data: Contact | ContactEnd, at: datetime | None, source: str) -> Awaitable[int]:
+        """Check the arguments at once, and return the write."""
+        backend = self._connected().backend
+        if at is not None and (not isinstance(at, datetime) or at.utcoffset() is None):
+            raise InvalidArgument("`at` must be a datetime with a time zone.")
         event = {
             "specversion": "1.0",
             "id": secrets.token_hex(16),
             "source": check_name(source, "source"),
-            "type": CONTACT_STARTED,
+            "type": sort,
             "time": (at or to_datetime(backend.now())).isoformat(),
-            "data": contact_data(backend.keys, contact),
+            "data": contact_data(backend.keys, data),
         }
-        key, headers = contact_key(contact.tenant, contact_id), [("content-type", b"application/cloudevents+json")]
-        appending = backend.log.append(Topic.CONTACTS, key.encode(), orjson.dumps(event), headers)
-        await finish_all(appending, self._link_early(event_link(contact, source)))
+        key, headers = contact_key(data.tenant, data.contact_id), [("content-type", b"application/cloudevents+json")]
+        return backend.log.append(Topic.CONTACTS, key.encode(), orjson.dumps(event), headers)
 
     async def _link_early(self, link: ContactLink) -> None:
         """Tell Redis of the event ahead of the hydrator, which will too.
