@@ -15,7 +15,8 @@ refuse_mixed_versions()
 if TYPE_CHECKING:
     from safepoint.core.conversation.results import Event, Reply, ToolResult
     from safepoint.core.conversation.utterances import Utterance
-    from safepoint.core.customers.context import Context, Interaction, Session
+    from safepoint.core.customers.context import Context, Session
+    from safepoint.core.customers.interactions import Interaction
     from safepoint.core.engine.replies import Decision, Handoff, Signal, Sleep, Verdict
     from safepoint.core.log.records import Evidence, Status, Tier
     from safepoint.core.policy.model import FieldPolicy, GatePolicy, Periods, Policy, RetentionPolicy, TenantRetention

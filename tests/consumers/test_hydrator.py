@@ -54,9 +54,10 @@ async def test_a_contact_stages_the_profile_the_session_and_the_last_three_inter
         context = await run.context()
         await run.finish()
     assert (context.staged, on_demand.staged, context.missing) == (True, False, [])
-    assert context.model_copy(update={"staged": False}) == on_demand
+    assert context.model_copy(update={"staged": False, "recent": on_demand.recent}) == on_demand
     assert context.profile == {"account_status": "active", "last_resolution": "Solved 4"}
-    assert [each.result for each in context.recent] == [{"n": 4}, {"n": 3}, {"n": 2}]
+    assert [each.result for each in on_demand.recent] == [{"n": 4}, {"n": 3}, {"n": 2}]
+    assert (context.recent[0].outcome, context.recent[1:]) == ("failed", on_demand.recent[:2])
     assert context.session.model_dump() == {
         "id": "cut-off",
         "status": "working",

@@ -209,9 +209,25 @@ async def test_a_customer_has_a_profile_a_session_and_recent_runs(fill):
     assert {address: sorted(each) for address, each in owners.items()} == {shared: ["c", "d"], own: ["c"]}
     stranger, found = await fill.store.customers([("u", "c"), ("t", "c")])
     assert stranger == CustomerRows(None, [], [])
-    assert (len(Profile.model_validate_json(found.profile).address_keys), found.recent) == (2, ends[:0:-1])
+    assert len(Profile.model_validate_json(found.profile).address_keys) == 2
+    ended = [(run.ref.id, end) for run, end in found.ended]
+    assert ended == [("failed", None), ("done 3", ends[3]), ("done 2", ends[2])]
     sessions = [(run.ref.id, [entry.record for entry in entries]) for run, entries in found.sessions]
     assert sessions == [("latest", [claim, verdict]), ("older", [])]
+
+
+async def test_a_customers_ended_runs_reach_back_to_the_last_that_its_code_finished(fill):
+    for run_id, cause in (("too old", "idle"), ("finished", None), ("idle 1", "idle")):
+        fill.add(run_id, Kind.END, customer="c", outcome=Outcome.COMPLETED, name=cause)
+    fill.add("failed", Kind.END, customer="c", outcome=Outcome.FAILED)
+    fill.add("canceled", Kind.FENCE, customer="c")
+    fill.add("canceled", Kind.CANCEL)
+    for run_id in ("idle 2", "idle 3"):
+        fill.add(run_id, Kind.END, customer="c", outcome=Outcome.COMPLETED, name="idle")
+    await fill.commit()
+    (found,) = await fill.store.customers([("t", "c")])
+    ended = [(run.ref.id, end is not None) for run, end in found.ended]
+    assert ended == [("idle 3", True), ("idle 2", True), ("canceled", False), ("idle 1", True), ("finished", True)]
 
 
 async def test_retention_finds_idle_runs_their_deadlines_and_every_tenant(fill):

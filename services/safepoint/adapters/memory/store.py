@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from safepoint.adapters.memory.link import Client, Link, Result, Server, remote
 from safepoint.adapters.memory.tables import Tables, copied_review, copied_run
+from safepoint.core.customers.interactions import interaction_candidates
 from safepoint.core.customers.privacy_events import ErasureStatus, statuses_after
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.customers.sessions import session_candidates
-from safepoint.core.limits import RECENT_INTERACTIONS
 from safepoint.core.log.head import Head, ReviewKind
 from safepoint.core.log.keys import NO_KEYS, Keyring
-from safepoint.core.log.records import Header, Kind, Outcome, Status
+from safepoint.core.log.records import Header, Kind, Outcome, Record, Status
 from safepoint.core.ports import (
     STORED_TOPICS,
     AddressOwners,
@@ -163,14 +163,15 @@ class MemoryStore(Client[MemoryPostgres]):
     def _customer(self, tenant: str, customer: str) -> CustomerRows:
         runs = [run for run in self._runs_of(tenant) if run.head.customer == customer and not run.head.fork]
         sessions = session_candidates(run for run in runs if not run.head.ended)
-        completed = [run for run in runs if run.head.ended is Status.COMPLETED]
-        completed.sort(key=lambda run: run.head.ended_at or 0, reverse=True)
         profile = self._tables.profiles.get(customer_key(tenant, customer))
         return CustomerRows(
             profile.raw if profile else None,
             [(copied_run(run), self._of_kinds(run.ref.key, _ABOUT_CLAIMS)) for run in sessions],
-            [self._of_kinds(run.ref.key, [Kind.END])[-1].record for run in completed[:RECENT_INTERACTIONS]],
+            [(copied_run(run), self._completion(run)) for run in interaction_candidates(runs)],
         )
+
+    def _completion(self, run: RunRow) -> Record | None:
+        return self._of_kinds(run.ref.key, [Kind.END])[-1].record if run.head.ended is Status.COMPLETED else None
 
     @remote
     def erasure_statuses(self, customer_keys: Sequence[str]) -> dict[str, ErasureStatus]:

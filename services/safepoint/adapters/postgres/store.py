@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from safepoint.adapters.postgres.database import FIRST_KEY, Database
 from safepoint.adapters.postgres.rows import rows_of, unpack
+from safepoint.core.customers.interactions import RESOLUTION_RUNS
 from safepoint.core.customers.privacy_events import ErasureStatus, PrivacyEvent, statuses_after
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import BadRecord
@@ -139,7 +140,7 @@ class PostgresStore(Database):
     async def customers(self, customers: Sequence[tuple[str, str]]) -> list[CustomerRows]:
         tenants, ids = [tenant for tenant, _ in customers], [customer for _, customer in customers]
         keys = list(map(customer_key, tenants, ids))
-        rows = await self.fetch("customers", tenants, ids, keys, OPEN_SESSIONS, RECENT_INTERACTIONS)
+        rows = await self.fetch("customers", tenants, ids, keys, OPEN_SESSIONS, RECENT_INTERACTIONS, RESOLUTION_RUNS)
         return [_customer(tenant, row, self._keys) for tenant, row in zip(tenants, rows, strict=True)]
 
     async def erasure_statuses(self, customer_keys: Sequence[str]) -> dict[str, ErasureStatus]:
@@ -189,7 +190,11 @@ def _customer(tenant: str, row: Any, keys: Keyring) -> CustomerRows:
         (RunRow(RunRef(tenant, run_id), parse_head(head)), [_entry(each, keys) for each in entries])
         for run_id, head, entries in row["sessions"]
     ]
-    return CustomerRows(row["profile"], sessions, [unpack(each, keys) for each in row["recent"]])
+    ended = [
+        (RunRow(RunRef(tenant, run_id), parse_head(head)), None if end is None else unpack(end, keys))
+        for run_id, head, end in row["ended"]
+    ]
+    return CustomerRows(row["profile"], sessions, ended)
 
 
 def _run(row: Any) -> RunRow:

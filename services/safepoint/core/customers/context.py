@@ -1,21 +1,20 @@
 """The context that an agent starts a call with."""
 
 from collections.abc import Collection, Mapping, Sequence
-from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from safepoint.core.customers.interactions import Interaction, interaction_of, last_resolution
 from safepoint.core.customers.profiles import Profile, profile_content
 from safepoint.core.customers.sessions import lapses_at
+from safepoint.core.limits import RECENT_INTERACTIONS
 from safepoint.core.log.codec import content_of, parse
 from safepoint.core.log.journal import Journal
 from safepoint.core.log.keys import Keyring
-from safepoint.core.log.records import Outcome, Record, Status
-from safepoint.core.log.view import data_of
+from safepoint.core.log.records import Status
 from safepoint.core.ports import CustomerRows, Entry, RunRow, Topic
 from safepoint.core.ports.contexts import Offsets
-from safepoint.core.times import to_datetime
 
 STORED_PARTS = ("profile", "recent", "session")
 
@@ -30,25 +29,6 @@ class Session(BaseModel):
     last_event: str | None
     facts: dict[str, Any]
     in_doubt: list[str] = Field(default_factory=list)
-
-
-class Interaction(BaseModel):
-    """A run of the customer's that has ended. Its `outcome` is `completed`, `idle`, `left`, `failed` or `canceled`."""
-
-    model_config = ConfigDict(frozen=True)
-
-    id: str
-    at: datetime
-    summary: str | None
-    result: Any
-    outcome: str = "completed"
-
-
-def interaction_of(end: Record) -> Interaction:
-    """Return the interaction that an end or a cancel records. Only a run that completed has a result."""
-    header, outcome = end.header, end.header.name or end.header.outcome or Status.CANCELED
-    data = data_of(end) if header.outcome is Outcome.COMPLETED else {"summary": None, "result": None}
-    return Interaction(id=header.run, at=to_datetime(header.at), outcome=str(outcome), **data)
 
 
 class Context(BaseModel):
@@ -84,6 +64,7 @@ class Assembled(BaseModel):
 
     content: Context
     candidates: list[SessionCandidate] = Field(default_factory=list)  # Best first.
+    resolution: Any = None
     loaders: list[str] = Field(default_factory=list)  # Already called. An agent calls any others that it has.
 
     def add(self, loaded: Mapping[str, Any]) -> None:
@@ -91,7 +72,7 @@ class Assembled(BaseModel):
         content = self.content
         layers = [fields for fields in loaded.values() if isinstance(fields, dict)]
         missing = content.missing + [name for name, result in loaded.items() if not isinstance(result, dict)]
-        profile = _merged_profile(content.profile, layers, content.recent)
+        profile = _merged_profile(content.profile, layers, self.resolution)
         self.content = content.model_copy(update={"profile": profile, "missing": missing})
         self.loaders += loaded
 
@@ -107,17 +88,25 @@ def assemble(
     keys: Keyring, customer: str, rows: CustomerRows, now: int, *, staged: bool = False, outdated: Collection[str] = ()
 ) -> Assembled:
     """Make a customer's context from their rows. The `outdated` parts are left out, and named as missing."""
-    fields, recent, candidates = None, [], []
+    fields, candidates = None, []
     if rows.profile is not None and "profile" not in outdated:
         fields = profile_content(keys, parse(Profile, rows.profile)).fields
-    if "recent" not in outdated:
-        recent = list(map(interaction_of, rows.recent))
+    ended = [] if "recent" in outdated else [interaction_of(run, end) for run, end in rows.ended]
+    recent, resolution = ended[:RECENT_INTERACTIONS], last_resolution(ended)
     for run, entries in () if "session" in outdated else rows.sessions:
         if (lapse := lapses_at(run.head)) is None or now < lapse:
             candidates.append(SessionCandidate(session=_session(run, entries), lapses_at=lapse))
-    profile, missing = _merged_profile(fields, [], recent), [part for part in STORED_PARTS if part in outdated]
+    profile, missing = _merged_profile(fields, [], resolution), [part for part in STORED_PARTS if part in outdated]
     content = Context(customer=customer, verified=True, profile=profile, recent=recent, staged=staged, missing=missing)
-    return Assembled(content=content, candidates=candidates)
+    return Assembled(content=content, candidates=candidates, resolution=resolution)
+
+
+def with_interaction(context: Context, ended: Interaction) -> Context:
+    """Return the context with a run that it lacks, or still shows as open."""
+    recent = sorted([ended, *context.recent], key=lambda each: each.at, reverse=True)[:RECENT_INTERACTIONS]
+    session = None if context.session and context.session.id == ended.id else context.session
+    profile = _merged_profile(context.profile, [], last_resolution(recent)) if context.verified else context.profile
+    return context.model_copy(update={"recent": recent, "session": session, "profile": profile})
 
 
 def _session(run: RunRow, claims: Sequence[Entry]) -> Session:
@@ -131,10 +120,10 @@ def _session(run: RunRow, claims: Sequence[Entry]) -> Session:
 
 
 def _merged_profile(
-    profile: dict[str, Any] | None, layers: list[dict[str, Any]], recent: Sequence[Interaction]
+    profile: dict[str, Any] | None, layers: list[dict[str, Any]], resolution: Any
 ) -> dict[str, Any] | None:
-    """Merge the loaders' fields into the profile, then add the latest run's resolution. Later fields win."""
-    if recent and (resolution := recent[0].summary or recent[0].result) is not None:
+    """Merge the loaders' fields into the profile, then add the last resolution. Later fields win."""
+    if resolution is not None:
         layers = [*layers, {"last_resolution": resolution}]
     fields = {name: value for layer in layers for name, value in layer.items()}
     return (profile or {}) | fields if fields else profile

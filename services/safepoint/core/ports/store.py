@@ -6,6 +6,7 @@ from typing import Protocol, Self
 
 from safepoint.core.customers.privacy_events import ErasureStatus, PrivacyEvent
 from safepoint.core.log.head import Head, ReviewKind, Subject
+from safepoint.core.log.notices import ReviewNotice
 from safepoint.core.log.records import EXTERNAL_KINDS, Header, Kind, Outcome, Record, Status
 from safepoint.core.names import RunRef
 from safepoint.core.ports.log import Partition
@@ -133,6 +134,7 @@ class Changes:
     offsets: dict[Partition, tuple[int, int]] = field(default_factory=dict)  # From, to.
     last_at: dict[Partition, int] = field(default_factory=dict)  # When Kafka took the last record of each.
     runs: dict[str, RunRow] = field(default_factory=dict)
+    notices: list[ReviewNotice] = field(default_factory=list)  # For the notifier. They are not stored.
     entries: list[tuple[str, Entry]] = field(default_factory=list)
     rejected: list[tuple[str, Record, str]] = field(default_factory=list)
     reviews: dict[str, ReviewRow] = field(default_factory=dict)
@@ -222,7 +224,9 @@ class CustomerRows:
     profile: bytes | None
     # The open runs that may be the session, best first, each with its claims and the verdicts and decisions on them.
     sessions: list[tuple[RunRow, list[Entry]]]
-    recent: list[Record]  # The end records of the latest completed runs, newest first.
+    # The latest runs that have ended, and any earlier ones that may have the last resolution, newest first. Each that
+    # completed comes with its end record.
+    ended: list[tuple[RunRow, Record | None]]
 
 
 class Store(Protocol):
