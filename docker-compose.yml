@@ -104,6 +104,7 @@ services:
       <<: [*environment, *keys]
       SAFEPOINT_HANDOFF_URL: ${SAFEPOINT_HANDOFF_URL:-}
       SAFEPOINT_HANDOFF_SECRET: ${SAFEPOINT_HANDOFF_SECRET:-}
+      SAFEPOINT_WEBHOOKS: ${SAFEPOINT_WEBHOOKS:-}
 
   gateway:
     <<: *service

@@ -93,6 +93,8 @@ spec:
           env:
             - name: SAFEPOINT_HANDOFF_SECRET
               valueFrom: {secretKeyRef: {name: safepoint, key: SAFEPOINT_HANDOFF_SECRET}}
+            - name: SAFEPOINT_WEBHOOKS
+              valueFrom: {secretKeyRef: {name: safepoint, key: SAFEPOINT_WEBHOOKS, optional: true}}
           resources:
             requests: {cpu: 50m, memory: 128Mi}
             limits: {memory: 512Mi}

@@ -7,10 +7,11 @@ from collections import defaultdict
 from safepoint.common.scanning import whole_topic
 from safepoint.core.customers.profiles import Profile
 from safepoint.core.errors import BadRecord, InvalidArgument, KeyMissing
-from safepoint.core.log.codec import parse, value_of
+from safepoint.core.log.codec import decode, parse, value_of
 from safepoint.core.log.dead_letters import DeadLetter
 from safepoint.core.log.keys import Keyring
 from safepoint.core.log.records import Outcome
+from safepoint.core.names import RunRef
 from safepoint.core.ports import Backend, Topic
 
 
@@ -45,7 +46,12 @@ async def waiting_dead_letters(backend: Backend) -> list[DeadLetter]:
 
 def _run_key(letter: DeadLetter, keys: Keyring) -> str | None:
     with contextlib.suppress(KeyMissing, BadRecord):  # Then it cannot be retried either.
-        key = letter.decrypted(keys).key or b""
+        message = letter.decrypted(keys)
+        if letter.topic is Topic.HANDOFFS:
+            with contextlib.suppress(BadRecord, InvalidArgument):  # A reply has its conversation's key.
+                header = decode(message.value or b"").header
+                return RunRef(header.tenant, header.run).key
+        key = message.key or b""
         return key.decode() if re.fullmatch(rb"[0-9a-f]{32}", key) else None
     return None
 

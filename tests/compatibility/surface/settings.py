@@ -10,7 +10,7 @@ from safepoint.apps.console.settings import ConsoleSettings
 from safepoint.gateway.settings import GatewaySettings
 from safepoint.gateway.webhooks.settings import SourceSettings, load_source
 from safepoint.gateway.webhooks.vendors import VENDORS
-from safepoint.pipeline.notifier.handler import Webhook
+from safepoint.pipeline.notifier.settings import NotifierSettings
 from safepoint.pipeline.runtime.monitoring import MetricsSettings
 from safepoint.pipeline.tracer.otlp_settings import OtlpSettings
 from safepoint.settings import Settings
@@ -21,7 +21,7 @@ GROUPS = {
     "Metrics and health checks": [MetricsSettings],
     "The gateway": [GatewaySettings],
     "The console": [ConsoleSettings],
-    "The notifier": [Webhook],
+    "The notifier": [NotifierSettings],
     "The tracer": [OtlpSettings],
 }
 _TEXT = tomllib.loads(Path(__file__).with_name("settings.toml").read_text(encoding="utf-8"))

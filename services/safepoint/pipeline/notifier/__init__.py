@@ -1,1 +1,1 @@
-"""Tells the contact centre of each handoff."""
+"""Posts handoffs, replies and reviews to webhooks."""

@@ -1,131 +1,85 @@
-"""Posts each handoff to a webhook, signed as the Standard Webhooks specification says. Delivery is at least once."""
+"""Notes which routes have posts in each batch, and leaves the posting to each route's `Delivery`."""
 
-import asyncio
-import base64
 import functools
-import hmac
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
 
 import httpx2
-import orjson
-from pydantic import HttpUrl, SecretStr, ValidationError
-from pydantic_settings import SettingsConfigDict
 
-from safepoint import metrics
-from safepoint.common.tasks import finish_all
-from safepoint.core.errors import BadRecord, ConfigError, Unavailable
-from safepoint.core.log.codec import read_record, validate
-from safepoint.core.log.head import Head
-from safepoint.core.log.keys import Keyring
-from safepoint.core.log.records import Briefing, Kind, Record
-from safepoint.core.log.view import data_of
+from safepoint.common.error_text import describe_error
+from safepoint.common.tasks import Background
 from safepoint.core.ports import Backend, Message, Topic
-from safepoint.core.times import to_datetime
+from safepoint.pipeline.notifier.delivery import Delivery
+from safepoint.pipeline.notifier.posts import Post, read_post
+from safepoint.pipeline.notifier.progress import Progress
+from safepoint.pipeline.notifier.sending import EndpointDown, Sender
+from safepoint.pipeline.notifier.settings import Endpoint, NotifierSettings, Route
 from safepoint.pipeline.runtime.handler import Handler
-from safepoint.settings import Variables, address_of
-
-_TIMEOUT_SECONDS = 10
-_SECRET_BYTES_MIN = 24
-# The receiver objects to this one handoff. Any other failure may pass, so it is tried again.
-_REFUSALS = (400, 409, 410, 413, 422)
-
-
-class Webhook(Variables):
-    model_config = SettingsConfigDict(env_prefix="SAFEPOINT_HANDOFF_")
-
-    url: str | None = None
-    secret: SecretStr = SecretStr("")
-
-    def address(self) -> str:
-        try:
-            return str(HttpUrl(self.url or ""))
-        except ValidationError:
-            raise ConfigError(
-                "Set SAFEPOINT_HANDOFF_URL to the http or https address that is told of handoffs."
-            ) from None
-
-    def signing_key(self) -> bytes:
-        try:
-            key = base64.b64decode(self.secret.get_secret_value().removeprefix("whsec_"), validate=True)
-        except ValueError:
-            key = b""
-        if len(key) < _SECRET_BYTES_MIN:
-            raise ConfigError(
-                f"SAFEPOINT_HANDOFF_SECRET must be at least {_SECRET_BYTES_MIN} bytes in base64. "
-                "Make one with `openssl rand -base64 32`."
-            )
-        return key
-
-
-class _Post(NamedTuple):
-    message: Message
-    run_key: str
-    record: Record
-    body: bytes
-
-    def was_erased(self, head: Head | None) -> bool:
-        """Return whether the handoff's run was removed. A deleted id may belong to another run by now."""
-        return bool(head and head.removals and (head.removed or self.record.header.at < head.created_at))
-
-
-def _read(keys: Keyring, message: Message) -> _Post:
-    record = read_record(message, keys)
-    header = record.header
-    if header.kind is not Kind.HANDOFF:
-        raise BadRecord(f"wrong_kind: expected a handoff, and this is a {header.kind}")
-    data = {"id": record.id, "tenant": header.tenant, "run": header.run, "queue": header.name}
-    data |= dict(validate(Briefing, data_of(record)))
-    body = orjson.dumps({"type": "safepoint.handoff", "timestamp": to_datetime(header.at), "data": data})
-    return _Post(message, (message.key or b"").decode(), record, body)
 
 
 class Notifier(Handler):
+    """`handle` returns before its posts are delivered, so the offsets to commit are those in `partitions`."""
+
     name = "notifier"
     topics = (Topic.HANDOFFS,)
 
-    def __init__(self, backend: Backend, webhook: Webhook) -> None:
+    def __init__(self, backend: Backend, endpoints: Mapping[Route, Endpoint]) -> None:
         super().__init__(backend)
-        self._url, self._key = webhook.address(), webhook.signing_key()
-        self._client = httpx2.AsyncClient(timeout=None)  # Its timeouts are for each read; ours is for the whole post.
-        self._batch: Sequence[Message] = ()
-        self._undelivered: list[_Post] = []  # Of the current batch, so that a retry repeats only what failed.
+        self.routes = frozenset(endpoints)
+        self.partitions: dict[int, Progress] = {}
+        tls = httpx2.create_ssl_context()
+        self._senders = {route: Sender(endpoint, tls, backend.now) for route, endpoint in endpoints.items()}
+        self._deliveries: dict[Route, Delivery] = {}
+        self._background = Background()
+
+    def resume(self, partition: int, progress: Progress) -> None:
+        self.partitions[partition] = progress
+        for route in progress.behind:
+            self._wake(route)
+
+    def keep_only(self, partitions: Collection[int]) -> None:
+        """Stop posting from every other partition."""
+        for number in self.partitions.keys() - set(partitions):
+            del self.partitions[number]
 
     async def handle(self, messages: Sequence[Message]) -> None:
-        if messages is not self._batch:
-            parsed = await self.parse(messages, functools.partial(_read, self.backend.keys))
-            self._batch, self._undelivered = messages, [post for _, post in parsed]
-        # At each attempt, as a handoff waits here for as long as the receiver is down.
-        _, heads = await self.backend.store.heads([post.run_key for post in self._undelivered])
-        self._undelivered = [post for post in self._undelivered if not post.was_erased(heads.get(post.run_key))]
-        await finish_all(*map(self._deliver, self._undelivered))
+        progress = self.partitions.copy()  # A partition that is not here has gone to another copy.
+        unread = [
+            each for each in messages if each.partition in progress and each.offset >= progress[each.partition].read
+        ]
+        for message, post in await self.parse(unread, functools.partial(read_post, self.backend.keys)):
+            if route := self._route_of(post):
+                progress[message.partition].behind.setdefault(route, message.offset)
+                self._wake(route)
+        for message in unread:
+            progress[message.partition].read = message.offset + 1
 
-    async def _deliver(self, post: _Post) -> None:
-        timestamp = str(self.backend.now() // 1_000_000)
-        signature = hmac.digest(self._key, f"{post.record.id}.{timestamp}.".encode() + post.body, "sha256")
-        headers = {
-            "content-type": "application/json",
-            "webhook-id": post.record.id,
-            "webhook-timestamp": timestamp,
-            "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
-        }
-        try:
-            async with asyncio.timeout(_TIMEOUT_SECONDS):
-                response = await self._client.post(self._url, content=post.body, headers=headers)
-        except (httpx2.HTTPError, TimeoutError) as error:
-            raise self._unavailable(type(error).__name__) from None
-        if response.status_code in _REFUSALS:
-            await self.dead_letter([(post.message, f"webhook_refused: the receiver answered {response.status_code}")])
-        elif not response.is_success:
-            raise self._unavailable(f"status {response.status_code}")
-        metrics.HANDOFF_POSTS.labels("delivered" if response.is_success else "refused").inc()
-        self._undelivered.remove(post)
+    @property
+    def problem(self) -> str | None:
+        """Why the notifier cannot work. A dead endpoint counts only if no route is spared."""
+        failures = [each.failure for each in self._deliveries.values() if each.failure]
+        if len(failures) < len(self.routes):
+            failures = [each for each in failures if not isinstance(each, EndpointDown)]
+        return describe_error(failures[0]) if failures else None
 
-    def _unavailable(self, why: str) -> Unavailable:
-        metrics.HANDOFF_POSTS.labels("failed").inc()
-        return Unavailable(
-            f"The webhook at {address_of(self._url)} did not take a handoff ({why}). Check SAFEPOINT_HANDOFF_URL."
-        )
+    def _route_of(self, post: Post) -> Route | None:
+        own = Route(post.run.tenant, post.event)
+        return next((route for route in (own, own.shared) if route in self.routes), None)
+
+    def _wake(self, route: Route) -> None:
+        if route not in self._deliveries:
+            self._deliveries[route] = Delivery(self, route, self._senders[route], self.partitions, self._route_of)
+            self._background.start(self._deliveries[route].run())
+        self._deliveries[route].wake()
 
     async def close(self) -> None:
-        await self._client.aclose()
+        await self._background.close()
+        for sender in self._senders.values():
+            await sender.close()
+
+
+class Webhook(NotifierSettings):
+    """What `serve all` asks whether to start the notifier."""
+
+    @property
+    def url(self) -> bool:
+        return self.has_endpoints

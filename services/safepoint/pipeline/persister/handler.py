@@ -15,8 +15,9 @@ from safepoint.core.customers.profiles import Profile, customer_key
 from safepoint.core.customers.sessions import session_changes
 from safepoint.core.errors import Unavailable
 from safepoint.core.log.records import EXTERNAL_KINDS, Kind
-from safepoint.core.ports import STORED_TOPICS, WORK_HINT, Backend, Changes, Message, Partition, Topic
+from safepoint.core.ports import STORED_TOPICS, WORK_HINT, Backend, Changes, Message, Partition
 from safepoint.core.ports.contexts import ContextChange
+from safepoint.pipeline.persister.announcing import announce
 from safepoint.pipeline.persister.batch import Parsed, fold_batch, read_item, run_key, run_keys
 from safepoint.pipeline.persister.batch_metrics import BatchMetrics
 from safepoint.pipeline.persister.late_erasure import erase_late_runs
@@ -84,7 +85,7 @@ class Persister(Handler):
             in_order = [(message, item) for message, item in parsed if _is_next(message, changes)]
             statuses = await fold_batch(self.backend.store, in_order, heads, changes, counts)
             await erase_late_runs(self.backend, list(changes.runs.values()), statuses)
-            await self._announce_handoffs(changes)
+            await announce(self.backend, changes)
             if await self.backend.store.commit(changes):
                 self._last_commit |= {each: (end, changes.last_at[each]) for each, (_, end) in changes.offsets.items()}
                 counts.publish(changes)
@@ -121,16 +122,6 @@ class Persister(Handler):
         gone = [each.key for each in changes.removals if each.head.gone_for_good]
         with contextlib.suppress(Unavailable):
             await finish_all(*map(self.backend.hot.watch, gone))
-
-    async def _announce_handoffs(self, changes: Changes) -> None:
-        """Copy accepted handoffs to their topic. This comes before the commit, so that none is missed."""
-        if changes.reviews:
-            handoffs = [
-                (key.encode(), entry.record.raw)
-                for key, entry in changes.entries
-                if entry.record.header.kind is Kind.HANDOFF and entry.record.id in changes.reviews
-            ]
-            await self.backend.log.append_all(Topic.HANDOFFS, handoffs)
 
     async def _wake_workers(self, changes: Changes) -> None:
         woken = (changes.runs[key] for key, entry in changes.entries if entry.record.header.kind in _MAY_WAKE)

@@ -9,10 +9,12 @@ from safepoint.core.customers.profiles import Profile, customer_key, is_late_cop
 from safepoint.core.log.archives import kinds_kept, name_of
 from safepoint.core.log.fold import accept, rejection
 from safepoint.core.log.head import Archived, Head, Stage, Subject
+from safepoint.core.log.notices import review_notices
 from safepoint.core.log.records import Kind, Outcome, Record
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Changes, ClaimRow, Removal, ReviewRow, RunRow, Sweep, entry_at
 
+_NO_IDS = frozenset[str]()
 _ABOUT_CLAIMS = frozenset({Kind.CLAIM, Kind.VERDICT, Kind.DECISION, Kind.OUTCOME})
 # A rejected message is a repeat, or its sender has written it again.
 _NEVER_KEPT = frozenset({Kind.ERASE, Kind.MESSAGE, Kind.CONVERSATION})
@@ -45,7 +47,10 @@ def add_record(changes: Changes, heads: dict[str, Head], key: str, record: Recor
         _remove(changes, heads, run, record)
         return
     replaced = head.archive
+    were_in_review = {each.id for each in head.in_review} if head.subjects else _NO_IDS
     subjects = accept(head, record)
+    if subjects and not head.fork:
+        changes.notices += review_notices(record, subjects, were_in_review)
     if head.archive and record.header.kind is Kind.ARCHIVE:
         changes.archived[key] = entry_at(head, record), kinds_kept(head)
         changes.sweeps.append(_sweep(record, head.archive.root, name_of(head.archive), replaced))
@@ -70,6 +75,7 @@ def _remove(changes: Changes, heads: dict[str, Head], run: RunRow, record: Recor
     if changes.runs.pop(key, None):
         changes.entries = [each for each in changes.entries if each[0] != key]
         changes.reviews = {name: each for name, each in changes.reviews.items() if each.ref.key != key}
+        changes.notices = [each for each in changes.notices if RunRef(each.tenant, each.run) != run.ref]
         changes.claims = {name: each for name, each in changes.claims.items() if each.ref.key != key}
     changes.rejected = [each for each in changes.rejected if each[0] != key]
 

@@ -178,7 +178,9 @@ class Attempt:
         changes = engine.turn_changes(self.owned.actions.situation, progress, delivered, self.undecided_claims)
         is_last = len(history.messages) == conversation.answered + (self.message is not None)
         parks = is_last and engine.leaves_nothing_open(journal, changes)
-        notifies = reply is not None and outcome is Outcome.ANSWERED and not self._has_sender_waiting(now)
+        has_reply = outcome is Outcome.ANSWERED and reply is not None
+        leaves_unanswered = outcome is Outcome.FAILED and self.message is not None  # The channel has to say something.
+        notifies = (has_reply or leaves_unanswered) and not self._has_sender_waiting(now)
         ended = TurnEnded(
             turn=self.turn,
             agent=handler.name,
