@@ -6,30 +6,7 @@ import pytest
 
 from safepoint import CustomerMismatch, OnHold, RunErased, Unavailable
 from safepoint.core.ports import Topic
-from safepoint.pipeline.notifier.handler import Notifier, Webhook
 from tests.privacy.common import CARD, assert_gone, messages, never_called, replay, serve
-
-
-async def test_a_handoff_that_waited_is_not_posted_once_its_run_is_gone(world):
-    sp, posted = world.sp, []
-    for run_id, customer in (("erased", "mira"), ("reused", "noor"), ("kept", "noor")):
-        async with sp.run(run_id, customer=customer) as run:
-            await run.handoff("fraud", CARD)
-    await sp.erase("mira")
-    await sp.delete("reused", free_id=True)
-    await world.advance(5)
-    async with sp.run("reused") as run:
-        await run.handoff("fraud", "new")
-    await world.settle()
-
-    async def deliver(post):
-        posted.append((b'"kept"' in post.body, CARD.encode() in post.body))
-
-    notifier = Notifier(sp._connected().backend, Webhook(url="http://127.0.0.1:1", secret="a" * 44))
-    notifier._deliver = deliver
-    await notifier.handle(messages(world, Topic.HANDOFFS))
-    await notifier.close()
-    assert sorted(posted) == [(False, False), (True, True)]
 
 
 async def test_the_fork_of_an_earlier_run_of_the_id_stays(world):

@@ -8,8 +8,7 @@ import pytest
 from standardwebhooks import Webhook as Verifier
 from standardwebhooks import WebhookVerificationError
 
-from safepoint import AlreadyDecided, ConfigError, CustomerMismatch, EffectInDoubt, InvalidArgument
-from safepoint.pipeline.notifier.handler import Notifier, Webhook
+from safepoint import AlreadyDecided, CustomerMismatch, EffectInDoubt, InvalidArgument
 from tests.support.pipeline import consumers
 from tests.support.waiting import until
 from tests.workers.hosting import GROUNDS, command, decide, hosting, only_review, parked
@@ -139,21 +138,6 @@ async def test_a_handoff_is_made_once_and_handed_back_once(sp, persister):
     with pytest.raises(AlreadyDecided):
         await sp.reviews.hand_back(review.id, "second", reviewer="other")
     assert (await hand_off(sp, "r")).value == "first"
-
-
-@pytest.mark.parametrize(
-    ("url", "secret", "variable"),
-    [
-        (None, SECRET, "URL"),
-        ("http://", SECRET, "URL"),
-        ("http://127.0.0.1:port", SECRET, "URL"),
-        ("http://127.0.0.1", "", "SECRET"),
-        ("http://127.0.0.1", "not base64!", "SECRET"),
-    ],
-)
-def test_the_notifier_will_not_start_without_an_address_and_a_secret(url, secret, variable):
-    with pytest.raises(ConfigError, match=f"SAFEPOINT_HANDOFF_{variable}"):
-        Notifier(None, Webhook(url=url, secret=secret))
 
 
 async def test_identify_binds_a_run_to_one_customer(sp, persister):

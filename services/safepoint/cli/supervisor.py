@@ -28,11 +28,11 @@ class Service(StrEnum):
 
 async def serve_all(console_options: list[str]) -> None:
     from safepoint.gateway.webhooks.settings import gateway_is_configured
-    from safepoint.pipeline.notifier.handler import Webhook
+    from safepoint.pipeline.notifier.settings import NotifierSettings
 
     stopping = stop_on_signals()
     names = [Service.PERSISTER, Service.GATE, Service.HYDRATOR, Service.TRACER]
-    names += [Service.NOTIFIER] if Webhook.load().url else []
+    names += [Service.NOTIFIER] if NotifierSettings.load().has_endpoints else []
     listeners = {Service.CONSOLE: console_options}
     if gateway_is_configured():
         listeners[Service.GATEWAY] = []
