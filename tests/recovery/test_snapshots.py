@@ -21,6 +21,7 @@ from safepoint.local.ports import HOST, free_ports
 from safepoint.sdk.chain.reader import Reader
 from tests.recovery.common import CARD, Provider, contents, stored, the_review, turn
 from tests.recovery.runbook import Operator
+from tests.support.desk import Desk
 from tests.support.pipeline import client, consumers
 from tests.support.stores import messages_of, redis_keys, sql, wipe_redis
 from tests.support.waiting import until
@@ -80,6 +81,8 @@ async def test_a_restored_data_directory_is_refilled_and_nothing_is_missing(live
         await sp.profiles.put("mira", card=CARD)
         await turn(sp, "mira-1", "mira", card=CARD)
         await turn(sp, "before", "noor", turns=1)
+        desk = Desk(sp)
+        await desk.say({"refund": 1})
         await stored(sp)
         busy = asyncio.gather(*(turn(sp, f"during-{each}", turns=1) for each in range(20)))
         await asyncio.to_thread(take_snapshot, postgres, tmp_path / "snapshot")
@@ -92,6 +95,8 @@ async def test_a_restored_data_directory_is_refilled_and_nothing_is_missing(live
         for review in await sp.reviews.list():
             await sp.reviews.assess(review.id, "Agreed.", reviewer="ana")
             await sp.reviews.decide(review.id, "approve", reviewer="ana")
+        for message in ("bye", {"refund": 2}):
+            paid = await desk.say(message)
         await sp.profiles.put("noor", addresses=["+447700900123"], tier="gold")
         await sp.place_hold(customer="noor")
         await sp.place_hold(run="during-0")
@@ -114,6 +119,9 @@ async def test_a_restored_data_directory_is_refilled_and_nothing_is_missing(live
         await wipe_redis(live)
         await turn(sp, "before", "noor", refund)
         assert len(refund.keys) == 1
+        async with client(live, timeout_seconds=20) as other:
+            assert await desk.say({"refund": 2}, sp=other, message_id="m3") == paid
+        assert ((await desk.say("again")).run, desk.bank.paid) == (paid.run, [1, 2])
         with pytest.raises(RunErased):
             await sp.state("mira-1")
         with pytest.raises(OnHold):
@@ -160,7 +168,10 @@ async def test_a_copy_beside_the_live_store_shows_the_past_and_changes_nothing(l
             async with sp.run("handed") as run:
                 await run.handoff("fraud", "Wants a person.")
             await sp._connected().backend.log.append(Topic.CHECKPOINTS, b"key", b"not a record")
+            desk = Desk(sp)
+            chat = (await desk.say("before")).run
             when = await kafka_time(live)
+            await desk.say("after")
 
             await turn(sp, "case", balance=-999)
             await sp.profiles.put("noor", tier="none")
@@ -183,10 +194,13 @@ async def test_a_copy_beside_the_live_store_shows_the_past_and_changes_nothing(l
         assert "2 run(s) removed and 1 customer(s) erased" in replayed
         assert [line.split()[:4] for line in differences.splitlines()[2:]] == [
             ["changed", "run", "default", "case"],
+            ["changed", "run", "default", chat],
             ["changed", "profile", "default", "noor"],
             ["new", "run", "default", "later"],
         ]
-        assert {line.split()[0] for line in listed.splitlines()[2:]} == {"case", "untouched", "handed"}
+        assert {line.split()[0] for line in listed.splitlines()[2:]} == {"case", "untouched", "handed", chat}
+        past = await operator.json(f"SAFEPOINT_POSTGRES_URL=$COPY safepoint runs transcript {chat}")
+        assert [each["content"] for each in past] == ["before", "You said before"]
         assert '"balance": 20' in shown
         assert history.count("step_completed") == 2
         assert "mira" not in str(await contents(copy))

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from safepoint.admin.recovery.scanning import record_pages
 from safepoint.core.log.fold import Rejection, accept, rejection
 from safepoint.core.log.head import Head
-from safepoint.core.log.records import EXTERNAL_KINDS, Kind, Record
+from safepoint.core.log.records import CONVERSATION_INPUTS, EXTERNAL_KINDS, Kind, Record
 from safepoint.core.names import RunRef
 from safepoint.core.ports import EVERYTHING, Backend, RunRow, Topic
 
 # These topics name runs too. They have the key of `checkpoints`, and so its partitions.
 _SIDE_TOPICS = (Topic.STEPS, Topic.CLAIMS, Topic.HANDOFFS)
+_OF_CONVERSATIONS = CONVERSATION_INPUTS | {Kind.CONVERSATION, Kind.TURN, Kind.CALL}
 
 
 @dataclass(slots=True)
@@ -23,11 +24,14 @@ class Damage:
     continued: set[str] = field(default_factory=set)  # The log carries on its chain.
     removed: set[str] = field(default_factory=set)  # The log holds its removal.
     broken: set[str] = field(default_factory=set)  # The log shows that records of it are missing.
+    conversations: set[str] = field(default_factory=set)  # It is a conversation's.
     # The parents of records that were rejected. Each is either an old record or a missing one.
     parents: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 
     def fold(self, key: str, record: Record) -> None:
         head, header = self.runs[key].head, record.header
+        if head.conversation or header.kind in _OF_CONVERSATIONS:
+            self.conversations.add(key)
         why = rejection(head, header)
         if why is None:
             accept(head, record)

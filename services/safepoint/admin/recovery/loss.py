@@ -17,6 +17,7 @@ from safepoint.adapters.frozen import READ_ONLY, is_frozen
 from safepoint.adapters.kafka.log import partition_for
 from safepoint.adapters.kafka.topics import trim_topic
 from safepoint.adapters.redis.sweeping import RedisSweeper
+from safepoint.admin.recovery import conversations
 from safepoint.admin.recovery.damage import Damage, survey_damage
 from safepoint.admin.recovery.scanning import check_partition_counts, connected
 from safepoint.common.continuity import Gap, find_gaps
@@ -56,7 +57,7 @@ class Loss(BaseModel):
     dry_run: bool
     gaps: list[Missing]
     lost_runs: list[Named] = Field([], description="Their beginning is gone. Their ids are refused from now on.")
-    failed_runs: list[Named] = Field([], description="They keep what Postgres has, and wait for `runs retry`.")
+    failed_runs: list[Named] = Field([], description="Each waits for `runs retry`, or has a handoff.")
     resumed_runs: list[Named] = Field([], description="They go on from what Postgres has, which may not be all.")
     unknown_runs: int = Field(0, description="Hot copies of runs of which nothing else is left, not even the id.")
     claims_resent: int = 0
@@ -127,15 +128,28 @@ class _Plan:
         hot, open_runs = await self._redis.hot_runs(), defaultdict[int, list[RunRow]](list)
         async for page in pages_of_runs(self._backend, RunFilter(open_only=True, limit=LIST_ROWS_MAX)):
             for run in page:
-                if (number := await self._partition_of(run.ref.key)) in self._run_gaps:
-                    open_runs[number].append(run)
+                open_runs[await self._partition_of(run.ref.key)].append(run)
         unstored = hot - (await self._backend.store.heads(list(hot)))[1].keys()
+        damages = []
         for number, gap in self._run_gaps.items():
             damage = await survey_damage(self._backend, number, self._restarts[gap.partition][0])
+            damages.append(damage)
             self._lost += [damage.runs[key] for key in damage.broken - damage.begun]
             self._unknown += sum([await self._partition_of(key) == number for key in unstored - damage.runs.keys()])
             for run in open_runs[number]:
                 await self._classify(damage.runs.get(run.ref.key, run), gap, damage, run.ref.key in hot)
+        if self._run_gaps:
+            await self._find_missing_runs(damages, list(itertools.chain(*open_runs.values())))
+
+    async def _find_missing_runs(self, damages: list[Damage], open_runs: list[RunRow]) -> None:
+        """Count as lost the earlier runs of each conversation. Its latest may be in a partition that has no gap."""
+        for (topic, number), offset in (await self._backend.store.offsets()).items():
+            if topic is Topic.CHECKPOINTS and number not in self._run_gaps:
+                damages.append(await survey_damage(self._backend, number, offset))
+        known = [run.ref for run in open_runs if run.head.conversation]
+        known += [each.runs[key].ref for each in damages for key in each.conversations]
+        in_log = {key for each in damages for key in each.runs}
+        self._lost += await conversations.missing_runs(self._backend, known, in_log)
 
     async def _classify(self, run: RunRow, gap: Gap, damage: Damage, is_hot: bool) -> None:
         """Decide whether a run fails or resumes. An expired gap may span days, so a run fails unless it continued."""
@@ -149,7 +163,7 @@ class _Plan:
         if key in damage.broken or (is_hot and await self._is_behind_hot_copy(run)):
             self._failed.append(run)
         elif key not in damage.continued:
-            (self._failed if gap.expired else self._resumed).append(run)
+            (self._failed if gap.expired or conversations.may_have_acted(run.head) else self._resumed).append(run)
 
     async def _is_behind_hot_copy(self, run: RunRow) -> bool:
         if (raw := await self._redis.hot_copy(run.ref.key)) is None:
@@ -176,7 +190,7 @@ class _Plan:
         empty = [number for number in new if self._run_gaps[number].end == 0]
         await self._skip_offset_zero(empty)
         endings = [(run, erasure_record(backend, run, Outcome.LOST, actor=self._actor)) for run in self._lost]
-        endings += [(run, self._failure(run)) for run in self._failed]
+        endings += [(run, record) for run in self._failed for record in self._failure(run)]
         await self._append(Topic.CHECKPOINTS, [(run.ref.key.encode(), record.raw) for run, record in endings])
         # Hot copies, and the offsets noted with customers' contexts, may be ahead of anything that is left.
         await self._redis.wipe()
@@ -206,9 +220,11 @@ class _Plan:
             await persister.handle((await self._backend.log.read(Topic.CHECKPOINTS, number, 0)).messages)
         await trim_topic(self._settings, Topic.CHECKPOINTS, dict.fromkeys(numbers, 1))
 
-    def _failure(self, run: RunRow) -> Record:
+    def _failure(self, run: RunRow) -> list[Record]:
+        if run.head.conversation:
+            return conversations.ending(self._backend, run, self._actor)
         failed = Ended(event="run_failed", outcome=Outcome.FAILED, actor=self._actor, result=_FAILURE, summary=None)
-        return new_record(self._backend, run.ref, failed, parent=run.head.id)
+        return [new_record(self._backend, run.ref, failed, parent=run.head.id)]
 
     async def _append(self, topic: Topic, messages: list[tuple[bytes, bytes]]) -> None:
         for batch in batched(messages, _APPENDS_AT_ONCE):

@@ -19,6 +19,7 @@ from safepoint.core.errors import (
 )
 from safepoint.core.log.codec import seal_body
 from safepoint.core.log.forks import forked_journal
+from safepoint.core.log.head import Head
 from safepoint.core.log.record_types import Canceled, Forked, OutcomeReported, Retried
 from safepoint.core.log.records import Outcome, Status
 from safepoint.core.log.turn_spans import cancel_span
@@ -28,7 +29,7 @@ from safepoint.core.policy.lineage import source_for_fork
 from safepoint.core.ports import EVERYTHING, HEAD_ONLY, LATEST
 from safepoint.core.state.values import freeze, through_json
 from safepoint.core.times import Duration, seconds
-from safepoint.sdk.calls.inspection import At, Inspection, entries_through, result_of
+from safepoint.sdk.calls.inspection import At, Inspection, effects_of, entries_through, result_of
 from safepoint.sdk.calls.settling import Settlement as Settlement
 from safepoint.sdk.calls.settling import settle
 from safepoint.sdk.calls.signalling import send_signal
@@ -82,7 +83,7 @@ class Control(Inspection):
             cursor = await self._read(id, tenant, HEAD_ONLY)
             while not cursor.head.ended:
                 if loop.time() >= deadline:
-                    raise _pending(id, cursor.head.status, cursor.head.agent)
+                    raise _pending(id, cursor.head)
                 await wakeup.wait(deadline - loop.time())
                 with contextlib.suppress(Unavailable):
                     await Reader(connection.backend, ref).follow(cursor, None)
@@ -115,6 +116,8 @@ class Control(Inspection):
         """Open a failed run again, from its last safe boundary, with a fresh count of attempts."""
         connection, ref = self._connected(), self._ref(id, tenant)
         cursor = await self._read(id, tenant, HEAD_ONLY)
+        if cursor.head.conversation:
+            raise InvalidArgument(f"Run {id!r} cannot be retried. Its conversation goes on with the next message.")
         if cursor.head.ended is not Status.FAILED:
             raise InvalidArgument(f"Only a failed run can be retried, and run {id!r} is {cursor.head.status}.")
         record = new_record(connection.backend, ref, Retried(actor=check_actor(actor)), parent=cursor.head.id)
@@ -166,7 +169,7 @@ class Control(Inspection):
         now = connection.backend.now()  # Before the read, so that an erasure after the read takes the fork too.
         origin = await self._read(id, tenant, EVERYTHING)
         # A misspelt name would leave the real effect to be replayed or, in a live fork, started.
-        if unknown := sorted(results.keys() - view_of(origin.entries).journal.effects.keys()):
+        if unknown := sorted(results.keys() - effects_of(origin.entries, view_of(origin.entries).journal).keys()):
             raise NotFound(
                 f"Run {id!r} has no effects {unknown}. `safepoint runs show` lists its effects. "
                 "For one that it never reached, use `new_effects=` or --new-effect."
@@ -220,9 +223,11 @@ def _edited(stored: Any, edit: Mapping[str, Any] | Callable[[Any], Any] | None) 
     raise InvalidArgument("`state` must be a dict of fields, or a function that edits the state or returns a new one.")
 
 
-def _pending(run_id: str, status: Status, agent: str | None) -> ResultPending:
-    advice = "Wait longer with `wait=`."
-    if status is Status.SUBMITTED:
+def _pending(run_id: str, head: Head) -> ResultPending:
+    status, agent, advice = head.status, head.agent, "Wait longer with `wait=`."
+    if head.conversation:
+        advice = "A conversation's run ends when it goes idle, or on `sp.end_conversation`. `sp.send` gives replies."
+    elif status is Status.SUBMITTED:
         advice = f"Check that the persister is running, and a `safepoint worker` that hosts the agent {agent!r}."
     elif status is Status.INPUT_REQUIRED:
         advice = "It waits for a signal or a person, or for a worker that can load it. See `safepoint runs show`."
