@@ -127,18 +127,22 @@ async def _read_runs(
 def _run_entries(ref: RunRef, cursor: ReadCursor, wanted: Selection) -> Iterator[AuditEntry]:
     if problem := chain_problem(ref, cursor.entries, cursor.head):
         raise type(problem)(f"{problem}. The audit trail stops at run {ref.id!r}, which cannot be trusted.")
+    actions: dict[str, str] = {}  # What each approval is for, named as its effect is.
     for record in (entry.record for entry in cursor.entries):
         header = record.header
+        if header.kind is Kind.PROPOSAL and "action" in (attributes := header.attributes or {}):
+            actions[record.id] = attributes["action"]
         if wanted.since <= header.at < wanted.until:
             role, actor = _role_and_actor(header, cursor.head)
             yield AuditEntry(
                 at=to_datetime(header.at),
                 customer=cursor.head.customer,
+                name=actions.get(header.subject or record.id, header.name),
                 role=role,
                 actor=actor,
                 id=record.id,
                 run_key=ref.key,
-                **header.model_dump(include={"tenant", "run", "event", "kind", "name", "outcome", "parent", "subject"}),
+                **header.model_dump(include={"tenant", "run", "event", "kind", "outcome", "parent", "subject"}),
             )
 
 

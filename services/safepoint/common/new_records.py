@@ -19,11 +19,12 @@ def new_salt() -> str:
     return os.urandom(12).hex()
 
 
-def new_record(backend: Backend, ref: RunRef, body: Body, **envelope: Any) -> Record:
+def new_record(backend: Backend, ref: RunRef, body: Body, *, at: int | None = None, **envelope: Any) -> Record:
     """Make a record that is not a writer's own. `envelope` has header fields that its type lacks, such as `parent`."""
+    at = backend.now() if at is None else at
     if isinstance(body, Removed):  # It has no content, and the persister, which writes some, has no key.
-        return seal_body(ref, body, backend.now(), {"salt": new_salt()}, NO_KEYS, {})
-    return seal_body(ref, body, backend.now(), {"salt": new_salt()}, backend.keys, {"link": current_link(), **envelope})
+        return seal_body(ref, body, at, {"salt": new_salt()}, NO_KEYS, {})
+    return seal_body(ref, body, at, {"salt": new_salt()}, backend.keys, {"link": current_link(), **envelope})
 
 
 def erasure_record(

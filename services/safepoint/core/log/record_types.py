@@ -245,6 +245,7 @@ class ApprovalRequested(Body, kind=Kind.PROPOSAL, event="approval_requested", ti
     """A call of a tool waits for a person. `action` has its arguments, and the evidence is the transcript."""
 
     tool: AsName[str]
+    attributes: InHeader[dict[str, Json] | None] = None  # Has `key` as "action", for the audit trail.
     key: str
     conclusion: str
     action: dict[str, Json]

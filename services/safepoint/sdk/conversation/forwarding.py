@@ -16,16 +16,19 @@ from safepoint.sdk.conversation.follower import Follower
 
 
 async def forward_messages(connection: Connection, directory: Directory, ended: Follower) -> Follower:
-    """Forward the ended run's unanswered messages, and return the next run's follower. `ended` must be up to date."""
-    backend, messages = connection.backend, ended.history.to_forward
-    successor = directory.follower(ended.conversation, ended.number + 1)
+    """Forward the ended run's unanswered messages, and return the next run's follower."""
+    backend, successor = connection.backend, directory.follower(ended.conversation, ended.number + 1)
     await successor.follow()
+    # The next run is dated before this read, so that an erasure which the read misses covers that run too.
+    now = backend.now()
+    await ended.follow()
+    messages = ended.history.to_forward
     if messages and successor.history.head.id is None and not successor.history.is_over:
         first = first_record(
-            ended.conversation, ended.history.conversation_id, successor.number, ended.history, None, backend.now()
+            ended.conversation, ended.history.conversation_id, successor.number, ended.history, None, now
         )
         offset = successor.offset
-        await successor.append(new_record(backend, successor.ref, first))
+        await successor.append(new_record(backend, successor.ref, first, at=now))
         await directory.remember_start(successor, offset)
     while successor.history.is_owed_messages and not successor.history.is_over:
         position = len(successor.history.messages)

@@ -132,6 +132,7 @@ class ToolCalls:
         if needs_approval:
             asked = ApprovalRequested(
                 tool=tool.name,
+                attributes={"action": key},
                 key=key,
                 conclusion=f"The agent asks to call {tool.name}.",
                 action=arguments,
