@@ -23,11 +23,12 @@ def before_call(ctx, case, kwargs):
     for fields in (body, case.query or {}):
         if type(wait := fields.get("wait")) in (int, float) and 0 < wait <= 30:
             fields["wait"] = 0
-    if case.path.endswith(("/open", "/claim")) and isinstance(case.body, dict):
+    if case.path.endswith(("/open", "/claim", "/messages")) and isinstance(case.body, dict):
         body.setdefault("wait", 0)
     named = str((case.path_parameters or {}).get("id", ""))
     # The other half keep their odd ids, which name no run.
-    if named and not case.path.endswith("/open") and (isinstance(body.get("lease"), str) or len(named) % 2):
+    names_a_run = named and "/runs/" in case.path
+    if names_a_run and not case.path.endswith("/open") and (isinstance(body.get("lease"), str) or len(named) % 2):
         if len(named) > 100:
             return
         case.path_parameters["id"] = run_id = uuid.uuid4().hex

@@ -25,6 +25,7 @@ async def fuzz(address, folder, options):
     }
     # A request may fit the schema and not the run, so only this check is left out.
     arguments = f"{_OPTIONS} {options} --exclude-checks positive_data_acceptance".split()
+    arguments += ["--exclude-operation-id", "conversation_events"]  # Its answer never ends.
     child = await asyncio.create_subprocess_exec(
         Path(sys.executable).with_name("schemathesis"),
         *["run", f"{address}/openapi.json", "--header", f"Authorization: Bearer {_TOKEN}", *arguments],

@@ -9,7 +9,7 @@ from fastapi import FastAPI
 from safepoint.adapters.frozen import detach_if_frozen
 from safepoint.adapters.servers import server_backend
 from safepoint.common.policy_file import load_policy
-from safepoint.gateway.api import customers, outside, owning
+from safepoint.gateway.api import conversations, customers, outside, owning
 from safepoint.gateway.guard import Guard
 from safepoint.gateway.problems import answer_with_problems, problems
 from safepoint.gateway.serving import Gateway
@@ -59,7 +59,7 @@ def create_app(
     )
     if connection:
         app.state.gateway = Gateway(connection, settings, servers.lease_seconds)
-    for router in (owning.router, outside.router, customers.router, webhook_router()):
+    for router in (owning.router, outside.router, conversations.router, customers.router, webhook_router()):
         app.include_router(router)
     answer_with_problems(app)
     app.add_middleware(Guard, settings=settings)

@@ -52,10 +52,11 @@ class Guard:
 
     def _bounded(self, receive: Receive) -> Receive:
         seconds = self._settings.body_seconds
-        deadline, size = asyncio.get_running_loop().time() + seconds, 0
+        deadline: float | None = asyncio.get_running_loop().time() + seconds
+        size = 0
 
         async def receive_bounded() -> Message:
-            nonlocal size
+            nonlocal deadline, size
             try:
                 async with asyncio.timeout_at(deadline):
                     message = await receive()
@@ -63,6 +64,8 @@ class Guard:
                 raise Refused(408, "body_too_slow", f"The body took over {seconds:g} s. Send it again.") from None
             size += len(message.get("body", b""))
             self._check_size(size)
+            if not message.get("more_body"):
+                deadline = None  # From here on, a stream reads only to learn that its client has gone.
             return message
 
         return receive_bounded

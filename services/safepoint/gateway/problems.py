@@ -22,6 +22,7 @@ _PHRASES = {413: "Content Too Large", 422: "Unprocessable Content"}
 _STATUSES: list[tuple[type[errors.SafepointError], int]] = [
     (errors.Unavailable, 503),
     (errors.StateTooLarge, 413),
+    (errors.MessageTooLarge, 413),
     (errors.NotFound, 404),
     (errors.InvalidArgument, 422),
     (errors.ContractViolation, 422),

@@ -12,8 +12,10 @@ from safepoint.gateway.problems import Refused
 from safepoint.gateway.remote.openings import Openings
 from safepoint.gateway.remote.ticket import Ack, Ticket
 from safepoint.gateway.settings import GatewaySettings
+from safepoint.gateway.streams import Streams
 from safepoint.pipeline.runtime.tokens import Tokens
 from safepoint.sdk.connection import Connection
+from safepoint.sdk.conversation.sessions import Sessions
 
 
 class Gateway:
@@ -25,6 +27,8 @@ class Gateway:
         self.tickets = Tokens(Ticket, "gateway.lease", settings.secrets)
         self.acks = Tokens(Ack, "gateway.ack", settings.secrets)
         self.openings = Openings(connection)
+        self.sessions = Sessions(connection, handlers={}, tools={})
+        self.streams = Streams(settings.streams_at_once)
         self._rate = RateLimitItemPerSecond(settings.requests_per_second)
         self._limiter = FixedWindowRateLimiter(MemoryStorage())
 

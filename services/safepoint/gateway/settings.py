@@ -20,6 +20,7 @@ class GatewaySettings(Variables):
     # For each token's name and each webhook source, on each copy.
     requests_per_second: int = Field(2000, ge=1)
     requests_at_once: int = Field(10_000, ge=1)
+    streams_at_once: int = Field(1000, ge=1)  # Of conversations' events. Each is also a request.
     url: str = Field("", pattern=r"^(https?://[^/?#@\s]+(/[^?#\s]*)?)?$")  # As vendors reach it.
 
     @property

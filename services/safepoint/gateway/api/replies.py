@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from safepoint.core.conversation.results import ReplyStatus
 from safepoint.core.engine.replies import Verdict
 from safepoint.core.log.records import Status, Tier
 from safepoint.sdk.calls.reports import Checkpoint, RunSummary
@@ -20,6 +21,22 @@ class Opened(BaseModel):
     steps: list[str] = Field(description="Those that are done. Skip them.")
     facts: dict[str, Any]
     in_doubt: list[str] = Field(description="Effects with no result. Send their intents again before any new one.")
+
+
+class Answered(BaseModel):
+    """How a message fared. A failed turn's error is left out, as callers pass this answer on to customers."""
+
+    status: ReplyStatus = Field(description="`pending`: the message is safe, and its turn had not ended in time.")
+    value: Any = Field(description="The reply.")
+    run: str
+
+
+class Left(BaseModel):
+    run: str | None = Field(description="The run that will end, or null if none was open.")
+
+
+class Transcript(BaseModel):
+    transcript: list[dict[str, Any]] = Field(description="As OpenAI chat messages.")
 
 
 class Renewed(BaseModel):

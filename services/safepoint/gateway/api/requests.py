@@ -43,6 +43,20 @@ class OpenRequest(Body):
     wait: Wait = 5
 
 
+class MessageRequest(Body):
+    message: Any = Field(description="Text, a chat message's content parts, or any other JSON but null.")
+    message_id: Name = Field(description="The same for a retry, which then gets the same reply.")
+    customer: Name | None = None
+    labels: dict[str, str] | None = Field(None, description="They go in spans, so keep customer content out of them.")
+    wait: Wait = WAIT_SECONDS_MAX
+
+
+class InterruptRequest(Body):
+    heard: str | Annotated[int, Field(ge=0)] | None = Field(
+        None, description="The part of the reply that reached the customer, or its length in Unicode code points."
+    )
+
+
 class LeaseRequest(Body):
     lease: str = Field(description="From the opening.")
 

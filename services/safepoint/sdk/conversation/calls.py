@@ -1,30 +1,18 @@
-"""The client's calls for conversations."""
+"""The client's calls that register conversations and tools."""
 
 import functools
 import inspect
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, ParamSpec, overload
 
-import orjson
-
-from safepoint.core.conversation.ids import ConversationRef, check_conversation_name
-from safepoint.core.conversation.results import Reply, ToolResult
-from safepoint.core.conversation.transcript import ChatMessage, plain
-from safepoint.core.conversation.utterances import Utterance
+from safepoint.core.conversation.ids import check_conversation_name
+from safepoint.core.conversation.results import ToolResult
 from safepoint.core.engine.schema import Migration, schema_for
 from safepoint.core.engine.turns import Overlap, Rules
-from safepoint.core.errors import InvalidArgument, MessageTooLarge, NotFound
-from safepoint.core.limits import CUSTOMER_MESSAGE_BYTES_MAX
-from safepoint.core.names import check_labels, check_name
-from safepoint.core.ports import HEAD_ONLY
-from safepoint.core.state.values import through_json
+from safepoint.core.errors import InvalidArgument
 from safepoint.core.times import Duration, microseconds, seconds
-from safepoint.sdk.chain.reader import Reader
-from safepoint.sdk.connection import Calls
 from safepoint.sdk.conversation.handler import Handler
-from safepoint.sdk.conversation.interrupting import interrupt, request_end
-from safepoint.sdk.conversation.listening import Listener
-from safepoint.sdk.conversation.sending import Outgoing, Sender
+from safepoint.sdk.conversation.messaging import Messaging
 from safepoint.sdk.conversation.sessions import Sessions
 from safepoint.sdk.conversation.tool import Tool, required_fields
 from safepoint.sdk.conversation.turn import Turn, call_tool
@@ -33,8 +21,6 @@ from safepoint.sdk.setup import Setup
 
 Arguments = ParamSpec("Arguments")
 ToolFunction = Callable[Arguments, Coroutine[Any, Any, ToolResult]]
-
-_HEARD_CHARS_MAX = 1_000_000
 
 
 class _ToolDecorator:
@@ -46,7 +32,7 @@ class _ToolDecorator:
         return registered
 
 
-class Conversations(Calls):
+class Conversations(Messaging):
     _setup: Setup
 
     def conversation(
@@ -138,90 +124,5 @@ class Conversations(Calls):
 
         return _ToolDecorator(register) if fn is None else register(fn)
 
-    async def send(
-        self,
-        name: str,
-        id: str,
-        message: Any,
-        *,
-        message_id: str,
-        customer: str | None = None,
-        labels: Mapping[str, str] | None = None,
-        wait: Duration = 60,
-        tenant: str | None = None,
-    ) -> Reply:
-        """Add a customer's message to the conversation `id`, and wait for its reply.
-
-        The message is in the log before its turn runs, and is answered even if this call is cancelled. The same
-        `message_id` again gives the same reply. `labels` go in headers and spans, so keep customer content out of them.
-        """
-        sessions, conversation = self._conversation(name, id, tenant)
-        if message is None:
-            raise InvalidArgument("A message cannot be None. To start a turn without one, use `sp.signal`.")
-        value, wait_seconds = through_json(message, "the message"), seconds(wait, "wait")
-        if (size := len(orjson.dumps(value))) > CUSTOMER_MESSAGE_BYTES_MAX:
-            raise MessageTooLarge(
-                f"The message is {size:,} bytes as JSON, and the limit is {CUSTOMER_MESSAGE_BYTES_MAX:,}. It was not "
-                "accepted. Keep the attachment in object storage, and send a link to it."
-            )
-        outgoing = Outgoing(
-            conversation,
-            id,
-            conversation.message_id(message_id),
-            value,
-            size,
-            None if customer is None else check_name(customer, "customer"),
-            check_labels(labels),
-            sessions.connection.backend.now() + microseconds(wait_seconds) if wait_seconds else None,
-        )
-        return await Sender(sessions, outgoing).send(wait_seconds)
-
-    def listen(
-        self, name: str, id: str, after: str | None = None, *, tenant: str | None = None
-    ) -> AsyncGenerator[Utterance, None]:
-        """What the agent says, for `async for`. It goes on into later runs, until it or this client is closed.
-
-        It starts after the cursor `after`, or else at the beginning of the run that is open now. Each reply comes
-        once. Chunks may be lost, and a turn that has already ended gives none.
-        """
-        return Listener(*self._conversation(name, id, tenant), after).utterances()
-
-    async def interrupt(self, name: str, id: str, heard: str | int | None = None, *, tenant: str | None = None) -> None:
-        """Cancel the conversation's turn in hand, as the customer has talked over it. A tool that has started goes on.
-
-        `heard` is the part of the reply that reached the customer, or its length in characters. The transcript keeps
-        only that, also when the turn has already ended and its reply was still being spoken.
-        """
-        if not (
-            heard is None
-            or (isinstance(heard, str) and len(heard) <= _HEARD_CHARS_MAX)
-            or (type(heard) is int and heard >= 0)
-        ):
-            raise InvalidArgument("`heard` must be the text that reached the customer, or its number of characters.")
-        await interrupt(*self._conversation(name, id, tenant), through_json(heard, "heard"))
-
-    async def end_conversation(self, name: str, id: str, *, tenant: str | None = None) -> str | None:
-        """Say that the customer has left, and return the id of their run, or None if none is open.
-
-        The run completes with the outcome `left`, once its messages are answered and nothing is awaited from a person.
-        """
-        return await request_end(*self._conversation(name, id, tenant))
-
-    async def transcript(self, run: str, *, tenant: str | None = None) -> list[ChatMessage]:
-        """A conversation's run as OpenAI chat messages: what was said, and each call of a tool with its answer."""
-        ref = self._ref(run, tenant)
-        if found := ConversationRef.of_run(ref):
-            follower = self._setup.sessions_here().directory.follower(*found, only_to_read=True)
-            await follower.follow()
-            if follower.history.head.conversation:
-                return plain(follower.history.whole_transcript())
-        await Reader(self._connected().backend, ref).existing(HEAD_ONLY)
-        raise InvalidArgument(f"Run {run!r} is not a conversation's, so it has no transcript. See `sp.state`.")
-
-    def _conversation(self, name: str, id: str, tenant: str | None) -> tuple[Sessions, ConversationRef]:
-        """A client that has registered conversations reaches only those, which catches a misspelt name."""
-        sessions, handlers = self._setup.sessions_here(), self._setup.handlers
-        conversation = ConversationRef.of(sessions.connection.backend.namespace, self._tenant(tenant), name, id)
-        if handlers and name not in handlers:
-            raise NotFound(f"There is no conversation {name!r}. This client has: {', '.join(sorted(handlers))}.")
-        return sessions, conversation
+    def _sessions(self) -> Sessions:
+        return self._setup.sessions_here()
