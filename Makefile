@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: help schemas demo client test test-fast test-slow test-oldest lint chaos bench
 
 help:
-	@echo "make demo         a call that survives kill -9, on real Kafka, Redis and Postgres"
+	@echo "make demo         a conversation that survives kill -9, on real Kafka, Redis and Postgres"
 	@echo "make test         the tests"
 	@echo "make test-fast    the tests that need no server"
 	@echo "make test-slow    the tests that take minutes, or build Jaeger"

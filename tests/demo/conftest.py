@@ -27,16 +27,23 @@ def lines():
     ]
     parallel = [
         {"role": "user", "content": [{"type": "text", "text": "Cancel both."}]},
-        _asks(("a", "cancel", '{"n": 1}'), ("b", "look", "{}"), ("c", "cancel", "not JSON")),
+        _asks(("a", "cancel", '{"n": 1}'), ("b", "look", "{}"), ("c", "cancel", "not JSON")) | {"content": "Wait."},
         _answers("c", "second cancelled"),
         _answers("b", "seen"),
         _answers("a", "first cancelled"),
         _asks(("d", "cancel", "{}")),
     ]
+    greeted = [
+        {"role": "system", "content": "Be kind."},
+        {"role": "assistant", "content": "Welcome."},
+        {"role": "user", "content": "Hello"},
+        {"role": "assistant", "tool_calls": None},
+        {"role": "user", "content": "Bye"},
+    ]
     return [
         {"id": "retried", "customer_id": 7, "messages": retried, "write_tools": ["refund"]},
         {"id": "parallel", "messages": parallel, "write_tools": ["cancel"]},
-        {"messages": [{"role": "user", "content": "Hello"}, {"role": "assistant", "tool_calls": None}]},
+        {"messages": greeted},
     ]
 
 

@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from tests.conftest import _drop_namespace
+from tests.conversations.desk import answers, said
 from tests.support.pipeline import client, process
 from tests.support.waiting import until
 
@@ -74,7 +75,7 @@ def start(stack, tmp_path):
     return started
 
 
-async def test_the_story_orders_one_card_and_asks_nothing_twice(start, stack, tmp_path):
+async def test_the_story_orders_one_card_and_pays_one_refund_once_it_is_approved(start, stack, tmp_path):
     (tmp_path / "safepoint.toml").write_text("[gate]\nthreshold = 0.1\n")  # The user's policy is not the story's.
     users_own = {
         "SAFEPOINT_TENANT": "acme",
@@ -84,21 +85,26 @@ async def test_the_story_orders_one_card_and_asks_nothing_twice(start, stack, tm
     }
     async with start(env=users_own) as demo:
         await demo.ends(0)
-        for line in ("scripted", "kill -9", "status -9", "ready in Redis", "1 freeze, 1 order", "0 of them twice"):
+        for line in ("scripted", "kill -9", "status -9", "ready in Redis", "1 freeze, 1 order", "4 messages were sent"):
             assert line in demo.text
-        assert demo.text.count("lost, or stolen?") == 1
+        assert "✗" not in demo.text
         assert "[Y/n]" not in demo.text
         assert "local stack" not in demo.text
         namespace, run_id = (await demo.says(r"NAMESPACE=(\w+) .* runs show (\S+)")).groups()
         async with client(stack.settings(namespace=namespace)) as sp:
             run, history = await sp.show(run_id), await sp.history(run_id, everything=True)
-            assert (run.status, len(run.steps), list(run.facts)) == ("completed", 6, ["intent"])
+            assert (run.status, list(run.facts)) == ("completed", ["intent"])
             assert [review.name for review in await sp.reviews.list()] == ["fuel_charge"]
-        events = [each.event for each in history]
-        before_takeover = history[: events.index("run_resumed")]
-        assert [each.event for each in before_takeover if each.name == "order_card"] == ["effect_started"]
-        drawn = re.findall(r"\d\.\d\d s  (\w+)", demo.text)
-        assert sorted(drawn) == sorted([*events, "context_retrieved", "tool_called", "effect_in_doubt"])
+            transcript = await sp.transcript(run_id)
+        assert [role for role, _ in said(transcript)] == [*["user", "assistant"] * 3, "assistant"]
+        assert said(transcript)[1][1].endswith("did you know that")
+        assert answers(transcript) == ["applied", "applied", "awaiting_approval", "applied"]
+        screen = " ".join(demo.text.split())
+        assert [text for _, text in said(transcript) if text not in screen] == []
+        before_takeover = history[: [each.event for each in history].index("run_resumed")]
+        assert [each.event for each in before_takeover if each.name == "order_card#2"] == ["effect_started"]
+        shown, received = map(int, (await demo.says(r"are (\d+) of its (\d+) spans")).groups())
+        assert 10 <= len(re.findall(r"\d\.\d\d s  \w+", demo.text)) == shown < len(history) < received
 
 
 @pytest.mark.slow
@@ -119,7 +125,7 @@ async def test_in_a_terminal_the_story_ends_in_the_console(start, tmp_path):
                         return await browser.get(link)
 
                 async with httpx2.AsyncClient(follow_redirects=True, trust_env=False, timeout=60) as browser:
-                    assert "call-1042" in (await until(queue_page, 120)).text
+                    assert "card-support-" in (await until(queue_page, 120)).text
                 assert any("serve persister" in command for _, command in demo.processes())
                 demo.press_ctrl_c()
                 await demo.ends(0)
@@ -129,19 +135,29 @@ async def test_in_a_terminal_the_story_ends_in_the_console(start, tmp_path):
                 os.close(terminal)
 
 
-async def test_a_replay_survives_a_kill_at_each_kind_of_point(start, stack, file, lines):
+async def test_a_replay_survives_a_kill_at_each_kind_of_point(start, stack, file):
     async with start("--conversations", file, "--kills", 3, "--json", stdout=subprocess.PIPE) as demo:
         await demo.ends(0)
         figures = json.loads(await demo.child.stdout.read())
         async with client(stack.settings(namespace=(await demo.says(r"NAMESPACE=(\w+)")).group(1))) as sp:
-            assert await sp.state("parallel") == {"messages": lines[1]["messages"]}
             histories = [await sp.history(run.id, everything=True) for run in await sp.runs()]
     events = [each.event for history in histories for each in history]
     assert events.count("run_resumed") >= 3
     assert events.count("effect_retried") >= 2
     assert 1 <= figures.pop("calls_repeated") <= events.count("effect_retried")
     assert figures.pop("spans") == figures.pop("checkpoints") > len(events)  # The ephemeral ones too.
-    assert figures == {"conversations": 3, "states_equal": 3, "kills": 3, "writes_expected": 5, "writes_applied": 5}
+    assert figures == {
+        "conversations": 3,
+        "transcripts_equal": 3,
+        "states_equal": 3,
+        "messages": 5,
+        "messages_sent": 10,
+        "replies_equal": 5,
+        "prompts_left_out": 1,
+        "kills": 3,
+        "writes_expected": 5,
+        "writes_applied": 5,
+    }
 
 
 SABOTAGE = """
@@ -157,7 +173,7 @@ async def check_after_sabotage(self):
     stage._STALL_SECONDS = 0
     call = (await bank.ledger())[0]
     await bank.call(call.operation, call.arguments, idempotency_key="another key")
-    self._conversations[2].messages[0]["content"] = "Goodbye"
+    self._conversations[2].turns[0].message = "Goodbye"
     return await check(self)
 
 replay.Replay.check = check_after_sabotage
@@ -169,7 +185,14 @@ main()
 async def test_a_replay_that_finds_differences_names_them_and_fails(start, file):
     async with start("--conversations", file, "--kills", 0, launcher=("-c", SABOTAGE)) as demo:
         await demo.ends(1)
-    for line in ("2 of 3 equal", "Line 3: the stored", "6 applied, of 5", "applied 2 times", "has no span", "found: 3"):
+    for line in (
+        "2 of 3 equal",
+        "Line 3: the transcript",
+        "6 applied, of 5",
+        "applied 2 times",
+        "has no span",
+        "found: 3",
+    ):
         assert line in demo.text
     assert "Nothing was lost" not in demo.text
 

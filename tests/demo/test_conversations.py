@@ -7,17 +7,29 @@ from safepoint.tools.demo.conversations import CONVERSATION_BYTES_MAX, read_conv
 from safepoint.tools.demo.kills import Moment, plan_kills
 
 
-def test_calls_are_matched_to_their_answers_by_place_and_id(conversations, lines):
+def test_calls_are_matched_to_their_answers_by_place_and_id(conversations):
     retried, parallel, bare = conversations
-    assert [each.messages for each in conversations] == [line["messages"] for line in lines]
-    assert [(call.name, call.answered_at) for call in retried.writes] == [("1.0 refund", 2), ("3.0 refund", 4)]
-    assert [(call.writes, call.answered_at) for call in parallel.calls] == [
-        (True, 4),
-        (False, 3),
-        (True, 2),
-        (True, None),
+    assert [(call.name, call.answer) for call in retried.writes] == [
+        ("1.0 refund", "Error: try again"),
+        ("3.0 refund", "Refunded"),
+    ]
+    assert [(call.writes, call.preface, call.arguments, call.answer) for call in parallel.calls] == [
+        (True, "Wait.", {"n": 1}, "first cancelled"),
+        (False, None, {}, "seen"),
+        (True, None, {"input": "not JSON"}, "second cancelled"),
+        (True, None, {}, None),
     ]
     assert (retried.customer, bare.id, bare.calls) == ("7", "line-3", [])
+
+
+def test_a_greeting_an_empty_reply_and_a_last_word_are_each_a_turn(conversations):
+    turns = [(turn.message, turn.reply) for turn in conversations[2].turns]
+    assert (turns, conversations[2].prompts) == ([("", "Welcome."), ("Hello", None), ("Bye", None)], 1)
+
+
+def test_a_tool_that_one_line_names_writes_in_every_line(file, lines):
+    file.write_text(f"{json.dumps({'messages': lines[0]['messages']})}\n{json.dumps(lines[0])}")
+    assert [len(each.writes) for each in read_conversations(file)] == [2, 2]
 
 
 def test_a_file_saved_on_windows_with_blank_lines_reads_the_same(conversations, file):
@@ -38,7 +50,11 @@ BAD_LINES = {
     "`messages[0].role` is missing": b'{"messages": [{}]}',
     "`messages[0].tool_calls[0].function` is missing": b'{"messages": [{"role": "assistant", "tool_calls": [{}]}]}',
     "`write_tools` must be a list": b'{"messages": [], "write_tools": "refund"}',
-    "also that of line 1": b'{"id": "retried", "messages": []}',
+    "also that of line 1": b'{"id": "retried", "messages": [{"role": "user"}]}',
+    "nothing to replay": b'{"messages": [{"role": "system"}]}',
+    "`messages[0].role` must be user,": b'{"messages": [{"role": "human"}]}',
+    "`messages[0]` answers no open call": b'{"messages": [{"role": "tool", "tool_call_id": "a"}]}',
+    "1 to 64 letters": b'{"messages": [{"role": "assistant", "tool_calls": [{"function": {"name": "a b"}}]}]}',
     "The id holds a NUL": b'{"id": "\\u0000", "messages": []}',
     "['messages'][0]['content']: JSON has no NaN": saying(b"NaN"),
     "more than 64 bits": saying(b"9" * 30),
@@ -80,7 +96,7 @@ def test_an_empty_or_missing_file_is_refused(file):
         read_conversations(file.with_name("absent"))
 
 
-@pytest.mark.parametrize("count", range(15))
+@pytest.mark.parametrize("count", range(18))
 def test_a_third_of_the_kills_are_inside_effects(conversations, count):
     points = plan_kills(conversations, count, seed=1)
     assert len(points) == count
@@ -88,7 +104,7 @@ def test_a_third_of_the_kills_are_inside_effects(conversations, count):
 
 
 def test_one_write_takes_a_third_of_the_kills_alone(file, lines):
-    file.write_text(json.dumps(lines[0] | {"messages": lines[0]["messages"][:3] + lines[2]["messages"] * 3}))
+    file.write_text(json.dumps(lines[0] | {"messages": lines[0]["messages"][:3] + lines[2]["messages"] * 2}))
     assert [point.place for point in plan_kills(read_conversations(file), 9, 0)].count("1.0 refund") == 3
 
 
@@ -100,7 +116,7 @@ def test_the_seed_decides_the_points(conversations):
     assert plan_kills(conversations, 6, 1) == plan_kills(conversations, 6, 1) != plan_kills(conversations, 6, 2)
 
 
-@pytest.mark.parametrize("count", [-1, 15])
+@pytest.mark.parametrize("count", [-1, 18])
 def test_an_impossible_number_of_kills_is_refused(conversations, count):
-    with pytest.raises(InvalidArgument, match="from 0 to 14"):
+    with pytest.raises(InvalidArgument, match="from 0 to 17"):
         plan_kills(conversations, count, 0)

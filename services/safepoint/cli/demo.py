@@ -28,12 +28,12 @@ def demo(
         Path | None, typer.Option(metavar="FILE", help="Replay these instead: JSON Lines, in the OpenAI chat form.")
     ] = None,
     kills: Annotated[
-        int | None, typer.Option(help="How often to kill a worker in a replay: 10, or fewer for a short file.")
+        int | None, typer.Option(help="How often to kill an agent in a replay: 10, or fewer for a short file.")
     ] = None,
     seed: Annotated[int | None, typer.Option(help="Chooses where those kills land: 0 unless given.")] = None,
     json: Annotated[bool, typer.Option("--json", help="Print a replay's figures as JSON.")] = False,
 ) -> None:
-    """Follow one call through a kill -9, or replay your own conversations, on real Kafka, Redis and Postgres."""
+    """Follow one conversation through a kill -9, or replay your own, on real Kafka, Redis and Postgres."""
     from safepoint.tools.demo.replay_screen import print_differences
 
     if conversations is not None:
@@ -49,14 +49,16 @@ def demo(
 def _story() -> list[str]:
     from safepoint.tools.demo.console_offer import offer_console
     from safepoint.tools.demo.stage import open_stage
-    from safepoint.tools.demo.story import RUN_ID, Story, introduce
+    from safepoint.tools.demo.story import Story
+    from safepoint.tools.demo.story_screen import Screen, introduce
 
     async def tell(settings: Settings) -> list[str]:
         async with contextlib.AsyncExitStack() as stack:
             with console.status("Starting the hydrator, the persister, the gate and the tracer"):
                 stage = await stack.enter_async_context(open_stage(settings))
-            differences = await Story(stage, console).tell()
-            _print_commands(console, settings, f"runs show {RUN_ID}", f"runs history {RUN_ID}", "reviews list")
+            story = Story(stage, Screen(console))
+            differences = await story.tell()
+            _print_commands(console, settings, f"runs show {story.run}", f"runs history {story.run}", "reviews list")
             if sys.stdin and sys.stdin.isatty() and sys.stdout.isatty() and not differences:
                 await offer_console(settings, console)
             return differences

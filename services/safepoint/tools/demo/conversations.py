@@ -1,48 +1,26 @@
 """Reads recorded conversations: JSON Lines, in the OpenAI chat form."""
 
 import codecs
+import contextlib
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 import orjson
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
+from safepoint.core.conversation.results import as_text
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.limits import RECORD_BYTES_MAX
 from safepoint.core.names import check_name
 from safepoint.core.state.values import freeze
+from safepoint.tools.demo.recording import Conversation, RecordedTurn, ToolCall
 
-# A snapshot is one record, and holds the transcript, the writes' results again, and a name for every turn.
+# So that each of a conversation's messages, answers and replies fits in a record with room to spare.
 CONVERSATION_BYTES_MAX = RECORD_BYTES_MAX // 4
 _PROBLEMS_SHOWN_MAX = 10
-
-
-class ToolCall(BaseModel):
-    """A tool call. Its name is its place in the conversation, as recordings reuse both call ids and arguments."""
-
-    name: str
-    tool: str
-    arguments: Any
-    writes: bool
-    asked_at: int
-    answered_at: int | None = None
-
-
-class Conversation(BaseModel):
-    id: str
-    line: int
-    customer: str
-    messages: list[dict[str, Any]]
-    calls: list[ToolCall]
-
-    @property
-    def writes(self) -> list[ToolCall]:
-        return [call for call in self.calls if call.writes]
-
-    def order_for(self, call: ToolCall) -> dict[str, Any]:
-        """Return what the provider is sent. It names the conversation, so the ledger can be checked without keys."""
-        return {"conversation": self.id, "call": call.name, "arguments": call.arguments}
+_PROMPT_ROLES = ("system", "developer")
 
 
 class _Form(BaseModel, coerce_numbers_to_str=True):
@@ -61,6 +39,7 @@ class _Call(_Form):
 
 class _Message(_Form):
     role: str
+    content: Any = None
     tool_calls: list[_Call] | None = None
     tool_call_id: str | None = None
 
@@ -98,6 +77,9 @@ def read_conversations(path: Path) -> list[Conversation]:
         raise InvalidArgument("\n  ".join([f"Nothing was started. Correct {path}:", *shown]))
     if not found:
         raise InvalidArgument(f'{path} holds no conversations. Write one on each line, as {{"messages": [...]}}.')
+    write_tools = {call.tool for each in found.values() for call in each.writes}
+    for call in (call for each in found.values() for call in each.calls):
+        call.writes = call.tool in write_tools  # One agent answers every line, and its tool either writes or does not.
     return list(found.values())
 
 
@@ -120,9 +102,14 @@ def _parse(text: str, number: int) -> Conversation:
         raise InvalidArgument(_describe(error)) from None
     if (size := len(orjson.dumps(messages))) > CONVERSATION_BYTES_MAX:
         raise InvalidArgument(f"its messages take {size:,} bytes, and the limit is {CONVERSATION_BYTES_MAX:,}.")
-    run_id = check_name(form.id or f"line-{number}", "id")
-    customer = check_name(form.customer_id or f"customer-of-line-{number}", "customer_id")
-    return Conversation(id=run_id, line=number, customer=customer, messages=messages, calls=_calls(form))
+    return Conversation(
+        id=check_name(form.id or f"line-{number}", "id"),
+        line=number,
+        customer=check_name(form.customer_id or f"customer-of-line-{number}", "customer_id"),
+        length=len(form.messages),
+        prompts=sum(each.role in _PROMPT_ROLES for each in form.messages),
+        turns=_turns(form),
+    )
 
 
 def _describe(error: ValidationError) -> str:
@@ -132,28 +119,73 @@ def _describe(error: ValidationError) -> str:
     return f"`{path}` {known.get(first['type'], 'must be a string')}."
 
 
-def _calls(form: _Line) -> list[ToolCall]:
-    """List the tool calls. A tool message answers the first unanswered call with its id, of the latest batch."""
-    calls: list[ToolCall] = []
+def _turns(form: _Line) -> list[RecordedTurn]:
+    """Cut the messages into turns. A tool message answers the first unanswered call with its id, of the last batch."""
+    turns: list[RecordedTurn] = []
     unanswered: list[tuple[str | None, ToolCall]] = []
     for position, message in enumerate(form.messages):
-        if message.tool_calls:
-            unanswered = []
-            for index, each in enumerate(message.tool_calls):
-                tool = check_name(each.function.name, f"name of a tool in `messages[{position}]`")
-                call = ToolCall(
-                    name=f"{position}.{index} {tool[:64]}",
-                    tool=tool,
-                    arguments=each.function.arguments,
-                    writes=tool in (form.write_tools or ()),
-                    asked_at=position,
-                )
-                calls.append(call)
-                unanswered.append((each.id, call))
+        if message.role == "user":
+            turns.append(RecordedTurn(message=_said(message.content), sent_at=position))
+        elif message.role == "assistant":
+            if not turns or turns[-1].replied_at is not None:  # The agent speaks unasked, and a turn needs a message.
+                turns.append(RecordedTurn(message="", sent_at=position))
+            if message.tool_calls:
+                calls = _calls(message, position, form.write_tools or [])
+                turns[-1].calls += calls
+                unanswered = [(asked.id, call) for asked, call in zip(message.tool_calls, calls, strict=True)]
+            else:
+                turns[-1].reply, turns[-1].replied_at = _said(message.content) or None, position
         elif message.role == "tool":
-            for index, (call_id, call) in enumerate(unanswered):
-                if call_id == message.tool_call_id:
-                    call.answered_at = position
-                    del unanswered[index]
-                    break
+            ids = [call_id for call_id, _ in unanswered]
+            if message.tool_call_id not in ids:
+                raise InvalidArgument(f"`messages[{position}]` answers no open call. Check its `tool_call_id`.")
+            _, call = unanswered.pop(ids.index(message.tool_call_id))
+            call.answer, call.answered_at = message.content, position
+        elif message.role not in _PROMPT_ROLES:
+            raise InvalidArgument(f"`messages[{position}].role` must be user, assistant, tool, system or developer.")
+    if not turns:
+        raise InvalidArgument("it has no message of the customer or the agent, so there is nothing to replay.")
+    return turns
+
+
+def _calls(message: _Message, position: int, write_tools: list[str]) -> list[ToolCall]:
+    calls = []
+    for index, each in enumerate(message.tool_calls or []):
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", tool := each.function.name):
+            raise InvalidArgument(
+                f"the name of a tool in `messages[{position}]` must be 1 to 64 letters, digits, dashes or underscores."
+            )
+        call = ToolCall(
+            name=f"{position}.{index} {tool}",
+            tool=tool,
+            arguments=_by_name(each.function.arguments),
+            writes=tool in write_tools,
+            preface=_text(message.content) if index == 0 else None,
+            asked_at=position,
+        )
+        calls.append(call)
     return calls
+
+
+def _said(content: Any) -> Any:
+    """Return a message's content as text, unless it is a list of parts."""
+    if isinstance(content, list) and content and all(isinstance(part, dict) and "type" in part for part in content):
+        return content
+    return "" if content is None else as_text(content)
+
+
+def _text(content: Any) -> str | None:
+    said = _said(content)
+    return (said if isinstance(said, str) else "".join(as_text(part.get("text", "")) for part in said)) or None
+
+
+def _by_name(arguments: Any) -> dict[str, Any]:
+    """Return a call's arguments by name. Anything but a JSON object is one argument, `input`."""
+    if arguments in (None, ""):
+        return {}
+    with contextlib.suppress(ValueError, RecursionError, InvalidArgument):
+        parsed = json.loads(arguments) if isinstance(arguments, str) else arguments
+        if isinstance(parsed, dict):
+            freeze(parsed, "the arguments")
+            return parsed
+    return {"input": arguments}

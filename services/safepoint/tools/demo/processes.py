@@ -155,6 +155,12 @@ def work_on(kind: type[Job], work: Callable[[Job], Coroutine[Any, Any, None]]) -
     uvloop.run(work(job))
 
 
+async def serve_until_stopped() -> None:
+    """Leave the process to its conversations. It ends when its parent stops it, or dies."""
+    announce("ready")
+    await asyncio.Event().wait()
+
+
 async def wait_to_be_killed() -> None:
     await asyncio.sleep(_KILL_SECONDS)
     raise TimeoutError("This worker reached a kill point, and nobody killed it.")

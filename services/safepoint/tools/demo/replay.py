@@ -1,32 +1,36 @@
-"""Replays conversations through worker processes, kills them as planned, and checks what is left."""
+"""Sends recorded conversations to agents' processes, kills those as planned, and checks what is left."""
 
 import asyncio
-import contextlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from safepoint.core.errors import RunNotFound
+from safepoint.core.conversation.results import Reply
 from safepoint.core.log.records import Status
-from safepoint.tools.demo.comparison import compare_ledger, compare_spans, compare_transcripts, left_in_doubt
-from safepoint.tools.demo.conversations import Conversation
+from safepoint.tools.demo import comparison
 from safepoint.tools.demo.kills import KillPoint, Moment
 from safepoint.tools.demo.processes import running_worker
-from safepoint.tools.demo.replay_worker import Share
+from safepoint.tools.demo.recording import Conversation
+from safepoint.tools.demo.replay_agent import Share
 from safepoint.tools.demo.stage import Stage
 
-_WORKERS = 2
-# Every kill is followed by a wait for the dead worker's leases.
+_AGENTS = ("replay-a", "replay-b")
+_AT_ONCE = 16  # Of each agent's conversations.
+# Every kill is followed by a wait for the dead process's leases.
 _LEASE_SECONDS = 1
-# A worker reports only when a conversation ends, and a very long one takes a while.
-_SILENCE_SECONDS = 600
+# One turn may be cut off by many kills in a row.
+_REPLY_SECONDS = 600
 
 
 @dataclass(frozen=True)
 class Figures:
     conversations: int
+    transcripts_equal: int
     states_equal: int
+    messages: int
+    messages_sent: int
+    replies_equal: int
+    prompts_left_out: int
     kills: int
     writes_expected: int
     writes_applied: int
@@ -49,61 +53,111 @@ class Replay:
         self.kills: list[KillPoint] = []
         self._stage = stage
         self._conversations = conversations
+        # For each conversation, and each message that was sent, the replies to its two sendings.
+        self._replies: dict[str, list[Sequence[Reply]]] = {each.id: [] for each in conversations}
+        self._on_progress: Callable[[], None] = lambda: None
 
     async def play(self, kill_points: Sequence[KillPoint], on_progress: Callable[[], None] = lambda: None) -> None:
-        shares = [self._conversations[index::_WORKERS] for index in range(_WORKERS)]
-        tasks = [asyncio.create_task(self._play_share(share, kill_points, on_progress)) for share in shares]
+        self._on_progress = on_progress
+        shares = {agent: self._conversations[index :: len(_AGENTS)] for index, agent in enumerate(_AGENTS)}
         try:
-            await asyncio.gather(*tasks)
-        except Exception:
-            for task in tasks:
-                task.cancel()
-            raise
-        finally:
-            await asyncio.wait(tasks)
+            async with asyncio.TaskGroup() as tasks:
+                for agent, share in shares.items():
+                    if share:
+                        tasks.create_task(self._play_share(agent, share, kill_points))
+        except ExceptionGroup as errors:
+            raise _first(errors) from None
 
-    async def _play_share(
-        self, share: Sequence[Conversation], kill_points: Sequence[KillPoint], on_progress: Callable[[], None]
+    async def _play_share(self, agent: str, share: Sequence[Conversation], kill_points: Sequence[KillPoint]) -> None:
+        waiting = iter(share)
+        async with asyncio.TaskGroup() as tasks:
+            hosting = tasks.create_task(self._keep_agent_running(agent, share, kill_points))
+            await asyncio.wait([tasks.create_task(self._be_customers(agent, waiting)) for _ in range(_AT_ONCE)])
+            hosting.cancel()
+
+    async def _keep_agent_running(
+        self, agent: str, share: Sequence[Conversation], kill_points: Sequence[KillPoint]
     ) -> None:
-        """Start one worker after another until the share is done.
+        """Start the agent's process again after each kill.
 
         A conversation cannot pass a point that is still planned, so every point gets a kill of its own.
         """
-        left = {each.id: each for each in share}
-        planned = [point for point in kill_points if point.conversation in left]
+        ids = {each.id for each in share}
+        planned = [point for point in kill_points if point.conversation in ids]
+        attempts = len(planned) + 1  # Each kill may cost a turn one.
         settings = self._stage.settings.model_copy(update={"lease_seconds": _LEASE_SECONDS})
-        while left:
-            job = Share(bank_url=self._stage.bank.url, conversations=list(left.values()), kill_points=planned)
-            async with running_worker("safepoint.tools.demo.replay_worker", job, settings) as worker:
-                killed = False
-                while event := await worker.next_event(_SILENCE_SECONDS):
-                    if event["event"] == "finished":
-                        del left[event["id"]]
-                        self.finished += 1
-                    elif event["event"] == "kill_point" and not killed:
-                        await worker.kill()
-                        killed = True
-                        self.kills.append(planned.pop(planned.index(KillPoint(*event["point"]))))
-                    on_progress()
-                if not killed and (left or worker.process.returncode):
-                    raise worker.failure(f"ended with status {worker.process.returncode}")
+        while True:
+            job = Share(
+                agent=agent,
+                attempts=attempts,
+                bank_url=self._stage.bank.url,
+                conversations=list(share),
+                kill_points=planned,
+            )
+            async with running_worker("safepoint.tools.demo.replay_agent", job, settings) as process:
+                while (event := await process.next_event(_REPLY_SECONDS)) and event["event"] != "kill_point":
+                    pass
+                if event is None:
+                    raise process.failure(f"ended with status {process.process.returncode}")
+                await process.kill()
+                self.kills.append(planned.pop(planned.index(KillPoint(*event["point"]))))
+                self._on_progress()
+
+    async def _be_customers(self, agent: str, waiting: Iterator[Conversation]) -> None:
+        for each in waiting:
+            await self._stage.sp.contacts.send(each.id, customer=each.customer, channel="chat")
+            for index in range(len(each.turns)):
+                self._replies[each.id].append(replies := await self._send_twice(agent, each, index))
+                if replies[0].status != "answered":
+                    break
+            else:
+                await self._stage.wait_for_end(replies[0].run)
+            self.finished += 1
+            self._on_progress()
+
+    async def _send_twice(self, agent: str, conversation: Conversation, index: int) -> Sequence[Reply]:
+        """Send a message and its repeat: by turns at the same moment, and once the reply has come."""
+
+        async def send() -> Reply:
+            return await self._stage.sp.send(
+                agent,
+                conversation.id,
+                conversation.turns[index].message,
+                message_id=f"message-{index}",
+                customer=conversation.customer,
+                wait=_REPLY_SECONDS,
+            )
+
+        return [await send(), await send()] if index % 2 else await asyncio.gather(send(), send())
 
     async def check(self) -> Findings:
-        stage, conversations = self._stage, self._conversations
+        stage, sp, conversations = self._stage, self._stage.sp, self._conversations
         checkpoints = await stage.checkpoints_on_topics()
         await stage.catch_up(checkpoints)
         spans, ledger = set(stage.collector.spans.copy()), await stage.bank.ledger()
-        transcripts: dict[str, list[Any]] = {}
+        transcripts: list[str] = []
+        states: list[str] = []
+        replies: list[str] = []
+        unended: list[str] = []
         doubts: dict[str, Counter[str]] = {}
         for each in conversations:
-            with contextlib.suppress(RunNotFound):
-                doubts[each.id] = left_in_doubt(await stage.sp.history(each.id, everything=True))
-                if await stage.sp.status(each.id) is Status.COMPLETED:
-                    transcripts[each.id] = (await stage.sp.state(each.id)).get("messages", [])
-        unequal, applied = compare_transcripts(conversations, transcripts), sum(call.applied for call in ledger)
+            run = await sp.show(self._replies[each.id][0][0].run)
+            transcripts += comparison.compare_transcript(each, await sp.transcript(run.id))
+            states += comparison.compare_state(each, run.state)
+            for turn, got in zip(each.turns, self._replies[each.id], strict=False):
+                replies += comparison.compare_replies(each, turn, got)
+            if run.status is not Status.COMPLETED:
+                unended.append(f"Line {each.line}: its run did not complete.")
+            doubts[each.id] = comparison.left_in_doubt(await sp.history(run.id, everything=True))
+        sent, applied = [got for each in self._replies.values() for got in each], sum(call.applied for call in ledger)
         figures = Figures(
             conversations=len(conversations),
-            states_equal=len(conversations) - len(unequal),
+            transcripts_equal=len(conversations) - len(transcripts),
+            states_equal=len(conversations) - len(states),
+            messages=sum(len(each.turns) for each in conversations),
+            messages_sent=sum(map(len, sent)),
+            replies_equal=len(sent) - len(replies),
+            prompts_left_out=sum(each.prompts for each in conversations),
             kills=len(self.kills),
             writes_expected=sum(len(each.writes) for each in conversations),
             writes_applied=applied,
@@ -111,9 +165,20 @@ class Replay:
             checkpoints=len(checkpoints),
             spans=len(spans),
         )
+        writes = comparison.compare_ledger(conversations, ledger, doubts)
         return Findings(
             figures,
             kills_in_effects=sum(point.moment is not Moment.IN_TURN for point in self.kills),
             attempts_left_in_doubt=sum(each.total() for each in doubts.values()),
-            differences=unequal + compare_ledger(conversations, ledger, doubts) + compare_spans(checkpoints, spans),
+            differences=transcripts
+            + replies
+            + states
+            + unended
+            + writes
+            + comparison.compare_spans(checkpoints, spans),
         )
+
+
+def _first(error: Exception) -> Exception:
+    """Return the error that stopped the tasks, so that the command prints its message."""
+    return _first(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error

@@ -7,8 +7,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 
 from safepoint.settings import Settings
-from safepoint.tools.demo.conversations import Conversation
 from safepoint.tools.demo.kills import KillPoint
+from safepoint.tools.demo.recording import Conversation
 from safepoint.tools.demo.replay import Findings, Replay
 from safepoint.tools.demo.stage import open_stage
 
@@ -43,7 +43,17 @@ def print_figures(findings: Findings, console: Console) -> None:
     figures = findings.figures
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold")
-    table.add_row("Transcripts", f"{figures.states_equal:,} of {figures.conversations:,} equal to the input")
+    table.add_row(
+        "Transcripts",
+        f"{figures.transcripts_equal:,} of {figures.conversations:,} equal to the recording, "
+        f"less its {figures.prompts_left_out:,} system prompts",
+    )
+    table.add_row(
+        "Messages",
+        f"{figures.messages:,}, sent {figures.messages_sent:,} times; "
+        f"{figures.replies_equal:,} got the recorded reply both times",
+    )
+    table.add_row("States", f"{figures.states_equal:,} of {figures.conversations:,} counted each turn and call once")
     table.add_row("Kills", f"{figures.kills:,}, with {findings.kills_in_effects:,} between an intent and its result")
     table.add_row("Writes", f"{figures.writes_applied:,} applied, of {figures.writes_expected:,} in the input")
     table.add_row(
@@ -53,7 +63,7 @@ def print_figures(findings: Findings, console: Console) -> None:
     table.add_row("Spans", f"{figures.spans:,} received, for {figures.checkpoints:,} checkpoints on the topics")
     console.print(table)
     if not findings.differences:
-        console.print("\nNothing was lost, and nothing was done twice.", style="bold green")
+        console.print("\nEvery message was answered once, and every write was made once.", style="bold green")
 
 
 def print_differences(differences: Sequence[str], console: Console) -> None:

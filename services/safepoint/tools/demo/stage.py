@@ -13,6 +13,7 @@ from safepoint.adapters.servers import server_backend
 from safepoint.admin.migrate import migrate
 from safepoint.common.scanning import unstored_records, whole_topic
 from safepoint.core.log.codec import read_record
+from safepoint.core.log.records import Status
 from safepoint.core.names import DEFAULT_TENANT
 from safepoint.core.ports import Backend, Topic
 from safepoint.sdk.client import Safepoint
@@ -50,13 +51,19 @@ class Stage:
         async def untraced() -> int:
             return len(checkpoints - self.collector.spans.copy().keys())
 
-        if await self.drain("persister", self.unpersisted):
+        if await self.drain(self.consumers["persister"], self.unpersisted):
             raise self.consumers["persister"].failure("stopped storing checkpoints")
-        await self.drain("tracer", untraced)
+        await self.drain(self.consumers["tracer"], untraced)
 
-    async def drain(self, consumer: str, backlog: Callable[[], Awaitable[int]]) -> int:
-        """Wait while a consumer's backlog shrinks, and return what is left of it."""
-        child, least, since = self.consumers[consumer], None, time.monotonic()
+    async def wait_for_end(self, run: str) -> None:
+        """Wait for a run to complete. One that does not is left for the caller to report."""
+        deadline = time.monotonic() + _STALL_SECONDS
+        while await self.sp.status(run) is not Status.COMPLETED and time.monotonic() < deadline:
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def drain(self, child: Child, backlog: Callable[[], Awaitable[int]]) -> int:
+        """Wait while a process's backlog shrinks, and return what is left of it."""
+        least, since = None, time.monotonic()
         while left := await backlog():
             if child.process.returncode is not None:
                 raise child.failure(f"ended with status {child.process.returncode}")

@@ -1,241 +1,216 @@
-"""Tells the story of one call, reading what happened back from safepoint, the bank and the collector."""
+"""Plays the caller and the supervisor of one conversation, and reads what happened from safepoint and the bank."""
 
-import asyncio
+import contextlib
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator
 from datetime import UTC, datetime
-from typing import Any
 
-from rich import box
-from rich.console import Console, RenderableType
-from rich.padding import Padding
-from rich.panel import Panel
-from rich.table import Table
-from rich.text import Text
-from rich.tree import Tree
-
+from safepoint.core.conversation.results import Reply
 from safepoint.core.customers.profiles import customer_key
-from safepoint.core.log.records import Outcome, Status, Tier
 from safepoint.core.names import DEFAULT_TENANT
-from safepoint.tools.demo.card_agent import Assignment
-from safepoint.tools.demo.collector import Span
+from safepoint.tools.demo.card_agent import AGENT, Assignment
 from safepoint.tools.demo.comparison import compare_spans
 from safepoint.tools.demo.processes import Child, running_worker
 from safepoint.tools.demo.stage import Stage
+from safepoint.tools.demo.story_screen import Screen
 
-RUN_ID = "call-1042"
-WIDTH_MAX = 100
+_CALL = "call-1042"
 _CUSTOMER = "customer-7"
 _PHONE = "+1 202 555 0142"
-_BEAT_SECONDS = 0.3
-_TITLES = {
-    "authenticate": "Authenticate",
-    "confirm_lost_or_stolen": "Confirm lost or stolen",
-    "check_transactions": "Check suspicious transactions",
-    "freeze_card": "Freeze the card",
-    "order_replacement": "Order the replacement",
-    "notify": "Notify",
+_SUPERVISOR = "supervisor"
+_LAST_WORDS_HEARD = "did you know that"
+_REPLY_SECONDS = 120
+_MESSAGES = {
+    "greeting": "Hello. The code that you sent me is 408 113.",
+    "stolen": "Stop, please. My card was stolen. Freeze it and send me a new one.",
+    "charges": "And that $310 for headphones wasn't me. I'm not sure about the fuel.",
 }
-_TIER_STYLES = {Tier.EPHEMERAL.value: "dim", Tier.DURABLE.value: "cyan", Tier.SUPERVISOR_REVIEW.value: "yellow"}
-
-
-def introduce(console: Console) -> None:
-    text = Text.assemble(
-        ("A stolen debit card, and a worker that dies at the worst moment.\n", "bold"),
-        "The agent and the customer are scripted, and the bank is a stand-in process. All else is the real "
-        "product on real Kafka, Redis and Postgres, and every result is read back from it.",
-    )
-    console.print(Panel(text, title="safepoint", title_align="left", width=min(console.width, WIDTH_MAX)))
 
 
 class Story:
-    def __init__(self, stage: Stage, console: Console) -> None:
-        self._stage = stage
-        self._sp = stage.sp
-        self._console = console
-        self._saved_before: list[str] = []
-        self._answers: Counter[str] = Counter()
+    def __init__(self, stage: Stage, screen: Screen) -> None:
+        self.run = ""  # The id of the conversation's run, once it has begun.
+        self._stage, self._sp, self._screen = stage, stage.sp, screen
+        self._sent = 0
+        self._findings: list[tuple[str, bool]] = []  # What was found, and whether that is as it should be.
 
     async def tell(self) -> list[str]:
         """Tell the story, and return a sentence for each thing that went wrong."""
-        await self._call_arrives()
-        async with self._worker(to_kill=True) as first:
-            await self._chapter(f"A worker takes the call (pid {first.pid})")
-            if not await self._follow(first):
-                raise first.failure("finished before it could be killed")
+        async with contextlib.AsyncExitStack() as stack:
+            first = await stack.enter_async_context(self._agent(to_kill=True))
+            await self._call_arrives()
+            await self._barge_in(first)
+            await self._screen.chapter("The agent dies in the middle of the card order")
+            await self._screen.says("Customer", _MESSAGES["stolen"])
+            await self._send("stolen", wait=0)
+            await self._show_verdict(first)
             killed_at = await self._kill(first)
-        async with self._worker(to_kill=False) as second:
-            await self._chapter(f"A second worker takes over (pid {second.pid})")
-            await self._takeover(second, killed_at)
-            await self._follow(second)
-        return [*await self._ledger(), *await self._trace(), *await self._outcome()]
+            second = await stack.enter_async_context(self._agent(to_kill=False))
+            await self._repeat_message(await self._take_over(second, killed_at))
+            await self._ask_for_refund(second)
+            await self._approve_late()
+        await self._screen.chapter("The conversation's trace, as received over OTLP")
+        checkpoints = await self._stage.checkpoints_on_topics()
+        await self._stage.catch_up(checkpoints)
+        await self._screen.trace(self._stage.collector.of_run(self.run))
+        return [*await self._conclude(), *compare_spans(checkpoints, set(self._stage.collector.spans.copy()))]
 
-    def _worker(self, *, to_kill: bool) -> AbstractAsyncContextManager[Child]:
-        job = Assignment(run_id=RUN_ID, customer=_CUSTOMER, bank_url=self._stage.bank.url, to_kill=to_kill)
-        return running_worker("safepoint.tools.demo.card_agent", job, self._stage.settings)
+    @contextlib.asynccontextmanager
+    async def _agent(self, *, to_kill: bool) -> AsyncIterator[Child]:
+        job = Assignment(customer=_CUSTOMER, bank_url=self._stage.bank.url, to_kill=to_kill)
+        async with running_worker("safepoint.tools.demo.card_agent", job, self._stage.settings) as agent:
+            with self._screen.console.status("Starting an agent's process"):
+                await agent.expect("ready")
+            yield agent
+
+    async def _send(self, message_id: str, wait: float = _REPLY_SECONDS) -> Reply:
+        self._sent += 1
+        return await self._sp.send(AGENT, _CALL, _MESSAGES[message_id], message_id=message_id, wait=wait)
+
+    async def _said_by(self, role: str) -> list[str]:
+        transcript = await self._sp.transcript(self.run)
+        return [each["content"] for each in transcript if each["role"] == role and each["content"]]
+
+    async def _until_turns_ended(self, count: int, agent: Child) -> None:
+        async def unended() -> int:
+            return max(count - (await self._events())["turn_ended"], 0)
+
+        if await self._stage.drain(agent, unended):
+            raise agent.failure("did not end its turn")
+
+    async def _events(self) -> Counter[str]:
+        return Counter(each.event for each in await self._sp.history(self.run, everything=True))
+
+    async def _applied(self) -> Counter[str]:
+        return Counter(call.operation for call in await self._stage.bank.ledger() if call.applied)
 
     async def _call_arrives(self) -> None:
         sp, hot, key = self._sp, self._stage.backend.hot, customer_key(DEFAULT_TENANT, _CUSTOMER)
+        hydrator = self._stage.consumers["hydrator"]
         async with sp.run("chat-0977", customer=_CUSTOMER) as earlier:
             await earlier.finish(summary="Changed the postal address")
         await self._stage.catch_up(set())
-        await sp.profiles.put(_CUSTOMER, addresses=[_PHONE], account="checking 3310", card="4417")
+        await sp.profiles.put(_CUSTOMER, addresses=[_PHONE], name="Alex", card="4417")
 
         async def unstaged() -> int:
             return await hot.contexts.staged(key) is None
 
-        await self._chapter("A call arrives")
-        await sp.contacts.send(RUN_ID, address=_PHONE)
-        await self._stage.drain("hydrator", unstaged)
-        if not (hint := await sp.contacts.context(RUN_ID)).staged:
-            raise self._stage.consumers["hydrator"].failure("did not stage the caller's context")
-        await self._show(f"{_PHONE} is ringing. Before anyone answers, the hydrator has staged a context.")
-        await self._detail("May be", f"{hint.customer}. The agent gets their profile once it has verified the caller.")
+        await self._screen.chapter("A customer calls, and talks over the agent")
+        await sp.contacts.send(_CALL, address=_PHONE)
+        await self._stage.drain(hydrator, unstaged)
+        if not (hint := await sp.contacts.context(_CALL)).staged:
+            raise hydrator.failure("did not stage the caller's context")
+        await self._screen.note("Ringing", f"{_PHONE} may be {hint.customer}, whose context is staged")
 
-    async def _follow(self, worker: Child) -> bool:
-        """Narrate a worker. Return True if it is waiting to be killed, and False if it has finished."""
-        while event := await worker.next_event():
-            if event["event"] == "kill_point":
-                return True
-            await self._narrate(event)
-        if worker.process.returncode:
-            raise worker.failure(f"ended with status {worker.process.returncode}")
-        return False
+    async def _barge_in(self, agent: Child) -> None:
+        await self._screen.says("Customer", _MESSAGES["greeting"])
+        self.run = (await self._send("greeting", wait=0)).run
+        context = await agent.expect("context")
+        source = "ready in Redis" if context["staged"] else "read from Postgres"
+        await self._screen.note("Context", f"{source}. Last time: {', '.join(context['recent'])}")
+        heard, words, unheard = (await agent.expect("speaking"))["text"].partition(_LAST_WORDS_HEARD)
+        await self._sp.interrupt(AGENT, _CALL, heard=len(heard + words))
+        await self._until_turns_ended(1, agent)
+        kept = await self._said_by("assistant")
+        await self._screen.says("Agent", f"{' '.join(kept)}—")
+        await self._screen.note("Barge-in", f"The customer cuts in, and never hears “{unheard.strip()}”", "yellow")
+        is_cut = kept == [heard + words]
+        self._findings.append((f"The transcript keeps {'only' if is_cut else 'other than'} what was heard.", is_cut))
 
-    async def _narrate(self, event: dict[str, Any]) -> None:
-        match event:
-            case {"event": "step_reached", "name": name}:
-                done = name in self._saved_before
-                title = f"{list(_TITLES).index(name) + 1}. {_TITLES[name]}"
-                await self._show(Text(f"{title}: already saved", "dim") if done else Text(title, "bold"))
-            case {"event": "context", "staged": staged}:
-                await self._detail("Context", "ready in Redis" if staged else "read from Postgres", "dim")
-            case {"event": "said", "speaker": speaker, "text": text}:
-                self._answers.update([text] if speaker == "Customer" else [])
-                await self._detail(speaker, f"“{text}”", "italic")
-            case {"event": "claimed", "status": status, "reasons": reasons}:
-                claim = f"{event['field']} = {event['value']}, confidence {event['confidence']}"
-                if status == "committed":
-                    await self._detail("Gate", f"{claim}: committed as a fact", "green")
-                else:
-                    await self._detail("Gate", f"{claim}: {status.replace('_', ' ')} ({', '.join(reasons)})", "yellow")
-            case {"event": "step_passed", "name": name} if name not in self._saved_before:
-                await self._saved(name)
+    async def _show_verdict(self, agent: Child) -> None:
+        verdict = await agent.expect("claimed")
+        claim = f"{verdict['field']} = {verdict['value']}, confidence {verdict['confidence']}"
+        if verdict["status"] == "committed":
+            await self._screen.note("Gate", f"{claim}: now a fact")
+        else:
+            why = f"{verdict['status']} ({', '.join(verdict['reasons'])})".replace("_", " ")
+            await self._screen.note("Gate", f"{claim}: {why}", "yellow")
 
-    async def _saved(self, step: str) -> None:
-        """Show the checkpoint that ended a step, and the result of an effect inside it."""
-        history = await self._sp.history(RUN_ID)
-        end = max(index for index, each in enumerate(history) if each.name == step)
-        effects = {each.name: each for each in (await self._sp.show(RUN_ID)).effects}
-        before = history[end - 1]
-        if before.event in ("effect_completed", "effect_looked_up") and before.name:
-            reference = effects[before.name].result["reference"]
-            how = "done" if before.event == "effect_completed" else "found by its idempotency key, and not sent again"
-            await self._detail("Bank", f"{reference}: {how}")
-        await self._detail("Saved", f"{history[end].event} {history[end].id[:8]}", "cyan")
-
-    async def _kill(self, worker: Child) -> datetime:
-        taken = (await self._stage.bank.ledger())[-1]
-        await self._detail("Bank", f"{taken.result['reference']}: taken, and the worker has yet to record that")
-        await self._chapter(f"kill -9 {worker.pid}", "bold red")
-        await worker.kill()
-        killed_at = datetime.now(UTC)
-        run = await self._sp.show(RUN_ID)
-        self._saved_before = run.steps
-        unfinished = [each.name for each in run.effects if each.result is None]
-        await self._show(f"The worker is gone, with status {worker.process.returncode}. The log has:")
-        await self._detail("Steps", f"{len(run.steps)} of {len(_TITLES)}")
-        await self._detail("In doubt", f"{', '.join(unfinished)}: an intent, and no result", "yellow")
+    async def _kill(self, agent: Child) -> datetime:
+        await agent.expect("kill_point")
+        for call in await self._stage.bank.ledger():
+            await self._screen.note("Bank", f"takes {call.operation}: {call.result['reference']}")
+        await agent.kill()
+        killed_at, status = datetime.now(UTC), agent.process.returncode
+        await self._screen.note("kill -9", f"The agent's process, {agent.pid}, ends with status {status}", "bold red")
+        for effect in (await self._sp.show(self.run)).effects:
+            if effect.result is None:
+                await self._screen.note("Log", f"{effect.name.partition('#')[0]} was started, and has no result", "red")
         return killed_at
 
-    async def _takeover(self, worker: Child, killed_at: datetime) -> None:
-        with self._console.status("Waiting for the dead worker's lease to run out"):
-            await worker.expect("opened", timeout=self._stage.settings.lease_seconds + 120)
-        history = await self._sp.history(RUN_ID, everything=True)
-        resumed_at = max(each.at for each in history if each.event == "run_resumed")
-        await self._show(
-            f"It has the run {(resumed_at - killed_at).total_seconds():.1f} s after the kill (a lease lasts "
-            f"{self._stage.settings.lease_seconds:g} s), and runs the same code from the top."
-        )
+    async def _take_over(self, agent: Child, killed_at: datetime) -> str:
+        """Wait for the reply that the dead process owed, without sending anything, and return it."""
+        with self._screen.console.status("Waiting for the dead process's lease to run out"):
+            await self._until_turns_ended(2, agent)
+        await agent.expect("claimed")  # The turn has run again, and this verdict has been shown.
+        after = [each for each in await self._sp.history(self.run, everything=True) if each.at > killed_at]
+        seconds = (after[0].at - killed_at).total_seconds()
+        await self._screen.note("Takeover", f"Process {agent.pid} takes up the turn by itself, {seconds:.1f} s later")
+        for each in after:
+            if each.event == "effect_looked_up" and each.name:
+                await self._screen.note(
+                    "Look-up", f"The bank says that {each.name.partition('#')[0]} was {each.outcome}"
+                )
+        await self._screen.says("Agent", reply := (await self._said_by("assistant"))[-1])
+        return reply
 
-    async def _ledger(self) -> list[str]:
-        await self._chapter("The bank's own ledger")
-        ledger = await self._stage.bank.ledger()
-        table = Table("call", "reference", "idempotency key", "applied", box=box.SIMPLE_HEAD, show_edge=False)
-        for call in ledger:
-            table.add_row(call.operation, call.result["reference"], call.key, "yes" if call.applied else "no, a repeat")
-        await self._show(table)
-        applied = [call.operation for call in ledger if call.applied]
-        return [] if applied == ["freeze_card", "order_card"] else [f"The bank applied {applied}."]
+    async def _repeat_message(self, first_reply: str) -> None:
+        await self._screen.chapter("The phone line delivers that message again")
+        before = await self._events()
+        await self._screen.says("Customer", _MESSAGES["stolen"])
+        reply = await self._send("stolen")
+        await self._screen.says("Agent", reply.value)
+        turns, is_same = (await self._events() - before)["turn_started"], reply.value == first_reply
+        await self._screen.note("Log", f"{'The stored' if is_same else 'Another'} reply, and {turns} new turns")
+        self._findings.append((f"The repeat got {'the same' if is_same else 'another'} reply.", is_same and not turns))
 
-    async def _trace(self) -> list[str]:
-        await self._chapter("The run's trace, as received over OTLP")
-        checkpoints = await self._stage.checkpoints_on_topics()
-        await self._stage.catch_up(checkpoints)
-        for tree in _trace_trees(self._stage.collector.of_run(RUN_ID)):
-            await self._show(tree)
-        return compare_spans(checkpoints, set(self._stage.collector.spans.copy()))
+    async def _ask_for_refund(self, agent: Child) -> None:
+        await self._screen.chapter("A refund needs a person, who answers after the call")
+        await self._screen.says("Customer", _MESSAGES["charges"])
+        reply = await self._send("charges")
+        await self._show_verdict(agent)
+        await self._screen.says("Agent", reply.value)
 
-    async def _outcome(self) -> list[str]:
-        await self._chapter("How it ended")
-        run, reviews = await self._sp.show(RUN_ID), await self._sp.reviews.list(run=RUN_ID)
-        applied = Counter(call.operation for call in await self._stage.bank.ledger() if call.applied)
-        repeated = self._answers.total() - len(self._answers)
-        await self._detail("Run", f"{run.status}, with {len(run.steps)} steps", indent=2)
-        await self._detail("Bank", f"{applied['freeze_card']} freeze, {applied['order_card']} order", indent=2)
-        await self._detail("Customer", f"answered {len(self._answers)} questions, {repeated} of them twice", indent=2)
-        await self._detail("Facts", ", ".join(f"{name} = {value}" for name, value in run.facts.items()), indent=2)
-        in_review = ", ".join(review.name for review in reviews)
-        await self._detail("Held", f"{in_review} waits for a reviewer" if in_review else "nothing", indent=2)
-        expectations = {
-            "The run did not complete.": run.status is Status.COMPLETED,
-            "The customer was asked a question again.": not repeated,
-            "The weak inference was not held back.": in_review == "fuel_charge" and in_review not in run.facts,
-        }
-        return [problem for problem, met in expectations.items() if not met]
+    async def _approve_late(self) -> None:
+        sp = self._sp
+        await self._stage.catch_up(set())
+        (review,) = await sp.reviews.list(run=self.run, kind="proposal")
+        before, received = await self._applied(), (await self._events())["message_received"]
+        await self._screen.note("Waiting", f"The customer hangs up. The bank has paid {before['refund']} refunds.")
+        assessment = "The card was stolen before that charge. Approved."
+        await sp.reviews.assess(review.id, assessment, reviewer=_SUPERVISOR)
+        await sp.reviews.decide(review.id, "approve", reviewer=_SUPERVISOR)
+        await self._screen.says("Supervisor", assessment)
+        await self._stage.wait_for_end(self.run)
+        for call in (await self._stage.bank.ledger())[before.total() :]:
+            await self._screen.note("Bank", f"takes {call.operation}: {call.result['reference']}")
+        await self._screen.says("Agent", (await self._said_by("assistant"))[-1])
+        paid = (await self._applied())["refund"]
+        further = (await self._events())["message_received"] - received
+        finding = f"Refunds: {before['refund']} before the approval and {paid} after, with {further} further messages."
+        self._findings.append((finding, (before["refund"], paid, further) == (0, 1, 0)))
 
-    async def _chapter(self, title: str, style: str = "bold blue") -> None:
-        await self._pause(3)
-        rule = "─" * (min(self._console.width, WIDTH_MAX) - len(title) - 4)
-        self._console.print(Text.assemble("\n", ("── ", "dim"), (title, style), (f" {rule}", "dim")))
-
-    async def _detail(self, label: str, text: str, style: str = "", indent: int = 5) -> None:
-        row = Table.grid()
-        row.add_column(width=10, style="dim")
-        row.add_row(label, Text(text, style))
-        await self._show(row, indent)
-
-    async def _show(self, content: RenderableType, indent: int = 2) -> None:
-        await self._pause(1)
-        self._console.print(Padding(content, (0, 0, 0, indent), expand=False), width=WIDTH_MAX)
-
-    async def _pause(self, beats: int) -> None:
-        """Give the reader time, if the output is a terminal."""
-        if self._console.is_terminal:
-            await asyncio.sleep(beats * _BEAT_SECONDS)
-
-
-def _trace_trees(spans: Sequence[Span]) -> list[Tree]:
-    """Build one tree for a whole trace. A span whose parent is missing starts another tree."""
-    start_ns = min((span.start_ns for span in spans), default=0)
-    nodes = {span.span_id: Tree(_span_label(span, start_ns), guide_style="dim") for span in spans}
-    roots: list[Tree] = []
-    for span in spans:
-        parent = nodes.get(span.parent_span_id)
-        (parent.children if parent else roots).append(nodes[span.span_id])
-    return roots
-
-
-def _span_label(span: Span, start_ns: int) -> Text:
-    style = "bold magenta" if span.name == "run_resumed" else _TIER_STYLES.get(span.tier, "")
-    return Text.assemble(
-        (f"{(span.end_ns - start_ns) / 1e9:6.2f} s  ", "dim"),
-        (f"{span.name:<18}", "red" if span.failed else style),
-        f" {span.subject}" if span.subject else "",
-        (
-            f" {span.outcome}" if span.outcome else "",
-            "yellow" if span.outcome == Outcome.QUEUED_FOR_REVIEW else "green",
-        ),
-        (f" ({span.tier})" if span.tier != Tier.DURABLE else "", "dim"),
-    )
+    async def _conclude(self) -> list[str]:
+        await self._screen.chapter("The bank's own ledger")
+        await self._screen.ledger(ledger := await self._stage.bank.ledger())
+        run, stored = await self._sp.show(self.run), await self._said_by("user")
+        waiting = [review.name for review in await self._sp.reviews.list(run=self.run)]
+        calls = Counter(call.operation for call in ledger)
+        findings = [
+            (
+                f"The bank got {calls['freeze_card']} freeze, {calls['order_card']} order for a card "
+                f"and {calls['refund']} refund.",
+                calls == {"freeze_card": 1, "order_card": 1, "refund": 1},
+            ),
+            (f"{self._sent} messages were sent, and {len(stored)} stored.", stored == list(_MESSAGES.values())),
+            *self._findings,
+            (
+                f"Facts: {', '.join(run.facts)}. Waiting for a reviewer: {', '.join(waiting) or 'nothing'}.",
+                (list(run.facts), waiting) == (["intent"], ["fuel_charge"]),
+            ),
+            (f"The conversation is {run.status}.", run.status == "completed"),
+        ]
+        await self._screen.chapter("How it ended")
+        for text, is_right in findings:
+            await self._screen.finding(text, is_right=is_right)
+        return [f"This should not be: {text}" for text, is_right in findings if not is_right]
