@@ -1,10 +1,14 @@
+import asyncio
 import re
+import shlex
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
 import safepoint
-from tests.support.pipeline import cli, python
+from tests.conversations.desk import decide
+from tests.support.pipeline import process, python
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
@@ -42,22 +46,25 @@ async def test_the_code_in_the_docs_runs(settings, pipeline, tmp_path, page):
         await run_block(settings, tmp_path, code)
 
 
-async def test_the_first_example_does_what_the_readme_says(sp, settings, pipeline, tmp_path):
+async def test_the_first_example_does_what_the_readme_says(settings, tmp_path):
     (code,) = python_blocks(README)
-    first = await run_block(settings, tmp_path, code)
-    assert first.startswith("Please confirm your date of birth.\nThe bank takes the order.\norder-17 ")
-    await until(sp.reviews.list)
-    assert await run_block(settings, tmp_path, code) == "order-17 queued_for_review ['low_confidence'] resumed\n"
-    assert "effect_completed" in (await cli(settings, "runs", "history", "case-8812")).out
+    replies = "Your refund: applied.\n" * 2
+    assert await run_block(settings, tmp_path, code) == f"The bank pays 49.\n{replies}"
+    assert await run_block(settings, tmp_path, code) == replies
 
 
-async def test_the_quickstart_prints_what_it_shows(settings, tmp_path):
+async def test_the_quickstart_prints_what_it_shows(sp, settings, pipeline, tmp_path):
     (code,) = python_blocks(QUICKSTART)
-    (tmp_path / "loop.py").write_text(code)
-    crashing, resuming = re.findall(r"^\$ python (.*)\n([^$`]*)", QUICKSTART.read_text(), re.MULTILINE)
-    for (arguments, shown), status in (crashing, 9), (resuming, 0):
-        output = await python(settings, *arguments.split(), cwd=tmp_path)
-        assert (output.out, output.status) == (shown, status), output.err
+    (tmp_path / "chat.py").write_text(code)
+    commands = re.findall(r"^\$ python (.*)\n([^$`]*)", QUICKSTART.read_text(), re.MULTILINE)
+    assert len(commands) == 5
+    for arguments, shown in commands:
+        output = await python(settings, *shlex.split(arguments), cwd=tmp_path)
+        assert (output.out, output.status) == (shown, 9 if "--crash" in arguments else 0), output.err
+    await until(sp.reviews.list)
+    await decide(sp)
+    async with process(settings, "-m", "safepoint", "worker", "chat:sp", cwd=tmp_path, stdout=PIPE) as worker:
+        await asyncio.wait_for(worker.stdout.readuntil(b"The bank pays 250.\n"), 60)
 
 
 def anchors(page):
