@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 from safepoint.core.conversation.results import Reply, ReplyStatus, ToolStatus, event_of
+from safepoint.core.conversation.snapshots import Snapshots
 from safepoint.core.conversation.tool_results import action_result, call_result
 from safepoint.core.conversation.transcript import ChatMessage, call_exchange, event_exchange, part_heard, said
 from safepoint.core.engine.tools import arguments_of, conversation_of, status_of
@@ -91,6 +92,7 @@ class History:
         self._opening: list[ChatMessage] = []
         self._last_reply_at = 0  # Where the last turn's reply is in the transcript, or would be.
         self._open_answers: list[_OpenAnswer] = []
+        self._snapshots = Snapshots()
 
     @classmethod
     def of(cls, records: Iterable[Record]) -> "History":
@@ -117,6 +119,10 @@ class History:
     @property
     def is_owed_messages(self) -> bool:
         return self.head.conversation is not None and len(self.messages) < self.head.conversation.owed
+
+    def transcript_with(self, entries: list[ChatMessage]) -> list[ChatMessage]:
+        """Return the transcript and then an attempt's entries, as a list that is read-only and never changes."""
+        return self._snapshots.take(self.transcript, entries)
 
     def whole_transcript(self) -> list[ChatMessage]:
         """Return the transcript with the turn in hand, and the messages that wait in this run."""
@@ -209,6 +215,7 @@ class History:
             result = call_result(self.journal, each.call)
             exchange = call_exchange(each.call, each.place, result.text)
             self.transcript[each.position : each.position + 2] = exchange
+            self._snapshots.note_change(each.position)
             if status_of(self.journal, each.call.action or "") in ("in_doubt", "not_started"):
                 still_open.append(each)
         self._open_answers = still_open
@@ -221,3 +228,4 @@ class History:
             if reply is not None or isinstance(interruption.heard, str):
                 heard = part_heard(reply, interruption.heard)
                 self.transcript[self._last_reply_at :] = [said("assistant", heard)] if heard else []
+                self._snapshots.note_change(self._last_reply_at)

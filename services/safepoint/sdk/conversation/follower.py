@@ -146,6 +146,8 @@ class Follower:
     def copy_to(self, cursor: ReadCursor, *, with_chain: bool = False) -> None:
         """Give a writer's cursor what has been read here and is new to it, without reading the log."""
         head = self.history.head
+        if cursor.offset == self.offset and cursor.head == head:
+            return
         # While records wait to be applied, the offset is ahead of the history.
         if self._cursor and not self._cursor.entries and self.offset >= cursor.offset:
             chain = [each for each in self._chain if each.depth > cursor.head.depth] if with_chain else []

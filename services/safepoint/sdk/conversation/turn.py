@@ -156,10 +156,9 @@ class Turn(Generic[State]):
     def transcript(self) -> list[ChatMessage]:
         """The run's messages, calls of tools and replies so far, as OpenAI chat messages. Read-only."""
         history, attempt = self._owned.follower.history, self._attempt
-        transcript = ReadOnlyList(history.transcript if attempt else history.whole_transcript())
-        if attempt is not None and len(history.turns) < attempt.turn:
-            list.extend(transcript, attempt.entries)
-        return transcript
+        if attempt is None:
+            return ReadOnlyList(history.whole_transcript())
+        return history.transcript_with(attempt.entries if len(history.turns) < attempt.turn else [])
 
     @property
     def facts(self) -> Mapping[str, Any]:
