@@ -9,6 +9,7 @@ from safepoint.common.dead_letters import waiting_dead_letters
 from safepoint.core.ports import HEAD_ONLY, Topic
 from safepoint.pipeline.hydrator import handler
 from tests.conversations.desk import Chat
+from tests.support.waiting import until
 
 
 @pytest.fixture
@@ -168,3 +169,17 @@ async def test_an_end_that_cannot_be_written_holds_up_no_staging(world, ring, mo
     assert (await world.sp.contacts.context("call")).staged
     (letter,) = await waiting_dead_letters(world.sp._connected().backend)
     assert letter.cause == "not_ended: Kafka denied this user a request."
+
+
+async def test_on_real_servers_a_call_that_has_ended_is_recent(sp, pipeline):
+    @sp.conversation("support")
+    async def support(turn):
+        return "Hello"
+
+    async def recent():
+        await sp.contacts.send("next", customer="mira")
+        return (await sp.contacts.context("next", wait=10)).recent
+
+    reply = await Chat(sp, "call").say("hello", customer="mira")
+    await sp.contacts.end("call", conversation="support")
+    assert [(each.id, each.outcome) for each in await until(recent)] == [(reply.run, "left")]

@@ -1,9 +1,11 @@
 """Dead endpoints and a live one, in one partition of a real Kafka."""
 
+import contextlib
 import itertools
 import json
 
 from safepoint.adapters.kafka.lag import LagReader
+from safepoint.adapters.kafka.topics import running_copies
 from safepoint.common.new_records import new_record
 from safepoint.core.conversation.ids import ConversationRef
 from safepoint.core.log.record_types import TurnEnded
@@ -68,3 +70,27 @@ async def test_dead_endpoints_hold_up_no_other_and_lose_nothing_across_a_restart
     finally:
         await lags.close()
     assert [[post["data"]["reply"] for post in each.taken] for each in receivers.values()] == [turns] * 4
+
+
+async def test_a_backlog_passes_between_copies_as_they_come_and_go(sp, settings, receiver, new_receiver, monkeypatch):
+    live, backend = await new_receiver().listen(), sp._connected().backend
+    receiver.answer = lambda _: 500
+    monkeypatch.setenv("SAFEPOINT_WEBHOOKS", json.dumps([receiver.entry("reply"), live.entry("reply", tenant="live")]))
+
+    async def add(turn):
+        await add_replies(backend, ["dead", "live"], [turn])
+        await until(lambda: turn in live.replies)
+
+    async def copies_are(count):
+        return (await running_copies(settings, ["notifier"]))["notifier"] == count
+
+    async with contextlib.AsyncExitStack() as second:
+        async with consumers(settings, "notifier"):
+            await add(0)
+            await second.enter_async_context(consumers(settings, "notifier"))
+            await until(lambda: copies_are(2))
+            await add(1)
+        await add(2)
+        receiver.answer = lambda _: 204
+        await until(lambda: 2 in receiver.replies)
+    assert receiver.replies == live.replies == [0, 1, 2]
