@@ -119,8 +119,23 @@ async def test_the_pipeline_works_with_the_least_rights(secured, monkeypatch):
         await until(lambda: console.runs(status="canceled"))
         await until(lambda: any(span.name == "thinking" for span in spans.spans.copy().values()))
 
+        @sp.conversation("support")
+        async def support(turn):
+            turn.emit("Hel")
+            return "Hello"
+
+        async def has_subscriptions(count):
+            return len(await server.pubsub_channels("*:chunks")) == count
+
+        async with contextlib.aclosing(sp.listen("support", "chat-1")) as utterances:
+            await sp.send("support", "chat-1", "Hi", message_id="m1", customer="c-7")
+            assert [(await anext(utterances)).value for _ in range(2)] == ["Hel", "Hello"]
+            await until(lambda: has_subscriptions(2))  # To this run and the next.
+        await until(lambda: has_subscriptions(0))
+
         async with client(secured.settings("operator")) as officer:
-            assert (await officer.erase("c-7")).runs == 2
+            assert (await officer.erase("c-7")).runs == 3
+        assert await server.keys("*:chunks") == []
 
         operator = await stack.enter_async_context(backend_of(secured.settings("operator")))
 
