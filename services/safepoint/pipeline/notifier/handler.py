@@ -12,7 +12,7 @@ from safepoint.pipeline.notifier.delivery import Delivery
 from safepoint.pipeline.notifier.posts import Post, read_post
 from safepoint.pipeline.notifier.progress import Progress
 from safepoint.pipeline.notifier.sending import EndpointDown, Sender
-from safepoint.pipeline.notifier.settings import Endpoint, NotifierSettings, Route
+from safepoint.pipeline.notifier.settings import Endpoint, Route
 from safepoint.pipeline.runtime.handler import Handler
 
 
@@ -75,11 +75,3 @@ class Notifier(Handler):
         await self._background.close()
         for sender in self._senders.values():
             await sender.close()
-
-
-class Webhook(NotifierSettings):
-    """What `serve all` asks whether to start the notifier."""
-
-    @property
-    def url(self) -> bool:
-        return self.has_endpoints
