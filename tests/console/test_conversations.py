@@ -86,11 +86,12 @@ async def test_a_failed_turn_shows_its_calls_but_not_one_that_is_under_review(wo
     (approval,), (handoff,) = await reviews(world, "proposal"), await reviews(world, "handoff")
     page = await text_of(reviewer, f"/reviews/{handoff}")
     assert "could not answer" in page and "4000" in page and "Withheld" in page
+    assert 'refund was carried out. Its result: {"refunded":7.25}' in page
     assert not [each for each in ("4321.0", "refund 4321", "4321 for") if each in page]
 
     await reviewer.assess(approval)
     page = await text_of(reviewer, f"/reviews/{handoff}")
-    assert "4321 for A1" in page and 'refund was carried out. Its result: {"refunded":7.25}' in page
+    assert "4321 for A1" in page and "Withheld" not in page
     assert "handed back" in (await reviewer.decide(handoff, "", note="Rang them")).text
 
 

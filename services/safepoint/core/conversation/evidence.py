@@ -8,7 +8,7 @@ from safepoint.core.log.records import Evidence, Kind, Record
 
 _ENTRIES_MAX = 400
 _EXCERPT_CHARS_MAX = 20_000
-_WITHHELD = "[Withheld, as it could give away a call that you have not assessed.]"
+_WITHHELD = "[Withheld, as it could give away a call under review. Assess that review first.]"
 
 
 def conversation_evidence(records: Iterable[Record], review_id: str, unassessed: Container[str]) -> list[Evidence]:
@@ -16,6 +16,7 @@ def conversation_evidence(records: Iterable[Record], review_id: str, unassessed:
 
     `unassessed` has the ids of the approvals that the reader has not assessed. From the turn that asked for the first
     of them, what the agent said and the calls of those tools are withheld, as either may repeat the arguments.
+    A call that was made is shown all the same, or the reader might make it again.
     """
     history, hidden, hidden_from = History(), set[str](), None
     for record in records:
@@ -33,5 +34,10 @@ def conversation_evidence(records: Iterable[Record], review_id: str, unassessed:
     lines = [Line("note", f"[{first:,} earlier entries are left out.]")] if first else []
     lines += lines_of(messages[first:split], _EXCERPT_CHARS_MAX)
     for line in lines_of(messages[split:], _EXCERPT_CHARS_MAX):
-        lines.append(Line(line.source, _WITHHELD) if line.source in hidden else line)
+        lines.append(Line(line.source, _WITHHELD) if line.source in hidden and not _was_made(line) else line)
     return [Evidence(source=line.source, excerpt=line.text) for line in lines]
+
+
+def _was_made(line: Line) -> bool:
+    answer = line.text.partition("\n")[2]  # The first line has the arguments.
+    return line.source != AGENT and answer.startswith(("applied:", "in_doubt:"))
