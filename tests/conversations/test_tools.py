@@ -345,3 +345,28 @@ async def test_a_tool_that_only_reads_joins_the_transcript_and_is_never_in_doubt
     assert ((await sent).value, asked, await world.sp.reviews.list()) == (["rejected", 3], ["down", "A1"], [])
     texts = [each["content"] for each in await world.sp.transcript((await sent).run)]
     assert (texts[1], texts[3:5], "secret" in texts[2]) == ("Let me check.", [None, "2026-03-01"], False)
+
+
+async def test_a_crash_between_a_call_and_its_intent_leaves_one_call_in_the_transcript(world, chat, bank, monkeypatch):
+    refund, recorded = world.sp.tool(bank.refund), asyncio.Event()
+
+    async def stall_before_the_intent(actions, *_):
+        monkeypatch.undo()
+        await actions._opened.flush()
+        recorded.set()
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr("safepoint.sdk.conversation.actions.Actions._advance", stall_before_the_intent)
+
+    @world.sp.conversation("support")
+    async def support(turn):
+        turn.preface("One moment.")
+        return (await refund("A1", 5)).status
+
+    run = (await chat.say("refund", wait=0)).run
+    await recorded.wait()
+    await world.crash()
+    await world.advance(10)
+    transcript = await world.sp.transcript(run)
+    assert (bank.paid, answers(transcript)) == ([5], ["applied"])
+    assert said(transcript) == [("user", "refund"), ("assistant", "One moment."), ("assistant", "applied")]

@@ -61,7 +61,8 @@ class ToolCalls:
             arguments = _checked_arguments(tool, args, kwargs)
         except BadArguments as error:
             return self._match(tool, {}) or self._record(tool, {}, "reject", reason=str(error))
-        if matched := self._match(tool, arguments):
+        matched = self._match(tool, arguments)
+        if matched and not self._is_unmade(matched[1]):
             self._attempt.take_preface()  # The record has the one that came with the first call.
             return matched
         if tool.read_only and not engine.missing_facts(tool.requires, self._opened.journal):
@@ -73,7 +74,7 @@ class ToolCalls:
             knowledge = engine.Knowledge(self._attempt.progress.seen, +self._awaited, self._announced, tried)
             match earlier := engine.earlier_action(tool.name, arguments, self._actions.situation, knowledge):
                 case None:
-                    return self._start(tool, arguments, needs_approval)
+                    return self._start(tool, arguments, needs_approval, matched)
                 case engine.Earlier(route="join"):
                     self._announced = None if earlier.action == self._announced else self._announced
                     return self._record(tool, arguments, earlier.route, earlier.action)
@@ -91,9 +92,13 @@ class ToolCalls:
         for index, call in self._unmatched.items():
             if call.tool == tool.name and arguments_fingerprint(call.arguments) == asked:
                 del self._unmatched[index]
-                is_unmade = call.action and engine.status_of(self._opened.journal, call.action) == "not_started"
-                return None if is_unmade and call.action not in self._actions.running else (index, call)
+                return index, call
         return None
+
+    def _is_unmade(self, call: ToolCalled) -> bool:
+        if call.action is None or call.action in self._actions.running:
+            return False
+        return engine.status_of(self._opened.journal, call.action) == "not_started"
 
     async def _read(self, tool: Tool, arguments: dict[str, Json], span: CallSpan) -> tuple[int, ToolCalled]:
         """Call a tool that only reads. It needs no intent, and is cancelled with its turn."""
@@ -123,10 +128,18 @@ class ToolCalls:
         attempt.owned.flush_soon()
         return recorded
 
-    def _start(self, tool: Tool, arguments: dict[str, Json], needs_approval: bool) -> tuple[int, ToolCalled]:
+    def _start(
+        self, tool: Tool, arguments: dict[str, Json], needs_approval: bool, unmade: tuple[int, ToolCalled] | None
+    ) -> tuple[int, ToolCalled]:
+        """Start an action. `unmade` is an earlier attempt's record of this call, whose action has not been made."""
         if missing := engine.missing_facts(tool.requires, self._opened.journal):
             reason = f"it needs the fact {', '.join(missing)}, which is not established or is contested"
             return self._record(tool, arguments, "refuse", reason=reason)
+        if unmade and not needs_approval and (key := unmade[1].action) and key not in self._opened.journal.effects:
+            # Its process died before the intent. A second record would put the call in the transcript twice.
+            self._attempt.take_preface()
+            self._actions.start(key, is_new=True, tool=tool)
+            return unmade
         key = engine.conversation_of(self._opened.journal).next_action(tool.name)
         recorded = self._record(tool, arguments, "ask" if needs_approval else "make", key)
         if needs_approval:
