@@ -90,7 +90,7 @@ async def test_the_story_orders_one_card_and_pays_one_refund_once_it_is_approved
         assert "✗" not in demo.text
         assert "[Y/n]" not in demo.text
         assert "local stack" not in demo.text
-        namespace, run_id = (await demo.says(r"NAMESPACE=(\w+) .* runs show (\S+)")).groups()
+        namespace, run_id = (await demo.says(r"NAMESPACE=(\w+) .* runs transcript (\S+)")).groups()
         async with client(stack.settings(namespace=namespace)) as sp:
             run, history = await sp.show(run_id), await sp.history(run_id, everything=True)
             assert (run.status, list(run.facts)) == ("completed", ["intent"])

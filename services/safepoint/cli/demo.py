@@ -58,7 +58,9 @@ def _story() -> list[str]:
                 stage = await stack.enter_async_context(open_stage(settings))
             story = Story(stage, Screen(console))
             differences = await story.tell()
-            _print_commands(console, settings, f"runs show {story.run}", f"runs history {story.run}", "reviews list")
+            _print_commands(
+                console, settings, f"runs transcript {story.run}", f"runs history {story.run}", "reviews list"
+            )
             if sys.stdin and sys.stdin.isatty() and sys.stdout.isatty() and not differences:
                 await offer_console(settings, console)
             return differences
@@ -82,7 +84,7 @@ def _replay(path: Path, kills: int | None, seed: int, json: bool) -> list[str]:
             print_json(findings.figures)
         else:
             print_figures(findings, console)
-        _print_commands(output, settings, "runs list", "runs history ID")
+        _print_commands(output, settings, "runs list", "runs transcript ID")
     return findings.differences
 
 

@@ -101,7 +101,7 @@ def _span_label(span: Span, start_ns: int) -> Text:
     style = "bold magenta" if span.name == "run_resumed" else _TIER_STYLES.get(span.tier, "")
     return Text.assemble(
         (f"{(span.end_ns - start_ns) / 1e9:6.2f} s  ", "dim"),
-        (f"{span.name:<18}", "red" if span.failed else style),
+        (f"{span.name:<26}", "red" if span.failed else style),
         f" {span.subject}" if span.subject else "",
         (
             f" {span.outcome}" if span.outcome else "",
