@@ -162,7 +162,8 @@ def _ending(history, customer, row):
         yield "no_history", f"Postgres has the run under the customer {row.get('customer')}"
 
 
-def conversation_counts(conversations, told):
+def conversation_counts(conversations, told, calls):
+    applied = sum(call["applied"] for each in conversations.values() for run in each for call in calls[run])
     runs = [history for each in conversations.values() for history in each.values()]
     records = [record for history in runs for record in history.accepted]
     events, outcomes = Counter(each["event"] for each in records), Counter(each.get("outcome") for each in records)
@@ -180,6 +181,7 @@ def conversation_counts(conversations, told):
         "turns": len(turns),
         "turns_interrupted": sum(each["outcome"] == "interrupted" for each in turns),
         "turns_run_again": events["turn_started"] - len(turns),
+        "actions_applied": applied,
         "repeats_of_an_action_stopped": routes["join"] + routes["report"] + routes["block"],
         "actions_approved": outcomes["approved"],
         "actions_changed": outcomes["overridden"] - refusals,

@@ -15,6 +15,7 @@ _EXPECTED_OVER_HTTP = ("unavailable", "no_answer", "lease_lost", "run_busy")
 _CONFIDENCE_MIN = 0.82
 _NODES = ["verify", "ask", "assess", "find_card", "model", "model"]  # That leave a mark. The tool leaves none.
 _MARKS_BY_STEP = {-1: 0, 0: 0, 1: 1, 2: 2, 3: 4, 4: 5, 5: 5, 6: 6}
+_GENAI_SPANS = ("invoke_agent ", "call ", "execute_tool ")  # Of a turn and its calls. Others are named as their event.
 _NOT_ACKNOWLEDGEMENTS = ("opening", "left", "paused", "error", "rerouted")
 
 
@@ -59,7 +60,9 @@ def check(evidence):
         )
         violations += [Violation(kind, run, detail) for kind, detail in dict.fromkeys(found)]
     errors = Counter(line["type"] for line in evidence.told if line["what"] == "error")
-    return Finding(violations, _counts(evidence, log) | conversation_counts(conversations, evidence.told), dict(errors))
+    return Finding(
+        violations, _counts(evidence, log) | conversation_counts(conversations, evidence.told, calls), dict(errors)
+    )
 
 
 def _by_run(rows):
@@ -232,7 +235,9 @@ def _doubts_in_review(history):
 
 def _deliveries(history, evidence):
     for record in history.accepted:
-        if evidence.spans.get(record["id"]) != (record["run"], record["event"]):
+        run, name = evidence.spans.get(record["id"], (None, ""))
+        is_genai = history.is_conversation and "span" in record and name.startswith(_GENAI_SPANS)
+        if run != record["run"] or not (is_genai or name == record["event"]):
             yield "missing_span", f"{record['event']} {record['id']}"
         if record["kind"] == "handoff" and record["id"] not in evidence.webhooks:
             yield "missing_webhook", record["id"]
@@ -255,6 +260,7 @@ def _counts(evidence, log):
     """How much was checked, and how often the faults made the safeguards work."""
     accepted = [record for history in log.runs.values() for record in history.accepted]
     kinds, events = Counter(each["kind"] for each in accepted), Counter(each["event"] for each in accepted)
+    calls = [each for each in evidence.ledger if not log.runs[each["arguments"]["run"]].is_conversation]
     landed = evidence.in_flight & {each["id"] for each in accepted}
     return {
         "runs": sum(not each.startswith("chat") for each in evidence.begun),
@@ -278,7 +284,7 @@ def _counts(evidence, log):
         "effects_retried": events["effect_retried"],
         "effects_looked_up": events["effect_looked_up"],
         "effects_settled": events["effect_settled"],
-        "bank_calls": len(evidence.ledger),
-        "bank_calls_applied": sum(call["applied"] for call in evidence.ledger),
+        "bank_calls": len(calls),
+        "bank_calls_applied": sum(call["applied"] for call in calls),
         "spans": len(evidence.spans),
     }

@@ -12,7 +12,7 @@ from tests.chaos.rig import PATIENCE_SECONDS
 from tests.support.pipeline import client
 
 # Of every hundred runs. A run's id starts with its kind.
-SHARES = {"call": 70, "refund": 10, "http": 10, "graph": 5, "chat": 5}
+SHARES = {"call": 71, "refund": 10, "http": 10, "graph": 5, "chat": 4}
 
 _CONTESTED_SHARE = 0.05  # Given to two writers at once.
 _BACKLOG_SECONDS = 7  # No run begins while this many seconds' worth are unfinished.

@@ -29,7 +29,9 @@ def test_every_promise_holds_through_one_fault_of_each_kind(storm):
     assert {kind: len(live) for kind, live in storm.strikes.items()} == dict.fromkeys(
         FAULTS.keys() - {"lose-leader"}, 1
     )
-    assert finding.counts["bank_calls_applied"] == finding.counts["runs"] >= 150
+    assert finding.counts["bank_calls_applied"] == finding.counts["runs"]
+    assert finding.counts["runs"] + finding.counts["conversations"] >= 150
+    assert all(finding.counts[name] for name in ("conversations", "replies_to_senders", "actions_applied"))
     assert all(finding.counts[name] for name in ("hosted_runs", "parkings", "signals", "decisions", "resumes"))
     assert all(finding.counts[name] for name in ("runs_over_http", "graphs", "retries_answered_by_another_copy"))
     assert finding.counts["gateway_writes_caught_in_flight"] >= 2
@@ -73,6 +75,21 @@ def call_the_bank_unrecorded(evidence):
     evidence.ledger += [{**call, "applied": False} for call in evidence.ledger]
 
 
+def act_again_under_a_new_key(evidence):
+    evidence.ledger += [{**call, "key": "new"} for call in evidence.ledger if "wording" in call["arguments"]]
+
+
+def pay_unasked(evidence):
+    call = next(each for each in evidence.ledger if "wording" in each["arguments"])
+    evidence.ledger.append(
+        {**call, "operation": "payout", "applied": True, "arguments": call["arguments"] | {"amount": 1}}
+    )
+
+
+def forget_the_customers(evidence):
+    evidence.runs = [row | {"customer": None} for row in evidence.runs]
+
+
 @pytest.mark.parametrize(
     ("objection", "tamper"),
     [
@@ -95,6 +112,12 @@ def call_the_bank_unrecorded(evidence):
         ("damaged_record", change_the_key),
         ("unexpected_error", told_of("left", what="error", type="KeyError", message="")),
         ("stall", drop_from_log("end")),
+        ("lost_message", told_of("replied", number=99)),
+        ("wrong_reply", told_of("replied", status="answered", value="never said")),
+        ("repeated_action", act_again_under_a_new_key),
+        ("made_without_approval", pay_unasked),
+        ("never_ended", drop_from_log("end")),
+        ("no_history", forget_the_customers),
     ],
 )
 def test_the_checker_objects_to_tampered_evidence(storm, objection, tamper):
