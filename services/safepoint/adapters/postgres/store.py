@@ -1,5 +1,6 @@
 """The Store port on Postgres."""
 
+import asyncio
 import contextlib
 from collections.abc import Sequence
 from typing import Any
@@ -41,6 +42,8 @@ from safepoint.settings import Settings
 
 _SUBJECT = TypeAdapter(Subject)
 _COMMIT_SECONDS = 20
+# A long run's rows are decoded in slices of this many, so that the process's other calls are not held up.
+_ROWS_BETWEEN_PAUSES = 200
 # A frozen persister would otherwise hold its partitions' locks for as long as it is frozen.
 _BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'"
 
@@ -54,7 +57,11 @@ class PostgresStore(Database):
         wanted = scope.chain, scope.whole, scope.answers_after, scope.depth_after
         run, *rows = await self.fetch("load", key, partition, *wanted)
         head = Head() if run["body"] is None else parse_head(run["body"])
-        entries = [_entry(row, self._keys) for row in rows]
+        entries: list[Entry] = []
+        for start in range(0, len(rows), _ROWS_BETWEEN_PAUSES):
+            if start:
+                await asyncio.sleep(0)
+            entries += [_entry(row, self._keys) for row in rows[start : start + _ROWS_BETWEEN_PAUSES]]
         return Stored(head, run["next_offset"] or 0, run["answer"], entries, run["last_at"] or 0)
 
     async def offsets(self) -> dict[Partition, int]:
