@@ -120,8 +120,8 @@ def _describe_loss(found: loss.Loss) -> str:
             lines.append(f"{where}: Kafka lost its records. Those that Postgres had yet to store are gone.{stored}")
     consequences = {
         "have lost their beginning. What is left of them goes, and their ids are refused": found.lost_runs,
-        "may have got further than Postgres knows. They are failed, until `safepoint runs retry`. "
-        "A conversation's goes to a person instead": found.failed_runs,
+        "may have got further than Postgres knows. They are failed. A conversation's goes to a person, and any other "
+        "waits for `safepoint runs retry`": found.failed_runs,
         "go on from what Postgres has, and may repeat an effect that it lacks": found.resumed_runs,
     }
     for consequence, runs in consequences.items():
