@@ -132,7 +132,9 @@ async def test_it_starts_with_the_run_that_is_open_when_it_is_called(world, chat
 async def test_the_next_runs_chunks_come_without_a_poll(world, chat, listen):
     ear = listen(sp=await world.client())
     await chat.say("a")
-    await world.sp.end_conversation("support", "chat-1")
+    for _ in range(9):  # Its polls grow seconds apart.
+        await world.advance(10.8)
+    await world.advance(3)  # The run ends between two of them.
     await chat.say("b WAIT", wait=0)
     await world.settle()
     assert [each.value for each in ear.all] == ["a", "a", "b"]

@@ -130,7 +130,7 @@ async def test_the_pipeline_works_with_the_least_rights(secured, monkeypatch):
         async with contextlib.aclosing(sp.listen("support", "chat-1")) as utterances:
             await sp.send("support", "chat-1", "Hi", message_id="m1", customer="c-7")
             assert [(await anext(utterances)).value for _ in range(2)] == ["Hel", "Hello"]
-            await until(lambda: has_subscriptions(2))  # To this run and the next.
+            await until(lambda: has_subscriptions(1))
         await until(lambda: has_subscriptions(0))
 
         async with client(secured.settings("operator")) as officer:

@@ -59,10 +59,8 @@ class Listener:
                 self._follower = self._sessions.directory.follower(conversation, number, only_to_read=True)
                 run = RunListener(self._sessions, self._follower, self._place, self._began, self._woken)
                 with (
-                    hints.calling(self._follower.ref.key, self._poll_now),
+                    hints.calling(self._follower.ref.key, self._poll_now),  # The run's end is hinted so.
                     hot.subscribe_to_chunks(self._follower.ref.key, run.expect_chunks),
-                    # No hint tells of a run's end, so the next run's first chunk does.
-                    hot.subscribe_to_chunks(conversation.run(number + 1).key, self._poll_now),
                 ):
                     self._poll_now()
                     while (utterance := await self._next(run)) is not None:
