@@ -370,3 +370,74 @@ async def test_a_crash_between_a_call_and_its_intent_leaves_one_call_in_the_tran
     transcript = await world.sp.transcript(run)
     assert (bank.paid, answers(transcript)) == ([5], ["applied"])
     assert said(transcript) == [("user", "refund"), ("assistant", "One moment."), ("assistant", "applied")]
+
+
+@pytest.mark.parametrize("head_start", [0, 2])
+async def test_calls_made_together_are_each_told_of_an_unseen_outcome(world, chat, bank, head_start):
+    refund = world.sp.tool(bank.refund)
+
+    async def late(amount):
+        for _ in range(head_start):  # As a framework's own steps delay a call.
+            await asyncio.sleep(0)
+        return await refund("A1", amount)
+
+    @world.sp.conversation("support", attempts=1)
+    async def support(turn):
+        if turn.message == "Refund":
+            await refund("A1", 5)
+            raise ConnectionError
+        together = await asyncio.gather(refund("B2", 9), late(5.01))
+        return [each.status for each in (*together, await refund("B2", 9))]
+
+    assert (await chat.say("Refund")).status == "failed"
+    assert (await chat.say("Well?")).value == ["not_started", "not_started", "applied"]
+    assert bank.paid == [5, 9]
+
+
+async def test_a_recorded_answer_is_dropped_once_an_outcome_that_it_followed_has_changed(world, chat, bank):
+    refund, asked = world.sp.tool(bank.refund), []
+    bank.error = ConnectionError()
+
+    async def model(status):
+        asked.append(status)
+        return {"first": 5, "in_doubt": 5.01}.get(status)
+
+    @world.sp.conversation("support")
+    async def support(turn):
+        status = turn.event.status if turn.event else "first"
+        while amount := await turn.call(model, status):
+            if status == "in_doubt" and turn.attempt == 1:
+                await asyncio.Event().wait()
+            status = (await refund("A1", amount)).status
+        return status
+
+    run = (await chat.say("Refund", wait=0)).run
+    await world.settle()
+    await world.crash()
+    await world.sp.settle(run, "refund", "applied", {"refunded": 5}, actor="supervisor")
+    assert (await chat.say("Refund", message_id="m1", wait=10)).value == "applied"
+    assert (bank.paid, asked[:3]) == ([5], ["first", "in_doubt", "applied"])
+
+
+async def test_a_recorded_answer_is_dropped_once_a_call_that_was_dropped_before_it_has_its_result(world, chat, bank):
+    refund = world.sp.tool(bank.refund)
+
+    async def model(status):
+        return {"first": 5, "dropped": 5.01}.get(status)
+
+    @world.sp.conversation("support")
+    async def support(turn):
+        status = "first"
+        while amount := await turn.call(model, status):
+            calling = asyncio.ensure_future(refund("A1", amount))
+            if turn.attempt > 1:
+                status = (await calling).status
+            elif status == "first":
+                await bank.reached.wait()
+                status = calling.cancel() and "dropped"
+            else:
+                calling.cancel()
+                raise ConnectionError
+        return status
+
+    assert ((await chat.say("Refund")).value, bank.paid) == ("applied", [5])

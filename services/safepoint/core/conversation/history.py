@@ -85,7 +85,7 @@ class History:
         self.size = 0  # In bytes, of the records that the transcript comes from.
         # Of the turn in hand.
         self.attempt = 0  # The depth of the record that started its latest attempt.
-        self.calls: dict[CallKey, dict[str, Json] | None] = {}  # None for a call that raised.
+        self.calls: dict[CallKey, types.CallEnded] = {}
         self.tool_calls: list[types.ToolCalled] = []
         self.checkpoints = Counter[str]()  # By event.
         self.interruption: types.Interrupted | None = None
@@ -179,7 +179,7 @@ class History:
         key = call.function, call.count
         while call.diverges and key in self.calls:
             self.calls.popitem()
-        self.calls[key] = call.result
+        self.calls[key] = call
 
     def _end_turn(self, ended: types.TurnEnded) -> None:
         self.turns.append(EndedTurn.of(ended, self.attempt))

@@ -96,6 +96,8 @@ class Knowledge(NamedTuple):
     awaited: Container[str]  # Another of its calls is waiting for each of these.
     announced: str | None  # The action whose outcome started this turn, until an equal call has joined it.
     tried: Container[str]  # This call has waited for each of these already.
+    # Calls that overlap this one tell of these. Its model chose it before it could read that, so it has not seen them.
+    reported: Container[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,7 +122,7 @@ def earlier_action(
     unseen = [
         key
         for key, action in actions.items()
-        if statuses[key] not in ("not_started", knowledge.seen.get(key, action.seen))
+        if statuses[key] not in ("not_started", knowledge.seen.get(key, action.seen)) or key in knowledge.reported
     ]
     for key, action in actions.items():
         is_open = statuses[key] in ("awaiting_approval", "in_doubt") or key in situation.running
@@ -135,7 +137,8 @@ def earlier_action(
             return WaitFor(key)
     if doubts := [key for key in actions if situation.is_in_doubt(key)]:
         return Earlier("block", doubts[0])
-    return next((Earlier("report", key) for key in unseen if key in others), None)
+    untold_first = sorted((key for key in unseen if key in others), key=knowledge.reported.__contains__)
+    return Earlier("report", untold_first[0]) if untold_first else None
 
 
 def missing_facts(requires: tuple[str, ...], journal: Journal) -> list[str]:

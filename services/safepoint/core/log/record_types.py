@@ -322,7 +322,7 @@ class TurnEnded(Body, kind=Kind.TURN, event="turn_ended"):
 class CallEnded(Body, kind=Kind.CALL, event="call_ended"):
     """The turn's call number `count` of a function returned `result`, or raised.
 
-    With `diverges`, it raised in an earlier attempt, so the calls that followed it then had other inputs.
+    With `diverges`, it raised in an earlier attempt or is out of date, so the calls that followed it had other inputs.
     """
 
     function: AsName[str]
@@ -334,6 +334,8 @@ class CallEnded(Body, kind=Kind.CALL, event="call_ended"):
     count: int
     result: dict[str, Json] | None = None  # A `RecordedResult`.
     diverges: bool = False
+    given: dict[str, str] | None = None  # The status of each action that the attempt had been given before the call.
+    unanswered: bool = False  # The attempt had called a tool, and had not been given that result.
 
 
 class ToolCalled(Body, kind=Kind.CALL, event="tool_requested"):

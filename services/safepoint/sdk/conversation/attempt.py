@@ -65,6 +65,7 @@ class Attempt:
         self.caller = replace(opened.caller, restarts=True, task=self.span, claims_reached={}, summaries={})
         self.progress = engine.Progress(seen={cause.key: cause.status} if cause and cause.type == "action" else {})
         self.undecided_claims: set[str] = set()
+        self.unanswered_calls = 0  # Of tools: those under way, and those that the handler has dropped.
         # The status given to each call of a tool that the turn has recorded, in this attempt or an earlier one.
         self.answers: list[str | None] = [None] * len(history.tool_calls)
         self.entries: list[ChatMessage] = history.opening_of(started, opened.journal)  # Its part of the transcript.

@@ -42,14 +42,23 @@ class RecordedCalls:
         result_type = ResultType(call.func, f"the call of {name}")
         self._counts[name] += 1
         key = name, self._counts[name]
-        if (recorded := self._recorded.get(key)) is not None:
+        if (recorded := self._recorded.get(key)) and recorded.result is not None and not self._is_stale(recorded):
             try:
-                return result_type.restore(RecordedResult.model_validate(recorded))
+                return result_type.restore(RecordedResult.model_validate(recorded.result))
             except StateMismatch:
                 pass  # The code has changed its return type since. The function is safe to call again.
         attributes = request_attributes(call)
         with attempt.call_spans.of(name, attributes or None) as span:
             return await self._make(call, key, result_type, span, attributes)
+
+    def _is_stale(self, recorded: CallEnded) -> bool:
+        """Whether the call was made in ignorance of an outcome that this attempt has been given.
+
+        A model that was told `in_doubt`, or nothing, may have asked again. After `applied`, that would be a repeat.
+        """
+        now, then = self._attempt.progress.seen, recorded.given or {}
+        has_changed = any(status == "not_started" or now.get(key, status) != status for key, status in then.items())
+        return has_changed or (recorded.unanswered and not now.keys() <= then.keys())
 
     async def _make(
         self,
@@ -67,6 +76,8 @@ class RecordedCalls:
             span=span.id,
             attributes=attributes or None,
             count=key[1],
+            given=attempt.progress.seen.copy() or None,
+            unanswered=attempt.unanswered_calls > 0,
         )
         try:
             with attempt.owned.opened.tracing.within(span.id):

@@ -38,6 +38,9 @@ class ToolCalls:
         # Earlier attempts' calls that this one has not made again, by their place in the turn.
         self._unmatched = dict(enumerate(attempt.owned.follower.history.tool_calls))
         self._awaited = Counter[str]()  # How many of this attempt's calls wait for each action.
+        # For each call under way, the actions that the calls which overlap it have been routed to report.
+        self._reports_beside: dict[object, set[str]] = {}
+        self._reporting = Counter[str]()  # How many calls under way report each action.
         self._announced = attempt.cause.key if attempt.cause and attempt.cause.type == "action" else None
 
     async def call(self, tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> ToolResult:
@@ -46,16 +49,25 @@ class ToolCalls:
             raise InvalidArgument(f"The tool {tool.name!r} was called inside another tool. Share a plain function.")
         attempt.check_running()
         tool.result_type  # noqa: B018 - A return type that cannot be stored is the developer's error, and is raised.
+        attempt.unanswered_calls += 1
+        reported = self._reports_beside[this_call := object()] = set(+self._reporting)
         try:
-            index, call = await self._route(tool, args, kwargs)
+            index, call = await self._route(tool, args, kwargs, reported)
             if call.action is not None and call.route in ("make", "ask", "join"):
                 await self._wait_for(call.action, tool)
+            elif call.action is not None and call.route == "report":
+                await self._report(call.action)
             attempt.check_running()
         except SafepointError as error:
             attempt.abort(error)
+        finally:
+            del self._reports_beside[this_call]
+        attempt.unanswered_calls -= 1
         return self._give(index, call)
 
-    async def _route(self, tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[int, ToolCalled]:
+    async def _route(
+        self, tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any], reported: set[str]
+    ) -> tuple[int, ToolCalled]:
         """Return the call's record and its place in the turn: an earlier attempt's if one matches, or a new one."""
         try:
             arguments = _checked_arguments(tool, args, kwargs)
@@ -71,7 +83,7 @@ class ToolCalls:
         needs_approval, tried, has_yielded = await _needs_approval(tool, arguments), set[str](), False
         while True:
             self._attempt.check_running()
-            knowledge = engine.Knowledge(self._attempt.progress.seen, +self._awaited, self._announced, tried)
+            knowledge = engine.Knowledge(self._attempt.progress.seen, +self._awaited, self._announced, tried, reported)
             match earlier := engine.earlier_action(tool.name, arguments, self._actions.situation, knowledge):
                 case None:
                     return self._start(tool, arguments, needs_approval, matched)
@@ -181,6 +193,17 @@ class ToolCalls:
             await self._opened.flush()  # No model is told of an outcome or a review that a crash could undo.
         finally:
             self._awaited[action] -= 1
+
+    async def _report(self, action: str) -> None:
+        """Have every call that begins before this one returns count the action as unseen."""
+        for reported in self._reports_beside.values():
+            reported.add(action)
+        self._reporting[action] += 1
+        try:
+            await asyncio.sleep(0)  # A call that is matched has nothing to flush, and must still let the others begin.
+            await self._opened.flush()
+        finally:
+            self._reporting[action] -= 1
 
     def _give(self, index: int, call: ToolCalled) -> ToolResult:
         """Return the call's result. From here on the attempt has seen its action."""
