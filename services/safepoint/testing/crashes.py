@@ -1,6 +1,7 @@
 """Runs a scenario once for each point at which its process could die, and compares the outcomes."""
 
 import asyncio
+import contextlib
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Collection
@@ -8,19 +9,23 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from safepoint.adapters.memory.link import Server
+from safepoint.adapters.memory.log import MemoryKafka
 from safepoint.core.errors import InvalidArgument, RunFinished
 from safepoint.core.log.codec import decode
 from safepoint.core.log.records import EXTERNAL_KINDS, Header, Kind, Record, Tier
+from safepoint.core.names import RunRef
 from safepoint.core.ports import Topic
 from safepoint.core.times import Duration, seconds
-from safepoint.sdk.client import Safepoint
+from safepoint.sdk.client import Safepoint, setup_of
 from safepoint.testing.effect_outcomes import EffectOutcomes
 from safepoint.testing.outcome import Outcome, ProblemKind, differences, outcome_of
-from safepoint.testing.process import Process
+from safepoint.testing.process import Crashed, Process
 from safepoint.testing.world import World
 
 Result = TypeVar("Result")
 Scenario = Callable[[World], Awaitable[object]]
+
+_WITHOUT_A_LEASE = EXTERNAL_KINDS | {Kind.CONVERSATION}
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +69,7 @@ async def crash_test(
     """Run `scenario(world)` in a fresh world for each crash point: before and after every boundary and effect.
 
     If the scenario's own process dies, it is called again from the top; if the worker does, another takes over.
+    The worker runs every turn of a conversation, so the scenario, which plays the customer, goes on.
     An effect that the crash leaves waiting for a person is settled at once, with what really happened.
     `reset` is called before each world, for your fakes. `ignore` names fields that may differ, at any depth.
     `timeout` is the real time that each world is given.
@@ -115,7 +121,7 @@ class _Trial(World):
         self._crash_at = crash_at
         self._timeout_seconds = timeout_seconds
         self._victim: asyncio.Future[Process] = asyncio.get_running_loop().create_future()
-        self._effects = EffectOutcomes()
+        self._effects = EffectOutcomes(self._reach_inside_tool)
         self._intents_of_victim: set[str] = set()
         self._new_process = lambda: _CrashableProcess(self._reach, self._settle_if_in_review)
 
@@ -123,21 +129,31 @@ class _Trial(World):
         async with self._effects.observing(), self:
             try:
                 await self._play_through()
-                return await outcome_of(self, self._servers)
+                return await outcome_of(self, self._servers, needed_a_person=self.needed_a_person)
             finally:
                 await self.crash()  # Ends whatever the scenario has left running.
+
+    async def attach(self, sp: Safepoint) -> Safepoint:
+        await super().attach(sp)
+        setup_of(sp).sessions_here().handlers = {}
+        return sp
+
+    def _adopt(self, sp: Safepoint) -> None:
+        super()._adopt(sp)
+        if sp is self.sp:
+            setup_of(sp).sessions_here().handlers = {}  # It leaves every turn to the worker.
 
     async def _play_through(self) -> None:
         client, deadline = self._clients[self.sp], time.monotonic() + self._timeout_seconds
         playing = client.spawn(self._play())
         await self._first_of([playing, self._victim], deadline)
         if self._victim.done():
+            self._servers.redis.expire_unrenewed_leases()
             if self._victim.result() is client:
                 await self.crash()
                 playing = self._clients[self.sp].spawn(self._play())
             else:
                 await self.crash("worker")
-            self._servers.redis.expire_unrenewed_leases()
             await self._first_of([playing], deadline)
         playing.result()
         await self.advance(1)  # A worker that has just started finds its runs.
@@ -176,6 +192,11 @@ class _Trial(World):
                 tenant=header.tenant,
             )
 
+    def _reach_inside_tool(self, process: Process, point: str) -> None:
+        if isinstance(process, _CrashableProcess) and not process.dead:
+            with contextlib.suppress(Crashed):  # The function may be its provider's, which goes on.
+                self._reach(process, point)
+
     def _reach(self, process: "_CrashableProcess", point: str) -> None:
         worker = self._services.get("worker")
         if process is not self._clients[self.sp] and not (worker and process is worker[0]):
@@ -204,23 +225,31 @@ class _CrashableProcess(Process):
         self.refuse_if_dead()
         if action == "release":
             self._reach(self, "before the run is let go")
-        if (record := _chain_record(action, about)) is None:
+        records = _appended(action, about)
+        if not isinstance(server, MemoryKafka) or all(each.header.kind in _WITHOUT_A_LEASE for each in records):
             return await super().call(server, action, work, about)
-        before, after = _points_around(record.header)
-        if record.header.kind is Kind.INTENT:
-            self.intents.add(record.id)
-        self._reach(self, before)
+        self.intents.update(each.id for each in records if each.header.kind is Kind.INTENT)
+        for index, record in enumerate(records):
+            try:
+                self._reach(self, _points_around(record.header)[0])
+            except Crashed:  # Kafka may take only the first records of a request.
+                for each in records[:index] if server.up else ():
+                    server.append(Topic.CHECKPOINTS, RunRef(each.header.tenant, each.header.run).key.encode(), each.raw)
+                raise
         result = await super().call(server, action, work, about)
-        self._reach(self, after)
-        await self._appended(record.header)
+        self._reach(self, _points_around(records[-1].header)[1])
+        for record in records:
+            await self._appended(record.header)
         return result
 
 
-def _chain_record(action: str, about: object) -> Record | None:
+def _appended(action: str, about: object) -> list[Record]:
     match action, about:
-        case "append", (Topic.CHECKPOINTS, bytes(raw)) if (record := decode(raw)).header.kind not in EXTERNAL_KINDS:
-            return record
-    return None
+        case "append", (Topic.CHECKPOINTS, bytes(raw)):
+            return [decode(raw)]
+        case "append_all", (Topic.CHECKPOINTS, list(raws)):
+            return [decode(raw) for raw in raws]
+    return []
 
 
 def _points_around(header: Header) -> tuple[str, str]:
@@ -230,4 +259,5 @@ def _points_around(header: Header) -> tuple[str, str]:
     if header.kind is Kind.RESULT:
         return f"just after the effect {name} was called", f"after the result of the effect {name} is saved"
     boundary = f"{header.event} {name}" if header.name else header.event
+    boundary += f" of turn {header.turn}" if header.turn else ""
     return f"before {boundary} is saved", f"after {boundary} is saved"

@@ -2,18 +2,20 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Coroutine
+import functools
+from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
 
-from opentelemetry import trace
-
 from safepoint.core.errors import EffectRejected
-from safepoint.core.log.span_ids import short
 from safepoint.core.state.values import error_text, thaw
 from safepoint.sdk.calls.settling import Settlement
+from safepoint.sdk.conversation.tool import ToolEffect
 from safepoint.sdk.run.effect_call import EffectCall, observer
-from safepoint.testing.process import Process, running_in_dead_process
+from safepoint.testing.process import Process, current_process, running_in_dead_process
+from safepoint.testing.side_effects import after_side_effect
+
+_HAND_OVER_SECONDS = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,10 +26,13 @@ class TrueOutcome:
 
 
 class EffectOutcomes:
-    def __init__(self) -> None:
+    def __init__(self, reach: Callable[[Process, str], None]) -> None:
+        """`reach` is told of each point inside a tool at which its process could die."""
+        self._reach = reach
+        self._loop = asyncio.get_running_loop()
         self._provider = Process()
-        # The latest call of each effect, by the span id of its intent.
-        self._calls: dict[int, tuple[EffectCall, asyncio.Task[Any]]] = {}
+        # The latest call of each effect, by its intent's id.
+        self._calls: dict[str, tuple[EffectCall, asyncio.Task[Any]]] = {}
 
     @contextlib.asynccontextmanager
     async def observing(self) -> AsyncIterator[None]:
@@ -42,7 +47,7 @@ class EffectOutcomes:
 
     async def of(self, intent_id: str) -> TrueOutcome | None:
         """Return how the effect ended, or None if its function raised or was cut off, so that nobody can know."""
-        if (found := self._calls.get(int(short(intent_id), 16))) is None:
+        if (found := self._calls.get(intent_id)) is None:
             return TrueOutcome("not_applied")
         call, task = found
         await asyncio.wait([task])
@@ -55,17 +60,32 @@ class EffectOutcomes:
         recorded = call.result_type.capture(task.result())
         return TrueOutcome("applied", thaw(recorded.value if recorded.declared is None else recorded.declared))
 
-    async def _observe(self, call: EffectCall, running: Coroutine[Any, Any, Any]) -> Any:
+    async def _observe(self, call: EffectCall, intent_id: str, running: Coroutine[Any, Any, Any]) -> Any:
         """Call the effect's function. If a person would be asked about it, a crash of its caller does not stop it.
 
         A provider finishes a request whose sender has died, and only a finished call has an outcome to report.
         """
         start = self._provider.spawn if call.request.policy == "review" else asyncio.create_task
+        if isinstance(call, ToolEffect) and (process := current_process()):
+            after_side_effect.set(functools.partial(self._reach_from_any_thread, process, call.name))
         task = start(running)
-        self._calls[trace.get_current_span().get_span_context().span_id] = call, task
+        self._calls[intent_id] = call, task
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
             if not running_in_dead_process():
                 task.cancel()
             raise
+
+    def _reach_from_any_thread(self, process: Process, action: str, side_effect: str) -> None:
+        point = f"inside the tool's action {action!r}, just after {side_effect!r}"
+
+        async def reach() -> None:
+            self._reach(process, point)
+
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:  # The tool is a plain function.
+            asyncio.run_coroutine_threadsafe(reach(), self._loop).result(_HAND_OVER_SECONDS)
+        else:
+            self._reach(process, point)

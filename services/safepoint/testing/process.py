@@ -3,10 +3,13 @@
 import asyncio
 import contextlib
 import contextvars
+import functools
 from collections.abc import Callable, Coroutine, Iterator
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from safepoint.adapters.memory.link import Link, Server
+from safepoint.common.tasks import Background, Protected
 
 Result = TypeVar("Result")
 
@@ -39,9 +42,19 @@ class Process(Link):
             raise Crashed("This process has crashed. Open the run again.")
 
     def spawn(self, work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
+        return self.run(asyncio.create_task, work)
+
+    def run(self, function: Callable[..., Result], *args: Any) -> Result:
+        """Call the function as this process, so that the tasks which it starts die with it."""
         context = contextvars.copy_context()
         context.run(_current.set, self)
-        return context.run(asyncio.create_task, work)
+        return context.run(function, *args)
+
+    def adopt(self, background: Background) -> None:
+        """Own the tasks that `background` starts from here on. If the process dies, their waiters get `Crashed`."""
+        protect = background.protect
+        vars(background)["start"] = functools.partial(self.run, background.start)
+        vars(background)["protect"] = lambda work: _OwnedWork(protect(work).task, self)
 
     def kill(self) -> None:
         self.dead = True
@@ -68,7 +81,23 @@ class Process(Link):
             task.exception()  # Marks the exception as retrieved, as nothing is left to await the task.
 
 
+@dataclass(frozen=True)
+class _OwnedWork(Protected[Result]):
+    process: Process
+
+    async def result(self) -> Result:
+        try:
+            return await super().result()
+        except asyncio.CancelledError:
+            self.process.refuse_if_dead()
+            raise
+
+
 _current: contextvars.ContextVar[Process | None] = contextvars.ContextVar("safepoint_process", default=None)
+
+
+def current_process() -> Process | None:
+    return _current.get()
 
 
 def running_in_dead_process() -> bool:

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import contextvars
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Coroutine
@@ -27,7 +29,8 @@ from safepoint.sdk.client import Safepoint, setup_of, twin_of
 from safepoint.sdk.connection import Connection
 from safepoint.settings import Settings, default_home, read_stack_key
 from safepoint.testing.clock import MovableClock
-from safepoint.testing.process import Process, tasks_belong_to_processes
+from safepoint.testing.conversations import Conversations
+from safepoint.testing.process import Process, current_process, tasks_belong_to_processes
 from safepoint.testing.pump import Pump
 from safepoint.testing.side_effects import SideEffect, current_side_effects
 from safepoint.testing.spans import Collector, Span
@@ -41,6 +44,9 @@ _PAUSE_SECONDS = 0.025
 # Turns of the event loop without a write, after which nothing is under way. A takeover needs about a dozen.
 _QUIET_TURNS = 60
 _SETTLE_SECONDS_MAX = 30
+# While a turn or a tool is running, the clock moves in steps that double from this, as its own timers are unknown.
+_STEP_SECONDS = 0.25
+_STEPS_MAX = 10_000
 
 
 class World:
@@ -55,12 +61,15 @@ class World:
         self._pumps: dict[Part, Pump] = {}
         self._offsets: defaultdict[Part, dict[Partition, int]] = defaultdict(dict)
         self._stop_worker = asyncio.Event()
+        self._worker_client: Safepoint | None = None
+        self._clearing: list[asyncio.Task[None]] = []  # Each ends the tasks of a process that has crashed.
         self._new_process: Callable[[], Process] = Process
         self._exits = contextlib.AsyncExitStack()
 
     async def __aenter__(self) -> Self:
         self._clock = MovableClock(datetime.now(UTC))
         self._servers = MemoryServers(self._clock)
+        self._conversations = Conversations(self._servers, lambda: filter(None, [*self._clients, self._worker_client]))
         self._encryption = MemoryEncryption(self._servers.kafka)
         self._encryption.declare(_keys_of(setup_of(self.sp).settings))
         self._stores: dict[Part, Server] = {
@@ -73,6 +82,8 @@ class World:
             self._threads = self._exits.enter_context(Threads())
             self._exits.callback(current_side_effects.set, current_side_effects.get())
             current_side_effects.set(self.side_effects)
+            self._context = contextvars.copy_context()
+            self._exits.push_async_callback(lambda: asyncio.gather(*self._clearing))
             await self._connect(self.sp)
             for name in _SERVICES:
                 self._launch(name)
@@ -86,6 +97,9 @@ class World:
             finally:
                 for name in list(self._services):
                     await self._kill_service(name)
+                for sp in self._clients:
+                    if any(each.open for each in setup_of(sp).sessions.values()):
+                        await self._replace_connection(sp)  # Closing it would wait for its turns.
                 self._servers.kafka.up = True  # Or each client would wait to send its ephemeral checkpoints.
 
     @property
@@ -127,8 +141,22 @@ class World:
         """Move the clock, and the event loop's with it. Whatever falls due has happened when this returns."""
         jump_seconds = seconds(duration, "duration")
         await self.settle()
-        self._clock.jump(jump_seconds)
-        await self.settle()
+        loop, step_seconds = asyncio.get_running_loop(), _STEP_SECONDS
+        end = loop.time() + jump_seconds
+        # It stops wherever a conversation has something due, as that may set the next timer.
+        for _ in range(_STEPS_MAX):
+            step = min(
+                self._conversations.seconds_until_due(), step_seconds if self._conversations.sessions else math.inf
+            )
+            left, written = end - loop.time(), self._written()
+            self._clock.jump(max(0, min(step, left)))
+            await self.settle()
+            if self._conversations.call_hosts():
+                await self.settle()
+            if step >= left:
+                return
+            step_seconds = 2 * step_seconds if written == self._written() else _STEP_SECONDS
+        raise ConfigError(f"Conversations had something due {_STEPS_MAX:,} times in this `advance`. Advance by less.")
 
     async def settle(self) -> None:
         """Let the consumers and the worker do all that they can do now. It does not wait for your own I/O."""
@@ -180,7 +208,8 @@ class World:
     async def crash(self, victim: Safepoint | Part | None = None) -> None:
         """Kill a client (by default `world.sp`), a consumer or the worker, as `kill -9` would, and start it again.
 
-        Its open runs raise `Crashed` from then on, and their leases are left to expire: `advance` the clock.
+        Its open runs and waiting sends raise `Crashed`, and its leases are left to expire: `advance` the clock. Called
+        from the victim's own handler, tool or effect, this does not return.
         """
         victim = self.sp if victim is None else victim
         if isinstance(victim, Safepoint):
@@ -189,8 +218,10 @@ class World:
             await self.stop(victim)
             await self.start(victim)
         else:
-            await self._kill_service(victim)
+            process, _ = self._services.pop(victim, (Process(), None))
+            process.kill()
             self._launch(victim)
+            await self._clear(process)
 
     async def _connect(self, sp: Safepoint) -> None:
         setup = setup_of(sp)
@@ -200,6 +231,9 @@ class World:
         self._clients[sp] = self._new_process()
         setup.backend_for = lambda settings: self._backend(self._clients[sp], settings)
         await self._exits.enter_async_context(sp)
+        self._adopt(sp)
+        vars(sp)["send"] = self._conversations.hurried_send(sp, lambda: self._clients[sp])
+        self._exits.callback(vars(sp).pop, "send")
         self._exits.callback(self._clock.jump, _PAUSE_SECONDS)  # Sends what is queued without the wait.
         self._exits.callback(_cancel_running_effects, sp)
 
@@ -208,14 +242,22 @@ class World:
             raise InvalidArgument("That client is not in this world. Use `world.attach` or `world.client`.")
         process, connection = self._clients[sp], setup_of(sp).connected()
         process.kill()
-        await process.unwound()
         self._clients[sp] = self._new_process()
-        setup_of(sp).connect()
-        if connection.background.is_running():
-            # The caller is an effect's function, which is one of the tasks that closing cancels and waits for.
-            self._exits.push_async_callback(_close_crashed, connection)
-        else:
-            await _close_crashed(connection)
+        self._context.copy().run(setup_of(sp).connect)
+        self._adopt(sp)
+        await self._clear(process, connection)
+
+    def _adopt(self, sp: Safepoint) -> None:
+        """Make the client's turns, tools and effects part of its process, whichever task asks for them."""
+        self._clients[sp].adopt(setup_of(sp).connected().background)
+
+    async def _clear(self, process: Process, connection: Connection | None = None) -> None:
+        """End a killed process's tasks. Another task does that, as the caller may be one of them."""
+        self._conversations.note_crash()
+        self._clearing.append(self._context.run(asyncio.create_task, _end_crashed(process, connection)))
+        if current_process() is process:
+            process.refuse_if_dead()
+        await asyncio.shield(self._clearing[-1])
 
     def _backend(self, process: Process, settings: Settings) -> Backend:
         backend = self._servers.backend(process, settings.lease_seconds, settings.timeout_seconds, _keys_of(settings))
@@ -226,7 +268,7 @@ class World:
     def _launch(self, name: Part) -> None:
         process = self._new_process() if name == "worker" else Process()
         work = self._worker(process) if name == "worker" else self._consumer(name, process)
-        self._services[name] = process, process.spawn(work)
+        self._services[name] = process, self._context.run(process.spawn, work)
 
     def _consumer(self, name: Part, process: Process) -> Coroutine[Any, Any, None]:
         setup = setup_of(self.sp)
@@ -242,7 +284,7 @@ class World:
 
     def _worker(self, process: Process) -> Coroutine[Any, Any, None]:
         self._stop_worker = asyncio.Event()
-        host = twin_of(self.sp)
+        host = self._worker_client = twin_of(self.sp)
         setup = setup_of(host)
         setup.agents = setup_of(self.sp).agents  # Shared, so that an agent that is registered later is hosted too.
         setup.handlers = setup_of(self.sp).handlers
@@ -261,9 +303,11 @@ class World:
                 task.result()
 
 
-async def _close_crashed(connection: Connection) -> None:
-    await connection.background.close()
-    await connection.backend.close()
+async def _end_crashed(process: Process, connection: Connection | None) -> None:
+    await process.unwound()
+    if connection is not None:
+        await connection.background.close()
+        await connection.backend.close()
 
 
 def _cancel_running_effects(sp: Safepoint) -> None:

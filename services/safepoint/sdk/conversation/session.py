@@ -59,6 +59,7 @@ class Session:
         self.follower = follower
         self.is_leaving = False  # It takes no more work, and is releasing the run.
         self.left = asyncio.Event()
+        self.retry_at = -math.inf  # When a failed attempt's back-off ends, on the event loop's clock.
         self._opened, self._connection, self._handler = opened, opened.connection, handler
         self._changed = asyncio.Event()
         self._actions = Actions(opened, tools, self._on_action_done)
@@ -295,14 +296,18 @@ class Session:
             "Attempt %d at a turn of run %r raised %s", attempt.number, self._opened.ref.id, describe_error(error)
         )
         delay = min(_BACKOFF_SECONDS * 2 ** min(attempt.number - 1, 20), _BACKOFF_SECONDS_MAX)
-        due, retry_at = self._connection.backend.now() + microseconds(delay), self._connection.loop.time() + delay
+        due = self._connection.backend.now() + microseconds(delay)
         failed = Parked(event="attempt_failed", outcome=Outcome.CRASHED, due=due, error=error_text(error))
         self._opened.enqueue_without_state(failed)
         if attempt.number >= self._handler.attempts:
             return self._give_up(attempt, error)
         self._attempt = None  # This attempt has counted, whatever happens now.
-        await self._opened.flush()
-        return await self._supervise(attempt, lambda: self._connection.loop.time() >= retry_at, retry_at)
+        self.retry_at = self._connection.loop.time() + delay
+        try:
+            await self._opened.flush()
+            return await self._supervise(attempt, lambda: self._connection.loop.time() >= self.retry_at, self.retry_at)
+        finally:
+            self.retry_at = -math.inf
 
     async def _supervise(self, attempt: Attempt, is_done: Callable[[], bool], wake_at: float = math.inf) -> None:
         """Wait until `is_done`, or until the turn is interrupted."""

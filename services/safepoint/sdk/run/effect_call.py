@@ -16,8 +16,8 @@ from safepoint.core.state.result_type import ResultType
 
 InDoubt = Literal["retry", "review"] | Callable[..., Any]
 
-# If set, it awaits each call of an effect's function. `crash_test` thus learns how the effect really ended.
-observer: ContextVar[Callable[["EffectCall", Coroutine[Any, Any, Any]], Any] | None] = ContextVar(
+# If set, it awaits each call of an effect's function, given its intent's id. `crash_test` thus learns how it ended.
+observer: ContextVar[Callable[["EffectCall", str, Coroutine[Any, Any, Any]], Any] | None] = ContextVar(
     "observer", default=None
 )
 
@@ -63,9 +63,9 @@ class EffectCall:
         if callable(in_doubt):
             self._look_up_call(key)
 
-    async def invoke(self, key: str) -> Any:
+    async def invoke(self, key: str, intent_id: str) -> Any:
         running = self._run(self._bind(key))
-        return await (observe(self, running) if (observe := observer.get()) else running)
+        return await (observe(self, intent_id, running) if (observe := observer.get()) else running)
 
     def _bind(self, key: str) -> functools.partial[Any]:
         return functools.partial(self._fn, *self._args, **self._kwargs, idempotency_key=key)

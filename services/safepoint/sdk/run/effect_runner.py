@@ -75,7 +75,7 @@ class EffectRunner:
         with self._waits.counting(calls=1):  # So that the run does not park, even if the caller has gone.
             try:
                 with self._tracing.effect_call(name, effect.id):
-                    result = await call.invoke(effect.key)
+                    result = await call.invoke(effect.key, effect.id)
             except EffectRejected as rejected:
                 await self._record_rejection(name, rejected, began)
                 return rejected
