@@ -9,18 +9,26 @@ from typing import NamedTuple
 
 import pytest
 
-from safepoint.core.engine import effects, lease
+from safepoint.core.conversation import succession
+from safepoint.core.conversation.history import History
+from safepoint.core.engine import effects, lease, tools, turns
 from safepoint.core.engine.lease import UNREACHABLE, Next, Phase
 from safepoint.core.log import facts, fold
+from safepoint.core.log.head import Head
+from safepoint.core.log.journal import Journal
 from safepoint.core.ports import LeaseState
 from safepoint.gateway.remote.session import RemoteSession
 from safepoint.integrations.langgraph.read_sets import ReadSet
 from safepoint.sdk.chain.opening import Opening
 from safepoint.sdk.chain.writer import Writer
+from safepoint.sdk.conversation.attempt import Attempt
+from safepoint.sdk.conversation.recorded_calls import RecordedCalls
+from safepoint.sdk.conversation.sending import Sender
 from safepoint.sdk.run.effect_recorder import EffectRecorder
 from safepoint.sdk.run.effect_runner import EffectRunner
 from safepoint.sdk.run.open_run import OpenRun
 from safepoint.sdk.run.run import Run
+from tests.simulation.conversations import checker
 
 DUELS, MIXED, PAYMENTS = ("sdk", "duel"), ("sdk", "mixed"), ("sdk", "payments")
 _AT_MOST_ONCE = ("each action at most once",)
@@ -38,7 +46,8 @@ class Edit(NamedTuple):
         function, source = self.function, textwrap.dedent(inspect.getsource(self.function))
         assert source.count(self.piece) == 1, f"{function.__qualname__} has changed. Update its mutant."
         defined = {}
-        exec(source.replace(self.piece, self.replacement), function.__globals__, defined)
+        source = source.removeprefix("@property\n").replace(self.piece, self.replacement)
+        exec(source, function.__globals__, defined)
         patch.setattr(function, "__code__", defined[function.__name__].__code__)
 
 
@@ -58,6 +67,10 @@ class Mutant:
     changes: list[Edit | TrustedReport]
     breaks: tuple[str, ...] = ("no boundary lost", "one history")  # The checker must object under one of these.
     scenario: tuple[str, ...] = DUELS
+
+
+def _in_conversations(promise, *changes):
+    return Mutant(list(changes), (promise,), ("conversations",))
 
 
 MUTANTS = {
@@ -143,6 +156,79 @@ MUTANTS = {
     ),
     "an invocation that has lost its step starts an effect": Mutant(
         [Edit(EffectRecorder._record_intent, "caller.check_may_start()", "pass")], _AT_MOST_ONCE, ("saver", "payments")
+    ),
+    # Promise 9.
+    "a new run forgets the last one's message ids": _in_conversations(
+        checker.ANSWERED_ONCE, Edit(Sender._try, " or message.id in remembered", "")
+    ),
+    "an ending drops the messages that wait": _in_conversations(
+        checker.ANSWERED_ONCE, Edit(History.to_forward.fget, "self.unanswered if", "[] if")
+    ),
+    "a message is acknowledged before it is read back": _in_conversations(
+        checker.ANSWERED_ONCE,
+        Edit(
+            Sender._try,
+            "by_id.get(message.id)) is None:\n        return None",
+            "by_id.get(message.id)) is None:\n        return follower",
+        ),
+    ),
+    "a reply is given before it is confirmed": _in_conversations(
+        checker.SAME_REPLY,
+        Edit(
+            Attempt._answer,
+            "self.progress, self.cause)",
+            "self.progress, self.cause); here = self.owned.follower.ended_here; "
+            "here[self.message and self.message.received.message_id] = self.ended",
+        ),
+    ),
+    "an attempt changes the saved state": _in_conversations(
+        checker.STATE, Edit(OpenRun.copy_of_state, "self._tracker.copy_of_state()", "self.state")
+    ),
+    # Promise 10.
+    "an unseen outcome is not reported": _in_conversations(
+        checker.UNSEEN, Edit(tools.earlier_action, "if untold_first else", "if False else")
+    ),
+    "a doubt does not stop its tool": _in_conversations(
+        checker.UNSEEN, Edit(tools.earlier_action, 'return Earlier("block", doubts[0])', "return None")
+    ),
+    "a call does not wait for one that is running": _in_conversations(
+        checker.UNSEEN, Edit(tools.earlier_action, "return WaitFor(key)", "return None")
+    ),
+    "an interrupted turn has seen its outcomes": _in_conversations(
+        checker.UNSEEN, Edit(Attempt.interrupt, "engine.Progress()", "engine.Progress(seen=self.progress.seen)")
+    ),
+    "a new run forgets the unseen outcomes": _in_conversations(
+        checker.UNSEEN, Edit(succession._unseen, "return found[-_UNSEEN_MAX:]", "return []")
+    ),
+    "a report counts for the calls that overlap it": _in_conversations(
+        checker.UNSEEN, Edit(tools.earlier_action, " or key in knowledge.reported", "")
+    ),
+    "a recorded answer is never out of date": _in_conversations(
+        checker.UNSEEN, Edit(RecordedCalls._is_stale, "return has_changed or", "return False and")
+    ),
+    # Promise 11.
+    "a reviewer's arguments are ignored": _in_conversations(
+        checker.APPROVED, Edit(tools.arguments_of, "if given is None", "if True")
+    ),
+    "a refusal counts as an approval": _in_conversations(
+        checker.APPROVED, Edit(tools.status_of, '"refused" if approval.value is None else ', "")
+    ),
+    "an approved call waits for a message": _in_conversations(
+        checker.ENDS, Edit(tools.Situation.needs_work, " or self.may_make_approved(key)", "")
+    ),
+    "a decision starts no turn": _in_conversations(
+        checker.EVENTS_ONCE, Edit(turns._action_cause, "not (approval or is_settled)", "True")
+    ),
+    # Promise 12.
+    "a run at rest is never due": _in_conversations(
+        checker.ENDS, Edit(Head.runnable_at.fget, "self.answers_seen else self.wake_at", "self.answers_seen else None")
+    ),
+    "a run goes idle over open work": _in_conversations(
+        checker.NOT_EARLY, Edit(turns.next_step, "    if is_waiting:", "    if False:")
+    ),
+    "the journal depends on when an external record is read": _in_conversations(
+        checker.JOURNAL,
+        Edit(Journal._apply_external, "max(body.seen, self.conversation.left_after or 0)", "self.conversation.turns"),
     ),
 }
 

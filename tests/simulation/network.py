@@ -1,7 +1,8 @@
-"""A process whose calls take time, overtake each other, land twice, lose their replies, and outlive it."""
+"""A process whose calls take time, overtake each other, land twice or in part, lose their replies, and outlive it."""
 
 import asyncio
 from functools import partial
+from unittest import mock
 
 from safepoint import Unavailable
 from safepoint.testing.process import Process
@@ -16,6 +17,7 @@ class FaultyProcess(Process):
         self.name = name
         self.cut_off = set()  # Servers that are down for this process alone.
         self.frozen = False
+        self.is_stopping = False
         self.during_next_append = None  # A fault that strikes once its record has been sent.
         self._held_back = []
         self._schedule = schedule
@@ -39,6 +41,8 @@ class FaultyProcess(Process):
         self._schedule.before_call(self, action)
         self.refuse_if_dead()
         reply = self._loop.create_future()
+        if action == "append_all" and len(about[1]) > 1 and self._schedule.strikes("partial append"):
+            work = partial(_append_only, self._schedule.random.randrange(1, len(about[1])), server, work)
         self._when_awake(self._send, server, action, work, reply)
         try:
             return await reply
@@ -83,6 +87,14 @@ class FaultyProcess(Process):
 
     def _answer(self, seconds, *answer):
         self._loop.call_later(seconds, self._when_awake, _resolve, *answer)
+
+
+def _append_only(count, kafka, work):
+    """Do a request's `work`, of whose records Kafka takes only the first `count`."""
+    appends = iter([kafka.append] * count)
+    with mock.patch.object(kafka, "append", lambda *record: next(appends, lambda *_: None)(*record)):
+        work()
+    raise Unavailable("Kafka took only the first records of the request.")
 
 
 def _resolve(reply, result, error):

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from tests.simulation.network import LEASE_SECONDS
 
 # Each with its chance for each call, or for each operation of an agent.
-CALL_FAULTS = {"stall": 0.04, "lost reply": 0.04, "duplicate": 0.15, "cancelled call": 0.25}
+CALL_FAULTS = {"stall": 0.04, "lost reply": 0.04, "duplicate": 0.15, "partial append": 0.15, "cancelled call": 0.25}
 # These come at the moment that a process calls a server, which is when they do most harm.
 EVENTS = (
     "crash",
@@ -24,13 +24,13 @@ EVENTS = (
     "kafka down",
     "kafka cut off",
 )
-_WEIGHTS = {"append": 3, "check": 2, "acquire": 0.3}
+_WEIGHTS = {"append": 3, "append_all": 3, "tool": 5, "check": 2, "acquire": 0.3}
 
 
 class Scenario(NamedTuple):
     # In a duel there are only writers, and they keep losing their leases. A mixed run has claims, signals and people
-    # too. The agent of "payments" is in payments.py.
-    workload: Literal["duel", "mixed", "payments"]
+    # too. The agent of "payments" is in payments.py, and "conversations" has a folder.
+    workload: Literal["duel", "mixed", "payments", "conversations"]
     host: Literal["sdk", "gateway", "saver"] = "sdk"
 
 
@@ -41,12 +41,17 @@ SCENARIOS = (
     *[Scenario("payments")] * 4,
     *[Scenario(workload, "gateway") for workload in ("duel", "mixed", "payments")],
     *[Scenario(workload, "saver") for workload in ("mixed", "payments")],
+    *[Scenario("conversations")] * 4,
 )
+
+
+def scenario_of(seed):
+    return SCENARIOS[seed % len(SCENARIOS)]
 
 
 def seeds_of(seeds, *words):
     """Return the seeds whose scenario has all of `words`, each of which is a workload or a host."""
-    return [seed for seed in seeds if set(words) <= set(SCENARIOS[seed % len(SCENARIOS)])]
+    return [seed for seed in seeds if set(words) <= set(scenario_of(seed))]
 
 
 class Schedule:
@@ -58,11 +63,13 @@ class Schedule:
         self._chances = {fault: chance * draw.choice((0, 0.3, 1, 2)) for fault, chance in CALL_FAULTS.items()}
         self._events = draw.sample(EVENTS, draw.randint(1, 4))
         self._event_chance = draw.choice((0.01, 0.03, 0.08))
-        workload, self.host = SCENARIOS[seed % len(SCENARIOS)]
+        workload, self.host = scenario_of(seed)
         self.duel, self.pays = workload == "duel", workload == "payments"
         if self.host == "gateway":  # A request makes many calls, and a record in flight is what matters most.
             self._events += ["crash in mid-append", "redis wiped in mid-append"] * 2
             self._event_chance /= 2
+        if workload == "conversations":  # Its storm is longer, and its hosts poll.
+            self._event_chance /= draw.choice((1, 2, 4))
         if self.pays:
             self._chances["cancelled call"] = draw.choice((0.2, 0.5))
         if self.duel:

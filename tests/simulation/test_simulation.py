@@ -3,6 +3,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.simulation.conversations import checker
 from tests.simulation.mutants import MUTANTS, mutated
 from tests.simulation.schedule import CALL_FAULTS, EVENTS, SCENARIOS, seeds_of
 from tests.simulation.simulation import simulate
@@ -10,7 +11,7 @@ from tests.simulation.simulation import simulate
 # A process that is killed as it starts leaves its coroutines unstarted.
 pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 
-SEEDS = range(400)
+SEEDS = range(360)
 # Tried first, to save time. A change to the product shifts every schedule, and then the search goes on.
 LIKELY_SEEDS = (5, 12, 18, 22, 23, 29, 31, 33, 34, 41, 53, 54, 74, 99, 137, 163, 177)
 PROMISES = {
@@ -35,6 +36,17 @@ PROMISES = {
     "an ending withdraws its requests",
     "requests once, in order",
     "a thread reads back as it was written",
+    checker.ANSWERED_ONCE,
+    checker.SAME_REPLY,
+    checker.STATE,
+    checker.UNSEEN,
+    checker.APPROVED,
+    checker.EVENTS_ONCE,
+    checker.ENDS,
+    checker.NOT_EARLY,
+    checker.TRANSCRIPT,
+    checker.JOURNAL,
+    checker.FAILURES,
 }
 
 
