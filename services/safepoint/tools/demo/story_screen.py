@@ -81,7 +81,8 @@ class Screen:
 
 def _is_worth_showing(span: Span) -> bool:
     has_outcome = span.outcome not in ("", Outcome.SLEEPING, Outcome.ADOPTED)
-    return has_outcome or span.failed or not span.parent_span_id or span.name == "run_resumed"
+    is_doubt = span.failed and bool(span.subject)
+    return has_outcome or is_doubt or not span.parent_span_id or span.name == "run_resumed"
 
 
 def _trace_trees(spans: Sequence[Span], parents: Mapping[bytes, bytes]) -> list[Tree]:
@@ -107,5 +108,5 @@ def _span_label(span: Span, start_ns: int) -> Text:
             f" {span.outcome}" if span.outcome else "",
             "yellow" if span.outcome == Outcome.QUEUED_FOR_REVIEW else "green",
         ),
-        (f" ({span.tier})" if span.tier != Tier.DURABLE else "", "dim"),
+        (" in doubt" if span.failed and not span.outcome else "", "red"),
     )
