@@ -3,7 +3,7 @@
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
-from safepoint.core.customers.contacts import CONTACT_STARTED
+from safepoint.core.customers.contacts import CONTACT_ENDED, CONTACT_STARTED
 from safepoint.core.ports import Topic
 
 
@@ -18,17 +18,21 @@ CHANNELS = {
     Topic.CHECKPOINTS: Channel(
         "The log of record: each run's chain and its answers. It also holds records that the fold rejects.",
         ("record",),
-        ("sdk", "gate", "persister"),
+        ("sdk", "gate", "persister", "hydrator"),
         ("persister", "tracer"),
     ),
     Topic.STEPS: Channel("Ephemeral checkpoints, of kind `note`.", ("record",), ("sdk",), ("tracer",)),
     Topic.CLAIMS: Channel("Copies of records of kind `claim`.", ("record",), ("sdk",), ("gate",)),
     Topic.HANDOFFS: Channel(
-        "Copies of accepted records of kind `handoff`.", ("record",), ("persister",), ("notifier",)
+        "What the notifier posts: copies of accepted records of kind `handoff`, and of kind `turn` with `notify`, "
+        "and notices of reviews.",
+        ("record", "reply", "reviewNotice"),
+        ("persister",),
+        ("notifier",),
     ),
     Topic.CONTACTS: Channel(
-        "Customers getting in touch. Any producer may write here. Events of other types are ignored.",
-        ("contact", "binaryContact"),
+        "Customers getting in touch, and leaving. Any producer may write here. Events of other types are ignored.",
+        ("contact", "binaryContact", "binaryContactEnd"),
         ("sdk",),
         ("hydrator",),
     ),
@@ -40,17 +44,20 @@ CHANNELS = {
 
 _RUN_KEY = "The hash of the tenant, a NUL and the run's id."
 _CUSTOMER_KEY = "The hash of `customer`, the tenant and the customer's id, with NULs between them."
-_BINARY_HEADERS = {
-    "type": "object",
-    "required": ["ce_specversion", "ce_id", "ce_source", "ce_type"],
-    "properties": {
-        "ce_specversion": {"const": "1.0"},
-        "ce_id": {"type": "string"},
-        "ce_source": {"type": "string"},
-        "ce_type": {"const": CONTACT_STARTED},
-        "ce_time": {"type": "string", "format": "date-time"},
-    },
-}
+
+
+def _binary_headers(event_type: str) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "required": ["ce_specversion", "ce_id", "ce_source", "ce_type"],
+        "properties": {
+            "ce_specversion": {"const": "1.0"},
+            "ce_id": {"type": "string"},
+            "ce_source": {"type": "string"},
+            "ce_type": {"const": event_type},
+            "ce_time": {"type": "string", "format": "date-time"},
+        },
+    }
 
 
 def _message(schema: str, key: str, **more: Any) -> dict[str, Any]:
@@ -60,8 +67,13 @@ def _message(schema: str, key: str, **more: Any) -> dict[str, Any]:
 
 MESSAGES = {
     "record": _message("record.v1.json", _RUN_KEY),
+    "reply": _message("record.v1.json", "A hash that is the same for all the runs of one conversation."),
+    "reviewNotice": _message("review-notice.v1.json", _RUN_KEY),
     "contact": _message("contact.v1.json", "Any.", contentType="application/cloudevents+json"),
-    "binaryContact": _message("contact.v1.json#/definitions/Contact", "Any.", headers=_BINARY_HEADERS),
+    "binaryContact": _message("contact.v1.json#/definitions/Contact", "Any.", headers=_binary_headers(CONTACT_STARTED)),
+    "binaryContactEnd": _message(
+        "contact.v1.json#/definitions/ContactEnd", "Any.", headers=_binary_headers(CONTACT_ENDED)
+    ),
     "profile": _message("profile.v1.json", _CUSTOMER_KEY),
     "mark": _message("mark.v1.json", _CUSTOMER_KEY),
     "deadLetter": _message("dead-letter.v1.json", "TOPIC:PARTITION:OFFSET of the message that was refused."),

@@ -11,7 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_jso
 from pydantic_core import core_schema
 
 from safepoint.core.customers import contacts, privacy_events, profiles
-from safepoint.core.log import dead_letters
+from safepoint.core.log import dead_letters, notices
 from safepoint.core.log import records as events
 from safepoint.core.log.journal import Journal
 from safepoint.core.log.keys import KEY_ID_PATTERN
@@ -53,8 +53,8 @@ class Record(Header):
 class ContactEvent(contacts.CloudEvent):
     """A CloudEvent, in structured mode. In binary mode, `data` is the value and the rest are `ce_` headers."""
 
-    type: str = Field(json_schema_extra={"const": contacts.CONTACT_STARTED})
-    data: contacts.EncryptedContact | contacts.Contact | None = None
+    type: str = Field(json_schema_extra={"enum": [*contacts.CONTACT_TYPES]})
+    data: contacts.EncryptedContact | contacts.Contact | contacts.ContactEnd | None = None
 
 
 class Profile(profiles.Profile):
@@ -103,6 +103,7 @@ def _record_schema() -> JsonSchemaValue:
 def event_schemas() -> dict[str, JsonSchemaValue]:
     return {
         "record.v1": _record_schema(),
+        "review-notice.v1": _schema(notices.ReviewNotice),
         "contact.v1": _schema(ContactEvent, contacts.Contact),
         "profile.v1": _schema(Profile),
         "mark.v1": _schema(privacy_events.PrivacyEvent),

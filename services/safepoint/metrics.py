@@ -182,9 +182,7 @@ LOADER_CALLS = _counter("hydrator", "loader_calls", "Calls to context loaders.",
 SPANS = _counter("tracer", "spans", "Spans that the collector took, or did not.", result=("exported", "rejected"))
 
 # The notifier.
-HANDOFF_POSTS = _counter(
-    "notifier", "handoff_posts", "Posts to the handoff webhook.", result=("delivered", "refused", "failed")
-)
+HANDOFF_POSTS = _counter("notifier", "handoff_posts", "Posts to webhooks.", result=("delivered", "refused", "failed"))
 
 # The gateway. `route` is a template such as /v1/runs/{id}, or "other".
 GATEWAY_REQUESTS = _counter("gateway", "gateway_requests", "HTTP requests answered.", route=(), status=())

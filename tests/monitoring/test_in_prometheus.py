@@ -11,6 +11,7 @@ import httpx2
 import pytest
 
 from safepoint.adapters.servers import server_backend
+from safepoint.core.ports import Topic
 from safepoint.tools.demo.bank import running_bank
 from safepoint.tools.demo.collector import running_collector
 from safepoint.tools.demo.conversations import read_conversations
@@ -40,6 +41,7 @@ CONVERSATION = {
         {"role": "tool", "tool_call_id": "a", "content": "Refunded"},
     ],
 }
+UNKNOWN_EVENT = {"specversion": "1.0", "id": "1", "source": "/test", "type": "safepoint.contact.paused"}
 RULES = (PROMETHEUS / "alerts.yml").read_text()
 
 
@@ -139,6 +141,8 @@ async def test_every_panel_has_data_after_a_replay_with_a_kill(sp, settings, exi
     for calls in (1, 2):  # These series begin with their first event, so only the second is an increase.
         await sp.send("support", "chat-1", "Hello.", message_id=f"m{calls}")
         await prometheus.shows(f'safepoint_turns_total{{outcome="answered"}} == {calls}')
+        await backend.log.append(Topic.CONTACTS, b"contact", json.dumps(UNKNOWN_EVENT).encode())
+        await prometheus.shows(f"safepoint_unknown_keywords_total == {calls}")
         answer = await gateway.post("/v1/contacts/cloudevents", json={})
         assert answer.status_code == 401
         await prometheus.shows(f"safepoint_gateway_requests_total == {calls}")

@@ -42,7 +42,7 @@ async def test_turns_attempts_and_tools_are_counted_by_outcome(world):
 
     for message in ("slow", "refund"):
         await chat.say(message, wait=0, labels={"private": "private"})
-    await world.advance(20)
+        await world.advance(10)
     await decide(world.sp)
     await chat.say("fail", wait=0)
     await world.advance(1)
@@ -57,7 +57,7 @@ async def test_turns_attempts_and_tools_are_counted_by_outcome(world):
 
     assert by("turns_total", "outcome", "answered", "failed", "interrupted") == [3, 1, 1]
     assert by("reply_seconds_count", "outcome", "answered", "failed", "interrupted") == [2, 1, 1]
-    assert by("reply_seconds_sum", "outcome", "answered") == [pytest.approx(40, abs=2)]  # One waited behind the other.
+    assert by("reply_seconds_sum", "outcome", "answered") == [pytest.approx(30, abs=2)]  # One waited behind the other.
     assert by("failed_attempts_total", "cause", "raised", "process_died") == [2, 0]
     outcomes = "applied", "awaiting_approval", "blocked", "read", "read_failed", "in_doubt"
     assert by("tool_calls_total", "outcome", *outcomes) == [2, 1, 1, 1, 1, 0]

@@ -75,12 +75,13 @@ def decrypt(text, *owner):
 
 def decrypted(message):
     value = json.loads(message["value"])
-    if "run" in value:
+    if "digest" in value:
         head, body = message["value"].encode().split(b',\n"content":')
         content = value["content"]
         plain = decrypt(content, "run", value["tenant"], value["run"]) if isinstance(content, str) else body[:-1]
         assert (value["id"], value["digest"]) == (hash_of(head[41:]), hash_of(plain))
-        assert message["key"] == hash_of(f"{value['tenant']}\0{value['run']}".encode())
+        if not (message["topic"] == "handoffs" and value["kind"] == "turn"):  # A reply has its conversation's key.
+            assert message["key"] == hash_of(f"{value['tenant']}\0{value['run']}".encode())
         value["content"] = json.loads(plain)
     elif "encrypted" in (data := value.get("data", {})):
         value["data"] = json.loads(decrypt(data["encrypted"], "contact", data["tenant"], data["contact_id"]))
@@ -108,7 +109,7 @@ async def test_each_record_reads_as_a_type_that_writes_the_same_fields():
     messages = [
         each
         for each in read(FOLDER / "samples/v1.jsonl") + await traffic.messages(None)
-        if "run" in json.loads(each["value"])
+        if "digest" in json.loads(each["value"])
     ]
     types = set()
     for record in (decode(each["value"].encode()) for each in messages):

@@ -140,7 +140,7 @@ async def a_conversation(world):
     await say("One more thing.", wait=0)  # It is waiting when the run ends, and goes to the next.
     may_finish.set()
     await world.settle()
-    await sp.end_conversation("support", "chat-1")
+    await sp.contacts.end("chat-1", conversation="support")
     await world.settle()
 
 
