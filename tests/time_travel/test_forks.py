@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from safepoint import ForkIsInert, InvalidArgument, NotFound, RunExists
@@ -80,7 +82,7 @@ async def test_a_fork_reaches_no_worker_no_person_and_no_customer_history(sp, se
         await sp.result("r")
     assert adopted == ["r", fork, "r"]
     assert await sp.reviews.list() == []
-    assert await messages_of(settings, Topic.HANDOFFS) == []
+    assert {json.loads(each.value)["run"] for each in await messages_of(settings, Topic.HANDOFFS)} == {"r"}
     async with sp.run(customer="c-1") as run:
         context = await run.context()
     assert [each.id for each in context.recent] == ["r"]

@@ -350,6 +350,10 @@ class Session:
 
     async def _finish_actions(self) -> None:
         """Let the tools that have started record their outcomes. Each has a time-out."""
+        if self._actions.running and not self._opened.is_stalled:
+            # The process may be killed while it waits, and an attempt that it has given up must not count.
+            with contextlib.suppress(SafepointError):
+                await self._confirm()
         await self._actions.wait_for_all()
         with contextlib.suppress(SafepointError):
             if self._opened.is_canceled:  # No later owner will resolve a doubt.
