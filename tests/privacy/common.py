@@ -87,6 +87,7 @@ async def topics_holding(settings, text):
 
 async def redis_holding(settings, text):
     reads = {b"string": ["GET"], b"hash": ["HGETALL"], b"set": ["SMEMBERS"], b"zset": ["ZRANGE", 0, -1]}
+    reads[b"stream"] = ["XRANGE", "-", "+"]
     found = set()
     async with redis_of(settings) as redis:
         for name in await redis_keys(settings):

@@ -168,3 +168,12 @@ async def test_nothing_is_readable_under_a_key_and_the_key_can_be_replaced(setti
             await decide(sp)
             await until(lambda: desk.bank.paid == [500])
             assert await sp.verify(reply.run)
+
+
+async def test_an_erasure_leaves_nothing_in_postgres_or_redis(settings, sp, pipeline):
+    await Desk(sp, PHONE).say({"identify": "mira", "refund": 500, "order": CARD})
+    await sp._connected().require_all_persisted(60)
+    assert any(name.endswith(b":chunks") for name in await redis_holding(settings, CARD))
+    await sp.erase("mira")
+    for text in (CARD, PHONE, "mira"):
+        assert await tables_holding(settings, text) == await redis_holding(settings, text) == set()

@@ -30,6 +30,7 @@ class Desk(Chat):
         if "refund" not in message:
             return "Noted"
         call = await turn.call(_model, message)
+        turn.emit(f"Looking up {call['order']}")
         turn.preface(f"I will refund {call['amount']}")
         result = await self._refund(**call)
         if message.get("then") == "raise":
