@@ -18,6 +18,10 @@ from tests.support.waiting import until
 
 _eventually = functools.partial(until, timeout=PATIENCE_SECONDS)
 _CONSUMERS = ("persister", "gate", "tracer")
+_NOTHING_IS_LEFT_TO_DO = """
+    SELECT NOT EXISTS (SELECT FROM reviews WHERE status = 'open')
+       AND NOT EXISTS (SELECT FROM runs WHERE ended_at IS NULL AND runnable_at IS NOT NULL)
+"""
 
 
 async def late_write(stack, directory, mutant):
@@ -98,7 +102,7 @@ async def overtaken_gateway(stack, directory, mutant):
 
 
 async def eventful_chat(stack, directory, mutant):
-    """A barge-in during a tool, an approval with other arguments, a message that waits behind `finish`, and silence."""
+    """A message that waits behind `finish`, a barge-in during a tool, an approval with other arguments, and silence."""
     chat = "chat-1"
     async with (
         running_rig(stack, ("writer", *_CONSUMERS), directory, partitions=1, mutant=mutant) as rig,
@@ -107,30 +111,25 @@ async def eventful_chat(stack, directory, mutant):
     ):
         (writer,), customer, numbers = rig.fleet.usable("writer"), Customer(rig, sp, chat), itertools.count()
 
-        def say(wait=PATIENCE_SECONDS, **message):
-            return customer.send({"number": next(numbers), "follows": [], **message}, wait)
+        def say(**message):
+            return customer.send({"number": next(numbers), "follows": [], **message})
 
         async def has_paused(times):
             await _eventually(lambda: len(rig.told.of(chat, "paused", writer.pid)) == times)
 
-        async def is_at_rest():
-            return not await postgres.fetchval("SELECT count(runnable_at) FROM runs WHERE ended_at IS NULL")
-
-        await say(0, asks="card", pause="after the bank")
+        await say(bye=True, pause="model")
         await has_paused(1)
-        await customer.interrupt()
-        await say(0, asks="payout")
-        writer.order(go=chat)
-        (review,) = await _eventually(sp.reviews.list)
-        await say(0, bye=True, pause="model")
-        await has_paused(2)
-        await Desk(sp, rig.bank, rig.tell).decide(review, "change")
-        await say(0)
+        await say()
         writer.order(go=chat)
         await _eventually(lambda: postgres.fetchval("SELECT count(ended_at) FROM runs"))
-        if mutant != "no-forwarding":  # Under which no next run begins.
-            await _eventually(lambda: postgres.fetchval("SELECT count(*) = 2 FROM runs"))
-        await _eventually(is_at_rest)
+        await say(asks="card", pause="after the bank")
+        await has_paused(2)
+        await customer.interrupt()
+        await say(asks="payout")
+        writer.order(go=chat)
+        (review,) = await _eventually(sp.reviews.list)
+        await Desk(sp, rig.bank, rig.tell).decide(review, "change")
+        await _eventually(lambda: postgres.fetchval(_NOTHING_IS_LEFT_TO_DO))
         return await gather(rig, [chat])
 
 
