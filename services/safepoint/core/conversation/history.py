@@ -5,7 +5,7 @@ only the new records. So the journal and the hot copy stay small, and a late tur
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
@@ -72,6 +72,15 @@ class _OpenAnswer(NamedTuple):
     call: types.ToolCalled
 
 
+class _Part(NamedTuple):
+    """Where a turn is in the transcript, and what an agent framework kept of it."""
+
+    start: int
+    opening_length: int
+    kept: list[Json] | None
+    replaces: bool
+
+
 class History:
     def __init__(self) -> None:
         self.head = Head()
@@ -90,6 +99,7 @@ class History:
         self.checkpoints = Counter[str]()  # By event.
         self.interruption: types.Interrupted | None = None
         self._opening: list[ChatMessage] = []
+        self._parts: list[_Part] = []  # One for each turn that has ended.
         self._last_reply_at = 0  # Where the last turn's reply is in the transcript, or would be.
         self._open_answers: list[_OpenAnswer] = []
         self._snapshots = Snapshots()
@@ -123,6 +133,20 @@ class History:
     def transcript_with(self, entries: list[ChatMessage]) -> list[ChatMessage]:
         """Return the transcript and then an attempt's entries, as a list that is read-only and never changes."""
         return self._snapshots.take(self.transcript, entries)
+
+    def in_own_form(self, convert: Callable[[list[ChatMessage]], list[Json]]) -> list[Json]:
+        """Return the ended turns as a framework's items: those that it kept, and otherwise the transcript's, converted.
+
+        A turn's message or event is always converted, so that it is stored only once.
+        """
+        first = max((index for index, part in enumerate(self._parts) if part.replaces), default=0)
+        parts, items = self._parts[first:], []
+        for part, end in zip(parts, [*(each.start for each in parts[1:]), len(self.transcript)], strict=False):
+            if not part.replaces:
+                end = end if part.kept is None else part.start + part.opening_length
+                items += convert(self.transcript[part.start : end])
+            items += thaw(part.kept or [])
+        return items
 
     def whole_transcript(self) -> list[ChatMessage]:
         """Return the transcript with the turn in hand, and the messages that wait in this run."""
@@ -158,7 +182,7 @@ class History:
                 self.tool_calls.append(body)
             case types.Interrupted():
                 self._interrupt(body)
-        if header.kind is Kind.CHECKPOINT and self._opening:
+        if header.kind is Kind.CHECKPOINT and self.journal.conversation and self.journal.conversation.turn:
             self.checkpoints[header.event] += 1
         if header.kind in _ABOUT_ACTIONS and self._open_answers:
             self._update_open_answers()
@@ -170,6 +194,8 @@ class History:
         if started.cause is None:
             return [said("user", self.messages[conversation_of(journal).answered].received.value)]
         cause = Cause.model_validate(started.cause)
+        if cause.type == "approval":  # The turn's own call of the tool tells of it.
+            return []
         if cause.type != "action":
             return event_exchange(started.turn, event_of(cause, None), None)
         result = action_result(journal, cause.key, cast(ToolStatus, cause.status))
@@ -185,6 +211,7 @@ class History:
         self.turns.append(EndedTurn.of(ended, self.attempt))
         if ended.message_id is not None:
             self.by_id[ended.message_id].turn = self.turns[-1]
+        self._parts.append(_Part(len(self.transcript), len(self._opening), ended.kept, ended.replaces))
         self.transcript += self._opening
         for place, (call, is_open, exchange) in enumerate(self._exchanges(ended.answers or [])):
             self.transcript += exchange
@@ -229,3 +256,4 @@ class History:
                 heard = part_heard(reply, interruption.heard)
                 self.transcript[self._last_reply_at :] = [said("assistant", heard)] if heard else []
                 self._snapshots.note_change(self._last_reply_at)
+                self._parts[-1] = self._parts[-1]._replace(kept=None, replaces=False)  # Those have the whole reply.

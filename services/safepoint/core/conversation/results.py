@@ -66,6 +66,7 @@ class Event:
 
 
 _EVENT_WORDS = {
+    "approval": "A person has approved {name}. Call it now, with: {value}",
     "proposal": "The proposal {name} has its answer: {status}. The action to take: {value}",
     "claim": "The claim on {name} has its verdict: {status}. The value that stands: {value}",
     "handoff": "A person has handed {name} back to you, with: {value}",

@@ -20,6 +20,7 @@ Route = Literal[
     "make",  # A new action, which is made now.
     "ask",  # A new action, which waits for a person.
     "join",  # The earlier action is this same call, and answers it.
+    "resume",  # The earlier action is this same call, was approved, and is made now.
     "report",  # Not made: the call is told of an earlier action that no model has seen.
     "block",  # Not made: an earlier action is in doubt.
     "refuse",  # Not made: a fact that the tool requires is missing or contested.
@@ -82,7 +83,8 @@ class Situation(NamedTuple):
             return False
         effect = self.journal.effects.get(key)
         is_unattended_doubt = effect is not None and effect.outcome is None and not (effect.held or effect.in_review)
-        return is_unattended_doubt or self.has_unused_settlement(key) or self.may_make_approved(key)
+        is_due = self.may_make_approved(key) and not conversation_of(self.journal).actions[key].needs_turn
+        return is_unattended_doubt or is_due or self.has_unused_settlement(key)
 
     def is_at_rest(self, key: str) -> bool:
         """Whether the action's status can change only by a person's decision or a new call."""
@@ -129,10 +131,11 @@ def earlier_action(
         is_announced = key == knowledge.announced and statuses[key] != "not_started"
         is_equal = asked in (action.fingerprint, arguments_fingerprint(arguments_of(journal, key)))
         if is_equal and (is_open or is_announced or key in unseen):
-            return Earlier("join", key)
+            is_first = action.needs_turn and key not in situation.running and situation.may_make_approved(key)
+            return Earlier("resume" if is_first else "join", key)
     others = [key for key in actions if key not in knowledge.awaited]
     for key in others:
-        may_change = situation.is_in_doubt(key) or situation.may_make_approved(key)
+        may_change = situation.is_in_doubt(key) or situation.needs_work(key)
         if key in situation.running or (may_change and key not in knowledge.tried):
             return WaitFor(key)
     if doubts := [key for key in actions if situation.is_in_doubt(key)]:

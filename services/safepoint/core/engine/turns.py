@@ -10,14 +10,16 @@ from typing import Literal
 
 from safepoint.core.engine.approvals import decision_of
 from safepoint.core.engine.claims import verdict_of
-from safepoint.core.engine.tools import Situation, conversation_of, status_of
+from safepoint.core.engine.tools import Situation, arguments_of, conversation_of, status_of
 from safepoint.core.log.conversation_entries import Cause, Finish, TurnChanges
 from safepoint.core.log.entries import RequestEntry
 from safepoint.core.log.facts import UNDECIDED, claims_without_bearing
 from safepoint.core.log.journal import Journal
 from safepoint.core.log.records import Outcome
+from safepoint.core.state.values import Json
 
 Overlap = Literal["queue", "interrupt"]
+_APPROVED = "approved"
 _FINAL = ("applied", "rejected", "refused", "not_started")
 
 
@@ -108,7 +110,7 @@ def _has_claim_in_review(journal: Journal) -> bool:
 def _causes(situation: Situation, now: int) -> Iterator[Cause]:
     journal, conversation = situation.journal, conversation_of(situation.journal)
     for key in conversation.actions:
-        if situation.is_at_rest(key) and (cause := _action_cause(journal, key)):
+        if situation.is_at_rest(key) and (cause := _approval_cause(situation, key) or _action_cause(journal, key)):
             yield cause
     for key, each in journal.proposals.items():
         if each.outcome and key not in conversation.actions:
@@ -136,6 +138,16 @@ def _name(key: str) -> str:
     return key.rpartition("#")[0]
 
 
+def _approval_cause(situation: Situation, key: str) -> Cause | None:
+    """Return the event whose turn makes an approved action. After a turn that failed to, another turn comes first."""
+    action = conversation_of(situation.journal).actions[key]
+    if action.announced == _APPROVED or not situation.may_make_approved(key):
+        return None
+    approval, arguments = situation.journal.proposals[key], arguments_of(situation.journal, key)
+    answer = {"value": arguments, "reviewer": approval.reviewer, "note": approval.note}
+    return Cause(type="approval", key=key, kind="decision", name=action.tool, status=_APPROVED, **answer)
+
+
 def _action_cause(journal: Journal, key: str) -> Cause | None:
     """Return the event for an action that a person has decided or settled, unless a turn has had that event."""
     action, status = conversation_of(journal).actions[key], status_of(journal, key)
@@ -155,6 +167,8 @@ class Progress:
     answered: set[str] = field(default_factory=set)  # The proposals, handoffs and claims whose answers it was given.
     timers: dict[str, int | None] = field(default_factory=dict)  # None cancels one.
     finish: Finish | None = None
+    kept: list[Json] | None = None  # As `TurnEnded` has these two.
+    replaces: bool = False
 
 
 def turn_changes(situation: Situation, progress: Progress, delivered: Cause | None, claims: Set[str]) -> TurnChanges:
@@ -165,9 +179,12 @@ def turn_changes(situation: Situation, progress: Progress, delivered: Cause | No
     journal, conversation = situation.journal, conversation_of(situation.journal)
     changes = TurnChanges(seen=progress.seen, finish=progress.finish)
     answered, timers = set(progress.answered), dict[str, int | None](conversation.timers)
+    changes.announced = {key: "" for key, each in conversation.actions.items() if each.announced == _APPROVED}
     if delivered is not None:
         if delivered.type == "action":
-            changes.announced = {delivered.key: delivered.status}
+            changes.announced[delivered.key] = delivered.status
+        elif delivered.type == "approval":
+            changes.announced[delivered.key] = progress.seen.get(delivered.key, _APPROVED)
         elif delivered.type == "signal":
             changes.signal = delivered.key
         elif delivered.type == "timer":

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from safepoint.core.log.entries import JournalModel
 
-CauseType = Literal["action", "proposal", "handoff", "claim", "signal", "timer"]
+CauseType = Literal["action", "approval", "proposal", "handoff", "claim", "signal", "timer"]
 EventKind = Literal["decision", "hand_back", "settlement", "signal", "timer"]
 
 
@@ -46,6 +46,7 @@ class ActionEntry(JournalModel):
     fingerprint: str
     since: int
     seen: str | None = None  # The status that a turn was given, and then ended uninterrupted.
+    needs_turn: bool = False  # Once approved, it starts a turn that makes it.
     announced: str | None = None  # The status for which a turn was started.
     # For the trace.
     turn: int = 0  # That asked for it.

@@ -248,7 +248,14 @@ class Journal(JournalModel):
             case types.ToolCalled(route="make" | "ask"):
                 equal, at = arguments_fingerprint(body.arguments), header.at
                 conversation.add_action(
-                    ActionEntry(tool=body.tool, arguments=body.arguments, fingerprint=equal, since=at, turn=body.turn)
+                    ActionEntry(
+                        tool=body.tool,
+                        arguments=body.arguments,
+                        fingerprint=equal,
+                        since=at,
+                        turn=body.turn,
+                        needs_turn=body.needs_turn,
+                    )
                 )
             case types.EffectStarted() | types.EffectRetried() if action := conversation.actions.get(body.effect):
                 action.calls, action.called_at, action.is_calling = action.calls + 1, header.at, True

@@ -315,6 +315,9 @@ class TurnEnded(Body, kind=Kind.TURN, event="turn_ended"):
     conversation_id: str | None = None  # With `notify`.
     # The status that each call of a tool was given, in the order of their records. None if it was given none.
     answers: list[str | None] | None = None
+    # The turn in an agent framework's own form. With `replaces`, it stands for all that came before it too.
+    kept: list[Json] | None = None
+    replaces: bool = False
     changes: dict[str, Json] | None = None  # A `TurnChanges`.
     chunks: int | None = None  # How many its last attempt sent to listeners, who get them before the reply.
 
@@ -355,6 +358,7 @@ class ToolCalled(Body, kind=Kind.CALL, event="tool_requested"):
     action: str | None = None
     reason: str | None = None
     result: dict[str, Json] | None = None  # A `RecordedResult`.
+    needs_turn: bool = False  # Only a turn can make the action, as the tool takes its framework's context.
     preface: str | None = None  # What the agent said just before.
 
 

@@ -51,7 +51,13 @@ class Actions:
 
     def start(self, key: str, *, is_new: bool = False, tool: Tool | None = None) -> None:
         """Make or resolve the action, unless that is under way. The task has the caller's context."""
-        if key not in self.running:
+        journal = self._opened.journal
+        registered = self._tools.get(conversation_of(journal).actions[key].tool)
+        if tool is None and registered and registered.context_parameters and status_of(journal, key) == "in_doubt":
+            # Only a call in a turn can resolve it, which closes the review.
+            self._opened.effects.enqueue_reviews([key])
+            self._opened.connection.background.protect(self._opened.flush())
+        elif key not in self.running:
             self.running[key] = self._opened.connection.background.protect(self._work(key, is_new, tool)).task
 
     async def wait_for(self, key: str, tool: Tool) -> None:

@@ -10,7 +10,7 @@ from safepoint.core.conversation.history import EndedTurn
 from safepoint.core.conversation.transcript import ChatMessage, part_heard
 from safepoint.core.engine import turns as engine
 from safepoint.core.engine.tools import conversation_of
-from safepoint.core.errors import OutsideTurn, SafepointError
+from safepoint.core.errors import InvalidArgument, OutsideTurn, SafepointError
 from safepoint.core.log.conversation_entries import Cause
 from safepoint.core.log.journal import in_turn
 from safepoint.core.log.record_types import HandedOff, TurnEnded, TurnStarted
@@ -81,6 +81,10 @@ class Attempt:
     def is_over(self) -> bool:
         return self._is_cancelled or self.ended is not None or self.error is not None
 
+    @property
+    def _is_for_approval(self) -> bool:
+        return self.cause is not None and self.cause.type == "approval"
+
     def check_running(self) -> None:
         """Raise if the attempt is over, so that code which outlives it can do nothing in its name."""
         if self._is_cancelled:
@@ -127,6 +131,8 @@ class Attempt:
     def _answer(self, reply: Json) -> None:
         opened = self.owned.opened
         saved = opened.state
+        if self._is_for_approval and self.cause and self.owned.actions.situation.may_make_approved(self.cause.key):
+            raise InvalidArgument(f"The turn did not call {self.cause.name!r}, which a person has approved.")
         try:
             opened.state = saved if self.state is None else self.state
             self._end(Outcome.ANSWERED, reply, self.progress, self.cause)
@@ -138,7 +144,9 @@ class Attempt:
         """Cancel the handler, and end the turn without its changes. An event that a message overtook comes again."""
         self.cancel()
         said = None if heard is None else part_heard(self.chunks.text, heard) or None
-        self._end(Outcome.INTERRUPTED, said, engine.Progress(), None if by_message else self.cause)
+        self._end(
+            Outcome.INTERRUPTED, said, engine.Progress(), None if by_message or self._is_for_approval else self.cause
+        )
 
     def fail(self, error: BaseException | None) -> None:
         """End the turn as failed, and pass it to a person. With no `error`, its process died in the last attempt."""
@@ -200,6 +208,8 @@ class Attempt:
             error=error,
             conversation_id=history.conversation_id if notifies else None,
             chunks=self.chunks.count or None,
+            kept=progress.kept,
+            replaces=progress.replaces,
             answers=self.answers.copy() or None,
             changes=changes.model_dump(mode="json", exclude_defaults=True) or None,
         )

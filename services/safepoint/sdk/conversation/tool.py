@@ -1,5 +1,6 @@
 """A function that `@sp.tool` has registered: its options, and its arguments as they are stored and restored."""
 
+import copy
 import functools
 import inspect
 import re
@@ -24,6 +25,7 @@ from safepoint.sdk.run.effect_call import EffectCall, accepts, call_anywhere
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _ANY: TypeAdapter[Any] = TypeAdapter(Any, config={"defer_build": True})
+_FRAMEWORKS = ("agents", "langchain", "langchain_core", "langgraph", "livekit", "pipecat", "pydantic_ai")
 _FACT_PREFIX = "facts."
 
 # Set while a tool's function or its look-up runs.
@@ -62,6 +64,7 @@ class Tool:
     timeout: float = 60
     read_only: bool = False
     signature: inspect.Signature = field(init=False)
+    context: dict[str, Any] = field(init=False, default_factory=dict)  # One call's values of `context_parameters`.
 
     def __post_init__(self) -> None:
         self.signature = inspect.signature(self.fn)
@@ -89,13 +92,46 @@ class Tool:
 
     @functools.cached_property
     def _named(self) -> dict[str, inspect.Parameter]:
-        return {name: each for name, each in self.signature.parameters.items() if each.kind not in _VARIADIC}
+        """The parameters that a model fills in by name."""
+        parameters = self.signature.parameters.items()
+        return {
+            name: each
+            for name, each in parameters
+            if each.kind not in _VARIADIC and name not in self.context_parameters
+        }
+
+    @functools.cached_property
+    def context_parameters(self) -> list[str]:
+        """The parameters that a framework fills in, such as its run context. Their values are never stored."""
+        annotations = {name: self._resolved(each.annotation) for name, each in self.signature.parameters.items()}
+        return [name for name, annotation in annotations.items() if _is_a_frameworks(annotation)]
+
+    @property
+    def needs_turn(self) -> bool:
+        """Whether the tool can be called only by its framework, in a turn."""
+        return bool(self.context_parameters)
+
+    def with_context(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Tool":
+        """Return the tool for one call, with what that call gives its context parameters."""
+        if not self.context_parameters:
+            return self
+        bound, given = copy.copy(self), dict(zip(self.signature.parameters, args, strict=False)) | dict(kwargs)
+        bound.context = {name: given[name] for name in self.context_parameters if name in given}
+        return bound
+
+    def _resolved(self, annotation: Any) -> Any:
+        """Return an annotation that is a string as its type, or Any if that is not defined at its module's top."""
+        holder = types.SimpleNamespace(__annotations__={"value": annotation})
+        scope = getattr(underlying(self.fn).function, "__globals__", {})
+        try:
+            return typing.get_type_hints(holder, scope, include_extras=True)["value"]
+        except (NameError, TypeError):
+            return Any
 
     @functools.cached_property
     def _adapters(self) -> dict[str, TypeAdapter[Any]]:
         """Each parameter's validator. Made at the first call, when the annotations' names are defined."""
-        scope = getattr(underlying(self.fn).function, "__globals__", {})
-        return {name: _adapter_for(each.annotation, scope) for name, each in self._named.items()}
+        return {name: _adapter_for(self._resolved(each.annotation)) for name, each in self._named.items()}
 
     def _variadic(self, kind: object) -> str | None:
         return next((name for name, each in self.signature.parameters.items() if each.kind is kind), None)
@@ -108,7 +144,7 @@ class Tool:
             raise BadArguments(f"its arguments are wrong: {error}") from None
         extra = given.pop(self._variadic(inspect.Parameter.VAR_KEYWORD) or "", {})
         stored = {}
-        for name in (*self.signature.parameters, *extra):
+        for name in (*(each for each in self.signature.parameters if each not in self.context_parameters), *extra):
             default = self._named[name].default if name in self._named else inspect.Parameter.empty
             try:
                 if name in given or name in extra:
@@ -136,10 +172,17 @@ class Tool:
         return live
 
     def bind(self, stored: Mapping[str, Json]) -> functools.partial[Any]:
-        live = self.live_arguments(stored)
+        live = self.live_arguments(stored) | self.context
         rest = live.pop(self._variadic(inspect.Parameter.VAR_POSITIONAL) or "", [])
         kinds = (inspect.Parameter.POSITIONAL_ONLY, *([inspect.Parameter.POSITIONAL_OR_KEYWORD] if rest else []))
-        args = [*(live.pop(name) for name, each in self._named.items() if each.kind in kinds and name in live), *rest]
+        args = [
+            *(
+                live.pop(name)
+                for name, each in self.signature.parameters.items()
+                if each.kind in kinds and name in live
+            ),
+            *rest,
+        ]
         if not accepts(self.fn, tuple(args), live):
             raise BadArguments("its arguments do not fit the tool's parameters")
         return functools.partial(self.fn, *args, **live)
@@ -154,7 +197,7 @@ class Tool:
             if each.default is None:
                 properties[name] = {"anyOf": [properties[name], {"type": "null"}]}
         required = [name for name, each in self._named.items() if each.default is inspect.Parameter.empty]
-        is_open = len(self._named) < len(self.signature.parameters)
+        is_open = any(each.kind in _VARIADIC for each in self.signature.parameters.values())
         schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": is_open}
         return through_json(schema | definitions, "schema")
 
@@ -192,13 +235,18 @@ def _given(fn: Callable[..., Any], arguments: dict[str, Any], extras: dict[str, 
     return functools.partial(fn, *arguments.values()) if fits else None
 
 
-def _adapter_for(annotation: Any, scope: dict[str, Any]) -> TypeAdapter[Any]:
+def _is_a_frameworks(annotation: Any) -> bool:
+    if typing.get_origin(annotation) in (typing.Annotated, typing.Union, types.UnionType):
+        return any(map(_is_a_frameworks, typing.get_args(annotation)))
+    return str(getattr(annotation, "__module__", "")).partition(".")[0] in _FRAMEWORKS
+
+
+def _adapter_for(annotation: Any) -> TypeAdapter[Any]:
     """Return the validator of an annotation, or one that takes anything if pydantic cannot read it."""
-    if annotation is inspect.Parameter.empty:
+    if annotation in (inspect.Parameter.empty, Any):
         return _ANY
     try:
-        holder = types.SimpleNamespace(__annotations__={"value": annotation})
-        adapter: TypeAdapter[Any] = TypeAdapter(typing.get_type_hints(holder, scope, include_extras=True)["value"])
+        adapter: TypeAdapter[Any] = TypeAdapter(annotation)
         adapter.json_schema()
     except (NameError, TypeError, PydanticUserError):
         return _ANY
@@ -209,7 +257,7 @@ class ToolEffect(EffectCall):
     """An action of a tool, as the effect that makes it. The function gets its key from `idempotency_key()`."""
 
     def __init__(self, tool: Tool, name: str, key: str, arguments: dict[str, Json]) -> None:
-        policy: DoubtPolicy = "look_up" if tool.look_up else "retry" if tool.idempotent else "review"
+        policy: DoubtPolicy = "look_up" if tool.look_up else "retry" if tool.idempotent or tool.read_only else "review"
         self.name, self.result_type, self._timeout = name, tool.result_type, tool.timeout
         identity, stored = CallIdentity(function=tool.name, call=""), {"args": [], "kwargs": arguments}
         self.request = EffectRequest(name, key, stored, identity, policy, tool.result_type.schema)

@@ -5,6 +5,7 @@ import inspect
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +29,11 @@ from safepoint.sdk.conversation.tool import BadArguments, Tool, current_key
 from safepoint.sdk.run.effect_call import call_anywhere
 from safepoint.sdk.run.tracing import error_type
 
+_ABOUT_OWN_ACTION = ("make", "ask", "join", "resume")
+
+# Set by a framework's adapter around a call for which the framework's own rule asks a person.
+framework_asks_approval: ContextVar[bool] = ContextVar("safepoint_framework_asks_approval", default=False)
+
 _logger = logging.getLogger("safepoint")
 
 
@@ -44,7 +50,7 @@ class ToolCalls:
         self._announced = attempt.cause.key if attempt.cause and attempt.cause.type == "action" else None
 
     async def call(self, tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> ToolResult:
-        attempt = self._attempt
+        attempt, tool = self._attempt, tool.with_context(args, kwargs)
         if current_key.get() is not None:
             raise InvalidArgument(f"The tool {tool.name!r} was called inside another tool. Share a plain function.")
         attempt.check_running()
@@ -53,7 +59,9 @@ class ToolCalls:
         reported = self._reports_beside[this_call := object()] = set(+self._reporting)
         try:
             index, call = await self._route(tool, args, kwargs, reported)
-            if call.action is not None and call.route in ("make", "ask", "join"):
+            if call.action and call.route == "resume" and self._actions.situation.may_make_approved(call.action):
+                self._actions.start(call.action, tool=tool)
+            if call.action is not None and call.route in _ABOUT_OWN_ACTION:
                 await self._wait_for(call.action, tool)
             elif call.action is not None and call.route == "report":
                 await self._report(call.action)
@@ -77,7 +85,11 @@ class ToolCalls:
         if matched and not self._is_unmade(matched[1]):
             self._attempt.take_preface()  # The record has the one that came with the first call.
             return matched
-        if tool.read_only and not engine.missing_facts(tool.requires, self._opened.journal):
+        if (
+            tool.read_only
+            and not framework_asks_approval.get()
+            and not engine.missing_facts(tool.requires, self._opened.journal)
+        ):
             with self._attempt.call_spans.of(tool.name, {"gen_ai.operation.name": "execute_tool"}) as span:
                 return await self._read(tool, arguments, span)
         needs_approval, tried, has_yielded = await _needs_approval(tool, arguments), set[str](), False
@@ -87,7 +99,7 @@ class ToolCalls:
             match earlier := engine.earlier_action(tool.name, arguments, self._actions.situation, knowledge):
                 case None:
                     return self._start(tool, arguments, needs_approval, matched)
-                case engine.Earlier(route="join"):
+                case engine.Earlier(route="join" | "resume"):
                     self._announced = None if earlier.action == self._announced else self._announced
                     return self._record(tool, arguments, earlier.route, earlier.action)
                 case _ if not has_yielded:  # A call that was gathered with this one may be the earlier one, made again.
@@ -177,7 +189,8 @@ class ToolCalls:
         reason: str | None = None,
     ) -> tuple[int, ToolCalled]:
         call = ToolCalled(tool=tool.name, turn=self._attempt.turn, arguments=arguments, route=route, action=action)
-        call.outcome = None if route in ("make", "ask", "join") else Outcome.BLOCKED
+        call.needs_turn = route == "ask" and tool.needs_turn
+        call.outcome = None if route in _ABOUT_OWN_ACTION else Outcome.BLOCKED
         return self._enqueue(replace(call, reason=reason, preface=self._attempt.take_preface()))
 
     def _enqueue(self, call: ToolCalled) -> tuple[int, ToolCalled]:
@@ -233,6 +246,8 @@ def _checked_arguments(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any
 
 async def _needs_approval(tool: Tool, arguments: dict[str, Json]) -> bool:
     """Apply the tool's rule. One that raises or times out has not waived the approval."""
+    if framework_asks_approval.get():
+        return True
     try:
         rule = tool.approval_rule(arguments)
         answer = await asyncio.wait_for(rule, tool.timeout) if inspect.isawaitable(rule) else rule

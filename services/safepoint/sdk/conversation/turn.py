@@ -54,6 +54,11 @@ def inside(turn: "Turn[Any]") -> Iterator[None]:
         _current.reset(token)
 
 
+def attempt_of(turn: "Turn[Any]") -> Attempt:
+    """Return the turn's running attempt, for the SDK's own use."""
+    return turn._running()  # noqa: SLF001
+
+
 async def call_tool(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> ToolResult:
     if (turn := _current.get()) is None or (calls := turn._tool_calls) is None:  # noqa: SLF001
         raise OutsideTurn(

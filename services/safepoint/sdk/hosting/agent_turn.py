@@ -1,0 +1,109 @@
+"""What the adapters of the agent frameworks share: one turn, as a framework's agent takes it.
+
+An adapter gives the agent its history, passes each call of a model or a tool through here, and keeps the new items.
+"""
+
+import contextlib
+import functools
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from safepoint.core.conversation.results import ToolResult
+from safepoint.core.conversation.transcript import ChatMessage, call_id
+from safepoint.core.state.values import Json, thaw, through_json
+from safepoint.sdk.conversation.tool import Tool, current_key
+from safepoint.sdk.conversation.tool_calls import framework_asks_approval
+from safepoint.sdk.conversation.turn import Turn, attempt_of, call_tool
+
+# The framework has its own time-outs. This only ends a call that would otherwise keep its run for ever.
+_OTHER_TOOL_SECONDS = 600
+
+Convert = Callable[[list[ChatMessage]], list[Json]]
+
+
+def is_safepoint_tool(fn: object) -> bool:
+    """Whether this is an `@sp.tool` function, or a decorator's wrapper of one."""
+    return getattr(fn, "is_safepoint_tool", False) is True
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovedCall:
+    """A call that a person has approved, and that this turn must have its framework make."""
+
+    id: str
+    name: str
+    arguments: dict[str, Json]  # The reviewer's, if they changed them.
+
+
+class _OtherTool(Tool):
+    """One call of a tool that is not `@sp.tool`. Nothing is known of it, so its doubt always goes to a person."""
+
+    schema: Json = None
+
+    @property
+    def needs_turn(self) -> bool:
+        return True
+
+    @functools.cached_property
+    def arguments_schema(self) -> Json:
+        return self.schema or {"type": "object"}
+
+
+class AgentTurn:
+    def __init__(self, turn: Turn[Any]) -> None:
+        self.turn = turn
+        self._attempt = attempt_of(turn)
+        self.opening = self._attempt.entries.copy()  # The transcript's entries for the message or the event.
+
+    @property
+    def approved_call(self) -> ApprovedCall | None:
+        """The call that started the turn, if only the framework can make it. `opening` is then empty."""
+        if (cause := self._attempt.cause) is None or cause.type != "approval":
+            return None
+        return ApprovedCall(call_id(self._attempt.turn, 0), cause.name, thaw(cause.value))
+
+    def history(self, convert: Convert) -> list[Json]:
+        """Return the run's earlier turns as the framework's items, in their JSON form.
+
+        `convert` makes items from transcript entries. It is given each turn's opening, and all of a turn that kept
+        nothing: one that was interrupted or failed, or whose reply was not heard to its end.
+        """
+        return self._attempt.owned.follower.history.in_own_form(convert)
+
+    def keep(self, items: list[Json], *, replaces_history: bool = False) -> None:
+        """Store the items that follow the opening when the turn ends, or all items if earlier ones have changed."""
+        progress = self._attempt.progress
+        progress.kept, progress.replaces = through_json(items, "the agent's history"), replaces_history
+
+    @contextlib.contextmanager
+    def asking_approval(self, asks: bool = True) -> Iterator[None]:
+        """Have a tool that is called inside this block wait for a person, as the framework's own rule says."""
+        token = framework_asks_approval.set(asks)
+        try:
+            yield
+        finally:
+            framework_asks_approval.reset(token)
+
+    async def call_other_tool(
+        self,
+        name: str,
+        arguments: dict[str, Json],
+        perform: Callable[[dict[str, Json]], Awaitable[Json]],
+        schema: Json = None,
+    ) -> ToolResult:
+        """Call a tool that is not `@sp.tool`, so that no crash or interruption makes it run again unnoticed.
+
+        `perform` takes the arguments and returns JSON. It raises `EffectRejected` if the tool is known not to have
+        acted. `schema` is that of the arguments, against which a reviewer's are checked.
+        """
+
+        async def call(**given: Any) -> Any:
+            # It may be another agent, whose own tools are calls of this turn.
+            current_key.set(None)
+            framework_asks_approval.set(False)
+            return await perform(given)
+
+        tool = _OtherTool(name, call, timeout=_OTHER_TOOL_SECONDS)
+        tool.schema = schema
+        return await call_tool(tool, (), arguments)
