@@ -36,10 +36,11 @@ test-slow: .venv/.installed-dev
 
 # Only uv can choose the oldest versions. The committed schemas are those of the versions in the dev extra.
 test-oldest: UV := $(BIN)/python -m uv --quiet --system-certs
+test-oldest: FRAMEWORKS := langchain livekit openai-agents pipecat pydantic-ai
 test-oldest: | $(BIN)/pip
 	@$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 	$(UV) venv --clear --python $(BIN)/python build/oldest
-	$(UV) pip compile pyproject.toml --extra langgraph --resolution lowest-direct --no-deps >build/oldest/bounds.txt
+	$(UV) pip compile pyproject.toml $(FRAMEWORKS:%=--extra %) --resolution lowest-direct --no-deps >build/oldest/bounds.txt
 	$(UV) pip install --python build/oldest --overrides build/oldest/bounds.txt --editable '.[dev]'
 	build/oldest/bin/python -m pytest -m "not slow" -n $(JOBS) --dist loadfile \
 		--deselect tests/schemas/test_documents.py::test_the_committed_files_are_what_the_models_give $(ARGS)
