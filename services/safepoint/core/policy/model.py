@@ -9,6 +9,7 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    StrictBool,
     StringConstraints,
     ValidationError,
     model_validator,
@@ -64,6 +65,7 @@ class Rule(Section):
     min_sources: Count = 1
     required_sources: Phrases = ()
     uncertainty_markers: Phrases = DEFAULT_MARKERS
+    verify_excerpts: StrictBool = True
     sample_rate: Share = 0.0
 
     def tightened(self, other: "FieldPolicy") -> "Rule":
@@ -83,6 +85,7 @@ class FieldPolicy(Section):
     min_sources: Count | None = None
     required_sources: Phrases | None = None
     uncertainty_markers: Phrases | None = None
+    verify_excerpts: StrictBool | None = None
     sample_rate: Share | None = None
 
 
