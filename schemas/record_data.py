@@ -134,7 +134,9 @@ class CallData(BaseModel):
 
     count: int
     result: RecordedResult | None = None
-    diverges: bool = Field(False, description="It raised in an earlier attempt, whose later calls do not count.")
+    diverges: bool = Field(False, description="It raised earlier or is out of date, so the later calls do not count.")
+    given: dict[str, str] | None = Field(None, description="The status of each action that the attempt had been given.")
+    unanswered: bool = Field(False, description="The attempt had called a tool, and had not been given that result.")
 
 
 class ToolCallData(BaseModel):
