@@ -441,3 +441,17 @@ async def test_a_recorded_answer_is_dropped_once_a_call_that_was_dropped_before_
         return status
 
     assert ((await chat.say("Refund")).value, bank.paid) == ("applied", [5])
+
+
+@pytest.mark.parametrize(("asked", "told"), [(5, "in_doubt"), (6, "not_started")])
+async def test_the_next_run_is_told_of_an_action_that_a_cancel_left_running(world, chat, bank, asked, told):
+    refunding(world.sp, bank)
+    bank.answers.clear()
+    run = (await chat.say([5], wait=0)).run
+    await bank.reached.wait()
+    await world.sp.cancel(run)
+    second = await chat.say([asked], sp=await world.client())
+    assert (second.value, bank.paid) == ([told], [5])
+    bank.answers.set()
+    await world.advance(2000)
+    assert await world.sp.status(second.run) == "completed"

@@ -6,10 +6,10 @@ from safepoint.core.conversation.history import History
 from safepoint.core.conversation.ids import ConversationRef
 from safepoint.core.customers.owners import named_owners
 from safepoint.core.customers.profiles import customer_key
+from safepoint.core.engine.tools import status_of
 from safepoint.core.limits import MESSAGE_ID_SECONDS, MESSAGE_IDS_MAX
 from safepoint.core.log.conversation_entries import ActionEntry, UnseenAction
 from safepoint.core.log.record_types import ConversationStarted
-from safepoint.core.log.records import Outcome
 from safepoint.core.state.values import Json
 from safepoint.core.times import microseconds
 
@@ -66,12 +66,13 @@ def _unseen(last: History, since: int, *, is_theirs: bool) -> list[dict[str, Jso
     """Return the outcomes that no model has seen. A caller who is not verified is told only that there was one."""
     found = []
     for key, action in last.journal.conversation.actions.items() if last.journal.conversation else ():
-        effect = last.journal.effects.get(key)
-        if effect and effect.outcome is Outcome.APPLIED and action.seen != "applied" and action.since >= since:
-            with_content = is_theirs and len(repr((action.arguments, effect.value))) <= _UNSEEN_CHARS_MAX
-            arguments, value = (action.arguments, effect.value) if with_content else (None, None)
+        status, effect = status_of(last.journal, key), last.journal.effects.get(key)
+        if (status == "in_doubt" or (status == "applied" and action.seen != status)) and action.since >= since:
+            content = action.arguments, effect.value if effect and status == "applied" else None
+            arguments, value = content if is_theirs and len(repr(content)) <= _UNSEEN_CHARS_MAX else (None, None)
             carried = ActionEntry(
                 tool=action.tool, arguments=arguments, fingerprint=action.fingerprint, since=action.since
             )
-            found.append(UnseenAction(action=carried, value=value).model_dump(mode="json"))
+            carried.is_earlier_doubt = status == "in_doubt"
+            found.append(UnseenAction(action=carried, value=value).model_dump(mode="json", exclude_defaults=True))
     return found[-_UNSEEN_MAX:]

@@ -41,8 +41,15 @@ def status_of(journal: Journal, key: str) -> ToolStatus:
     if effect is not None and effect.outcome is not Outcome.NOT_APPLIED:
         return "in_doubt" if effect.outcome is None else "applied" if effect.outcome is Outcome.APPLIED else "rejected"
     if approval is None:
-        return "not_started"
+        action = conversation_of(journal).actions.get(key)
+        return "in_doubt" if action and action.is_earlier_doubt else "not_started"
     return "refused" if approval.value is None else "awaiting_approval"
+
+
+def is_final(journal: Journal, key: str) -> bool:
+    """Whether this run waits for nothing more of the action."""
+    status = status_of(journal, key)
+    return status != "awaiting_approval" and (status != "in_doubt" or key not in journal.effects)
 
 
 def arguments_of(journal: Journal, key: str) -> dict[str, Json]:
@@ -68,9 +75,8 @@ class Situation(NamedTuple):
         return key in self.journal.effects and self.journal.effects[key].id in self.head.unused_settlements
 
     def is_in_doubt(self, key: str) -> bool:
-        return key not in self.running and (
-            status_of(self.journal, key) == "in_doubt" or self.has_unused_settlement(key)
-        )
+        is_open = key in self.journal.effects and self.journal.effects[key].outcome is None
+        return key not in self.running and (is_open or self.has_unused_settlement(key))
 
     def may_make_approved(self, key: str) -> bool:
         if not is_approved_and_unmade(self.journal, key):
@@ -127,7 +133,7 @@ def earlier_action(
         if statuses[key] not in ("not_started", knowledge.seen.get(key, action.seen)) or key in knowledge.reported
     ]
     for key, action in actions.items():
-        is_open = statuses[key] in ("awaiting_approval", "in_doubt") or key in situation.running
+        is_open = not is_final(journal, key) or key in situation.running
         is_announced = key == knowledge.announced and statuses[key] != "not_started"
         is_equal = asked in (action.fingerprint, arguments_fingerprint(arguments_of(journal, key)))
         if is_equal and (is_open or is_announced or key in unseen):

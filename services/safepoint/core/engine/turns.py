@@ -10,7 +10,7 @@ from typing import Literal
 
 from safepoint.core.engine.approvals import decision_of
 from safepoint.core.engine.claims import verdict_of
-from safepoint.core.engine.tools import Situation, arguments_of, conversation_of, status_of
+from safepoint.core.engine.tools import Situation, arguments_of, conversation_of, is_final, status_of
 from safepoint.core.log.conversation_entries import Cause, Finish, TurnChanges
 from safepoint.core.log.entries import RequestEntry
 from safepoint.core.log.facts import UNDECIDED, claims_without_bearing
@@ -20,7 +20,6 @@ from safepoint.core.state.values import Json
 
 Overlap = Literal["queue", "interrupt"]
 _APPROVED = "approved"
-_FINAL = ("applied", "rejected", "refused", "not_started")
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,8 +97,7 @@ def _is_open(request: RequestEntry) -> bool:
 def _has_open_work(situation: Situation) -> bool:
     journal = situation.journal
     return any(map(_is_open, (*journal.proposals.values(), *journal.handoffs.values()))) or any(
-        status_of(journal, key) not in _FINAL or not situation.is_at_rest(key)
-        for key in conversation_of(journal).actions
+        not is_final(journal, key) or not situation.is_at_rest(key) for key in conversation_of(journal).actions
     )
 
 
@@ -220,7 +218,7 @@ def _is_done(situation: Situation, key: str, changes: TurnChanges) -> bool:
     status, action = status_of(journal, key), conversation_of(journal).actions[key]
     is_seen = status in ("not_started", changes.seen.get(key, action.seen))
     is_announced = changes.announced.get(key) == status or _action_cause(journal, key) is None
-    return status in _FINAL and is_seen and is_announced and situation.is_at_rest(key)
+    return is_final(journal, key) and is_seen and is_announced and situation.is_at_rest(key)
 
 
 def leaves_nothing_open(journal: Journal, changes: TurnChanges) -> bool:

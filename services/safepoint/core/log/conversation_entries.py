@@ -47,6 +47,7 @@ class ActionEntry(JournalModel):
     since: int
     seen: str | None = None  # The status that a turn was given, and then ended uninterrupted.
     needs_turn: bool = False  # Once approved, it starts a turn that makes it.
+    is_earlier_doubt: bool = False  # A run that was cut off left it in doubt. That run has its review.
     announced: str | None = None  # The status for which a turn was started.
     # For the trace.
     turn: int = 0  # That asked for it.
@@ -100,7 +101,7 @@ class ConversationEntry(JournalModel):
 
 
 class UnseenAction(JournalModel):
-    """An applied action that no model had seen when its run ended. The conversation's next run begins with it."""
+    """An action that was unseen or in doubt when its run ended. The conversation's next run begins with it."""
 
     action: ActionEntry
     value: Any = None

@@ -232,9 +232,11 @@ class Journal(JournalModel):
     def _start_conversation(self, started: types.ConversationStarted, at: int) -> None:
         self.conversation = ConversationEntry(active_at=at)
         for unseen in map(UnseenAction.model_validate, started.unseen):
-            self.effects[self.conversation.add_action(unseen.action)] = EffectEntry(
-                id="", arguments="", key="", since=at, outcome=Outcome.APPLIED, value=unseen.value
-            )
+            key = self.conversation.add_action(unseen.action)
+            if not unseen.action.is_earlier_doubt:
+                self.effects[key] = EffectEntry(
+                    id="", arguments="", key="", since=at, outcome=Outcome.APPLIED, value=unseen.value
+                )
 
     def _apply_to_conversation(self, conversation: ConversationEntry, header: Header, body: Body) -> None:
         turn = conversation.turn
