@@ -85,6 +85,10 @@ class Hosting:
     async def _take_up(self, conversation: ConversationRef, number: int, *, is_hinted: bool) -> None:
         ref, sessions = conversation.run(number), self._sessions
         try:
+            if is_hinted and (session := sessions.open.get(ref.key)):
+                # The session may be about to leave, before its own read of the log has ended.
+                with contextlib.suppress(SafepointError):
+                    await session.follower.follow()
             if is_hinted and await sessions.attend(sessions.directory.follower(conversation, number)):
                 return
             await asyncio.sleep(_SECOND_TRY_SECONDS if is_hinted else 0)
