@@ -1,7 +1,6 @@
 """What a conversation's turn costs its sender: early, late, and in a process that has not seen the conversation."""
 
 import contextlib
-import statistics
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -94,10 +93,9 @@ async def late_turn(rig: Rig, section: Section) -> None:
                         began = time.process_time()
                         seconds[customer is old][-1].append(await customer.say())
                         processor[customer is old][-1].append(time.process_time() - began)
-        # The mean, for the processor, so that work which only some turns do is counted.
-        for what, found, statistic in (("", seconds, statistics.median), (", processor", processor, statistics.mean)):
-            early = section.add(f"turn {_EARLY_TURN}{what}", "ms", found[False], statistic)
-            late = section.add(f"turn {sizes.late_turn:,}{what}", "ms", found[True], statistic)
+        for what, found in (("", seconds), (", processor", processor)):
+            early = section.add(f"turn {_EARLY_TURN}{what}", "ms", found[False])
+            late = section.add(f"turn {sizes.late_turn:,}{what}", "ms", found[True])
             section.compare(late, early, "<=", 1.2)
         for customer, turns in ((young, _EARLY_TURN + _TURNS_AROUND // 2), (old, sizes.late_turn)):
             loads = [await _first_load(deployment, customer) for _ in range(sizes.slow_repeats)]
