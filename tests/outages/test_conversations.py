@@ -40,6 +40,8 @@ async def has_stored(settings, ended_runs):
 
 
 async def test_without_postgres_conversations_go_on_in_any_process(stack, settings, ledger, down):
+    async with with_agent(client(settings, timeout_seconds=20), ledger) as sp:
+        await Chat(sp, "old").say("hello")
     await age_the_log(settings)
     async with web_process(settings, ledger) as web:
         assert await web.ask("a", "m1") == "a"
@@ -58,9 +60,9 @@ async def test_without_postgres_conversations_go_on_in_any_process(stack, settin
                 assert (await chat.say("more", message_id="m7")).value == "more"  # In the next run.
                 assert (await chat.say("bye", message_id="m8", sp=stranger)).value == "more bye"
 
-                # Only Postgres can tell that a conversation has no run from before the log's start.
-                with pytest.raises(Unavailable, match="SAFEPOINT_POSTGRES_URL"):
-                    await Chat(stranger, "chat-2").say("hello")
+                for chat_id in ("old", "new"):  # Only Postgres knows what either had before the log's start.
+                    with pytest.raises(Unavailable, match="SAFEPOINT_POSTGRES_URL"):
+                        await Chat(stranger, chat_id).say("again", message_id="m2")
 
     async with with_agent(client(settings, timeout_seconds=20), ledger) as sp, consumers(settings, "persister"):
         await until(lambda: has_stored(settings, 18), 60)
