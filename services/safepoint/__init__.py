@@ -31,6 +31,7 @@ if TYPE_CHECKING:
         RunSummary,
     )
     from safepoint.sdk.client import Safepoint
+    from safepoint.sdk.conversation.handler import Handler
     from safepoint.sdk.conversation.tool import idempotency_key
     from safepoint.sdk.conversation.turn import Turn, current_turn
     from safepoint.sdk.removal.erasure import Receipt
@@ -47,6 +48,7 @@ else:
         "core.conversation.results",
         "core.conversation.utterances",
         "sdk.run.run",
+        "sdk.conversation.handler",
         "sdk.conversation.tool",
         "sdk.conversation.turn",
         "sdk.removal.erasure",
@@ -86,6 +88,7 @@ __all__ = [
     "FieldPolicy",
     "ForkIsInert",
     "GatePolicy",
+    "Handler",
     "Handoff",
     "HandoffConflict",
     "Interaction",

@@ -180,3 +180,17 @@ async def test_a_closed_turn_leaves_nothing_in_the_journal_the_head_or_the_hot_c
         measured.append(sizes())
     assert measured[-1][0] < 1.05 * measured[20][0]
     assert measured[-1][1] - measured[-21][1] < 1.1 * (measured[40][1] - measured[20][1])
+
+
+async def test_another_customers_message_waits_for_a_run_that_is_finishing(world, chat, support):
+    summarised = asyncio.Event()
+
+    @support.summary
+    async def summary(turn):
+        await summarised.wait()
+
+    first = await chat.say("bye", customer="c-1")
+    second = chat.start("hello", customer="c-2")
+    await world.settle()
+    summarised.set()
+    assert (await second).run != first.run

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI
 
@@ -31,6 +32,17 @@ async def connected(servers: Settings) -> AsyncIterator[Connection]:
         await connection.close()
 
 
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """Describe an event stream as an array. FastAPI's `itemSchema` is not valid in OpenAPI 3.1."""
+        document = super().openapi()
+        for operation in (each for path in document["paths"].values() for each in path.values()):
+            stream = operation["responses"].get("200", {}).get("content", {}).get("text/event-stream", {})
+            if "itemSchema" in stream:
+                stream["schema"] = {"type": "array", "items": stream.pop("itemSchema")}
+        return document
+
+
 def create_app(
     connection: Connection | None = None, settings: GatewaySettings | None = None, servers: Settings | None = None
 ) -> FastAPI:
@@ -43,7 +55,7 @@ def create_app(
             app.state.gateway = Gateway(own, settings, servers.lease_seconds)
             yield
 
-    app = FastAPI(
+    app = _App(
         title="safepoint",
         summary="Checkpointing for agents in any language, and webhooks for contact centres.",
         version=version("safepoint"),

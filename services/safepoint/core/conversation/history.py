@@ -10,9 +10,15 @@ from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 from safepoint.core.conversation.results import Reply, ReplyStatus, ToolStatus, event_of
-from safepoint.core.conversation.snapshots import Snapshots
 from safepoint.core.conversation.tool_results import action_result, call_result
-from safepoint.core.conversation.transcript import ChatMessage, call_exchange, event_exchange, part_heard, said
+from safepoint.core.conversation.transcript import (
+    ChatMessage,
+    ReadOnlyList,
+    call_exchange,
+    event_exchange,
+    part_heard,
+    said,
+)
 from safepoint.core.engine.tools import arguments_of, conversation_of, status_of
 from safepoint.core.errors import BadRecord
 from safepoint.core.log import record_types as types
@@ -102,7 +108,6 @@ class History:
         self._parts: list[_Part] = []  # One for each turn that has ended.
         self._last_reply_at = 0  # Where the last turn's reply is in the transcript, or would be.
         self._open_answers: list[_OpenAnswer] = []
-        self._snapshots = Snapshots()
 
     @classmethod
     def of(cls, records: Iterable[Record]) -> "History":
@@ -132,7 +137,9 @@ class History:
 
     def transcript_with(self, entries: list[ChatMessage]) -> list[ChatMessage]:
         """Return the transcript and then an attempt's entries, as a list that is read-only and never changes."""
-        return self._snapshots.take(self.transcript, entries)
+        transcript = ReadOnlyList(self.transcript)
+        list.extend(transcript, entries)
+        return transcript
 
     def in_own_form(self, convert: Callable[[list[ChatMessage]], list[Json]]) -> list[Json]:
         """Return the ended turns as a framework's items: those that it kept, and otherwise the transcript's, converted.
@@ -242,7 +249,6 @@ class History:
             result = call_result(self.journal, each.call)
             exchange = call_exchange(each.call, each.place, result.text)
             self.transcript[each.position : each.position + 2] = exchange
-            self._snapshots.note_change(each.position)
             if status_of(self.journal, each.call.action or "") in ("in_doubt", "not_started"):
                 still_open.append(each)
         self._open_answers = still_open
@@ -255,5 +261,4 @@ class History:
             if reply is not None or isinstance(interruption.heard, str):
                 heard = part_heard(reply, interruption.heard)
                 self.transcript[self._last_reply_at :] = [said("assistant", heard)] if heard else []
-                self._snapshots.note_change(self._last_reply_at)
                 self._parts[-1] = self._parts[-1]._replace(kept=None, replaces=False)  # Those have the whole reply.

@@ -16,6 +16,8 @@ Summarizer = TypeVar("Summarizer", bound=Callable[..., Any])
 
 @dataclass(slots=True, eq=False)
 class Handler:
+    """What `@sp.conversation` returns. Calling it calls the function."""
+
     name: str
     fn: Callable[["Turn[Any]"], Awaitable[Any]]
     schema: Schema[Any]

@@ -132,7 +132,7 @@ class Sender:
         if message.id in history.by_id or message.id in remembered:
             return await self._repeated(follower, remembered)
         if refusal := self._refusal(history):
-            if self._has_read:
+            if self._has_read and not await self._has_ended_meanwhile(follower):
                 raise refusal
             return None
         offset = follower.offset
@@ -143,6 +143,18 @@ class Sender:
             return None
         self._check_same(follower.history, stored.fingerprint)
         return follower
+
+    async def _has_ended_meanwhile(self, follower: Follower) -> bool:
+        """Give a run that was asked to end a moment to do so, as the next run may take what this one refuses."""
+        entry, loop = follower.history.journal.conversation, self._connection.loop
+        if entry is None or not (entry.finish or entry.left_after == entry.answered):
+            return False
+        deadline = loop.time() + self._backend.timeout_seconds
+        with self._connection.hints.wakeup(follower.ref.key) as wakeup:
+            while not follower.history.is_over and loop.time() < deadline:
+                await wakeup.wait(deadline - loop.time())
+                await follower.follow()
+        return follower.history.is_over
 
     async def _repeated(self, follower: Follower, remembered: dict[str, list[Json]]) -> Follower | None:
         message = self._message
