@@ -133,6 +133,7 @@ class CallData(BaseModel):
     """The turn's call number `count` of the function `name` returned `result`, or raised `error`."""
 
     count: int
+    branch: str | None = Field(None, description="Calls are counted apart in each branch of a framework's agent.")
     result: RecordedResult | None = None
     diverges: bool = Field(False, description="It raised earlier or is out of date, so the later calls do not count.")
     given: dict[str, str] | None = Field(None, description="The status of each action that the attempt had been given.")

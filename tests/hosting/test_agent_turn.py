@@ -2,7 +2,11 @@
 
 import asyncio
 
-from safepoint.sdk.hosting.agent_turn import AgentTurn
+import pytest
+
+from safepoint.core.conversation.tool_results import FOR_FRAMEWORK, says_only_applied
+from safepoint.core.errors import InvalidArgument
+from safepoint.sdk.hosting.agent_turn import AgentTurn, stored_history
 from tests.conversations.desk import Chat, answers, decide
 
 
@@ -30,7 +34,62 @@ async def test_history_has_the_kept_items_and_else_the_transcripts(world):
     converted = ["converted cut short", "converted re", "converted slow"]
     assert (await chat.say("show")).value == ["converted first", "own 1", *converted]
     await chat.say("summarise")
-    assert (await chat.say("show")).value == ["own 5"]
+    assert (reply := await chat.say("show")).value == ["own 5"]
+    assert await stored_history(world.sp, reply.run, convert) == ["own 5", "converted show", "own 6"]
+
+
+async def test_each_branch_gets_its_own_recorded_call_whatever_the_order(world):
+    asked = []
+
+    @world.sp.conversation("support")
+    async def support(turn):
+        async def ask():
+            asked.append(branch)
+            return branch
+
+        got = {}
+        for branch in "ab" if turn.attempt == 1 else "ba":
+            got[branch] = await AgentTurn(turn).call_model(ask, {}, branch)
+        if turn.attempt == 1:
+            raise ConnectionError
+        return got
+
+    assert ((await Chat(world.sp).say("hello")).value, asked) == ({"a": "a", "b": "b"}, ["a", "b"])
+
+
+async def test_no_model_is_shown_the_part_of_a_result_that_is_the_frameworks(world):
+    async def perform(_):
+        return {"shown": "sent", FOR_FRAMEWORK: "secret"}
+
+    @world.sp.conversation("support")
+    async def support(turn):
+        result = await AgentTurn(turn).call_other_tool("mail", {}, perform)
+        return [result.value[FOR_FRAMEWORK], says_only_applied("mail", result), turn.transcript[-1]["content"]]
+
+    reply = await Chat(world.sp).say("mail it")
+    assert reply.value == ["secret", True, "applied: mail was carried out. Its result: sent"]
+
+
+async def test_a_frameworks_rule_may_forbid_a_reviewer_to_change_the_call(world):
+    made = []
+
+    @world.sp.tool
+    async def refund(amount: int):
+        made.append(amount)
+
+    @world.sp.conversation("support")
+    async def support(turn):
+        with AgentTurn(turn).asking_approval(may_edit=False):
+            return turn.message and (await refund(5)).status
+
+    await Chat(world.sp).say("refund")
+    await world.settle()
+    with pytest.raises(InvalidArgument):
+        await decide(world.sp, "override", value={"amount": 6}, note="More.")
+    (review,) = await world.sp.reviews.list()
+    await world.sp.reviews.decide(review.id, "approve", reviewer="supervisor")
+    await world.settle()
+    assert made == [5]
 
 
 async def test_a_turn_makes_another_tools_approved_call_and_a_failure_to_reaches_a_person(world):

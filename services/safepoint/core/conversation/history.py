@@ -35,7 +35,7 @@ _OWN_KINDS = CONVERSATION_INPUTS | {Kind.CONVERSATION, Kind.TURN, Kind.CALL}
 _ABOUT_ACTIONS = frozenset({Kind.RESULT, Kind.DECISION})
 _FINGERPRINT_CHARS = 16
 
-CallKey = tuple[str, int]  # A function's name, and which of the turn's calls of it this is.
+CallKey = tuple[str, str | None, int]  # A function's name, a branch, and which of that branch's calls of it this is.
 
 
 def message_fingerprint(value: Json) -> str:
@@ -209,7 +209,7 @@ class History:
         return event_exchange(started.turn, event_of(cause, result), arguments_of(journal, cause.key))
 
     def _add_call(self, call: types.CallEnded) -> None:
-        key = call.function, call.count
+        key = call.function, call.branch, call.count
         while call.diverges and key in self.calls:
             self.calls.popitem()
         self.calls[key] = call

@@ -7,6 +7,9 @@ from safepoint.core.log.record_types import ToolCalled
 from safepoint.core.log.records import Outcome
 from safepoint.core.state.values import Json, thaw
 
+# A result of the form {"shown": ..., FOR_FRAMEWORK: ...} has a part for a framework's adapter, which no model is shown.
+FOR_FRAMEWORK = "$framework"
+
 _WORDS: dict[ToolStatus, str] = {
     "applied": "{tool} was carried out. Its result: {value}",
     "rejected": "{tool} was not carried out, because: {value}",
@@ -63,6 +66,15 @@ def call_result(journal: Journal, call: ToolCalled, status: ToolStatus | None = 
     return ToolResult(status, thaw(value), f"{status}: {words}")
 
 
+def says_only_applied(tool: str, result: ToolResult) -> bool:
+    """Whether the result's words add nothing to the tool's value: no approval, and no earlier call."""
+    return result.text == "applied: " + _WORDS["applied"].format(tool=tool, value=_shown(result.value))
+
+
+def _shown(value: Json) -> str:
+    return as_text(value.get("shown") if isinstance(value, dict) and FOR_FRAMEWORK in value else value)
+
+
 def _describe(journal: Journal, key: str, status: ToolStatus | None) -> tuple[ToolStatus, Json, str]:
     tool, approval = conversation_of(journal).actions[key].tool, journal.proposals.get(key)
     template = _APPROVED if status is None and is_approved_and_unmade(journal, key) else None
@@ -71,7 +83,7 @@ def _describe(journal: Journal, key: str, status: ToolStatus | None) -> tuple[To
         value = journal.effects[key].value
     elif status == "refused" and approval:
         value = approval.note
-    words = (template or _WORDS[status]).format(tool=tool, value=as_text(value))
+    words = (template or _WORDS[status]).format(tool=tool, value=_shown(value))
     if approval and status in ("applied", "rejected", "in_doubt"):
         changed = f", with these arguments in place of yours: {as_text(arguments_of(journal, key))}"
         words = f"A person approved {tool}{changed if approval.outcome is Outcome.OVERRIDDEN else ''}. {words}"

@@ -335,6 +335,7 @@ class CallEnded(Body, kind=Kind.CALL, event="call_ended"):
     error_type: AsError[str | None] = None
     attributes: InHeader[dict[str, Json] | None] = None
     count: int
+    branch: str | None = None  # Calls are counted apart in each branch, as parallel ones run in no fixed order.
     result: dict[str, Json] | None = None  # A `RecordedResult`.
     diverges: bool = False
     given: dict[str, str] | None = None  # The status of each action that the attempt had been given before the call.

@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 
+from safepoint.core.conversation.history import History
 from safepoint.core.conversation.ids import ConversationRef
 from safepoint.core.conversation.results import Reply
 from safepoint.core.conversation.transcript import ChatMessage, plain
@@ -101,12 +102,15 @@ class Messaging(Calls, ABC):
 
     async def transcript(self, run: str, *, tenant: str | None = None) -> list[ChatMessage]:
         """A conversation's run as OpenAI chat messages: what was said, and each call of a tool with its answer."""
+        return plain((await self._history(run, tenant)).whole_transcript())
+
+    async def _history(self, run: str, tenant: str | None) -> History:
         ref = self._ref(run, tenant)
         if found := ConversationRef.of_run(ref):
             follower = self._sessions().directory.follower(*found, only_to_read=True)
             await follower.follow()
             if follower.history.head.conversation:
-                return plain(follower.history.whole_transcript())
+                return follower.history
         await Reader(self._connected().backend, ref).existing(HEAD_ONLY)
         raise InvalidArgument(f"Run {run!r} is not a conversation's, so it has no transcript. See `sp.state`.")
 

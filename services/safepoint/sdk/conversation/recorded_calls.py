@@ -34,20 +34,23 @@ class RecordedCalls:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
         self._recorded = dict(attempt.owned.follower.history.calls)  # In the order in which they ended.
-        self._counts = Counter[str]()
+        self._counts = Counter[tuple[str, str | None]]()
 
-    async def call(self, call: functools.partial[Any]) -> Any:
+    async def call(
+        self, call: functools.partial[Any], branch: str | None = None, attributes: dict[str, Json] | None = None
+    ) -> Any:
+        """`attributes` describe a model's call for its span. The call may add to them before it returns."""
         attempt, name = self._attempt, _name_of(call)
         attempt.check_running()
         result_type = ResultType(call.func, f"the call of {name}")
-        self._counts[name] += 1
-        key = name, self._counts[name]
+        self._counts[name, branch] += 1
+        key = name, branch, self._counts[name, branch]
         if (recorded := self._recorded.get(key)) and recorded.result is not None and not self._is_stale(recorded):
             try:
                 return result_type.restore(RecordedResult.model_validate(recorded.result))
             except StateMismatch:
                 pass  # The code has changed its return type since. The function is safe to call again.
-        attributes = request_attributes(call)
+        attributes = request_attributes(call) if attributes is None else attributes
         with attempt.call_spans.of(name, attributes or None) as span:
             return await self._make(call, key, result_type, span, attributes)
 
@@ -68,14 +71,15 @@ class RecordedCalls:
         span: CallSpan,
         attributes: dict[str, Json],
     ) -> Any:
-        attempt, name = self._attempt, key[0]
+        attempt, (name, branch, count) = self._attempt, key
         ended = CallEnded(
             function=name,
             turn=attempt.turn,
             began=span.began,
             span=span.id,
             attributes=attributes or None,
-            count=key[1],
+            count=count,
+            branch=branch,
             given=attempt.progress.seen.copy() or None,
             unanswered=attempt.unanswered_calls > 0,
         )
@@ -85,8 +89,8 @@ class RecordedCalls:
             result = result_type.capture(returned)
             restored = _restore(result_type, result, name)
         except BaseException as error:
-            if self._counts[name] == key[1]:  # So that code which tries again makes the same call.
-                self._counts[name] -= 1
+            if self._counts[name, branch] == count:  # So that code which tries again makes the same call.
+                self._counts[name, branch] -= 1
             if not attempt.is_over:
                 ended.error_type = error_type(error)
                 self._record(ended)

@@ -33,6 +33,8 @@ _ABOUT_OWN_ACTION = ("make", "ask", "join", "resume")
 
 # Set by a framework's adapter around a call for which the framework's own rule asks a person.
 framework_asks_approval: ContextVar[bool] = ContextVar("safepoint_framework_asks_approval", default=False)
+# Set with it, if that rule lets the person approve or refuse the call, but not change it.
+framework_fixes_arguments: ContextVar[bool] = ContextVar("safepoint_framework_fixes_arguments", default=False)
 
 _logger = logging.getLogger("safepoint")
 
@@ -173,7 +175,7 @@ class ToolCalls:
                 key=key,
                 conclusion=f"The agent asks to call {tool.name}.",
                 action=arguments,
-                action_schema=tool.arguments_schema,
+                action_schema={"const": arguments} if framework_fixes_arguments.get() else tool.arguments_schema,
             )
             self._opened.enqueue_without_state(asked)
         else:

@@ -59,6 +59,12 @@ def attempt_of(turn: "Turn[Any]") -> Attempt:
     return turn._running()  # noqa: SLF001
 
 
+def recorded_calls_of(turn: "Turn[Any]") -> RecordedCalls:
+    """Return what carries out the running turn's `call`, for the SDK's own use."""
+    attempt_of(turn)
+    return cast(RecordedCalls, turn._recorded_calls)  # noqa: SLF001
+
+
 async def call_tool(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> ToolResult:
     if (turn := _current.get()) is None or (calls := turn._tool_calls) is None:  # noqa: SLF001
         raise OutsideTurn(

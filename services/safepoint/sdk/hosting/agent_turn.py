@@ -12,9 +12,10 @@ from typing import Any
 from safepoint.core.conversation.results import ToolResult
 from safepoint.core.conversation.transcript import ChatMessage, call_id
 from safepoint.core.state.values import Json, thaw, through_json
+from safepoint.sdk.conversation.messaging import Messaging
 from safepoint.sdk.conversation.tool import Tool, current_key
-from safepoint.sdk.conversation.tool_calls import framework_asks_approval
-from safepoint.sdk.conversation.turn import Turn, attempt_of, call_tool
+from safepoint.sdk.conversation.tool_calls import framework_asks_approval, framework_fixes_arguments
+from safepoint.sdk.conversation.turn import Turn, attempt_of, call_tool, recorded_calls_of
 
 # The framework has its own time-outs. This only ends a call that would otherwise keep its run for ever.
 _OTHER_TOOL_SECONDS = 600
@@ -25,6 +26,11 @@ Convert = Callable[[list[ChatMessage]], list[Json]]
 def is_safepoint_tool(fn: object) -> bool:
     """Whether this is an `@sp.tool` function, or a decorator's wrapper of one."""
     return getattr(fn, "is_safepoint_tool", False) is True
+
+
+async def stored_history(sp: Messaging, run: str, convert: Convert, tenant: str | None = None) -> list[Json]:
+    """Return a run's ended turns as the framework's items, as `AgentTurn.history` does, from outside any turn."""
+    return (await sp._history(run, tenant)).in_own_form(convert)  # noqa: SLF001
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +69,20 @@ class AgentTurn:
             return None
         return ApprovedCall(call_id(self._attempt.turn, 0), cause.name, thaw(cause.value))
 
+    @property
+    def is_over(self) -> bool:
+        """Whether the turn has ended or been cancelled. A tool that it started may still be running."""
+        return self._attempt.is_over
+
+    async def call_model(
+        self, ask: Callable[[], Awaitable[Json]], attributes: dict[str, Json], branch: str | None = None
+    ) -> Json:
+        """Call a model as `turn.call` would. `ask` may add the answer's `chat_attributes` to `attributes`.
+
+        Calls are matched by count within their `branch`, so that parallel branches never get each other's answers.
+        """
+        return await recorded_calls_of(self.turn).call(functools.partial(ask), branch, attributes)
+
     def history(self, convert: Convert) -> list[Json]:
         """Return the run's earlier turns as the framework's items, in their JSON form.
 
@@ -77,13 +97,14 @@ class AgentTurn:
         progress.kept, progress.replaces = through_json(items, "the agent's history"), replaces_history
 
     @contextlib.contextmanager
-    def asking_approval(self, asks: bool = True) -> Iterator[None]:
+    def asking_approval(self, asks: bool = True, *, may_edit: bool = True) -> Iterator[None]:
         """Have a tool that is called inside this block wait for a person, as the framework's own rule says."""
-        token = framework_asks_approval.set(asks)
+        asking, fixing = framework_asks_approval.set(asks), framework_fixes_arguments.set(asks and not may_edit)
         try:
             yield
         finally:
-            framework_asks_approval.reset(token)
+            framework_asks_approval.reset(asking)
+            framework_fixes_arguments.reset(fixing)
 
     async def call_other_tool(
         self,
@@ -102,6 +123,7 @@ class AgentTurn:
             # It may be another agent, whose own tools are calls of this turn.
             current_key.set(None)
             framework_asks_approval.set(False)
+            framework_fixes_arguments.set(False)
             return await perform(given)
 
         tool = _OtherTool(name, call, timeout=_OTHER_TOOL_SECONDS)
