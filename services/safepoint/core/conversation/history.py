@@ -17,6 +17,7 @@ from safepoint.core.conversation.transcript import (
     call_exchange,
     event_exchange,
     part_heard,
+    read_only,
     said,
 )
 from safepoint.core.engine.tools import arguments_of, conversation_of, status_of
@@ -85,6 +86,7 @@ class _Part(NamedTuple):
     opening_length: int
     kept: list[Json] | None
     replaces: bool
+    is_event: bool
 
 
 class History:
@@ -98,6 +100,7 @@ class History:
         self.turns: list[EndedTurn] = []
         self.transcript: list[ChatMessage] = []  # Of the turns that have ended.
         self.size = 0  # In bytes, of the records that the transcript comes from.
+        self.live_call: types.CallAttached | None = None  # The latest. It may have hung up.
         # Of the turn in hand.
         self.attempt = 0  # The depth of the record that started its latest attempt.
         self.calls: dict[CallKey, types.CallEnded] = {}
@@ -155,6 +158,11 @@ class History:
             items += thaw(part.kept or [])
         return items
 
+    def events_after(self, turn: int) -> list[ChatMessage]:
+        """Return the transcript's entries for the events that started the ended turns after this one."""
+        events = (each for each in self._parts[turn:] if each.is_event)
+        return [entry for each in events for entry in self.transcript[each.start : each.start + each.opening_length]]
+
     def whole_transcript(self) -> list[ChatMessage]:
         """Return the transcript with the turn in hand, and the messages that wait in this run."""
         turn = self.journal.conversation and self.journal.conversation.turn
@@ -189,6 +197,8 @@ class History:
                 self.tool_calls.append(body)
             case types.Interrupted():
                 self._interrupt(body)
+            case types.CallAttached():
+                self.live_call = body
         if header.kind is Kind.CHECKPOINT and self.journal.conversation and self.journal.conversation.turn:
             self.checkpoints[header.event] += 1
         if header.kind in _ABOUT_ACTIONS and self._open_answers:
@@ -203,6 +213,8 @@ class History:
         cause = Cause.model_validate(started.cause)
         if cause.type == "approval":  # The turn's own call of the tool tells of it.
             return []
+        if cause.type == "call":
+            return list(read_only(cause.value or []))
         if cause.type != "action":
             return event_exchange(started.turn, event_of(cause, None), None)
         result = action_result(journal, cause.key, cast(ToolStatus, cause.status))
@@ -218,7 +230,9 @@ class History:
         self.turns.append(EndedTurn.of(ended, self.attempt))
         if ended.message_id is not None:
             self.by_id[ended.message_id].turn = self.turns[-1]
-        self._parts.append(_Part(len(self.transcript), len(self._opening), ended.kept, ended.replaces))
+        turn = conversation_of(self.journal).turn
+        is_event = bool(turn and turn.cause and turn.cause.type != "call")
+        self._parts.append(_Part(len(self.transcript), len(self._opening), ended.kept, ended.replaces, is_event))
         self.transcript += self._opening
         for place, (call, is_open, exchange) in enumerate(self._exchanges(ended.answers or [])):
             self.transcript += exchange

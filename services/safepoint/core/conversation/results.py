@@ -1,7 +1,7 @@
 """What a conversation gives its senders, handlers and models."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import orjson
 
@@ -83,4 +83,4 @@ def event_of(cause: Cause, result: ToolResult | None) -> Event:
         status, value = cause.status, thaw(cause.value)
         text = _EVENT_WORDS[cause.type].format(name=cause.name, status=status, value=as_text(value))
         text += f"\nThe reviewer's note: {cause.note}" if cause.note else ""
-    return Event(cause.kind, cause.name, status, value, cause.reviewer, cause.note, result, text)
+    return Event(cast(EventKind, cause.kind), cause.name, status, value, cause.reviewer, cause.note, result, text)

@@ -58,19 +58,34 @@ class Rest:
     due: int | None
 
 
-def next_step(situation: Situation, messages: int, rules: Rules, now: int) -> TakeTurn | Expire | End | Rest:
-    """Return what the run's owner does next. The run has accepted this many `messages`."""
+@dataclass(frozen=True, slots=True)
+class OnCall:
+    """What a live call needs of the run that it is attached to."""
+
+    is_quiet: bool  # Nobody is speaking, or about to, so an event may be told.
+    wanted: Cause | None  # A turn with no message.
+
+
+def next_step(
+    situation: Situation, messages: int, rules: Rules, now: int, call: OnCall | None = None
+) -> TakeTurn | Expire | End | Rest:
+    """Return what the run's owner does next. The run has accepted this many `messages`. It never ends during a call."""
     journal, conversation = situation.journal, conversation_of(situation.journal)
     if conversation.turn is not None:
         return TakeTurn(conversation.turn.cause)
     has_message = messages > conversation.answered
     has_left = conversation.left_after == conversation.answered
-    if cause := next(_causes(situation, now), None):
+    if call is not None and (has_message or call.wanted):
+        return TakeTurn(None if has_message else call.wanted)
+    if (call is None or call.is_quiet) and (cause := next(_causes(situation, now), None)):
         # Where a waiting message would interrupt the event's turn at once, the message goes first.
         return TakeTurn(None if has_message and rules.overlap == "interrupt" else cause)
     deadlines = {key: each.due for key, each in journal.proposals.items() if _is_open(each) and each.due is not None}
     if expired := [key for key, due in deadlines.items() if due <= now]:
         return Expire(expired[0], _name(expired[0]))
+    if call is not None:
+        dues = (*deadlines.values(), *conversation.timers.values())
+        return Rest(min((due for due in dues if due > now), default=None))
     is_busy = _has_open_work(situation)
     if conversation.finish and not is_busy:
         return End(None, conversation.finish)

@@ -9,16 +9,20 @@ from pydantic import Field
 
 from safepoint.core.log.entries import JournalModel
 
-CauseType = Literal["action", "approval", "proposal", "handoff", "claim", "signal", "timer"]
+CauseType = Literal["action", "approval", "proposal", "handoff", "claim", "signal", "timer", "call"]
 EventKind = Literal["decision", "hand_back", "settlement", "signal", "timer"]
 
 
 class Cause(JournalModel):
-    """What starts a turn that has no message. `key` finds the entry of that `type` in the journal."""
+    """What starts a turn that has no message. `key` finds the entry of that `type` in the journal.
+
+    The type `call` is no event: the agent speaks or acts unprompted in a live call. Its `value` has any transcript
+    entries that the call brings from another run.
+    """
 
     type: CauseType
     key: str
-    kind: EventKind
+    kind: EventKind | Literal["call"]
     name: str
     status: str
     value: Any = None

@@ -395,6 +395,13 @@ class EndRequested(Body, kind=Kind.INTERRUPT, event="end_requested"):
     seen: InHeader[int]
 
 
+class CallAttached(Body, kind=Kind.INTERRUPT, event="call_attached"):
+    """A live call, which began at `call_began`, takes the run over from any earlier call."""
+
+    call: str
+    call_began: int
+
+
 class Forwarded(Body, kind=Kind.FORWARD, event="messages_forwarded"):
     """On an ended run: the next run has its unanswered messages. On an open run: no more of those can come."""
 

@@ -76,6 +76,7 @@ class Attempt:
         self.was_stopped = False  # The error is from a write, and not from the handler.
         self.task: asyncio.Task[None] | None = None
         self._is_cancelled = False
+        self._was_spoken = False  # In a live call, so no webhook has to deliver the reply.
 
     @property
     def is_over(self) -> bool:
@@ -148,6 +149,22 @@ class Attempt:
             Outcome.INTERRUPTED, said, engine.Progress(), None if by_message or self._is_for_approval else self.cause
         )
 
+    def end_in_call(self, spoken: str, state: Any, *, is_whole: bool) -> None:
+        """End a live call's turn with what the caller heard. Unless `is_whole`, they talked over it or hung up.
+
+        The state and `finish` are the call's, and are saved either way. An event that the caller heard nothing of
+        comes again. If this raises, nothing has changed.
+        """
+        opened, self._was_spoken = self.owned.opened, True
+        progress = self.progress if is_whole else engine.Progress(finish=self.progress.finish)
+        outcome, saved = Outcome.ANSWERED if is_whole else Outcome.INTERRUPTED, opened.state
+        try:
+            opened.state = saved if state is None else state
+            self._end(outcome, spoken or None, progress, self.cause if is_whole or spoken else None)
+        except BaseException:
+            opened.state = saved
+            raise
+
     def fail(self, error: BaseException | None) -> None:
         """End the turn as failed, and pass it to a person. With no `error`, its process died in the last attempt."""
         opened, attempts = self.owned.opened, self.owned.handler.attempts
@@ -187,7 +204,7 @@ class Attempt:
         changes = engine.turn_changes(self.owned.actions.situation, progress, delivered, self.undecided_claims)
         is_last = len(history.messages) == conversation.answered + (self.message is not None)
         parks = is_last and engine.leaves_nothing_open(journal, changes)
-        has_reply = outcome is Outcome.ANSWERED and reply is not None
+        has_reply = outcome is Outcome.ANSWERED and reply is not None and not self._was_spoken
         leaves_unanswered = outcome is Outcome.FAILED and self.message is not None  # The channel has to say something.
         notifies = (has_reply or leaves_unanswered) and not self._has_sender_waiting(now)
         ended = TurnEnded(

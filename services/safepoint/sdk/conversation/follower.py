@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+from typing import Protocol
 
 from safepoint.core.conversation.history import EndedTurn, History
 from safepoint.core.conversation.ids import ConversationRef
+from safepoint.core.engine.turns import OnCall
 from safepoint.core.errors import BadRecord, Unavailable
 from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.head import Head
@@ -19,6 +21,17 @@ from safepoint.sdk.connection import Connection
 _RECORDS_BETWEEN_PAUSES = 200
 
 
+class AttachedCall(Protocol):
+    """A live call in this process, as the run's owner sees it. The owner keeps the lease until the call has gone."""
+
+    def on_read(self) -> None:
+        """Take in what the follower has read."""
+
+    def needs(self) -> OnCall: ...
+
+    def hang_up(self) -> None: ...
+
+
 class Follower:
     def __init__(self, connection: Connection, conversation: ConversationRef, number: int) -> None:
         self.conversation, self.number, self.ref = conversation, number, conversation.run(number)
@@ -27,6 +40,7 @@ class Follower:
         self.writing = asyncio.Lock()
         # Turns that this process has ended and confirmed, by message, until `history` has read them.
         self.ended_here: dict[str, EndedTurn] = {}
+        self.call: AttachedCall | None = None
         self._connection, self._backend = connection, connection.backend
         self._reader = Reader(connection.backend, self.ref)
         self._cursor: ReadCursor | None = None

@@ -43,7 +43,9 @@ class Hosting:
 
     @property
     def _has_room(self) -> bool:
-        is_full = len(self._sessions.open) + len(self._taking_up) >= self._concurrency
+        # A live call keeps its run for minutes, and is mostly at rest.
+        working = sum(each.follower.call is None for each in self._sessions.open.values())
+        is_full = working + len(self._taking_up) >= self._concurrency
         return not (is_full or self._sessions.is_closing or self._scanning.done())
 
     def _on_hint(self, hint: str) -> None:

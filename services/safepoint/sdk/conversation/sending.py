@@ -39,6 +39,21 @@ class Outgoing:
     wait_until: int | None  # When its sender stops waiting for the reply, if it waits at all.
 
 
+async def start_of_run(
+    sessions: Sessions, follower: Follower, conversation_id: str, customer: str | None
+) -> ConversationStarted | None:
+    """Return the record that begins the follower's run, or None if the last run's messages had to be forwarded."""
+    connection, directory = sessions.connection, sessions.directory
+    last = await directory.before(follower)
+    if last is not None and (last.history.to_forward or follower.history.is_owed_messages):
+        await forward_messages(connection, directory, last)
+        connection.background.protect(sessions.find_host(follower))
+        return None
+    names = follower.conversation, conversation_id, follower.number
+    previous, earlier = (last.history, await directory.behind_removed(last)) if last else (History(), [])
+    return first_record(*names, previous, customer, connection.backend.now(), earlier)
+
+
 class Sender:
     def __init__(self, sessions: Sessions, message: Outgoing) -> None:
         self._sessions, self._message = sessions, message
@@ -120,14 +135,9 @@ class Sender:
         if history.is_over:
             return None
         if history.head.id is None or history.is_owed_messages:
-            last = await self._directory.before(follower)
-            if last is not None and (last.history.to_forward or history.is_owed_messages):
-                await forward_messages(self._connection, self._directory, last)
-                self._connection.background.protect(self._sessions.find_host(follower))
+            first = await start_of_run(self._sessions, follower, message.conversation_id, message.customer)
+            if first is None:
                 return None
-            names = message.conversation, message.conversation_id, follower.number
-            previous, earlier = (last.history, await self._directory.behind_removed(last)) if last else (History(), [])
-            first = first_record(*names, previous, message.customer, self._backend.now(), earlier)
         remembered = first.remembered if first else history.remembered
         if message.id in history.by_id or message.id in remembered:
             return await self._repeated(follower, remembered)

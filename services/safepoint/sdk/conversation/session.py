@@ -83,6 +83,10 @@ class Session:
             not self._opened.is_lost and not self._opened.is_canceled and (has_messages or has_unread or is_unfinished)
         )
 
+    @property
+    def opened(self) -> OpenRun[Any]:
+        return self._opened
+
     def notify(self) -> None:
         """Have the session look at what its follower has read."""
         self._changed.set()
@@ -90,6 +94,8 @@ class Session:
     def stop(self, grace_seconds: float) -> None:
         """Release the run within this time, as the process is closing. A tool that has started runs to its end."""
         self._stop_at = min(self._stop_at, self._connection.loop.time() + grace_seconds)
+        if self.follower.call is not None:
+            self.follower.call.hang_up()
         self._changed.set()
 
     def interrupt(self, heard: str | int | None) -> bool:
@@ -160,9 +166,9 @@ class Session:
     async def _work(self) -> None:
         while True:
             self._look()
-            now, messages = self._connection.backend.now(), len(self.follower.history.messages)
-            match step := engine.next_step(self._actions.situation, messages, self._handler.rules, now):
-                case engine.Rest() if not self._actions.running:
+            now = self._connection.backend.now()
+            match step := self._next_step(now):
+                case engine.Rest() if not (self._actions.running or self.follower.call):
                     if not self._actions.unattended():  # Or this process is closing, and leaves them to another.
                         self._park(step.due)
                     await self._confirm()
@@ -174,6 +180,8 @@ class Session:
                 case engine.Rest():
                     await self._confirm()
                     self.report()
+                    if self.follower.call is not None:  # It may write nothing for minutes, and must notice a loss.
+                        await self._opened.check_open()
                     await self._wait(math.inf if step.due is None else (step.due - now) / 1_000_000)
                 case engine.TakeTurn():
                     await self._take_turn(step.cause)
@@ -184,11 +192,19 @@ class Session:
                     if await self._end(step):
                         return
 
+    def _next_step(self, now: int) -> engine.TakeTurn | engine.Expire | engine.End | engine.Rest:
+        messages, call = len(self.follower.history.messages), self.follower.call
+        return engine.next_step(
+            self._actions.situation, messages, self._handler.rules, now, call.needs() if call else None
+        )
+
     def _look(self) -> None:
         """Take in what has been read, and start the actions that no call is attending to."""
         self._changed.clear()
         self.follower.copy_to(self._opened.stored.cursor)
         self._opened.apply_read()
+        if self.follower.call is not None:
+            self.follower.call.on_read()
         if (failure := self._failure) is not None:
             self._failure = None
             raise failure
@@ -374,8 +390,7 @@ class Session:
             summary = await self._summarize(self._handler.summarize)
             await opened.read_log()
         self._look()
-        now, messages = self._connection.backend.now(), len(self.follower.history.messages)
-        if engine.next_step(self._actions.situation, messages, self._handler.rules, now) != step:
+        if self._next_step(self._connection.backend.now()) != step:
             return False
         self.is_leaving = True
         await opened.end(Status.COMPLETED, step.finish.result, summary, opened.caller, step.cause)

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
@@ -35,6 +35,8 @@ _ABOUT_OWN_ACTION = ("make", "ask", "join", "resume")
 framework_asks_approval: ContextVar[bool] = ContextVar("safepoint_framework_asks_approval", default=False)
 # Set with it, if that rule lets the person approve or refuse the call, but not change it.
 framework_fixes_arguments: ContextVar[bool] = ContextVar("safepoint_framework_fixes_arguments", default=False)
+# Set by a live call, which must find the call's action even if the turn ends first. It is given the call's record.
+on_routed: ContextVar[Callable[[ToolCalled], None] | None] = ContextVar("safepoint_on_routed", default=None)
 
 _logger = logging.getLogger("safepoint")
 
@@ -61,6 +63,8 @@ class ToolCalls:
         reported = self._reports_beside[this_call := object()] = set(+self._reporting)
         try:
             index, call = await self._route(tool, args, kwargs, reported)
+            if tell := on_routed.get():
+                tell(call)
             if call.action and call.route == "resume" and self._actions.situation.may_make_approved(call.action):
                 self._actions.start(call.action, tool=tool)
             if call.action is not None and call.route in _ABOUT_OWN_ACTION:

@@ -22,6 +22,7 @@ from safepoint.core.state.values import thaw, through_json
 from safepoint.core.times import Duration, microseconds, optional_seconds, seconds
 from safepoint.sdk.conversation.attempt import Attempt, Owned
 from safepoint.sdk.conversation.context import context_of
+from safepoint.sdk.conversation.follower import Follower
 from safepoint.sdk.conversation.recorded_calls import RecordedCalls
 from safepoint.sdk.conversation.tool import Tool
 from safepoint.sdk.conversation.tool_calls import ToolCalls
@@ -63,6 +64,10 @@ def recorded_calls_of(turn: "Turn[Any]") -> RecordedCalls:
     """Return what carries out the running turn's `call`, for the SDK's own use."""
     attempt_of(turn)
     return cast(RecordedCalls, turn._recorded_calls)  # noqa: SLF001
+
+
+def follower_of(turn: "Turn[Any]") -> Follower:
+    return turn._owned.follower  # noqa: SLF001
 
 
 async def call_tool(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> ToolResult:
@@ -137,7 +142,7 @@ class Turn(Generic[State]):
     @functools.cached_property
     def event(self) -> Event | None:
         """The decision, hand-back, settlement, signal or timer that started the turn, if no message did."""
-        if self._attempt is None or (cause := self._attempt.cause) is None:
+        if self._attempt is None or (cause := self._attempt.cause) is None or cause.type == "call":
             return None
         if cause.type != "action":
             return event_of(cause, None)

@@ -1,0 +1,343 @@
+"""Stores a live call's exchanges as the turns of one conversation, in order and in the background.
+
+It keeps the run's lease for as long as the call lasts, so that the turns of events run in the call's process.
+"""
+
+import asyncio
+import contextlib
+import copy
+import logging
+import math
+import secrets
+from collections import deque
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from safepoint.common.error_text import describe_error
+from safepoint.common.new_records import new_record
+from safepoint.core.conversation.ids import ConversationRef
+from safepoint.core.conversation.transcript import ChatMessage, plain
+from safepoint.core.engine.turns import OnCall
+from safepoint.core.errors import (
+    ConversationFull,
+    CustomerMismatch,
+    InvalidArgument,
+    LeaseLost,
+    MessageTooLarge,
+    RunClosed,
+    RunErased,
+    RunFinished,
+    Unavailable,
+)
+from safepoint.core.log.conversation_entries import Cause
+from safepoint.core.log.record_types import CallAttached
+from safepoint.core.log.view import view_of
+from safepoint.core.names import RunRef
+from safepoint.core.ports import LATEST
+from safepoint.core.state.values import through_json
+from safepoint.sdk.conversation.attempt import Attempt
+from safepoint.sdk.conversation.follower import Follower
+from safepoint.sdk.conversation.interrupting import request_end
+from safepoint.sdk.conversation.sending import start_of_run
+from safepoint.sdk.conversation.session import Session
+from safepoint.sdk.conversation.turn import Turn, attempt_of
+from safepoint.sdk.host import Reader
+from safepoint.sdk.hosting.live_call.speech import Exchange
+
+if TYPE_CHECKING:
+    from safepoint.sdk.hosting.live_call.call import LiveCall
+
+# About an hour of talk. Past this, while nothing can be written, the oldest exchanges are dropped.
+_WAITING_MAX = 500
+_RETRY_SECONDS = 0.1
+_RETRY_SECONDS_MAX = 1
+# After hang-up, what could not be written is tried for this long.
+_DRAIN_SECONDS = 600
+
+_logger = logging.getLogger("safepoint")
+
+
+@dataclass(eq=False, slots=True)
+class PendingTurn:
+    """An exchange, until this conversation's log has the end of its turn."""
+
+    exchange: Exchange
+    message: str | None = None
+    carried: list[ChatMessage] | None = None  # Transcript entries from before the caller was verified.
+    id: str = field(default_factory=lambda: secrets.token_hex(12))
+    is_sent: bool = False
+    turn: Turn[Any] | None = None  # While an attempt at it is waiting for the exchange to end.
+    attempt: Attempt | None = None  # The latest.
+    has_reply: bool = True  # False if the call has moved to another conversation, which stores what is spoken.
+    has_ended: bool = False  # The attempt has written the turn's end, which may not be confirmed.
+
+    @property
+    def is_stored(self) -> bool:
+        if not (self.has_ended and (attempt := self.attempt)):
+            return False
+        turns = attempt.owned.follower.history.turns
+        return len(turns) >= attempt.turn and turns[attempt.turn - 1].attempt == attempt.depth
+
+
+class Recorder:
+    def __init__(self, call: "LiveCall[Any]", conversation_id: str, customer: str | None) -> None:
+        self.call, self.customer = call, customer
+        self.waiting = deque[PendingTurn]()
+        self.follower: Follower | None = None  # Of the run that the call is attached to.
+        self.session: Session | None = None  # The latest.
+        self.is_restored = False  # The call has the run's earlier transcript and its state.
+        self._sessions, self._connection = call.sessions, call.sessions.connection
+        self._id, self._is_anonymous = conversation_id, customer is None
+        self._conversation = ConversationRef.of(
+            self._connection.backend.namespace, call.tenant, call.handler.name, conversation_id
+        )
+        self._turns_known = 0  # The call has been told of the events of this many turns.
+        self._missed: list[ChatMessage] = []  # Events whose turns ran elsewhere, while this process lacked the lease.
+        self._has_failed = False
+        self._is_replaced = False
+        self._give_up_at = math.inf
+        self._changed = asyncio.Event()
+        # Not in the caller's context, which may be a tool's.
+        self.task = self._sessions.context.copy().run(self._connection.background.protect, self._run()).task
+
+    def has_run(self, run: RunRef) -> bool:
+        return (found := ConversationRef.of_run(run)) is not None and found[0] == self._conversation
+
+    def notify(self) -> None:
+        self._changed.set()
+        if self.session is not None:
+            self.session.notify()
+
+    def pending_turn(self, exchange: Exchange, message: str | None = None) -> PendingTurn:
+        """Return the exchange's turn in this conversation, having queued it if it has none."""
+        if (pending := next((each for each in reversed(self.waiting) if each.exchange is exchange), None)) is None:
+            if len(self.waiting) >= _WAITING_MAX:
+                del self.waiting[1]
+                _logger.error("An exchange of a live call is lost, as %d are waiting to be written.", _WAITING_MAX)
+            self.waiting.append(pending := PendingTurn(exchange, message))
+            self.notify()
+        return pending
+
+    # --- For the run's owner ---
+
+    def on_read(self) -> None:
+        latest = self.follower and self.follower.history.live_call
+        if latest and latest.call != self.call.id and not self._is_replaced:
+            self._is_replaced = True
+            self.call.on_replaced()
+
+    def needs(self) -> OnCall:
+        wanted, first = None, next((each for each in self.waiting if not each.is_stored), None)
+        if first and not first.has_ended and (first.message is None or first.is_sent) and self.is_restored:
+            wanted = Cause(type="call", key=first.id, kind="call", name="call", status="live", value=first.carried)
+        return OnCall(self.is_restored and self.call.is_quiet and not self._missed, wanted)
+
+    def hang_up(self) -> None:
+        self.call.hang_up()
+
+    async def take_turn(self, turn: Turn[Any]) -> None:
+        """Keep the turn open until its exchange is over, and end it with what was spoken."""
+        attempt = attempt_of(turn)
+        pending, is_new_event = self._pending_turn_of(turn, attempt), False
+        if pending is None and turn.event is not None and self.is_restored and self.call.is_quiet:
+            pending, is_new_event = self.pending_turn(self.call.speech.agent_began()), True
+            pending.id = f"{turn.run}#{turn.number}"
+        if pending is None:  # An earlier call's turn, or an event that the caller has just got in before.
+            return attempt.interrupt(None, by_message=True)
+        self._turns_known = attempt.turn
+        pending.turn, pending.attempt, pending.carried = turn, attempt, None
+        turn.state = shared = self.call.state
+        self.call.notify()
+        try:
+            if is_new_event:
+                await self.call.announce(attempt.entries)
+            await self.call.until(lambda: pending.exchange.is_over)
+        finally:
+            if pending.attempt is attempt:
+                pending.turn = None
+            self.call.notify()
+        if attempt.state is not shared:  # A tool has assigned to `turn.state`.
+            self.call.state = attempt.state
+        return self._end_turn(pending, attempt)
+
+    def _pending_turn_of(self, turn: Turn[Any], attempt: Attempt) -> PendingTurn | None:
+        if (first := next((each for each in self.waiting if not each.is_stored), None)) is None:
+            return None
+        if attempt.message is not None:
+            is_its = attempt.message.received.message_id == self._conversation.message_id(first.id)
+        else:
+            is_its = first.id in (attempt.cause and attempt.cause.key, f"{turn.run}#{turn.number}")
+        return first if is_its else None
+
+    def _end_turn(self, pending: PendingTurn, attempt: Attempt) -> None:
+        attempt.check_running()
+        is_present, is_whole = self is self.call.recorder, pending.exchange.is_whole
+        spoken = through_json(" ".join(pending.exchange.spoken), "the reply") if pending.has_reply else ""
+        if is_present:
+            attempt.progress.finish = self.call.finished = attempt.progress.finish or self.call.finished
+        try:
+            state = copy.deepcopy(self.call.state) if is_present else None
+            attempt.end_in_call(spoken, state, is_whole=is_whole)
+            if is_present:
+                self.call.saved = state, self.call.finished
+        except Exception as error:  # The call cannot be run again, so its words are kept without the state.
+            attempt.end_in_call(spoken, None, is_whole=is_whole)
+            _logger.error("The state of run %r was not saved: %s", attempt.owned.opened.ref.id, describe_error(error))
+        pending.has_ended = True
+
+    # --- In the background ---
+
+    async def _run(self) -> None:
+        loop, pause = self._connection.loop, _RETRY_SECONDS
+        try:
+            while not self._is_done():
+                try:
+                    await self._advance()
+                    pause = _RETRY_SECONDS
+                except (Unavailable, LeaseLost, RunClosed, RunErased, RunFinished):
+                    self._has_failed = True
+                    await asyncio.sleep(pause)
+                    pause = min(pause * 2, _RETRY_SECONDS_MAX)
+                    if self._sessions.is_closing and (self.session is None or self.session.is_leaving):
+                        break
+                if self.call.speech.has_ended:
+                    self._give_up_at = min(self._give_up_at, loop.time() + _DRAIN_SECONDS)
+        except Exception as error:
+            _logger.error("A live call cannot be recorded, so it makes no more tools: %s", describe_error(error))
+        finally:
+            self._detach()
+            self.call.notify()
+        if lost := sum(not each.is_stored for each in self.waiting):
+            _logger.error("The last %d exchange(s) of a live call were not written.", lost)
+        if self._is_anonymous and self.follower is not None:
+            with contextlib.suppress(Unavailable):  # It then ends when it has been idle.
+                await request_end(self._sessions, self._conversation)
+
+    def _is_done(self) -> bool:
+        while self.waiting and self.waiting[0].is_stored:
+            self.waiting.popleft()
+            self.call.notify()
+        if self._connection.loop.time() >= self._give_up_at or (self._is_replaced and not self._owns_run):
+            return True
+        return self.call.speech.has_ended and not self.waiting and (self.is_identified or self.follower is None)
+
+    @property
+    def is_identified(self) -> bool:
+        """Whether the log says whose run this is, if the call knows."""
+        return self.customer is None or bool(self.follower and self.follower.history.head.customer)
+
+    @property
+    def _owns_run(self) -> bool:
+        return self.session is not None and not self.session.is_leaving
+
+    async def _advance(self) -> None:
+        """Take the next step towards storing the first waiting exchange, or wait for a change."""
+        self._changed.clear()
+        if self.follower is None or self.session is None or not self._owns_run:
+            return await self._acquire()
+        first, opened = self.waiting[0] if self.waiting else None, self.session.opened
+        if self.customer is not None and not self.is_identified:
+            await opened.identify(self.customer)
+            await self.follower.follow()
+            self.call.notify()
+        elif first and first.has_ended and first.attempt:
+            await opened.flush()
+            await self.follower.follow()
+            if not first.is_stored:  # It was lost with the lease.
+                first.has_ended = False
+                self.notify()
+        elif first and first.message is not None and not first.is_sent:
+            await self._send(first)
+        elif self._missed and self.call.is_quiet:
+            missed, self._missed = self._missed, []
+            await self.call.announce(missed)
+        else:
+            with contextlib.suppress(TimeoutError):  # The session does not say when it has lost its lease.
+                async with asyncio.timeout(_RETRY_SECONDS_MAX):
+                    await self._changed.wait()
+        return None
+
+    async def _send(self, pending: PendingTurn) -> None:
+        call = self.call
+        try:
+            await call.sp.send(
+                call.handler.name,
+                self._id,
+                pending.message,
+                message_id=pending.id,
+                customer=self.customer,
+                labels=call.labels,
+                wait=0,
+                tenant=call.tenant,
+            )
+        except (ConversationFull, MessageTooLarge, InvalidArgument) as error:
+            _logger.error("An utterance of a live call was not stored: %s", describe_error(error))
+        pending.is_sent = True
+        self.notify()
+
+    async def _acquire(self) -> None:
+        """Attach to the conversation's present run, and acquire it. Raise `Unavailable` if that must be tried again."""
+        if self.follower is not None:
+            await self.follower.follow()
+            self.on_read()
+        if (self.follower is None or self.follower.history.is_over) and not self._is_replaced:
+            await self._attach()
+        if (follower := self.follower) is None or self._is_replaced:
+            return
+        await self._sessions.attend(follower)
+        session = self._sessions.open.get(follower.ref.key)
+        if not self.is_restored:
+            await self._restore(follower, session)
+        if session is None or session.is_leaving:
+            raise Unavailable("Another process owns the run.")
+        self.session = session
+        self._missed += follower.history.events_after(self._turns_known)
+        self._turns_known = len(follower.history.turns)
+        self.call.notify()
+
+    async def _attach(self) -> None:
+        if self.follower is not None:  # The run was canceled or erased, and the next one takes nothing of it.
+            self._detach()
+            self.follower, self.session, self._turns_known = None, None, 0
+            self.call.state = self.call.handler.schema.type.initial()
+        follower = await self._sessions.directory.present(self._conversation, fresh=True)
+        history, backend = follower.history, self._connection.backend
+        if history.head.customer not in (None, self.customer):
+            raise CustomerMismatch("The call's conversation belongs to another customer.")
+        if self._has_failed and history.live_call and history.live_call.call_began > self.call.began:
+            self._is_replaced = True  # The customer rang again while this call could not write.
+            return self.call.on_replaced()
+        async with follower.writing:
+            records = [new_record(backend, follower.ref, CallAttached(call=self.call.id, call_began=self.call.began))]
+            if history.head.id is None or history.is_owed_messages:
+                if (first := await start_of_run(self._sessions, follower, self._id, self.customer)) is None:
+                    return None
+                records.insert(0, new_record(backend, follower.ref, first))
+            offset = follower.offset
+            await follower.append(*records)
+        if len(records) > 1:
+            self._connection.background.protect(self._sessions.directory.remember_start(follower, offset))
+        if follower.history.is_over or follower.history.live_call is None:
+            return None
+        earlier, self.follower, follower.call = follower.call, follower, self
+        if earlier is not None:
+            earlier.on_read()
+        self.on_read()
+        return await self._connection.hints.send(follower.ref.key)  # An earlier call's process then releases the run.
+
+    async def _restore(self, follower: Follower, session: Session | None) -> None:
+        history, state = follower.history, None
+        if history.turns and session is not None:
+            state = session.opened.copy_of_state()
+        elif history.turns:  # The caller does not wait for a dead process's lease to lapse.
+            cursor = await Reader(self._connection.backend, follower.ref).read(LATEST)
+            state = self.call.handler.schema.load(view_of(cursor.entries))
+        self._turns_known = len(history.turns)
+        await self.call.restore(plain(history.whole_transcript()), state)
+        self.is_restored = True
+        self.call.notify()
+
+    def _detach(self) -> None:
+        if self.follower is not None and self.follower.call is self:
+            self.follower.call = None
+        self.notify()
