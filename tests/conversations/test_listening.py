@@ -272,9 +272,9 @@ async def test_a_bad_cursor_is_refused_at_once(world, chat, listen):
     good = ear.all[0].cursor
     for id, cursor in [("chat-2", good), *(("chat-1", bad) for bad in ("", 7, "2" + good[1:], good[:-1], good + "\n"))]:
         with pytest.raises(InvalidArgument, match="not a cursor of this conversation"):
-            world.sp.listen("support", id, cursor)
+            await anext(world.sp.listen("support", id, cursor))
     with pytest.raises(InvalidArgument, match="not a cursor"):
-        world.sp.listen("support", "chat-1", good, tenant="another")
+        await anext(world.sp.listen("support", "chat-1", good, tenant="another"))
 
 
 async def test_chunks_from_a_thread_are_encrypted_and_listening_ends_with_the_client():

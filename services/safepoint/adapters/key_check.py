@@ -9,10 +9,11 @@ import math
 from collections.abc import Awaitable, Collection
 
 from safepoint.adapters.kafka.log import KafkaLog
-from safepoint.adapters.kafka.markers import Markers
+from safepoint.adapters.kafka.markers import Markers, read_declared, read_id_secrets
 from safepoint.adapters.postgres.key_rows import KeyRows
 from safepoint.common.tasks import Background
-from safepoint.core.errors import SafepointError
+from safepoint.core.conversation.id_secret import unwrap_id_secret
+from safepoint.core.errors import ConfigError, SafepointError
 from safepoint.core.log.encryption import Encryption, Mode, key_label_of_record, write_refusal
 from safepoint.core.log.keys import NO_KEYS, Keyring
 from safepoint.core.ports import Log, Topic
@@ -35,6 +36,7 @@ class ServerKeyCheck:
         self._tail = LogTail(log)
         self._encryption = Encryption()
         self._allowed = False
+        self._id_secret: str | None = None
         self._checked_at = -math.inf
         self._background = Background()
         self._refreshing: asyncio.Task[SafepointError | None] | None = None
@@ -53,6 +55,19 @@ class ServerKeyCheck:
                 raise error
         if refusal := write_refusal(self._keys, self._encryption):
             raise refusal
+
+    async def id_secret(self) -> str:
+        if self._id_secret is None:
+            stored = self._markers.id_secrets(await self._log.topics_at_connection())
+            if self._keys.labels and not any(each.rpartition(".")[0] in self._keys.labels for each in stored):
+                # `migrate` may have run since this process connected. It declares the mode first.
+                mode, stored = (await read_declared(self._settings)).mode, await read_id_secrets(self._settings)
+                if mode is Mode.ON and not stored:
+                    raise ConfigError(
+                        "This namespace cannot take conversations yet. Run `safepoint migrate` with its key."
+                    )
+            self._id_secret = unwrap_id_secret(self._keys, self._settings.namespace, stored)
+        return self._id_secret
 
     def _age_seconds(self) -> float:
         return asyncio.get_running_loop().time() - self._checked_at

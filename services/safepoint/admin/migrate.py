@@ -6,6 +6,7 @@ from safepoint.adapters.kafka.topics import create_topics, sync_lone_replicas
 from safepoint.adapters.key_check import LogTail, labels_in_postgres
 from safepoint.adapters.postgres.database import lacks_tables
 from safepoint.adapters.postgres.schema import migrate_schema
+from safepoint.admin.id_secret import store_id_secret
 from safepoint.common.keyring import load_keyring
 from safepoint.core.errors import ConfigError, Unavailable
 from safepoint.core.log.encryption import Encryption, Mode, write_refusal
@@ -22,6 +23,7 @@ async def migrate(settings: Settings, *, partitions: int = 12, sync: bool = True
     topics, counts = await create_topics(settings, partitions, sync=sync)
     synced = await sync_lone_replicas(settings) if sync else []
     migrations = await migrate_schema(settings, counts)
+    markers += await store_id_secret(settings)
     return [
         *(f"topic {name}" for name in (*topics, *markers)),
         *(f"setting flush.messages=1 on {name}" for name in synced),

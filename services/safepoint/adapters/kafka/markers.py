@@ -1,7 +1,8 @@
-"""Keeps a namespace's declared encryption in the names of empty topics.
+"""Keeps a namespace's declared encryption, and its wrapped id secret, in the names of empty topics.
 
     NAMESPACE.encryption.on, or NAMESPACE.encryption.off
     NAMESPACE.encryption.key.ID.CHECK
+    NAMESPACE.id-secret.ID.CHECK.WRAPPED, or NAMESPACE.id-secret.none
 
 A name never expires, needs no right but `Describe`, and comes with the metadata that a client fetches to connect.
 """
@@ -24,6 +25,10 @@ class Markers:
     def __init__(self, namespace: str) -> None:
         self.prefix = f"{namespace}.encryption."
         self._key_prefix = f"{self.prefix}key."
+        self.id_secret_prefix = f"{namespace}.id-secret."
+
+    def id_secrets(self, topics: Iterable[str]) -> set[str]:
+        return {name.removeprefix(self.id_secret_prefix) for name in topics if name.startswith(self.id_secret_prefix)}
 
     def names(self, labels: Iterable[str], modes: Iterable[Mode] = Mode) -> set[str]:
         return {self.prefix + mode for mode in modes} | {self._key_prefix + label for label in labels}
@@ -38,6 +43,24 @@ class Markers:
 async def read_declared(settings: Settings) -> Encryption:
     async with admin_client(settings) as admin:
         return Markers(settings.namespace).read(await admin.list_topics())
+
+
+async def read_id_secrets(settings: Settings) -> set[str]:
+    async with admin_client(settings) as admin:
+        return Markers(settings.namespace).id_secrets(await admin.list_topics())
+
+
+async def add_id_secrets(settings: Settings, wanted: set[str]) -> list[str]:
+    """Create the markers that are missing, and return their names."""
+    if not wanted:
+        return []
+    markers = Markers(settings.namespace)
+    async with admin_client(settings) as admin:
+        missing, replicas = sorted(wanted - markers.id_secrets(await admin.list_topics())), await replica_count(admin)
+        created = await create(admin, [NewTopic(markers.id_secret_prefix + each, 1, replicas) for each in missing])
+        while not wanted <= markers.id_secrets(await admin.list_topics()):
+            await asyncio.sleep(_POLL_SECONDS)
+        return created
 
 
 async def declare(settings: Settings, mode: Mode, labels: Iterable[str] = ()) -> list[str]:

@@ -55,5 +55,8 @@ class MemoryKeyCheck:
         if refusal := write_refusal(self._keys, self._encryption.state):
             raise refusal
 
+    async def id_secret(self) -> str:
+        return ""  # Nothing in memory is left to be stolen.
+
     async def close(self) -> None:
         """There is no connection to close."""

@@ -31,9 +31,10 @@ class ConversationRef:
     hash: str
 
     @classmethod
-    def of(cls, namespace: str, tenant: str, name: str, conversation_id: str) -> Self:
+    def of(cls, salt: str, tenant: str, name: str, conversation_id: str) -> Self:
+        """`salt` is the backend's `conversation_salt`."""
         names = check_conversation_name(name), check_name(conversation_id, "conversation's id")
-        return cls(tenant, name, key_of("conversation", namespace, tenant, *names)[:_HASH_CHARS])
+        return cls(tenant, name, key_of("conversation", salt, tenant, *names)[:_HASH_CHARS])
 
     @classmethod
     def of_run(cls, ref: RunRef) -> tuple[Self, int] | None:

@@ -97,6 +97,10 @@ class Keyring:
         keyed = [_derive(key, "hash", *names).hex()[:32] for key in self._keys.values()]
         return [*keyed, key_of(*names)] if self else [key_of(*names), *keyed]
 
+    def derive(self, label: str, *purpose: str) -> str:
+        """Return 256 secret bits in hex, which follow from the key with this label and serve only this purpose."""
+        return _derive(self._keys[self.labels[label]], *purpose).hex()
+
     def _new_cipher(self, name: str, owner: tuple[str, ...]) -> AESGCM:
         return AESGCM(_derive(self._keys[name], "cipher", *owner))
 

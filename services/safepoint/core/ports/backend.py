@@ -40,6 +40,9 @@ class KeyCheck(Protocol):
     async def require(self) -> None:
         """Raise `KeyMissing` if the namespace is encrypted, and this process does not encrypt with its key."""
 
+    async def id_secret(self) -> str:
+        """Return the secret with which the namespace hashes conversations' ids, or "" if it has none."""
+
     async def close(self) -> None: ...
 
 
@@ -64,6 +67,10 @@ class Backend:
         """Apply the log's key check to content that goes to Redis without passing through the log."""
         if self.key_check is not None:
             await self.key_check.require()
+
+    async def conversation_salt(self) -> str:
+        """Return what goes into the hash of each conversation's id. It never changes."""
+        return self.namespace + ("" if self.key_check is None else await self.key_check.id_secret())
 
     async def close(self) -> None:
         await self.log.close()

@@ -32,7 +32,7 @@ class _Messaging(Messaging):
         return self._gateway.sessions
 
     def listener(self, name: str, id: str, after: str | None) -> Listener:
-        return Listener(*self._conversation(name, id, None), after)
+        return self._listener(name, id, after, None)
 
 
 @router.post(f"{_CONVERSATION}/messages")
@@ -76,6 +76,7 @@ async def _listener(
 ) -> AsyncIterator[Listener]:
     """A dependency runs before the response begins, so its refusals have their own statuses."""
     listener = _Messaging(gateway, tenant).listener(name, id, last_event_id or after or None)
+    await listener.check_cursor()
     with gateway.streams.open(listener, seconds=request.state.caller.expires - time.time()):
         yield listener
 

@@ -59,7 +59,8 @@ class Hydrator(Handler):
         oldest = self.backend.now() - microseconds(STAGED_CONTEXT_SECONDS)
         # By the broker's stamp first, so that a backlog is not even parsed. An end counts however late it is.
         wanted = [message for message in messages if message.at > oldest or may_be_an_end(message)]
-        parsed = await self.parse(wanted, lambda message: self._event(message, oldest))
+        salt = await self.backend.conversation_salt()
+        parsed = await self.parse(wanted, lambda message: self._event(message, oldest, salt))
         departures = [(message, each) for message, each in parsed if isinstance(each, Departure)]
         arrivals = [each for _, each in parsed if isinstance(each, Arrival)]
         await self._stage_arrivals(arrivals, len(messages) - len(departures))
@@ -104,18 +105,18 @@ class Hydrator(Handler):
             metrics.CONTEXT_READS.labels("miss").inc(tally.misses)
             metrics.STAGINGS.labels("wasted").inc(tally.wasted)
 
-    def _event(self, message: Message, oldest: int) -> Arrival | Departure | None:
+    def _event(self, message: Message, oldest: int, salt: str) -> Arrival | Departure | None:
         event = read_cloud_event(message)
         if event.type not in CONTACT_TYPES:
             self._unknown_keywords.report("kafka", "type")
         at = min(message.at, round(event.time.timestamp() * 1_000_000)) if event.time else message.at
         if event.type == CONTACT_ENDED:
-            return self._departure(event, at)
+            return self._departure(event, at, salt)
         if event.type != CONTACT_STARTED or at <= oldest:
             return None
         return arrival_of(self.backend.keys, read_contact(self.backend.keys, event), event.source, self._region)
 
-    def _departure(self, event: CloudEvent, at: int) -> Departure | None:
+    def _departure(self, event: CloudEvent, at: int, salt: str) -> Departure | None:
         end = read_contact_end(self.backend.keys, event)
         if end is None or end.conversation is None:
             return None
@@ -123,7 +124,7 @@ class Hydrator(Handler):
             raise BadRecord("no_time: an end needs a `time`, or a repeat of it could end a later run")
         try:
             names = check_name(end.tenant, "tenant"), end.conversation, end.conversation_id or end.contact_id
-            return Departure(ConversationRef.of(self.backend.namespace, *names), at)
+            return Departure(ConversationRef.of(salt, *names), at)
         except InvalidArgument as error:
             raise BadRecord(f"invalid_contact: {error}") from None
 

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 
 from safepoint.core.conversation.ids import ConversationRef, reply_hint
 from safepoint.core.conversation.utterances import Place, Utterance
@@ -23,11 +23,11 @@ _logger = logging.getLogger("safepoint")
 class Listener:
     """One call of `listen`. Without a cursor it starts with the run that is open when it is made."""
 
-    def __init__(self, sessions: Sessions, conversation: ConversationRef, after: str | None) -> None:
-        self._sessions, self._conversation = sessions, conversation
+    def __init__(self, sessions: Sessions, find: Callable[[], Awaitable[ConversationRef]], after: str | None) -> None:
+        self._sessions, self._find, self._after = sessions, find, after
         self._connection, self._loop = sessions.connection, sessions.connection.loop
         self._began = self._connection.backend.now()
-        self._place = None if after is None else Place.of_cursor(conversation, after)
+        self._place: Place | None = None
         self._woken = asyncio.Event()
         self._is_closed = self._log_is_down = False
         self._poll_at, self._poll_seconds = 0.0, _POLL_SECONDS_MIN
@@ -38,12 +38,19 @@ class Listener:
         self._is_closed = True
         self._woken.set()
 
+    async def check_cursor(self) -> None:
+        """Find the conversation, which may connect to Kafka, and raise if the cursor is not one of its own."""
+        self._conversation = await self._find()
+        if self._place is None and self._after is not None:
+            self._place = Place.of_cursor(self._conversation, self._after)
+
     async def starting_cursor(self) -> str | None:
         """Return the cursor from which `utterances` starts, or None if closed first. It waits through outages."""
         with self._until_the_client_closes():
             while self._place is None and not self._is_closed:
                 try:
-                    self._place = Place(await self._first_run())
+                    await self.check_cursor()
+                    self._place = self._place or Place(await self._first_run())
                 except Unavailable as outage:
                     self._note(outage)
                     self._schedule_poll(_POLL_SECONDS_BUSY)
@@ -51,7 +58,8 @@ class Listener:
         return None if self._place is None else self._place.as_cursor(self._conversation)
 
     async def utterances(self) -> AsyncGenerator[Utterance, None]:
-        await self.starting_cursor()
+        if await self.starting_cursor() is None:
+            return
         hints, hot, conversation = self._connection.hints, self._connection.backend.hot, self._conversation
         with self._until_the_client_closes(), hints.calling(reply_hint(conversation), self._poll_now):
             while self._place is not None and not self._is_closed:

@@ -1,13 +1,13 @@
 """The calls that reach a conversation from outside. They need no handler, so the gateway makes them too."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from typing import Any
 
 import orjson
 
 from safepoint.core.conversation.history import History
-from safepoint.core.conversation.ids import ConversationRef
+from safepoint.core.conversation.ids import ConversationRef, check_conversation_name
 from safepoint.core.conversation.results import Reply
 from safepoint.core.conversation.transcript import ChatMessage, plain
 from safepoint.core.conversation.utterances import Utterance
@@ -48,7 +48,7 @@ class Messaging(Calls, ABC):
         The message is in the log before its turn runs, and is answered even if this call is cancelled. The same
         `message_id` again gives the same reply. `labels` go in headers and spans, so keep customer content out of them.
         """
-        sessions, conversation = self._conversation(name, id, tenant)
+        sessions, conversation = await self._conversation(name, id, tenant)
         if message is None:
             raise InvalidArgument("A message cannot be None. To start a turn without one, use `sp.signal`.")
         value, wait_seconds = through_json(message, "the message"), seconds(wait, "wait")
@@ -77,7 +77,7 @@ class Messaging(Calls, ABC):
         It starts after the cursor `after`, or else at the beginning of the run that is open now. Each reply comes
         once. Chunks may be lost, and a turn that has already ended gives none.
         """
-        return Listener(*self._conversation(name, id, tenant), after).utterances()
+        return self._listener(name, id, after, tenant).utterances()
 
     async def interrupt(self, name: str, id: str, heard: str | int | None = None, *, tenant: str | None = None) -> None:
         """Cancel the conversation's turn in hand, as the customer has talked over it. A tool that has started goes on.
@@ -91,14 +91,14 @@ class Messaging(Calls, ABC):
             or (type(heard) is int and heard >= 0)
         ):
             raise InvalidArgument("`heard` must be the text that reached the customer, or its number of characters.")
-        await interrupt(*self._conversation(name, id, tenant), through_json(heard, "heard"))
+        await interrupt(*await self._conversation(name, id, tenant), through_json(heard, "heard"))
 
     async def end_conversation(self, name: str, id: str, *, tenant: str | None = None) -> str | None:
         """Say that the customer has left, and return the id of their run, or None if none is open.
 
         The run completes with the outcome `left`, once its messages are answered and nothing is awaited from a person.
         """
-        return await request_end(*self._conversation(name, id, tenant))
+        return await request_end(*await self._conversation(name, id, tenant))
 
     async def transcript(self, run: str, *, tenant: str | None = None) -> list[ChatMessage]:
         """A conversation's run as OpenAI chat messages: what was said, and each call of a tool with its answer."""
@@ -114,11 +114,26 @@ class Messaging(Calls, ABC):
         await Reader(self._connected().backend, ref).existing(HEAD_ONLY)
         raise InvalidArgument(f"Run {run!r} is not a conversation's, so it has no transcript. See `sp.state`.")
 
-    def _conversation(self, name: str, id: str, tenant: str | None) -> tuple[Sessions, ConversationRef]:
-        """A client that has registered conversations reaches only those, which catches a misspelt name."""
+    def _listener(self, name: str, id: str, after: str | None, tenant: str | None) -> Listener:
+        sessions, find = self._finder(name, id, tenant)
+        return Listener(sessions, find, after)
+
+    async def _conversation(self, name: str, id: str, tenant: str | None) -> tuple[Sessions, ConversationRef]:
+        sessions, find = self._finder(name, id, tenant)
+        return sessions, await find()
+
+    def _finder(
+        self, name: str, id: str, tenant: str | None
+    ) -> tuple[Sessions, Callable[[], Awaitable[ConversationRef]]]:
+        """Check the names. A client that has handlers reaches only their conversations, which catches a misspelling."""
         sessions = self._sessions()
-        handlers = sessions.handlers
-        conversation = ConversationRef.of(sessions.connection.backend.namespace, self._tenant(tenant), name, id)
-        if handlers and name not in handlers:
-            raise NotFound(f"There is no conversation {name!r}. This client has: {', '.join(sorted(handlers))}.")
-        return sessions, conversation
+        names = self._tenant(tenant), check_conversation_name(name), check_name(id, "conversation's id")
+        if sessions.handlers and name not in sessions.handlers:
+            raise NotFound(
+                f"There is no conversation {name!r}. This client has: {', '.join(sorted(sessions.handlers))}."
+            )
+
+        async def find() -> ConversationRef:
+            return ConversationRef.of(await sessions.connection.backend.conversation_salt(), *names)
+
+        return sessions, find

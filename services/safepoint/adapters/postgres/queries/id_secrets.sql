@@ -1,0 +1,1 @@
+SELECT wrapped FROM {schema}.id_secrets

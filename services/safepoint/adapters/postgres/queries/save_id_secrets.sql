@@ -1,0 +1,1 @@
+INSERT INTO {schema}.id_secrets SELECT unnest($1::text[]) ON CONFLICT DO NOTHING
