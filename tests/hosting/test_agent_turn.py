@@ -6,7 +6,7 @@ import pytest
 
 from safepoint.core.conversation.tool_results import FOR_FRAMEWORK, says_only_applied
 from safepoint.core.errors import InvalidArgument
-from safepoint.sdk.hosting.agent_turn import AgentTurn, stored_history
+from safepoint.sdk.hosting.agent_turn import AgentTurn, stored_history, treat_as_rejection
 from tests.conversations.desk import Chat, answers, decide
 
 
@@ -147,3 +147,43 @@ async def test_a_frameworks_context_is_passed_on_and_never_stored(world):
         [],
     )
     assert (await world.sp.transcript(reply.run))[1]["tool_calls"][0]["function"]["arguments"] == '{"amount":5}'
+
+
+async def test_another_tool_is_never_taken_for_the_safepoint_tool_of_its_name(world):
+    paid = []
+
+    @world.sp.tool(idempotent=True)
+    async def refund(amount: int):
+        paid.append(amount)
+
+    async def perform(arguments):
+        await refund(**arguments)
+        await asyncio.Event().wait()
+
+    @world.sp.conversation("support")
+    async def support(turn):
+        return (await AgentTurn(turn).call_other_tool("refund", {"amount": 5}, perform)).status
+
+    chat = Chat(world.sp)
+    await chat.say("refund", message_id="a", wait=0)
+    await world.settle()
+    await world.crash()
+    await world.advance(5)
+    assert ((await chat.say("refund", message_id="a")).value, paid) == ("in_doubt", [5])
+
+
+async def test_a_frameworks_own_exception_is_a_rejection(world):
+    class TryAgain(Exception):
+        pass
+
+    def fail():
+        raise TryAgain
+
+    treat_as_rejection(lambda error: "no such order" if isinstance(error, TryAgain) else None)
+    tools = [world.sp.tool(name="act")(fail), world.sp.tool(name="read", read_only=True)(fail)]
+
+    @world.sp.conversation("support")
+    async def support(turn):
+        return [[(result := await each()).status, result.value] for each in tools]
+
+    assert (await Chat(world.sp).say("go")).value == [["rejected", "no such order"]] * 2

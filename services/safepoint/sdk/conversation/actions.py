@@ -37,7 +37,7 @@ class Actions:
         """`on_done` is called as each action's task ends, with the error that kept it from writing, if any."""
         self.running: dict[str, asyncio.Task[Any]] = {}
         self._opened = opened
-        self._tools = tools
+        self.tools = tools
         self._on_done = on_done
 
     @property
@@ -52,7 +52,7 @@ class Actions:
     def start(self, key: str, *, is_new: bool = False, tool: Tool | None = None) -> None:
         """Make or resolve the action, unless that is under way. The task has the caller's context."""
         journal = self._opened.journal
-        registered = self._tools.get(conversation_of(journal).actions[key].tool)
+        registered = self.tools.get(conversation_of(journal).actions[key].tool)
         if tool is None and registered and registered.context_parameters and status_of(journal, key) == "in_doubt":
             # Only a call in a turn can resolve it, which closes the review.
             self._opened.effects.enqueue_reviews([key])
@@ -75,7 +75,7 @@ class Actions:
     def value_of(self, tool: str, recorded: RecordedResult, plain: Json) -> Any:
         """Return an applied action's result with the types that its tool declares, or else as plain JSON."""
         with contextlib.suppress(KeyError, SafepointError):
-            return self._tools[tool].result_type.restore(recorded)
+            return self.tools[tool].result_type.restore(recorded)
         return plain
 
     async def _work(self, key: str, is_new: bool, tool: Tool | None) -> None:
@@ -122,7 +122,7 @@ class Actions:
         # After an accepted loss an action's number may be used again, and another call must not get the lost one's key.
         idempotency_key = self._opened.effects.default_key(f"{key}:{arguments_fingerprint(arguments)}")
         try:
-            if (tool := tool or self._tools.get(name)) is not None:
+            if (tool := tool or self.tools.get(name)) is not None:
                 return ToolEffect(tool, key, idempotency_key, arguments)
             why = "the agent's code no longer has this tool"
         except (BadArguments, InvalidArgument) as error:

@@ -15,7 +15,7 @@ import orjson
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from safepoint.core.engine.effects import DoubtPolicy, EffectRequest
-from safepoint.core.errors import InvalidArgument, OutsideTurn, UnstorableValue
+from safepoint.core.errors import EffectRejected, InvalidArgument, OutsideTurn, UnstorableValue
 from safepoint.core.log.entries import CallIdentity
 from safepoint.core.state.callables import underlying
 from safepoint.core.state.mismatches import first_problem
@@ -30,6 +30,8 @@ _FACT_PREFIX = "facts."
 
 # Set while a tool's function or its look-up runs.
 current_key: ContextVar[str | None] = ContextVar("safepoint_idempotency_key", default=None)
+# From the frameworks' adapters. Each returns a reason, if an exception is its framework's way to reject a call.
+rejection_rules: set[Callable[[Exception], str | None]] = set()
 
 
 def idempotency_key() -> str:
@@ -185,7 +187,7 @@ class Tool:
         ]
         if not accepts(self.fn, tuple(args), live):
             raise BadArguments("its arguments do not fit the tool's parameters")
-        return functools.partial(self.fn, *args, **live)
+        return functools.partial(_with_rejection_rules, functools.partial(self.fn, *args, **live))
 
     @functools.cached_property
     def arguments_schema(self) -> Json:
@@ -277,3 +279,13 @@ async def _with_key(key: str, call: functools.partial[Any]) -> Any:
         return await call_anywhere(call)
     finally:
         current_key.reset(token)
+
+
+async def _with_rejection_rules(call: functools.partial[Any]) -> Any:
+    try:
+        return await call_anywhere(call)
+    except Exception as error:
+        for rule in rejection_rules:
+            if (reason := rule(error)) is not None:
+                raise EffectRejected(reason) from error
+        raise

@@ -11,14 +11,17 @@ from typing import Any
 
 from safepoint.core.conversation.results import ToolResult
 from safepoint.core.conversation.transcript import ChatMessage, call_id
+from safepoint.core.errors import EffectRejected
 from safepoint.core.state.values import Json, thaw, through_json
 from safepoint.sdk.conversation.messaging import Messaging
-from safepoint.sdk.conversation.tool import Tool, current_key
+from safepoint.sdk.conversation.tool import Tool, current_key, rejection_rules
 from safepoint.sdk.conversation.tool_calls import framework_asks_approval, framework_fixes_arguments
 from safepoint.sdk.conversation.turn import Turn, attempt_of, call_tool, recorded_calls_of
 
 # The framework has its own time-outs. This only ends a call that would otherwise keep its run for ever.
 _OTHER_TOOL_SECONDS = 600
+# Added to the name of another tool that an `@sp.tool` also has. Else one would answer for the other, or be sent for it.
+_NAMESAKE = "-plain"
 
 Convert = Callable[[list[ChatMessage]], list[Json]]
 
@@ -26,6 +29,14 @@ Convert = Callable[[list[ChatMessage]], list[Json]]
 def is_safepoint_tool(fn: object) -> bool:
     """Whether this is an `@sp.tool` function, or a decorator's wrapper of one."""
     return getattr(fn, "is_safepoint_tool", False) is True
+
+
+def treat_as_rejection(rule: Callable[[Exception], str | None]) -> None:
+    """Have any tool's exception count as `EffectRejected`, if `rule` returns a reason for it.
+
+    The rule holds for the whole process, as an approved tool runs outside any turn.
+    """
+    rejection_rules.add(rule)
 
 
 async def stored_history(sp: Messaging, run: str, convert: Convert, tenant: str | None = None) -> list[Json]:
@@ -60,6 +71,7 @@ class AgentTurn:
     def __init__(self, turn: Turn[Any]) -> None:
         self.turn = turn
         self._attempt = attempt_of(turn)
+        self._tools = self._attempt.owned.actions.tools
         self.opening = self._attempt.entries.copy()  # The transcript's entries for the message or the event.
 
     @property
@@ -67,12 +79,38 @@ class AgentTurn:
         """The call that started the turn, if only the framework can make it. `opening` is then empty."""
         if (cause := self._attempt.cause) is None or cause.type != "approval":
             return None
-        return ApprovedCall(call_id(self._attempt.turn, 0), cause.name, thaw(cause.value))
+        return ApprovedCall(call_id(self._attempt.turn, 0), cause.name.removesuffix(_NAMESAKE), thaw(cause.value))
 
     @property
     def is_over(self) -> bool:
         """Whether the turn has ended or been cancelled. A tool that it started may still be running."""
         return self._attempt.is_over
+
+    @property
+    def may_call_tools(self) -> bool:
+        """Whether the turn is running, and the caller is not inside an `@sp.tool` that acts."""
+        return not self.is_over and current_key.get() is None
+
+    def may_need_approved_turn(self, fn: Callable[..., Any] | None, asks: bool) -> bool:
+        """Whether a call could become a later turn's `approved_call`. `fn` is its `@sp.tool` function, or None."""
+        tool = self._tools.get(fn.__name__) if fn else None
+        return asks if tool is None else tool.needs_turn and (asks or tool.approve is not False)
+
+    async def answer_approved_call(self, context: object, rejection: str | None = None) -> None:
+        """Give `approved_call` an outcome, when the framework has not made it.
+
+        An `@sp.tool` is called with `context` for its framework's parameters, unless there is a `rejection`. Any other
+        tool is rejected.
+        """
+        if (cause := self._attempt.cause) is None:
+            return
+
+        async def reject(**_: Any) -> None:
+            raise EffectRejected(rejection or "the agent no longer has this tool")
+
+        if rejection or (tool := self._tools.get(cause.name)) is None:
+            tool = _OtherTool(cause.name, reject)
+        await call_tool(tool, (), thaw(cause.value) | dict.fromkeys(tool.context_parameters, context))
 
     async def call_model(
         self, ask: Callable[[], Awaitable[Json]], attributes: dict[str, Json], branch: str | None = None
@@ -126,6 +164,6 @@ class AgentTurn:
             framework_fixes_arguments.set(False)
             return await perform(given)
 
-        tool = _OtherTool(name, call, timeout=_OTHER_TOOL_SECONDS)
+        tool = _OtherTool(f"{name}{_NAMESAKE}" if name in self._tools else name, call, timeout=_OTHER_TOOL_SECONDS)
         tool.schema = schema
         return await call_tool(tool, (), arguments)
