@@ -5,6 +5,8 @@ import asyncio
 import pytest
 
 from safepoint import Evidence, RunErased
+from safepoint.core.conversation.ids import work_hint
+from safepoint.core.names import RunRef
 from safepoint.core.ports import Topic
 from tests.conversations.desk import said
 
@@ -194,3 +196,30 @@ async def test_another_customers_message_waits_for_a_run_that_is_finishing(world
     await world.settle()
     summarised.set()
     assert (await second).run != first.run
+
+
+@pytest.mark.parametrize("ending", ["idle", "left"])
+async def test_a_run_does_not_end_before_it_has_the_messages_that_it_is_owed(world, chat, support, ending):
+    await world.stop("worker")
+    other, process = await world.client(), world._clients[world.sp]
+    world._servers.kafka.on_append.append(
+        lambda message: b'"kind":"conversation"' in message.value and b'-2"' in message.value and process.kill()
+    )
+    await world.stop("redis")  # So that both messages are in the log before the first is answered.
+    await chat.say("bye", sp=other, wait=0)
+    first = (await chat.say("one more", sp=other, wait=0)).run
+    await world.start("redis")
+    await world.advance(601 if ending == "idle" else 5)
+    if ending == "left":
+        await other.end_conversation("support", chat.id)
+
+    # A host that starts now hears of the second run first.
+    await world.stop("postgres")
+    await world.crash()
+    await world.settle()
+    await other._setup.connected().hints.send(work_hint(RunRef("default", second := f"{first[:-1]}2")))
+    await world.settle()
+    await world.start("postgres")
+    await world.advance(5)
+    assert said(await other.transcript(second))[0] == ("user", "one more")
+    assert (await other.status(second) == "completed") is (ending == "left")

@@ -50,7 +50,8 @@ async def request_end(sessions: Sessions, conversation: ConversationRef) -> str 
     follower = await sessions.directory.present(conversation, fresh=True)
     if follower.history.head.id is None:
         return None
-    left = EndRequested(seen=len(follower.history.messages))
+    owed = follower.history.head.conversation.owed if follower.history.head.conversation else 0
+    left = EndRequested(seen=max(len(follower.history.messages), owed))
     await follower.append(new_record(sessions.connection.backend, follower.ref, left))
     await sessions.find_host(follower)
     return follower.ref.id

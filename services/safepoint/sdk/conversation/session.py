@@ -78,7 +78,7 @@ class Session:
         journal, history = self._opened.journal, self.follower.history
         is_unfinished = self._stop_at < math.inf and (conversation_of(journal).parked or (None,))[0] != journal.answers
         has_unread = history.head.answers > journal.answers or self._changed.is_set()
-        has_messages = len(history.messages) > conversation_of(journal).answered
+        has_messages = history.is_owed_messages or len(history.messages) > conversation_of(journal).answered
         return (
             not self._opened.is_lost and not self._opened.is_canceled and (has_messages or has_unread or is_unfinished)
         )
@@ -166,6 +166,8 @@ class Session:
     async def _work(self) -> None:
         while True:
             self._look()
+            if self.follower.history.is_owed_messages:  # They are forwarded first, or an ending here would lose them.
+                return await self._confirm()
             now = self._connection.backend.now()
             match step := self._next_step(now):
                 case engine.Rest() if not (self._actions.running or self.follower.call):
@@ -173,7 +175,7 @@ class Session:
                         self._park(step.due)
                     await self._confirm()
                     if not self._changed.is_set():
-                        return
+                        return None
                 case _ if self._connection.loop.time() >= self._stop_at:
                     await self._confirm()
                     raise _Stopped
@@ -190,7 +192,7 @@ class Session:
                     await self._opened.approvals.expire(step.name, self._opened.journal.proposals[step.key])
                 case engine.End():
                     if await self._end(step):
-                        return
+                        return None
 
     def _next_step(self, now: int) -> engine.TakeTurn | engine.Expire | engine.End | engine.Rest:
         messages, call = len(self.follower.history.messages), self.follower.call
