@@ -69,8 +69,8 @@ class Mutant:
     scenario: tuple[str, ...] = DUELS
 
 
-def _in_conversations(promise, *changes):
-    return Mutant(list(changes), (promise,), ("conversations",))
+def _in_conversations(promise, change):
+    return Mutant([change], (promise,), ("careless",) if promise == checker.UNSEEN else ("conversations",))
 
 
 MUTANTS = {

@@ -32,6 +32,8 @@ class Scenario(NamedTuple):
     # too. The agent of "payments" is in payments.py, and "conversations" has a folder.
     workload: Literal["duel", "mixed", "payments", "conversations"]
     host: Literal["sdk", "gateway", "saver"] = "sdk"
+    # A "careless" agent has one tool, and keeps losing its results. It finds the rare ways to repeat an action.
+    agent: Literal["any", "careless"] = "any"
 
 
 # By the seed's remainder. The gateway and the saver get fewer seeds, as theirs take longer.
@@ -41,7 +43,8 @@ SCENARIOS = (
     *[Scenario("payments")] * 4,
     *[Scenario(workload, "gateway") for workload in ("duel", "mixed", "payments")],
     *[Scenario(workload, "saver") for workload in ("mixed", "payments")],
-    *[Scenario("conversations")] * 4,
+    *[Scenario("conversations")] * 3,
+    Scenario("conversations", agent="careless"),
 )
 
 
@@ -50,7 +53,7 @@ def scenario_of(seed):
 
 
 def seeds_of(seeds, *words):
-    """Return the seeds whose scenario has all of `words`, each of which is a workload or a host."""
+    """Return the seeds whose scenario has all of `words`, each of which is a workload, a host or an agent."""
     return [seed for seed in seeds if set(words) <= set(scenario_of(seed))]
 
 
@@ -63,13 +66,14 @@ class Schedule:
         self._chances = {fault: chance * draw.choice((0, 0.3, 1, 2)) for fault, chance in CALL_FAULTS.items()}
         self._events = draw.sample(EVENTS, draw.randint(1, 4))
         self._event_chance = draw.choice((0.01, 0.03, 0.08))
-        workload, self.host = scenario_of(seed)
+        workload, self.host, agent = scenario_of(seed)
+        self.is_careless = agent == "careless"
         self.duel, self.pays = workload == "duel", workload == "payments"
         if self.host == "gateway":  # A request makes many calls, and a record in flight is what matters most.
             self._events += ["crash in mid-append", "redis wiped in mid-append"] * 2
             self._event_chance /= 2
         if workload == "conversations":  # Its storm is longer, and its hosts poll.
-            self._event_chance /= draw.choice((1, 2, 4))
+            self._event_chance /= draw.choice((1, 3, 8))
         if self.pays:
             self._chances["cancelled call"] = draw.choice((0.2, 0.5))
         if self.duel:

@@ -11,7 +11,7 @@ from tests.simulation.simulation import simulate
 # A process that is killed as it starts leaves its coroutines unstarted.
 pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 
-SEEDS = range(360)
+SEEDS = range(312)
 # Tried first, to save time. A change to the product shifts every schedule, and then the search goes on.
 LIKELY_SEEDS = (5, 12, 18, 22, 23, 29, 31, 33, 34, 41, 53, 54, 74, 99, 137, 163, 177)
 PROMISES = {

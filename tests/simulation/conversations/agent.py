@@ -10,6 +10,7 @@ import json
 import re
 
 from safepoint import LeaseLost, Unavailable
+from tests.simulation.agents import EVIDENCE
 from tests.simulation.conversations.checker import TRANSCRIPT
 from tests.simulation.conversations.provider import TOOL_SECONDS_MAX
 
@@ -17,6 +18,7 @@ NAME = "support"
 TOOLS = ("plain", "idempotent", "look_up", "approve")
 POISON = "poison"  # A turn for a message with this word always raises.
 DONE = "done"
+_CHANCES = {"raise": 0.15, "finish": 0.4, "timer": 0.3, "handoff": 0.2, "propose": 0.2, "claim": 0.4, "drop": 0.3}
 
 
 class Flaky(Exception):
@@ -30,10 +32,11 @@ class Agent:
         self._numbers = itertools.count()
         self._is_recorded, self._rewords, self._gathers = (draw.random() < chance for chance in (0.5, 0.7, 0.4))
         self._approve_is_idempotent = draw.random() < 0.5
-        self._chances = {
-            what: draw.choice((0, 0, chance))
-            for what, chance in (("raise", 0.15), ("finish", 0.4), ("timer", 0.3), ("handoff", 0.2), ("drop", 0.3))
-        }
+        self._chances = {what: draw.choice((0, 0, chance)) for what, chance in _CHANCES.items()}
+        if schedule.is_careless:
+            self._rewords = True
+            self._chances |= {"raise": 0.4, "drop": 0.4, "finish": draw.choice((0, 0.5))}
+        self.makes_claims = self._chances["claim"] > 0
 
     def register(self, sp, process, **options):
         def tool(name, **how):
@@ -119,9 +122,18 @@ class Agent:
         if self._happens("timer"):
             turn.set_timer("nudge", self._random.random() * 0.3)
         if self._happens("handoff"):
-            await turn.handoff("billing", "Please look.")
+            self._note_answer(turn, "billing", await turn.handoff("billing", "Please look."))
+        if self._happens("propose"):
+            asked = turn.propose("goodwill", "Owed.", action=5, confidence=0.9, evidence=EVIDENCE, expires=0.4)
+            self._note_answer(turn, "goodwill", await asked)
+        if self._happens("claim"):
+            await turn.claim("reason", "broken", confidence=0.99, evidence=EVIDENCE, wait=self._random.choice((0, 0.1)))
         if self._happens("finish"):
             await turn.finish()
+
+    def _note_answer(self, turn, name, answer):
+        if answer.status != "pending":
+            self._checker.answered_in_turn.add((turn.run, f"{name}#turn-{turn.number}"))
 
 
 def _learn(known, call, result):

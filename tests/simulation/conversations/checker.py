@@ -33,9 +33,11 @@ class Checker:
         self.answers = {}  # For each message whose turn has ended: its status, its reply and its run.
         self.known = {}  # What the agent knew of each wish, as of its last turn that ended uninterrupted.
         self.may_fail = self.may_be_interrupted = False
+        self.answered_in_turn = set()  # The run and key of each request whose answer came in time for its own call.
         self._require, self._note, self._idle_seconds = ledger.require, note, idle_seconds
         self._entries = defaultdict(list)
         self._events = Counter()  # The turns that ended for each event, less those that a message overtook.
+        self._unread = {}  # The signals that each run had left when it ended, which went to a person.
         self._cause = {}  # Of each run's latest turn.
 
     @property
@@ -63,6 +65,8 @@ class Checker:
                 self._check_turn(run_id, run, record, data)
             case "accepted", "turn":
                 self._cause[run_id] = data.get("cause")
+            case "accepted", "checkpoint" if record["event"] == "signals_unread":
+                self._unread[run_id] = data["unread_signals"]["ping"]
             case "accepted", "end":
                 self._check_end(run_id, run, record, left_open)
 
@@ -71,7 +75,7 @@ class Checker:
         excuse = {"answered": True, "failed": self.may_fail, "interrupted": self.may_be_interrupted}[outcome]
         self._require(excuse, FAILURES, outcome)
         if outcome == "failed":
-            self._require(any(not each.is_approval for each in run.requests.values()), FAILURES, "nobody was asked")
+            self._require(any(each.is_handoff for each in run.requests.values()), FAILURES, "nobody was asked")
         if "subject" in record:
             text = next(data_of(each)["value"] for each in run.messages if each["subject"] == record["subject"])
             due = self.order[len(self.answers) :][:1]
@@ -79,7 +83,7 @@ class Checker:
             self._require(reply is None or reply["to"] == text, ANSWERED_ONCE, "the reply is another's", reply)
             self.answers[text] = outcome, reply, run_id
         elif (cause := self._cause[run_id])["type"] != "timer":
-            event = run_id, cause["key"], cause["status"]
+            event = run_id, cause["value" if cause["type"] == "signal" else "key"], cause["status"]
             self._require(not self._events[event], EVENTS_ONCE, "again", event)
             self._events[event] += outcome != "interrupted"
         replies = [data_of(each)["reply"] for each in run.turns if each["outcome"] == "answered"]
@@ -92,16 +96,25 @@ class Checker:
 
     def _check_end(self, run_id, run, record, left_open):
         self._require(record["outcome"] == "completed" and not left_open, NOT_EARLY, left_open)
+        self._require(len(run.messages) >= run.owed, NOT_EARLY, "it is owed messages")
         if record.get("name") == "idle" and run.turns:
             idle_seconds = (record["at"] - data_of(run.turns[-1])["ended_at"]) / 1e6
             self._require(idle_seconds >= self._idle_seconds - 1e-5, NOT_EARLY, "idle for only", idle_seconds)
         started = {key for each, key, _ in self._events if each == run_id}
+        started |= {key for each, key in self.answered_in_turn if each == run_id}
         for request in run.requests.values():
             if request.outcome != "withdrawn":
                 self._require(request.key in started, EVENTS_ONCE, "no turn for", request.key)
             if request.is_approval and request.arguments is not None:
                 outcome = getattr(run.intent_for(request.key), "outcome", None)
                 self._require(outcome in ("applied", "rejected"), APPROVED, request.key, "is", outcome)
+
+    def check_signals(self):
+        for run_id, run in self.runs.items():
+            started = [key for each, key, status in self._events if (each, status) == (run_id, "received")]
+            sent = list(run.signals.values())
+            self._require(started == sent[: len(started)], EVENTS_ONCE, "signals", started, sent)
+            self._require({*started, *self._unread.get(run_id, ())} == {*sent}, EVENTS_ONCE, "a signal is lost", sent)
 
     def sender_told(self, text, reply):
         self._require(text in self.order, ANSWERED_ONCE, "acknowledged, and not in the log:", text)
@@ -140,7 +153,8 @@ def _comparable(value):
     """Drop the marks that an opening sets, as one from a hot copy writes no record."""
     if not isinstance(value, dict):
         return value
-    return {key: _comparable(each) for key, each in value.items() if key not in ("inherited", "interrupted")}
+    kept = {key: each for key, each in value.items() if key not in ("inherited", "interrupted")}
+    return {key: set(each) if key == "ids" else _comparable(each) for key, each in kept.items()}
 
 
 def _brief(data):

@@ -10,11 +10,12 @@ _RECENT_IDS = 8
 
 @dataclass
 class Request(Proposal):
-    """A tool's approval, or a handoff."""
+    """A tool's approval, a proposal or a handoff."""
 
     key: str = ""
     arguments: dict | None = None  # Of an approval: those to use, or None once it is refused.
     is_approval: bool = False
+    is_handoff: bool = False
     outlasts_finish: bool = False
 
 
@@ -67,21 +68,23 @@ class ConversationRun(FoldedRun):
                 self.owed = record.get("seen", 0)
             case "turn" if "outcome" in record:
                 self.turns.append(record)
+            case "proposal" if record["event"] != "approval_requested":
+                self._add(record, key=data["key"])
             case "proposal":
                 self._add(record, key=data["key"], arguments=data["action"], is_approval=True, outlasts_finish=True)
             case "handoff":
-                self._add(record, key=data["name"], outlasts_finish=record["name"] == "failed_turn")
+                self._add(record, key=data["name"], is_handoff=True, outlasts_finish=record["name"] == "failed_turn")
         for request in self.open_requests if record.get("withdraws") else ():
             if record["kind"] == "end" or not request.outlasts_finish:
                 request.outcome = "withdrawn"
 
     def _add(self, record, **fields):
-        self.requests[record["id"]] = Request(record["id"], None, **fields)
+        self.requests[record["id"]] = Request(record["id"], record.get("due"), **fields)
 
     def _answer(self, record, data):
         if (request := self.requests.get(record.get("subject"))) is None:
             return super()._answer(record, data)
-        if not request.is_approval:
+        if request.is_handoff:
             is_open, request.outcome = not request.outcome, request.outcome or record["outcome"]
             return is_open
         if (is_accepted := self._review(request, record)) and record.get("outcome") == "overridden":

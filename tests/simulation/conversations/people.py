@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import itertools
 
-from safepoint import AlreadyDecided, NotFound, RunBusy, Unavailable
+from safepoint import AlreadyDecided, NotFound, RunBusy, RunFinished, Unavailable
 from tests.simulation.conversations.agent import NAME, POISON, TOOLS
 
 CHAT = "chat-1"
-_MESSAGES_MAX = 12
+_MESSAGES_MAX = 8
 
 
 class Customer:
@@ -16,11 +16,12 @@ class Customer:
         self._schedule, self._checker = schedule, checker
         self._random = draw = schedule.random
         self._numbers = itertools.count()
-        self._tools = draw.sample(TOOLS, draw.choice((1, 1, 2, 4)))
-        self._pause_seconds = draw.choice((0.15, 0.4, 0.8))
+        self._tools = draw.sample(TOOLS, 1 if schedule.is_careless else draw.choice((1, 1, 2, 4)))
+        self._pause_seconds = draw.choice((0.3, 0.7, 1.5))
         self._customer = draw.choice((None, "c-42"))
         self._acts = [self._say] * 4 + [self._repeat] * 2
         self._acts += draw.choice(([], [self._interrupt], [self._interrupt] * 3)) + draw.choice(([], [], [self._leave]))
+        self._acts += draw.choice(([], [], [self._signal]))
         self.sent = []
 
     async def talk(self, sp):
@@ -40,7 +41,7 @@ class Customer:
         if len(self.sent) < _MESSAGES_MAX:
             wishes = [
                 f"{draw.choice(self._tools)}-{next(self._numbers)}{'!' * (draw.random() < 0.1)}"  # "!" is rejected.
-                for _ in range(draw.choice((0, 1, 1, 2)))
+                for _ in range(draw.choice((1, 2, 3) if self._schedule.is_careless else (0, 1, 1, 2)))
             ]
             poison = [POISON] * (self._checker.may_fail and draw.random() < 0.15)
             self.sent.append(" ".join([f"m{len(self.sent)}", *wishes, *poison]))
@@ -61,6 +62,11 @@ class Customer:
         self._checker.may_be_interrupted = True
         self._schedule.note("customer interrupts")
         await sp.interrupt(NAME, CHAT, self._random.choice((None, 3, "One")))
+
+    async def _signal(self, sp):
+        for run_id in [run_id for run_id, run in self._checker.runs.items() if run.chain][-1:]:
+            with contextlib.suppress(RunFinished):
+                await sp.signal(run_id, "ping", value := f"s{next(self._numbers)}", signal_id=value)
 
     async def _leave(self, sp):
         self._schedule.note("customer leaves")
@@ -83,12 +89,14 @@ class Supervisor:
                         await (self._answer(sp, each) if each.id in run.requests else self._settle(sp, run_id, each))
 
     async def _answer(self, sp, request):
-        if not request.is_approval:
+        if request.is_handoff:
             await sp.reviews.hand_back(request.id, reviewer="supervisor")
             return
         asked = request.arguments
         await sp.reviews.assess(request.id, "Mine.", reviewer="supervisor")
-        if not request.outcome:
+        if not request.is_approval:
+            await sp.reviews.decide(request.id, "approve", reviewer="supervisor")
+        elif not request.outcome:
             change, refuse = {"value": asked | {"amount": 150}, "note": "Less."}, {"note": asked["wish"]}
             how = self._random.choice(({}, {}, change, refuse))
             await sp.reviews.decide(request.id, "override" if how else "approve", reviewer="supervisor", **how)

@@ -24,6 +24,7 @@ class Provider:
     def __init__(self, schedule, ledger, checker):
         self._schedule, self._ledger, self._checker = schedule, ledger, checker
         self._loop = asyncio.get_running_loop()
+        self._slowness = schedule.random.choice((0.2, 0.6, 1))
         self._outcomes = {}  # By key: a receipt, or the reason for a rejection.
         self._done = Counter()  # By wish.
         # "It did not happen" must stay true, so the provider then drops the requests that are still on their way.
@@ -64,7 +65,9 @@ class Provider:
 
     def _travel(self):
         draw = self._schedule.random
-        return 0.001 + draw.random() * (TOOL_SECONDS_MAX if self._schedule.stormy and draw.random() < 0.5 else 0.01)
+        return 0.001 + draw.random() * (
+            TOOL_SECONDS_MAX if self._schedule.stormy and draw.random() < self._slowness else 0.01
+        )
 
     def _outcome(self, key):
         if isinstance(outcome := self._outcomes.get(key), str):

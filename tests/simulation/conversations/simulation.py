@@ -6,6 +6,7 @@ from functools import partial
 from safepoint import Safepoint
 from safepoint.apps.worker.worker import Worker
 from safepoint.core.names import RunRef
+from safepoint.pipeline.gate.handler import Gate
 from safepoint.pipeline.persister.handler import Persister
 from safepoint.sdk.client import setup_of
 from safepoint.sdk.run.effect_call import observer
@@ -16,7 +17,7 @@ from tests.simulation.conversations.people import Customer, Supervisor
 from tests.simulation.conversations.provider import Provider, note_intent
 from tests.simulation.network import LEASE_SECONDS
 
-STORM_SECONDS = 2
+STORM_SECONDS = 4
 
 
 class ConversationSimulation(Cluster):
@@ -54,12 +55,16 @@ class ConversationSimulation(Cluster):
         await self.eventually("each run ends", lambda: checker.has_ended, ENDS)
         await self.eventually("it catches up", self.is_stored, "Postgres holds the log")
         if not self.ledger.violations:
+            await asyncio.sleep(1)
+            checker.check_signals()
             self.start("auditor", self.client("auditor", self.audit))
             await self.eventually("the audit ends", lambda: "auditor" not in self.programs)
 
     def populate(self):
         draw = self.random
         self.loop.call_later(draw.choice((0, 0, 1, STORM_SECONDS)), self.start, "persister", self.consumer(Persister))
+        if self.agent.makes_claims:
+            self.start("gate", self.consumer(lambda backend: Gate(backend, POLICY.gate)))
         self.start("supervisor", self.client("supervisor", self.supervisor.work))
         roles = draw.choices(("host", "host", "handler", "sender"), k=draw.choice((1, 2, 2, 3)))
         for number, role in enumerate(roles):
