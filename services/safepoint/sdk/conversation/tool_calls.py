@@ -22,7 +22,7 @@ from safepoint.core.log.entries import RecordedResult
 from safepoint.core.log.journal import arguments_fingerprint
 from safepoint.core.log.record_types import ApprovalRequested, ToolCalled
 from safepoint.core.log.records import Outcome
-from safepoint.core.state.values import Json, error_text
+from safepoint.core.state.values import Json, error_text, thaw
 from safepoint.sdk.conversation.attempt import Attempt
 from safepoint.sdk.conversation.call_spans import CallSpan
 from safepoint.sdk.conversation.tool import BadArguments, Tool, current_key
@@ -84,7 +84,7 @@ class ToolCalls:
     ) -> tuple[int, ToolCalled]:
         """Return the call's record and its place in the turn: an earlier attempt's if one matches, or a new one."""
         try:
-            arguments = _checked_arguments(tool, args, kwargs)
+            arguments = self._as_approved(tool, _checked_arguments(tool, args, kwargs))
         except BadArguments as error:
             return self._match(tool, {}) or self._record(tool, {}, "reject", reason=str(error))
         matched = self._match(tool, arguments)
@@ -116,6 +116,22 @@ class ToolCalls:
                     await self._actions.wait_for(earlier.action, tool)
                 case engine.Earlier():
                     return self._record(tool, arguments, earlier.route, earlier.action)
+
+    def _as_approved(self, tool: Tool, arguments: dict[str, Json]) -> dict[str, Json]:
+        """Return the arguments that were approved for this turn, if these differ from them only in form.
+
+        A reviewer may leave out a default that the framework then fills in, and that must not make it another call.
+        """
+        cause = self._attempt.cause
+        if cause is None or cause.type != "approval" or cause.name != tool.name:
+            return arguments
+        approved: dict[str, Json] = thaw(cause.value)
+        defaults = {name: each.default for name, each in tool.signature.parameters.items()}
+        try:
+            is_same = defaults | tool.live_arguments(approved) == defaults | tool.live_arguments(arguments)
+        except BadArguments:
+            return arguments
+        return approved if is_same else arguments
 
     def _match(self, tool: Tool, arguments: dict[str, Json]) -> tuple[int, ToolCalled] | None:
         asked = arguments_fingerprint(arguments)
