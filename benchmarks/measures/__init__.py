@@ -20,6 +20,7 @@ from benchmarks.measures import (
     throughput,
     tracer_pace,
     turns,
+    voice,
 )
 from benchmarks.results import Section
 from benchmarks.rig import Rig
@@ -44,6 +45,7 @@ MEASURES = {
     "context": Measure("Reading a caller's context", hydration.context),
     "turn": Measure("A turn with one recorded call", turns.turn),
     "decision": Measure("A tool's approval to its turn", hosts.decision),
+    "voice": Measure("The delay that attaching adds to a live call", voice.voice),
     "late-turn": Measure("Turn {late_turn:,} of a conversation", turns.late_turn),
     "throughput": Measure("{concurrent_runs} runs in one process", throughput.throughput),
     "tracer": Measure("One tracer against one agent process", tracer_pace.tracer_pace),
