@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from pydantic import BaseModel
 
-from safepoint import CustomerMismatch, InvalidArgument, current_turn
+from safepoint import CustomerMismatch, InvalidArgument, RunErased, current_turn
 from safepoint.sdk.hosting.live_call import conversation, current_call
 from tests.conversations.desk import answers, decide, said
 from tests.conversations.phone import Phone
@@ -252,6 +252,52 @@ async def test_the_call_acquires_its_run_again_and_tells_a_decision_that_it_miss
     await until(lambda: phone.announced)
     phone.answer("It is approved.")
     assert said(await phone.transcript())[-1] == ("assistant", "It is approved.")
+
+
+async def test_a_tool_that_outlasts_the_call_still_has_it_and_its_state_is_saved(world, bank, refund):
+    @world.sp.tool
+    async def pay() -> None:
+        await bank.refund("A1", 40)
+        current_call().state["paid"] = True
+
+    phone = await Phone.ring(world, customer="c-1")
+    bank.answers.clear()
+    using = asyncio.create_task(phone.use(pay))
+    await bank.reached.wait()
+    phone.call.hang_up()
+    await world.settle()
+    bank.answers.set()
+    await world.advance(2)
+    assert ((await using).status, await world.sp.state(phone.call.run)) == ("applied", {"paid": True})
+
+
+async def test_an_erasure_covers_the_part_before_verification_and_a_call_that_goes_on(world, refund, verify):
+    phone = await Phone.ring(world)
+    phone.call.state["name"] = "secret"
+    await phone.exchange("my secret", "Your PIN?")
+    anonymous = phone.call.run
+    await phone.exchange("1234", "Thanks.", verify, "1234")
+    verified = phone.call.run
+    erasing = asyncio.create_task(world.sp.erase("c-1", actor="operator"))
+    await world.advance(5)
+    await erasing
+    await world.advance(5)
+    await phone.exchange("hello", "Hello.")
+    assert (said(await phone.transcript()), phone.call.state) == ([("user", "hello"), ("assistant", "Hello.")], {})
+    for run in anonymous, verified:
+        with pytest.raises(RunErased):
+            await world.sp.transcript(run)
+
+
+async def test_a_call_that_could_not_write_does_not_take_over_from_a_later_one(world, refund):
+    await world.stop("kafka")
+    first = Phone(world, await other_process(world), customer="c-1")
+    first.speech.caller_said("hello")
+    await world.advance(5)
+    await world.start("kafka")
+    second = await Phone.ring(world, customer="c-1")
+    await world.advance(5)
+    assert (first.is_disconnected, second.is_disconnected) == (True, False)
 
 
 async def test_a_state_that_cannot_be_stored_loses_no_words(world, refund, caplog):

@@ -75,6 +75,8 @@ class Line(BaseOutputTransport):
 class Phone:
     """One call, built as Pipecat's own examples build theirs."""
 
+    is_talking = False
+
     def __init__(self, model, functions=(), **options):
         self.context = LLMContext([{"role": "system", "content": "You are a support agent."}], list(functions))
         strategies = LLMUserAggregatorParams(user_turn_strategies=ExternalUserTurnStrategies(), empty_user_turn=None)
@@ -90,7 +92,8 @@ class Phone:
             self.spoken.append(frame.text.strip())
 
     async def run(self):
-        self.running = asyncio.create_task(WorkerRunner(handle_sigint=False).run(self.worker))
+        await (runner := WorkerRunner(handle_sigint=False)).add_workers(self.worker)
+        self.running = asyncio.create_task(runner.run())
         await until(lambda: frames.StartFrame in self._seen)
 
     async def talk_over(self):
@@ -100,7 +103,7 @@ class Phone:
         self.is_talking = True
 
     async def say(self, text):
-        if not getattr(self, "is_talking", False):
+        if not self.is_talking:
             await self.talk_over()
         await self.stop_talking(text)
 

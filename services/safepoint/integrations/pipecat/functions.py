@@ -35,7 +35,7 @@ def _function_of(handler: Any) -> Any:
 
 
 def _takes_params(tool: Tool) -> bool:
-    return tool.needs_turn or next(iter(tool.signature.parameters), None) == "params"
+    return bool(tool.context_parameters) or next(iter(tool.signature.parameters), None) == "params"
 
 
 class Functions:
@@ -66,7 +66,7 @@ class Functions:
             raise InvalidArgument(f"The tool {fn.__name__!r} belongs to another Safepoint. Use one client for both.")
         if _takes_params(tool) and fn.__wrapped__ is not tool.fn:
             raise InvalidArgument(f"Put `@sp.tool` above the other decorators of {tool.name!r}.")
-        if _takes_params(tool) and not tool.needs_turn:
+        if _takes_params(tool) and not tool.context_parameters:
             raise InvalidArgument(f"Annotate the first parameter of {tool.name!r}: `params: FunctionCallParams`.")
         check_tool(tool)
         return tool
@@ -108,7 +108,7 @@ class Functions:
         def make(turn: AgentTurn) -> Awaitable[ToolResult]:
             if tool is None:
                 return turn.call_other_tool(name, arguments, perform)
-            if tool.needs_turn:
+            if tool.context_parameters:
                 return call_tool(dataclasses.replace(tool, fn=by_name), (), arguments)
             return cast(Awaitable[ToolResult], fn(**arguments))
 

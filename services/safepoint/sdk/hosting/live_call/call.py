@@ -6,6 +6,7 @@ import copy
 import logging
 import secrets
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, Generic, Protocol, Self, TypeVar
 
@@ -36,6 +37,8 @@ _RESTORE_SECONDS = 3
 # The latest part of what was said before verification is copied to the customer's conversation, in one record.
 _CARRIED_BYTES_MAX = 128 * 1024
 
+_calling: ContextVar["LiveCall[Any] | None"] = ContextVar("safepoint_live_call", default=None)
+
 _logger = logging.getLogger("safepoint")
 
 
@@ -54,7 +57,10 @@ class Framework(Protocol):
 
 def current_call() -> "LiveCall[Any]":
     """Return the live call whose tool is running here."""
-    if not isinstance(recorder := follower_of(current_turn()).call, Recorder):
+    follower = follower_of(current_turn())
+    if (call := _calling.get()) is not None:  # Also once it has hung up, as a tool that has started runs to its end.
+        return call
+    if not isinstance(recorder := follower.call, Recorder):
         raise OutsideTurn("No live call is attached. A tool that needs approval may run after its call has ended.")
     return recorder.call
 
@@ -141,10 +147,7 @@ class LiveCall(Generic[State]):
     def hang_up(self) -> None:
         """Note that the line has dropped. An anonymous call's run ends, and a verified one's waits for `idle`."""
         if not self.speech.has_ended:
-            is_in_turn = any(not each.has_ended for each in self.recorder.waiting)
             self.speech.end()
-            if not is_in_turn and self.saved != (self.state, self.finished):
-                self.recorder.pending_turn(Exchange(is_over=True, is_whole=True))
             self.notify()
 
     async def call_tool(self, name: str, make: tools.MakeCall, on_late: tools.OnLate | None = None) -> ToolResult:
@@ -156,10 +159,12 @@ class LiveCall(Generic[State]):
             check_tool(tool)
         exchange = self.speech.agent_began()
         exchange.tools += 1
+        token = _calling.set(self)
         try:
             return await self._call_tool(exchange, name, make, on_late)
         finally:
             exchange.tools -= 1
+            _calling.reset(token)
 
     async def _call_tool(
         self, exchange: Exchange, name: str, make: tools.MakeCall, on_late: tools.OnLate | None
@@ -186,10 +191,11 @@ class LiveCall(Generic[State]):
             return tools.in_words(tools.UNRECORDED, name)
         if exchange.lacks_history:
             return tools.in_words(tools.HISTORY_ADDED, name)
-        turn.state = self.state
+        turn.state = pending.state = self.state
         try:
             return await tools.call_in_turn(AgentTurn(turn), name, make, on_late)
         finally:
+            recorder.take_changes(pending)
             if self.customer is None and turn.customer is not None:  # The tool called `turn.identify`.
                 await self.identify(turn.customer)
 

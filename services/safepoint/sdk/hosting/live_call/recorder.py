@@ -68,6 +68,7 @@ class PendingTurn:
     is_sent: bool = False
     turn: Turn[Any] | None = None  # While an attempt at it is waiting for the exchange to end.
     attempt: Attempt | None = None  # The latest.
+    state: Any = None  # The call's, as that attempt was given it.
     has_reply: bool = True  # False if the call has moved to another conversation, which stores what is spoken.
     has_ended: bool = False  # The attempt has written the turn's end, which may not be confirmed.
 
@@ -95,6 +96,7 @@ class Recorder:
         self._missed: list[ChatMessage] = []  # Events whose turns ran elsewhere, while this process lacked the lease.
         self._has_failed = False
         self._is_replaced = False
+        self._has_last_turn = False  # One that only saves what has changed since the caller's last words.
         self._give_up_at = math.inf
         self._changed = asyncio.Event()
         # Not in the caller's context, which may be a tool's.
@@ -146,7 +148,7 @@ class Recorder:
             return attempt.interrupt(None, by_message=True)
         self._turns_known = attempt.turn
         pending.turn, pending.attempt, pending.carried = turn, attempt, None
-        turn.state = shared = self.call.state
+        turn.state = pending.state = self.call.state
         self.call.notify()
         try:
             if is_new_event:
@@ -156,9 +158,15 @@ class Recorder:
             if pending.attempt is attempt:
                 pending.turn = None
             self.call.notify()
-        if attempt.state is not shared:  # A tool has assigned to `turn.state`.
-            self.call.state = attempt.state
+        self.take_changes(pending)
         return self._end_turn(pending, attempt)
+
+    def take_changes(self, pending: PendingTurn) -> None:
+        """Give the call any state that a tool has assigned to its turn, and any `finish`."""
+        if (attempt := pending.attempt) is not None:
+            if attempt.state is not pending.state:
+                self.call.state = pending.state = attempt.state
+            self.call.finished, attempt.progress.finish = attempt.progress.finish or self.call.finished, None
 
     def _pending_turn_of(self, turn: Turn[Any], attempt: Attempt) -> PendingTurn | None:
         if (first := next((each for each in self.waiting if not each.is_stored), None)) is None:
@@ -174,7 +182,7 @@ class Recorder:
         is_present, is_whole = self is self.call.recorder, pending.exchange.is_whole
         spoken = through_json(" ".join(pending.exchange.spoken), "the reply") if pending.has_reply else ""
         if is_present:
-            attempt.progress.finish = self.call.finished = attempt.progress.finish or self.call.finished
+            attempt.progress.finish = self.call.finished
         try:
             state = copy.deepcopy(self.call.state) if is_present else None
             attempt.end_in_call(spoken, state, is_whole=is_whole)
@@ -217,9 +225,19 @@ class Recorder:
         while self.waiting and self.waiting[0].is_stored:
             self.waiting.popleft()
             self.call.notify()
-        if self._connection.loop.time() >= self._give_up_at or (self._is_replaced and not self._owns_run):
+        call, is_attached = self.call, self._owns_run and self.follower is not None and self.follower.call is self
+        if self._connection.loop.time() >= self._give_up_at:
             return True
-        return self.call.speech.has_ended and not self.waiting and (self.is_identified or self.follower is None)
+        if self._is_replaced:
+            return not self.waiting or not (is_attached or (self._owns_run and self.waiting[0].turn))
+        if not call.speech.has_ended or self.waiting or (self.follower and not self.is_identified):
+            return False
+        if is_attached and self.session and self.session.opened.has_running_effect:
+            return False  # The tool may yet change the state, or verify the caller.
+        if self is call.recorder and not self._has_last_turn and call.saved != (call.state, call.finished):
+            self._has_last_turn = True
+            self.pending_turn(Exchange(is_over=True, is_whole=True))
+        return not self.waiting
 
     @property
     def is_identified(self) -> bool:
@@ -304,7 +322,8 @@ class Recorder:
         history, backend = follower.history, self._connection.backend
         if history.head.customer not in (None, self.customer):
             raise CustomerMismatch("The call's conversation belongs to another customer.")
-        if self._has_failed and history.live_call and history.live_call.call_began > self.call.began:
+        is_late = self._has_failed or self.call.speech.has_ended
+        if is_late and history.live_call and history.live_call.call_began > self.call.began:
             self._is_replaced = True  # The customer rang again while this call could not write.
             return self.call.on_replaced()
         async with follower.writing:

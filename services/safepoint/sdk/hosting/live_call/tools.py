@@ -8,6 +8,7 @@ from safepoint.core.conversation.tool_results import call_result
 from safepoint.core.engine.tools import conversation_of, status_of
 from safepoint.core.log.record_types import ToolCalled
 from safepoint.sdk.conversation.attempt import Attempt
+from safepoint.sdk.conversation.tool import current_key
 from safepoint.sdk.conversation.tool_calls import on_routed
 from safepoint.sdk.conversation.turn import attempt_of, inside
 from safepoint.sdk.hosting.agent_turn import AgentTurn
@@ -57,7 +58,8 @@ def has_open_action(recorder: Recorder, tool: str) -> bool:
 async def call_in_turn(turn: AgentTurn, tool: str, make: MakeCall, on_late: OnLate | None) -> ToolResult:
     """Return the call's result, also if its turn ends meanwhile. Cancelling this does not cancel the action."""
     attempt, routed = attempt_of(turn.turn), list[ToolCalled]()
-    token = on_routed.set(routed.append)
+    # A framework's task has the context of whatever started it, which may have been an earlier tool.
+    routing, keying = on_routed.set(routed.append), current_key.set(None)
     try:
         with inside(turn.turn):
             return await make(turn)
@@ -71,7 +73,8 @@ async def call_in_turn(turn: AgentTurn, tool: str, make: MakeCall, on_late: OnLa
                 action.add_done_callback(lambda _: on_late(_result_now(attempt, tool, call)))
         raise
     finally:
-        on_routed.reset(token)
+        on_routed.reset(routing)
+        current_key.reset(keying)
 
 
 def _result_now(attempt: Attempt, tool: str, call: ToolCalled | None) -> ToolResult:
