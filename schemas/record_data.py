@@ -169,6 +169,9 @@ class VerdictData(BaseModel):
     reasons: list[str]
     policy: str
     rule: Rule
+    threshold: Confidence | None = Field(None, description="Under an error budget, once it has one.")
+    threshold_id: Hash | None = Field(None, description="The `budget` record that the claim was judged by.")
+    reviews_needed: int | None = Field(None, description="About how many more the budget needs for a threshold.")
 
 
 class AssessmentData(BaseModel):
@@ -199,6 +202,7 @@ RECORD_DATA: dict[Kind, Any] = {
     Kind.SUBMIT: SubmitData,
     Kind.FORK: ForkData,
     Kind.FENCE: None,
+    Kind.BUDGET: None,
     Kind.CHECKPOINT: JoinData | UnreadData | HostData | None,
     Kind.INTENT: IntentData | None,
     Kind.RESULT: ResultData,

@@ -206,3 +206,19 @@ groups:
         annotations:
           summary: "Reviewers override more than 10% of the committed claims that they sample."
           runbook: docs/runbook.md#safepointcommittedclaimswrong
+
+      - alert: SafepointErrorBudgetAlarm
+        expr: sum by (namespace, cause) (increase(safepoint_budget_alarms_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "An error budget has dropped its threshold ({{ $labels.cause }}), and holds its field's claims."
+          runbook: docs/runbook.md#safepointerrorbudgetalarm
+
+      - alert: SafepointErrorBudgetStuck
+        expr: |
+          sum by (namespace, reason) (
+            increase(safepoint_verdict_reasons_total{reason=~"budget_unavailable|too_many_labels"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The gate holds claims that it has no error budget for ({{ $labels.reason }})."
+          runbook: docs/runbook.md#safepointerrorbudgetstuck

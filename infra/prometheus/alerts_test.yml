@@ -386,3 +386,38 @@ tests:
             exp_annotations:
               summary: "Reviewers override more than 10% of the committed claims that they sample."
               runbook: docs/runbook.md#safepointcommittedclaimswrong
+
+  - name: ErrorBudgetAlarm
+    interval: 1m
+    input_series:
+      - series: safepoint_budget_alarms_total{cause="error_rose"}
+        values: 0x10 1x90
+      - series: safepoint_budget_alarms_total{cause="samples_overdue"}
+        values: 0x100
+    alert_rule_test:
+      - {alertname: SafepointErrorBudgetAlarm, eval_time: 10m}
+      - alertname: SafepointErrorBudgetAlarm
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, cause: error_rose}
+            exp_annotations:
+              summary: "An error budget has dropped its threshold (error_rose), and holds its field's claims."
+              runbook: docs/runbook.md#safepointerrorbudgetalarm
+      - {alertname: SafepointErrorBudgetAlarm, eval_time: 80m}
+
+  - name: ErrorBudgetStuck
+    interval: 1m
+    input_series:
+      - series: safepoint_verdict_reasons_total{reason="needs_more_reviews"}
+        values: 0+5x30
+      - series: safepoint_verdict_reasons_total{reason="budget_unavailable"}
+        values: 0x10 1+1x20
+    alert_rule_test:
+      - {alertname: SafepointErrorBudgetStuck, eval_time: 10m}
+      - alertname: SafepointErrorBudgetStuck
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: budget_unavailable}
+            exp_annotations:
+              summary: "The gate holds claims that it has no error budget for (budget_unavailable)."
+              runbook: docs/runbook.md#safepointerrorbudgetstuck

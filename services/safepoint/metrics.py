@@ -14,6 +14,7 @@ from prometheus_client import Counter, Gauge, Histogram
 
 from safepoint.core.log.fold import Rejection
 from safepoint.core.log.head import ReviewKind
+from safepoint.core.policy.budget import Alarm, BudgetReason
 from safepoint.core.policy.claims import Reason
 
 Metric = TypeVar("Metric", Counter, Histogram)
@@ -157,7 +158,10 @@ MESSAGE_AGE_SECONDS = _gauge("message_age_seconds", "The age of the oldest such 
 
 # The gate.
 VERDICTS = _counter("gate", "verdicts", "Verdicts on claims.", outcome=("committed", "queued_for_review", "blocked"))
-VERDICT_REASONS = _counter("gate", "verdict_reasons", "Why claims went to review or were blocked.", reason=Reason)
+VERDICT_REASONS = _counter(
+    "gate", "verdict_reasons", "Why claims went to review or were blocked.", reason=(*Reason, *BudgetReason)
+)
+BUDGET_ALARMS = _counter("gate", "budget_alarms", "Error budgets that dropped their threshold.", cause=Alarm)
 CLAIM_CONFIDENCE = _histogram(
     "gate",
     "claim_confidence",

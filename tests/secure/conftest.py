@@ -4,7 +4,7 @@ import pytest
 
 from safepoint.admin.migrate import migrate
 from safepoint.local import temporary_stack
-from tests.secure.rights import grant_kafka, grant_postgres, grant_redis
+from tests.secure.rights import grant_kafka, grant_postgres, grant_redis, grant_tables
 from tests.secure.servers import Secured
 
 
@@ -23,3 +23,4 @@ def secured(tmp_path_factory):
 async def _migrate(servers):
     await grant_postgres(servers.stack.postgres.url)
     await migrate(servers.settings("operator"), partitions=2, sync=False)
+    await grant_tables(servers.stack.postgres.url)

@@ -15,8 +15,8 @@ _PAGE = (Path(__file__).parents[2] / "docs" / "security.md").read_text()
 _TOPIC, _GROUP = admin.ResourceType.TOPIC, admin.ResourceType.GROUP
 
 
-def _block(language):
-    return re.search(rf"```{language}\n(.*?)```", _PAGE, re.DOTALL)[1]
+def _block(language, number=0):
+    return re.findall(rf"```{language}\n(.*?)```", _PAGE, re.DOTALL)[number]
 
 
 def _allow(user, operation, kind, name=""):
@@ -59,5 +59,13 @@ async def grant_postgres(url):
     try:
         await server.execute("".join(f"CREATE ROLE {user} LOGIN PASSWORD '{password_of(user)}';" for user in USERS))
         await server.execute(_block("sql"))
+    finally:
+        await server.close()
+
+
+async def grant_tables(url):
+    server = await asyncpg.connect(url)
+    try:
+        await server.execute(_block("sql", 1))
     finally:
         await server.close()

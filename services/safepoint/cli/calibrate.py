@@ -3,16 +3,19 @@ from typing import Annotated
 
 import typer
 
+from safepoint.admin.calibration.budgets import BudgetStatus, budget_statuses
 from safepoint.admin.calibration.csv_file import Columns, parse_share, read_observations
+from safepoint.admin.calibration.observations import Observation
 from safepoint.admin.calibration.report import Report, build_report
 from safepoint.admin.calibration.stored import stored_reports
-from safepoint.admin.calibration.threshold import rows_needed
+from safepoint.admin.calibration.threshold import recommend_threshold, rows_needed
+from safepoint.cli.budgets import load_outcomes, print_budgets
 from safepoint.cli.common import Tenant, with_stale_warning
 from safepoint.cli.output import JsonFlag, cell, console, errors, print_json, print_table
 from safepoint.common.policy_file import load_policy
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.names import DEFAULT_TENANT
-from safepoint.core.policy.model import GatePolicy, Policy
+from safepoint.core.policy.model import GatePolicy, Policy, Rule
 from safepoint.core.ports import Topic
 from safepoint.sdk.client import Safepoint, setup_of
 from safepoint.settings import load_settings
@@ -34,26 +37,52 @@ def calibrate(
     threshold: Annotated[
         str | None, typer.Option(metavar="SHARE", help="Report at this threshold, in place of the policy's.")
     ] = None,
+    load: Annotated[
+        str | None, typer.Option(metavar="FIELD", help="Give the file's outcomes to this field's error budget.")
+    ] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="With --load: the `model` or `prompt` they are of.")
+    ] = None,
+    budgets: Annotated[bool, typer.Option("--budgets", help="Show only where each error budget stands.")] = False,
     tenant: Tenant = DEFAULT_TENANT,
     as_json: JsonFlag = False,
 ) -> None:
     """Compare confidence with outcomes, and find the threshold that the data supports."""
     limit, tried = _share(max_error, "--max-error"), _share(threshold, "--threshold")
     policy = load_policy(load_settings().config) if tried is None else Policy(gate=GatePolicy(threshold=tried))
+    if label and load is None:
+        raise InvalidArgument("--label goes with --load FIELD.")
+    statuses: list[BudgetStatus] = []
+    if load is not None:
+        if file is None:
+            raise InvalidArgument("--load needs a CSV file: `safepoint calibrate FILE --load FIELD ...`.")
+        groups = read_observations(
+            file, Columns(confidence, _outcome_columns(predicted, actual, correct), by), encoding
+        )
+        load_outcomes(groups, load, label or [], by, limit, tenant, as_json=as_json)
+        return
+    if budgets and file is not None:
+        raise InvalidArgument("--budgets reads the stored claims. Leave out the file, or give it with --load FIELD.")
     if file is not None:
         columns = Columns(confidence, _outcome_columns(predicted, actual, correct), by)
         reports = [
-            build_report(group, observations, policy.gate.rule_for(group if by else None).threshold, limit)
+            _file_report(group, observations, policy.gate.rule_for(group if by else None), limit)
             for group, observations in read_observations(file, columns, encoding).items()
         ]
     elif predicted or actual or correct or by or confidence != "confidence":
         raise InvalidArgument("Columns belong to a CSV file. Name it: `safepoint calibrate FILE ...`.")
     else:
-        reports = with_stale_warning(lambda sp: _stored(sp, policy, limit), tenant)
+        reports, statuses = with_stale_warning(lambda sp: _stored(sp, policy, limit), tenant)
+    if budgets:
+        print_budgets(statuses, as_json=as_json)
+        return
     if as_json:
         print_json(reports)
     else:
         _print(reports)
+        if statuses:
+            console.print()
+            print_budgets(statuses, as_json=False)
     for report in reports:
         for warning in report.warnings:
             errors.print(cell(f"Warning ({report.group}): {warning}"))
@@ -74,10 +103,20 @@ def _outcome_columns(predicted: str | None, actual: str | None, correct: str | N
     raise InvalidArgument("Say which rows were right: give both --predicted and --actual, or else only --correct.")
 
 
-async def _stored(sp: Safepoint, policy: Policy, max_error: float | None) -> list[Report]:
+def _file_report(group: str, observations: list[Observation], rule: Rule, max_error: float | None) -> Report:
+    """Report at the rule's threshold. A budget has no fixed one, so then at the one that the file supports."""
+    if rule.max_error is None:
+        return build_report(group, observations, rule.threshold, max_error)
+    supported = recommend_threshold(observations, rule.max_error)
+    threshold = max(rule.threshold, 1.0 if supported is None else supported)
+    return build_report(group, observations, threshold, rule.max_error if max_error is None else max_error)
+
+
+async def _stored(sp: Safepoint, policy: Policy, max_error: float | None) -> tuple[list[Report], list[BudgetStatus]]:
     connection, tenant = setup_of(sp).connected(), setup_of(sp).settings.tenant
     await connection.persisted(Topic.CHECKPOINTS)
-    return await stored_reports(connection.backend.store, tenant, policy, max_error)
+    reports = await stored_reports(connection.backend.store, tenant, policy, max_error)
+    return reports, await budget_statuses(connection.backend, tenant, setup_of(sp).policy.gate)
 
 
 def _print(reports: list[Report]) -> None:

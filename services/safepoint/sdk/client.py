@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import inspect
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -17,7 +18,7 @@ from safepoint.common.policy_file import load_policy
 from safepoint.core.engine.opening import Create, Resume
 from safepoint.core.engine.schema import Migration, schema_for
 from safepoint.core.errors import InvalidArgument, NotFound
-from safepoint.core.names import check_name
+from safepoint.core.names import check_labels, check_name
 from safepoint.core.policy.contracts import Contract
 from safepoint.core.policy.model import Policy
 from safepoint.core.state.values import through_json
@@ -123,6 +124,7 @@ class Safepoint(Conversations, Control, Erasing):
         id: str | None = ...,
         *,
         customer: str | None = ...,
+        labels: Mapping[str, str] | None = ...,
         state: type[Model] | Model,
         tenant: str | None = ...,
         wait: Duration = ...,
@@ -137,6 +139,7 @@ class Safepoint(Conversations, Control, Erasing):
         id: str | None = ...,
         *,
         customer: str | None = ...,
+        labels: Mapping[str, str] | None = ...,
         state: type[dict[Any, Any]] | dict[str, Any] = ...,
         tenant: str | None = ...,
         wait: Duration = ...,
@@ -150,6 +153,7 @@ class Safepoint(Conversations, Control, Erasing):
         id: str | None = None,
         *,
         customer: str | None = None,
+        labels: Mapping[str, str] | None = None,
         state: Any = dict,
         tenant: str | None = None,
         wait: Duration = 5,
@@ -160,13 +164,19 @@ class Safepoint(Conversations, Control, Erasing):
         """Create or resume a run, for `async with`. Leaving the block saves the state and lets go of the run.
 
         `wait` is how long to wait for another owner. A stored state of an older `version` goes through
-        `migrate(state, its_version)`.
+        `migrate(state, its_version)`. `labels` add to the run's, and go in headers and spans, so keep customer content
+        out of them.
         """
         connection, schema = self._connected(), schema_for(state, version, migrate)
         mode = Create(id_is_generated=id is None) if new or id is None else Resume()
         ref, wait_seconds = self._ref(new_run_id() if id is None else id, tenant), seconds(wait, "wait")
         customer = None if customer is None else check_name(customer, "customer")
-        return _owned(lambda: OpenRun.open(connection, ref, schema, mode, customer=customer, wait_seconds=wait_seconds))
+        checked = check_labels(labels)
+        return _owned(
+            lambda: OpenRun.open(
+                connection, ref, schema, mode, customer=customer, labels=checked, wait_seconds=wait_seconds
+            )
+        )
 
     def agent(
         self, name: str, *, state: Any = dict, version: int = 1, migrate: Migration | None = None, attempts: int = 5
@@ -194,6 +204,7 @@ class Safepoint(Conversations, Control, Erasing):
         input: Any = None,
         *,
         customer: str | None = None,
+        labels: Mapping[str, str] | None = None,
         tenant: str | None = None,
     ) -> str:
         """Queue a run for the workers that host the agent `name`, and return its id.
@@ -206,12 +217,15 @@ class Safepoint(Conversations, Control, Erasing):
             raise NotFound(f"There is no agent {name!r}. This client has: {', '.join(sorted(agents))}.")
         connection, frozen = self._connected(), through_json(input, "input")
         customer = None if customer is None else check_name(customer, "customer")
+        start = functools.partial(
+            start_run, connection, agent=name, input=frozen, customer=customer, labels=check_labels(labels)
+        )
         if id is not None:
-            await start_run(connection, self._ref(id, tenant), name, frozen, customer, id_is_generated=False)
+            await start(self._ref(id, tenant), id_is_generated=False)
             return id
         call = ["start", self._tenant(tenant), name, frozen, customer]
         with connection.unanswered.track(call, new_run_id(), "id") as this:
-            await start_run(connection, self._ref(this.id, tenant), name, frozen, customer, id_is_generated=True)
+            await start(self._ref(this.id, tenant), id_is_generated=True)
             return this.id
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+from safepoint.adapters.memory import budgets
 from safepoint.adapters.memory.link import Client, Link, Result, Server, remote
 from safepoint.adapters.memory.tables import Tables, copied_review, copied_run
 from safepoint.core.customers.interactions import interaction_candidates
@@ -13,9 +14,11 @@ from safepoint.core.customers.sessions import session_candidates
 from safepoint.core.log.head import Head, ReviewKind
 from safepoint.core.log.keys import NO_KEYS, Keyring
 from safepoint.core.log.records import Header, Kind, Outcome, Record, Status
+from safepoint.core.policy.budget_bounds import Trial
 from safepoint.core.ports import (
     STORED_TOPICS,
     AddressOwners,
+    BudgetRow,
     Changes,
     ClaimRow,
     CustomerRows,
@@ -148,6 +151,22 @@ class MemoryStore(Client[MemoryPostgres]):
     def claim_counts(self, tenant: str) -> dict[tuple[str, Outcome], int]:
         claims = self._tables.claims.values()
         return Counter((each.field, each.verdict) for each in claims if each.ref.tenant == tenant and each.verdict)
+
+    @remote
+    def budgets(self, tenant: str, field: str | None = None, key: str | None = None) -> list[BudgetRow]:
+        return budgets.standing_records(self._tables, tenant, field, key)
+
+    @remote
+    def trials(self, key: str, since: int, limit: int) -> list[Trial]:
+        return budgets.trials(self._tables, key, since, limit)
+
+    @remote
+    def trials_answered(self, key: str, since: int, limit: int) -> int:
+        return budgets.trials_answered(self._tables, key, since, limit)
+
+    @remote
+    def committed_trials(self, key: str, since: int, limit: int) -> list[Trial]:
+        return budgets.committed_trials(self._tables, key, since, limit)
 
     @remote
     def customers_at(self, addresses: Sequence[str]) -> AddressOwners:

@@ -11,6 +11,8 @@ from safepoint.core.log.codec import parse_head
 from safepoint.core.log.head import Head
 from safepoint.core.log.records import Record
 from safepoint.core.ports import (
+    BudgetClaimRow,
+    BudgetRow,
     Changes,
     ClaimRow,
     Entry,
@@ -30,6 +32,8 @@ class Tables:
     rejected: dict[tuple[str, str], tuple[Record, str]] = field(default_factory=dict)
     reviews: dict[str, ReviewRow] = field(default_factory=dict)
     claims: dict[str, ClaimRow] = field(default_factory=dict)
+    budgets: dict[str, BudgetRow] = field(default_factory=dict)
+    budget_claims: dict[str, BudgetClaimRow] = field(default_factory=dict)
     profiles: dict[str, ProfileRow] = field(default_factory=dict)
     removed: dict[str, Head] = field(default_factory=dict)
     tenants_with_removals: set[str] = field(default_factory=set)
@@ -73,7 +77,19 @@ class Tables:
                 self.claims.get(key, claim), **{k: v for k, v in updates.items() if v is not None}
             )
         self.profiles |= changes.profiles
+        self._save_budgets(changes)
         return True
+
+    def _save_budgets(self, changes: Changes) -> None:
+        self.budgets |= {each.id: each for each in changes.budgets}
+        self.budget_claims |= {key: row for key, row in changes.budget_claims.items() if key not in self.budget_claims}
+        for key, (reviewed, observed) in changes.claim_outcomes.items():
+            if row := self.budget_claims.get(key):
+                self.budget_claims[key] = replace(
+                    row,
+                    reviewed=row.reviewed if reviewed is None else reviewed,
+                    observed=row.observed if observed is None else observed,
+                )
 
     def _remove(self, key: str, head: Head) -> None:
         self.removed[key] = head
@@ -82,6 +98,9 @@ class Tables:
         self.rejected = {place: each for place, each in self.rejected.items() if place[0] != key}
         self.reviews = {name: each for name, each in self.reviews.items() if each.ref.key != key}
         self.claims = {name: each for name, each in self.claims.items() if each.ref.key != key}
+        self.budget_claims |= {
+            name: replace(each, run_key=None) for name, each in self.budget_claims.items() if each.run_key == key
+        }
 
 
 def copied_run(run: RunRow) -> RunRow:

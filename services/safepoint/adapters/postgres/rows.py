@@ -14,7 +14,7 @@ from safepoint.core.log.head import Head
 from safepoint.core.log.keys import Keyring
 from safepoint.core.log.records import Outcome, Record
 from safepoint.core.names import RunRef
-from safepoint.core.ports import Changes, ClaimRow, Entry, ProfileRow, Removal, ReviewRow
+from safepoint.core.ports import BudgetClaimRow, BudgetRow, Changes, ClaimRow, Entry, ProfileRow, Removal, ReviewRow
 
 _NEVER = 2**63 - 1
 
@@ -34,6 +34,9 @@ def rows_of(changes: Changes) -> Iterator[tuple[str, list[tuple[Any, ...]]]]:
     yield "save_rejected", [(key, each.id, cause, each.key_label, pack(each)) for key, each, cause in changes.rejected]
     yield "save_reviews", list(map(_review_row, changes.reviews.values()))
     yield "save_claims", list(map(_claim_row, changes.claims.values()))
+    yield "save_budgets", list(map(_budget_row, changes.budgets))
+    yield "save_budget_claims", list(map(_budget_claim_row, changes.budget_claims.values()))
+    yield "save_budget_outcomes", [(claim_id, *each) for claim_id, each in changes.claim_outcomes.items()]
     profiles = changes.profiles.values()
     yield "save_profiles", list(map(_profile_row, profiles))
     yield "delete_addresses", erased + [(each.key,) for each in profiles]
@@ -65,6 +68,18 @@ def _review_row(review: ReviewRow) -> tuple[Any, ...]:
 def _claim_row(claim: ClaimRow) -> tuple[Any, ...]:
     names = (claim.id, claim.ref.key, claim.ref.tenant, claim.ref.id, claim.field)
     return (*names, claim.at, claim.confidence, claim.verdict, claim.sample_rate, claim.reviewed, claim.observed)
+
+
+def _budget_row(row: BudgetRow) -> tuple[Any, ...]:
+    header = row.header
+    stored = header.model_dump_json(exclude_defaults=True).encode()
+    return (row.id, header.tenant, header.name, header.subject, row.series, header.seen, header.at, stored)
+
+
+def _budget_claim_row(row: BudgetClaimRow) -> tuple[Any, ...]:
+    entry = row.entry
+    names = (row.id, entry.key, row.run_key, row.field)
+    return (*names, row.at, entry.confidence, entry.weight, entry.sample_rate, entry.repeats)
 
 
 def _removal_row(removal: Removal) -> tuple[Any, ...]:

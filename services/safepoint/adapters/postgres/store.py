@@ -15,13 +15,15 @@ from safepoint.core.customers.privacy_events import ErasureStatus, PrivacyEvent,
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import BadRecord
 from safepoint.core.limits import OPEN_SESSIONS, RECENT_INTERACTIONS
-from safepoint.core.log.codec import parse_head
+from safepoint.core.log.codec import parse, parse_head
 from safepoint.core.log.head import Head, ReviewKind, Subject
 from safepoint.core.log.keys import NO_KEYS, Keyring
 from safepoint.core.log.records import Header, Kind, Outcome
 from safepoint.core.names import RunRef
+from safepoint.core.policy.budget_bounds import Trial
 from safepoint.core.ports import (
     AddressOwners,
+    BudgetRow,
     Changes,
     ClaimRow,
     CustomerRows,
@@ -134,6 +136,19 @@ class PostgresStore(Database):
     async def claim_counts(self, tenant: str) -> dict[tuple[str, Outcome], int]:
         rows = await self.fetch("claim_counts", tenant)
         return {(field, Outcome(verdict)): count for field, verdict, count in rows}
+
+    async def budgets(self, tenant: str, field: str | None = None, key: str | None = None) -> list[BudgetRow]:
+        rows = await (self.fetch("budget", tenant, key) if key else self.fetch("budgets", tenant, field))
+        return [BudgetRow(record_id.hex, parse(Header, header)) for record_id, header in rows]
+
+    async def trials(self, key: str, since: int, limit: int) -> list[Trial]:
+        return list(map(Trial._make, await self.fetch("trials", key, since, limit)))
+
+    async def trials_answered(self, key: str, since: int, limit: int) -> int:
+        return int(await self.value("trials_answered", key, since, limit))
+
+    async def committed_trials(self, key: str, since: int, limit: int) -> list[Trial]:
+        return list(map(Trial._make, reversed(await self.fetch("committed_trials", key, since, limit))))
 
     async def customers_at(self, addresses: Sequence[str]) -> AddressOwners:
         found = AddressOwners({}, [])

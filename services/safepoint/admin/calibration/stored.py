@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
+from safepoint.admin.calibration.budgets import latest_thresholds
 from safepoint.admin.calibration.observations import Observation
 from safepoint.admin.calibration.report import Report, build_report, check_max_error
 from safepoint.core.log.records import Outcome
@@ -25,7 +26,8 @@ async def stored_reports(
     check_max_error(max_error)
     claims = await store.claims(tenant, CLAIMS_MAX + 1)
     counts = await store.claim_counts(tenant)
-    return await asyncio.to_thread(claim_reports, claims, counts, policy, max_error, keep)
+    thresholds = latest_thresholds(await store.budgets(tenant))
+    return await asyncio.to_thread(claim_reports, claims, counts, policy, max_error, keep, thresholds)
 
 
 def claim_reports(
@@ -34,6 +36,7 @@ def claim_reports(
     policy: Policy,
     max_error: float | None,
     keep: Keep | None = None,
+    budget_thresholds: Mapping[str, float | None] | None = None,
 ) -> list[Report]:
     by_field = defaultdict(list)
     for claim in claims[:CLAIMS_MAX]:
@@ -43,7 +46,10 @@ def claim_reports(
     reports = []
     for field, known in sorted(by_field.items()):
         made = {verdict: counts.get((field, verdict), 0) for verdict in _VERDICTS}
-        threshold = policy.gate.rule_for(field).threshold
+        rule, set_by_budget = policy.gate.rule_for(field), (budget_thresholds or {}).get(field)
+        threshold = (
+            max(rule.threshold, 1.0 if set_by_budget is None else set_by_budget) if rule.max_error else rule.threshold
+        )
         reports.append(_field_report(known, made, threshold, max_error, is_complete))
     return reports
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from safepoint.adapters.servers import server_backend
 from safepoint.common.scanning import pages
 from safepoint.core.errors import BadRecord, ConfigError
-from safepoint.core.log.records import Record
+from safepoint.core.log.records import Kind, Record
 from safepoint.core.ports import STORED_TOPICS, Backend, Log, Message, Partition
 from safepoint.pipeline.persister.batch import Parsed, read_checkpoint, read_item, run_key
 from safepoint.settings import Settings
@@ -24,13 +24,14 @@ async def connected(settings: Settings) -> AsyncIterator[Backend]:
 async def record_pages(
     log: Log, partition: Partition, offset: int, end: int
 ) -> AsyncIterator[list[tuple[str, Record]]]:
-    """Yield the readable records page by page, each with its run's key."""
+    """Yield the readable records of runs page by page, each with its run's key."""
     async for messages in pages(log, partition, offset, end):
         records = []
         for message in messages:
             with contextlib.suppress(BadRecord):
                 record = read_checkpoint(message)
-                records.append((run_key(message), record))
+                if record.header.kind is not Kind.BUDGET:
+                    records.append((run_key(message), record))
         yield records
 
 

@@ -18,6 +18,11 @@ class Verdict(_Reply):
     reasons: list[str]
     id: str
     policy: str | None = None  # The name and hash of the gate's policy that judged it.
+    # Under an error budget: the threshold and the record that set it. While there is none, about how many more
+    # reviews the budget needs.
+    threshold: float | None = None
+    threshold_id: str | None = None
+    reviews_needed: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -57,6 +57,9 @@ class ClaimEntry(JournalModel):
     outcome: Outcome | None = None
     reasons: list[str] = Field(default_factory=list)
     policy: str | None = None
+    threshold: float | None = None  # These three are set under an error budget.
+    threshold_id: str | None = None
+    reviews_needed: int | None = None
     sampled: bool = False  # Committed, and still to be checked by a person.
     refused: str | None = None  # The `likeness` of the value that a reviewer overrode.
     must_be_reviewed: bool = False  # The gate will send it to review, whatever its confidence.

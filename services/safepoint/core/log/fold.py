@@ -39,6 +39,7 @@ from safepoint.core.names import hash_of
 _UNPROMPTED = frozenset({Kind.SIGNAL, Kind.CANCEL, Kind.OUTCOME, Kind.HOLD})
 ORDER_SENSITIVE = frozenset({Kind.HOLD, Kind.OUTCOME, Kind.ASSESSMENT, Kind.DECISION})
 _NOT_BOUNDARIES = frozenset({Kind.FENCE, Kind.SUBMIT, Kind.RETRY, Kind.CONVERSATION})
+_GIVE_LABELS = frozenset({Kind.SUBMIT, Kind.FORK, Kind.FENCE})
 # This many messages from other writers may get in first before a message has to be written again.
 _RECENT_IDS = 8
 _REVIEWED = frozenset({Outcome.APPROVED, Outcome.OVERRIDDEN, Outcome.ESCALATED})
@@ -73,7 +74,7 @@ class Rejection(StrEnum):
 
 def rejection(head: Head, header: Header) -> Rejection | None:
     """Return why a record with this header would not be accepted next, or None if it would."""
-    if header.kind is Kind.NOTE:
+    if header.kind in (Kind.NOTE, Kind.BUDGET):
         return Rejection.NOT_DURABLE
     if header.kind is Kind.ERASE:
         return _erasure_rejection(head, header)
@@ -204,6 +205,8 @@ def accept(head: Head, record: Record) -> Sequence[Subject]:
     head.depth += 1
     if header.linked_customers:
         head.link_customers(header.linked_customers, header.at)
+    if header.labels and header.kind in _GIVE_LABELS and not head.conversation:
+        _add_labels(head, header.labels)
     head.customer = head.customer or header.customer
     head.opened = head.opened or header.kind not in (Kind.SUBMIT, Kind.CONVERSATION) or header.outcome is not None
     if header.snapshot:
@@ -218,6 +221,10 @@ def accept(head: Head, record: Record) -> Sequence[Subject]:
     if header.kind is Kind.CHECKPOINT and header.tier is Tier.DURABLE:
         return ()
     return _open_and_close(head, record)
+
+
+def _add_labels(head: Head, labels: dict[str, str]) -> None:
+    head.labels = dict(list((head.labels | labels).items())[:LABELS_MAX])
 
 
 def _schedule(head: Head, header: Header) -> None:
@@ -313,7 +320,7 @@ def _accept_input(head: Head, conversation: ConversationHead, header: Header) ->
         conversation.recent_ids = [*conversation.recent_ids[1 - _RECENT_IDS :], header.subject or ""]
         head.customer = head.customer or header.customer
         if header.labels:
-            head.labels = dict(list((head.labels | header.labels).items())[:LABELS_MAX])
+            _add_labels(head, header.labels)
     elif header.kind is Kind.FORWARD:
         conversation.owed = 0
         if head.ended:

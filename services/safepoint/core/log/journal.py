@@ -312,6 +312,8 @@ class Journal(JournalModel):
             case types.Judged() if claim := self.claims.get(body.claim_id):  # A turn's end may have dropped it.
                 claim.outcome, claim.reasons = body.outcome, body.reasons
                 claim.policy, claim.sampled = body.policy, bool(body.sample_rate)
+                claim.threshold, claim.threshold_id = body.threshold, body.threshold_id
+                claim.reviews_needed = body.reviews_needed
             case types.Decided() if body.outcome is not Outcome.ESCALATED:
                 self._apply_decision(body)
 

@@ -18,6 +18,7 @@ class Submitted(Body, kind=Kind.SUBMIT, event="run_submitted"):
     agent: InHeader[str]
     customer: InHeader[str | None] = None
     after: InHeader[str | None] = None
+    labels: InHeader[dict[str, str] | None] = None
     input: Json
 
 
@@ -32,6 +33,7 @@ class Forked(Body, kind=Kind.FORK, event="run_forked", snapshot=True):
     origin_root: InHeader[str | None] = None
     after: InHeader[str | None] = None
     actor: InHeader[str | None] = None
+    labels: InHeader[dict[str, str] | None] = None
     run: str
     checkpoint: str
     source: Json = None
@@ -68,6 +70,7 @@ class Opened(Body, kind=Kind.FENCE, subject=None):
     after: InHeader[str | None] = None
     outcome: InHeader[Outcome | None] = None
     due: InHeader[int | None] = None
+    labels: InHeader[dict[str, str] | None] = None
 
 
 class SettlementUsed(Body, kind=Kind.FENCE, event="settlement_used"):
@@ -407,7 +410,7 @@ class Forwarded(Body, kind=Kind.FORWARD, event="messages_forwarded"):
 
 
 class Judged(Body, kind=Kind.VERDICT, event="claim_judged"):
-    """The gate's verdict on a claim."""
+    """The gate's verdict on a claim. Under an error budget, `threshold_id` is the record that set its threshold."""
 
     field: AsName[str | None] = None
     claim_id: AsSubject[str]
@@ -417,6 +420,10 @@ class Judged(Body, kind=Kind.VERDICT, event="claim_judged"):
     reasons: list[str]
     policy: str
     rule: dict[str, Any] | None = None
+    budget: InHeader[Json] = None  # A `BudgetEntry`.
+    threshold: float | None = None
+    threshold_id: str | None = None
+    reviews_needed: int | None = None
 
 
 class Assessed(Body, kind=Kind.ASSESSMENT, event="review_assessed"):
@@ -497,3 +504,17 @@ class Removed(Body, kind=Kind.ERASE):
     after: InHeader[str | None] = None
     seen: InHeader[int | None] = None
     due: InHeader[int | None] = None
+
+
+# --- Error budgets, whose records belong to no run ---
+
+
+class BudgetChanged(Body, kind=Kind.BUDGET):
+    """A budget has a new threshold, or new outcomes from a file. In each series, the highest `number` stands."""
+
+    event: InHeader[str]
+    field: AsName[str]
+    key: AsSubject[str]
+    number: AsSeen[int]
+    labels: InHeader[dict[str, str] | None] = None
+    attributes: InHeader[dict[str, Json]]

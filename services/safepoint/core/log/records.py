@@ -74,6 +74,8 @@ class Kind(StrEnum):
     ERASE = "erase"
     # An ephemeral checkpoint, which only the tracer reads.
     NOTE = "note"
+    # An error budget's threshold, or its outcomes from a file. It belongs to no run.
+    BUDGET = "budget"
 
 
 CONVERSATION_INPUTS = frozenset({Kind.MESSAGE, Kind.INTERRUPT, Kind.FORWARD})
@@ -134,6 +136,16 @@ class Remote(BaseModel):
     request: Hash | None = Field(None, description="A keyed hash of that request, to tell a retry from a mistake.")
 
 
+class BudgetEntry(BaseModel):
+    """How a claim counts in its error budget."""
+
+    key: Hash = Field(description="Of the budget: its tenant, field, model and prompt.")
+    confidence: Confidence
+    weight: Confidence = Field(description="In the budget's test. 0 if it is no evidence for a threshold.")
+    sample_rate: Confidence = Field(description="The chance that it had of being sampled, or 0 if not committed.")
+    repeats: bool = Field(False, description="It supersedes a claim of the same value, so its review is of both.")
+
+
 class Header(BaseModel):
     """The part of a record that the consumers route by. It has ids and names, and none of the customer's content."""
 
@@ -175,11 +187,12 @@ class Header(BaseModel):
         "Messages, on a message or an interrupt. The messages to be forwarded, on a conversation's first record.",
     )
     turn: int | None = Field(None, ge=0, description="The number of a conversation's turn, from 1 in each run.")
-    labels: dict[Name, Name] | None = Field(None, description="The labels that a message gives its run.")
+    labels: dict[Name, Name] | None = Field(None, description="The run's labels, or those that the record gives it.")
     notify: bool = Field(False, description="On a turn's end: no sender waits for its reply, so the notifier posts it.")
     withdraws: bool = Field(False, description="On a run's or a last turn's end: open proposals and handoffs close.")
     confidence: Confidence | None = Field(None, description="Of a claim.")
     sample_rate: Confidence | None = Field(None, description="Set on a committed claim's verdict if it was sampled.")
+    budget: BudgetEntry | None = Field(None, description="On a verdict under an error budget.")
     snapshot: bool = False
     attributes: dict[str, Any] | None = None
     dropped: list[str] | None = Field(None, description="Attributes that could not be encoded.")

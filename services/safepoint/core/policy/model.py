@@ -50,6 +50,8 @@ _DAYS_MAX = 36500
 
 Count = Annotated[int, Field(ge=0, le=1000, strict=True)]
 Share = Confidence
+# A smaller budget would take more reviews than one round holds.
+MaxError = Annotated[float, Field(ge=0.001, le=0.5, strict=True, allow_inf_nan=False)]
 Phrases = tuple[Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)], ...]
 
 
@@ -57,10 +59,21 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Rule(Section):
+class _GateSettings(Section):
+    @model_validator(mode="before")
+    @classmethod
+    def _budget_replaces_the_threshold(cls, given: object) -> object:
+        """Drop the default or inherited threshold where there is a budget. One stated beside it is its floor."""
+        if isinstance(given, dict) and given.get("max_error") is not None and given.get("threshold") is None:
+            return given | {"threshold": 0.0}
+        return given
+
+
+class Rule(_GateSettings):
     """What the gate asks of one claim."""
 
     threshold: Confidence = 0.82
+    max_error: MaxError | None = None
     block_below: Confidence = 0.0
     min_sources: Count = 1
     required_sources: Phrases = ()
@@ -73,14 +86,18 @@ class Rule(Section):
         settings = dict(self)
         for name, asked in other.model_dump(exclude_none=True).items():
             own = settings[name]
-            settings[name] = tuple(dict.fromkeys(own + asked)) if isinstance(own, tuple) else max(own, asked)
+            if name == "max_error":
+                settings[name] = min(own or asked, asked)
+            else:
+                settings[name] = tuple(dict.fromkeys(own + asked)) if isinstance(own, tuple) else max(own, asked)
         return Rule.model_construct(**settings)
 
 
-class FieldPolicy(Section):
+class FieldPolicy(_GateSettings):
     """A field's exceptions to the overall rule. What it leaves out is inherited."""
 
     threshold: Confidence | None = None
+    max_error: MaxError | None = None
     block_below: Confidence | None = None
     min_sources: Count | None = None
     required_sources: Phrases | None = None
@@ -100,7 +117,9 @@ class GatePolicy(Rule):
 
     def stated_for(self, field: str) -> dict[str, Json]:
         """Return the settings that this policy states for a field, as opposed to those left at their defaults."""
-        stated = self.model_dump(mode="json", include=self.model_fields_set & Rule.model_fields.keys())
+        stated = self.model_dump(
+            mode="json", include=self.model_fields_set & Rule.model_fields.keys(), exclude_none=True
+        )
         return stated | (self.fields[field].model_dump(mode="json", exclude_none=True) if field in self.fields else {})
 
     @property
@@ -112,7 +131,7 @@ class GatePolicy(Rule):
     def _blocks_only_below_the_threshold(self) -> Self:
         for field in (None, *self.fields):
             rule = self.rule_for(field)
-            if rule.block_below > rule.threshold:
+            if rule.max_error is None and rule.block_below > rule.threshold:
                 raise PydanticCustomError(
                     "block_below",
                     "block_below ({block_below}) must not be above threshold ({threshold}){where}",

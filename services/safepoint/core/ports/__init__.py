@@ -14,6 +14,8 @@ from safepoint.core.ports.store import (
     HEAD_ONLY,
     LATEST,
     AddressOwners,
+    BudgetClaimRow,
+    BudgetRow,
     Changes,
     ClaimRow,
     CustomerRows,

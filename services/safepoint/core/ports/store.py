@@ -7,8 +7,9 @@ from typing import Protocol, Self
 from safepoint.core.customers.privacy_events import ErasureStatus, PrivacyEvent
 from safepoint.core.log.head import Head, ReviewKind, Subject
 from safepoint.core.log.notices import ReviewNotice
-from safepoint.core.log.records import EXTERNAL_KINDS, Header, Kind, Outcome, Record, Status
+from safepoint.core.log.records import EXTERNAL_KINDS, BudgetEntry, Header, Kind, Outcome, Record, Status
 from safepoint.core.names import RunRef
+from safepoint.core.policy.budget_bounds import Trial
 from safepoint.core.ports.log import Partition
 
 
@@ -93,6 +94,32 @@ class ClaimRow:
         return self.reviewed is None and (self.verdict == Outcome.QUEUED_FOR_REVIEW or bool(self.sample_rate))
 
 
+@dataclass(frozen=True, slots=True)
+class BudgetClaimRow:
+    """A claim that was judged under an error budget. It outlives its run, and then names neither run nor customer."""
+
+    id: str
+    run_key: str | None
+    field: str
+    at: int
+    entry: BudgetEntry
+    reviewed: bool | None = None
+    observed: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class BudgetRow:
+    """A `budget` record. Its series is its `max_error`, or 0 for outcomes from a file."""
+
+    id: str
+    header: Header
+
+    @property
+    def series(self) -> float:
+        max_error = (self.header.attributes or {}).get("max_error")
+        return max_error if isinstance(max_error, float) else 0.0
+
+
 @dataclass(slots=True)
 class ProfileRow:
     key: str
@@ -139,6 +166,10 @@ class Changes:
     rejected: list[tuple[str, Record, str]] = field(default_factory=list)
     reviews: dict[str, ReviewRow] = field(default_factory=dict)
     claims: dict[str, ClaimRow] = field(default_factory=dict)
+    budgets: list[BudgetRow] = field(default_factory=list)
+    budget_claims: dict[str, BudgetClaimRow] = field(default_factory=dict)
+    # For any claim's id: `reviewed` and `observed`. They are stored even if its run is removed in this batch.
+    claim_outcomes: dict[str, tuple[bool | None, bool | None]] = field(default_factory=dict)
     profiles: dict[str, ProfileRow] = field(default_factory=dict)
     # These two apply first: the rows above are what came after them.
     removals: list[Removal] = field(default_factory=list)
@@ -262,6 +293,21 @@ class Store(Protocol):
 
     async def claim_counts(self, tenant: str) -> dict[tuple[str, Outcome], int]:
         """Count the claims by field and verdict, whether or not their outcome is known."""
+
+    async def budgets(self, tenant: str, field: str | None = None, key: str | None = None) -> list[BudgetRow]:
+        """Return the record that stands in each series of each budget: of the highest number, the earliest."""
+
+    async def trials(self, key: str, since: int, limit: int) -> list[Trial]:
+        """Return a budget's first held and sampled claims from a time on, oldest first.
+
+        A held claim that was superseded has the outcome of its repeat. If another value superseded it, it is wrong.
+        """
+
+    async def trials_answered(self, key: str, since: int, limit: int) -> int:
+        """Count those of `trials` that have an outcome of their own."""
+
+    async def committed_trials(self, key: str, since: int, limit: int) -> list[Trial]:
+        """Return a budget's latest committed claims that were sampled or reported wrong, oldest first."""
 
     async def customers_at(self, addresses: Sequence[str]) -> AddressOwners: ...
 

@@ -13,7 +13,7 @@ from safepoint.core.engine.replies import Decision, Handoff
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.log.record_types import Ephemeral
 from safepoint.core.log.records import Status, Tier
-from safepoint.core.names import RunRef, key_of
+from safepoint.core.names import RunRef, check_labels, key_of
 from safepoint.core.state.values import span_attributes
 from safepoint.gateway.api import requests
 from safepoint.gateway.api.replies import Done, Judged, Marked, Opened, Received, Renewed
@@ -69,8 +69,9 @@ class _Target:
 
     async def open(self, body: requests.OpenRequest | None, *, id_is_generated: bool) -> Opened:
         gateway, body = self.gateway, body or requests.OpenRequest()
+        labels = check_labels(body.labels)
         ticket, stored = await gateway.openings.open(
-            self.ref, body.customer, body.version, body.wait, id_is_generated=id_is_generated
+            self.ref, body.customer, body.version, body.wait, labels=labels, id_is_generated=id_is_generated
         )
         state, journal = stored.view.state, stored.view.journal
         return Opened(

@@ -39,6 +39,7 @@ class DatedEvidence(Evidence):
 
 class OpenRequest(Body):
     customer: Name | None = None
+    labels: dict[str, str] | None = Field(None, description="They go in spans, so keep customer content out of them.")
     version: int = Field(1, ge=1, lt=2**31, description="Of the states that you will send. A newer one is refused.")
     wait: Wait = 5
 

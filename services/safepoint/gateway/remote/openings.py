@@ -34,11 +34,20 @@ class Openings:
         self._sessions = RemoteSessions(connection.backend)
 
     async def open(
-        self, ref: RunRef, customer: str | None, version: int, wait: float, *, id_is_generated: bool
+        self,
+        ref: RunRef,
+        customer: str | None,
+        version: int,
+        wait: float,
+        *,
+        labels: dict[str, str] | None = None,
+        id_is_generated: bool,
     ) -> tuple[Ticket, WriterState]:
         mode = Delegate(secrets.token_hex(16), id_is_generated)
         schema = schema_for(dict, version, lambda state: state)  # The agent migrates an older state itself.
-        run = await OpenRun.open(self._connection, ref, schema, mode, customer=customer, wait_seconds=wait)
+        run = await OpenRun.open(
+            self._connection, ref, schema, mode, customer=customer, labels=labels, wait_seconds=wait
+        )
         ticket = Ticket(
             tenant=ref.tenant,
             run=ref.id,

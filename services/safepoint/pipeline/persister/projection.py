@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from safepoint.core.customers.privacy_events import ErasureStatus, PrivacyEvent, PrivacyEventKind
 from safepoint.core.customers.profiles import Profile, customer_key, is_late_copy, profile_row, versions_after
@@ -12,8 +12,19 @@ from safepoint.core.log.head import Archived, Head, Stage, Subject
 from safepoint.core.log.notices import review_notices
 from safepoint.core.log.records import Kind, Outcome, Record
 from safepoint.core.names import RunRef
-from safepoint.core.ports import Changes, ClaimRow, Removal, ReviewRow, RunRow, Sweep, entry_at
+from safepoint.core.ports import (
+    BudgetClaimRow,
+    BudgetRow,
+    Changes,
+    ClaimRow,
+    Removal,
+    ReviewRow,
+    RunRow,
+    Sweep,
+    entry_at,
+)
 
+_BUDGET_NUMBERS = range(1, 2**63)
 _NO_IDS = frozenset[str]()
 _ABOUT_CLAIMS = frozenset({Kind.CLAIM, Kind.VERDICT, Kind.DECISION, Kind.OUTCOME})
 # A rejected message is a repeat, or its sender has written it again.
@@ -29,6 +40,10 @@ class KnownCustomers:
 
 
 def add_record(changes: Changes, heads: dict[str, Head], key: str, record: Record) -> None:
+    if record.header.kind is Kind.BUDGET:
+        if record.header.name and record.header.subject and (record.header.seen or 0) in _BUDGET_NUMBERS:
+            changes.budgets.append(BudgetRow(record.id, record.header))
+        return
     run = changes.runs.get(key)
     if run is None:
         run = RunRow(RunRef(record.header.tenant, record.header.run), heads.get(key) or Head())
@@ -77,6 +92,9 @@ def _remove(changes: Changes, heads: dict[str, Head], run: RunRow, record: Recor
         changes.reviews = {name: each for name, each in changes.reviews.items() if each.ref.key != key}
         changes.notices = [each for each in changes.notices if RunRef(each.tenant, each.run) != run.ref]
         changes.claims = {name: each for name, each in changes.claims.items() if each.ref.key != key}
+        changes.budget_claims |= {
+            name: replace(each, run_key=None) for name, each in changes.budget_claims.items() if each.run_key == key
+        }
     changes.rejected = [each for each in changes.rejected if each[0] != key]
 
 
@@ -96,10 +114,14 @@ def _add_claim(changes: Changes, ref: RunRef, record: Record, subjects: Sequence
         row.at, row.confidence = header.at, header.confidence
     elif header.kind is Kind.VERDICT:
         row.verdict, row.sample_rate = header.outcome, header.sample_rate
+        if header.budget:
+            changes.budget_claims[claim_id] = BudgetClaimRow(claim_id, ref.key, row.field, header.at, header.budget)
     elif header.kind is Kind.DECISION:
         row.reviewed = header.outcome is Outcome.APPROVED
     else:
         row.observed = header.outcome is Outcome.CORRECT
+    if header.kind in (Kind.DECISION, Kind.OUTCOME):
+        changes.claim_outcomes[claim_id] = row.reviewed, row.observed
 
 
 def add_profile(changes: Changes, customers: KnownCustomers, profile: Profile, raw: bytes) -> None:

@@ -9,7 +9,7 @@ from opentelemetry.sdk.resources import HOST_NAME, SERVICE_NAME, OTELResourceDet
 from safepoint import metrics
 from safepoint.core.errors import Unavailable
 from safepoint.core.log.codec import read_record
-from safepoint.core.log.records import Record
+from safepoint.core.log.records import Kind, Record
 from safepoint.core.ports import Backend, Message, Topic
 from safepoint.pipeline.runtime.handler import Handler
 from safepoint.pipeline.runtime.logs import log
@@ -49,7 +49,8 @@ class Tracer(Handler):
         self._resource = Resource.create(defaults).merge(OTELResourceDetector().detect())
 
     async def handle(self, messages: Sequence[Message]) -> None:
-        if self._exporter and (batch := await self.parse(messages, read_record)):
+        parsed = await self.parse(messages, read_record) if self._exporter else []
+        if self._exporter and (batch := [each for each in parsed if each[1].header.kind is not Kind.BUDGET]):
             await self._export(self._exporter, batch)
 
     async def _export(self, exporter: Exporter, batch: Batch, *, probed: bool = False) -> None:

@@ -186,6 +186,7 @@ class Control(Inspection):
             origin=self._ref(id, tenant).key,
             origin_root=origin.head.root,
             actor=check_actor(actor),
+            labels=origin.head.labels or None,
             run=id,
             checkpoint=entries[-1].record.id,
             source=source_for_fork(id, entries[0].record),

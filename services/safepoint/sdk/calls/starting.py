@@ -15,12 +15,20 @@ from safepoint.sdk.connection import Connection
 
 
 async def start_run(
-    connection: Connection, ref: RunRef, agent: str, input: Json, customer: str | None, *, id_is_generated: bool
+    connection: Connection,
+    ref: RunRef,
+    agent: str,
+    input: Json,
+    *,
+    customer: str | None,
+    labels: dict[str, str] | None,
+    id_is_generated: bool,
 ) -> None:
     """Write the run's first record, or check that the run which exists is the one asked for."""
     backend, reader = connection.backend, Reader(connection.backend, ref)
     cursor = None if id_is_generated else await reader.read_unless_unused(HEAD_ONLY)
-    submitted = Submitted(agent=agent, customer=customer, after=cursor.head.after if cursor else None, input=input)
+    after = cursor.head.after if cursor else None
+    submitted = Submitted(agent=agent, customer=customer, after=after, labels=labels, input=input)
     record = new_record(backend, ref, submitted)
     remember_id(backend, connection.background, ref)
     if cursor is None:  # The fold accepts only one first record, so a repeat is harmless.

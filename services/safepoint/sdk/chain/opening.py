@@ -35,7 +35,7 @@ from safepoint.core.log.head import Head, Stage, Subject
 from safepoint.core.log.record_types import Opened
 from safepoint.core.log.records import Outcome, Record
 from safepoint.core.log.view import View
-from safepoint.core.names import RunRef
+from safepoint.core.names import RunRef, check_labels
 from safepoint.core.ports import LATEST, Backend, Grant, Lease, LeaseState
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.chain.writer import Writer, append_records, new_lease
@@ -65,6 +65,7 @@ class Opening(Generic[Loaded]):
     # Turns the stored content into the caller's state. It runs before any write, so its errors leave none.
     load: Callable[[View], Loaded]
     reader: Reader
+    labels: dict[str, str] = field(default_factory=dict)
     # How the opening went, for the trace.
     began: int = field(default=0, init=False)
     fence: Record | None = field(default=None, init=False)
@@ -119,7 +120,8 @@ class Opening(Generic[Loaded]):
         cached = grant.hot_copy and WriterState.from_hot_copy(grant.hot_copy, self.ref, self.backend.keys)
         if cached and not isinstance(mode, Adopt | Delegate):
             loaded = self._admit(cached)
-            if cached.customer or not self.customer:  # Otherwise a fence must record the customer.
+            # Otherwise a fence must record the customer, or the labels.
+            if (cached.customer or not self.customer) and self.labels.items() <= cached.cursor.head.labels.items():
                 cached.view.journal.begin_opening()
                 return Writer(self.backend, self.background, self.ref, lease, cached, reader=reader), loaded
         if isinstance(mode, CachedOnly):
@@ -142,7 +144,7 @@ class Opening(Generic[Loaded]):
         except BaseException:
             await writer.release(keep_hot=False)
             raise
-        writer.head.created_at = self.fence.header.at
+        writer.head.created_at, writer.head.labels = self.fence.header.at, dict(self.labels)
         return writer, loaded
 
     async def _fence(self, lease: Lease, reader: Reader, cursor: ReadCursor, deadline: float) -> tuple[Writer, Loaded]:
@@ -186,6 +188,7 @@ class Opening(Generic[Loaded]):
             after=head.after if head.removed else None,
             outcome=Outcome.ADOPTED if adopting else None,
             due=adopting.check(head) if adopting else None,
+            labels=self.labels or None,
         )
 
     def _remote(self) -> dict[str, str] | None:
@@ -199,4 +202,6 @@ class Opening(Generic[Loaded]):
 
     def _admit(self, state: WriterState) -> Loaded:
         admit(self.ref, state, self.mode, self.customer)
+        if self.labels:
+            check_labels(state.cursor.head.labels | self.labels)
         return self.load(state.view)

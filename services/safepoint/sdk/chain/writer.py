@@ -145,6 +145,8 @@ class Writer:
         backend, envelope = self.backend, {"under": self.parent_span, "remote": self._remote, **envelope}
         if conversation := self.conversation:
             envelope |= trace_fields(self.ref.key, conversation, self.head.labels, body)
+        if body.kind is Kind.CLAIM and self.head.labels:
+            envelope["labels"] = self.head.labels
         record = self.stored.append(self.ref, body, update, backend.now(), new_salt(), backend.keys, envelope)
         self._unconfirmed.append(record)
         self.on_record(record)

@@ -81,6 +81,7 @@ class OpenRun(Generic[State]):
         mode: OpenMode,
         *,
         customer: str | None = None,
+        labels: dict[str, str] | None = None,
         wait_seconds: float = 0,
         load: Callable[[View], State] | None = None,
         reader: Reader | None = None,
@@ -88,7 +89,9 @@ class OpenRun(Generic[State]):
         """Acquire the run. `load` replaces the schema's own, and may refuse the run before anything is written."""
         backend = connection.backend
         reader = reader or Reader(backend, ref)
-        opening = Opening(backend, connection.background, ref, mode, customer, load or schema.load, reader)
+        opening = Opening(
+            backend, connection.background, ref, mode, customer, load or schema.load, reader, labels or {}
+        )
         if mode == Create():
             with connection.unanswered.track(["open", ref.key], ref.id) as this:
                 opening = replace(opening, mode=Create(is_repeat=this.is_repeat))

@@ -1,0 +1,1 @@
+"""The error budget on streams of real predictions, with no servers."""
