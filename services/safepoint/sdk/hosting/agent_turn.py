@@ -21,7 +21,7 @@ from safepoint.sdk.conversation.turn import Turn, attempt_of, call_tool, recorde
 # The framework has its own time-outs. This only ends a call that would otherwise keep its run for ever.
 _OTHER_TOOL_SECONDS = 600
 # Added to the name of another tool that an `@sp.tool` also has. Else one would answer for the other, or be sent for it.
-_NAMESAKE = "-plain"
+NAMESAKE = "-plain"
 
 Convert = Callable[[list[ChatMessage]], list[Json]]
 
@@ -79,7 +79,7 @@ class AgentTurn:
         """The call that started the turn, if only the framework can make it. `opening` is then empty."""
         if (cause := self._attempt.cause) is None or cause.type != "approval":
             return None
-        return ApprovedCall(call_id(self._attempt.turn, 0), cause.name.removesuffix(_NAMESAKE), thaw(cause.value))
+        return ApprovedCall(call_id(self._attempt.turn, 0), cause.name.removesuffix(NAMESAKE), thaw(cause.value))
 
     @property
     def is_over(self) -> bool:
@@ -164,6 +164,6 @@ class AgentTurn:
             framework_fixes_arguments.set(False)
             return await perform(given)
 
-        tool = _OtherTool(f"{name}{_NAMESAKE}" if name in self._tools else name, call, timeout=_OTHER_TOOL_SECONDS)
+        tool = _OtherTool(f"{name}{NAMESAKE}" if name in self._tools else name, call, timeout=_OTHER_TOOL_SECONDS)
         tool.schema = schema
         return await call_tool(tool, (), arguments)
