@@ -163,6 +163,13 @@ class InterruptData(BaseModel):
     heard: str | int | None = Field(description="The text that had reached them, or its length.")
 
 
+class CallAttachedData(BaseModel):
+    """A live call took the run over from any earlier call."""
+
+    call: str
+    call_began: int
+
+
 class VerdictData(BaseModel):
     """Why the gate gave the claim its `outcome`."""
 
@@ -218,7 +225,7 @@ RECORD_DATA: dict[Kind, Any] = {
     Kind.TURN: TurnStartData | TurnEndData,
     Kind.CALL: CallData | ToolCallData,
     Kind.MESSAGE: MessageData,
-    Kind.INTERRUPT: InterruptData | None,
+    Kind.INTERRUPT: InterruptData | CallAttachedData | None,
     Kind.FORWARD: None,
     Kind.VERDICT: VerdictData,
     Kind.ASSESSMENT: AssessmentData,

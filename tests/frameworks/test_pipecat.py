@@ -2,6 +2,8 @@
 
 import asyncio
 import enum
+import importlib
+import sys
 
 import pytest
 from pipecat.frames import frames
@@ -12,7 +14,7 @@ from pipecat.services.llm_service import FunctionCallParams
 from safepoint import InvalidArgument
 from safepoint.integrations.pipecat import attach, current_call
 from tests.conversations.desk import answers, decide, said
-from tests.frameworks.model import Call, support_script
+from tests.frameworks.model import PAUSE, Call, support_script
 from tests.frameworks.pipecat_driver import Phone
 from tests.frameworks.test_scenarios import eventually
 
@@ -106,6 +108,16 @@ async def test_the_model_is_never_told_that_a_started_tool_was_cancelled(world, 
     assert (tool_answers(model)[0].startswith("applied"), bank.paid) == (True, [40])
 
 
+async def test_an_outcome_whose_telling_was_talked_over_is_not_repeated(world, ring, model, bank):
+    phone = await ring(tools=[world.sp.tool(bank.refund)])
+    model.script = lambda shown: ["Right. ", "Your ", PAUSE] if shown[-1]["role"] == "tool" else support_script(shown)
+    await phone.say("refund 40")
+    await eventually(world, lambda: phone.spoken)
+    model.script = support_script
+    await asks(world, phone, "I said refund 40", "is applied")
+    assert (bank.paid, said(await world.sp.transcript(phone.call.run))[1]) == ([40], ("assistant", "Right."))
+
+
 @pytest.mark.parametrize("is_ours", [True, False])
 @pytest.mark.parametrize("is_direct", [True, False])
 async def test_a_function_that_answers_by_callback_is_recorded_and_not_run_again_after_a_kill(
@@ -170,6 +182,14 @@ async def test_tools_are_added_to_those_of_the_context(world, ring):
     schema = offered.standard_tools[1]
     assert (schema.description, schema.required) == ("Lodge a complaint.", ["reason"])
     assert schema.properties["reason"]["enum"] == ["broken"]
+
+
+def test_a_missing_extra_says_what_to_install(monkeypatch):
+    for name in [each for each in sys.modules if each.startswith("safepoint.integrations.pipecat")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "pipecat.frames", None)
+    with pytest.raises(ModuleNotFoundError, match=r"pip install 'safepoint\[pipecat\]'"):
+        importlib.import_module("safepoint.integrations.pipecat")
 
 
 async def test_what_cannot_work_is_refused_at_attachment(world, model):
