@@ -1,13 +1,14 @@
-"""A LangGraph checkpointer: `graph.compile(checkpointer=SafepointSaver(sp))`."""
+"""LangGraph and LangChain: `conversation(sp, name, agent)`, and the checkpointer `SafepointSaver(sp)`."""
 
 try:
+    from safepoint.integrations.langgraph.conversations.registration import conversation, message_history
     from safepoint.integrations.langgraph.saver import SafepointSaver, current_run
     from safepoint.integrations.langgraph.thread_run import ThreadRun
 except ModuleNotFoundError as missing:
     missing.add_note(
-        "The LangGraph checkpointer needs an extra: pip install 'safepoint[langgraph]', "
-        "or 'safepoint-client[langgraph]' if you installed the client."
+        "LangGraph needs an extra: pip install 'safepoint[langgraph]', or 'safepoint-client[langgraph]' if you "
+        "installed the client. For LangChain's `create_agent`, the extra is [langchain]."
     )
     raise
 
-__all__ = ["SafepointSaver", "ThreadRun", "current_run"]
+__all__ = ["SafepointSaver", "ThreadRun", "conversation", "current_run", "message_history"]

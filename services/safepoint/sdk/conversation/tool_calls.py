@@ -1,10 +1,11 @@
 """Carries out one attempt's calls of tools, as `core/engine/tools.py` decides."""
 
 import asyncio
+import functools
 import inspect
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
@@ -37,6 +38,10 @@ framework_asks_approval: ContextVar[bool] = ContextVar("safepoint_framework_asks
 framework_fixes_arguments: ContextVar[bool] = ContextVar("safepoint_framework_fixes_arguments", default=False)
 # Set by a live call, which must find the call's action even if the turn ends first. It is given the call's record.
 on_routed: ContextVar[Callable[[ToolCalled], None] | None] = ContextVar("safepoint_on_routed", default=None)
+# Set by an adapter whose framework runs code again in a later turn. It gets each call, and a function that makes it.
+around_tool_calls: ContextVar[Callable[..., Awaitable[ToolResult]] | None] = ContextVar(
+    "safepoint_around_tool_calls", default=None
+)
 
 _logger = logging.getLogger("safepoint")
 
@@ -54,6 +59,10 @@ class ToolCalls:
         self._announced = attempt.cause.key if attempt.cause and attempt.cause.type == "action" else None
 
     async def call(self, tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> ToolResult:
+        make = functools.partial(self._call, tool, args, kwargs)
+        return await (around(tool, args, kwargs, make) if (around := around_tool_calls.get()) else make())
+
+    async def _call(self, tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> ToolResult:
         attempt, tool = self._attempt, tool.with_context(args, kwargs)
         if current_key.get() is not None:
             raise InvalidArgument(f"The tool {tool.name!r} was called inside another tool. Share a plain function.")
