@@ -54,6 +54,16 @@ async def test_the_sdk_carries_on_a_run_that_began_over_http(world, agent):
     assert await world.sp.verify("case")
 
 
+async def test_an_openings_labels_are_the_runs_and_its_claims(world, agent):
+    async with agent.run("case", labels={"model": "m1"}) as run:
+        await run.call("claim", field="stolen", value=True, **GROUNDS)
+    assert (await world.sp.show("case")).labels == {"model": "m1"}
+    claims = [span for span in await world.spans() if span.name == "claim_made"]
+    assert [span.attributes["safepoint.label.model"] for span in claims] == ["m1"]
+    with refused(422, "invalid_argument"):
+        await agent.open("case", labels={"model": "m" * 65})
+
+
 async def test_http_carries_on_a_run_that_began_in_the_sdk(world, agent):
     keys = []
 

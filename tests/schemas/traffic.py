@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from safepoint import EffectInDoubt, EffectRejected, Evidence, Policy, Safepoint
+from safepoint import EffectInDoubt, EffectRejected, Evidence, GatePolicy, Policy, Safepoint
 from safepoint.adapters.archive import ObjectArchive
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Topic
@@ -162,6 +162,12 @@ async def archiving(world, keys):
         await archive_run(sp._connected(), RunRef("default", "archived"), sp._connected().backend.now())
 
 
+async def a_budget(world):
+    sp = await world.client(policy=Policy(gate=GatePolicy(max_error=0.03)))
+    async with sp.run("budgeted", labels={"model": "small-1"}) as run:
+        await run.claim("card_lost", True, confidence=0.95, evidence=EVIDENCE)
+
+
 async def messages(keys=None):
     """Each is a dictionary of its topic, key, headers and value, all as text."""
     async with World(Safepoint(policy=Policy(), encryption_keys=keys)) as world:
@@ -170,6 +176,7 @@ async def messages(keys=None):
         await people_answer(world)
         await a_worker_fails(world)
         await a_conversation(world)
+        await a_budget(world)
         await removals(world.sp)
         await archiving(world, keys)
         await log.append(Topic.STEPS, b"stray", b"not JSON", [("sender", b"unknown")])

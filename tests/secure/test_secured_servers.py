@@ -9,7 +9,7 @@ import traceback
 import pytest
 from confluent_kafka.admin import AdminClient
 
-from safepoint import ConfigError, Evidence, Unavailable
+from safepoint import ConfigError, Evidence, GatePolicy, Policy, Unavailable
 from safepoint.adapters.kafka.lag import CONSUMER_TOPICS, LagReader
 from safepoint.adapters.postgres.database import Database
 from safepoint.adapters.servers import server_backend
@@ -91,6 +91,10 @@ async def test_the_pipeline_works_with_the_least_rights(secured, monkeypatch):
             await stack.enter_async_context(consumers(secured.settings(name), name))
         sp = await stack.enter_async_context(client(secured.settings("agent"), lease_seconds=30))
         console = await stack.enter_async_context(client(secured.settings("console")))
+
+        budgeted = client(secured.settings("agent"), policy=Policy(gate=GatePolicy(max_error=0.03)))
+        async with budgeted, budgeted.run(tenant="budgeted") as run:
+            assert "needs_more_reviews" in (await run.claim("tone", "calm", confidence=1, evidence=[], wait=30)).reasons
 
         await sp.profiles.put("c-7", addresses=["+447700900123"], account_status="active")
 
