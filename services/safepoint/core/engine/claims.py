@@ -1,6 +1,7 @@
 """Decides whether a claim is new, whether a person must see it, and what its verdict says."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -64,17 +65,24 @@ def _is_in_review(claim: ClaimEntry) -> bool:
 
 
 def verdict_of(journal: Journal, claim_id: str) -> Verdict:
+    claim, (status, reasons) = journal.claims[claim_id], _standing_of(journal, claim_id)
+    return Verdict(status, reasons, claim_id, claim.policy, claim.threshold, claim.threshold_id, claim.reviews_needed)
+
+
+def _standing_of(
+    journal: Journal, claim_id: str
+) -> tuple[Literal["committed", "queued_for_review", "blocked", "pending"], list[str]]:
     claim = journal.claims[claim_id]
     match claim.outcome:
         case Outcome.COMMITTED | Outcome.APPROVED:
             # It stays committed, as resumed code must take the branch that it took before.
             facts = journal.facts
             stands = claim.field in facts and fingerprint(facts[claim.field]) == fingerprint(claim.value)
-            return Verdict("committed", [] if stands else ["superseded"], claim_id, claim.policy)
+            return "committed", [] if stands else ["superseded"]
         case Outcome.BLOCKED:
-            return Verdict("blocked", list(claim.reasons), claim_id, claim.policy)
+            return "blocked", list(claim.reasons)
         case Outcome.OVERRIDDEN:
-            return Verdict("blocked", [*claim.reasons, "overridden"], claim_id, claim.policy)
+            return "blocked", [*claim.reasons, "overridden"]
     if claim_id not in journal.open_claims:
-        return Verdict("blocked", [*claim.reasons, "superseded"], claim_id, claim.policy)
-    return Verdict("queued_for_review" if claim.outcome else "pending", list(claim.reasons), claim_id, claim.policy)
+        return "blocked", [*claim.reasons, "superseded"]
+    return "queued_for_review" if claim.outcome else "pending", list(claim.reasons)
