@@ -11,7 +11,7 @@ from safepoint.core.names import RunRef
 from safepoint.core.policy.model import Policy
 from safepoint.core.ports import Backend
 from safepoint.sdk.connection import Connection
-from safepoint.sdk.conversation.handler import Handler
+from safepoint.sdk.conversation.handler import Registration
 from safepoint.sdk.conversation.hosting import Hosting
 from safepoint.sdk.conversation.sessions import Sessions
 from safepoint.sdk.conversation.tool import Tool
@@ -44,7 +44,7 @@ class Setup:
     settings: Settings
     policy: Policy
     agents: dict[str, Agent] = field(default_factory=dict)
-    handlers: dict[str, Handler] = field(default_factory=dict)
+    handlers: dict[str, Registration] = field(default_factory=dict)
     tools: dict[str, Tool] = field(default_factory=dict)
     # How many conversations' runs the process may own and still take up unattended work. With 0 it takes up none.
     hosts: int = 0
@@ -89,7 +89,7 @@ class Setup:
         if type(attempts) is not int or attempts < 1:
             raise InvalidArgument("`attempts` must be a whole number, from 1.")
 
-    def add_handler(self, handler: Handler) -> Handler:
+    def add_handler(self, handler: Registration) -> Registration:
         self.handlers[handler.name] = handler
         self.start_hosting()
         return handler

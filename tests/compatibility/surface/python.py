@@ -14,7 +14,8 @@ from safepoint.sdk.customers.calls import Contacts, Profiles
 from tests.compatibility.surface.listing import code, prose, table
 from tests.compatibility.surface.source import definition, types_of
 
-MODULES = ("safepoint", "safepoint.testing", "safepoint.integrations.langgraph")
+FRAMEWORKS = ("langgraph", "livekit", "openai_agents", "pipecat", "pydantic_ai")
+MODULES = ("safepoint", "safepoint.testing", *(f"safepoint.integrations.{each}" for each in FRAMEWORKS))
 # Reached through an attribute, and never imported.
 GROUPS = {"Safepoint.contacts": Contacts, "Safepoint.profiles": Profiles, "Safepoint.reviews": Reviews}
 _MADE_BY_USERS = ("Safepoint", "SafepointSaver", "World")

@@ -21,7 +21,7 @@ from safepoint.sdk.conversation.actions import Actions
 from safepoint.sdk.conversation.call_spans import CallSpans
 from safepoint.sdk.conversation.chunks import ChunkSender
 from safepoint.sdk.conversation.follower import Follower
-from safepoint.sdk.conversation.handler import Handler
+from safepoint.sdk.conversation.handler import Registration
 from safepoint.sdk.run.open_run import OpenRun
 from safepoint.sdk.run.tracing import error_type
 
@@ -35,7 +35,7 @@ class Owned:
 
     opened: OpenRun[Any]
     follower: Follower
-    handler: Handler
+    handler: Registration
     actions: Actions
     senders: Counter[str]  # How many calls in this process wait for the reply to each message.
     on_change: Callable[[], None]

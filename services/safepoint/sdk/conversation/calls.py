@@ -11,7 +11,7 @@ from safepoint.core.engine.schema import Migration, schema_for
 from safepoint.core.engine.turns import Overlap, Rules
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.times import Duration, microseconds, seconds
-from safepoint.sdk.conversation.handler import Handler
+from safepoint.sdk.conversation.handler import Handler, Registration
 from safepoint.sdk.conversation.messaging import Messaging
 from safepoint.sdk.conversation.sessions import Sessions
 from safepoint.sdk.conversation.tool import Tool, required_fields
@@ -61,7 +61,7 @@ class Conversations(Messaging):
         def register(fn: Callable[[Turn[Any]], Awaitable[Any]]) -> Handler:
             if not inspect.iscoroutinefunction(fn) or not accepts(fn, (None,), {}):
                 raise InvalidArgument(f"The conversation {name!r} must be defined as `async def fn(turn)`.")
-            return self._setup.add_handler(Handler(name, fn, schema, rules, attempts))
+            return Handler(self._setup.add_handler(Registration(name, fn, schema, rules, attempts)))
 
         return register
 

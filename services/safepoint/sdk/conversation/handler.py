@@ -15,9 +15,7 @@ Summarizer = TypeVar("Summarizer", bound=Callable[..., Any])
 
 
 @dataclass(slots=True, eq=False)
-class Handler:
-    """What `@sp.conversation` returns. Calling it calls the function."""
-
+class Registration:
     name: str
     fn: Callable[["Turn[Any]"], Awaitable[Any]]
     schema: Schema[Any]
@@ -25,11 +23,18 @@ class Handler:
     attempts: int
     summarize: Callable[["Turn[Any]"], Any] | None = None
 
+
+class Handler:
+    """What `@sp.conversation` returns. Calling it calls the function."""
+
+    def __init__(self, registration: Registration) -> None:
+        self._registration = registration
+
     def __call__(self, turn: "Turn[Any]") -> Awaitable[Any]:
-        return self.fn(turn)
+        return self._registration.fn(turn)
 
     def summary(self, fn: Summarizer) -> Summarizer:
         """Register `fn(turn)`, which returns the summary of a run that ends without one. Its turn can only be read."""
         check_function(fn, "`summary`")
-        self.summarize = fn
+        self._registration.summarize = fn
         return fn

@@ -23,7 +23,7 @@ from safepoint.core.times import microseconds
 from safepoint.sdk.conversation.actions import Actions
 from safepoint.sdk.conversation.attempt import Attempt, Owned
 from safepoint.sdk.conversation.follower import Follower
-from safepoint.sdk.conversation.handler import Handler
+from safepoint.sdk.conversation.handler import Registration
 from safepoint.sdk.conversation.tool import Tool
 from safepoint.sdk.conversation.turn import Turn, inside
 from safepoint.sdk.run.effect_call import call_anywhere
@@ -52,7 +52,7 @@ class Session:
         self,
         opened: OpenRun[Any],
         follower: Follower,
-        handler: Handler,
+        handler: Registration,
         tools: Mapping[str, Tool],
         senders: Counter[str],
     ) -> None:

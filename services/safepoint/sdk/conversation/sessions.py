@@ -16,7 +16,7 @@ from safepoint.sdk.connection import Connection
 from safepoint.sdk.conversation.directory import Directory
 from safepoint.sdk.conversation.follower import Follower, SharedReader
 from safepoint.sdk.conversation.forwarding import forward_messages
-from safepoint.sdk.conversation.handler import Handler
+from safepoint.sdk.conversation.handler import Registration
 from safepoint.sdk.conversation.session import Session
 from safepoint.sdk.conversation.tool import Tool, current_key
 from safepoint.sdk.run.open_run import OpenRun
@@ -30,7 +30,7 @@ _logger = logging.getLogger("safepoint")
 
 
 class Sessions:
-    def __init__(self, connection: Connection, handlers: Mapping[str, Handler], tools: Mapping[str, Tool]) -> None:
+    def __init__(self, connection: Connection, handlers: Mapping[str, Registration], tools: Mapping[str, Tool]) -> None:
         self.connection, self.handlers = connection, handlers
         self.directory = Directory(connection)
         self.senders = Counter[str]()  # How many calls in this process wait for the reply to each message.

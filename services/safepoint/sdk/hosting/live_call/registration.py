@@ -6,7 +6,7 @@ from safepoint.core.engine.schema import Migration
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.times import Duration
 from safepoint.sdk.client import Safepoint, setup_of
-from safepoint.sdk.conversation.handler import Handler
+from safepoint.sdk.conversation.handler import Handler, Registration
 from safepoint.sdk.conversation.tool import Tool
 from safepoint.sdk.conversation.turn import Turn, attempt_of
 from safepoint.sdk.hosting.live_call.recorder import Recorder
@@ -29,9 +29,10 @@ def conversation(
     return sp.conversation(name, state=state, idle=idle, version=version, migrate=migrate)(_take_turn)
 
 
-def handler_for(sp: Safepoint, name: str) -> Handler:
-    handler = setup_of(sp).handlers.get(name) or conversation(sp, name)
-    if handler.fn is not _take_turn:
+def handler_for(sp: Safepoint, name: str) -> Registration:
+    if name not in setup_of(sp).handlers:
+        conversation(sp, name)
+    if (handler := setup_of(sp).handlers[name]).fn is not _take_turn:
         raise InvalidArgument(f"The conversation {name!r} has a handler of its own. Give live calls another name.")
     return handler
 
