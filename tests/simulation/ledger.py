@@ -68,7 +68,8 @@ class Ledger:
         if (remote := record.get("remote", {})).get("seq"):  # An opening's fences have no number.
             earlier = run.requests.setdefault(remote["opening"], [])
             written = remote["seq"], record["event"], record.get("name")
-            is_next = not earlier or (written[0] >= earlier[-1][0] and written not in earlier)
+            is_new = written not in earlier or record["event"] == "settlement_used"  # Again, after each correction.
+            is_next = not earlier or (written[0] >= earlier[-1][0] and is_new)
             self.require(is_next, "requests once, in order", written, earlier[-1:])
             earlier.append(written)
 

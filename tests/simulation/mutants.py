@@ -13,9 +13,9 @@ from safepoint.core.conversation import succession
 from safepoint.core.conversation.history import History
 from safepoint.core.engine import effects, lease, tools, turns
 from safepoint.core.engine.lease import UNREACHABLE, Next, Phase
+from safepoint.core.engine.writer_state import WriterState
 from safepoint.core.log import facts, fold
 from safepoint.core.log.head import Head
-from safepoint.core.log.journal import Journal
 from safepoint.core.ports import LeaseState
 from safepoint.gateway.remote.session import RemoteSession
 from safepoint.integrations.langgraph.read_sets import ReadSet
@@ -24,6 +24,7 @@ from safepoint.sdk.chain.writer import Writer
 from safepoint.sdk.conversation.attempt import Attempt
 from safepoint.sdk.conversation.recorded_calls import RecordedCalls
 from safepoint.sdk.conversation.sending import Sender
+from safepoint.sdk.conversation.tool_calls import ToolCalls
 from safepoint.sdk.run.effect_recorder import EffectRecorder
 from safepoint.sdk.run.effect_runner import EffectRunner
 from safepoint.sdk.run.open_run import OpenRun
@@ -121,7 +122,7 @@ MUTANTS = {
         PAYMENTS,
     ),
     "an ending withdraws nothing": Mutant(
-        [Edit(OpenRun._enqueue_end, "withdraws=True, ", "")], ("an ending withdraws its requests",), PAYMENTS
+        [Edit(OpenRun._enqueue_end, "withdraws=True,", "")], ("an ending withdraws its requests",), PAYMENTS
     ),
     "a settlement is used while it can be corrected": Mutant(
         [Edit(effects.next_action, "effect.id in situation.head.unused_settlements", "False")],
@@ -201,7 +202,7 @@ MUTANTS = {
         checker.UNSEEN, Edit(succession._unseen, "return found[-_UNSEEN_MAX:]", "return []")
     ),
     "a report counts for the calls that overlap it": _in_conversations(
-        checker.UNSEEN, Edit(tools.earlier_action, " or key in knowledge.reported", "")
+        checker.UNSEEN, Edit(ToolCalls.call, "await self._report(call.action)", "pass")
     ),
     "a recorded answer is never out of date": _in_conversations(
         checker.UNSEEN, Edit(RecordedCalls._is_stale, "return has_changed or", "return False and")
@@ -214,7 +215,7 @@ MUTANTS = {
         checker.APPROVED, Edit(tools.status_of, '"refused" if approval.value is None else ', "")
     ),
     "an approved call waits for a message": _in_conversations(
-        checker.ENDS, Edit(tools.Situation.needs_work, " or self.may_make_approved(key)", "")
+        checker.ENDS, Edit(tools.Situation.needs_work, " or is_due", "")
     ),
     "a decision starts no turn": _in_conversations(
         checker.EVENTS_ONCE, Edit(turns._action_cause, "not (approval or is_settled)", "True")
@@ -226,9 +227,8 @@ MUTANTS = {
     "a run goes idle over open work": _in_conversations(
         checker.NOT_EARLY, Edit(turns.next_step, "    if is_waiting:", "    if False:")
     ),
-    "the journal depends on when an external record is read": _in_conversations(
-        checker.JOURNAL,
-        Edit(Journal._apply_external, "max(body.seen, self.conversation.left_after or 0)", "self.conversation.turns"),
+    "a writer leaves its parking out of its journal": _in_conversations(
+        checker.JOURNAL, Edit(WriterState.append, "kind is Kind.CHECKPOINT", "kind in (Kind.CHECKPOINT, Kind.PARK)")
     ),
 }
 

@@ -13,7 +13,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 
 SEEDS = range(312)
 # Tried first, to save time. A change to the product shifts every schedule, and then the search goes on.
-LIKELY_SEEDS = (5, 12, 18, 22, 23, 29, 31, 33, 34, 41, 53, 54, 74, 99, 137, 163, 177)
+LIKELY_SEEDS = {1, 3, 12, 18, 33, 51, 52, 59, 62, 108, 182, 209, 305, 1324, 3379}
+LIKELY_SEEDS |= {20, 21, 45, 47, 68, 71, 116, 191, 236, 359, 1007}  # Of conversations.
 PROMISES = {
     "no boundary lost",
     "one history",
