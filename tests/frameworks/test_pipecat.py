@@ -194,7 +194,8 @@ def test_a_missing_extra_says_what_to_install(monkeypatch):
 
 async def test_what_cannot_work_is_refused_at_attachment(world, model):
     @world.sp.tool(approve=True)
-    async def refund(params: FunctionCallParams, amount: float) -> None: ...
+    async def refund(params: FunctionCallParams, amount: float) -> None:
+        await params.result_callback(amount)
 
     @world.sp.tool
     async def untyped(params, amount: float) -> None: ...

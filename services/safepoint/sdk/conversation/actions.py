@@ -53,7 +53,7 @@ class Actions:
         """Make or resolve the action, unless that is under way. The task has the caller's context."""
         journal = self._opened.journal
         registered = self.tools.get(conversation_of(journal).actions[key].tool)
-        if tool is None and registered and registered.context_parameters and status_of(journal, key) == "in_doubt":
+        if tool is None and registered and registered.needs_turn and status_of(journal, key) == "in_doubt":
             # Only a call in a turn can resolve it, which closes the review.
             self._opened.effects.enqueue_reviews([key])
             self._opened.connection.background.protect(self._opened.flush())

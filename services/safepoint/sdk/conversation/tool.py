@@ -1,6 +1,7 @@
 """A function that `@sp.tool` has registered: its options, and its arguments as they are stored and restored."""
 
 import copy
+import dis
 import functools
 import inspect
 import re
@@ -104,14 +105,19 @@ class Tool:
 
     @functools.cached_property
     def context_parameters(self) -> list[str]:
-        """The parameters that a framework fills in, such as its run context. Their values are never stored."""
+        """The parameters that a framework fills in, such as its run context or a method's `self`. None is stored."""
         annotations = {name: self._resolved(each.annotation) for name, each in self.signature.parameters.items()}
-        return [name for name, annotation in annotations.items() if _is_a_frameworks(annotation)]
+        return [name for name, annotation in annotations.items() if name == "self" or _is_a_frameworks(annotation)]
+
+    @functools.cached_property
+    def needed_context(self) -> list[str]:
+        """Those of the context parameters that the function may use. Outside a turn, the others are given None."""
+        return [name for name in self.context_parameters if _may_use(self.fn, name)]
 
     @property
     def needs_turn(self) -> bool:
         """Whether the tool can be called only by its framework, in a turn."""
-        return bool(self.context_parameters)
+        return bool(self.needed_context)
 
     def with_context(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Tool":
         """Return the tool for one call, with what that call gives its context parameters."""
@@ -174,7 +180,8 @@ class Tool:
         return live
 
     def bind(self, stored: Mapping[str, Json]) -> functools.partial[Any]:
-        live = self.live_arguments(stored) | self.context
+        unused: dict[str, Any] = dict.fromkeys(set(self.context_parameters) - set(self.needed_context))
+        live = self.live_arguments(stored) | unused | self.context
         rest = live.pop(self._variadic(inspect.Parameter.VAR_POSITIONAL) or "", [])
         kinds = (inspect.Parameter.POSITIONAL_ONLY, *([inspect.Parameter.POSITIONAL_OR_KEYWORD] if rest else []))
         args = [
@@ -235,6 +242,16 @@ def _given(fn: Callable[..., Any], arguments: dict[str, Any], extras: dict[str, 
     is_ambiguous = bool(extras) and len(arguments) == 1
     fits = accepts(fn, tuple(arguments.values()), {}) and not is_ambiguous
     return functools.partial(fn, *arguments.values()) if fits else None
+
+
+def _may_use(fn: Callable[..., Any], parameter: str) -> bool:
+    """Whether the function's code refers to the parameter, or there is no telling, as with a decorator's wrapper."""
+    if not inspect.isfunction(fn) or inspect.unwrap(fn) is not fn or hasattr(fn, "__signature__"):
+        return True
+    if {"locals", "vars", "super", "eval", "exec"} & set(fn.__code__.co_names):
+        return True
+    operands = (each.argval for each in dis.get_instructions(fn) if each.opcode in (*dis.haslocal, *dis.hasfree))
+    return any(parameter in (each if isinstance(each, tuple) else (each,)) for each in operands)
 
 
 def _is_a_frameworks(annotation: Any) -> bool:

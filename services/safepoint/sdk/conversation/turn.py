@@ -36,6 +36,9 @@ Arguments = ParamSpec("Arguments")
 _TIMERS_MAX = 100
 
 _current: ContextVar["Turn[Any] | None"] = ContextVar("safepoint_turn", default=None)
+# Set by a live call around code that may outlast its turn. It makes each call of a tool in the turn that is live then.
+Route = Callable[[str, Callable[[object], Awaitable[ToolResult]]], Awaitable[ToolResult]]
+tool_route: ContextVar[Route | None] = ContextVar("safepoint_tool_route", default=None)
 
 
 def current_turn() -> "Turn[Any]":
@@ -71,6 +74,8 @@ def follower_of(turn: "Turn[Any]") -> Follower:
 
 
 async def call_tool(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> ToolResult:
+    if (route := tool_route.get()) is not None:
+        return await route(tool.name, lambda _: call_tool(tool, args, kwargs))
     if (turn := _current.get()) is None or (calls := turn._tool_calls) is None:  # noqa: SLF001
         raise OutsideTurn(
             f"The tool {tool.name!r} was not run, as no turn is running here to record it. "

@@ -5,7 +5,7 @@ import contextlib
 import copy
 import logging
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, Generic, Protocol, Self, TypeVar
@@ -22,7 +22,7 @@ from safepoint.core.log.conversation_entries import Finish
 from safepoint.core.names import RunRef, check_labels, check_name
 from safepoint.core.state.values import thaw, through_json
 from safepoint.sdk.client import Safepoint, setup_of
-from safepoint.sdk.conversation.turn import current_turn, follower_of
+from safepoint.sdk.conversation.turn import current_turn, follower_of, inside, tool_route
 from safepoint.sdk.customers.context import read_context
 from safepoint.sdk.hosting.agent_turn import AgentTurn
 from safepoint.sdk.hosting.live_call import tools
@@ -159,12 +159,24 @@ class LiveCall(Generic[State]):
             check_tool(tool)
         exchange = self.speech.agent_began()
         exchange.tools += 1
-        token = _calling.set(self)
+        token, route = _calling.set(self), tool_route.set(None)
         try:
             return await self._call_tool(exchange, name, make, on_late)
         finally:
             exchange.tools -= 1
             _calling.reset(token)
+            tool_route.reset(route)
+
+    @contextlib.contextmanager
+    def running_tool(self, turn: AgentTurn) -> Iterator[None]:
+        """Run a tool that is not `@sp.tool` in this block. It may talk with the caller, and then call one that is."""
+        token, route = _calling.set(self), tool_route.set(self.call_tool)
+        try:
+            with inside(turn.turn):
+                yield
+        finally:
+            _calling.reset(token)
+            tool_route.reset(route)
 
     async def _call_tool(
         self, exchange: Exchange, name: str, make: tools.MakeCall, on_late: tools.OnLate | None

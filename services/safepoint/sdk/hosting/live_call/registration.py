@@ -42,7 +42,7 @@ def check_tool(tool: Tool) -> None:
     if tool.needs_turn and tool.approve is not False:
         raise InvalidArgument(
             f"The tool {tool.name!r} needs approval, so it may be made after the call has ended, when there is nothing "
-            f"to pass as `{tool.context_parameters[0]}`. Remove that parameter, and have the tool return its result."
+            f"to pass as `{tool.needed_context[0]}`. Do without that parameter, and have the tool return its result."
         )
 
 
