@@ -12,7 +12,7 @@ from benchmarks.timing import check, interleave
 from safepoint import Safepoint
 
 # Each module has a `Dial` named `dial`. It is imported only here, as a framework takes seconds to load.
-FRAMEWORKS = {"Pipecat": "benchmarks.contenders.pipecat_call"}
+FRAMEWORKS = {"Pipecat": "benchmarks.contenders.pipecat_call", "LiveKit": "benchmarks.contenders.livekit_call"}
 
 # Says something, and returns the seconds from its final transcript to the first audio, once the answer has ended.
 Ask = Callable[[str], Awaitable[float]]
