@@ -126,35 +126,48 @@ VALUES = [
     *(Sku("red"), Money(1), Reference("1"), 0.0, -0.0, Decimal("1.00"), {"b": 1, "a": 2}, {"a": 2, "b": 1}),
     *(AIMessage("red").text, AddableDict(a=1), AIMessage("").model_copy(update={"response_metadata": Counter()})),
     *(dt.datetime(2026, 1, 1, tzinfo=CET), dt.time(1, fold=1, tzinfo=ZoneInfo("Europe/London")), dt.UTC),
-    *(Invoice(total=10), Ticket([])),
+    *(Invoice(total=10), Ticket([]), CET),
 ]
 
 
-def test_values_come_back_with_their_types():
-    types, lists = TypeRegistry(), ListItemStore({})
-    types.allow([Shop, Sku, Money, Reference, Invoice, Ticket])
-    codec = Codec(types)
+def codec_of(listed):
+    types = TypeRegistry()
+    types.allow([Shop, Sku, Money, Reference, Invoice, Ticket] if listed else [])
+    return Codec(types)
+
+
+@pytest.mark.parametrize("reader_lists", [True, False])
+@pytest.mark.parametrize("writer_lists", [True, False])
+def test_values_come_back_with_their_types(writer_lists, reader_lists):
+    codec, reader, lists = codec_of(writer_lists), codec_of(reader_lists), ListItemStore({})
     for value in [*VALUES, *([{"in": each}] for each in VALUES), VALUES]:
         stored = orjson.dumps([codec.encode(value, "channel", lists), lists.items])
-        back = codec.decode(*orjson.loads(stored))
+        back = reader.decode(*orjson.loads(stored))
         assert exactly(back) == exactly(value)
     assert codec.decode(codec.encode(defaultdict(list), "channel"), {})["new"] == []
 
 
 @pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (ValueError("x"), "ValueError('x')"),
+        (defaultdict(lambda: 1, a=2), defaultdict(None, a=2)),
+        (dt.datetime(2026, 7, 1, 1, tzinfo=Seasonal()), dt.datetime(2026, 7, 1, tzinfo=dt.UTC)),
+        (type("Day", (dt.date,), {})(2026, 1, 1), dt.date(2026, 1, 1)),
+    ],
+)
+def test_what_langgraphs_own_savers_simplify_is_simplified_alike(value, expected):
+    back = codec_of(False).decode(codec_of(False).encode(value, "channel"), {})
+    assert (type(back), back) == (type(expected), expected)
+
+
+@pytest.mark.parametrize(
     ("value", "advice"),
     [
-        (ValueError("x"), "its `str`"),
         (SecretStr("s"), "`context`"),
-        (defaultdict(lambda: 1), "plain dict"),
-        (ORDER, r"types=\[Order\]"),
-        (Colour.RED, r"types=\[Colour\]"),
         (object(), "convert it"),
-        (Sku("a"), r"types=\[Sku\]"),
         (ChainMap({"a": 1}), "convert it"),
         (Money(1, "USD"), "cannot be rebuilt"),
-        (dt.datetime(2026, 1, 1, tzinfo=Seasonal()), "use a `zoneinfo.ZoneInfo`"),
-        (CET, "lose its name"),
         (Login("s"), "InitVar `password`"),
     ],
 )
@@ -192,15 +205,15 @@ async def test_a_nodes_error_is_stored_as_its_repr(saver):
     assert (await graph.aget_state(thread())).tasks[0].error == "ValueError('x')"
 
 
-async def test_the_states_schema_allows_the_classes_that_it_names(world):
+async def test_a_class_is_read_whether_it_is_listed_or_not(world):
     async def take(state):
         return {"order": ORDER}
 
     await line(SafepointSaver(world.sp, types=[Shop]), Shop, take=take).ainvoke({"messages": []}, thread())
     elsewhere = line(SafepointSaver(await world.client(), types=[Order | None]), Shop, take=take)
     assert (await elsewhere.aget_state(thread())).values["order"] == ORDER
-    with pytest.raises(StateMismatch, match=r"Order.*not an allowed type"):
-        await line(SafepointSaver(await world.client()), Shop, take=take).aget_state(thread())
+    unlisted = line(SafepointSaver(await world.client()), Shop, take=take)
+    assert (await unlisted.aget_state(thread())).values["order"] == ORDER
 
 
 async def test_a_dict_keeps_the_order_of_its_keys(world, saver, other):
@@ -218,10 +231,10 @@ def _in_itself():
     return value
 
 
-@pytest.mark.parametrize("value", [ORDER, [{"a": Colour.RED}], Point(1, 2), object(), _in_itself()])
-async def test_a_type_that_is_not_allowed_is_refused_and_the_thread_goes_on(saver, value):
+@pytest.mark.parametrize("value", [[{"a": object()}], _in_itself()])
+async def test_input_that_cannot_be_stored_is_refused_and_the_thread_goes_on(saver, value):
     graph = line(saver, Shop, keep=RunnableLambda(lambda state: {}))
-    with pytest.raises(UnstorableValue, match=r"not an allowed type|contains itself"):
+    with pytest.raises(UnstorableValue, match=r"not a data class|contains itself"):
         await graph.ainvoke({"anything": value}, thread(), durability="sync")
     assert (await graph.ainvoke({"anything": 1}, thread()))["anything"] == 1
 
@@ -230,7 +243,7 @@ async def test_a_type_that_is_not_allowed_is_refused_and_the_thread_goes_on(save
 def test_a_stored_name_is_never_imported_or_called(name, tmp_path, monkeypatch):
     (tmp_path / "planted.py").write_text("class Thing: ...")
     monkeypatch.syspath_prepend(tmp_path)
-    with pytest.raises(StateMismatch, match="not an allowed type"):
+    with pytest.raises(StateMismatch, match="no data class"):
         Codec(TypeRegistry()).decode({"$type": name, "value": {}}, {})
     assert "planted" not in sys.modules
 
@@ -250,15 +263,20 @@ async def test_strict_msgpack_allows_the_graphs_own_types(saver, monkeypatch):
     assert (await graph.aget_state(thread())).values["order"] == Order(Number="1")
 
 
-async def test_nothing_from_configurable_is_stored_and_metadata_is(world, saver):
+async def test_no_secret_from_configurable_is_stored_and_metadata_is(world, saver):
     graph = line(saver, inner=line(None, a=says("a")))
-    config = thread(api_key="sk-hunter2", database="postgres://u:hunter2@db") | {"metadata": {"plan": "gold"}}
+    secrets = {"api_key": "sk-hunter2", "database": "postgres://u:hunter2@db", "x": "hunter2", "pw": "hunter"}
+    config = thread(**secrets, card=987654321, tone="formal", trial=True) | {"metadata": {"plan": "gold"}}
     await graph.ainvoke({"log": []}, config)
     await graph.aupdate_state(config, {"log": ["b"]})
     stored = await stored_bytes(world.sp)
     assert b"gold" in stored
-    assert b"hunter2" not in stored
-    assert [each async for each in graph.aget_state_history(thread(), filter={"plan": "gold"})]
+    assert b"hunter" not in stored
+    assert b"987654321" not in stored
+    assert [
+        each
+        async for each in graph.aget_state_history(thread(), filter={"plan": "gold", "tone": "formal", "trial": True})
+    ]
 
 
 async def test_a_state_that_is_too_large_is_refused_and_the_thread_stays_as_it_was(saver):

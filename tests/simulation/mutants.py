@@ -148,9 +148,7 @@ MUTANTS = {
     ),
     "the saver has no conflict check": Mutant(
         [
-            Edit(
-                ReadSet.check_conflict, "if self.latest_ids is not None", "return\n    if self.latest_ids is not None"
-            ),
+            Edit(ReadSet.check_conflict, "raise self.conflict()", "pass"),
             Edit(ReadSet.check_parent, "raise self.conflict()", "pass"),
         ],
         scenario=("saver",),

@@ -88,7 +88,7 @@ class MemoryStore(Client[MemoryPostgres]):
             for run in self._runs_of(where.tenant)
             if where.status in (None, run.head.status)
             and where.customer in (None, run.head.customer)
-            and where.agent in (None, run.head.agent)
+            and where.agent in (None, run.head.runnable_by)
             and not (where.open_only and run.head.ended)
             and (not where.with_open_effects or run.head.open_effects)
             and (where.origins is None or run.head.origin in where.origins)
@@ -103,7 +103,7 @@ class MemoryStore(Client[MemoryPostgres]):
         positions = [
             (at, key)
             for key, run in self._tables.runs.items()
-            if run.head.agent in agents and (at := run.head.runnable_at) is not None and at <= now
+            if run.head.runnable_by in agents and (at := run.head.runnable_at) is not None and at <= now
         ]
         page = sorted(each for each in positions if after is None or each > after)[:limit]
         return [copied_run(self._tables.runs[key]) for _, key in page]

@@ -44,7 +44,7 @@ def rows_of(changes: Changes) -> Iterator[tuple[str, list[tuple[Any, ...]]]]:
 
 
 def _run_row(ref: RunRef, head: Head) -> tuple[Any, ...]:
-    names = (ref.key, ref.tenant, ref.id, head.customer, head.agent)
+    names = (ref.key, ref.tenant, ref.id, head.customer, head.runnable_by)
     times = (head.created_at, head.updated_at, head.ended_at, head.runnable_at, head.origin)
     progress = (head.fork, head.status, bool(head.open_effects), head.snapshot_depth)
     archive = (head.archived, head.archive and head.archive.key_label)

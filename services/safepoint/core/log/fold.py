@@ -21,7 +21,7 @@ from dataclasses import fields
 from enum import StrEnum
 
 from safepoint.core.limits import LABELS_MAX, MESSAGES_WAITING_MAX
-from safepoint.core.log.head import Archived, ConversationHead, Head, Stage, Subject
+from safepoint.core.log.head import Archived, ConversationHead, Head, Resumer, Stage, Subject
 from safepoint.core.log.records import (
     CONVERSATION_INPUTS,
     EXTERNAL_KINDS,
@@ -219,7 +219,8 @@ def accept(head: Head, record: Record) -> Sequence[Subject]:
         head.conversation.turns += 1
         del head.conversation.waiting[: header.subject is not None]
     if header.kind is Kind.CHECKPOINT and header.tier is Tier.DURABLE:
-        return ()
+        withdrawn = head.subjects.get(header.subject or "") if header.withdraws else None
+        return (_close(head, withdrawn, "withdrawn"),) if withdrawn else ()
     return _open_and_close(head, record)
 
 
@@ -236,6 +237,9 @@ def _schedule(head: Head, header: Header) -> None:
             head.wake_at, head.parked, head.answers_seen, head.awaiting_input = header.due, False, None, False
         return
     head.awaiting_input = outcome is Outcome.AWAITING_INPUT
+    if header.resumer:
+        is_awaited = header.seen is not None or header.due is not None
+        head.resumer = Resumer(header.resumer, header.seen, header.due) if is_awaited else None
     if head.parked:
         head.wake_at = None
     head.parked = kind is Kind.PARK or (kind is Kind.TURN and header.seen is not None)

@@ -65,6 +65,15 @@ class Archived:
     key_label: str  # Empty if it is not encrypted.
 
 
+@dataclass(frozen=True, slots=True)
+class Resumer:
+    """Who resumes a run that has no agent, such as a graph's thread: at `due`, or after `seen` external records."""
+
+    name: str
+    seen: int | None
+    due: int | None
+
+
 @dataclass(slots=True)
 class ConversationHead:
     """What the fold needs of a conversation's run. It does not grow with the number of turns."""
@@ -121,6 +130,7 @@ class Head:
     end_cause: str | None = None  # What ended the run, if its code did not.
     # Of a conversation's run that is gone for good: its `recent_ids`, so that no redelivery is answered again.
     former_message_ids: list[str] = field(default_factory=list)
+    resumer: Resumer | None = None
 
     def copy(self) -> Self:
         """Return a deep copy, much sooner than `copy.deepcopy` does."""
@@ -188,11 +198,18 @@ class Head:
         """
         if self.conversation and self.conversation.waiting:
             return self.conversation.waiting[0]
+        if (resumer := self.resumer) and not self.ended:
+            return self.created_at if resumer.seen is not None and self.answers > resumer.seen else resumer.due
         if self.agent is None or self.fork or self.ended:
             return None
         if self.answers_seen is None:
             return self.wake_at or self.created_at
         return self.created_at if self.answers > self.answers_seen else self.wake_at
+
+    @property
+    def runnable_by(self) -> str | None:
+        """The name under which a host finds the run."""
+        return self.resumer.name if self.resumer else self.agent
 
     @property
     def gone_for_good(self) -> bool:

@@ -213,6 +213,8 @@ class Journal(JournalModel):
                 self.proposals[body.key or body.name] = RequestEntry(
                     id=record.id, fingerprint=fingerprint(body.action), wording=wording, value=body.action, due=body.due
                 )
+            case types.ProposalWithdrawn():
+                self.proposals[body.name].run_ended = True
             case types.HandedOff():
                 queue, wording = fingerprint(body.queue), fingerprint(body.summary)
                 self.handoffs[body.name] = RequestEntry(

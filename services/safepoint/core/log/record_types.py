@@ -114,6 +114,13 @@ class EffectJoined(Body, kind=Kind.CHECKPOINT, event="effect_joined"):
     effect: str
 
 
+class ProposalWithdrawn(Body, kind=Kind.CHECKPOINT, event="proposal_withdrawn", withdraws=True):
+    """No code is left to act on the proposal's decision. A decision that got in first stands."""
+
+    name: InHeader[str]
+    review_id: AsSubject[str]
+
+
 class SignalsUnread(Body, kind=Kind.CHECKPOINT, event="signals_unread", tier=Tier.SUPERVISOR_REVIEW):
     """The run completed without reading these values."""
 
@@ -133,6 +140,9 @@ class Saved(Body, kind=Kind.CHECKPOINT):
     linked_customers: InHeader[list[str] | None] = None
     attributes: InHeader[dict[str, Json] | None] = None
     dropped: InHeader[list[str] | None] = None
+    resumer: InHeader[str | None] = None
+    seen: InHeader[int | None] = None
+    due: InHeader[int | None] = None
     data: WholeData[Json] = None
 
 

@@ -168,6 +168,11 @@ class Header(BaseModel):
         None, description="The keys of further customers whose erasure or legal hold covers the run."
     )
     agent: Name | None = None
+    resumer: Name | None = Field(
+        None,
+        description="On a checkpoint: who resumes the run at `due`, or once it has more than `seen` external records. "
+        "With neither, nobody does.",
+    )
     after: Hash | None = Field(
         None, description="The deletion that freed the run's id. On a first record, signal, cancel, outcome or hold."
     )
@@ -189,7 +194,11 @@ class Header(BaseModel):
     turn: int | None = Field(None, ge=0, description="The number of a conversation's turn, from 1 in each run.")
     labels: dict[Name, Name] | None = Field(None, description="The run's labels, or those that the record gives it.")
     notify: bool = Field(False, description="On a turn's end: no sender waits for its reply, so the notifier posts it.")
-    withdraws: bool = Field(False, description="On a run's or a last turn's end: open proposals and handoffs close.")
+    withdraws: bool = Field(
+        False,
+        description="On a run's or a last turn's end: open proposals and handoffs close. "
+        "On a checkpoint: its subject does.",
+    )
     confidence: Confidence | None = Field(None, description="Of a claim.")
     sample_rate: Confidence | None = Field(None, description="Set on a committed claim's verdict if it was sampled.")
     budget: BudgetEntry | None = Field(None, description="On a verdict under an error budget.")

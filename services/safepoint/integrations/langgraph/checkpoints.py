@@ -170,3 +170,10 @@ def node_of(task_path: str, stored: Stored | None) -> str | None:
 def has_next_node(stored: Stored) -> bool:
     values = stored["values"]
     return bool(values.get(TASKS)) or any(channel.startswith("branch:to:") for channel in values)
+
+
+def may_go_on(stored: Stored) -> bool:
+    """Whether any step may follow. A node that waits for several others has a "join:" channel, with those that ran."""
+    values = stored["values"]
+    joined = (value for channel, value in values.items() if channel.startswith("join:"))
+    return has_next_node(stored) or START in values or any(each != {TYPE: "set", "value": []} for each in joined)

@@ -7,7 +7,8 @@ from safepoint.core.state.patch import apply_patch
 from safepoint.core.state.values import Json, thaw
 from safepoint.integrations.langgraph.checkpoints import Stored, Trail, Writes, new_writes, writes_to
 from safepoint.integrations.langgraph.latest import is_a_thread
-from safepoint.integrations.langgraph.list_items import Items
+from safepoint.integrations.langgraph.list_items import DROPPED, Items
+from safepoint.integrations.langgraph.packing import unpack
 
 Key = tuple[str, str]  # A namespace and a checkpoint's id.
 
@@ -25,8 +26,9 @@ class History:
             view.apply(record)
             if is_a_thread(view.state):
                 data = data_of(record) if record.header.kind is Kind.CHECKPOINT else None
-                self._collect(view.state, data or {})
-                self._collect_items(view.state["lists"], record.header.snapshot)
+                state, data = unpack(view.state, data)
+                self._collect(state, data or {})
+                self._collect_items(state["lists"], record.header.snapshot)
 
     def _collect(self, state: Json, data: Json) -> None:
         """Collect one record's checkpoints and writes. They are copied, as the next record patches `state` in place."""
@@ -50,7 +52,7 @@ class History:
         for name, group in lists.items():
             known = self.items.setdefault(name, {})
             if is_snapshot:
-                known |= group
+                known |= {number: item for number, item in group.items() if item != DROPPED}
                 self._next_number[name] = max(map(int, group), default=-1) + 1
             while (number := str(self._next_number.setdefault(name, 0))) in group:
                 known[number] = group[number]

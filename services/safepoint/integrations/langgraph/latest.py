@@ -4,7 +4,8 @@ That is all that the next step or the next turn reads. Older checkpoints are the
 and goes between two records, as a step's writes do, is in no state, and travels in the next record's `data`.
 """
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from langgraph.checkpoint.serde.types import INTERRUPT
@@ -13,7 +14,8 @@ from safepoint.core.errors import StateMismatch
 from safepoint.core.state.patch import make_patch
 from safepoint.core.state.typed import CheckedLists
 from safepoint.core.state.values import Json
-from safepoint.integrations.langgraph import checkpoints
+from safepoint.integrations.langgraph import checkpoints, packing
+from safepoint.integrations.langgraph.awaited import Awaited
 from safepoint.integrations.langgraph.checkpoints import Stored, Writes
 from safepoint.integrations.langgraph.list_items import Items, ListItemStore
 
@@ -24,7 +26,7 @@ _EMPTY: Json = {"langgraph": 1, "graphs": {}, "writes": {}, "lists": {}}
 
 
 def is_a_thread(state: Json) -> bool:
-    return isinstance(state, dict) and state.get("langgraph") == _EMPTY["langgraph"]
+    return isinstance(state, dict) and state.get("langgraph") in (_EMPTY["langgraph"], packing.PACKED)
 
 
 def belongs_to_a_task(ns: str) -> bool:
@@ -39,18 +41,20 @@ class LatestCheckpoints:
         if state and not is_a_thread(state):
             raise StateMismatch("The run with this id is not a LangGraph thread that this version can read.")
         self.saved: Json = state or _EMPTY
-        self.graphs: dict[str, Stored] = self.saved["graphs"]
-        self.lists = ListItemStore(self.saved["lists"])
-        self.writes: Pending = self.saved["writes"]
+        state, _ = packing.unpack(self.saved)
+        self.graphs: dict[str, Stored] = state["graphs"]
+        self.lists = ListItemStore(state["lists"])
+        self.writes: Pending = state["writes"]
         # The effects that finished tasks have seen, each with the root checkpoint whose step has yet to end.
-        self.effects_in_step: dict[str, str] = self.saved.get("effects_in_step", {})
+        self.effects_in_step: dict[str, str] = state.get("effects_in_step", {})
+        self.awaited = Awaited(state.get("awaited"))
         self._new_checkpoints: list[tuple[str, Stored]] = []
         self._new_writes: list[tuple[str, str, Writes]] = []
         self._hidden: list[tuple[str, str]] = []
 
     @property
     def changed(self) -> bool:
-        return bool(self._new_checkpoints or self._new_writes or self._hidden)
+        return bool(self._new_checkpoints or self._new_writes or self._hidden or self.awaited.changed)
 
     def id_of(self, ns: str) -> str | None:
         return self.graphs[ns]["id"] if ns in self.graphs else None
@@ -107,18 +111,25 @@ class LatestCheckpoints:
         self.writes = {ns: {stored["id"]: writes} for ns, (stored, writes) in kept.items() if writes}
         self.lists.restore(items, [self.graphs, self.writes])
 
-    def next_record(self, depth: int) -> Json:
-        """Bring `saved` up to date, and return the record's `data`."""
-        lists = self.lists.freeze([self.graphs, self.writes], depth)
-        self.saved = self.saved | {"graphs": self.graphs, "writes": self.writes, "lists": lists}
-        if self.effects_in_step or "effects_in_step" in self.saved:
-            self.saved["effects_in_step"] = self.effects_in_step
-        data = {
-            "checkpoints": [
-                (ns, make_patch(self.graphs.get(ns, {}), stored))
-                for ns, stored in self._new_checkpoints
-                if self.graphs.get(ns) is not stored
-            ],
+    def next_record(self, depth: int, may_leave_out: bool) -> Iterator[tuple[Json, bool]]:
+        """Bring `saved` up to date and yield the record's `data`, in ever smaller forms, until the caller takes one.
+
+        With `may_leave_out`, the last forms lack the largest new texts. Each comes with whether it lacks any.
+        """
+        before, passing = self.saved, self._take_passing()
+        self._save(self.lists.freeze([self.graphs, self.writes], depth))
+        yield self._data(passing), False
+        yield self._packed(passing), False
+        new = set(packing.large_texts([self.saved, passing])) - set(packing.large_texts(before))
+        for text in sorted(new, key=lambda text: (-len(text), text)) if may_leave_out else ():
+            self.graphs, self.writes, passing = packing.without(text, [self.graphs, self.writes, passing])
+            self.lists.rewrite(functools.partial(packing.without, text))
+            yield self._packed(passing), True
+
+    def _take_passing(self) -> Json:
+        """Return, and forget, what has come since the last record and is not in the state."""
+        passing = {
+            "checkpoints": [(ns, stored) for ns, stored in self._new_checkpoints if self.graphs.get(ns) is not stored],
             "writes": [
                 (ns, checkpoint_id, gone)
                 for ns, checkpoint_id, new in self._new_writes
@@ -127,7 +138,21 @@ class LatestCheckpoints:
             "hidden": self._hidden,
         }
         self._new_checkpoints, self._new_writes, self._hidden = [], [], []
-        return {part: entries for part, entries in data.items() if entries} or None
+        return passing
+
+    def _data(self, passing: Json) -> Json:
+        patches = [(ns, make_patch(self.graphs.get(ns, {}), stored)) for ns, stored in passing["checkpoints"]]
+        return {part: entries for part, entries in (passing | {"checkpoints": patches}).items() if entries} or None
+
+    def _save(self, lists: Items) -> None:
+        optional = {"effects_in_step": self.effects_in_step, "awaited": self.awaited.freeze()}
+        self.saved = _EMPTY | {"graphs": self.graphs, "writes": self.writes, "lists": lists}
+        self.saved |= {key: part for key, part in optional.items() if part}
+
+    def _packed(self, passing: Json) -> Json:
+        self._save(self.lists.shrink([self.graphs, self.writes]))
+        self.saved, data = packing.pack(self.saved, self._data(passing))
+        return data
 
 
 def _has_finished(ns: str, stored: Stored, root_id: str) -> bool:

@@ -15,6 +15,7 @@ from safepoint.core.names import hash_of
 from safepoint.core.state.values import Json
 
 LIST = "$list"
+DROPPED: Json = ["", None]  # In place of an item that only the history has.
 
 Items = dict[str, dict[str, Json]]  # By group and number: the item's digest, and the item.
 _Ranges = list[tuple[int, int]]
@@ -69,6 +70,7 @@ class ListItemStore:
         self._saved = saved
         self._changed: set[str] = set()
         self._unsaved: set[tuple[str, str]] = set()
+        self._last_frozen: set[tuple[str, str]] = set()  # What was unsaved at the last `freeze`.
         self._added_bytes = 0
         self._numbers: dict[str, dict[str, list[int]]] = {}  # By group and digest.
         self._next: dict[str, int] = {}
@@ -138,8 +140,25 @@ class ListItemStore:
                 name: dict(group) if name in self._changed else self._saved.get(name, {})
                 for name, group in self.items.items()
             }
-        self._changed, self._unsaved = set(), set()
+        self._changed, self._unsaved, self._last_frozen = set(), set(), self._unsaved
         return self._saved
+
+    def shrink(self, state: Json) -> Items:
+        """Do the last `freeze` again, with no saved item that `state` does not use. A last item keeps its number."""
+        self._unsaved, used = self._last_frozen, _used_by(state)
+        self._sweep(used)
+        for name, group in self.items.items():
+            for number in group.keys() - used.get(name, set()):
+                if (name, number) not in self._unsaved:
+                    group[number] = DROPPED
+                    self._invalidate(name)
+        return self.freeze(state, 1)
+
+    def rewrite(self, change: Callable[[Json], Json]) -> None:
+        """Change the items that the last `freeze` added. They keep their digests, so the live values still match."""
+        for name, number in self._last_frozen:
+            self.items[name][number] = change(self.items[name][number])
+            self._changed.add(name)
 
     def _sweep(self, used: dict[str, set[str]]) -> None:
         """Drop the unused items that have been saved. A group's last item stays, so that no number is used twice."""

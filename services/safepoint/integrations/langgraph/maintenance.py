@@ -1,6 +1,5 @@
 """Work on whole threads: copying them in, and hiding checkpoints."""
 
-import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
@@ -15,18 +14,18 @@ from safepoint.integrations.langgraph.codec import Codec
 from safepoint.integrations.langgraph.history import History, Key
 from safepoint.integrations.langgraph.latest import ROOT, LatestCheckpoints
 from safepoint.integrations.langgraph.reading import from_history
+from safepoint.integrations.langgraph.secret_names import names_a_secret
 from safepoint.integrations.langgraph.threads import Threads
 from safepoint.integrations.langgraph.writing import encode_writes
 
 Choice = Callable[[History], Collection[Key]]
 
-# Other savers have copied `configurable` into the metadata, where only its name gives a secret away.
-_SECRET = re.compile(r"key|token|secret|passw|auth|credential|cookie|dsn", re.IGNORECASE)
 _NO_TASK = "00000000-0000-0000-0000-000000000000"
 
 
 def without_secrets(found: CheckpointTuple) -> CheckpointTuple:
-    kept: Any = {name: value for name, value in found.metadata.items() if not _SECRET.search(name)}
+    """Other savers have copied `configurable` into the metadata, where only its name gives a secret away."""
+    kept: Any = {name: value for name, value in found.metadata.items() if not names_a_secret(name)}
     return found._replace(metadata=kept)
 
 

@@ -10,23 +10,31 @@ from safepoint.integrations.langgraph.address import Address
 from safepoint.integrations.langgraph.checkpoints import load, load_trail
 from safepoint.integrations.langgraph.codec import Codec
 from safepoint.integrations.langgraph.history import History, Key
+from safepoint.integrations.langgraph.invocation import Invocation
 from safepoint.integrations.langgraph.latest import ROOT, LatestCheckpoints, belongs_to_a_task
 from safepoint.integrations.langgraph.read_sets import in_a_task
 from safepoint.integrations.langgraph.threads import Threads
 
 
-async def get(threads: Threads, address: Address, caller: asyncio.Task[Any] | None) -> CheckpointTuple | None:
+async def get(
+    threads: Threads, address: Address, task: asyncio.Task[Any] | None, caller: Invocation | None
+) -> CheckpointTuple | None:
     thread_id, ns, checkpoint_id = address[:3]
-    read_set = await threads.read_sets.begin(address, caller)
+    read_set = await threads.read_sets.begin(address, task, caller)
     latest = await (threads.state_before_write(thread_id) if read_set.invocation else threads.state(thread_id))
     if not in_a_task(address.configurable):  # A subgraph's start must not excuse an invocation that has fallen behind.
         read_set.update(latest)
     if read_set.invocation:
         read_set.started[ns] = threads.connection.backend.now()
+    if caller:
+        read_set.awaits_answer = bool(latest.awaited) and latest.awaited.graph == caller.graph_name
     latest_id = latest.id_of(ns)
     if stored := latest.at(ns, checkpoint_id or latest_id):
         loaded = load(threads.codec, latest.lists.items, thread_id, ns, stored, latest.writes_of(ns, latest_id))
+        if read_set.invocation:
+            read_set.own_ids[ns] = stored["id"]
         if read_set.invocation and not in_a_task(address.configurable):  # An invocation starts only from what is saved.
+            read_set.received = {(stored["id"], each[0], id(each[2])) for each in loaded.pending_writes or ()}
             await threads.flush(thread_id)
         return loaded
     found = None

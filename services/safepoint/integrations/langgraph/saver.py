@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import sys
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
@@ -16,14 +16,17 @@ from langgraph.checkpoint.base import (
     DeltaChannelHistory,
 )
 from langgraph.config import get_config
+from langgraph.pregel import Pregel
 
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.log.records import Tier
 from safepoint.core.times import Duration
-from safepoint.integrations.langgraph import maintenance, reading, writing
+from safepoint.integrations.langgraph import decisions, maintenance, reading, resuming, writing
 from safepoint.integrations.langgraph.address import Address
+from safepoint.integrations.langgraph.awaited import UNNAMED
 from safepoint.integrations.langgraph.checkpoints import config_of
 from safepoint.integrations.langgraph.codec import Codec
+from safepoint.integrations.langgraph.invocation import Invocation
 from safepoint.integrations.langgraph.thread_run import ThreadBlock, ThreadRun
 from safepoint.integrations.langgraph.threads import Threads
 from safepoint.integrations.langgraph.type_registry import TypeRegistry, check_types
@@ -37,8 +40,8 @@ _ASYNC_FORMS = "`await graph.ainvoke(...)` or `await graph.aget_state(...)`"
 class SafepointSaver(BaseCheckpointSaver[Any]):
     """Keeps each thread as the run of the same id. `sp` need not be connected.
 
-    `types` are your own classes that the state may hold, with those that their annotations name, so the state's
-    schema is usually enough. `tiers` gives nodes, by name, another tier than "durable".
+    `types` are classes whose own constructors and hooks are to run when they are read, with those that their
+    annotations name. `tiers` gives nodes, by name, another tier than "durable".
     """
 
     def __init__(
@@ -60,8 +63,44 @@ class SafepointSaver(BaseCheckpointSaver[Any]):
         """Own the thread for a block, so that a second worker gets `RunBusy` before it runs any node."""
         return ThreadBlock(self._bridge, str(id), customer, wait, new)
 
+    async def on_decision(
+        self, graph: Pregel[Any, Any, Any, Any], resume: Callable[[RunnableConfig], Awaitable[object]] | None = None
+    ) -> None:
+        """Resume each thread of `graph` when its proposal is decided or its handoff is handed back, until cancelled.
+
+        `resume` gets the thread's config, and must call `graph.ainvoke(None, config)`. By default it does only that.
+        """
+        if not isinstance(graph, Pregel) or graph.checkpointer is not self or graph.get_name() == UNNAMED:
+            raise InvalidArgument(
+                "`on_decision` takes a graph that has this saver, and a name that its threads are found by: "
+                '`builder.compile(checkpointer=saver, name="support")`.'
+            )
+        if not (resume is None or callable(resume)):
+            raise InvalidArgument("`resume` must be an async function that takes a thread's config.")
+        await resuming.serve(
+            self._bridge, graph.get_name(), resume or functools.partial(graph.ainvoke, None, durability="sync")
+        )
+
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await self._bridge.call(reading.get, Address.of(config), asyncio.current_task())
+        address, caller = Address.of(config), self._caller_of(config)
+        found = await self._read(address, caller)
+        if caller and _may_owe_a_resume(address, caller):
+            with resuming.logging_failure(address.thread_id):
+                async with resuming.attempt(self._bridge, address.thread_id) as is_owed:
+                    if is_owed:
+                        await caller.graph.ainvoke(**caller.resume_arguments())
+            found = await self._read(address, caller)
+        if caller:
+            caller.enter()
+        return found
+
+    def _caller_of(self, config: RunnableConfig) -> Invocation | None:
+        if caller := Invocation.of_caller(config):
+            writing.check_input(self._codec, caller.input_to_store())
+        return caller
+
+    async def _read(self, address: Address, caller: Invocation | None) -> CheckpointTuple | None:
+        return await self._bridge.call(reading.get, address, asyncio.current_task(), caller)
 
     async def alist(
         self,
@@ -150,7 +189,16 @@ class SafepointSaver(BaseCheckpointSaver[Any]):
         return copied
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return self._bridge.block(self.aget_tuple(config))
+        address, caller = Address.of(config), self._caller_of(config)
+        found = self._bridge.block(self._read(address, caller))
+        if caller and _may_owe_a_resume(address, caller):
+            resume = functools.partial(caller.graph.invoke, **caller.resume_arguments())
+            with resuming.logging_failure(address.thread_id):
+                resuming.attempt_blocking(self._bridge, address.thread_id, resume)
+            found = self._bridge.block(self._read(address, caller))
+        if caller:
+            caller.enter()
+        return found
 
     def list(
         self,
@@ -206,6 +254,14 @@ class SafepointSaver(BaseCheckpointSaver[Any]):
         """Allow the state's classes, which `compile` has imported and names if LANGGRAPH_STRICT_MSGPACK is set."""
         self._codec.types.allow(getattr(sys.modules.get(".".join(path)), name, None) for *path, name in extra_allowlist)
         return self
+
+
+def _may_owe_a_resume(address: Address, caller: Invocation) -> bool:
+    """Whether the invocation's input would drop a step that waits for a person, who may have answered by now."""
+    read_set, is_own = caller.read_set, address.thread_id in decisions.resumed_here.get()
+    if read_set is None or is_own or address.checkpoint_id or (caller.is_in_a_node and read_set.relatives):
+        return False
+    return caller.has_new_input and read_set.awaits_answer
 
 
 def _ids(thread_ids: Iterable[object]) -> Iterator[str]:

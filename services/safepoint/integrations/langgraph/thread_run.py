@@ -4,17 +4,18 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
 
 from safepoint.core.customers.context import Context
 from safepoint.core.engine.caller import Caller
-from safepoint.core.engine.replies import Decision, Verdict
+from safepoint.core.engine.replies import Decision, Handoff, Verdict
 from safepoint.core.log.records import Evidence
 from safepoint.core.names import check_name
 from safepoint.core.times import Duration, optional_seconds
+from safepoint.integrations.langgraph.awaited import UNNAMED, Request, RequestKind
 from safepoint.integrations.langgraph.latest import ROOT
 from safepoint.integrations.langgraph.open_thread import OpenThread
 from safepoint.integrations.langgraph.read_sets import ReadSet
@@ -25,6 +26,8 @@ from safepoint.sdk.hosting.bridge import Bridge
 from safepoint.sdk.hosting.cross_loop import Result, bind_to_running_loop, on_loop
 
 _POLL_SECONDS = 0.001
+
+Answer = TypeVar("Answer", Decision, Handoff)
 
 
 class ThreadRun:
@@ -76,16 +79,56 @@ class ThreadRun:
         wait: Duration = 0,
         expires: Duration | None = None,
     ) -> Decision:
-        """In a node, this interrupts the graph until a person has decided. Go on with `graph.ainvoke(None, config)`."""
-        decision = await self._call(
-            lambda thread, _: thread.run.propose(
+        """In a node, this interrupts the graph until a person has decided. The node then starts again."""
+        return await self._ask(
+            "proposal",
+            check_name(name, "proposal's name"),
+            lambda run: run.propose(
                 name, conclusion, action=action, confidence=confidence, evidence=evidence, wait=wait, expires=expires
-            )
+            ),
         )
-        if decision.status == "pending" and self._task is not None:
+
+    async def handoff(self, queue: str, summary: str, *, name: str | None = None, wait: Duration = 0) -> Handoff:
+        """In a node, this interrupts the graph until a person hands the case back. The node then starts again."""
+        key = check_name(queue, "queue") if name is None else check_name(name, "handoff's name")
+        return await self._ask("handoff", key, lambda run: run.handoff(queue, summary, name=name, wait=wait))
+
+    async def checkpoint(self, event: str, /, **attributes: Any) -> None:
+        """Mark an event, at the tier that the policy gives it. The attributes go on its span."""
+
+        async def call(thread: OpenThread, _: ReadSet) -> None:
+            await thread.mark(self._bridge.pool().codec, check_name(event, "event"), attributes)
+
+        await self._call(call)
+
+    async def _ask(self, kind: RequestKind, name: str, ask: Callable[[Run[Any]], Awaitable[Answer]]) -> Answer:
+        async def call(thread: OpenThread, read_set: ReadSet) -> Answer:
+            if self._task is None:
+                return await ask(thread.run)
+            awaited, request = (
+                thread.latest.awaited,
+                Request(kind, name, TaskAttempt.of(self._task).runs_under(ROOT) or ""),
+            )
+            entry, was_awaited = request.entry(thread.opened.journal), awaited.find(kind, name)
+            if entry is None or entry.outcome is None:  # It is saved first, so that no open review lacks it.
+                awaited.graph = read_set.caller.graph_name if read_set.caller else UNNAMED
+                awaited.put(request)
+                await thread.save("answer_awaited", step=name)
+            # Only a node that starts again may reword its handoff. A later turn's would reach nobody.
+            caller = Caller(
+                thread.opened.caller.knows_effect, thread.opened.caller.see_effect, restarts=bool(was_awaited)
+            )
+            answer = await ask(Run(thread.opened, caller))
+            if answer.status != "pending" and awaited.find(kind, name):
+                awaited.put(request._replace(given=True))
+                await thread.save("answer_given", step=name)
+            return answer
+
+        answer = await self._call(call)
+        if answer.status == "pending" and self._task is not None:
             # Not `interrupt()`, whose resume value would let the graph's caller stand in for the reviewer.
-            raise GraphInterrupt([Interrupt({"proposal": name, "review": decision.id}, decision.id)])
-        return decision
+            raise GraphInterrupt([Interrupt({kind: name, "review": answer.id}, answer.id)])
+        return answer
 
     async def context(self) -> Context:
         return await self._call(lambda thread, _: thread.run.context())
@@ -138,6 +181,9 @@ def _run_for(configurable: Mapping[str, Any] | None, thread: OpenThread, read_se
     def check_may_start() -> None:
         if task:  # If another invocation has stored this step meanwhile, its effects count as seen, and would repeat.
             read_set.check_conflict(latest)
+            if read_set.lacks_effects:
+                raise read_set.conflict()
+            read_set.note_effect()
 
     caller = Caller(knows_effect, see_effect, check_may_start)
     if task:

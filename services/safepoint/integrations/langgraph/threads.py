@@ -1,5 +1,6 @@
 """The pool of a saver's threads, with what the saver remembers about each thread between calls."""
 
+import asyncio
 from collections.abc import Mapping
 
 from cachetools import LRUCache
@@ -24,7 +25,8 @@ class Threads(RunPool[LatestCheckpoints, OpenThread]):
     def __init__(self, codec: Codec, tiers: Mapping[str, Tier], sp: Safepoint) -> None:
         super().__init__(sp, SCHEMA, OpenThread)
         self.codec, self.tiers = codec, tiers
-        self.read_sets = ReadSets()
+        self.read_sets = ReadSets((self.connection.backend.namespace, self.setup.settings.tenant))
+        self.resuming: dict[str, asyncio.Event] = {}  # For each thread that is acting on a decision here.
         self._histories: LRUCache[str, tuple[str | None, History]] = LRUCache(_HISTORIES_MAX)
 
     async def flush(self, thread_id: str) -> None:

@@ -1,6 +1,6 @@
 """The classes that a graph's state may hold, and how each is converted to storable values and back.
 
-A stored name only ever picks one of these converters. Nothing is imported for it.
+A stored name picks a built-in converter, a listed class's, or one of `data_classes`. Nothing is imported for it.
 """
 
 import base64
@@ -12,15 +12,18 @@ import enum
 import inspect
 import ipaddress
 import re
+import sys
+import threading
 import typing
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+from cachetools import LRUCache
 from langchain_core import messages
 from langchain_core.documents import Document
 from langchain_core.messages.base import TextAccessor
@@ -31,19 +34,11 @@ from langgraph.types import Command, Interrupt, Overwrite, Send, TimeoutPolicy
 from pydantic import BaseModel
 
 from safepoint.core.errors import InvalidArgument, StateMismatch
+from safepoint.integrations.langgraph import data_classes
+from safepoint.integrations.langgraph.converter import FACTORIES, SUBCLASSED, Converter, Refused, name_of
+from safepoint.integrations.langgraph.unstored import Unstored
 
-_FACTORIES = {cls.__name__: cls for cls in (list, dict, set, int, float, str, bool, tuple, deque, Counter, Decimal)}
-_SUBCLASSED = (str, int, float, list, tuple, dict, set, frozenset)
-
-
-class Refused(Exception):
-    """A value cannot be stored. The message says why."""
-
-
-class Converter(NamedTuple):
-    name: str
-    dump: Callable[[Any], Any]
-    load: Callable[[Any], Any]
+_CLASSES_MAX = 1000
 
 
 def _base64(value: bytes | bytearray) -> str:
@@ -60,21 +55,21 @@ def _pairs(value: dict[Any, Any]) -> list[list[Any]]:
 
 def _with_factory(value: defaultdict[Any, Any]) -> list[Any]:
     name = getattr(value.default_factory, "__name__", "")
-    if _FACTORIES.get(name) is not value.default_factory:
-        raise Refused(f"a defaultdict's factory must be one of {', '.join(_FACTORIES)}; use one, or a plain dict")
-    return [name, _pairs(value)]
+    return [name if FACTORIES.get(name) is value.default_factory else "", _pairs(value)]
 
 
 def _time_converter(cls: Any) -> Converter:
-    """Store a datetime or a time as its wall time, zone and fold, and a fixed offset's name if it has one."""
+    """Store a datetime or a time as its wall time, zone and fold, with a zone that is no `ZoneInfo` as an offset."""
 
     def dump(value: dt.datetime | dt.time) -> list[Any]:
         wall_time, zone = value.replace(tzinfo=None).isoformat(), value.tzinfo
         if zone is None or isinstance(zone, ZoneInfo):
             return [wall_time, zone, value.fold]
-        if (offset := zone.utcoffset(None)) is None:
-            raise Refused(f"a time zone of type {type(zone).__name__} would lose its rules; use a `zoneinfo.ZoneInfo`")
-        fixed, name = dt.timezone(offset), zone.tzname(None)
+        if (offset := value.utcoffset()) is None:
+            return [wall_time, None, value.fold]
+        fixed, name = dt.timezone(offset), None
+        with contextlib.suppress(NotImplementedError):
+            name = value.tzname()
         return [wall_time, fixed, value.fold, *([] if name in (None, fixed.tzname(None)) else [name])]
 
     def load(parts: list[Any]) -> Any:
@@ -85,11 +80,22 @@ def _time_converter(cls: Any) -> Converter:
     return Converter(cls.__name__, dump, load)
 
 
-def _offset(zone: dt.timezone) -> dt.timedelta:
-    offset = zone.utcoffset(None)
-    if zone.tzname(None) != dt.timezone(offset).tzname(None):
-        raise Refused("a timezone would lose its name; use a `zoneinfo.ZoneInfo`, or leave the name out")
-    return offset
+def _offset(zone: dt.timezone) -> Any:
+    offset, name = zone.utcoffset(None), zone.tzname(None)
+    return offset if name == dt.timezone(offset).tzname(None) else [offset, name]
+
+
+def _dump_array(array: Any) -> list[Any]:
+    if array.dtype.hasobject or array.dtype.names:
+        raise Refused("a NumPy array of objects or records has no plain form; store its `tolist()`")
+    return [array.dtype.str, list(array.shape), array.tobytes()]
+
+
+def _load_array(parts: list[Any]) -> Any:
+    if (numpy := sys.modules.get("numpy")) is None:
+        raise StateMismatch("This thread holds a NumPy value. Import numpy before the graph runs.")
+    dtype, shape, content = parts
+    return content if type(content) is Unstored else numpy.frombuffer(content, dtype).reshape(shape).copy()
 
 
 def _zone_key(zone: ZoneInfo) -> str:
@@ -184,13 +190,9 @@ def _converter_for(cls: Any, name: str) -> Converter | None:
         return _dataclass_converter(cls, name)
     if issubclass(cls, tuple) and hasattr(cls, "_asdict"):
         return Converter(name, lambda value: value._asdict(), lambda fields: cls(**fields))
-    plain = next((base for base in cls.__mro__[1:] if base in _SUBCLASSED), None)
+    plain = next((base for base in cls.__mro__[1:] if base in SUBCLASSED), None)
     # A TypedDict's instances are plain dicts.
     return None if plain is None or hasattr(cls, "__required_keys__") else _subclass_converter(cls, name, plain)
-
-
-def can_be_allowed(cls: type) -> bool:
-    return _converter_for(cls, cls.__name__) is not None
 
 
 def check_types(types: Iterable[Any]) -> list[Any]:
@@ -225,7 +227,7 @@ _BUILT_IN: dict[type, Converter] = {
     tuple: Converter("tuple", list, tuple),
     Counter: Converter("Counter", dict, Counter),
     OrderedDict: Converter("OrderedDict", _pairs, OrderedDict),
-    defaultdict: Converter("defaultdict", _with_factory, lambda parts: defaultdict(_FACTORIES.get(parts[0]), parts[1])),
+    defaultdict: Converter("defaultdict", _with_factory, lambda parts: defaultdict(FACTORIES.get(parts[0]), parts[1])),
     bytes: Converter("bytes", _base64, base64.b64decode),
     bytearray: Converter("bytearray", _base64, lambda text: bytearray(base64.b64decode(text))),
     set: Converter("set", _members, set),
@@ -237,7 +239,7 @@ _BUILT_IN: dict[type, Converter] = {
     dt.time: _time_converter(dt.time),
     dt.date: Converter("date", dt.date.isoformat, dt.date.fromisoformat),
     dt.timedelta: Converter("timedelta", lambda t: [t.days, t.seconds, t.microseconds], lambda t: dt.timedelta(*t)),
-    dt.timezone: Converter("timezone", _offset, dt.timezone),
+    dt.timezone: Converter("timezone", _offset, lambda z: dt.timezone(*z if type(z) is list else [z])),
     ZoneInfo: Converter("ZoneInfo", _zone_key, ZoneInfo),
     Item: Converter(
         "Item", lambda item: {key: getattr(item, key) for key in Item.__slots__}, lambda parts: Item(**parts)
@@ -246,34 +248,70 @@ _BUILT_IN: dict[type, Converter] = {
         "Send", lambda s: {"node": s.node, "arg": s.arg, "timeout": s.timeout}, lambda parts: Send(**parts)
     ),
     _DeltaSnapshot: Converter("DeltaSnapshot", lambda snapshot: snapshot.value, _DeltaSnapshot),
+    Unstored: Converter("Unstored", lambda unstored: unstored.why, Unstored),
 }
+# By the name of their base class, as NumPy is no dependency.
+_NUMPY = {
+    "numpy.ndarray": Converter("ndarray", _dump_array, _load_array),
+    "numpy.generic": Converter("numpy scalar", _dump_array, lambda parts: _load_array(parts)[()]),
+}
+# As on LangGraph's own savers, an exception comes back as its `repr`.
+_EXCEPTION = Converter("exception", repr, str)
 
 
 class TypeRegistry:
     def __init__(self) -> None:
-        self.by_class = dict(_BUILT_IN)
-        self._by_name = {converter.name: converter for converter in _BUILT_IN.values()}
+        self._listed = dict(_BUILT_IN)  # These classes' own code may run.
+        self._by_name = {each.name: each for each in (*_BUILT_IN.values(), *_NUMPY.values(), _EXCEPTION)}
+        # The classes that were met without being listed. Some programs make a class for each request.
+        self._met: LRUCache[type, Converter | None] = LRUCache(_CLASSES_MAX)
+        self._met_by_name: LRUCache[str, Converter] = LRUCache(_CLASSES_MAX)
+        self._lock = threading.Lock()  # A listing is decoded on its caller's thread.
 
     def allow(self, annotations: Iterable[Any]) -> None:
-        """Allow these classes, and those that their annotations name."""
-        seen: set[type] = {bool, *self.by_class}
+        """List these classes, and those that their annotations name."""
+        seen: set[type] = {bool, *self._listed}
         for annotation in annotations:
             for cls in _classes_in(annotation, seen):
-                if converter := _converter_for(cls, f"{cls.__module__}.{cls.__qualname__}"):
-                    self.by_class[cls] = self._by_name[converter.name] = converter
+                if converter := _converter_for(cls, name_of(cls)):
+                    self._listed[cls] = self._by_name[converter.name] = converter
+
+    def converter_of(self, cls: type) -> Converter | None:
+        if converter := self._listed.get(cls):
+            return converter
+        with self._lock:
+            if cls not in self._met:
+                self._met[cls] = _unlisted_converter(cls)
+            if (converter := self._met[cls]) and converter.name not in self._by_name:
+                self._met_by_name[converter.name] = converter
+            return converter
 
     def named(self, name: str) -> Converter:
         if converter := self._by_name.get(name):
             return converter
-        # The class may have moved to another module, as one in `__main__` does when its file is imported.
+        with self._lock:
+            if not (converter := self._met_by_name.get(name)):
+                converter = self._met_by_name[name] = self._find(name)
+            return converter
+
+    def _find(self, name: str) -> Converter:
         ending = f".{name.rpartition('.')[2]}"
         moved = [converter for known, converter in self._by_name.items() if known.endswith(ending)]
-        if len(moved) != 1:
-            raise StateMismatch(
-                f"This thread holds a {name[:200]!a}, which is not an allowed type. "
-                "If it is yours, list it or the state's schema in `SafepointSaver(sp, types=[...])`."
-            )
-        return moved[0]
+        if converter := data_classes.find(name) or (moved[0] if len(moved) == 1 else None):
+            return converter
+        raise StateMismatch(
+            f"This thread holds a {name[:200]!a}, and this process has loaded no data class of that name. "
+            "Import its module before the graph runs. If it has moved, list it in `SafepointSaver(sp, types=[...])`."
+        )
+
+
+def _unlisted_converter(cls: type) -> Converter | None:
+    """Return a data class's own converter. A subclass of another storable type, such as a date, is stored as that."""
+    if issubclass(cls, BaseException):
+        return _EXCEPTION
+    if of_numpy := next(filter(None, (_NUMPY.get(name_of(base)) for base in cls.__mro__)), None):
+        return of_numpy
+    return data_classes.converter_for(cls) or next(filter(None, map(_BUILT_IN.get, cls.__mro__)), None)
 
 
 def _classes_in(annotation: Any, seen: set[type]) -> Iterator[type]:

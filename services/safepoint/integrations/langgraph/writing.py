@@ -2,11 +2,17 @@
 
 LangGraph does not wait for a task's writes before it saves the step, but does before an invocation ends. So those
 calls can wait a little for the step's checkpoint, or, for an ephemeral node, for the next durable one.
+
+Input that cannot be stored is refused before any node runs. A node's result is saved without what cannot be stored, and
+the error is raised when it stops no later save: otherwise each retry would do the node's work again.
 """
 
-from collections.abc import Sequence, Set
+import contextlib
+import functools
+from collections.abc import AsyncIterator, Sequence, Set
 from typing import Any
 
+import orjson
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
     WRITES_IDX_MAP,
@@ -16,16 +22,20 @@ from langgraph.checkpoint.base import (
     get_checkpoint_metadata,
 )
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
+from langgraph.constants import START
 
-from safepoint.core.errors import InvalidArgument
+from safepoint.core.errors import InvalidArgument, SafepointError, StateTooLarge
+from safepoint.core.limits import RECORD_BYTES_MAX
 from safepoint.core.log.record_types import Ephemeral
 from safepoint.core.log.records import Tier
-from safepoint.integrations.langgraph import checkpoints
+from safepoint.integrations.langgraph import checkpoints, decisions
 from safepoint.integrations.langgraph.address import Address
 from safepoint.integrations.langgraph.codec import Codec
+from safepoint.integrations.langgraph.invocation import in_a_node
 from safepoint.integrations.langgraph.latest import ROOT, LatestCheckpoints
 from safepoint.integrations.langgraph.open_thread import OpenThread
 from safepoint.integrations.langgraph.read_sets import ReadSet
+from safepoint.integrations.langgraph.secret_names import is_a_plain_setting
 from safepoint.integrations.langgraph.threads import Threads
 
 # A step's checkpoint follows its writes within a millisecond, unless the machine is busy or another branch is running.
@@ -36,8 +46,9 @@ _NAME_CHARS_MAX = 120
 
 
 def metadata_to_store(config: RunnableConfig, metadata: CheckpointMetadata) -> CheckpointMetadata:
-    """Return the metadata without the values of `configurable`, where a secret looks like any other setting."""
-    return get_checkpoint_metadata({"metadata": config.get("metadata") or {}}, metadata)
+    """Return the metadata with only the plainest values of `configurable`, where a secret looks like a setting."""
+    plain = {name: each for name, each in config.get("configurable", {}).items() if is_a_plain_setting(name, each)}
+    return get_checkpoint_metadata({"metadata": config.get("metadata") or {}, "configurable": plain}, metadata)
 
 
 def encode_writes(
@@ -51,35 +62,84 @@ def encode_writes(
     }
 
 
+def check_input(codec: Codec, given: Any) -> None:
+    """Raise if the input cannot be stored. LangGraph would start its first nodes before it learned that."""
+    if (size := len(orjson.dumps(codec.encode(given, START)))) > RECORD_BYTES_MAX:
+        raise StateTooLarge(size, RECORD_BYTES_MAX)
+
+
+@contextlib.asynccontextmanager
+async def _thread_for(threads: Threads, read_set: ReadSet) -> AsyncIterator[OpenThread]:
+    try:
+        async with threads.use(read_set.thread_id, read_set.check_before_opening) as thread:
+            thread.link_customers(read_set.customers)
+            yield thread
+    except BaseException:
+        read_set.has_failed = True
+        raise
+
+
+def _codec_for(threads: Threads, thread: OpenThread, read_set: ReadSet, *, is_input: bool) -> Codec:
+    """Return the codec for a write, and set whether its record may leave a value out."""
+    thread.on_loss = functools.partial(_note_loss, read_set) if read_set.invocation and not is_input else None
+    return Codec(threads.codec.types, thread.on_loss)
+
+
+def _note_loss(read_set: ReadSet, error: SafepointError) -> None:
+    saved = "The graph's steps were saved without that value, so do not run them again."
+    error.args = (str(error).replace("Nothing was written.", saved),)
+    read_set.loss = read_set.loss or error
+
+
+def _raise_loss(read_set: ReadSet) -> None:
+    if read_set.loss and not read_set.has_raised_loss:
+        read_set.has_raised_loss = True
+        raise read_set.loss
+
+
 async def put_checkpoint(
     threads: Threads, address: Address, checkpoint: Checkpoint, metadata: CheckpointMetadata, changed: ChannelVersions
 ) -> None:
     thread_id, ns, parent_id = address[:3]
     read_set = threads.read_sets.of(thread_id, address.configurable)
-    async with threads.use(thread_id, read_set.check_before_opening) as thread:
-        thread.link_customers(read_set.customers)
+    async with _thread_for(threads, read_set) as thread:
         latest, source = thread.latest, metadata.get("source")
         read_set.check_parent(latest, ns, parent_id, checkpoint["id"], source)
         parent = latest.at(ns, parent_id)
-        stored = checkpoints.store(threads.codec, latest.lists, checkpoint, metadata, changed, parent_id, parent)
+        codec = _codec_for(threads, thread, read_set, is_input=ns == ROOT and source == "input")
+        stored = checkpoints.store(codec, latest.lists, checkpoint, metadata, changed, parent_id, parent)
         previous = latest.graphs.get(ns)
-        latest.add(ns, stored)
+        with read_set.writing(latest):
+            latest.add(ns, stored)
+        # What a node does to its own thread does not end the node's step.
+        ends_step = latest.awaited and latest.graphs.get(ROOT) is stored and not (in_a_node() and read_set.related())
+        has_breakpoints = read_set.caller is None or read_set.caller.has_breakpoints
+        dropped = decisions.end_step(thread, previous, stored, has_breakpoints) if ends_step else []
         _mark_effects_seen(thread, read_set, ns, previous, stored)
         thread.link_customers(address.customers)
         read_set.update(latest)
         began, read_set.started[ns] = read_set.started.get(ns), threads.connection.backend.now()
         read_set.started = {key: at for key, at in read_set.started.items() if key in latest.graphs or key == ROOT}
-        thread.paused = read_set.interrupted
+        if read_set.invocation:
+            read_set.own_ids = {key: each for key, each in read_set.own_ids.items() if ns != ROOT or key == ROOT}
+            read_set.own_ids[ns] = stored["id"]
+        if ns == ROOT:
+            read_set.received = {each for each in read_set.received if each[0] >= stored["id"]}
+        if not read_set.is_overtaken or latest.graphs.get(ns) is stored:
+            thread.paused = read_set.interrupted
 
         nodes = checkpoints.nodes_between(parent, stored, is_first=parent_id is None)
         tiers = {threads.tiers.get(node) for node in nodes}
         event = _EVENTS.get(source or "", "node_completed")
         name, began = _name(", ".join(nodes)), began if nodes else None
-        if tiers == {Tier.EPHEMERAL} and thread.waiting and checkpoints.has_next_node(stored):
+        if tiers == {Tier.EPHEMERAL} and thread.waiting and checkpoints.has_next_node(stored) and not dropped:
             thread.opened.tracing.emit(Ephemeral(event=event, name=name, began=began))
         else:
             tier = Tier.SUPERVISOR_REVIEW if Tier.SUPERVISOR_REVIEW in tiers else Tier.DURABLE
             await thread.save(event, tier=tier, step=name, began=began)
+        await decisions.review_unused(thread, dropped)
+    if ns == ROOT and source == "loop" and not checkpoints.may_go_on(stored):
+        _raise_loss(read_set)
 
 
 async def put_writes(
@@ -89,26 +149,32 @@ async def put_writes(
     if checkpoint_id is None:
         raise InvalidArgument("Writes belong to a checkpoint, so their config needs a `checkpoint_id`.")
     read_set = threads.read_sets.of(thread_id, address.configurable)
-    async with threads.use(thread_id, read_set.check_before_opening) as thread:
-        thread.link_customers(read_set.customers)
+    async with _thread_for(threads, read_set) as thread:
         latest = thread.latest
         if read_set.invocation or (ns, checkpoint_id) != (ROOT, latest.id_of(ROOT)):
             read_set.check_conflict(latest)
-        encoded = encode_writes(threads.codec, latest, writes, task_id, task_path)
-        latest.add_writes(ns, checkpoint_id, encoded)
-        thread.link_customers(address.customers)
         node, channels = checkpoints.node_of(task_path, latest.at(ns, checkpoint_id)), dict(writes)
+        codec = _codec_for(threads, thread, read_set, is_input=ns == ROOT and node == START)
+        encoded = encode_writes(codec, latest, writes, task_id, task_path)
+        with read_set.writing(latest):
+            latest.add_writes(ns, checkpoint_id, encoded)
+        thread.link_customers(address.customers)
         name = _name(node or "")
         if ERROR in channels or INTERRUPT in channels:
             read_set.effects.forget_task(task_id)
         elif channels.keys() - {RESUME}:
             latest.effects_in_step = latest.effects_in_step | read_set.effects.seen_by(task_id)
         # A subgraph's interrupt is written again by its parent.
-        pauses = ns == ROOT and INTERRUPT in channels and not _is_a_proposal(thread, channels[INTERRUPT])
-        thread.paused = pauses or read_set.interrupted
+        is_interrupt = ns == ROOT and INTERRUPT in channels
+        if is_interrupt:  # The graph is at rest, so the tasks that had their answers have acted on them.
+            latest.awaited.remove([each for each in latest.awaited.requests if each.given])
+        if not read_set.is_overtaken or checkpoint_id >= (latest.id_of(ns) or ""):
+            thread.paused = (is_interrupt and not _is_a_request(thread, channels[INTERRUPT])) or read_set.interrupted
+            read_set.interrupted = thread.paused and bool(read_set.invocation)
         if read_set.invocation:
             read_set.results.update((ns, checkpoint_id, key) for key in encoded)
-            read_set.interrupted = thread.paused
+        if read_set.invocation and ns == ROOT:
+            read_set.received.update((checkpoint_id, task_id, id(value)) for _, value in writes)
         if INTERRUPT in channels:
             await thread.save("graph_interrupted", step=name)
         elif ERROR in channels:
@@ -119,6 +185,9 @@ async def put_writes(
             ephemeral = threads.tiers.get(node or "") is Tier.EPHEMERAL
             seconds = EPHEMERAL_SECONDS if ephemeral else _CHECKPOINT_FOLLOWS_SECONDS
             await thread.save_within(seconds, "node_wrote", step=name)
+    # LangGraph raises the failure of a task's writes as the graph ends, unless a checkpoint waits for those writes.
+    if ns == ROOT and read_set.loss and read_set.caller and channels.keys().isdisjoint(read_set.caller.delta_channels):
+        _raise_loss(read_set)
 
 
 def _mark_effects_seen(
@@ -147,7 +216,8 @@ def _name(nodes: str) -> str | None:
     return nodes[:_NAME_CHARS_MAX] or None
 
 
-def _is_a_proposal(thread: OpenThread, interrupts: Any) -> bool:
-    """Whether proposals raised all the interrupts. A proposal sets `input-required` itself, until it is decided."""
-    proposals = {each.id for each in thread.opened.journal.proposals.values()}
-    return isinstance(interrupts, list | tuple) and all(getattr(each, "id", None) in proposals for each in interrupts)
+def _is_a_request(thread: OpenThread, interrupts: Any) -> bool:
+    """Whether proposals and handoffs raised all the interrupts. They set `input-required` until they are answered."""
+    journal = thread.opened.journal
+    requests = {each.id for each in (*journal.proposals.values(), *journal.handoffs.values())}
+    return isinstance(interrupts, list | tuple) and all(getattr(each, "id", None) in requests for each in interrupts)

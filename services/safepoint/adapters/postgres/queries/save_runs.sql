@@ -14,7 +14,8 @@ FROM unnest(
             created_at, updated_at, ended_at, runnable_at, origin, archived, archive_key, head, linked_customers,
             messages_waiting)
 ON CONFLICT (key) DO UPDATE SET
-    customer = excluded.customer, status = excluded.status, has_open_effects = excluded.has_open_effects,
+    customer = excluded.customer, agent = excluded.agent, status = excluded.status,
+    has_open_effects = excluded.has_open_effects,
     snapshot_depth = excluded.snapshot_depth, updated_at = excluded.updated_at, ended_at = excluded.ended_at,
     runnable_at = excluded.runnable_at, archived = excluded.archived, archive_key = excluded.archive_key,
     head = excluded.head, linked_customers = excluded.linked_customers, messages_waiting = excluded.messages_waiting
