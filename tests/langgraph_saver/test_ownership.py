@@ -327,3 +327,11 @@ async def test_a_thread_whose_id_is_no_string_has_subgraphs_and_effects(saver):
     for _ in range(2):
         result = await graph.ainvoke({"log": []}, thread(7))
     assert result["log"] == await log_of(graph, 7) == ["done"] * 3
+
+
+async def test_a_block_labels_its_thread_also_if_that_is_open_already(world, saver):
+    for labels in ({"model": "m1"}, {"prompt": "p2"}):
+        async with saver.thread("t", labels=labels):
+            pass
+        await line(saver, a=says("a")).ainvoke({"log": []}, thread())
+    assert (await world.sp.show("t")).labels == {"model": "m1", "prompt": "p2"}

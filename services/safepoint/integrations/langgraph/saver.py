@@ -58,10 +58,16 @@ class SafepointSaver(BaseCheckpointSaver[Any]):
         self._bridge = Bridge(sp, functools.partial(Threads, self._codec, node_tiers), _ASYNC_FORMS)
 
     def thread(
-        self, id: object, *, customer: str | None = None, wait: Duration | None = None, new: bool = False
+        self,
+        id: object,
+        *,
+        customer: str | None = None,
+        wait: Duration | None = None,
+        new: bool = False,
+        labels: Mapping[str, str] | None = None,
     ) -> ThreadBlock:
         """Own the thread for a block, so that a second worker gets `RunBusy` before it runs any node."""
-        return ThreadBlock(self._bridge, str(id), customer, wait, new)
+        return ThreadBlock(self._bridge, str(id), customer, wait, new, labels)
 
     async def on_decision(
         self, graph: Pregel[Any, Any, Any, Any], resume: Callable[[RunnableConfig], Awaitable[object]] | None = None

@@ -13,7 +13,7 @@ from safepoint.core.customers.context import Context
 from safepoint.core.engine.caller import Caller
 from safepoint.core.engine.replies import Decision, Handoff, Verdict
 from safepoint.core.log.records import Evidence
-from safepoint.core.names import check_name
+from safepoint.core.names import check_labels, check_name
 from safepoint.core.times import Duration, optional_seconds
 from safepoint.integrations.langgraph.awaited import UNNAMED, Request, RequestKind
 from safepoint.integrations.langgraph.latest import ROOT
@@ -221,11 +221,17 @@ class ThreadBlock:
     """Pins a thread's run for the length of an `async with` or a `with` block."""
 
     def __init__(
-        self, bridge: Bridge[Threads], thread_id: str, customer: str | None, wait: Duration | None, new: bool
+        self,
+        bridge: Bridge[Threads],
+        thread_id: str,
+        customer: str | None,
+        wait: Duration | None,
+        new: bool,
+        labels: Mapping[str, str] | None = None,
     ) -> None:
         self._bridge, self._id = bridge, thread_id
         customer = None if customer is None else check_name(customer, "customer")
-        self._options = customer, optional_seconds(wait, "wait"), new
+        self._options = customer, optional_seconds(wait, "wait"), new, check_labels(labels)
 
     async def _pin(self, threads: Threads) -> None:
         thread = await self._exits.enter_async_context(threads.pin(self._id, *self._options))

@@ -123,7 +123,12 @@ class RunPool(Generic[State, Pooled]):
 
     @contextlib.asynccontextmanager
     async def pin(
-        self, run_id: str, customer: str | None = None, wait: float | None = None, new: bool = False
+        self,
+        run_id: str,
+        customer: str | None = None,
+        wait: float | None = None,
+        new: bool = False,
+        labels: dict[str, str] | None = None,
     ) -> AsyncIterator[Pooled]:
         """Own the run for a whole block. Other blocks, in this process too, wait and then raise `RunBusy`."""
         wait = self._wait_seconds if wait is None else wait
@@ -139,8 +144,12 @@ class RunPool(Generic[State, Pooled]):
                     ) from None
                 try:
                     async with slot.open_lock:
-                        if (pooled := await slot.still_owned()) is None:
-                            pooled = await self._open(slot, Create() if new else Resume(), wait, customer)
+                        pooled = await slot.still_owned()
+                        # Only an opening records labels.
+                        if pooled is None or not (new or (labels or {}).items() <= pooled.opened.head.labels.items()):
+                            pooled = await self._open(
+                                slot, Create() if new else Resume(), wait, customer, labels=labels
+                            )
                         elif new:
                             raise already_exists(pooled.opened.ref)
                         elif customer:
@@ -154,7 +163,13 @@ class RunPool(Generic[State, Pooled]):
             await self._release(run_id)
 
     async def _open(
-        self, slot: _Slot[Pooled], mode: OpenMode, wait: float, customer: str | None = None, check: _Check[State] = None
+        self,
+        slot: _Slot[Pooled],
+        mode: OpenMode,
+        wait: float,
+        customer: str | None = None,
+        check: _Check[State] = None,
+        labels: dict[str, str] | None = None,
     ) -> Pooled:
         def load(view: View) -> State:
             state = self._schema.load(view)
@@ -167,7 +182,9 @@ class RunPool(Generic[State, Pooled]):
         if self._all_released is None:
             self._all_released = asyncio.Event()
             contextvars.Context().run(connection.background.start, self._release_all_on_close(self._all_released))
-        opened = await OpenRun.open(connection, ref, schema, mode, customer=customer, wait_seconds=wait, load=load)
+        opened = await OpenRun.open(
+            connection, ref, schema, mode, customer=customer, wait_seconds=wait, load=load, labels=labels
+        )
         slot.pooled = self._wrap(opened)
         return slot.pooled
 
