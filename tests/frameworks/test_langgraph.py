@@ -27,10 +27,11 @@ from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
-from safepoint import current_turn
+from safepoint import Safepoint, current_turn
 from safepoint.core.errors import InvalidArgument
 from safepoint.integrations.langgraph import conversation, message_history
 from safepoint.integrations.langgraph.conversations import interception
+from safepoint.testing import crash_test, record
 from tests.conversations.desk import Chat, answers, decide, said
 from tests.frameworks.langgraph_driver import ChatModel
 from tests.frameworks.model import PAUSE, Call, ScriptedModel, support_script, text_of
@@ -282,6 +283,18 @@ async def test_another_tool_is_run_again_after_a_kill_only_if_it_is_repeatable(w
     assert (reply.value, paid, len(await world.sp.reviews.list())) == expected
 
 
+async def test_no_crash_repeats_or_loses_another_tools_call(llm):
+    @tool
+    async def refund(order: str, amount: int) -> str:
+        """Refund an order."""
+        record("paid", amount)
+        return "done"
+
+    conversation(sp := Safepoint(), "support", create_agent(llm, [refund]))
+    report = await crash_test(lambda world: Chat(sp).say("refund 4"), sp)
+    assert (report.problems, bool(report.needed_a_person)) == ([], True)
+
+
 async def test_a_hand_built_loop_of_plain_nodes_repeats_nothing(world, chat, model, llm, refund, paid):
     def ask(state):
         if state["messages"][-1].type == "tool":
@@ -381,6 +394,23 @@ async def test_a_handoff_that_was_talked_over_answers_the_next_call_of_it(world,
     await chat.interrupt()
     model.goes_on.set()
     assert ((await chat.say("billing")).value, made) == ("Billing here.", ["billing"])
+
+
+async def test_a_state_update_that_was_talked_over_is_applied_by_the_next_call(world, chat, model, llm, paid):
+    @tool
+    def verify(runtime: ToolRuntime) -> Command:
+        """Verify the customer."""
+        paid.append("verified")
+        return Command(update={"active": "yes", "messages": [ToolMessage("ok", tool_call_id=runtime.tool_call_id)]})
+
+    model.script = lambda shown: [Call("verify")] if shown[-1]["role"] == "user" else [PAUSE, "Thanks."]
+    conversation(world.sp, "support", create_agent(llm, [verify], state_schema=Team))
+    await chat.say("verify", wait=0)
+    await until(lambda: len(model.shown) == 2)
+    await chat.interrupt()
+    model.goes_on.set()
+    reply = await chat.say("verify")
+    assert (reply.value, paid, (await world.sp.state(reply.run))["graph"]["active"]) == ("Thanks.", ["verified"], "yes")
 
 
 def with_helper(llm, tools, **options):
@@ -483,6 +513,25 @@ async def test_no_retry_repeats_an_approved_call_that_is_in_doubt(world, chat, l
     await world.settle()
     await decide(world.sp)
     assert (await last_said(world, run), paid) == ("Your refund is in doubt.", [400])
+
+
+async def test_an_approved_call_that_is_settled_as_not_applied_is_made_again(world, chat, llm, paid):
+    @tool
+    async def refund(order: str, amount: int) -> str:
+        """Refund an order."""
+        paid.append(amount)
+        if len(paid) == 1:
+            raise ConnectionError
+        return "done"
+
+    middleware = [HumanInTheLoopMiddleware({"refund": True})]
+    conversation(world.sp, "support", create_agent(llm, [refund], middleware=middleware))
+    run = (await chat.say("refund 400")).run
+    await world.settle()
+    await decide(world.sp)
+    assert await last_said(world, run) == "Your refund is in doubt."
+    await world.sp.settle(run, "refund#1", "not_applied", actor="supervisor")
+    assert (await last_said(world, run), paid) == ("Your refund is applied.", [400, 400])
 
 
 async def test_an_approved_call_is_made_though_another_agent_has_the_customer_by_then(world, chat, llm, paid):

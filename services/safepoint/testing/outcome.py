@@ -43,7 +43,8 @@ async def outcome_of(world: World, servers: MemoryServers, *, needed_a_person: b
         found = {"status": str(run.status), "state": run.state, "facts": run.facts, "result": run.result}
         if row.head.conversation:
             # An action that a crash cut off before its intent has used up its number.
-            happened.update(f"a call of the tool {effect.name.rpartition('#')[0]!r}" for effect in run.effects)
+            made = [effect for effect in run.effects if effect.status != "not_applied"]
+            happened.update(f"a call of the tool {effect.name.rpartition('#')[0]!r}" for effect in made)
             found |= _conversation(History.of(entry.record for entry in tables.entries[row.ref.key]))
         else:
             happened.update(f"the effect {effect.name!r}" for effect in run.effects)

@@ -53,7 +53,7 @@ class Actions:
         """Make or resolve the action, unless that is under way. The task has the caller's context."""
         journal = self._opened.journal
         registered = self.tools.get(conversation_of(journal).actions[key].tool)
-        if tool is None and registered and registered.needs_turn and status_of(journal, key) == "in_doubt":
+        if tool is None and (registered is None or registered.needs_turn) and status_of(journal, key) == "in_doubt":
             # Only a call in a turn can resolve it, which closes the review.
             self._opened.effects.enqueue_reviews([key])
             self._opened.connection.background.protect(self._opened.flush())
@@ -105,6 +105,8 @@ class Actions:
             await opened.effects.use_settlement(key)
         if not (is_new or is_approved_and_unmade(journal, key) or status_of(journal, key) == "in_doubt"):
             return
+        if tool is None and conversation_of(journal).actions[key].needs_turn and is_approved_and_unmade(journal, key):
+            return  # It was settled as not applied. As after its approval, a turn starts that makes it.
         effect = self._effect(key, tool)
         try:
             await opened.effect_runner.run(effect, _RETRIES, opened.caller)
