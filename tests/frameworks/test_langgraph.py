@@ -29,7 +29,7 @@ from typing_extensions import TypedDict
 
 from safepoint import Safepoint, current_turn
 from safepoint.core.errors import InvalidArgument
-from safepoint.integrations.langgraph import conversation, message_history
+from safepoint.integrations.langgraph import conversation, history
 from safepoint.integrations.langgraph.conversations import interception
 from safepoint.testing import crash_test, record
 from tests.conversations.desk import Chat, answers, decide, said
@@ -129,7 +129,7 @@ async def test_the_agent_keeps_its_own_messages_and_gets_images(world, chat, mod
     await chat.say(parts)
     run = (await chat.say("thanks")).run
 
-    messages = await message_history(world.sp, run)
+    messages = await history(world.sp, run)
     assert [each.type for each in messages] == ["human", "ai", "tool", "ai", "human", "ai"]
     assert (messages[1].name, messages[1].tool_calls[0]["id"], messages[2].content) == ("ada", "scripted_1", "done")
     assert model.shown[-1][0]["content"] == parts
@@ -186,7 +186,7 @@ async def test_a_summary_replaces_the_history_and_is_not_spoken(world, chat, mod
     await world.settle()
     run = (await chat.say("two")).run
 
-    summary, *rest = [each.text for each in await message_history(world.sp, run)]
+    summary, *rest = [each.text for each in await history(world.sp, run)]
     assert ("SUMMARY" in summary, rest) == (True, ["two", "You said two."])
     assert "SUMMARY" not in await chunks
 
@@ -590,7 +590,7 @@ async def test_an_interrupt_goes_to_a_person_and_resumes_after_further_messages(
     assert (await last_said(world, run), paid) == ("The tool said done", [250])
 
     assert (await chat.say("thanks")).value == "You said thanks."
-    assert [each.text for each in await message_history(world.sp, run) if each.type == "human"][1:3] == [
+    assert [each.text for each in await history(world.sp, run) if each.type == "human"][1:3] == [
         "yes",
         "refund 400",
     ]
@@ -651,7 +651,7 @@ async def test_an_interrupt_in_a_subgraph_can_ask_the_customer(world, chat):
     conversation(world.sp, "support", outer, interrupts="customer")
     replies = [await chat.say(each) for each in ("help", "A-17", "kettle", "again")]
     assert [each.value for each in replies] == ["Which order?", "Which item?", *["It is A-17/kettle."] * 2]
-    assert [each.type for each in await message_history(world.sp, replies[0].run)] == ["human", "ai"] * 4
+    assert [each.type for each in await history(world.sp, replies[0].run)] == ["human", "ai"] * 4
 
 
 # --- Mistakes ---

@@ -10,7 +10,7 @@ import pytest
 from langchain.agents import create_agent
 
 from safepoint import Safepoint, idempotency_key
-from safepoint.integrations.langgraph import conversation, message_history
+from safepoint.integrations.langgraph import conversation, history
 from tests.conversations.desk import Chat
 from tests.conversations.web import Ledger
 from tests.frameworks.langgraph_driver import ChatModel
@@ -42,7 +42,7 @@ async def test_another_process_finishes_the_turn_after_a_kill_in_a_tool(settings
 
     async with with_agent(client(settings, lease_seconds=30), model, ledger) as sp:
         reply = await Chat(sp).say("refund 40", message_id="m2")
-        types = [each.type for each in await message_history(sp, reply.run)]
+        types = [each.type for each in await history(sp, reply.run)]
     first, second = ledger.of("paid")
     assert (reply.value, first, len(model.shown)) == ("Your refund is applied.", second, 1)
     assert types == ["human", "ai", "human", "ai", "tool", "ai"]

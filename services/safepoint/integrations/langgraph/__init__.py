@@ -1,7 +1,7 @@
 """LangGraph and LangChain: `conversation(sp, name, agent)`, and the checkpointer `SafepointSaver(sp)`."""
 
 try:
-    from safepoint.integrations.langgraph.conversations.registration import conversation, message_history
+    from safepoint.integrations.langgraph.conversations.registration import conversation, history
     from safepoint.integrations.langgraph.saver import SafepointSaver, current_run
     from safepoint.integrations.langgraph.thread_run import ThreadRun
 except ModuleNotFoundError as missing:
@@ -11,4 +11,4 @@ except ModuleNotFoundError as missing:
     )
     raise
 
-__all__ = ["SafepointSaver", "ThreadRun", "conversation", "current_run", "message_history"]
+__all__ = ["SafepointSaver", "ThreadRun", "conversation", "current_run", "history"]

@@ -11,8 +11,8 @@ from safepoint.integrations.langgraph import checkpoints
 from safepoint.integrations.langgraph.address import Address, customers_in
 from safepoint.integrations.langgraph.checkpoints import Writes
 from safepoint.integrations.langgraph.codec import Codec
-from safepoint.integrations.langgraph.history import History, Key
 from safepoint.integrations.langgraph.latest import ROOT, LatestCheckpoints
+from safepoint.integrations.langgraph.past_checkpoints import History, Key
 from safepoint.integrations.langgraph.reading import from_history
 from safepoint.integrations.langgraph.secret_names import names_a_secret
 from safepoint.integrations.langgraph.threads import Threads

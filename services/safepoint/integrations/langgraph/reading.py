@@ -9,9 +9,9 @@ from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
 from safepoint.integrations.langgraph.address import Address
 from safepoint.integrations.langgraph.checkpoints import load, load_trail
 from safepoint.integrations.langgraph.codec import Codec
-from safepoint.integrations.langgraph.history import History, Key
 from safepoint.integrations.langgraph.invocation import Invocation
 from safepoint.integrations.langgraph.latest import ROOT, LatestCheckpoints, belongs_to_a_task
+from safepoint.integrations.langgraph.past_checkpoints import History, Key
 from safepoint.integrations.langgraph.read_sets import in_a_task
 from safepoint.integrations.langgraph.threads import Threads
 

@@ -10,9 +10,9 @@ from safepoint.core.log.head import Head
 from safepoint.core.log.records import Tier
 from safepoint.core.ports import EVERYTHING, HEAD_ONLY, RunFilter, Topic
 from safepoint.integrations.langgraph.codec import Codec
-from safepoint.integrations.langgraph.history import History
 from safepoint.integrations.langgraph.latest import LatestCheckpoints
 from safepoint.integrations.langgraph.open_thread import SCHEMA, OpenThread
+from safepoint.integrations.langgraph.past_checkpoints import History
 from safepoint.integrations.langgraph.read_sets import ReadSets
 from safepoint.sdk.client import Safepoint
 from safepoint.sdk.hosting.pool import RunPool

@@ -80,7 +80,7 @@ async def _for_turn(option: Any, turn: Turn[Any]) -> Any:
     return await value if inspect.isawaitable(value) else value
 
 
-async def message_history(sp: Safepoint, run: str, *, tenant: str | None = None) -> list[BaseMessage]:
+async def history(sp: Safepoint, run: str, *, tenant: str | None = None) -> list[BaseMessage]:
     """Return the LangChain messages of a conversation's run, as its graph is given them in the next turn."""
     handler = setup_of(sp).handlers.get(run.rsplit("-", 2)[0])
     codec = getattr(handler and handler.fn, "codec", None) or Codec(TypeRegistry())
