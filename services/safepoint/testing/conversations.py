@@ -23,6 +23,7 @@ class Conversations:
     def __init__(self, servers: MemoryServers, clients: Callable[[], Iterable[Safepoint]]) -> None:
         self._servers, self._clients = servers, clients
         self._loop = asyncio.get_running_loop()
+        self._sends = 0  # That are waiting.
         self._orphaned: set[tuple[str, float]] = set()  # Each dead process's leases, with their expiries.
 
     def note_crash(self) -> None:
@@ -35,10 +36,10 @@ class Conversations:
         return [session for each in owners for session in each.open.values()]
 
     def seconds_until_due(self) -> float:
-        """Return the time until a back-off, a timer, an idle time or a dead process's lease next ends."""
+        """Return the time until an attempt, a back-off, a timer, an idle time or a dead process's lease ends."""
         now = self._servers.now()
         moments = [max(due, self._owned_until(ref)) for ref, due in self._runs()]
-        back_offs = [session.retry_at - self._loop.time() for session in self.sessions]
+        back_offs = [at - self._loop.time() for each in self.sessions for at in (each.retry_at, each.times_out_at)]
         return min((each for each in (*back_offs, *((at - now) / 1e6 for at in moments)) if each > 0), default=math.inf)
 
     def call_hosts(self) -> bool:
@@ -67,12 +68,15 @@ class Conversations:
             process, began, skipped = process_of(), self._loop.time(), 0.0
             process.refuse_if_dead()
             sending = process.spawn(send(*args, **kwargs))
+            self._sends += 1
             try:
-                while not (await asyncio.wait([sending], timeout=_LOOK_SECONDS))[0]:
+                # Many sends look less often, or their looking would leave the turns no time to run.
+                while not (await asyncio.wait([sending], timeout=_LOOK_SECONDS * self._sends))[0]:
                     (call := inspect.signature(send).bind(*args, **kwargs)).apply_defaults()
                     left = seconds(call.arguments["wait"], "wait") - (self._loop.time() - began) - skipped
                     skipped += self._skip_pause(sp, call.arguments, left)
             finally:
+                self._sends -= 1
                 sending.cancel()
             if sending.cancelled():
                 process.refuse_if_dead()

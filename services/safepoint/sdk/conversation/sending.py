@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 
 from safepoint.common.new_records import new_record
@@ -21,6 +21,7 @@ from safepoint.sdk.conversation.forwarding import forward_messages
 from safepoint.sdk.conversation.sessions import Sessions
 
 _CONTENTION_SECONDS = 30
+_CONTENDED = "Other messages of this conversation kept getting in first. Send this one again."
 # A message is written without first reading the log, unless a rejected copy of it would cost more than that read.
 _READ_FIRST_BYTES = 64 * 1024
 
@@ -52,6 +53,19 @@ async def start_of_run(
     names = follower.conversation, conversation_id, follower.number
     previous, earlier = (last.history, await directory.behind_removed(last)) if last else (History(), [])
     return first_record(*names, previous, customer, connection.backend.now(), earlier)
+
+
+@contextlib.asynccontextmanager
+async def _locked(lock: asyncio.Lock, deadline: float) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout_at(deadline):
+            await lock.acquire()
+    except TimeoutError:
+        raise Unavailable(_CONTENDED) from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 class Sender:
@@ -112,22 +126,15 @@ class Sender:
         """Return the follower of the run that has the message, having written the message if it is new."""
         deadline = self._connection.loop.time() + _CONTENTION_SECONDS
         self._has_read = self._message.size > _READ_FIRST_BYTES
-        fresh = self._has_read
-        while self._connection.loop.time() < deadline:
-            follower = await self._directory.present(self._message.conversation, fresh=fresh)
-            try:
-                async with asyncio.timeout_at(deadline):
-                    await follower.writing.acquire()
-            except TimeoutError:
-                break
-            try:
-                found = await self._try(follower)
-            finally:
-                follower.writing.release()
-            if found is not None:
-                return found
-            fresh = self._has_read = True
-        raise Unavailable("Other messages of this conversation kept getting in first. Send this one again.")
+        # Held through every try, or a message that has to try again would fall behind one that was sent after it.
+        async with _locked(self._sessions.sending_lock(self._message.conversation), deadline):
+            while self._connection.loop.time() < deadline:
+                follower = await self._directory.present(self._message.conversation, fresh=self._has_read)
+                async with _locked(follower.writing, deadline):
+                    if (found := await self._try(follower)) is not None:
+                        return found
+                self._has_read = True
+        raise Unavailable(_CONTENDED)
 
     async def _try(self, follower: Follower) -> Follower | None:
         """Find the message or write it. Return None if what this process knew of the run was out of date."""

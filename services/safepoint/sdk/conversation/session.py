@@ -60,6 +60,7 @@ class Session:
         self.is_leaving = False  # It takes no more work, and is releasing the run.
         self.left = asyncio.Event()
         self.retry_at = -math.inf  # When a failed attempt's back-off ends, on the event loop's clock.
+        self.times_out_at = math.inf  # When the running attempt is given up, on the same clock.
         self._opened, self._connection, self._handler = opened, opened.connection, handler
         self._changed = asyncio.Event()
         self._actions = Actions(opened, tools, self._on_action_done)
@@ -304,7 +305,7 @@ class Session:
         if not attempt.is_over:
             with inside(turn := Turn[Any](self._owned, attempt)):
                 attempt.task = self._connection.background.start(attempt.run(turn))
-        await self._supervise(attempt, lambda: attempt.is_over)
+        await self._wait_for_handler(attempt)
         if attempt.ended is not None:
             return None
         error = attempt.error or asyncio.CancelledError()
@@ -326,6 +327,21 @@ class Session:
             return await self._supervise(attempt, lambda: self._connection.loop.time() >= self.retry_at, self.retry_at)
         finally:
             self.retry_at = -math.inf
+
+    async def _wait_for_handler(self, attempt: Attempt) -> None:
+        """Wait until the attempt is over. One that hangs fails, or it would block every later message for ever."""
+        loop, timeout = self._connection.loop, self._handler.timeout
+        # A live call's turn lasts as long as its speech, and ends with the call.
+        deadline = self.times_out_at = loop.time() + timeout if self.follower.call is None else math.inf
+        try:
+            await self._supervise(attempt, lambda: attempt.is_over or loop.time() >= deadline, deadline)
+        finally:
+            self.times_out_at = math.inf
+        if not attempt.is_over:
+            attempt.cancel()
+            attempt.error = TimeoutError(
+                f"The handler had not returned after the conversation's `timeout`, {timeout:g} s."
+            )
 
     async def _supervise(self, attempt: Attempt, is_done: Callable[[], bool], wake_at: float = math.inf) -> None:
         """Wait until `is_done`, or until the turn is interrupted."""
@@ -389,7 +405,7 @@ class Session:
         await self.follower.prepare_next_run()
         if summary is None and self._handler.summarize is not None:
             self.report()
-            summary = await self._summarize(self._handler.summarize)
+            summary = await self._summarize(self._handler.summarize, step)
             await opened.read_log()
         self._look()
         if self._next_step(self._connection.backend.now()) != step:
@@ -398,13 +414,34 @@ class Session:
         await opened.end(Status.COMPLETED, step.finish.result, summary, opened.caller, step.cause)
         return True
 
-    async def _summarize(self, summarize: Callable[[Turn[Any]], Any]) -> str | None:
-        """Return the run's summary, or None if that fails, as the run must end all the same."""
-        seconds = min(_SUMMARY_SECONDS, self._stop_at - self._connection.loop.time())
+    async def _summarize(self, summarize: Callable[[Turn[Any]], Any], step: engine.End) -> str | None:
+        """Return the run's summary, or None if that fails, as the run must end all the same.
+
+        It is given up as soon as the run has something else to do, so that no customer waits for it.
+        """
+        loop, backend = self._connection.loop, self._connection.backend
+        deadline = loop.time() + _SUMMARY_SECONDS
+        with inside(turn := Turn[Any](self._owned)):
+            task = self._connection.background.start(_summary_of(summarize, turn))
+        task.add_done_callback(lambda _: self._changed.set())
         try:
-            with inside(turn := Turn[Any](self._owned)):
-                summary = await asyncio.wait_for(call_anywhere(functools.partial(summarize, turn)), seconds)
-            return None if summary is None else str(through_json(str(summary)[:_SUMMARY_CHARS_MAX], "summary"))
-        except Exception as error:
-            _logger.warning("The summary of run %r raised %s", self._opened.ref.id, describe_error(error))
-            return None
+            while not task.done():
+                if loop.time() >= min(deadline, self._stop_at):
+                    _logger.warning("The summary of run %r took too long.", self._opened.ref.id)
+                    return None
+                self._look()
+                if self._next_step(backend.now()) != step:
+                    return None
+                await self._wait(deadline - loop.time())
+            return None if task.cancelled() else task.result()
+        finally:
+            task.cancel()
+
+
+async def _summary_of(summarize: Callable[[Turn[Any]], Any], turn: Turn[Any]) -> str | None:
+    try:
+        summary = await call_anywhere(functools.partial(summarize, turn))
+        return None if summary is None else str(through_json(str(summary)[:_SUMMARY_CHARS_MAX], "summary"))
+    except (Exception, SystemExit) as error:
+        _logger.warning("The summary of run %r raised %s", turn.run, describe_error(error))
+        return None

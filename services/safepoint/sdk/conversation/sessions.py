@@ -5,13 +5,14 @@ import contextlib
 import contextvars
 import logging
 import math
+import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping
 
 from safepoint.common.error_text import describe_error
-from safepoint.core.conversation.ids import reply_hint, work_hint
+from safepoint.core.conversation.ids import ConversationRef, reply_hint, work_hint
 from safepoint.core.engine.opening import Converse
-from safepoint.core.errors import LeaseLost, RunBusy, RunErased, RunFinished, RunNotFound, Unavailable
+from safepoint.core.errors import LeaseLost, OutsideTurn, RunBusy, RunErased, RunFinished, RunNotFound, Unavailable
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.conversation.directory import Directory
 from safepoint.sdk.conversation.follower import Follower, SharedReader
@@ -19,6 +20,7 @@ from safepoint.sdk.conversation.forwarding import forward_messages
 from safepoint.sdk.conversation.handler import Registration
 from safepoint.sdk.conversation.session import Session
 from safepoint.sdk.conversation.tool import Tool, current_key
+from safepoint.sdk.conversation.turn import current_turn
 from safepoint.sdk.run.open_run import OpenRun
 
 # A turn in hand gets this long to end when its client closes. It then runs again in another process.
@@ -39,6 +41,7 @@ class Sessions:
         self.context = contextvars.copy_context()  # In which the client connected. Unattended work runs in copies.
         self.on_trouble: Callable[[Exception], None] = lambda _: None  # Told why a run cannot be attended to.
         self._tools = tools
+        self._sending_locks = weakref.WeakValueDictionary[ConversationRef, asyncio.Lock]()
         self._troubled: dict[str, float] = {}  # Until when each such run is left alone.
         self._stop_at = math.inf
 
@@ -51,6 +54,10 @@ class Sessions:
         self._stop_at = min(self._stop_at, self.connection.loop.time() + _CLOSING_SECONDS)
         for session in self.open.values():
             session.stop(_CLOSING_SECONDS)
+
+    def sending_lock(self, conversation: ConversationRef) -> asyncio.Lock:
+        """Return the lock that has this process's messages accepted in the order in which they were sent."""
+        return self._sending_locks.setdefault(conversation, asyncio.Lock())
 
     async def working_on(self, follower: Follower) -> Session | None:
         """Return this process's session of the run, if it has one that still takes work."""
@@ -78,7 +85,11 @@ class Sessions:
 
     def start(self, session: Session, own_message: str | None = None) -> None:
         context = contextvars.copy_context()
-        context.run(current_key.set, None)  # The sender may be a tool of another conversation.
+        with contextlib.suppress(OutsideTurn):
+            current_turn()
+            # The sender is another conversation's turn, whose framework's settings must not apply to this one's tools.
+            context = self.context.copy()
+        context.run(current_key.set, None)  # The client may have been connected inside a tool.
         context.run(self.connection.background.protect, self._run(session, own_message))
 
     async def _run(self, session: Session, own_message: str | None) -> None:
