@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, RootModel
 from safepoint.core.engine.tools import Route
 from safepoint.core.log.conversation_entries import Cause, TurnChanges, UnseenAction
 from safepoint.core.log.entries import LostType, RecordedResult
-from safepoint.core.log.records import Briefing, Claim, Confidence, Evidence, Hash, Kind
+from safepoint.core.log.records import Briefing, Claim, Confidence, Evidence, EvidenceCheck, Hash, Kind
 from safepoint.core.policy.model import Rule
 
 
@@ -30,6 +30,14 @@ class ForkData(BaseModel):
     )
 
 
+class SourceData(BaseModel):
+    """The code added a text that evidence may quote."""
+
+    id: str
+    digest: str = Field(description="Of the id and the text.")
+    text: str
+
+
 class IntentData(BaseModel):
     """An effect is about to be tried. A later try has no data, and names the first in `subject`."""
 
@@ -38,6 +46,7 @@ class IntentData(BaseModel):
     function: str | None = Field(None, description="The function or tool that performs it.")
     call: Hash | None = Field(None, description="A hash of its arguments, with any that the function has bound.")
     result_schema: Any = Field(None, description="The JSON Schema of its result.")
+    is_model: bool = Field(False, description="It was given chat messages, so its result is no evidence.")
 
 
 class ResultData(BaseModel):
@@ -74,8 +83,9 @@ class Proposal(BaseModel):
     key: str | None = Field(None, description="In a conversation: its name, with the number of its turn.")
     conclusion: Any
     action: Any
-    confidence: Confidence
+    confidence: Confidence | None = None
     evidence: list[Evidence]
+    checks: list[EvidenceCheck | None] | None = Field(None, description="One for each piece of evidence.")
 
 
 class ApprovalData(BaseModel):
@@ -135,6 +145,7 @@ class CallData(BaseModel):
     count: int
     branch: str | None = Field(None, description="Calls are counted apart in each branch of a framework's agent.")
     result: RecordedResult | None = None
+    is_model: bool = Field(False, description="It was given chat messages, so its result is no evidence.")
     diverges: bool = Field(False, description="It raised earlier or is out of date, so the later calls do not count.")
     given: dict[str, str] | None = Field(None, description="The status of each action that the attempt had been given.")
     unanswered: bool = Field(False, description="The attempt had called a tool, and had not been given that result.")
@@ -208,7 +219,7 @@ class CancelData(BaseModel):
 RECORD_DATA: dict[Kind, Any] = {
     Kind.SUBMIT: SubmitData,
     Kind.FORK: ForkData,
-    Kind.FENCE: None,
+    Kind.FENCE: SourceData | None,
     Kind.BUDGET: None,
     Kind.CHECKPOINT: JoinData | UnreadData | HostData | None,
     Kind.INTENT: IntentData | None,

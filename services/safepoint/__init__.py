@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from safepoint.core.customers.context import Context, Session
     from safepoint.core.customers.interactions import Interaction
     from safepoint.core.engine.replies import Decision, Handoff, Signal, Sleep, Verdict
-    from safepoint.core.log.records import Evidence, Status, Tier
+    from safepoint.core.evidence.inference import Inference
+    from safepoint.core.log.records import Evidence, EvidenceCheck, Status, Tier
     from safepoint.core.policy.model import FieldPolicy, GatePolicy, Periods, Policy, RetentionPolicy, TenantRetention
     from safepoint.sdk.calls.reports import (
         Checkpoint,
@@ -45,6 +46,7 @@ else:
         "core.customers.context",
         "sdk.calls.reports",
         "core.engine.replies",
+        "core.evidence.inference",
         "core.conversation.results",
         "core.conversation.utterances",
         "sdk.run.run",
@@ -85,12 +87,14 @@ __all__ = [
     "EffectUnseen",
     "Event",
     "Evidence",
+    "EvidenceCheck",
     "FieldPolicy",
     "ForkIsInert",
     "GatePolicy",
     "Handler",
     "Handoff",
     "HandoffConflict",
+    "Inference",
     "Interaction",
     "InvalidArgument",
     "KeyMissing",

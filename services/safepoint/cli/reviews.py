@@ -13,6 +13,8 @@ from safepoint.cli.output import (
     report,
     report_table,
 )
+from safepoint.core.evidence.checking import not_found_words
+from safepoint.core.log.records import Evidence, EvidenceCheck
 from safepoint.core.names import DEFAULT_TENANT
 from safepoint.core.policy.reviewing import Role
 from safepoint.sdk.calls.reports import ReviewDetails
@@ -106,6 +108,15 @@ def hand_back(
     report(details, f"Run {details.run} is back with its agent.", as_json)
 
 
+def _check_in_words(evidence: Evidence, check: EvidenceCheck | None) -> str:
+    if check is None:
+        return "Not checked."
+    if not check.found:
+        return not_found_words(evidence, check)
+    marked = "".join(f">>>{text}<<<" if is_quoted else text for text, is_quoted in check.pieces())
+    return f"Found in {check.source}: {' '.join(marked.split())}" if marked else f"Found in {check.source}."
+
+
 def _print(review: ReviewDetails, as_json: bool) -> None:
     if as_json:
         print_json(review)
@@ -117,8 +128,11 @@ def _print(review: ReviewDetails, as_json: bool) -> None:
         print_transcript((each.source, each.excerpt) for each in review.evidence)
     elif review.evidence:
         console.print()
-        rows = [(each.source, each.excerpt, each.retrieved_at) for each in review.evidence]
-        print_table(["Source", "Excerpt", "Retrieved"], rows)
+        rows = [
+            (each.source, each.excerpt, each.retrieved_at, _check_in_words(each, check))
+            for each, check in zip(review.evidence, review.checks, strict=True)
+        ]
+        print_table(["Source", "Excerpt", "Retrieved", "Check"], rows)
     console.print()
     if review.details:
         print_fields(review.details)

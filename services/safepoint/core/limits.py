@@ -42,6 +42,11 @@ MESSAGE_ID_SECONDS = 14 * 24 * 3600
 MESSAGE_IDS_MAX = 75_000
 # One call's arguments, as JSON. An open action has them in the journal.
 TOOL_ARGUMENTS_BYTES_MAX = 1024 * 1024
+# One source that the code adds, and all of a run's. A check that misses reads them all.
+SOURCE_BYTES_MAX = 1024 * 1024
+SOURCES_BYTES_MAX = 256 * 1024 * 1024
+# The journal has the ids of this many of the latest added sources. An earlier one that is added again is stored again.
+SOURCES_LISTED_MAX = 256
 # Labels are in headers, and in every copy of the head.
 LABELS_MAX = 8
 LABEL_CHARS_MAX = 64

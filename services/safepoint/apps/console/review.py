@@ -10,6 +10,7 @@ from safepoint.apps.console.correction import inputs_for, read_value
 from safepoint.apps.console.settling import is_correctable, settle_from_form, settlements_shown
 from safepoint.apps.console.visit import Visit, signed_in
 from safepoint.core.errors import AlreadyDecided, AssessmentRequired, InvalidArgument, RunBusy
+from safepoint.core.evidence.checking import not_found_words
 from safepoint.core.log.head import ReviewKind
 from safepoint.core.names import find_person
 from safepoint.core.policy.reviewing import why_barred
@@ -31,6 +32,7 @@ def _page(visit: Visit, review: ReviewDetails, status: int = 200, problem: str |
         status,
         review=review,
         conversation=[(each.source, each.excerpt) for each in review.evidence],
+        not_found_words=not_found_words,
         assessment=_own_assessment(review, visit.viewer.name),
         why_not=_why_barred(visit, review),
         inputs=inputs_for(_agents_value(review)),

@@ -22,6 +22,7 @@ from safepoint.core.conversation.transcript import (
 )
 from safepoint.core.engine.tools import arguments_of, conversation_of, status_of
 from safepoint.core.errors import BadRecord
+from safepoint.core.evidence.recorded_sources import ConversationSources
 from safepoint.core.log import record_types as types
 from safepoint.core.log.body import read_body
 from safepoint.core.log.codec import content_of
@@ -32,7 +33,8 @@ from safepoint.core.log.journal import Journal
 from safepoint.core.log.records import CONVERSATION_INPUTS, Kind, Outcome, Record, Status
 from safepoint.core.state.values import Json, fingerprint, thaw
 
-_OWN_KINDS = CONVERSATION_INPUTS | {Kind.CONVERSATION, Kind.TURN, Kind.CALL}
+_WITH_SOURCES = frozenset({Kind.FENCE, Kind.SIGNAL, Kind.DECISION})
+_READ_KINDS = CONVERSATION_INPUTS | _WITH_SOURCES | {Kind.CONVERSATION, Kind.TURN, Kind.CALL}
 _ABOUT_ACTIONS = frozenset({Kind.RESULT, Kind.DECISION})
 _FINGERPRINT_CHARS = 16
 
@@ -99,6 +101,7 @@ class History:
         self.by_id: dict[str, Message] = {}
         self.turns: list[EndedTurn] = []
         self.transcript: list[ChatMessage] = []  # Of the turns that have ended.
+        self.sources = ConversationSources()
         self.size = 0  # In bytes, of the records that the transcript comes from.
         self.live_call: types.CallAttached | None = None  # The latest. It may have hung up.
         # Of the turn in hand.
@@ -179,9 +182,10 @@ class History:
                 "Restore a Postgres snapshot from before the damage: the persister refills it from the log."
             )
         accept(self.head, record)
-        body = read_body(header, content.data) if header.kind in _OWN_KINDS else None
+        body = read_body(header, content.data) if header.kind in _READ_KINDS else None
         if isinstance(body, types.TurnEnded):  # First, as the journal drops the actions that the transcript tells of.
             self._end_turn(body)
+        self.sources.apply(body, self.journal)
         self.journal.apply(record, content)
         match body:
             case types.ConversationStarted():

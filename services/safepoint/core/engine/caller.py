@@ -1,6 +1,6 @@
 """What the code that calls a run has been told during this opening, which the log alone does not show."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass, field
 
 from safepoint.core.log.records import Place
@@ -19,6 +19,7 @@ class Caller:
     remote_effects: Set[str] = frozenset()  # Being performed by an agent in another process.
     restarts: bool = False  # The host calls the code from the top after every wait, with the same input.
     task: str | None = None  # The id of the framework's task that is calling. It stands for a step.
+    states: Callable[[], Iterable[object]] | None = None  # Gives the code's live state, if that is not the run's own.
     signals_taken: int = 0  # By the whole run, as of the last signal that this opening took.
     claims_reached: dict[str, str] = field(default_factory=dict)  # For each field, the id of its last claim here.
     summaries: dict[str, str] = field(default_factory=dict)  # The fingerprint of each handoff's last summary here.

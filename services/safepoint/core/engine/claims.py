@@ -1,31 +1,57 @@
 """Decides whether a claim is new, whether a person must see it, and what its verdict says."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from safepoint.core.confidence import as_confidence
 from safepoint.core.engine.caller import Caller
 from safepoint.core.engine.replies import Verdict
-from safepoint.core.errors import InvalidArgument
+from safepoint.core.errors import ContractViolation, InvalidArgument
 from safepoint.core.log.entries import ClaimEntry
 from safepoint.core.log.facts import DECIDED_BY_A_PERSON, likeness
 from safepoint.core.log.journal import Journal
-from safepoint.core.log.records import Evidence, Outcome
+from safepoint.core.log.records import Evidence, EvidenceCheck, Outcome
 from safepoint.core.policy.claims import Reason
 from safepoint.core.state.values import Json, fingerprint, through_json
 
 _EVIDENCE = TypeAdapter(list[Evidence], config={"defer_build": True})
 
 
-def checked_grounds(confidence: object, evidence: Sequence[Evidence]) -> tuple[float, list[Json]]:
-    """Return the confidence and the evidence of a claim or a proposal, as they are stored."""
+def stored_evidence(evidence: Sequence[Evidence]) -> list[Json]:
+    """Return the evidence of a claim or a proposal as it is stored."""
     try:
         checked = _EVIDENCE.validate_python(evidence)
     except ValidationError:
         raise InvalidArgument("`evidence` must be a list of Evidence(source=..., excerpt=...).") from None
-    return as_confidence(confidence), through_json([each.model_dump(exclude_none=True) for each in checked], "evidence")
+    return list(through_json([each.model_dump(exclude_none=True) for each in checked], "evidence"))
+
+
+def stored_checks(checks: Iterable[EvidenceCheck | None]) -> list[Json] | None:
+    return [each and each.model_dump(mode="json", exclude_defaults=True) for each in checks] or None
+
+
+def required_fields(requires: Sequence[str]) -> tuple[str, ...]:
+    """Return the fields that `requires` names, each of which it gives as "facts.FIELD"."""
+    paths = [requires] if isinstance(requires, str) else requires
+    if not isinstance(paths, Sequence) or not all(
+        isinstance(each, str) and re.match(r"facts\..", each) for each in paths
+    ):
+        raise InvalidArgument('`requires` must be a list of facts, such as ["facts.amount"].')
+    return tuple(each.removeprefix("facts.") for each in paths)
+
+
+def check_required_facts(effect: str, fields: Sequence[str], journal: Journal) -> None:
+    """Raise `ContractViolation` if one of the fields has no fact, or a contested one."""
+    facts = journal.facts if fields else {}
+    if (missing := next((field for field in fields if field not in facts), None)) is None:
+        return
+    if any(claim.field == missing for claim in journal.open_claims.values()):
+        why = "its latest claim is waiting for the gate or a reviewer. Call the effect again once that is decided"
+    else:
+        why = "no claim on it has been committed or approved. Claim it first"
+    raise ContractViolation(effect, f"facts.{missing}", f"the effect requires this fact, and {why}")
 
 
 def claims_on(journal: Journal, field: str) -> dict[str, ClaimEntry]:

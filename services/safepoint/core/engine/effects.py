@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from safepoint.core.engine.caller import Caller
 from safepoint.core.errors import EffectConflict, EffectInDoubt, ForkIsInert, InvalidArgument
+from safepoint.core.evidence.own_words import has_chat_messages
 from safepoint.core.limits import IDEMPOTENCY_KEY_SECONDS
 from safepoint.core.log.entries import ANY_ARGUMENTS, CallIdentity, EffectEntry
 from safepoint.core.log.head import Head
@@ -33,6 +34,7 @@ class EffectRequest:
     identity: CallIdentity
     policy: DoubtPolicy
     result_schema: Json = None
+    requires: tuple[str, ...] = ()  # The fields that must have a fact for it to start.
 
 
 class Situation(NamedTuple):
@@ -139,6 +141,7 @@ def next_action(request: EffectRequest, situation: Situation) -> Action:
         function=request.identity.function,
         call=request.identity.call,
         result_schema=request.result_schema,
+        is_model=has_chat_messages(request.arguments),
     )
     if situation.journal.conversation:  # `core/engine/tools.py` has dealt with the tool's earlier actions.
         return Start(name, replace(intent, call=None))

@@ -40,6 +40,7 @@ class EffectEntry(RecordedResult):
     held: bool = False  # Only a person may resolve its doubt.
     in_review: bool = False  # A person was asked, and the code may still resolve the doubt first.
     outcome: Outcome | None = None
+    is_model: bool = False  # It was given chat messages, so its result is no evidence.
     settled: bool = False  # The outcome is a person's account, which the effect's own result outranks.
 
 

@@ -35,6 +35,8 @@ def forked_journal(journal: Journal, results: dict[str, Json]) -> Journal:
             "conversation": None,
             "effects": effects,
             "unseen_effects": {},
+            "sources": {},
+            "source_bytes": 0,
             "effect_aliases": aliases,
             "claims": {key: each for key, each in journal.claims.items() if each.outcome not in UNDECIDED},
             "proposals": {name: each for name, each in journal.proposals.items() if each.outcome},

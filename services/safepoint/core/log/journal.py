@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import Field
 
+from safepoint.core.limits import SOURCES_LISTED_MAX
 from safepoint.core.log import record_types as types
 from safepoint.core.log.body import Body, read_body
 from safepoint.core.log.conversation_entries import (
@@ -79,6 +80,10 @@ class Journal(JournalModel):
     inboxes: dict[str, Inbox] = Field(default_factory=dict)
     wait_sites: set[str] = Field(default_factory=set)
     timers: dict[str, int] = Field(default_factory=dict)
+    sources: dict[str, str] = Field(
+        default_factory=dict
+    )  # The ids of the latest added ones, by digest. Not their text.
+    source_bytes: int = 0
     span_epoch: int = 0  # Rises when an unfinished step may have used up its span's id (sdk/run/tracing.py).
     conversation: ConversationEntry | None = None
 
@@ -183,7 +188,9 @@ class Journal(JournalModel):
                 self.begin_opening()
             case types.EffectStarted():
                 arguments, since = fingerprint(body.arguments), record.header.at
-                self.effects[body.effect] = EffectEntry(id=record.id, arguments=arguments, key=body.key, since=since)
+                self.effects[body.effect] = EffectEntry(
+                    id=record.id, arguments=arguments, key=body.key, since=since, is_model=body.is_model
+                )
                 if body.call is not None:
                     self.unseen_effects[body.effect] = CallIdentity(function=body.function, call=body.call)
             case types.EffectEnded():
@@ -220,6 +227,8 @@ class Journal(JournalModel):
                 self.handoffs[body.name] = RequestEntry(
                     id=record.id, fingerprint=queue, wording=wording, place=place, passed=place is None
                 )
+            case types.SourceAdded():
+                self._add_source(body)
             case types.TimerSet():
                 self.timers[body.timer] = body.due
             case types.Marker(span=str()) | types.Parked(outcome=Outcome.AWAITING_INPUT | Outcome.SLEEPING):
@@ -230,6 +239,13 @@ class Journal(JournalModel):
                     request.run_ended = True
             case types.Retried():
                 self.result = None
+
+    def _add_source(self, added: types.SourceAdded) -> None:
+        self.source_bytes += len(added.text.encode())
+        if not self.conversation:  # Its history has its sources.
+            self.sources[added.digest] = added.id
+            if len(self.sources) > SOURCES_LISTED_MAX:
+                del self.sources[next(iter(self.sources))]
 
     def _start_conversation(self, started: types.ConversationStarted, at: int) -> None:
         self.conversation = ConversationEntry(active_at=at)

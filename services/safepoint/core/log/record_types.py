@@ -81,6 +81,15 @@ class SettlementUsed(Body, kind=Kind.FENCE, event="settlement_used"):
     seen: InHeader[int]
 
 
+class SourceAdded(Body, kind=Kind.FENCE, event="source_added"):
+    """The code added a text that evidence may quote. As a fence on the writer's own last record, it is no boundary."""
+
+    head: AsSubject[str]
+    id: str
+    digest: str  # Of the id and the text.
+    text: str
+
+
 class Marker(Body, kind=Kind.FENCE):
     """A fence on the writer's own last record. It changes nothing of the run, and is left out of its history."""
 
@@ -185,6 +194,7 @@ class EffectStarted(Body, kind=Kind.INTENT, event="effect_started"):
     function: str | None = None
     call: str | None = None
     result_schema: Json = None
+    is_model: bool = False  # It was given chat messages, so its result is no evidence.
 
 
 class EffectRetried(Body, kind=Kind.INTENT, event="effect_retried"):
@@ -237,6 +247,7 @@ class Claimed(Body, kind=Kind.CLAIM, event="claim_made"):
     value: Json
     confidence: InBoth[float]
     evidence: list[Json]
+    checks: list[Json] | None = None  # An `EvidenceCheck` for each piece of evidence.
     follows: bool = True
     review_reasons: list[str] | None = None
     rule: dict[str, Json] | None = None
@@ -250,8 +261,9 @@ class Proposed(Body, kind=Kind.PROPOSAL, event="resolution_proposed", tier=Tier.
     key: str | None = None
     conclusion: Json
     action: Json
-    confidence: float
+    confidence: float | None = None
     evidence: list[Json]
+    checks: list[Json] | None = None
 
 
 class ApprovalRequested(Body, kind=Kind.PROPOSAL, event="approval_requested", tier=Tier.SUPERVISOR_REVIEW):
@@ -350,6 +362,7 @@ class CallEnded(Body, kind=Kind.CALL, event="call_ended"):
     count: int
     branch: str | None = None  # Calls are counted apart in each branch, as parallel ones run in no fixed order.
     result: dict[str, Json] | None = None  # A `RecordedResult`.
+    is_model: bool = False  # It was given chat messages, so its result is no evidence.
     diverges: bool = False
     given: dict[str, str] | None = None  # The status of each action that the attempt had been given before the call.
     unanswered: bool = False  # The attempt had called a tool, and had not been given that result.

@@ -1,5 +1,6 @@
 """The records of a run, as they cross the wire: a header that routes, and content that belongs to the customer."""
 
+import itertools
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -269,10 +270,28 @@ class Evidence(BaseModel):
     retrieved_at: datetime | None = None
 
 
+class EvidenceCheck(BaseModel):
+    """Whether a piece of evidence was found in the run's sources, when its claim or proposal was made."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
+
+    found: bool
+    source: str | None = Field(None, description="Where it was found, which may differ from what it cites.")
+    passage: str = Field("", description="The excerpt as the source has it, with the text around it.")
+    marks: list[tuple[int, int]] = Field([], description="Where its parts start and end in `passage`, in code points.")
+    incomplete: bool = Field(False, description="It was not found, and some of the sources could not be read.")
+
+    def pieces(self) -> list[tuple[str, bool]]:
+        """Return the passage in pieces, each with whether it is part of the excerpt."""
+        edges = [0, *itertools.chain(*self.marks), len(self.passage)]
+        return [(self.passage[a:b], bool(index % 2)) for index, (a, b) in enumerate(itertools.pairwise(edges)) if a < b]
+
+
 class Claim(BaseModel):
     value: Any
     confidence: Confidence
     evidence: list[Evidence]
+    checks: list[EvidenceCheck] = Field([], description="One for each piece of evidence. A claim of 0.1.0 has none.")
     review_reasons: list[str] = Field([], description="Why a person must see it, given the run's earlier claims.")
     rule: dict[str, Any] = Field({}, description="What the agent's own policy asks of it, beside the gate's.")
     follows: bool = Field(True, description="Whether its opening had already claimed this field.")

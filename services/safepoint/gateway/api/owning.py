@@ -153,6 +153,13 @@ async def end_effect(target: Target, body: requests.ResultRequest) -> Done:
     return Done()
 
 
+@router.post("/runs/{id:name}/source")
+async def add_source(target: Target, body: requests.SourceRequest) -> Done:
+    """Give the run a text that evidence may quote. The same source again stores nothing."""
+    await target.call(body, lambda remote: remote.run.source(body.id, body.text))
+    return Done()
+
+
 @router.post("/runs/{id:name}/claim")
 async def claim(target: Target, body: requests.ClaimRequest) -> Judged:
     """Put a model's inference to the gate. The same claim again writes nothing, and gives its verdict as of now."""

@@ -90,6 +90,9 @@ class IntentRequest(SavingRequest):
         None, description="The tool's own name. It tells the same call under a new `name` from a call of another tool."
     )
     result_schema: dict[str, Any] | None = Field(None, description="A JSON Schema that a person's settlement must fit.")
+    requires: list[Annotated[str, Field(pattern=r"^facts\..")]] = Field(
+        [], description="Facts such as `facts.amount`. It does not start while one is missing or contested."
+    )
 
 
 class ResultRequest(NumberedRequest):
@@ -107,6 +110,11 @@ class ResultRequest(NumberedRequest):
         return self
 
 
+class SourceRequest(NumberedRequest):
+    id: Name = Field(description="What evidence cites as its `source`.")
+    text: str
+
+
 class ClaimRequest(SavingRequest):
     field: Name
     value: Any
@@ -119,8 +127,8 @@ class ProposalRequest(SavingRequest):
     name: Name
     conclusion: Any
     action: Any = None
-    confidence: Confidence
-    evidence: list[DatedEvidence]
+    confidence: Confidence | None = None
+    evidence: list[DatedEvidence] = []
     expires: Seconds | None = Field(None, description="Seconds from the first time that it is proposed.")
     wait: Wait = 0
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from safepoint.core.engine.caller import Caller
+from safepoint.core.engine.claims import required_fields
 from safepoint.core.engine.effects import EffectRequest, LookUp, Retry, Return, Start, effect_arguments
 from safepoint.core.errors import AlreadyDecided, EffectInDoubt, EffectUnseen, NotFound, RunFinished, SafepointError
 from safepoint.core.log.entries import ANY_ARGUMENTS, CallIdentity, EffectEntry, RecordedResult
@@ -76,7 +77,7 @@ class RemoteEffects:
         if (schema := freeze(body.result_schema, "result_schema")) is not None:
             check_schema(schema)
         key = body.key or self.run.effects.default_key(body.name)
-        return EffectRequest(body.name, key, arguments, identity, body.in_doubt, schema)
+        return EffectRequest(body.name, key, arguments, identity, body.in_doubt, schema, required_fields(body.requires))
 
     async def _mark_reported(self, name: str) -> None:
         if name in self.run.journal.unseen_effects and name not in self.session.outcomes_told:

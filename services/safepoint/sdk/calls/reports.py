@@ -6,7 +6,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict
 
 from safepoint.core.log.head import Head
-from safepoint.core.log.records import Evidence, Record, Status, Tier
+from safepoint.core.log.records import Evidence, EvidenceCheck, Record, Status, Tier
 from safepoint.core.names import RunRef
 from safepoint.core.times import to_datetime
 
@@ -153,12 +153,14 @@ class ReviewDetails(Review):
     `assess_first` holds the ids of the reviews that keep them so: this one, or others of the same run.
     A handoff's caller cannot wait, so its briefing lacks only the facts that are still under review.
     The evidence for a tool's approval or a failed turn is the transcript.
+    `checks` says of each piece of evidence whether it was found in the run's sources, or has None if that is unknown.
     """
 
     customer: str | None
     agent: str | None
     escalated_by: list[str]
     evidence: list[Evidence]
+    checks: list[EvidenceCheck | None]
     evidence_is_transcript: bool
     withheld: bool
     assess_first: list[str]

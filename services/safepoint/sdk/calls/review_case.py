@@ -15,7 +15,9 @@ from safepoint.core.times import to_datetime
 from safepoint.sdk.calls.reports import ReviewDetails, ReviewEvent
 
 # Fields of a record's data that only the SDK and the gate read.
-INTERNAL_FIELDS = frozenset({"rule", "review_reasons", "follows", "function", "call", "result_schema", "action_schema"})
+INTERNAL_FIELDS = frozenset(
+    {"checks", "is_model", "rule", "review_reasons", "follows", "function", "call", "result_schema", "action_schema"}
+)
 
 
 class ReviewCase:
@@ -53,13 +55,15 @@ class ReviewCase:
         """Return the review without whatever is withheld from this reviewer."""
         subject, head = self.subject, self.cursor.head
         details = data_of(self.record) or {"attributes": self.record.header.attributes or {}}
-        evidence = details.pop("evidence", [])
+        evidence, checks = details.pop("evidence", []), details.get("checks")
         if head.conversation and subject.kind is Kind.PROPOSAL:
             del details["key"]
         if subject.outlasts_finish:
             evidence = self._conversation(reviewer, now)
         for verdict in self.answers(Kind.VERDICT):
             details |= {name: data_of(verdict).get(name) for name in ("reasons", "policy")}
+            if checks and not (data_of(verdict).get("rule") or {}).get("verify_excerpts", True):
+                checks = [each if each["found"] else None for each in checks]  # The sources live elsewhere.
         for doubt in self.answers(Kind.DOUBT):
             details |= data_of(doubt) or {}
         if self.id in head.unused_settlements:
@@ -80,6 +84,7 @@ class ReviewCase:
             agent=head.agent,
             escalated_by=self.escalated_by,
             evidence=evidence,
+            checks=checks or [None] * len(evidence),
             evidence_is_transcript=subject.outlasts_finish,
             withheld=bool(assess_first),
             assess_first=assess_first,

@@ -20,6 +20,7 @@ from safepoint.core.state.values import Json, error_text, through_json
 from safepoint.sdk.conversation.actions import Actions
 from safepoint.sdk.conversation.call_spans import CallSpans
 from safepoint.sdk.conversation.chunks import ChunkSender
+from safepoint.sdk.conversation.context import context_of
 from safepoint.sdk.conversation.follower import Follower
 from safepoint.sdk.conversation.handler import Registration
 from safepoint.sdk.run.open_run import OpenRun
@@ -39,6 +40,11 @@ class Owned:
     actions: Actions
     senders: Counter[str]  # How many calls in this process wait for the reply to each message.
     on_change: Callable[[], None]
+
+    def __post_init__(self) -> None:
+        opened, follower = self.opened, self.follower
+        opened.sources.conversation = lambda: follower.history.sources
+        opened.sources.read_context = lambda: context_of(opened.connection, follower, opened.stored.customer)
 
     def flush_soon(self) -> None:
         """Send what is enqueued, without waiting. If that fails, the next write sends it again."""
@@ -63,6 +69,7 @@ class Attempt:
         self.depth = opened.stored.depth
         self.chunks = ChunkSender(opened.connection, owned.follower, self.turn, self.depth)
         self.caller = replace(opened.caller, restarts=True, task=self.span, claims_reached={}, summaries={})
+        self.caller.states = lambda: [opened.state if self.state is None else self.state]
         self.progress = engine.Progress(seen={cause.key: cause.status} if cause and cause.type == "action" else {})
         self.undecided_claims: set[str] = set()
         self.unanswered_calls = 0  # Of tools: those under way, and those that the handler has dropped.

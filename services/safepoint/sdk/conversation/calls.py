@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, overload
 
 from safepoint.core.conversation.ids import check_conversation_name
 from safepoint.core.conversation.results import ToolResult
+from safepoint.core.engine.claims import required_fields
 from safepoint.core.engine.schema import Migration, schema_for
 from safepoint.core.engine.turns import Overlap, Rules
 from safepoint.core.errors import InvalidArgument
@@ -14,7 +15,7 @@ from safepoint.core.times import Duration, microseconds, seconds
 from safepoint.sdk.conversation.handler import Handler, Registration
 from safepoint.sdk.conversation.messaging import Messaging
 from safepoint.sdk.conversation.sessions import Sessions
-from safepoint.sdk.conversation.tool import Tool, required_fields
+from safepoint.sdk.conversation.tool import Tool
 from safepoint.sdk.conversation.turn import Turn, call_tool
 from safepoint.sdk.run.effect_call import accepts, check_function
 from safepoint.sdk.setup import Setup

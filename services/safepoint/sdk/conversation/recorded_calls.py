@@ -7,6 +7,7 @@ from typing import Any
 
 from safepoint.core.conversation.history import CallKey
 from safepoint.core.errors import InvalidArgument, SafepointError, StateMismatch, StateTooLarge
+from safepoint.core.evidence.own_words import has_chat_messages
 from safepoint.core.log.entries import RecordedResult
 from safepoint.core.log.record_types import CallEnded
 from safepoint.core.state.callables import underlying
@@ -79,6 +80,7 @@ class RecordedCalls:
             span=span.id,
             attributes=attributes or None,
             count=count,
+            is_model=has_chat_messages({"args": call.args, "kwargs": call.keywords}),
             branch=branch,
             given=attempt.progress.seen.copy() or None,
             unanswered=attempt.unanswered_calls > 0,

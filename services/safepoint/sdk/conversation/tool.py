@@ -27,7 +27,6 @@ from safepoint.sdk.run.effect_call import EffectCall, accepts, call_anywhere
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _ANY: TypeAdapter[Any] = TypeAdapter(Any, config={"defer_build": True})
 _FRAMEWORKS = ("agents", "langchain", "langchain_core", "langgraph", "livekit", "pipecat", "pydantic_ai")
-_FACT_PREFIX = "facts."
 
 # Set while a tool's function or its look-up runs.
 current_key: ContextVar[str | None] = ContextVar("safepoint_idempotency_key", default=None)
@@ -44,16 +43,6 @@ def idempotency_key() -> str:
 
 class BadArguments(Exception):
     """A call's arguments do not fit the tool. The message is for the model."""
-
-
-def required_fields(requires: Sequence[str]) -> tuple[str, ...]:
-    """Return the fields that `requires` names, each of which it gives as "facts.FIELD"."""
-    paths = [requires] if isinstance(requires, str) else requires
-    if not isinstance(paths, Sequence) or not all(
-        isinstance(each, str) and re.match(r"facts\..", each) for each in paths
-    ):
-        raise InvalidArgument('`requires` must be a list of facts, such as ["facts.amount"].')
-    return tuple(each.removeprefix(_FACT_PREFIX) for each in paths)
 
 
 @dataclass(eq=False)

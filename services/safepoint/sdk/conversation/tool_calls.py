@@ -100,6 +100,8 @@ class ToolCalls:
         if matched and not self._is_unmade(matched[1]):
             self._attempt.take_preface()  # The record has the one that came with the first call.
             return matched
+        await self._opened.claims.read_verdicts(tool.requires)
+        self._attempt.check_running()
         if (
             tool.read_only
             and not framework_asks_approval.get()

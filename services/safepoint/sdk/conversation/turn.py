@@ -21,7 +21,6 @@ from safepoint.core.names import check_name
 from safepoint.core.state.values import thaw, through_json
 from safepoint.core.times import Duration, microseconds, optional_seconds, seconds
 from safepoint.sdk.conversation.attempt import Attempt, Owned
-from safepoint.sdk.conversation.context import context_of
 from safepoint.sdk.conversation.follower import Follower
 from safepoint.sdk.conversation.recorded_calls import RecordedCalls
 from safepoint.sdk.conversation.tool import Tool
@@ -85,7 +84,7 @@ async def call_tool(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) 
 
 
 class _Done:
-    """What `emit` returns, so that it may be awaited or not."""
+    """What `emit` and `source` return, so that they may be awaited or not."""
 
     def __await__(self) -> Generator[None, None, None]:
         yield from ()
@@ -188,7 +187,7 @@ class Turn(Generic[State]):
 
     async def context(self) -> Context:
         """The customer's profile, recent interactions and open session: as staged, or else read now."""
-        return await context_of(self._opened.connection, self._owned.follower, self.customer)
+        return await self._opened.sources.context()
 
     # --- What the turn does ---
 
@@ -237,6 +236,11 @@ class Turn(Generic[State]):
         """Say whose run this is, once the caller is verified. It cannot be changed, and lasts until the run ends."""
         await Run(self._opened, self._running().caller).identify(customer)
 
+    def source(self, id: str, text: str) -> Awaitable[None]:
+        """Give the run a text that evidence may quote, citing `id`. It is stored with the turn, awaited or not."""
+        self._opened.sources.add(id, text)
+        return _Done()
+
     async def claim(
         self, field: str, value: Any, *, confidence: float, evidence: Sequence[Evidence], wait: Duration = 2
     ) -> Verdict:
@@ -257,8 +261,8 @@ class Turn(Generic[State]):
         conclusion: Any,
         *,
         action: Any = None,
-        confidence: float,
-        evidence: Sequence[Evidence],
+        confidence: float | None = None,
+        evidence: Sequence[Evidence] = (),
         wait: Duration = 0,
         expires: Duration | None = None,
     ) -> Decision:
@@ -266,7 +270,7 @@ class Turn(Generic[State]):
         attempt = self._running()
         key, expiry = in_turn(check_name(name, "proposal's name"), attempt.turn), optional_seconds(expires, "expires")
         decision = await self._opened.approvals.propose(
-            name, conclusion, action, confidence, evidence, seconds(wait, "wait"), expiry, key
+            name, conclusion, action, confidence, evidence, seconds(wait, "wait"), expiry, attempt.caller, key
         )
         if decision.status != "pending":
             attempt.progress.answered.add(key)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from safepoint.common.new_records import new_record
+from safepoint.core.confidence import as_confidence
 from safepoint.core.engine import approvals as engine
 from safepoint.core.engine.caller import Caller
-from safepoint.core.engine.claims import checked_grounds
+from safepoint.core.engine.claims import stored_checks, stored_evidence
 from safepoint.core.engine.replies import Decision, Handoff
 from safepoint.core.log.entries import RequestEntry
 from safepoint.core.log.record_types import Decided, HandedOff, Proposed
@@ -17,33 +18,40 @@ from safepoint.core.times import microseconds
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.chain.writer import Writer
 from safepoint.sdk.run.effect_recorder import EffectRecorder
+from safepoint.sdk.run.sources import Sources
 from safepoint.sdk.run.state_tracker import StateTracker
 from safepoint.sdk.run.waits import Waits
 
 
 class Approvals:
-    def __init__(self, writer: Writer, tracker: StateTracker[Any], waits: Waits, effects: EffectRecorder) -> None:
+    def __init__(
+        self, writer: Writer, tracker: StateTracker[Any], waits: Waits, effects: EffectRecorder, sources: Sources
+    ) -> None:
         self._writer = writer
         self._tracker = tracker
         self._waits = waits
         self._effects = effects
+        self._sources = sources
 
     async def propose(
         self,
         name: str,
         conclusion: Any,
         action: Any,
-        confidence: float,
+        confidence: float | None,
         evidence: Sequence[Evidence],
         wait: float,
         expires: float | None,
+        caller: Caller,
         key: str | None = None,
     ) -> Decision:
         """`key` stands for the name in the journal, where a name belongs to one turn."""
         writer, backend = self._writer, self._writer.backend
         conclusion, action = through_json(conclusion, "conclusion"), through_json(action, "action")
-        confidence, sources = checked_grounds(confidence, evidence)
+        confidence, cited = None if confidence is None else as_confidence(confidence), stored_evidence(evidence)
         await writer.flush_if_stalled()
+        is_new = engine.must_be_asked(writer.journal.proposals.get(key or name))
+        checks = await self._sources.check(cited, caller.states) if is_new else []
         if engine.must_be_asked(writer.journal.proposals.get(key or name)):
             due = None if expires is None else backend.now() + microseconds(expires)
             proposed = Proposed(
@@ -53,7 +61,8 @@ class Approvals:
                 conclusion=conclusion,
                 action=action,
                 confidence=confidence,
-                evidence=sources,
+                evidence=cited,
+                checks=stored_checks(each if each.found or self._sources.are_expected else None for each in checks),
             )
             await self._tracker.save(proposed)
         proposal = writer.journal.proposals[key or name]

@@ -6,8 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from safepoint.core.confidence import as_confidence
 from safepoint.core.engine.caller import Caller
-from safepoint.core.engine.claims import checked_grounds, claims_on, reasons_for_review, repeated_claim, verdict_of
+from safepoint.core.engine.claims import (
+    claims_on,
+    reasons_for_review,
+    repeated_claim,
+    stored_checks,
+    stored_evidence,
+    verdict_of,
+)
 from safepoint.core.engine.replies import Verdict
 from safepoint.core.errors import SafepointError
 from safepoint.core.log.facts import DECIDED_BY_A_PERSON
@@ -19,16 +27,20 @@ from safepoint.core.state.values import freeze
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.chain.writer import Writer
 from safepoint.sdk.connection import Connection
+from safepoint.sdk.run.sources import Sources
 from safepoint.sdk.run.state_tracker import StateTracker
 from safepoint.sdk.run.waits import Waits
 
 
 class Claims:
-    def __init__(self, connection: Connection, writer: Writer, tracker: StateTracker[Any], waits: Waits) -> None:
+    def __init__(
+        self, connection: Connection, writer: Writer, tracker: StateTracker[Any], waits: Waits, sources: Sources
+    ) -> None:
         self._connection = connection
         self._writer = writer
         self._tracker = tracker
         self._waits = waits
+        self._sources = sources
         self._listener: asyncio.Task[None] | None = None
         # Claims that the gate may not have. Their bytes, unless they are an earlier opening's.
         self._unsent: dict[str, bytes | None] = dict.fromkeys(writer.journal.open_claims)
@@ -37,17 +49,26 @@ class Claims:
         self, field: str, value: Any, confidence: float, evidence: Sequence[Evidence], wait: float, caller: Caller
     ) -> Verdict:
         journal, frozen = self._writer.journal, freeze(value, f"the claim on {field!r}")
-        confidence, sources = checked_grounds(confidence, evidence)
+        confidence, cited = as_confidence(confidence), stored_evidence(evidence)
         await self._writer.flush_if_stalled()
         if field in journal.unsettled_fields:
             await self._waits.read_log()  # What the gate or a person has said of the earlier claims bears on this one.
-        claimed = claim_fingerprint(frozen, confidence, sources)
+        claimed = claim_fingerprint(frozen, confidence, cited)
         place = Place(step=caller.task) if caller.task else self._tracker.place()
-        repeated = repeated_claim(journal, field, claimed, caller, place.step)
+        repeated, checks = repeated_claim(journal, field, claimed, caller, place.step), []
+        if not repeated:
+            checks = await self._sources.check(cited, caller.states)
+            repeated = repeated_claim(journal, field, claimed, caller, place.step)  # Another task may have made it.
         with self._waits.wakeup() as wakeup:
             rule, follows = self._connection.policy.gate.stated_for(field) or None, field in caller.claims_reached
             new = Claimed(
-                field=field, value=frozen, confidence=confidence, evidence=sources, follows=follows, rule=rule
+                field=field,
+                value=frozen,
+                confidence=confidence,
+                evidence=cited,
+                checks=stored_checks(checks),
+                follows=follows,
+                rule=rule,
             )
             claim_id = repeated or await self._record(new, place)
             await self._writer.flush()
@@ -75,6 +96,11 @@ class Claims:
             if earlier[-1].outcome in DECIDED_BY_A_PERSON and reasons_for_review(earlier, claim.value):
                 return await self._record(claim, place)
         return record.id
+
+    async def read_verdicts(self, fields: Sequence[str]) -> None:
+        """Read the log if a verdict or a decision in it may change the fact of one of these fields."""
+        if fields and not self._writer.journal.unsettled_fields.isdisjoint(fields):
+            await self._waits.read_log()
 
     async def send_to_gate(self) -> None:
         """Send the gate a copy of each claim that it may lack. What cannot be sent now is sent by the next call."""

@@ -39,6 +39,7 @@ class EffectCall:
         in_doubt: InDoubt,
         *,
         key_is_own: bool,
+        requires: tuple[str, ...] = (),
     ) -> None:
         if not callable(in_doubt) and in_doubt not in ("retry", "review"):
             raise InvalidArgument('`in_doubt` must be "retry", "review" or a look-up function.')
@@ -58,6 +59,7 @@ class EffectCall:
             call_identity(fn, arguments, key if key_is_own else None),
             "look_up" if callable(in_doubt) else in_doubt,
             self.result_type.schema,
+            requires,
         )
         self._fn, self._args, self._kwargs, self._timeout, self._in_doubt = fn, args, kwargs, timeout, in_doubt
         if callable(in_doubt):

@@ -10,6 +10,7 @@ from typing import Any
 
 from safepoint.core.engine import effects as engine
 from safepoint.core.engine.caller import Caller
+from safepoint.core.engine.claims import check_required_facts
 from safepoint.core.engine.effects import Action, EffectRequest
 from safepoint.core.errors import EffectInDoubt, EffectUnseen, SafepointError, Unavailable
 from safepoint.core.log import record_types as types
@@ -58,13 +59,14 @@ class EffectRecorder:
         await writer.flush_if_stalled()
         while True:
             action = engine.next_action(request, self._situation(caller))
-            if not has_read_log and not isinstance(action, engine.Start | engine.Return):
+            if not has_read_log and self._depends_on_log(action, request):
                 await self._catch_up()
                 has_read_log = True
                 continue
             name = action.effect
             match action:
                 case engine.Start():
+                    check_required_facts(request.name, request.requires, writer.journal)
                     await self._record_intent(action.intent, caller)
                     return action
                 case engine.Join():
@@ -86,6 +88,12 @@ class EffectRecorder:
                     raise EffectUnseen(request.name, name, thaw(effects[name].value))
                 case _:
                     return action
+
+    def _depends_on_log(self, action: Action, request: EffectRequest) -> bool:
+        """Whether a settlement, a verdict or a decision that has not been read could change the action."""
+        if isinstance(action, engine.Start):
+            return bool(request.requires) and not self._writer.journal.unsettled_fields.isdisjoint(request.requires)
+        return not isinstance(action, engine.Return)
 
     async def use_settlement(self, name: str) -> None:
         """Make a person's settlement final, unless a correction gets in first."""

@@ -40,6 +40,7 @@ from safepoint.sdk.run.claims import Claims
 from safepoint.sdk.run.effect_recorder import EffectRecorder
 from safepoint.sdk.run.effect_runner import EffectRunner
 from safepoint.sdk.run.signals import Signals
+from safepoint.sdk.run.sources import Sources
 from safepoint.sdk.run.state_tracker import StateTracker
 from safepoint.sdk.run.steps import Step, Steps
 from safepoint.sdk.run.tracing import Tracing
@@ -64,8 +65,9 @@ class OpenRun(Generic[State]):
         self._steps = Steps(connection.policy, writer, tracker, self.tracing)
         self.effects = effects = EffectRecorder(writer, tracker, waits)
         self.effect_runner = EffectRunner(connection.background, writer, effects, waits, self.tracing)
-        self.claims = Claims(connection, writer, tracker, waits)
-        self.approvals = Approvals(writer, tracker, waits, effects)
+        self.sources = sources = Sources(connection, writer, tracker)
+        self.claims = Claims(connection, writer, tracker, waits, sources)
+        self.approvals = Approvals(writer, tracker, waits, effects, sources)
         self.signals = Signals(writer, tracker, waits)
         self.caller = Caller(lambda name: name in effects.calls or tracker.has_seen_effect(name), tracker.see_effect)
         self._agent: Coroutine[Any, Any, Any] | None = None
@@ -295,6 +297,7 @@ class OpenRun(Generic[State]):
     def enqueue_without_state(self, body: Body) -> None:
         """Enqueue a record that leaves the state as it was last saved."""
         self._writer.enqueue(body)
+        self.sources.note(body)
 
     async def save_unsaved(self, *, leaving: bool = False) -> None:
         """Save what `take_in` brought, if no boundary has. With `leaving`, the code has ended in good order."""

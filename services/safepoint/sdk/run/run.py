@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar, overload
 
 from safepoint.core.customers.context import Context
 from safepoint.core.engine.caller import Caller
+from safepoint.core.engine.claims import required_fields
 from safepoint.core.engine.replies import Decision, Handoff, Signal, Sleep, Verdict
 from safepoint.core.errors import CustomerMismatch, InvalidArgument
 from safepoint.core.log.records import Evidence, Status
@@ -15,7 +16,6 @@ from safepoint.core.names import check_name
 from safepoint.core.state.callables import step_fingerprint
 from safepoint.core.state.values import thaw, through_json
 from safepoint.core.times import Duration, optional_seconds, seconds
-from safepoint.sdk.customers.context import read_context
 from safepoint.sdk.run.effect_call import EffectCall, InDoubt, check_function
 from safepoint.sdk.run.open_run import OpenRun
 from safepoint.sdk.run.steps import Step, check_retry
@@ -64,8 +64,7 @@ class Run(Generic[State]):
 
     async def context(self) -> Context:
         """The customer's profile, recent interactions and open session: as staged, or else read now."""
-        left_out = None if self.resumed else self._opened.ref  # A run is its own session only when it is resumed.
-        return await read_context(self._opened.connection, self.tenant, self.customer, left_out)
+        return await self._opened.sources.context()
 
     async def checkpoint(self, event: str, /, **attributes: Any) -> None:
         """Mark an event. Its tier in the policy decides whether the state is saved.
@@ -111,6 +110,7 @@ class Run(Generic[State]):
         timeout: Duration = ...,
         retry: int = ...,
         in_doubt: InDoubt | None = ...,
+        requires: Sequence[str] = ...,
     ) -> Result: ...
 
     @overload
@@ -124,6 +124,7 @@ class Run(Generic[State]):
         timeout: Duration = ...,
         retry: int = ...,
         in_doubt: InDoubt | None = ...,
+        requires: Sequence[str] = ...,
     ) -> Result: ...
 
     async def effect(
@@ -136,6 +137,7 @@ class Run(Generic[State]):
         timeout: Duration = 600,
         retry: int = 0,
         in_doubt: InDoubt | None = None,
+        requires: Sequence[str] = (),
     ) -> Any:
         """Call `fn(*args, **kwargs, idempotency_key=...)` between a durable intent and a durable result.
 
@@ -143,19 +145,41 @@ class Run(Generic[State]):
         does not cancel it. If the outcome is unknown, `in_doubt` decides: "review" waits for a person, "retry" calls
         again under the same key, and a function looks the outcome up and returns None if it did not happen. The
         default is "review", unless `retry` is given. Retry only where the provider honours the key.
+
+        With `requires=["facts.amount"]`, it raises `ContractViolation` rather than start without that fact.
         """
         check_name(name, "effect's name")
         policy = in_doubt if in_doubt is not None else "retry" if check_retry(retry) else "review"
         checked_key = self._opened.effects.default_key(name) if key is None else check_name(key, "key")
         limit = seconds(timeout, "timeout")
-        call = EffectCall(name, fn, args, kwargs or {}, checked_key, limit, policy, key_is_own=key is not None)
+        call = EffectCall(
+            name,
+            fn,
+            args,
+            kwargs or {},
+            checked_key,
+            limit,
+            policy,
+            key_is_own=key is not None,
+            requires=required_fields(requires),
+        )
         with self._opened.call():
             return await self._opened.effect_runner.run(call, check_retry(retry), self._caller)
+
+    def source(self, id: str, text: str) -> Awaitable[None]:
+        """Give the run a text that evidence may quote, citing `id`. The same source again stores nothing.
+
+        It counts at once, and is durable by the run's next write. Await it to have it durable now.
+        """
+        return self._opened.sources.add(id, text)
 
     async def claim(
         self, field: str, value: Any, *, confidence: float, evidence: Sequence[Evidence], wait: Duration = 2
     ) -> Verdict:
-        """Put a model's inference to the gate. It becomes a fact only if committed, or approved by a person."""
+        """Put a model's inference to the gate. It becomes a fact only if committed, or approved by a person.
+
+        Each excerpt must be in the run's sources, or the claim is held as `evidence_not_found`.
+        """
         check_name(field, "claim's field")
         wait = seconds(wait, "wait")
         with self._opened.call():
@@ -167,8 +191,8 @@ class Run(Generic[State]):
         conclusion: Any,
         *,
         action: Any = None,
-        confidence: float,
-        evidence: Sequence[Evidence],
+        confidence: float | None = None,
+        evidence: Sequence[Evidence] = (),
         wait: Duration = 0,
         expires: Duration | None = None,
     ) -> Decision:
@@ -176,7 +200,9 @@ class Run(Generic[State]):
         check_name(name, "proposal's name")
         times = seconds(wait, "wait"), optional_seconds(expires, "expires")
         with self._opened.call():
-            return await self._opened.approvals.propose(name, conclusion, action, confidence, evidence, *times)
+            return await self._opened.approvals.propose(
+                name, conclusion, action, confidence, evidence, *times, self._caller
+            )
 
     async def wait_for(self, signal: str, *, timeout: Duration | None = None, wait: Duration = 0) -> Signal:
         """Take the next value sent with `Safepoint.signal`. `timeout` is a deadline that survives a resume."""
