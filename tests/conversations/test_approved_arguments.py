@@ -16,6 +16,7 @@ async def test_a_reviewers_arguments_may_leave_defaults_out(world, given):
 
     @world.sp.tool(approve=True)
     async def refund(context: Context, amount: float, note: str = "none", tags: tuple[str, ...] = ()):
+        assert isinstance(context, Context)
         paid.append((amount, note))
 
     @world.sp.conversation("support")

@@ -455,3 +455,24 @@ async def test_the_next_run_is_told_of_an_action_that_a_cancel_left_running(worl
     bank.answers.set()
     await world.advance(2000)
     assert await world.sp.status(second.run) == "completed"
+
+
+async def test_an_argument_that_would_lose_its_type_is_rejected(world, chat):
+    paid = []
+
+    @world.sp.tool
+    async def refund(amount):
+        paid.append(amount)
+
+    @world.sp.conversation("support")
+    async def support(turn):
+        return (await refund(Decimal("1.10"))).value
+
+    assert "decimal.Decimal, so the parameter needs an annotation" in (await chat.say("refund")).value
+    assert paid == []
+
+
+async def test_a_method_that_needs_approval_must_be_one_objects(world, bank):
+    with pytest.raises(InvalidArgument, match="method of one object"):
+        world.sp.tool(approve=True)(type(bank).refund)
+    assert world.sp.tool(approve=True)(bank.refund).__name__ == "refund"

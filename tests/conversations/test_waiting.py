@@ -10,7 +10,7 @@ from tests.conversations.desk import Chat
 
 @pytest.fixture
 def support(world):
-    @world.sp.conversation("support", idle=600, attempts=2)
+    @world.sp.conversation("support", idle=600, attempts=2, timeout=300)
     async def support(turn):
         if turn.message == "hang":
             await asyncio.Event().wait()
@@ -22,11 +22,11 @@ def support(world):
 async def test_a_handler_that_hangs_fails_and_the_next_message_is_answered(world, chat, support):
     await chat.say("hang", message_id="a", wait=0)
     await chat.say("hello?", message_id="b", wait=0)
-    await world.advance(1199)
+    await world.advance(599)
     assert (await chat.say("hang", message_id="a", wait=0)).status == "pending"
     await world.advance(3)
     hung = await chat.say("hang", message_id="a", wait=0)
-    assert hung.status == "failed" and "`timeout`, 600 s" in hung.error
+    assert hung.status == "failed" and "`timeout`, 300 s" in hung.error
     assert (await chat.say("hello?", message_id="b", wait=0)).status == "answered"
     assert [each.kind for each in await world.sp.reviews.list()] == ["handoff"]
 

@@ -21,13 +21,13 @@ _JSON_TYPES = (*_SCALARS, dict, list)
 _OTHER_KEYS = "dict with keys that are not strings"
 
 
-def _name(kind: type) -> str:
+def class_name(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
 
 
 # These types need no annotation. Any other class would have to be imported by a stored name.
 _STANDARD: dict[str, type] = {
-    _name(kind): kind
+    class_name(kind): kind
     for kind in (
         *(tuple, set, frozenset, decimal.Decimal, uuid.UUID),
         *(datetime.date, datetime.datetime, datetime.time, datetime.timedelta),
@@ -39,11 +39,11 @@ def lost_types(original: Any, restored: Any, path: tuple[str | int, ...] = ()) -
     """Yield each part of `original` that has a plain JSON type in `restored` and had another, innermost first."""
     if type(original) in _SCALARS:
         return
-    restored_parts = _parts(restored)
-    for key, part in _parts(original).items():
+    restored_parts = parts_of(restored)
+    for key, part in parts_of(original).items():
         if key in restored_parts and isinstance(key, str | int):
             yield from lost_types(part, restored_parts[key], (*path, key))
-    name = _name(type(original))
+    name = class_name(type(original))
     if type(original) is datetime.datetime and isinstance(original.tzinfo, ZoneInfo):
         yield LostType(path=list(path), name=name, zone=original.tzinfo.key)
     elif type(restored) is dict and isinstance(original, Mapping) and _only_text(restored) and not _only_text(original):
@@ -58,16 +58,16 @@ def lost_types(original: Any, restored: Any, path: tuple[str | int, ...] = ()) -
 def with_types(value: Any, lost: Sequence[LostType], root: str) -> Any:
     """Return `value` with its standard types back. Raises `StateMismatch` for a part that needs an annotation."""
     for each in lost:
-        value = _restore_at(value, each.path, functools.partial(_restore, lost=each, root=root))
+        value = restore_at(value, each.path, functools.partial(_restore, lost=each, root=root))
     return value
 
 
-def _restore_at(value: Any, path: Sequence[str | int], restore: Callable[[Any], Any]) -> Any:
+def restore_at(value: Any, path: Sequence[str | int], restore: Callable[[Any], Any]) -> Any:
     if not path:
         return restore(value)
-    if (key := path[0]) not in (parts := _parts(value)):
+    if (key := path[0]) not in (parts := parts_of(value)):
         return value
-    part = _restore_at(parts[key], path[1:], restore)
+    part = restore_at(parts[key], path[1:], restore)
     if isinstance(value, tuple):
         return tuple.__new__(type(value), (parts | {key: part}).values())
     if isinstance(value, dict | list):
@@ -94,7 +94,7 @@ def _restore(value: Any, lost: LostType, root: str) -> Any:
     return TypeAdapter(_STANDARD[lost.name]).validate_python(value)
 
 
-def _parts(value: Any) -> dict[Any, Any]:
+def parts_of(value: Any) -> dict[Any, Any]:
     if isinstance(value, Mapping | BaseModel):
         return dict(value)
     if isinstance(value, list | tuple):

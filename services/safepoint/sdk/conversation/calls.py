@@ -46,23 +46,26 @@ class Conversations(Messaging):
         version: int = 1,
         migrate: Migration | None = None,
         attempts: int = 5,
+        timeout: Duration = 600,
     ) -> Callable[[Callable[[Turn[Any]], Awaitable[Any]]], Handler]:
         """Register `async def fn(turn)`, which is called for each message and event. What it returns is the reply.
 
         A run ends after `idle` with nothing awaited from a person. With `overlap="interrupt"` a new message cancels the
-        turn in hand. A turn that raises, or whose process dies, `attempts` times goes to a person.
+        turn in hand. A turn that raises, outlasts `timeout` or loses its process, `attempts` times, goes to a person.
         """
         self._setup.check_new_name(check_conversation_name(name), attempts)
         if overlap not in ("queue", "interrupt"):
             raise InvalidArgument('`overlap` must be "queue" or "interrupt".')
         if (idle_seconds := seconds(idle, "idle")) == 0:
             raise InvalidArgument("`idle` must be more than 0. To end a run at once, call `turn.finish()`.")
+        if (limit := seconds(timeout, "timeout")) == 0:
+            raise InvalidArgument("`timeout` must be more than 0.")
         schema, rules = schema_for(state, version, migrate), Rules(microseconds(idle_seconds), overlap)
 
         def register(fn: Callable[[Turn[Any]], Awaitable[Any]]) -> Handler:
             if not inspect.iscoroutinefunction(fn) or not accepts(fn, (None,), {}):
                 raise InvalidArgument(f"The conversation {name!r} must be defined as `async def fn(turn)`.")
-            return Handler(self._setup.add_handler(Registration(name, fn, schema, rules, attempts)))
+            return Handler(self._setup.add_handler(Registration(name, fn, schema, rules, attempts, limit)))
 
         return register
 

@@ -21,7 +21,7 @@ class Registration:
     schema: Schema[Any]
     rules: Rules
     attempts: int
-    timeout: float = 600  # For one attempt, in seconds.
+    timeout: float  # For one attempt, in seconds.
     summarize: Callable[["Turn[Any]"], Any] | None = None
 
 

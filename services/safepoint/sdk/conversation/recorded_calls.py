@@ -6,12 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from safepoint.core.conversation.history import CallKey
-from safepoint.core.errors import InvalidArgument, SafepointError, StateMismatch, StateTooLarge
+from safepoint.core.errors import SafepointError, StateMismatch, StateTooLarge
 from safepoint.core.evidence.own_words import has_chat_messages
-from safepoint.core.log.entries import RecordedResult
 from safepoint.core.log.record_types import CallEnded
+from safepoint.core.state.call_result_type import CallResultType
 from safepoint.core.state.callables import underlying
-from safepoint.core.state.result_type import ResultType
 from safepoint.core.state.values import Json
 from safepoint.sdk.conversation.attempt import Attempt
 from safepoint.sdk.conversation.call_spans import CallSpan
@@ -43,12 +42,12 @@ class RecordedCalls:
         """`attributes` describe a model's call for its span. The call may add to them before it returns."""
         attempt, name = self._attempt, _name_of(call)
         attempt.check_running()
-        result_type = ResultType(call.func, f"the call of {name}")
+        result_type = CallResultType(call.func, name)
         self._counts[name, branch] += 1
         key = name, branch, self._counts[name, branch]
         if (recorded := self._recorded.get(key)) and recorded.result is not None and not self._is_stale(recorded):
             try:
-                return result_type.restore(RecordedResult.model_validate(recorded.result))
+                return result_type.restore(recorded.result)
             except StateMismatch:
                 pass  # The code has changed its return type since. The function is safe to call again.
         attributes = request_attributes(call) if attributes is None else attributes
@@ -68,7 +67,7 @@ class RecordedCalls:
         self,
         call: functools.partial[Any],
         key: CallKey,
-        result_type: ResultType,
+        result_type: CallResultType,
         span: CallSpan,
         attributes: dict[str, Json],
     ) -> Any:
@@ -88,8 +87,7 @@ class RecordedCalls:
         try:
             with attempt.owned.opened.tracing.within(span.id):
                 returned = await call_anywhere(call)
-            result = result_type.capture(returned)
-            restored = _restore(result_type, result, name)
+            result, restored = result_type.capture(returned)
         except BaseException as error:
             if self._counts[name, branch] == count:  # So that code which tries again makes the same call.
                 self._counts[name, branch] -= 1
@@ -99,8 +97,8 @@ class RecordedCalls:
                 span.is_recorded = True
             raise
         attempt.check_running()
-        ended.attributes = attributes | response_attributes(result.value) or None
-        self._record_result(key, ended, result.model_dump(mode="json", exclude_defaults=True))
+        ended.attributes = attributes | response_attributes(result.get("value")) or None
+        self._record_result(key, ended, result)
         return restored
 
     def _record_result(self, key: CallKey, ended: CallEnded, result: dict[str, Json]) -> None:
@@ -118,13 +116,3 @@ class RecordedCalls:
         except SafepointError as error:
             self._attempt.abort(error)
         self._attempt.owned.flush_soon()
-
-
-def _restore(result_type: ResultType, result: RecordedResult, name: str) -> Any:
-    try:
-        return result_type.restore(result)
-    except StateMismatch:
-        raise InvalidArgument(
-            f"What {name} returned would not come back from the record as it is. "
-            "Give the function a return annotation that fits, or have it return plain JSON data."
-        ) from None

@@ -19,9 +19,10 @@ from safepoint.core.engine.effects import DoubtPolicy, EffectRequest
 from safepoint.core.errors import EffectRejected, InvalidArgument, OutsideTurn, UnstorableValue
 from safepoint.core.log.entries import CallIdentity
 from safepoint.core.state.callables import underlying
+from safepoint.core.state.lost_types import lost_types
 from safepoint.core.state.mismatches import first_problem
 from safepoint.core.state.result_type import ResultType
-from safepoint.core.state.values import Json, through_json
+from safepoint.core.state.values import Json, thaw, through_json
 from safepoint.sdk.run.effect_call import EffectCall, accepts, call_anywhere
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
@@ -72,6 +73,11 @@ class Tool:
             )
         if self.read_only and (self.approve is not False or self.look_up):
             raise InvalidArgument(f"The tool {self.name!r} only reads, so it takes neither `approve` nor `look_up`.")
+        if self.approve is not False and "self" in self.needed_context:
+            raise InvalidArgument(
+                f"The tool {self.name!r} needs approval, so another process may make it, with nothing to pass as "
+                "`self`. Register the method of one object, as in `sp.tool(approve=True)(bank.refund)`."
+            )
         example = dict.fromkeys(self._named)
         if not isinstance(self.approve, bool) and not (callable(self.approve) and _given(self.approve, example, {})):
             raise InvalidArgument(f"`approve` must be True, False, or a function of the arguments of {self.name!r}.")
@@ -147,6 +153,7 @@ class Tool:
                 if name in given or name in extra:
                     value = self._adapters.get(name, _ANY).validate_python((given | extra)[name])
                     stored[name] = through_json(value, name, typed_keys=True)
+                    self._check_comes_back(name, value, stored[name])
                 elif isinstance(default, str | int | float | None) and type(default).__module__ == "builtins":
                     stored[name] = through_json(default, name)
             except ValidationError as error:
@@ -154,6 +161,13 @@ class Tool:
             except UnstorableValue as error:
                 raise BadArguments(f"an argument has no JSON form. {error}") from None
         return stored
+
+    def _check_comes_back(self, name: str, value: Any, stored: Json) -> None:
+        """Raise if the function would get something else, such as text for a `Decimal`, for want of an annotation."""
+        if name in self._named and self._named[name].annotation is inspect.Parameter.empty:
+            for lost in lost_types(value, thaw(stored)):
+                if not (lost.is_subclass or lost.name == "tuple"):
+                    raise BadArguments(f"its argument {name} holds a {lost.name}, so the parameter needs an annotation")
 
     def live_arguments(self, stored: Mapping[str, Json]) -> dict[str, Any]:
         """Return stored arguments with the types that the function declares."""

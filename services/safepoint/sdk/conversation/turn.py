@@ -219,7 +219,7 @@ class Turn(Generic[State]):
         arguments are not compared, as they may hold the time.
         """
         check_function(fn, "`turn.call`")
-        if getattr(fn, "is_safepoint_tool", False):
+        if getattr(fn, "is_safepoint_tool", False) is True:  # A mock has every attribute.
             raise InvalidArgument("Call a tool directly, not through `turn.call`. It records itself.")
         call = functools.partial(fn, *args, **kwargs)
         return await (self._recorded_calls.call(call) if self._recorded_calls else call_anywhere(call))
