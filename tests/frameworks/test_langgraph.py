@@ -695,3 +695,11 @@ from safepoint.integrations.langgraph import conversation
 conversation(Safepoint(), "a", StateGraph(MessagesState).add_node("a", lambda _: {}).add_edge(START, "a").compile())
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
+
+
+async def test_a_redacted_message_stays_redacted_when_its_reply_is_talked_over(world, chat, model, llm):
+    conversation(world.sp, "support", create_agent(llm, [], middleware=[PIIMiddleware("email")]))
+    await chat.say("a@example.com")
+    await chat.interrupt("You")
+    await chat.say("bye")
+    assert [text_of(each) for each in model.shown[-1]] == ["[REDACTED_EMAIL]", "You", "bye"]

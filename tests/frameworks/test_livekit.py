@@ -107,15 +107,23 @@ async def test_a_method_that_is_approved_after_the_call_is_made_and_the_next_cal
     assert [each.partition(":")[0] for each in tool_answers(model)] == ["awaiting_approval", "applied"]
 
 
-async def test_a_tool_that_needs_approval_and_its_context_is_refused_at_the_start(world, ring, caplog):
+async def test_a_tool_that_needs_approval_and_its_context_is_refused_at_the_start(world, model):
+    call = await attach(world.sp, "support", (line := Line(model)).session)
+
     class Support(Agent):
         @function_tool
         @world.sp.tool(approve=True)
         async def refund(self, context: RunContext, order: str, amount: float) -> str:
             return (lambda: context.userdata)()
 
-    await ring(lambda: Support(instructions=""))
-    assert "nothing to pass as `context`" in caplog.text
+    with pytest.raises(InvalidArgument, match="nothing to pass as `context`"):
+        await line.start(Support(instructions=""))
+    with pytest.raises(InvalidArgument, match="nothing to pass as `context`"):
+        line.session.update_agent(Support(instructions=""))
+    with pytest.raises(InvalidArgument, match="nothing to pass as `context`"):
+        await attach(world.sp, "support", Line(model).session)
+    await line.session.aclose()
+    await call.close()
 
 
 @pytest.mark.parametrize(

@@ -431,6 +431,27 @@ async def test_a_blocked_message_reaches_no_model_then_or_later_also_after_a_han
     assert "secret" not in str([model.shown, await history(world.sp, replies[0].run)])
 
 
+async def test_a_blocked_message_stays_hidden_when_its_reply_is_talked_over(world, chat, model, agent):
+    check = agents.input_guardrail(lambda context, agent, items: GuardrailFunctionOutput(None, "secret" in str(items)))
+    conversation(world.sp, "support", agent(input_guardrails=[check]))
+    for message, heard in ("a secret", "I'm"), ("hello", "Support"), ("bye", None):
+        await chat.say(message)
+        await chat.interrupt(heard)
+    assert [text_of(each) for each in model.shown[-1][1:]] == ["hello", "Support", "bye"]
+
+
+async def test_a_model_that_only_streams_gives_an_answer_that_must_not_be_streamed(world, chat, model, heard):
+    class OnlyStreams(StreamingModel):
+        async def get_response(self, *args, **kwargs):
+            raise NotImplementedError
+
+    check = agents.output_guardrail(lambda context, agent, text: GuardrailFunctionOutput(None, False))
+    conversation(world.sp, "support", Agent("Support", model=OnlyStreams(model), output_guardrails=[check]))
+    assert (await chat.say("hello")).value == "You said hello."
+    await eventually(world, lambda: heard)
+    assert heard == [("reply", "You said hello.")]
+
+
 async def test_a_blocked_output_is_never_streamed_and_its_tools_stay_known(world, chat, model, agent, bank, heard):
     @agents.output_guardrail
     def no_refunds(context, agent, text):

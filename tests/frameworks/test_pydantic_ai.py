@@ -340,8 +340,7 @@ async def test_a_plain_tool_that_timed_out_or_whose_result_was_refused_is_not_re
 
     tools = [Tool(slow, timeout=0.01), Tool(lambda: 1, name="quick")]
     chat = chat_with(world, model, script, tools=tools, capabilities=[Hooks(after_tool_execute=refuse)])
-    reply = await chat.say("go", wait=0)
-    await world.advance(1)
+    reply = await chat.say("go")
     assert sorted(answers(await world.sp.transcript(reply.run))) == ["applied", "in_doubt"]
 
 
@@ -366,6 +365,29 @@ async def test_an_external_tool_is_answered_so_that_the_conversation_goes_on(wor
 
 
 # --- Delegates ---
+
+
+async def test_a_delegates_model_does_not_stand_for_the_one_that_was_told_of_an_earlier_action(world, model, bank):
+    helper = Agent(pydantic_model(ScriptedModel()))
+
+    @world.sp.tool(read_only=True)
+    async def consult() -> str:
+        return (await helper.run("hello")).output
+
+    def script(shown):
+        if shown[-1]["role"] == "tool":
+            return [PAUSE, "Done."]
+        refund = Call("refund", {"order": "A-17", "amount": int(shown[-1]["content"][-1])})
+        return [refund, Call("consult"), refund] if refund.arguments["amount"] == 6 else [refund]
+
+    tools = [Tool(each, sequential=True) for each in (world.sp.tool(bank.refund), consult)]
+    chat = chat_with(world, model, script, tools=tools)
+    first = chat.start("refund 5")
+    await bank.reached.wait()
+    await chat.interrupt()
+    await first
+    model.goes_on.set()
+    assert ((await chat.say("refund 6")).value, bank.paid) == ("Done.", [5])
 
 
 def delegating(world, model, billing, how, deps=lambda ctx: ctx.deps):

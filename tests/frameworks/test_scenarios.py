@@ -1,10 +1,13 @@
 """What holds for an agent in every framework, in a chat and in a call."""
 
+import asyncio
+import functools
+
 import pytest
 
 from tests.conversations.desk import answers, decide, said
 from tests.frameworks.drivers import NAMES, driver_class
-from tests.frameworks.model import STORY_START, problem_with, text_of
+from tests.frameworks.model import STORY_START, Call, problem_with, support_script, text_of
 from tests.support.waiting import until
 
 
@@ -13,8 +16,8 @@ async def connect(request, world, model, bank):
     """Return a function that starts an agent whose one tool has the given options, and returns its customer."""
     started = []
 
-    async def start(**options):
-        started.append(driver_class(request.param)(world, model, [world.sp.tool(**options)(bank.refund)]))
+    async def start(decorator=lambda tool: tool, **options):
+        started.append(driver_class(request.param)(world, model, [decorator(world.sp.tool(**options)(bank.refund))]))
         await started[-1].start()
         return started[-1]
 
@@ -113,6 +116,37 @@ async def test_barge_in_neither_cancels_a_tool_nor_repeats_it(world, connect, ba
 
     assert (bank.paid, await world.sp.reviews.list()) == ([40], [])
     assert set(answers(await transcript(world))) == {"applied"}
+
+
+def one_at_a_time(tool):
+    lock = asyncio.Lock()
+
+    @functools.wraps(tool)
+    async def call(*args, **kwargs):
+        async with lock:
+            return await tool(*args, **kwargs)
+
+    return call
+
+
+async def test_each_call_in_one_answer_is_told_of_an_unseen_action_though_they_run_in_order(
+    world, connect, model, bank
+):
+    def script(shown):
+        if text_of(shown[-1]) == "both":
+            return [Call("refund", {"order": "A-17", "amount": amount}) for amount in (41, 42)]
+        if "not_started" in text_of(shown[-1]):  # It has read that, so this call is new.
+            return [Call("refund", {"order": "B-2", "amount": 7})]
+        return support_script(shown)
+
+    model.script, customer = script, await connect(one_at_a_time)
+    await ask_for_a_refund_that_hangs(customer, bank)
+    await customer.barge_in()
+    await customer.say("both")
+    await world.settle()
+    bank.answers.set()
+    await hears(customer, "Your refund is applied.")
+    assert bank.paid == [40, 7]
 
 
 async def test_barge_in_leaves_only_what_was_heard(world, connect, model):

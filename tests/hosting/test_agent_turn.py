@@ -4,14 +4,13 @@ import asyncio
 
 import pytest
 
+from safepoint.core.conversation.history import OwnForm
 from safepoint.core.conversation.tool_results import FOR_FRAMEWORK, says_only_applied
 from safepoint.core.errors import InvalidArgument
 from safepoint.sdk.hosting.agent_turn import AgentTurn, stored_history, treat_as_rejection
 from tests.conversations.desk import Chat, answers, decide
 
-
-def convert(entries):
-    return [f"converted {each['content']}" for each in entries]
+FORM = OwnForm(lambda entries: [f"converted {each['content']}" for each in entries], lambda kept, heard: [kept, heard])
 
 
 async def test_history_has_the_kept_items_and_else_the_transcripts(world):
@@ -21,7 +20,7 @@ async def test_history_has_the_kept_items_and_else_the_transcripts(world):
         if turn.message == "slow":
             await asyncio.Event().wait()
         agent.keep([f"own {turn.number}"], replaces_history=turn.message == "summarise")
-        return agent.history(convert) if turn.message == "show" else "reply"
+        return agent.history(FORM) if turn.message == "show" else "reply"
 
     chat = Chat(world.sp)
     await chat.say("first")
@@ -31,11 +30,11 @@ async def test_history_has_the_kept_items_and_else_the_transcripts(world):
     await world.settle()
     await chat.interrupt()
     await slow
-    converted = ["converted cut short", "converted re", "converted slow"]
+    converted = ["converted cut short", ["own 2"], ["converted re"], "converted slow"]
     assert (await chat.say("show")).value == ["converted first", "own 1", *converted]
     await chat.say("summarise")
     assert (reply := await chat.say("show")).value == ["own 5"]
-    assert await stored_history(world.sp, reply.run, convert) == ["own 5", "converted show", "own 6"]
+    assert await stored_history(world.sp, reply.run, FORM) == ["own 5", "converted show", "own 6"]
 
 
 async def test_each_branch_gets_its_own_recorded_call_whatever_the_order(world):

@@ -89,6 +89,16 @@ class _Part(NamedTuple):
     kept: list[Json] | None
     replaces: bool
     is_event: bool
+    heard: list[ChatMessage] | None = None  # What is left of its reply, if the customer talked over that.
+
+
+class OwnForm(NamedTuple):
+    """How an agent framework's adapter makes its items, as JSON."""
+
+    # From transcript entries: each turn's opening, and all of a turn that kept nothing, such as one that failed.
+    convert: Callable[[list[ChatMessage]], list[Json]]
+    # From a turn's kept items, and those of what was heard of its reply. The latter take the reply's place.
+    replace_reply: Callable[[list[Json], list[Json]], list[Json]]
 
 
 class History:
@@ -147,7 +157,7 @@ class History:
         list.extend(transcript, entries)
         return transcript
 
-    def in_own_form(self, convert: Callable[[list[ChatMessage]], list[Json]]) -> list[Json]:
+    def in_own_form(self, form: OwnForm) -> list[Json]:
         """Return the ended turns as a framework's items: those that it kept, and otherwise the transcript's, converted.
 
         A turn's message or event is always converted, so that it is stored only once.
@@ -157,8 +167,10 @@ class History:
         for part, end in zip(parts, [*(each.start for each in parts[1:]), len(self.transcript)], strict=False):
             if not part.replaces:
                 end = end if part.kept is None else part.start + part.opening_length
-                items += convert(self.transcript[part.start : end])
-            items += thaw(part.kept or [])
+                items += form.convert(self.transcript[part.start : end])
+            if part.kept is not None:
+                kept = thaw(part.kept)
+                items += kept if part.heard is None else form.replace_reply(kept, form.convert(part.heard))
         return items
 
     def events_after(self, turn: int) -> list[ChatMessage]:
@@ -279,4 +291,4 @@ class History:
             if reply is not None or isinstance(interruption.heard, str):
                 heard = part_heard(reply, interruption.heard)
                 self.transcript[self._last_reply_at :] = [said("assistant", heard)] if heard else []
-                self._parts[-1] = self._parts[-1]._replace(kept=None, replaces=False)  # Those have the whole reply.
+                self._parts[-1] = self._parts[-1]._replace(heard=self.transcript[self._last_reply_at :])

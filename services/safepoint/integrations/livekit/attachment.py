@@ -9,13 +9,13 @@ import weakref
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping
 from typing import Any
 
-from livekit.agents import AgentSession, ConversationItemAddedEvent, ModelSettings, get_job_context, llm
+from livekit.agents import Agent, AgentSession, ConversationItemAddedEvent, ModelSettings, get_job_context, llm
 
 from safepoint.core.conversation.results import as_text
 from safepoint.core.conversation.transcript import ChatMessage
 from safepoint.core.errors import InvalidArgument
 from safepoint.integrations.livekit.speech import SpeechReporter
-from safepoint.integrations.livekit.tools import Tools
+from safepoint.integrations.livekit.tools import Tools, check_declared_tools
 from safepoint.sdk.client import Safepoint
 from safepoint.sdk.hosting.live_call import LiveCall
 
@@ -42,6 +42,7 @@ async def attach(
     if session in _attached or session.agent_state != "initializing":
         raise InvalidArgument("Call `attach` once for a session, and before `session.start`.")
     _check_model(session.llm)
+    check_declared_tools(sp)
     async with contextlib.AsyncExitStack() as exits:
         await exits.enter_async_context(sp)
         attachment = _Attachment(session, sp, name, customer=customer, labels=labels, tenant=tenant)
@@ -73,6 +74,8 @@ class _Attachment:
         exits.callback(self._reporter.close)
         self._session.on("conversation_item_added", self._on_item)
         self._session.on("close", self._hang_up)
+        for name in ("start", "update_agent"):
+            vars(self._session)[name] = functools.partial(self._with_checked_agent, getattr(self._session, name))
         _running.add(task := asyncio.create_task(self._close_at_end(exits)))
         task.add_done_callback(_running.discard)
 
@@ -117,6 +120,15 @@ class _Attachment:
 
     # --- For each agent ---
 
+    def _with_checked_agent(self, method: Callable[..., Any], /, agent: Agent, **options: Any) -> Any:
+        """Raise to the code that gives the session an agent which it cannot run. LiveKit would only log the error."""
+        self._check_agent(agent)
+        return method(agent, **options)
+
+    def _check_agent(self, agent: Agent) -> None:
+        self._tools.check([*self._session.tools, *agent.tools])
+        _check_model(agent.llm)
+
     def _on_item(self, event: ConversationItemAddedEvent) -> None:
         if event.item.type == "agent_handoff":  # The first agent has one too, before its `on_enter`.
             agent = self._session.current_agent
@@ -124,23 +136,22 @@ class _Attachment:
             if isinstance(node, functools.partial) and isinstance(getattr(node.func, "__self__", None), _Attachment):
                 node = node.args[0]  # The agent has been active before.
             vars(agent)["llm_node"] = functools.partial(self._llm_node, node)
-            # LiveKit logs what these raise.
-            self._tools.on_agent_started(agent, [*self._session.tools, *agent.tools])
-            _check_model(agent.llm)
+            self._tools.on_agent_started(agent)
+            self._check_agent(agent)  # An `AgentTask` starts by neither `start` nor `update_agent`.
 
     async def _llm_node(
         self, node: Callable[..., Any], context: llm.ChatContext, tools: list[llm.Tool], settings: ModelSettings
     ) -> Any:
         """Run the agent's own node on the restored context, and give LiveKit the recorded tools to execute."""
         self._add_restored(context)
-        known, offered = self._earlier_tool_calls, tools.copy()
+        request, known, offered = object(), self._earlier_tool_calls, tools.copy()
         answer = node(context, offered, settings)
         answer = await answer if inspect.iscoroutine(answer) else answer
         if isinstance(answer, AsyncIterable):
             # A node that is a generator edits its tools only once it runs, and LiveKit reads them when this returns.
             chunks = aiter(answer)
             answer = _chained(await anext(chunks, None), chunks)
-        tools[:] = [self._tools.recorded(each, lambda: known < self._earlier_tool_calls) for each in offered]
+        tools[:] = [self._tools.recorded(each, request, lambda: known < self._earlier_tool_calls) for each in offered]
         return answer
 
     def _add_restored(self, context: llm.ChatContext) -> None:

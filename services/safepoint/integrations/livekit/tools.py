@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import inspect
 import json
+import typing
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -14,7 +15,7 @@ from safepoint.core.conversation.results import ToolResult
 from safepoint.core.conversation.tool_results import FOR_FRAMEWORK
 from safepoint.core.errors import EffectRejected, InvalidArgument
 from safepoint.core.state.values import Json
-from safepoint.sdk.client import setup_of
+from safepoint.sdk.client import Safepoint, setup_of
 from safepoint.sdk.hosting.agent_turn import AgentTurn, is_safepoint_tool
 from safepoint.sdk.hosting.live_call import LiveCall, check_tool
 from safepoint.sdk.hosting.live_call.tools import OVERTAKEN, MakeCall, in_words
@@ -26,15 +27,27 @@ _CONTEXT = inspect.Parameter("safepoint_context", inspect.Parameter.KEYWORD_ONLY
 _NO_HANDOFF = "{tool} has run before, but you are still the agent. Call it again if the handoff is still wanted."
 
 
+def check_declared_tools(sp: Safepoint) -> None:
+    """Raise if a tool that takes a `RunContext` cannot be used in a call, whichever agent has it.
+
+    Once a call is under way, LiveKit only logs an error.
+    """
+    for tool in setup_of(sp).tools.values():
+        if any(RunContext in (each, typing.get_origin(each)) for each in tool.context_types):
+            check_tool(tool)
+
+
 class Tools:
     def __init__(self, call: LiveCall[Any], on_returned: Callable[[], None]) -> None:
         self._call, self._on_returned = call, on_returned
         # By tool, the latest output with an agent that has not started. LiveKit drops a handoff that is talked over.
         self._handoffs: dict[str, Any] = {}
 
-    def on_agent_started(self, agent: Agent, tools: Sequence[llm.Tool | llm.Toolset]) -> None:
-        """Note the handoff, and raise if one of the agent's tools cannot be used in a call."""
+    def on_agent_started(self, agent: Agent) -> None:
         self._handoffs = {name: each for name, each in self._handoffs.items() if agent not in _parts(each)}
+
+    def check(self, tools: Sequence[llm.Tool | llm.Toolset]) -> None:
+        """Raise if one of the tools cannot be used in a call."""
         for tool in filter(is_safepoint_tool, llm.ToolContext(tools).function_tools.values()):
             self._check(vars(tool)["__name__"])
 
@@ -43,7 +56,7 @@ class Tools:
             raise InvalidArgument(f"The tool {name!r} belongs to another Safepoint. Use one client for both.")
         check_tool(tool)
 
-    def recorded(self, tool: llm.Tool, lacks_history: Callable[[], bool]) -> llm.Tool:
+    def recorded(self, tool: llm.Tool, request: object, lacks_history: Callable[[], bool]) -> llm.Tool:
         """Return the tool for LiveKit to execute in place of this one, for one request to the model."""
         if not isinstance(tool, llm.FunctionTool | llm.RawFunctionTool) or tool.id.startswith("lk_agents_"):
             return tool
@@ -57,7 +70,8 @@ class Tools:
             async def in_turn(make: MakeCall) -> ToolResult:
                 if context.speech_handle.interrupted:  # The present exchange may already be the caller's next one.
                     return in_words(OVERTAKEN, name)
-                self._call.speech.agent_began().lacks_history = lacks_history()
+                exchange = self._call.speech.agent_began()
+                exchange.request, exchange.lacks_history = request, lacks_history()
                 return await self._call.call_tool(name, make)
 
             try:

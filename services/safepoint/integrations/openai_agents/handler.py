@@ -12,7 +12,7 @@ from openai.types.responses import Response
 from pydantic import BaseModel
 
 from safepoint.core.errors import InvalidArgument
-from safepoint.integrations.openai_agents.items import BLOCKED, Item, to_items, without_blocked
+from safepoint.integrations.openai_agents.items import BLOCKED, Item, own_form, to_items, without_blocked
 from safepoint.integrations.openai_agents.runs import AgentRun, before_the_model
 from safepoint.integrations.openai_agents.team import LocalTool, Team, tools_of
 from safepoint.integrations.openai_agents.tools import ToolCalls, awaited, input_of
@@ -83,7 +83,7 @@ def conversation(
 
 async def history(sp: Safepoint, run: str, *, tenant: str | None = None) -> list[agents.TResponseInputItem]:
     """Return the run's ended turns as the SDK's input items, which `Runner.run` takes."""
-    return without_blocked(await stored_history(sp, run, to_items, tenant))
+    return without_blocked(await stored_history(sp, run, own_form(), tenant))
 
 
 @dataclass
@@ -95,7 +95,7 @@ class _TurnTaker:
     async def answer(self) -> Any:
         steps, team = self.tools.turn, self.tools.team
         turn, first, approved = steps.turn, team.speakers[0], steps.approved_call
-        shown = without_blocked(steps.history(lambda entries: to_items(entries, team.is_guarded)))
+        shown = without_blocked(steps.history(own_form(team.is_guarded)))
         shown += to_items(steps.opening, team.is_guarded)
         made = await self._make(approved) if approved else []
         run = AgentRun(self.tools, agent := self._current_agent(), self.config)

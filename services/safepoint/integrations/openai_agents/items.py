@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, get_args
 
+from safepoint.core.conversation.history import OwnForm
 from safepoint.core.conversation.results import ToolStatus, as_text
 from safepoint.core.conversation.transcript import ChatMessage, plain
 
@@ -29,6 +30,19 @@ def to_items(entries: list[ChatMessage], is_guarded: Callable[[str], bool] = lam
         for call in entry.get("tool_calls", ()):
             items.append({"type": "function_call", "call_id": call["id"], **call["function"]})
     return items
+
+
+def own_form(is_guarded: Callable[[str], bool] = lambda name: False) -> OwnForm:
+    return OwnForm(lambda entries: to_items(entries, is_guarded), _replace_reply)
+
+
+def _replace_reply(kept: list[Item], heard: list[Item]) -> list[Item]:
+    """The reply's reasoning goes with it, as the Responses API refuses reasoning without the item that followed it."""
+    if kept == [BLOCKED]:
+        return kept
+    while kept and (kept[-1].get("role") == "assistant" or kept[-1].get("type") == "reasoning"):
+        kept = kept[:-1]
+    return kept + heard
 
 
 def without_blocked(items: list[Item]) -> list[Item]:

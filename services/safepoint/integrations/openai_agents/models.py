@@ -68,7 +68,7 @@ class ModelCalls(agents.ModelProvider):
         )
 
         async def ask_model() -> Json:
-            answer = (streams and await self._stream(model, request)) or await model.get_response(**request)
+            answer = await self._ask(model, request, streams=streams)
             _check_final_output(answer, request["output_schema"])
             usage = _usage_of(answer)
             counts = {name: usage.get(name) for name in ("input_tokens", "output_tokens")}
@@ -77,7 +77,7 @@ class ModelCalls(agents.ModelProvider):
             output = [item.model_dump(mode="json", exclude_unset=True, by_alias=True) for item in answer.output]
             return {"output": _with_new_call_ids(output, request["input"]), "tokens": usage}
 
-        stored = await self.turn.call_model(ask_model, attributes, self.branch)
+        stored = await self.turn.call_model(ask_model, attributes, self.branch, delegate=self.branch)
         usage = deserialize_usage({"requests": 1, **stored["tokens"]})
         answer = ModelResponse(Response.construct(output=stored["output"]).output, usage, None)
         if streams and (text := _text_of(answer)):
@@ -87,7 +87,18 @@ class ModelCalls(agents.ModelProvider):
                 self.turn.turn.preface(text)
         return answer
 
-    async def _stream(self, model: Model, request: dict[str, Any]) -> Response | None:
+    async def _ask(self, model: Model, request: dict[str, Any], *, streams: bool) -> Response | ModelResponse:
+        """Ask in the way that suits the answer, or else in the only way that the model has."""
+        if streams:
+            return await self._stream(model, request, emits=True) or await model.get_response(**request)
+        with contextlib.suppress(NotImplementedError):
+            if answer := await model.get_response(**request):
+                return answer
+        if (streamed := await self._stream(model, request, emits=False)) is None:
+            raise NotImplementedError("The model answered by neither `get_response` nor `stream_response`.")
+        return streamed
+
+    async def _stream(self, model: Model, request: dict[str, Any], *, emits: bool) -> Response | None:
         """Return None if the model cannot stream."""
         if type(model).stream_response is Model.stream_response:
             return None
@@ -101,7 +112,7 @@ class ModelCalls(agents.ModelProvider):
             ):
                 async for event in stream:
                     events += 1
-                    if event.type == "response.output_text.delta" and event.delta:
+                    if event.type == "response.output_text.delta" and event.delta and emits:
                         self._streamed += event.delta
                         self.turn.turn.emit(event.delta)
                     elif event.type == "response.output_item.done":

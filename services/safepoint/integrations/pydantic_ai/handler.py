@@ -15,7 +15,7 @@ from safepoint.core.errors import InvalidArgument
 from safepoint.integrations.pydantic_ai import tools
 from safepoint.integrations.pydantic_ai.capability import Agents, InTurn
 from safepoint.integrations.pydantic_ai.delegates import AnyAgent, attach_to_runs_inside_turns, capabilities_for_run
-from safepoint.integrations.pydantic_ai.messages import convert, keep, load
+from safepoint.integrations.pydantic_ai.messages import OWN_FORM, convert, keep, load
 from safepoint.sdk.client import Safepoint
 from safepoint.sdk.conversation.handler import Handler
 from safepoint.sdk.conversation.turn import Turn
@@ -54,7 +54,7 @@ def conversation(
 
 async def _answer(agents: Agents, usage_limits: UsageLimits | None) -> Any:
     turn, agent, capability = agents.turn, agents.agent, InTurn(agents, None)
-    given, exchange = load([*turn.history(convert), *convert(turn.opening)]), []
+    given, exchange = load([*turn.history(OWN_FORM), *convert(turn.opening)]), []
     if approved := turn.approved_call:
         before = len(turn.turn.transcript)
         await _make_approved_call(agents, approved, given)

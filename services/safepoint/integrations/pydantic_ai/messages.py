@@ -9,6 +9,7 @@ from typing import Any
 import orjson
 from pydantic_ai import messages as ai
 
+from safepoint.core.conversation.history import OwnForm
 from safepoint.core.conversation.results import as_text
 from safepoint.core.conversation.transcript import ChatMessage
 from safepoint.core.state.values import Json
@@ -18,7 +19,7 @@ from safepoint.sdk.hosting.agent_turn import AgentTurn, stored_history
 
 async def history(sp: Safepoint, run: str, *, tenant: str | None = None) -> list[ai.ModelMessage]:
     """Return a run's ended turns as Pydantic AI's messages, without the agent's system prompts and instructions."""
-    return load(await stored_history(sp, run, convert, tenant))
+    return load(await stored_history(sp, run, OWN_FORM, tenant))
 
 
 def load(stored: list[Json]) -> list[ai.ModelMessage]:
@@ -49,6 +50,14 @@ def convert(entries: list[ChatMessage]) -> list[Json]:
                 parts.append(ai.ToolCallPart(names[call["id"]], call["function"]["arguments"], call["id"]))
             messages.append(ai.ModelResponse(parts))
     return dump(messages)
+
+
+def _replace_reply(kept: list[Json], heard: list[Json]) -> list[Json]:
+    has_reply = any(isinstance(each, ai.ModelResponse) and not each.tool_calls for each in load(kept[-1:]))
+    return (kept[:-1] if has_reply else kept) + heard
+
+
+OWN_FORM = OwnForm(convert, _replace_reply)
 
 
 def _user_content(part: dict[str, Any]) -> ai.UserContent:

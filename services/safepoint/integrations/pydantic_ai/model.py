@@ -55,7 +55,7 @@ class RecordedModel(WrapperModel):
             return dump([response])
 
         try:
-            (response,) = load(await turn.call_model(ask_model, attributes, self._branch))
+            (response,) = load(await turn.call_model(ask_model, attributes, self._branch, delegate=self._branch))
         except asyncio.CancelledError:
             if not outlives(turn):
                 raise

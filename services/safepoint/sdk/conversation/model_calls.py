@@ -45,6 +45,12 @@ def request_attributes(call: functools.partial[Any]) -> dict[str, Json]:
     return chat_attributes(provider=client[1], request_model=call.keywords.get("model")) if client else {}
 
 
+def asks_a_model(call: functools.partial[Any]) -> bool:
+    """Whether this is a call of a provider's own client, or of a function that is given a list of chat messages."""
+    firsts = (each[0] for each in (*call.args, *call.keywords.values()) if isinstance(each, list) and each)
+    return any(isinstance(each, dict) and "role" in each for each in firsts) or bool(request_attributes(call))
+
+
 def response_attributes(result: Json) -> dict[str, Json]:
     """Describe a result in the shape of a chat completion, a response of OpenAI's, or a message of Anthropic's."""
     model, usage = _get(result, "model"), _get(result, "usage")

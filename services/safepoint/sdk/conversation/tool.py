@@ -105,6 +105,10 @@ class Tool:
         return [name for name, annotation in annotations.items() if name == "self" or _is_a_frameworks(annotation)]
 
     @functools.cached_property
+    def context_types(self) -> list[Any]:
+        return [self._resolved(self.signature.parameters[name].annotation) for name in self.context_parameters]
+
+    @functools.cached_property
     def needed_context(self) -> list[str]:
         """Those of the context parameters that the function may use. Outside a turn, the others are given None."""
         return [name for name in self.context_parameters if _may_use(self.fn, name)]

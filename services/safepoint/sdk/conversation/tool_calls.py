@@ -69,7 +69,7 @@ class ToolCalls:
         attempt.check_running()
         tool.result_type  # noqa: B018 - A return type that cannot be stored is the developer's error, and is raised.
         attempt.unanswered_calls += 1
-        reported = self._reports_beside[this_call := object()] = set(+self._reporting)
+        reported = self._reports_beside[this_call := object()] = set(+self._reporting) | attempt.unread_reports.actions
         try:
             index, call = await self._route(tool, args, kwargs, reported)
             if tell := on_routed.get():
@@ -258,6 +258,8 @@ class ToolCalls:
         attempt.answers[index] = status = engine.status_of(journal, call.action) if call.action else result.status
         if call.action is not None and call.route != "block":
             attempt.progress.seen[call.action] = status
+            if call.route == "report":
+                attempt.unread_reports.add(call.action)
             if status == "applied":
                 result = replace(
                     result, value=self._actions.value_of(call.tool, journal.effects[call.action], result.value)

@@ -22,6 +22,7 @@ from safepoint.core.state.values import thaw, through_json
 from safepoint.core.times import Duration, microseconds, optional_seconds, seconds
 from safepoint.sdk.conversation.attempt import Attempt, Owned
 from safepoint.sdk.conversation.follower import Follower
+from safepoint.sdk.conversation.model_calls import asks_a_model
 from safepoint.sdk.conversation.recorded_calls import RecordedCalls
 from safepoint.sdk.conversation.tool import Tool
 from safepoint.sdk.conversation.tool_calls import ToolCalls
@@ -222,6 +223,8 @@ class Turn(Generic[State]):
         if getattr(fn, "is_safepoint_tool", False) is True:  # A mock has every attribute.
             raise InvalidArgument("Call a tool directly, not through `turn.call`. It records itself.")
         call = functools.partial(fn, *args, **kwargs)
+        if self._attempt and (asks_a_model(call) or any(each is self for each in (*args, *kwargs.values()))):
+            self._attempt.unread_reports.model_asked()
         return await (self._recorded_calls.call(call) if self._recorded_calls else call_anywhere(call))
 
     async def checkpoint(self, event: str, /, **attributes: Any) -> None:

@@ -9,8 +9,9 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from safepoint.core.conversation.history import OwnForm
 from safepoint.core.conversation.results import ToolResult
-from safepoint.core.conversation.transcript import ChatMessage, call_id
+from safepoint.core.conversation.transcript import call_id
 from safepoint.core.errors import EffectRejected
 from safepoint.core.state.values import Json, thaw, through_json
 from safepoint.sdk.conversation.messaging import Messaging
@@ -22,8 +23,6 @@ from safepoint.sdk.conversation.turn import Turn, attempt_of, call_tool, recorde
 _OTHER_TOOL_SECONDS = 600
 # Added to the name of another tool that an `@sp.tool` also has. Else one would answer for the other, or be sent for it.
 NAMESAKE = "-plain"
-
-Convert = Callable[[list[ChatMessage]], list[Json]]
 
 
 def is_safepoint_tool(fn: object) -> bool:
@@ -39,9 +38,9 @@ def treat_as_rejection(rule: Callable[[Exception], str | None]) -> None:
     rejection_rules.add(rule)
 
 
-async def stored_history(sp: Messaging, run: str, convert: Convert, tenant: str | None = None) -> list[Json]:
+async def stored_history(sp: Messaging, run: str, form: OwnForm, tenant: str | None = None) -> list[Json]:
     """Return a run's ended turns as the framework's items, as `AgentTurn.history` does, from outside any turn."""
-    return (await sp._history(run, tenant)).in_own_form(convert)  # noqa: SLF001
+    return (await sp._history(run, tenant)).in_own_form(form)  # noqa: SLF001
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,21 +112,24 @@ class AgentTurn:
         await call_tool(tool, (), thaw(cause.value) | dict.fromkeys(tool.context_parameters, context))
 
     async def call_model(
-        self, ask: Callable[[], Awaitable[Json]], attributes: dict[str, Json], branch: str | None = None
+        self,
+        ask: Callable[[], Awaitable[Json]],
+        attributes: dict[str, Json],
+        branch: str | None = None,
+        *,
+        delegate: str | None = None,
     ) -> Json:
         """Call a model as `turn.call` would. `ask` may add the answer's `chat_attributes` to `attributes`.
 
         Calls are matched by count within their `branch`, so that parallel branches never get each other's answers.
+        `delegate` names an agent that runs inside a tool, alike in each of its calls.
         """
+        self._attempt.unread_reports.model_asked(delegate)
         return await recorded_calls_of(self.turn).call(functools.partial(ask), branch, attributes)
 
-    def history(self, convert: Convert) -> list[Json]:
-        """Return the run's earlier turns as the framework's items, in their JSON form.
-
-        `convert` makes items from transcript entries. It is given each turn's opening, and all of a turn that kept
-        nothing: one that was interrupted or failed, or whose reply was not heard to its end.
-        """
-        return self._attempt.owned.follower.history.in_own_form(convert)
+    def history(self, form: OwnForm) -> list[Json]:
+        """Return the run's earlier turns as the framework's items, in their JSON form."""
+        return self._attempt.owned.follower.history.in_own_form(form)
 
     def keep(self, items: list[Json], *, replaces_history: bool = False) -> None:
         """Store the items that follow the opening when the turn ends, or all items if earlier ones have changed."""

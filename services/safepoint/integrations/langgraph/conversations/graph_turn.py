@@ -47,13 +47,11 @@ class GraphTurn:
         self._pauses: dict[str, Json] = self._turn.state.get("pauses", {})
         self._values: dict[str, Any] = self._codec.decode(self._turn.state.get("graph", {}), {})
         self._saver = TurnSaver(self._codec.decode(self._turn.state.get("subgraphs", []), {}))
-        stored = self._agent.history(self._convert) + self._convert(self._agent.opening)
+        form = stored_messages.own_form(self._codec)
+        stored = self._agent.history(form) + form.convert(self._agent.opening)
         self._messages = stored_messages.decode(self._codec, stored)
         self._before = self._encode(self._messages)
         scope.earlier.update({each.id: each.model_copy() for each in self._messages})
-
-    def _convert(self, entries: list[Any]) -> list[Json]:
-        return stored_messages.from_transcript(self._codec, entries)
 
     def _encode(self, messages: list[BaseMessage]) -> list[Json]:
         return [stored_messages.encode(self._codec, each) for each in messages]

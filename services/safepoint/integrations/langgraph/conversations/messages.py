@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
 from pydantic_core import to_jsonable_python
 
+from safepoint.core.conversation.history import OwnForm
 from safepoint.core.conversation.transcript import ChatMessage, plain
 from safepoint.core.errors import UnstorableValue
 from safepoint.core.names import key_of
@@ -25,8 +26,15 @@ def encode(codec: Codec, message: BaseMessage) -> Json:
         return codec.encode(message.model_copy(update=as_json), "messages")
 
 
-def from_transcript(codec: Codec, entries: list[ChatMessage]) -> list[Json]:
-    return [encode(codec, each) for each in convert_to_messages(plain(entries))]
+def own_form(codec: Codec) -> OwnForm:
+    def convert(entries: list[ChatMessage]) -> list[Json]:
+        return [encode(codec, each) for each in convert_to_messages(plain(entries))]
+
+    def replace_reply(kept: list[Json], heard: list[Json]) -> list[Json]:
+        has_reply = any(isinstance(each, AIMessage) and not each.tool_calls for each in codec.decode(kept[-1:], {}))
+        return (kept[:-1] if has_reply else kept) + heard
+
+    return OwnForm(convert, replace_reply)
 
 
 def decode(codec: Codec, stored: list[Json]) -> list[BaseMessage]:

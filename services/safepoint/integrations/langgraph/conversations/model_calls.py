@@ -118,8 +118,9 @@ async def _generate(
         attributes.update(_usage(answers[0][0].message) if answers else {})
         return [[encode(scope.codec, each.message) for each in choices] for choices in answers]
 
+    delegate = str(metadata.get("lc_tool_call_id")) if scope.is_in_tool else None
     try:
-        stored = await scope.agent.call_model(chat, attributes, _branch(scope, metadata, messages))
+        stored = await scope.agent.call_model(chat, attributes, _branch(scope, metadata, messages), delegate=delegate)
     except (asyncio.CancelledError, OutsideTurn):
         # A tool that has started outlives its turn. So do its calls of a model, which are then not recorded.
         if not (scope.action and scope.agent.is_over) or ((task := asyncio.current_task()) and task.cancelling()):

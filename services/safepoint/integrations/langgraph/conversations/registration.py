@@ -1,6 +1,5 @@
 """The public calls: register a graph as a conversation, and read its messages."""
 
-import functools
 import inspect
 from collections.abc import Callable, Collection
 from typing import Any, Literal
@@ -84,5 +83,5 @@ async def history(sp: Safepoint, run: str, *, tenant: str | None = None) -> list
     """Return the LangChain messages of a conversation's run, as its graph is given them in the next turn."""
     handler = setup_of(sp).handlers.get(run.rsplit("-", 2)[0])
     codec = getattr(handler and handler.fn, "codec", None) or Codec(TypeRegistry())
-    stored = await stored_history(sp, run, functools.partial(messages.from_transcript, codec), tenant)
+    stored = await stored_history(sp, run, messages.own_form(codec), tenant)
     return messages.decode(codec, stored)

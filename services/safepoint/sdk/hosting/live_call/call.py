@@ -22,7 +22,7 @@ from safepoint.core.log.conversation_entries import Finish
 from safepoint.core.names import RunRef, check_labels, check_name
 from safepoint.core.state.values import thaw, through_json
 from safepoint.sdk.client import Safepoint, setup_of
-from safepoint.sdk.conversation.turn import current_turn, follower_of, inside, tool_route
+from safepoint.sdk.conversation.turn import attempt_of, current_turn, follower_of, inside, tool_route
 from safepoint.sdk.customers.context import read_context
 from safepoint.sdk.hosting.agent_turn import AgentTurn
 from safepoint.sdk.hosting.live_call import tools
@@ -185,7 +185,7 @@ class LiveCall(Generic[State]):
             return tools.in_words(tools.OVERTAKEN, name)
         # Only the run that has an action can keep a model from repeating it.
         recorder = next((each for each in self._recorders if tools.has_open_action(each, name)), self.recorder)
-        pending = recorder.pending_turn(exchange)
+        pending, request = recorder.pending_turn(exchange), exchange.request
         pending.has_reply = recorder is self.recorder
 
         def is_open() -> bool:
@@ -204,6 +204,7 @@ class LiveCall(Generic[State]):
         if exchange.lacks_history:
             return tools.in_words(tools.HISTORY_ADDED, name)
         turn.state = pending.state = self.state
+        attempt_of(turn).unread_reports.next_call_answers(request)
         try:
             return await tools.call_in_turn(AgentTurn(turn), name, make, on_late)
         finally:

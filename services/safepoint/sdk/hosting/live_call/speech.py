@@ -19,6 +19,7 @@ class Exchange:
     spoken: list[str] = field(default_factory=list)
     tools: int = 0  # Its calls of tools that have not returned.
     lacks_history: bool = False  # Its model was asked before the customer's earlier calls had been restored.
+    request: object = None  # Stands for the request to the model whose calls of tools are being made.
     is_over: bool = False
     is_whole: bool = False  # The agent finished, and was not talked over.
 
@@ -61,7 +62,8 @@ class Speech:
 
     def model_asked(self) -> None:
         """Note that the model has been sent the framework's context as it is now."""
-        self.agent_began().lacks_history = False
+        exchange = self.agent_began()
+        exchange.lacks_history, exchange.request = False, object()
 
     def agent_said(self, text: str) -> None:
         """Add text that the caller has heard."""
