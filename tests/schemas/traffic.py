@@ -14,6 +14,7 @@ from safepoint.core.names import RunRef
 from safepoint.core.ports import Topic
 from safepoint.sdk.removal.archiving import archive_run
 from safepoint.testing import World
+from tests.conversations.phone import Phone
 
 # Protects nothing: it is published with the samples.
 SAMPLE_KEY = base64.b64encode(b"safepoint schema sample key 0001").decode()
@@ -141,6 +142,9 @@ async def a_conversation(world):
     may_finish.set()
     await world.settle()
     await sp.contacts.end("chat-1", conversation="support")
+    phone = await Phone.ring(world, await world.client(), customer="c-4")
+    await phone.exchange("Hello.", "How can I help?")
+    await phone.call.close()
     await world.settle()
 
 

@@ -12,6 +12,7 @@ from safepoint.adapters.kafka.common import not_migrated
 from safepoint.adapters.kafka.markers import declare
 from safepoint.adapters.kafka.survey import survey
 from safepoint.adapters.postgres.key_rows import KeyRows
+from safepoint.admin.id_secret import store_id_secret
 from safepoint.admin.keys import KeysStatus, key_status, reencrypt_archives
 from safepoint.admin.migrate import declare_encryption
 from safepoint.cli.common import with_connection
@@ -73,6 +74,7 @@ def reencrypt(as_json: JsonFlag = False) -> None:
         if not backend.keys:
             raise ConfigError("There is no key to encrypt with. Put one first in SAFEPOINT_ENCRYPTION_KEYS.")
         await declare_encryption(settings)
+        await store_id_secret(settings)
         async with _key_rows(connection, settings) as rows:
             with errors.status("Re-encrypting") as progress:
                 async for count in rows.reencrypt():
