@@ -200,7 +200,7 @@ MUTANTS = {
         checker.UNSEEN, Edit(succession._unseen, "return found[-_UNSEEN_MAX:]", "return []")
     ),
     "a report counts for the calls that overlap it": _in_conversations(
-        checker.UNSEEN, Edit(ToolCalls.call, "await self._report(call.action)", "pass")
+        checker.UNSEEN, Edit(ToolCalls._call, "await self._report(call.action)", "pass")
     ),
     "a recorded answer is never out of date": _in_conversations(
         checker.UNSEEN, Edit(RecordedCalls._is_stale, "return has_changed or", "return False and")
