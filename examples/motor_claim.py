@@ -57,6 +57,7 @@ async def check_coverage(run: Run[MotorClaim], form: dict[str, Any]) -> None:
 async def fetch_vehicle_data(run: Run[MotorClaim]) -> None:
     say("fetch vehicle data")
     run.state.vehicle_value = await vehicle_service(run.state.plate, run.id)
+    run.source("vehicle service", f"{run.state.plate} is valued at {run.state.vehicle_value}.")
 
 
 async def flag_fraud(run: Run[MotorClaim]) -> None:
@@ -84,7 +85,7 @@ async def motor_claim(run: Run[MotorClaim], form: dict[str, Any]) -> dict[str, A
         action=run.state.next_action,
         confidence=0.86,
         evidence=[
-            Evidence(source="claim form", excerpt=form["description"]),
+            Evidence(source="input", excerpt=form["description"]),
             Evidence(source="vehicle service", excerpt=f"Valued at {run.state.vehicle_value}."),
         ],
         expires=timedelta(days=5),

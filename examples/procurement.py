@@ -33,8 +33,7 @@ async def procurement(run: Run[dict[str, Any]], item: str) -> str | None:
         "purchase",
         f"Buy {item} for {price}.",
         action={"item": item, "price": price},
-        confidence=0.9,
-        evidence=[Evidence(source="supplier", excerpt=f"Quoted {price}.")],
+        evidence=[Evidence(source="quote", excerpt=str(price))],
     )
     if decision.action is None:
         return None

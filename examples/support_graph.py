@@ -30,7 +30,7 @@ async def pay_back(order: str, amount: int, *, idempotency_key: str) -> str:
 async def refund(order: str, amount: int) -> str:
     """Refund an order, if a supervisor agrees."""
     run = current_run()
-    evidence = [Evidence(source="chat", excerpt="The kettle arrived broken.")]
+    evidence = [Evidence(source="transcript", excerpt="The kettle ... arrived broken.")]
     # The graph pauses here. When it goes on, the tool starts again and this returns the decision.
     decision = await run.propose(
         f"refund:{order}", "Damaged in transit", action=amount, confidence=0.8, evidence=evidence

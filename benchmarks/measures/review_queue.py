@@ -20,6 +20,7 @@ _AS_FAST = 1.25
 async def _queue_page(deployment: Deployment, browser: httpx2.AsyncClient, reviews: int, calls: int) -> Trial:
     async def propose(number: int) -> None:
         async with deployment.sp.run(new_id()) as run:
+            run.source("transcript", text(200 * number, 200))
             evidence = [Evidence(source="transcript", excerpt=text(200 * number, 200))]
             await run.propose("refund", "Refund the fee", action={"amount": 12}, confidence=0.7, evidence=evidence)
 

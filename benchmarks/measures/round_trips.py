@@ -24,7 +24,8 @@ async def _against_the_floor(rig: Rig, section: Section, name: str, trial: Trial
 
 
 async def claim(rig: Rig, section: Section) -> None:
-    main, evidence = await rig.main(), [Evidence(source="transcript", excerpt=text(0, 200))]
+    quote = conversation(5).turns[0]["content"].partition(" ")[2][:200].rpartition(" ")[0]
+    main, evidence = await rig.main(), [Evidence(source="transcript", excerpt=quote)]
 
     async def claims() -> list[float]:
         seconds: list[float] = []

@@ -43,7 +43,8 @@ await Run.hold(gateway, caseId, { customer: "c-42", wait: 30 }, async (run: Run<
   };
   await run.step("verify_caller", verify, "account_verified");
 
-  const evidence = [{ source: "transcript:12", excerpt: "Someone took my wallet" }];
+  await run.call("source", { id: "call", text: "Someone took my wallet on the bus, with the card in it." });
+  const evidence = [{ source: "call", excerpt: "Someone took my wallet" }];
   const { verdict } = await run.call("claim", { field: "card_stolen", value: true, confidence: 0.97, evidence, wait: 20 });
   console.log(`The claim that the card was stolen is ${verdict.status}.`);
 

@@ -14,7 +14,8 @@ from safepoint import Evidence, Unavailable
 BANK_VARIABLE = "CHAOS_BANK"
 HOSTED_AGENT = "refund"
 DOCUMENTS = ("receipt", "photo")
-EVIDENCE = [Evidence(source="transcript:4", excerpt="It is gone")]
+SOURCE = "call", "I had it this morning. It is gone."
+EVIDENCE = [Evidence(source="call", excerpt="It is gone")]
 THINK_SECONDS_MAX = 0.3
 
 _RETRY_SECONDS = 0.2
@@ -87,8 +88,9 @@ class Case:
             await self._claim(field, False, 0.95)
 
     async def _claim(self, field, value=True, confidence=None):
-        def claim():
-            return self._run.claim(field, value, confidence=confidence or self._confidence, evidence=EVIDENCE)
+        async def claim():
+            await self._run.source(*SOURCE)
+            return await self._run.claim(field, value, confidence=confidence or self._confidence, evidence=EVIDENCE)
 
         while True:
             verdict = await self._patiently(claim)

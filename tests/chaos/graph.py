@@ -19,7 +19,7 @@ from langgraph.types import Command, interrupt
 
 from safepoint import RunFinished
 from safepoint.integrations.langgraph import SafepointSaver, current_run
-from tests.chaos.cases import EVIDENCE, THINK_SECONDS_MAX
+from tests.chaos.cases import EVIDENCE, SOURCE, THINK_SECONDS_MAX
 
 
 class State(MessagesState):
@@ -120,6 +120,7 @@ class Graph:
 
     async def _assess(self, state, mark):
         run = current_run()
+        await run.source(*SOURCE)
         while True:
             verdict = await run.claim("card_stolen", True, confidence=Shape(run.id).confidence, evidence=EVIDENCE)
             self._tell(run.id, "claim", id=verdict.id, status=verdict.status, facts=dict(await run.facts()))

@@ -95,6 +95,9 @@ class RunOverHttp:
     async def context(self):
         return await self._run.post("context")
 
+    async def source(self, id, text):
+        await self._run.call("source", id=id, text=text)
+
     async def claim(self, field, value, *, confidence, evidence):
         evidence = [each.model_dump(mode="json", exclude_none=True) for each in evidence]
         answer = await self._run.call(

@@ -91,6 +91,7 @@ GUESS = "the card was stolen"
         [{"kind": "response", "parts": [{"part_kind": "text", "content": GUESS}]}],
         [{"speaker": "Agent", "text": GUESS}],
         [("ai", GUESS)],
+        [{"$type": "AIMessage", "value": {"content": GUESS}}],
         [f"agent: {GUESS}"],
         f"Customer: hello\n[09:41] **Agent**: I see.\nTotal: 4\n{GUESS}\nCustomer: no",
         [{"role": "tool", "content": f"not_started: This call was not made. Its arguments: {GUESS}"}],
@@ -138,6 +139,13 @@ def test_a_passage_from_the_state_shows_no_other_field():
     case = {"verdict": "fraud", "said": "Well, my wallet is gone now", "is_fraud": True, "amount": 49}
     assert in_state("wallet is gone", {"case": case}).passage == '…"said": "Well, my wallet is gone now", …'
     assert "fraud" not in in_state("wallet ... amount: 49", {"case": case}).passage
+
+
+def test_a_state_that_was_changed_in_place_is_read_again():
+    sources, state = StateSources(), {"case": {"said": ["hello"]}}
+    before = look("wallet", sources.index([state], has_transcript=True))
+    state["case"]["said"].append("my wallet is gone")
+    assert (before.found, look("wallet", sources.index([state], has_transcript=True)).found) == (False, True)
 
 
 def test_a_state_that_contains_itself_is_searched():

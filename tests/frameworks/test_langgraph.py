@@ -33,6 +33,7 @@ from safepoint.integrations.langgraph import conversation, history
 from safepoint.integrations.langgraph.conversations import interception
 from safepoint.testing import crash_test, record
 from tests.conversations.desk import Chat, answers, decide, said
+from tests.evidence.asking import verdict_on
 from tests.frameworks.langgraph_driver import ChatModel
 from tests.frameworks.model import PAUSE, Call, ScriptedModel, support_script, text_of
 from tests.support.waiting import until
@@ -703,3 +704,21 @@ async def test_a_redacted_message_stays_redacted_when_its_reply_is_talked_over(w
     await chat.interrupt("You")
     await chat.say("bye")
     assert [text_of(each) for each in model.shown[-1]] == ["[REDACTED_EMAIL]", "You", "bye"]
+
+
+async def test_a_claim_may_quote_the_graphs_live_channels_and_not_its_own_messages(world, chat):
+    class Case(MessagesState):
+        page: str
+        drafts: list[AIMessage]
+
+    def retrieve(state):
+        return {"page": f"Page {len(state['messages'])} says: open until six.", "drafts": [AIMessage("She dropped it")]}
+
+    async def judge(state):
+        cited = ("page", state["page"]), ("transcript", "came broken"), ("anything", "she dropped it")
+        return {"messages": [AIMessage(", ".join([await verdict_on(current_turn(), *each) for each in cited]))]}
+
+    graph = StateGraph(Case).add_sequence([retrieve, judge]).add_edge(START, "retrieve").compile()
+    conversation(world.sp, "support", graph)
+    for _ in range(2):
+        assert (await chat.say("It came broken")).value == "committed, committed, evidence_not_found"

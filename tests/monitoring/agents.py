@@ -14,6 +14,7 @@ def times_out(idempotency_key):
 @sp.agent("refunds")
 async def refunds(run, _):
     await run.context()
+    run.state["transcript"] = "I want a refund."
     await run.claim("intent", "refund", confidence=0.99, evidence=[Evidence(source="transcript:1")], wait=60)
     await run.claim("amount", 40, confidence=0.7, evidence=[], wait=60)
     await run.handoff("billing", "Wants a refund.")

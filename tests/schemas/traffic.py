@@ -47,6 +47,7 @@ async def a_call(sp):
         await run.step(freeze)
         with contextlib.suppress(EffectRejected):
             await run.effect("refund", refuse)
+        await run.source("transcript:3", "Sadly I lost my card.")
         await run.claim("card_lost", True, confidence=0.95, evidence=EVIDENCE)
         await run.propose("waive", "Waive the fee.", action={"fee": 0}, confidence=0.9, evidence=EVIDENCE)
         await run.wait_for("documents", timeout=60)
@@ -169,6 +170,7 @@ async def archiving(world, keys):
 async def a_budget(world):
     sp = await world.client(policy=Policy(gate=GatePolicy(max_error=0.03)))
     async with sp.run("budgeted", labels={"model": "small-1"}) as run:
+        await run.source("transcript:3", "Sadly I lost my card.")
         await run.claim("card_lost", True, confidence=0.95, evidence=EVIDENCE)
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from functools import partial
 
-from safepoint import Policy
+from safepoint import GatePolicy, Policy
 from safepoint.adapters.memory.servers import MemoryServers
 from safepoint.testing.pump import Pump
 from tests.simulation.ledger import Ledger
@@ -11,7 +11,7 @@ from tests.simulation.network import LEASE_SECONDS, TIMEOUT_SECONDS, FaultyProce
 from tests.simulation.schedule import Schedule
 
 CALM_SECONDS_MAX = 200  # Outlasts a worker's longest back-off.
-POLICY = Policy()
+POLICY = Policy(gate=GatePolicy(verify_excerpts=False))  # The agents' evidence is invented.
 
 
 class Cluster:

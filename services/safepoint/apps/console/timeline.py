@@ -23,7 +23,7 @@ _CHANGES_MAX = 40
 _TEXT_CHARS_MAX = 2000
 _STATE_CHARS_MAX = 50_000
 # Shown elsewhere, or of use only to the SDK.
-_HIDDEN_FIELDS = frozenset({"evidence", "key", "id", "timer", "name", "customer", "source"}) | INTERNAL_FIELDS
+_HIDDEN_FIELDS = frozenset({"evidence", "key", "id", "timer", "name", "customer", "source", "digest"}) | INTERNAL_FIELDS
 _BOOKKEEPING: dict[Kind, set[str]] = {
     Kind.CONVERSATION: {"remembered"},
     Kind.TURN: {"changes", "answers", "ended_at", "conversation_id"},

@@ -33,6 +33,8 @@ _CUT_WORD_BYTES_MIN = 12
 # An ellipsis may not stand for a negation and so few words.
 _SHORT_GAP_WORDS = 2
 _EDGE_CHARS = 40
+# Past this many matches inside other numbers or words, a text counts as lacking the excerpt. Each takes microseconds.
+_UNSOUND_MATCHES_MAX = 5000
 # ASCII is reduced many times faster, so a long text with a few other characters is taken in blocks.
 _BLOCK_CHARS = 1024
 
@@ -83,17 +85,18 @@ class Excerpt:
             return None
         spans: list[Span] = []
         position, offset, is_long = _Position(text), 0, sum(map(len, self.parts)) >= _CUT_WORD_BYTES_MIN
+        unsound = 0
         for index, part in enumerate(self.parts):
             # An ellipsis stands between whole words. Otherwise a few letters at a time could spell anything.
             may_cut = is_long and index == 0, is_long and index == len(self.parts) - 1
             while True:
-                if (offset := reduced_text.find(part, offset)) < 0:
+                if (offset := reduced_text.find(part, offset)) < 0 or unsound > _UNSOUND_MATCHES_MAX:
                     return None
                 start = position.after(offset + 1) - 1
                 span = Span(start, position.ahead(offset + len(part)))
                 if _has_sound_edges(text, span, *may_cut) and not (spans and _hides_negation(text, spans[-1], span)):
                     break
-                offset += max(1, len(part) // 2)
+                offset, unsound = offset + max(1, len(part) // 2), unsound + 1
             spans.append(span)
             offset += len(part)
         return spans

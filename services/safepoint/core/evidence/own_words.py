@@ -59,7 +59,8 @@ def speaker_of(fields: Mapping[str, Any]) -> str | None:
             return "agent"
         if content_of(fields) is not None:
             return _OTHER_ROLES.get(kind)
-    return "agent" if "parts" in fields and fields.get("kind") == "response" else None
+    is_response = ("parts" in fields and fields.get("kind") == "response") or fields.get("$type") == "AIMessage"
+    return "agent" if is_response else None
 
 
 def speaker_named(role: str) -> str | None:

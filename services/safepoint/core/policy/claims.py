@@ -17,6 +17,7 @@ class Reason(StrEnum):
     BELOW_BLOCK_THRESHOLD = "below_block_threshold"
     NO_SOURCE_ATTRIBUTION = "no_source_attribution"
     MISSING_REQUIRED_SOURCE = "missing_required_source"
+    EVIDENCE_NOT_FOUND = "evidence_not_found"
     UNCERTAINTY_MARKER = "uncertainty_marker"
     CONTRADICTS_REVIEWER = "contradicts_reviewer"
     ALREADY_UNDER_REVIEW = "already_under_review"
@@ -29,6 +30,7 @@ def judge(claim: Claim, rule: Rule) -> tuple[Outcome, list[str]]:
         Reason.BELOW_BLOCK_THRESHOLD: claim.confidence < rule.block_below,
         Reason.NO_SOURCE_ATTRIBUTION: len(sources) < rule.min_sources,
         Reason.MISSING_REQUIRED_SOURCE: not all(_cites(sources, name) for name in rule.required_sources),
+        Reason.EVIDENCE_NOT_FOUND: rule.verify_excerpts and not all(each.found for each in claim.checks),
         Reason.UNCERTAINTY_MARKER: _has_uncertainty_marker(claim.value, rule.uncertainty_markers),
         Reason.CONTRADICTS_REVIEWER: Reason.CONTRADICTS_REVIEWER in claim.review_reasons,
         Reason.ALREADY_UNDER_REVIEW: Reason.ALREADY_UNDER_REVIEW in claim.review_reasons,

@@ -110,7 +110,7 @@ class ResultRequest(NumberedRequest):
         return self
 
 
-class SourceRequest(NumberedRequest):
+class SourceRequest(SavingRequest):
     id: Name = Field(description="What evidence cites as its `source`.")
     text: str
 

@@ -16,6 +16,7 @@ from safepoint.core.log.records import Evidence
 from safepoint.core.names import check_labels, check_name
 from safepoint.core.times import Duration, optional_seconds
 from safepoint.integrations.langgraph.awaited import UNNAMED, Request, RequestKind
+from safepoint.integrations.langgraph.graph_state import graph_states
 from safepoint.integrations.langgraph.latest import ROOT
 from safepoint.integrations.langgraph.open_thread import OpenThread
 from safepoint.integrations.langgraph.read_sets import ReadSet
@@ -50,7 +51,7 @@ class ThreadRun:
         fn, in_doubt = bind_to_running_loop(fn), bind_to_running_loop(in_doubt)
 
         async def call(thread: OpenThread, read_set: ReadSet) -> Any:
-            run = _run_for(self._task, thread, read_set)
+            run = Run(thread.opened, _caller_for(self._task, thread, read_set))
             read_set.effects.calling.append(name)
             try:
                 return await run.effect(name, fn, *args, in_doubt=in_doubt, **options)
@@ -59,11 +60,15 @@ class ThreadRun:
 
         return await self._call(call)
 
+    async def source(self, id: str, text: str) -> None:
+        """Give the thread a text that evidence may quote, citing `id`. The same source again stores nothing."""
+        await self._call(lambda thread, _: thread.run.source(id, text))
+
     async def claim(
         self, field: str, value: Any, *, confidence: float, evidence: Sequence[Evidence], wait: Duration = 2
     ) -> Verdict:
         async def call(thread: OpenThread, read_set: ReadSet) -> Verdict:
-            run = _run_for(self._task, thread, read_set)
+            run = self._with_state(thread, _caller_for(self._task, thread, read_set))
             return await run.claim(field, value, confidence=confidence, evidence=evidence, wait=wait)
 
         return await self._call(call)
@@ -74,8 +79,8 @@ class ThreadRun:
         conclusion: Any,
         *,
         action: Any = None,
-        confidence: float,
-        evidence: Sequence[Evidence],
+        confidence: float | None = None,
+        evidence: Sequence[Evidence] = (),
         wait: Duration = 0,
         expires: Duration | None = None,
     ) -> Decision:
@@ -104,7 +109,7 @@ class ThreadRun:
     async def _ask(self, kind: RequestKind, name: str, ask: Callable[[Run[Any]], Awaitable[Answer]]) -> Answer:
         async def call(thread: OpenThread, read_set: ReadSet) -> Answer:
             if self._task is None:
-                return await ask(thread.run)
+                return await ask(self._with_state(thread, thread.opened.caller))
             awaited, request = (
                 thread.latest.awaited,
                 Request(kind, name, TaskAttempt.of(self._task).runs_under(ROOT) or ""),
@@ -118,7 +123,7 @@ class ThreadRun:
             caller = Caller(
                 thread.opened.caller.knows_effect, thread.opened.caller.see_effect, restarts=bool(was_awaited)
             )
-            answer = await ask(Run(thread.opened, caller))
+            answer = await ask(self._with_state(thread, caller))
             if answer.status != "pending" and awaited.find(kind, name):
                 awaited.put(request._replace(given=True))
                 await thread.save("answer_given", step=name)
@@ -129,6 +134,11 @@ class ThreadRun:
             # Not `interrupt()`, whose resume value would let the graph's caller stand in for the reviewer.
             raise GraphInterrupt([Interrupt({kind: name, "review": answer.id}, answer.id)])
         return answer
+
+    def _with_state(self, thread: OpenThread, caller: Caller) -> Run[Any]:
+        """Return the run for a caller whose evidence is looked for in the graph's state."""
+        codec = self._bridge.pool().codec
+        return Run(thread.opened, replace(caller, states=lambda: graph_states(codec, thread.latest, self._task)))
 
     async def context(self) -> Context:
         return await self._call(lambda thread, _: thread.run.context())
@@ -158,8 +168,8 @@ class ThreadRun:
         return await self._bridge.call(on_thread)
 
 
-def _run_for(configurable: Mapping[str, Any] | None, thread: OpenThread, read_set: ReadSet) -> Run[Any]:
-    """Return the run as this caller sees it. An outcome that a task sees is kept with the task, and not yet saved."""
+def _caller_for(configurable: Mapping[str, Any] | None, thread: OpenThread, read_set: ReadSet) -> Caller:
+    """Return what this caller has been told. An outcome that a task sees is kept with the task, and not yet saved."""
     effects, latest, opened = read_set.effects, thread.latest, thread.opened
     task = TaskAttempt.of(configurable) if configurable else None
 
@@ -191,7 +201,7 @@ def _run_for(configurable: Mapping[str, Any] | None, thread: OpenThread, read_se
         caller = replace(
             caller, restarts=True, task=task.id, claims_reached=effects.claims_reached.setdefault(task, {})
         )
-    return Run(opened, caller)
+    return caller
 
 
 async def _save_earlier_steps(threads: Threads, thread: OpenThread, read_set: ReadSet, task: Mapping[str, Any]) -> None:

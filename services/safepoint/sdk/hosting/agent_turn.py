@@ -127,6 +127,10 @@ class AgentTurn:
         self._attempt.unread_reports.model_asked(delegate)
         return await recorded_calls_of(self.turn).call(functools.partial(ask), branch, attributes)
 
+    def find_evidence_in(self, state: Callable[[], object]) -> None:
+        """Have evidence looked for in the framework's live state, and not in the form that `turn.state` stores."""
+        self._attempt.caller.states = lambda: [state()]
+
     def history(self, form: OwnForm) -> list[Json]:
         """Return the run's earlier turns as the framework's items, in their JSON form."""
         return self._attempt.owned.follower.history.in_own_form(form)

@@ -14,6 +14,10 @@ from safepoint.tools.demo.bank import Bank
 from safepoint.tools.demo.processes import announce, serve_until_stopped, wait_to_be_killed, work_on
 
 AGENT = "card-support"
+_TRANSACTIONS = (
+    "08:12, fuel station, $84.20, chip and PIN. Used there four times this year.\n"
+    "11:47, electronics shop, $310.00, online. Never used there before."
+)
 _REFUND_LIMIT = 100
 # The caller talks over the agent within moments. This only bounds the wait.
 _SPEAKING_SECONDS = 60
@@ -60,7 +64,7 @@ class CardAgent:
     async def _replace_card(self, turn: Turn[Any]) -> str:
         """A second process runs this from the top, with no code of its own for that."""
         card = ((await turn.context()).profile or {})["card"]
-        await _claim(turn, "intent", "replace_stolen_card", 0.97, {"call transcript": turn.message})
+        await _claim(turn, "intent", "replace_stolen_card", 0.97, {"transcript": turn.message})
         await self.freeze_card(card)
         order = await self.order_card(card)
         if order.status != "applied":
@@ -68,10 +72,8 @@ class CardAgent:
         return f"The card ending {card} is frozen, and a new one is on its way: order {order.value['reference']}."
 
     async def _dispute_charges(self, turn: Turn[Any]) -> str:
-        evidence = {
-            "card transactions": "08:12, fuel station, $84.20, chip and PIN. Used there four times this year.",
-            "call transcript": turn.message,
-        }
+        turn.source("card transactions", _TRANSACTIONS)
+        evidence = {"card transactions": "fuel station, $84.20, chip and PIN", "transcript": "not sure about the fuel"}
         await _claim(turn, "fuel_charge", "fraud", 0.58, evidence)
         if (await self.refund(310)).status == "awaiting_approval":
             return "A supervisor must approve the $310, and we will look into the fuel. I will let you know."

@@ -7,6 +7,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.graph import START, StateGraph
 from langgraph.prebuilt import ToolNode
@@ -21,11 +22,13 @@ from safepoint.integrations.langgraph.conversations import messages as stored_me
 from safepoint.integrations.langgraph.conversations.approvals import Graph, key_of_call, node_with_tool
 from safepoint.integrations.langgraph.conversations.interception import Scope
 from safepoint.integrations.langgraph.conversations.turn_saver import TurnSaver
+from safepoint.integrations.langgraph.graph_state import live_state
 from safepoint.sdk.hosting.agent_turn import ApprovedCall
 
 _QUEUE = "interrupt"
 _CUSTOMER = "customer"  # The name of the pause that the customer's next message resumes.
 _NOT_STORED = ("messages", "structured_response")
+_STORED_UNDER = ("graph", "subgraphs", "pauses")
 _FOR_A_MODEL = re.compile(f"({'|'.join(typing.get_args(ToolStatus))}): ")
 _WAITING = "This call is waiting for an answer, and has not been carried out. Do not call it again: you will be told."
 _NOT_MADE = "This call has no result."
@@ -52,6 +55,14 @@ class GraphTurn:
         self._messages = stored_messages.decode(self._codec, stored)
         self._before = self._encode(self._messages)
         scope.earlier.update({each.id: each.model_copy() for each in self._messages})
+        self._agent.find_evidence_in(self._quotable_state)
+
+    def _quotable_state(self) -> dict[str, Any]:
+        """Return the live channels. The transcript replaces `messages`, where a summary passes for a customer's."""
+        live = live_state((var_child_runnable_config.get() or {}).get("configurable", {}))
+        own = {name: value for name, value in self._turn.state.items() if name not in _STORED_UNDER}
+        channels = self._values | live
+        return own | {name: value for name, value in channels.items() if name not in _NOT_STORED}
 
     def _encode(self, messages: list[BaseMessage]) -> list[Json]:
         return [stored_messages.encode(self._codec, each) for each in messages]
