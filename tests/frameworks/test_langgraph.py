@@ -14,6 +14,7 @@ from langchain.agents.middleware import (
     PIIMiddleware,
     SummarizationMiddleware,
     ToolRetryMiddleware,
+    before_agent,
     wrap_tool_call,
 )
 from langchain.agents.structured_output import ToolStrategy
@@ -699,11 +700,16 @@ conversation(Safepoint(), "a", StateGraph(MessagesState).add_node("a", lambda _:
 
 
 async def test_a_redacted_message_stays_redacted_when_its_reply_is_talked_over(world, chat, model, llm):
-    conversation(world.sp, "support", create_agent(llm, [], middleware=[PIIMiddleware("email")]))
-    await chat.say("a@example.com")
+    @before_agent
+    def redact(state, runtime):
+        last = state["messages"][-1]
+        return {"messages": [last.model_copy(update={"content": last.text.replace("1234", "PIN")})]}
+
+    conversation(world.sp, "support", create_agent(llm, [], middleware=[redact]))
+    await chat.say("1234")
     await chat.interrupt("You")
     await chat.say("bye")
-    assert [text_of(each) for each in model.shown[-1]] == ["[REDACTED_EMAIL]", "You", "bye"]
+    assert [text_of(each) for each in model.shown[-1]] == ["PIN", "You", "bye"]
 
 
 async def test_a_claim_may_quote_the_graphs_live_channels_and_not_its_own_messages(world, chat):
