@@ -476,3 +476,8 @@ async def test_a_method_that_needs_approval_must_be_one_objects(world, bank):
     with pytest.raises(InvalidArgument, match="method of one object"):
         world.sp.tool(approve=True)(type(bank).refund)
     assert world.sp.tool(approve=True)(bank.refund).__name__ == "refund"
+
+
+async def test_a_look_up_whose_key_could_be_the_tools_own_argument_is_refused(world):
+    with pytest.raises(InvalidArgument, match="could mean that or the idempotency key"):
+        world.sp.tool(name="unlock", look_up=lambda key: None)(lambda key: True)

@@ -83,6 +83,11 @@ class Tool:
             raise InvalidArgument(f"`approve` must be True, False, or a function of the arguments of {self.name!r}.")
         if self.look_up is not None and not (callable(self.look_up) and self._look_up_call(example, "")):
             raise InvalidArgument(f"`look_up` must be a function of the arguments of {self.name!r}, or of its `key`.")
+        if self.look_up is not None and "key" in self._named and "key" in inspect.signature(self.look_up).parameters:
+            raise InvalidArgument(
+                f"The tool {self.name!r} has a parameter `key`, so its look-up's `key` could mean that or the "
+                "idempotency key. Rename the tool's parameter."
+            )
 
     @functools.cached_property
     def result_type(self) -> ResultType:
