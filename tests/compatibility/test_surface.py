@@ -42,6 +42,7 @@ def test_no_public_signature_names_a_private_class(listing):
     ours = {each.__name__ for each in classes if each.__module__.startswith("safepoint")}
     types = re.findall(r"^python \S+ (?:takes|gives|holds) (.*)", "\n".join(listing.facts), re.MULTILINE)
     named = set(re.findall(r"\w+", " ".join(types)))
+    ours.remove("Agent")  # The adapters take their frameworks' classes of that name.
     assert named & ours <= {name for module in MODULES for name in exported(module)}
 
 

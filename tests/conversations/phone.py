@@ -1,13 +1,13 @@
 """A voice framework with no audio and no model. A test plays both the caller and the agent."""
 
-from safepoint.sdk.hosting.live_call import LiveCall
+from safepoint.sdk.hosting.live_call import AttachedCall
 from tests.support.waiting import until
 
 
 class Phone:
     def __init__(self, world, sp=None, **options):
         self.world, self.restored, self.announced, self.is_disconnected = world, [], [], False
-        self.call = LiveCall(sp or world.sp, "support", self, **options)
+        self.call = AttachedCall(sp or world.sp, "support", self, **options)
         self.speech = self.call.speech
 
     @classmethod

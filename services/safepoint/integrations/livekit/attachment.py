@@ -17,7 +17,7 @@ from safepoint.core.errors import InvalidArgument
 from safepoint.integrations.livekit.speech import SpeechReporter
 from safepoint.integrations.livekit.tools import Tools, check_declared_tools
 from safepoint.sdk.client import Safepoint
-from safepoint.sdk.hosting.live_call import LiveCall
+from safepoint.sdk.hosting.live_call import AttachedCall, LiveCall
 
 _attached = weakref.WeakSet[AgentSession[Any]]()
 _running = set[asyncio.Task[None]]()  # The event loop keeps only weak references to tasks.
@@ -61,7 +61,7 @@ def _check_model(model: object) -> None:
 
 class _Attachment:
     def __init__(self, session: AgentSession[Any], sp: Safepoint, name: str, **options: Any) -> None:
-        self.call = LiveCall[Any](sp, name, self, **options)
+        self.call = AttachedCall[Any](sp, name, self, **options)
         self._session, self._reporter = session, SpeechReporter(session, self.call.speech)
         self._tools = Tools(self.call, self._reporter.finish_if_done)
         self._context = contextvars.copy_context()  # The job's, in which `get_job_context` works.

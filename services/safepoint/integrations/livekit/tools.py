@@ -17,7 +17,7 @@ from safepoint.core.errors import EffectRejected, InvalidArgument
 from safepoint.core.state.values import Json
 from safepoint.sdk.client import Safepoint, setup_of
 from safepoint.sdk.hosting.agent_turn import AgentTurn, is_safepoint_tool
-from safepoint.sdk.hosting.live_call import LiveCall, check_tool
+from safepoint.sdk.hosting.live_call import AttachedCall, check_tool
 from safepoint.sdk.hosting.live_call.tools import OVERTAKEN, MakeCall, in_words
 
 AnyTool: TypeAlias = "llm.FunctionTool[..., Any] | llm.RawFunctionTool[..., Any]"
@@ -38,7 +38,7 @@ def check_declared_tools(sp: Safepoint) -> None:
 
 
 class Tools:
-    def __init__(self, call: LiveCall[Any], on_returned: Callable[[], None]) -> None:
+    def __init__(self, call: AttachedCall[Any], on_returned: Callable[[], None]) -> None:
         self._call, self._on_returned = call, on_returned
         # By tool, the latest output with an agent that has not started. LiveKit drops a handoff that is talked over.
         self._handoffs: dict[str, Any] = {}

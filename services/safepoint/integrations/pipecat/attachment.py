@@ -14,7 +14,7 @@ from safepoint.core.conversation.transcript import ChatMessage
 from safepoint.core.errors import InvalidArgument
 from safepoint.integrations.pipecat.functions import Functions
 from safepoint.sdk.client import Safepoint
-from safepoint.sdk.hosting.live_call import LiveCall
+from safepoint.sdk.hosting.live_call import AttachedCall, LiveCall
 
 Processor = TypeVar("Processor")
 
@@ -40,7 +40,7 @@ async def attach(
     if not isinstance(worker, PipelineWorker):
         raise InvalidArgument(f"`attach` takes the call's PipelineWorker, not a {type(worker).__name__}.")
     attachment = _Attachment(sp, worker, tools)
-    attachment.follow(call := LiveCall[Any](sp, name, attachment, customer=customer, labels=labels, tenant=tenant))
+    attachment.follow(call := AttachedCall[Any](sp, name, attachment, customer=customer, labels=labels, tenant=tenant))
     return await call.ready()
 
 
@@ -77,7 +77,7 @@ class _Attachment:
         self._responses = 0
         self._calls: set[str] = set()
 
-    def follow(self, call: LiveCall[Any]) -> None:
+    def follow(self, call: AttachedCall[Any]) -> None:
         self._call, self._speech = call, call.speech
         self._speech.caller_speaking(True)  # No event can be told until the pipeline runs.
         self._starting: asyncio.TimerHandle | None = asyncio.get_running_loop().call_later(_START_SECONDS, call.hang_up)

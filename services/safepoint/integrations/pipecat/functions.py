@@ -21,7 +21,7 @@ from safepoint.sdk.client import Safepoint, setup_of
 from safepoint.sdk.conversation.tool import BadArguments, Tool
 from safepoint.sdk.conversation.turn import call_tool
 from safepoint.sdk.hosting.agent_turn import AgentTurn, is_safepoint_tool
-from safepoint.sdk.hosting.live_call import LiveCall, check_tool
+from safepoint.sdk.hosting.live_call import AttachedCall, check_tool
 
 _SCHEMA_DEPTH_MAX = 8
 
@@ -71,7 +71,7 @@ class Functions:
         check_tool(tool)
         return tool
 
-    def intercept(self, llm: LLMService[Any], name: str, call: LiveCall[Any]) -> None:
+    def intercept(self, llm: LLMService[Any], name: str, call: AttachedCall[Any]) -> None:
         """Wrap the function that Pipecat is about to call. It may have been registered at any time."""
         item = _registry(llm).get(name) or _registry(llm).get(None)
         if item is not None and not hasattr(handler := item.handler, "is_recorded"):
@@ -88,7 +88,7 @@ class Functions:
             if isinstance(message, dict) and message.get("tool_call_id") in self._late:
                 message["content"] = self._late[message["tool_call_id"]]
 
-    async def _call(self, call: LiveCall[Any], handler: Any, params: FunctionCallParams) -> None:
+    async def _call(self, call: AttachedCall[Any], handler: Any, params: FunctionCallParams) -> None:
         fn, arguments = _function_of(handler), dict(params.arguments)
         tool, relay = self._tool_of(fn), _Relay(params, call.sessions.connection.background.start)
         name = tool.name if tool else params.function_name

@@ -8,14 +8,13 @@ import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from types import MappingProxyType
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import orjson
 
 from safepoint.common.error_text import describe_error
 from safepoint.core.conversation.results import ToolResult, as_text
 from safepoint.core.conversation.transcript import ChatMessage, plain, tool_exchange
-from safepoint.core.customers.context import Context
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import CustomerMismatch, InvalidArgument, OutsideTurn
 from safepoint.core.log.conversation_entries import Finish
@@ -26,6 +25,7 @@ from safepoint.sdk.conversation.turn import attempt_of, current_turn, follower_o
 from safepoint.sdk.customers.context import read_context
 from safepoint.sdk.hosting.agent_turn import AgentTurn
 from safepoint.sdk.hosting.live_call import tools
+from safepoint.sdk.hosting.live_call.interface import LiveCall
 from safepoint.sdk.hosting.live_call.recorder import Recorder
 from safepoint.sdk.hosting.live_call.registration import check_tool, handler_for
 from safepoint.sdk.hosting.live_call.speech import Exchange, Speech
@@ -37,7 +37,7 @@ _RESTORE_SECONDS = 3
 # The latest part of what was said before verification is copied to the customer's conversation, in one record.
 _CARRIED_BYTES_MAX = 128 * 1024
 
-_calling: ContextVar["LiveCall[Any] | None"] = ContextVar("safepoint_live_call", default=None)
+_calling: ContextVar["AttachedCall[Any] | None"] = ContextVar("safepoint_live_call", default=None)
 
 _logger = logging.getLogger("safepoint")
 
@@ -55,7 +55,7 @@ class Framework(Protocol):
         """End the call, as the customer has rung again and the later call has taken over."""
 
 
-def current_call() -> "LiveCall[Any]":
+def current_call() -> LiveCall[Any]:
     """Return the live call whose tool is running here."""
     follower = follower_of(current_turn())
     if (call := _calling.get()) is not None:  # Also once it has hung up, as a tool that has started runs to its end.
@@ -65,8 +65,8 @@ def current_call() -> "LiveCall[Any]":
     return recorder.call
 
 
-class LiveCall(Generic[State]):
-    """One call. Its user has `context`, `state`, `customer`, `run`, `facts`, `identify`, `finish` and `close`."""
+class AttachedCall(LiveCall[State]):
+    """A live call, as its framework's adapter drives it."""
 
     def __init__(
         self,
@@ -84,9 +84,8 @@ class LiveCall(Generic[State]):
         self.tenant = setup.settings.tenant if tenant is None else check_name(tenant, "tenant")
         self.labels = check_labels(labels)
         self.id, self.began = secrets.token_hex(16), self.sessions.connection.backend.now()
-        self.customer = None if customer is None else check_name(customer, "customer")
-        self.context = Context(missing=["profile", "recent", "session"])  # Empty until the caller is verified.
-        self.state: State = self.handler.schema.type.initial()  # Saved at the end of every turn.
+        verified = None if customer is None else check_name(customer, "customer")
+        super().__init__(verified, self.handler.schema.type.initial())
         self.finished: Finish | None = None
         self.saved: tuple[State | None, Finish | None] = self.handler.schema.type.initial(), None
         self.speech = Speech(lambda exchange, message: self.recorder.pending_turn(exchange, message), self.notify)
@@ -98,7 +97,6 @@ class LiveCall(Generic[State]):
 
     @property
     def run(self) -> str | None:
-        """The id of the call's run, or None until that has been written. It changes with `identify`."""
         return self.recorder.follower.ref.id if self.recorder.follower else None
 
     @property
@@ -107,7 +105,6 @@ class LiveCall(Generic[State]):
         return MappingProxyType(thaw(follower.history.journal.facts) if follower else {})
 
     async def identify(self, customer: str) -> None:
-        """Say who the caller is, once you have verified them. The call joins that customer's conversation."""
         if self.customer not in (None, check_name(customer, "customer")):
             raise CustomerMismatch("This call's caller has been verified as another customer.")
         if self.customer is None:
@@ -119,13 +116,11 @@ class LiveCall(Generic[State]):
         await self.ready()
 
     def finish(self, result: Any = None, *, summary: str | None = None) -> None:
-        """Complete the run when the call ends. The customer's next call then starts a new one."""
         if summary is not None and not isinstance(summary, str):
             raise InvalidArgument("`summary` must be a string.")
         self.finished = Finish(result=through_json(result, "result"), summary=through_json(summary, "summary"))
 
     async def close(self) -> None:
-        """Hang up, and give what is unwritten a few seconds. After that it is written in the background."""
         self.hang_up()
         await asyncio.wait([each.task for each in self._recorders], timeout=self._timeout_seconds)
 

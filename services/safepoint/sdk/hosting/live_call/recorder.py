@@ -45,7 +45,7 @@ from safepoint.sdk.host import Reader
 from safepoint.sdk.hosting.live_call.speech import Exchange
 
 if TYPE_CHECKING:
-    from safepoint.sdk.hosting.live_call.call import LiveCall
+    from safepoint.sdk.hosting.live_call.call import AttachedCall
 
 # About an hour of talk. Past this, while nothing can be written, the oldest exchanges are dropped.
 _WAITING_MAX = 500
@@ -81,7 +81,7 @@ class PendingTurn:
 
 
 class Recorder:
-    def __init__(self, call: "LiveCall[Any]", conversation_id: str, customer: str | None) -> None:
+    def __init__(self, call: "AttachedCall[Any]", conversation_id: str, customer: str | None) -> None:
         self.call, self.customer = call, customer
         self.waiting = deque[PendingTurn]()
         self.follower: Follower | None = None  # Of the run that the call is attached to.
