@@ -17,6 +17,9 @@ def metadata_of(wheel):
     return importlib.metadata.PathDistribution(folder)
 
 
+FRAMEWORKS = ("langchain", "langgraph", "livekit", "openai-agents", "pipecat", "pydantic-ai")
+
+
 def requirements_of(wheel, *extras):
     """Return each required library's version bounds, by name."""
     return {
@@ -54,7 +57,7 @@ def test_the_wheel_holds_every_source_and_data_file(wheel, pytestconfig):
 @pytest.mark.parametrize(("built", "indirect"), [("wheel", {"python-multipart"}), ("client_wheel", set())])
 def test_what_is_imported_is_declared_with_a_lower_bound_and_nothing_else_is(request, built, indirect):
     wheel = request.getfixturevalue(built)
-    declared = requirements_of(wheel, "archive", "langgraph", "settle")
+    declared = requirements_of(wheel, "archive", "settle", *FRAMEWORKS)
     assert [name for name, bounds in declared.items() if not any(each.operator == ">=" for each in bounds)] == []
 
     # pydantic pins the version of pydantic-core, so a bound of ours would say nothing.
@@ -68,8 +71,8 @@ def test_what_is_imported_is_declared_with_a_lower_bound_and_nothing_else_is(req
 def test_the_client_has_at_most_18_requirements_and_the_version_and_bounds_of_safepoint(wheel, client_wheel):
     assert len(requirements_of(client_wheel)) <= 18
     assert metadata_of(client_wheel).version == metadata_of(wheel).version
-    client = requirements_of(client_wheel, "archive", "langgraph", "settle")
-    assert client.items() <= requirements_of(wheel, "langgraph").items()
+    client = requirements_of(client_wheel, "archive", "settle", *FRAMEWORKS)
+    assert client.items() <= requirements_of(wheel, *FRAMEWORKS).items()
     assert not metadata_of(client_wheel).entry_points
 
 
