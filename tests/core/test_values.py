@@ -168,7 +168,7 @@ def test_a_result_is_never_nulled_merged_or_masked(result):
 
     for fn in (typed, untyped):
         with pytest.raises(UnstorableValue, match="the result of effect 'order'"):
-            ResultType(fn, "order").capture(result)
+            ResultType(fn, "effect 'order'").capture(result)
 
 
 def test_attributes_that_cannot_be_encoded_are_named():

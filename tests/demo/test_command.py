@@ -222,7 +222,8 @@ STALLED_INSTALL = """
 from safepoint.cli.main import main
 from safepoint.local import commands, stack
 
-stack.Stack.up = lambda self: commands.run("download", ["sleep", "200"], advice="")
+# It sleeps only once its input is closed, when its parent has begun to wait for it.
+stack.Stack.up = lambda self: commands.run("download", ["sh", "-c", "cat; exec sleep 200"], advice="")
 main()
 """
 NO_SERVERS = {"SAFEPOINT_KAFKA": "", "SAFEPOINT_REDIS_URL": "", "SAFEPOINT_POSTGRES_URL": ""}

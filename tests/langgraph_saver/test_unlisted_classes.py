@@ -26,7 +26,7 @@ class Rights(enum.Flag):
 
 
 @dataclasses.dataclass(slots=True, frozen=True)
-class Parcel:
+class Consignment:
     grams: int
     tags: list = dataclasses.field(default_factory=list)
 
@@ -48,14 +48,20 @@ def test_a_fresh_reader_finds_local_generic_and_root_classes():
     class Local(BaseModel):
         number: int
 
-    for value in (Local(number=1), Page[int](items=[1]), RootModel[list]([1]), Rights.READ | Rights.WRITE, Parcel(1)):
+    for value in (
+        Local(number=1),
+        Page[int](items=[1]),
+        RootModel[list]([1]),
+        Rights.READ | Rights.WRITE,
+        Consignment(1),
+    ):
         assert (type(back := read(stored(value))), back) == (type(value), value)
 
 
 def test_a_class_may_gain_defaults_and_may_have_been_in_a_script():
-    assert read({"$type": "__main__.Parcel", "value": {"grams": 1}}) == Parcel(1)
+    assert read({"$type": "__main__.Consignment", "value": {"grams": 1}}) == Consignment(1)
     with pytest.raises(StateMismatch, match="no data class"):
-        read({"$type": "elsewhere.Parcel", "value": {"grams": 1}})
+        read({"$type": "elsewhere.Consignment", "value": {"grams": 1}})
 
 
 def test_a_stored_name_runs_no_code_of_its_class():

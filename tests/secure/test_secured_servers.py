@@ -174,7 +174,7 @@ async def test_those_rights_allow_no_more(secured):
     await refused("denied this user", append, secured.settings("tracer"))
     await refused("denied this user", read_checkpoints, secured.settings("gate"))
     await refused("that this user may describe", append, secured.settings("stranger"), ConfigError)
-    await refused("denied this user.*schema", offsets, secured.settings("gate"))
+    await refused("denied this user.*offsets", offsets, secured.settings("gate"))
     await refused("denied this user", hint, secured.settings("agent", namespace="another"))
     for user in ("gate", "persister", "hydrator"):
         await refused(

@@ -144,13 +144,15 @@ async def test_a_collector_that_hangs_is_given_up_on_at_the_timeout(collector, o
     collector.answering.set()
 
 
-async def test_a_record_of_any_kind_is_a_span_and_only_a_first_one_is_a_root():
+async def test_a_runs_record_of_any_kind_is_a_span_and_only_a_first_one_is_a_root():
     collector = Collector()
     records = [seal(REF, kind, kind, 1, {"salt": ""}) for kind in Kind]
     tracer = Tracer(MemoryServers(lambda: 1).backend(), collector)
     await tracer.handle([Message(Topic.CHECKPOINTS, 0, 0, REF.key.encode(), record.raw) for record in records])
     assert {span.name: span.parent_id for span in collector.spans.values()} == {
-        kind: None if kind in ("submit", "fork", "fence") else REF.key[:16] for kind in Kind
+        kind: None if kind in ("submit", "fork", "fence", "conversation") else REF.key[:16]
+        for kind in Kind
+        if kind is not Kind.BUDGET
     }
 
 

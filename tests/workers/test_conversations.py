@@ -36,7 +36,7 @@ async def test_sigterm_hands_a_turn_and_a_tool_over_at_no_cost_in_attempts(sp, s
                 assert 'safepoint_worker_runs{state="held"} 2.0' in (await probe.get("/metrics")).text
             first.terminate()
             second = client(settings, lease_seconds=30, timeout_seconds=20)
-            second.conversation("support", attempts=1)(conversations.support.fn)
+            second.conversation("support", attempts=1)(setup_of(conversations.sp).handlers["support"].fn)
             async with hosting(second):
                 assert (await sent[0]).value == [1, None]
                 assert first.returncode is None  # It waits for the tool.
