@@ -64,9 +64,13 @@ class Setup:
         backend = self.backend_for(self.settings)
         connection = Connection(backend, self.policy, self.loaders, self.settings.phone_region, self.unanswered)
         self.connections[connection.loop] = connection
+        self.start_sessions(connection)
+        return connection
+
+    def start_sessions(self, connection: Connection) -> None:
+        """Let the connection own conversations' runs: when it is new, and again once a worker on it has stopped."""
         self.sessions[connection.loop] = Sessions(connection, self.handlers, self.tools)
         self.start_hosting()
-        return connection
 
     async def disconnect(self) -> int:
         """Close the running loop's connection, if it has one. Return how many ephemeral checkpoints it shed."""

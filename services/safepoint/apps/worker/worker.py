@@ -75,6 +75,7 @@ class Worker:
                 scanning.cancel()
                 await self._release_runs(sessions)
                 connection.background.cancel_protected()  # Effects of runs that another worker may now have.
+                setup_of(self._sp).start_sessions(connection)  # An outer `async with sp` may go on using it.
             with contextlib.suppress(asyncio.CancelledError):
                 await scanning
 
