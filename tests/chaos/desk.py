@@ -62,7 +62,10 @@ class Desk:
         except NotFound:
             pass  # Postgres was restored, and will list it again once it has healed.
         except Exception as error:
-            self._tell.error(review.run, error)
+            # An outage can keep a guess's source from being read. It is then held, and the run's next claim closes it.
+            is_superseded = review.kind == "claim" and isinstance(error, AlreadyDecided) and "superseded" in str(error)
+            if not is_superseded:
+                self._tell.error(review.run, error)
 
     async def _decide_late(self, review):
         """Approve, change or refuse a tool's call, often when its conversation would have gone idle."""
