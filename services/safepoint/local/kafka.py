@@ -1,8 +1,10 @@
-"""A local Kafka node, which is both a broker and a KRaft controller."""
+"""A local Kafka node: a broker, which is usually a KRaft controller too."""
 
 import io
+import json
 import shutil
 import socket
+from collections.abc import Mapping
 from pathlib import Path
 
 from aiokafka.protocol.metadata import MetadataRequest_v4, MetadataResponse_v4
@@ -14,6 +16,11 @@ from safepoint.local.plan import Plan
 from safepoint.local.ports import HOST
 from safepoint.local.server import Server
 from safepoint.local.tools import Tools
+
+# For `Broker.configure`. With Kafka's own timeouts, a cluster takes 9 s to notice a dead broker, not 2 s.
+STOCK_TIMEOUTS = dict.fromkeys(
+    ("broker.session.timeout.ms", "broker.heartbeat.interval.ms", "group.min.session.timeout.ms")
+)
 
 _REPLY_BYTES_MAX = 65_536
 _JVM_OPTIONS = [
@@ -39,7 +46,7 @@ rootLogger.appenderRef.out.ref=out
 
 
 class Broker(Server):
-    """A Kafka node. In a larger cluster it answers only while a majority of the nodes is running."""
+    """A Kafka node. In a larger cluster it starts only while a majority of the controllers is running."""
 
     # From the next start, use Java's optimising compiler: a faster broker once warm, a slower one until then.
     full_jit = False
@@ -50,6 +57,8 @@ class Broker(Server):
         ports = [own.client, own.replication, own.controller]
         super().__init__(f"kafka-{self.node_id}", ports, stack_directory, plan, tools)
         self._advertised_file = self.directory / "advertised-port"
+        self._overrides_file = self.directory / "overrides.json"
+        self.plugins = self.directory / "plugins"  # Classes and jars put here are on the broker's class path.
 
     @property
     def advertised_port(self) -> int:
@@ -60,6 +69,13 @@ class Broker(Server):
         """From the next start, send clients to `port`, where a proxy listens. Other nodes still connect directly."""
         with self._lock():
             write_private(self._advertised_file, str(port or ""))
+
+    def configure(self, properties: Mapping[str, object]) -> None:
+        """From the next start, use these properties in place of any given before. None means Kafka's own default."""
+        texts = {name: None if value is None else _text(value) for name, value in properties.items()}
+        with self._lock():
+            write_private(self._overrides_file, json.dumps(texts))
+            self.plugins.mkdir(exist_ok=True)
 
     def answers(self) -> bool:
         return self.node_id in self.live_nodes()
@@ -84,7 +100,7 @@ class Broker(Server):
         libs.symlink_to(self._tools.kafka_libs())
         write_private(self.directory / "log4j2.properties", _LOGGING)
         compiler = f"-XX:TieredStopAtLevel={4 if self.full_jit else 1}"
-        java: list[str | Path] = [self._tools.java(), *_JVM_OPTIONS, compiler, "-cp", "libs/*"]
+        java: list[str | Path] = [self._tools.java(), *_JVM_OPTIONS, compiler, "-cp", "libs/*:plugins:plugins/*"]
         if not self.data_dir.exists():
             self._format(java)
         self._configure(self.data_dir)
@@ -107,13 +123,17 @@ class Broker(Server):
     def _configure(self, data_dir: Path) -> None:
         nodes, own = self._plan.brokers, self._own
         copies = min(len(nodes), 3)
-        in_sync = copies // 2 + 1
-        peers = f"REPLICATION://{HOST}:{own.replication},CONTROLLER://{HOST}:{own.controller}"
+        in_sync = max(1, copies - 1)
+        # An odd number: two controllers would both have to run.
+        voters = nodes if len(nodes) % 2 else nodes[:-1]
+        peers = f"REPLICATION://{HOST}:{own.replication}"
+        if own in voters:
+            peers += f",CONTROLLER://{HOST}:{own.controller}"
         properties = {
-            "process.roles": "broker,controller",
+            "process.roles": "broker,controller" if own in voters else "broker",
             "node.id": self.node_id,
             "log.dirs": data_dir.name,
-            "controller.quorum.voters": ",".join(f"{n}@{HOST}:{node.controller}" for n, node in enumerate(nodes, 1)),
+            "controller.quorum.voters": ",".join(f"{n}@{HOST}:{node.controller}" for n, node in enumerate(voters, 1)),
             "listeners": f"CLIENT://{HOST}:{own.client},{peers}",
             "advertised.listeners": f"CLIENT://{HOST}:{self.advertised_port},{peers}",
             "listener.security.protocol.map": "CLIENT:PLAINTEXT,REPLICATION:PLAINTEXT,CONTROLLER:PLAINTEXT",
@@ -139,5 +159,10 @@ class Broker(Server):
             # The defaults reserve 128 MB of heap, and 20 MB of index files for each partition.
             "log.cleaner.dedupe.buffer.size": 16 * 2**20,
             "log.index.size.max.bytes": 2**20,
-        }
-        write_private(self.directory / "server.properties", "".join(f"{k}={v}\n" for k, v in properties.items()))
+        } | json.loads(read_if_present(self._overrides_file) or "{}")
+        lines = (f"{name}={value}\n" for name, value in properties.items() if value is not None)
+        write_private(self.directory / "server.properties", "".join(lines))
+
+
+def _text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
