@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
 import platformdirs
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
 from safepoint.core.errors import ConfigError
@@ -125,7 +125,7 @@ class Settings(Variables):
     kafka_password: SecretStr | None = None
     redis_url: str = Field("redis://localhost:6379", pattern=r"^(rediss?|unix)://", repr=False)
     redis_password: SecretStr | None = None
-    postgres_url: str = Field("postgresql://localhost:5432/safepoint", pattern=r"^postgres(ql)?://", repr=False)
+    postgres_url: str = Field("postgresql://localhost:5432/safepoint", pattern=r"^postgres(ql)?(\+\w+)?://", repr=False)
     postgres_password: SecretStr | None = None
     encryption_keys: SecretStr | None = None
     archive_url: str | None = Field(None, repr=False)
@@ -136,6 +136,13 @@ class Settings(Variables):
     config: Path | None = None
     phone_region: str | None = Field(None, pattern=r"^[A-Z]{2}$")  # Of numbers written with no country code.
     loaders: str | None = None  # MODULE:OBJECT of the client whose loaders the hydrator and the gateway run.
+
+    @field_validator("namespace")
+    @classmethod
+    def _can_name_a_schema(cls, namespace: str) -> str:
+        if namespace.startswith("pg_") or namespace == "information_schema":
+            raise ValueError("it names a schema, and Postgres keeps pg_* and information_schema for itself")
+        return namespace
 
 
 def load_settings(**overrides: Any) -> Settings:

@@ -10,7 +10,7 @@ from safepoint.adapters.postgres.database import migration_names
 from safepoint.core.ports import Topic
 from safepoint.settings import Settings
 from safepoint.tools.doctor.examine import judge_transport
-from safepoint.tools.doctor.postgres import judge_postgres
+from safepoint.tools.doctor.postgres import Server, judge_postgres
 from safepoint.tools.doctor.progress import judge_lag
 from safepoint.tools.doctor.redis import judge_redis
 from safepoint.tools.doctor.topics import judge_kafka
@@ -49,7 +49,7 @@ def test_old_servers_and_a_redis_cluster():
     old, clustered = complaints(judge_redis(Settings(), {"redis_version": "6.2.1", "cluster_enabled": "1"}))
     assert old == "warning safepoint is made for Redis 7 or later."
     assert clustered.startswith("problem It is in cluster mode")
-    (old,) = complaints(judge_postgres(Settings(), 13, set(migration_names())))
+    (old,) = complaints(judge_postgres(Settings(), Server("db:5432", 13), set(migration_names())))
     assert old == "warning safepoint is made for Postgres 14 or later."
 
 

@@ -11,10 +11,13 @@ from typing import Any
 from safepoint.core.errors import ConfigError
 from safepoint.local.commands import plain_environment, run
 from safepoint.local.files import make_directory, write_private
-from safepoint.local.ports import HOST
-from safepoint.local.server import Server
+from safepoint.local.ports import HOST, free_ports
+from safepoint.local.process import wait_for
+from safepoint.local.server import START_SECONDS_MAX, Server
 
 _USER = _DATABASE = "safepoint"
+# Each server that `add_standby` made has this file in its directory.
+_PORT_FILE = "standby.port"
 
 
 class Postgres(Server):
@@ -25,17 +28,109 @@ class Postgres(Server):
 
     @property
     def url(self) -> str:
-        return f"postgresql://{_USER}:{self._plan.postgres_password}@{HOST}:{self.port}/{_DATABASE}"
+        return self._url_of([self])
+
+    @property
+    def failover_url(self) -> str:
+        """A URL with this server and each that `add_standby` made, with which a client follows the primary."""
+        return self._url_of([self, *self.added])
+
+    def _url_of(self, servers: list["Postgres"]) -> str:
+        hosts = ",".join(dict.fromkeys(f"{HOST}:{each.port}" for each in servers))
+        return f"postgresql://{_USER}:{self._plan.postgres_password}@{hosts}/{_DATABASE}"
+
+    @property
+    def added(self) -> list["Postgres"]:
+        """The stack's servers that `add_standby` made, whatever their roles are by now."""
+        files = sorted(self.directory.parent.glob(f"postgres-*/{_PORT_FILE}"))
+        return [self._sibling(each.parent.name, int(each.read_text())) for each in files]
+
+    def add_standby(self) -> "Postgres":
+        """Start a streaming standby of this server. From then on it is one of the stack's servers."""
+        standby = self._sibling(f"postgres-{len(self.added) + 2}", *free_ports(1))
+        make_directory(standby.directory, self._directory_mode)
+        # First, so that a stack that is discarded at any moment knows of it.
+        write_private(standby.directory / _PORT_FILE, f"{standby.port}\n")
+        try:
+            standby.follow(self)
+        except ConfigError:
+            standby.kill()
+            shutil.rmtree(standby.directory)
+            raise
+        return standby
+
+    def follow(self, primary: "Postgres") -> None:
+        """Discard this server's data, and start it as a standby of `primary`. So a failed primary rejoins."""
+        if primary.port == self.port or primary.is_standby():
+            raise ConfigError(f"The local {self.name} can follow only another server that is a primary.")
+        self.kill()
+        self._copy(primary)
+        self.start()
+
+    def catch_up(self, primary: "Postgres") -> None:
+        """Return once this standby has replayed all that `primary` has committed."""
+        end = primary.query("SELECT pg_current_wal_flush_lsn()")
+        self._await(f"SELECT pg_last_wal_replay_lsn() >= '{end}'", f"catch up with {primary.name}")
+
+    def stop_streaming(self) -> None:
+        """Cut this standby off from its primary, so that it falls behind. It goes on serving reads."""
+        self.query("ALTER SYSTEM SET primary_conninfo = ''")
+        self.query("SELECT pg_reload_conf()")
+        self._await("SELECT count(*) = 0 FROM pg_stat_wal_receiver", "stop streaming")
+
+    def promote(self) -> None:
+        """Make this standby a primary. Kill or stop the old primary first, or both will take writes."""
+        self.query("SELECT pg_promote(wait => false)")
+        self._await("SELECT NOT pg_is_in_recovery()", "become a primary")
+
+    def is_standby(self) -> bool:
+        return self.query("SELECT pg_is_in_recovery()") == "t"
+
+    def query(self, statement: str) -> str:
+        """Run one statement as the superuser, and return what psql prints of its rows."""
+        options = ["--no-psqlrc", "--no-password", "--tuples-only", "--no-align", f"--command={statement}"]
+        psql = [self._tools.servers() / "psql", *options, _conninfo(self.port)]
+        advice = f"See {self.log_file}."
+        return run(
+            f"query the local {self.name}", psql, advice=advice, timeout_seconds=10, env=self._signed_in()
+        ).strip()
 
     def answers(self) -> bool:
-        target = f"host={HOST} port={self.port} user={_USER} dbname={_DATABASE} gssencmode=disable connect_timeout=3"
-        psql = [str(self._tools.servers() / "psql"), "--no-psqlrc", "--no-password", "--command=SELECT 1", target]
-        environment = plain_environment() | {"PGPASSWORD": self._plan.postgres_password}
         try:
-            run("query Postgres", psql, advice="", timeout_seconds=10, env=environment)
+            self.query("SELECT 1")
         except ConfigError:
             return False
         return True
+
+    def _signed_in(self) -> dict[str, str]:
+        return plain_environment() | {"PGPASSWORD": self._plan.postgres_password}
+
+    def _sibling(self, name: str, port: int) -> "Postgres":
+        return Postgres(name, [port], self.directory.parent, self._plan, self._tools)
+
+    def _await(self, condition: str, task: str) -> None:
+        if not wait_for(lambda: self.query(condition) == "t", START_SECONDS_MAX):
+            raise ConfigError(f"The local {self.name} did not {task} in {START_SECONDS_MAX} s. See {self.log_file}.")
+
+    def _copy(self, primary: "Postgres") -> None:
+        """Replace this server's data with a base backup of `primary`, set up to stream from it."""
+        staging = self.directory / "staging"
+        shutil.rmtree(staging, ignore_errors=True)
+        make_directory(staging, 0o700)
+        _give_to_postgres(staging)
+        options = ["--pgdata=.", "--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-password"]
+        backup = [self._tools.servers() / "pg_basebackup", f"--dbname={_conninfo(primary.port)}", *options]
+        advice = f"Check that it is up, and the free space in {self.directory}."
+        run(
+            f"copy the local {primary.name}",
+            backup,
+            advice=advice,
+            cwd=staging,
+            env=self._signed_in(),
+            **_unprivileged(),
+        )
+        shutil.rmtree(self.data_dir, ignore_errors=True)
+        staging.rename(self.data_dir)
 
     def _spawn_options(self) -> dict[str, Any]:
         return _unprivileged()
@@ -43,6 +138,8 @@ class Postgres(Server):
     def _prepare(self) -> list[str | Path]:
         require_reachable(self.directory)
         if not self.data_dir.exists():
+            if (self.directory / _PORT_FILE).exists():  # An empty cluster would pass for a second primary.
+                raise ConfigError(f"The local {self.name} has no data. Delete {self.directory}, and add it again.")
             self._create_cluster()
         # Data that root copied back from a backup belongs to root.
         _give_to_postgres(self.data_dir)
@@ -67,6 +164,10 @@ class Postgres(Server):
         run(task, [programs / "postgres", *single], stdin=f"CREATE DATABASE {_DATABASE}\n", **options)
         (staging / "data").rename(self.data_dir)
         shutil.rmtree(staging)
+
+
+def _conninfo(port: int) -> str:
+    return f"host={HOST} port={port} user={_USER} dbname={_DATABASE} gssencmode=disable connect_timeout=3"
 
 
 def _unprivileged() -> dict[str, Any]:

@@ -61,7 +61,7 @@ class Stack:
 
     @property
     def servers(self) -> list[Server]:
-        return [*self.brokers, self.redis, self.postgres]
+        return [*self.brokers, self.redis, self.postgres, *self.postgres.added]
 
     def up(self) -> None:
         """Install and start whatever is missing, and return once every server answers."""
@@ -112,7 +112,7 @@ class Stack:
         return {
             "SAFEPOINT_KAFKA": ",".join(f"{HOST}:{broker.advertised_port}" for broker in self.brokers),
             "SAFEPOINT_REDIS_URL": self.redis.url,
-            "SAFEPOINT_POSTGRES_URL": self.postgres.url,
+            "SAFEPOINT_POSTGRES_URL": self.postgres.failover_url,
         }
 
     def _key(self) -> str:

@@ -1,40 +1,35 @@
-"""Connects to Postgres, puts a deadline on each query, and turns the driver's errors into safepoint's."""
+"""Runs named queries on Postgres, each with a deadline."""
 
 import asyncio
 import contextlib
 import functools
-import ssl
 from collections.abc import AsyncIterator, Sequence
 from importlib.resources import files
 from typing import Any, Self
 
 import asyncpg
 
-from safepoint.adapters.tls import tls_problem
+from safepoint.adapters.postgres.pool import Pool
+from safepoint.adapters.postgres.problems import connect_failure, query_problem
+from safepoint.adapters.postgres.sessions import DRIVER_ERRORS, Connector, NoSession
+from safepoint.adapters.postgres.url import Host, parse_url
 from safepoint.common.tasks import Breaker
-from safepoint.core.errors import ConfigError, Unavailable
-from safepoint.settings import Settings, address_of
+from safepoint.core.errors import SafepointError, Unavailable
+from safepoint.settings import Settings
 
 FIRST_KEY = "0" * 32  # Sorts before every key and id.
 
-_POOL_MAX = 8
-_CONNECT_SECONDS = 2
 _SCAN_SECONDS = 3600
-# Planning costs as much as running these queries, but a plan made for a small table must not outlive it.
-_PLAN_SECONDS = 5
-_DROPPED = (
+# After these, another session may succeed.
+_BAD_SESSION = (
     asyncpg.PostgresConnectionError,
     asyncpg.OperatorInterventionError,
+    asyncpg.ReadOnlySQLTransactionError,
     asyncpg.InterfaceError,
     ConnectionError,
-    RuntimeError,  # From uvloop, for a write to a connection that has just closed.
-)
-_BAD_URL = (
-    "SAFEPOINT_POSTGRES_URL is not a Postgres URL. Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-    "and for TLS add ?sslmode=verify-full&sslrootcert=FILE."
+    RuntimeError,
 )
 _NO_TABLES = (asyncpg.UndefinedTableError, asyncpg.InvalidSchemaNameError)
-_DRIVER_ERRORS = (*_DROPPED, asyncpg.PostgresError, asyncpg.InternalClientError, OSError)
 
 
 @functools.cache
@@ -52,11 +47,16 @@ def lacks_tables(error: Unavailable) -> bool:
     return isinstance(error.__context__, _NO_TABLES)
 
 
+def _timed_out(error: BaseException | None) -> bool:
+    failures = error.failures.values() if isinstance(error, NoSession) else [error]
+    return any(isinstance(each, TimeoutError) for each in failures)
+
+
 class Database:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._pool: Any = None
-        self._behind_pooler = False
+        self._pool: Pool | None = None
+        self._has_used_a_copy = False
         self._breaker = Breaker(self._ping)
 
     async def __aenter__(self) -> Self:
@@ -69,7 +69,7 @@ class Database:
         return sql(self._settings.namespace, f"queries/{name}.sql")
 
     async def fetch(self, name: str, *arguments: Any) -> list[Any]:
-        """Run a named query that is safe to repeat. If the connection has dropped, try once more on a new one."""
+        """Run a named query that is safe to repeat. If its session was at fault, try once more on a new one."""
         await self._breaker.admit()
         try:
             return await self._fetch(self.query(name), arguments)
@@ -78,9 +78,8 @@ class Database:
                 self._breaker.check()
             raise
         except Unavailable as error:
-            if not isinstance(error.__context__, _DROPPED):
+            if not isinstance(error.__context__, _BAD_SESSION):
                 raise
-            await self._pool.expire_connections()
             return await self._fetch(self.query(name), arguments)
 
     async def value(self, name: str, *arguments: Any) -> Any:
@@ -108,95 +107,63 @@ class Database:
             return rows
 
     async def _ping(self) -> None:
-        await self._fetch("SELECT 1", ())
+        """Raise only if Postgres still hangs. Any other failure is quick, so each call can learn its present cause."""
+        try:
+            await self._fetch("SELECT 1", ())
+        except SafepointError as error:
+            if _timed_out(error.__context__):
+                raise
 
     @contextlib.asynccontextmanager
     async def connection(self, timeout_seconds: float) -> AsyncIterator[Any]:
+        if self._pool is None:
+            url, password = parse_url(self._settings.postgres_url), self._settings.postgres_password
+            self._pool = Pool(Connector(url, password.get_secret_value() if password else None))
+        pool, host = self._pool, None
         try:
-            if self._pool is None:
-                self._pool = await asyncpg.create_pool(
-                    min_size=0, max_size=_POOL_MAX, connect=self._connect, reset=_no_reset, max_queries=1_000_000
-                )
-            async with asyncio.timeout(timeout_seconds):
-                connection = await self._pool.acquire()
-                try:
-                    yield connection
-                except asyncio.CancelledError:
-                    # A polite release waits for the server, which may be what timed out.
-                    connection.terminate()
-                    raise
-                finally:
-                    await self._pool.release(connection, timeout=1)
-        except asyncpg.ClientConfigurationError:
-            raise ConfigError(_BAD_URL) from None
+            async with asyncio.timeout(timeout_seconds), pool.session(timeout_seconds) as session:
+                host = session.host
+                self._has_used_a_copy |= not session.is_writable()
+                yield session
         except _NO_TABLES:
             raise Unavailable(
                 f"Postgres has no tables for the namespace {self._settings.namespace}. "
                 "Check SAFEPOINT_NAMESPACE, or run `safepoint migrate`."
             ) from None
-        except _DRIVER_ERRORS as error:
-            failure = Unavailable(f"Postgres at {address_of(self._settings.postgres_url)} {_problem(error)}")
-            if isinstance(error, TimeoutError):
+        except (NoSession, *DRIVER_ERRORS) as error:
+            if isinstance(error, _BAD_SESSION):
+                pool.end_idle_sessions()
+            failure = self._failure(error, pool, host, timeout_seconds)
+            if isinstance(failure, Unavailable) and _timed_out(error):
                 self._breaker.trip(failure)
             raise failure from None
 
-    async def _connect(self, *_: Any, **__: Any) -> Any:
-        if not self._behind_pooler:
-            connection = await self._open(max_cached_statement_lifetime=_PLAN_SECONDS)
-            try:
-                # A pooler such as PgBouncer makes up the process id that it gives a client.
-                same_process = f"SELECT WHERE pg_backend_pid() = {int(connection.get_server_pid())}"
-                if await connection.execute(same_process, timeout=_CONNECT_SECONDS) == "SELECT 1":
-                    return connection
-            except BaseException:
-                connection.terminate()
-                raise
-            connection.terminate()
-            self._behind_pooler = True
-        # Each transaction may get another session, so statements cannot be kept.
-        return await self._open(statement_cache_size=0)
+    def _was_read_elsewhere(self, session: Any) -> bool:
+        """Return whether a read-only server was used since this last returned True, and `session` leads to none.
 
-    async def _open(self, **options: Any) -> Any:
-        if password := self._settings.postgres_password:
-            options["password"] = password.get_secret_value()
-        try:
-            return await asyncpg.connect(self._settings.postgres_url, timeout=_CONNECT_SECONDS, **options)
-        except ssl.SSLCertVerificationError:  # It is a ValueError too.
-            raise
-        except ValueError:
-            raise ConfigError(_BAD_URL) from None
+        That server may be behind, so nothing that was worked out from its rows may be written to the primary.
+        """
+        if not (self._has_used_a_copy and session.is_writable()):
+            return False
+        self._has_used_a_copy = False
+        return True
+
+    def _failure(self, error: Exception, pool: Pool, host: Host | None, seconds: float) -> SafepointError:
+        url = pool.connector.url
+        if isinstance(error, TimeoutError) and host is None and not pool.is_full:
+            error = NoSession(dict.fromkeys(url.hosts, error))
+        if isinstance(error, NoSession):
+            return connect_failure(error, url)
+        if not isinstance(error, TimeoutError):
+            problem = query_problem(error)
+        else:
+            late = "did not finish a query" if host else "freed none of this process's connections"
+            advice = "Check its load and its locks, and the network to the host in SAFEPOINT_POSTGRES_URL."
+            problem = f"{late} in {seconds:g} s. {advice}"
+        return Unavailable(f"Postgres at {host or ','.join(map(str, url.hosts))} {problem}")
 
     async def close(self) -> None:
         await self._breaker.close()
         pool, self._pool = self._pool, None
         if pool is not None:
-            pool.terminate()
-
-
-def _problem(error: Exception) -> str:
-    in_url = "in SAFEPOINT_POSTGRES_URL"
-    if problem := tls_problem(error, authority=f"sslrootcert {in_url}", certificate=f"sslcert {in_url}"):
-        return problem
-    match error:
-        case asyncpg.InvalidPasswordError():
-            return "refused the user name or password. Check SAFEPOINT_POSTGRES_URL and SAFEPOINT_POSTGRES_PASSWORD."
-        case asyncpg.InvalidAuthorizationSpecificationError():
-            return f"refused this client ({error.args[0]}). Check pg_hba.conf, and the user and sslmode {in_url}."
-        case asyncpg.InvalidCatalogNameError():
-            return f"has no database of the name {in_url}. Create it, then run `safepoint migrate`."
-        case asyncpg.UndefinedColumnError():
-            return "has the tables of another version of safepoint. Run `safepoint migrate` with the newest."
-        case asyncpg.InsufficientPrivilegeError():
-            return f"denied this user a query ({error.args[0]}). Grant the rights that docs/security.md lists."
-        case ConnectionError() if "rejected SSL upgrade" in str(error):
-            return f"does not offer TLS. Turn on its `ssl` setting, or change sslmode {in_url}."
-        case FileNotFoundError() | PermissionError() | ssl.SSLError():
-            return f"was not reached ({error.strerror}). Check each PEM file or socket named {in_url}."
-    return (
-        f"did not answer ({type(error).__name__}). "
-        "Check SAFEPOINT_POSTGRES_URL, or start the local stack with `safepoint dev up`."
-    )
-
-
-async def _no_reset(connection: Any) -> None:
-    """Skip the pool's reset of a released connection. Sessions hold no state, so it would waste a round trip."""
+            await pool.close()

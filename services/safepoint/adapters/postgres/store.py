@@ -86,6 +86,8 @@ class PostgresStore(Database):
         moves = [(*each, *span, changes.last_at.get(each, 0)) for each, span in sorted(changes.offsets.items())]
         writes = [(name, list(zip(*rows, strict=True))) for name, rows in rows_of(changes) if rows]
         async with self.connection(_COMMIT_SECONDS) as connection:
+            if self._was_read_elsewhere(connection):
+                return False
             # After an error, releasing the connection rolls this back.
             await connection.execute(_BEGIN)
             moved = await connection.execute(self.query("advance_offsets"), *zip(*moves, strict=True))

@@ -1,10 +1,9 @@
 """Runs the checks: the three servers at once, then the checks that depend on the servers that are healthy."""
 
 import asyncio
-import os
 from collections.abc import Awaitable, Callable, Iterator
 from importlib.metadata import version
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import urlsplit
 
 from safepoint.adapters.kafka.security import uses_tls
 from safepoint.adapters.kafka.survey import survey
@@ -15,7 +14,7 @@ from safepoint.core.ports import Backend, Topic
 from safepoint.settings import Settings, load_settings
 from safepoint.tools.doctor.finding import Finding, from_error
 from safepoint.tools.doctor.keys import check_keys
-from safepoint.tools.doctor.postgres import check_postgres
+from safepoint.tools.doctor.postgres import check_postgres, proves_who_it_is
 from safepoint.tools.doctor.progress import check_lag, check_offsets
 from safepoint.tools.doctor.redis import check_redis
 from safepoint.tools.doctor.topics import judge_kafka
@@ -85,8 +84,7 @@ def judge_transport(settings: Settings) -> Iterator[Finding]:
         yield Finding("tls", "warning", "Kafka is reached without TLS.", "Set SAFEPOINT_KAFKA_TLS=true.")
     if _is_remote(settings.redis_url) and not settings.redis_url.startswith("rediss:"):
         yield Finding("tls", "warning", "Redis is reached without TLS.", "Use rediss:// in SAFEPOINT_REDIS_URL.")
-    modes = parse_qs(settings.postgres_url.partition("?")[2]).get("sslmode") or [os.environ.get("PGSSLMODE", "")]
-    if _is_remote(settings.postgres_url) and modes[-1] != "verify-full":
+    if not proves_who_it_is(settings):
         fix = "Add sslmode=verify-full and sslrootcert=FILE to SAFEPOINT_POSTGRES_URL."
         yield Finding("tls", "warning", "Postgres does not have to prove who it is.", fix)
 
