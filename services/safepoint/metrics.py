@@ -181,6 +181,9 @@ STAGINGS = _counter(
     result=("made", "wasted", "skipped"),
 )
 LOADER_CALLS = _counter("hydrator", "loader_calls", "Calls to context loaders.", result=("ok", "timeout", "error"))
+RESOLVER_LOOKUPS = _counter(
+    "hydrator", "resolver_lookups", "Contacts looked up with the resolver.", result=("ok", "timeout", "error")
+)
 
 # The tracer.
 SPANS = _counter("tracer", "spans", "Spans that the collector took, or did not.", result=("exported", "rejected"))

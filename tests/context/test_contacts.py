@@ -8,6 +8,7 @@ from safepoint import Context, InvalidArgument, Unavailable
 from safepoint.adapters.memory.contexts import MemoryContexts
 
 NOBODY = (None, None, ["profile", "recent", "session"])
+UNHEARD_OF = (None, None, ["customer", *NOBODY[2]])
 
 
 async def who(world, contact="call", **options):
@@ -47,7 +48,7 @@ async def test_a_contact_that_names_its_customer_gives_the_content_and_never_an_
     await ring(customer="mira")
     context = await world.sp.contacts.context("call")
     assert (context.verified, context.profile, context.staged) == (True, {"account_status": "active"}, True)
-    assert await who(world, tenant="other") == NOBODY
+    assert await who(world, tenant="other") == UNHEARD_OF
     async with world.sp.run("call") as run:
         assert (run.customer, await run.context()) == (None, Context(missing=NOBODY[2]))
 
@@ -58,7 +59,7 @@ async def test_a_contact_that_names_its_customer_gives_the_content_and_never_an_
 async def test_an_agent_may_wait_for_the_hydrator(world):
     await world.sp.contacts.send("call", customer="mira")
     assert (await who(world, wait=30))[0] == "mira"
-    assert await who(world, "never sent", wait=0.03) == NOBODY
+    assert await who(world, "never sent", wait=0.03) == UNHEARD_OF
 
 
 @pytest.mark.parametrize("write", ["link", "stage"])

@@ -9,6 +9,7 @@ from safepoint.core.errors import SafepointError, Unavailable
 from safepoint.core.names import RunRef, check_name
 from safepoint.core.policy.model import Policy
 from safepoint.core.ports import STORED_TOPICS, Backend, Topic
+from safepoint.sdk.customers.finding import Finder
 from safepoint.sdk.customers.loaders import Loaders
 from safepoint.sdk.ephemeral import EphemeralQueue
 from safepoint.sdk.hints import Hints
@@ -28,13 +29,14 @@ class Connection:
     ) -> None:
         self.backend = backend
         self.policy = policy
-        self.loaders = {} if loaders is None else loaders
+        self.loaders = loaders or Loaders()
         self.phone_region = phone_region
         self.unanswered = unanswered or UnansweredCalls()
         self.loop = asyncio.get_running_loop()
         self.ephemeral = EphemeralQueue(backend)
         self.hints = Hints(backend.hot)
         self.background = Background()
+        self.finder = Finder(backend, self.loaders, phone_region, self.background)
 
     async def reach(self) -> None:
         """Fail early only if nothing could work. Some calls need no Kafka, and some no Redis."""

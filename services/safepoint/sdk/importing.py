@@ -51,9 +51,13 @@ def client_with_agents(target: str) -> Safepoint:
 
 
 def configured_loaders(settings: Settings) -> Loaders:
-    """Return the loaders of the client that SAFEPOINT_LOADERS names, if it is set."""
+    """Return the loaders and the resolver of the client that SAFEPOINT_LOADERS names, if it is set."""
     if settings.loaders is None:
-        return {}
-    if not (loaders := setup_of(import_client(settings.loaders)).loaders):
-        raise ConfigError(f"{settings.loaders} has no loaders. Register one with `@sp.profiles.loader(NAME)`.")
+        return Loaders()
+    loaders = setup_of(import_client(settings.loaders)).loaders
+    if not (loaders.by_name or loaders.resolver):
+        raise ConfigError(
+            f"{settings.loaders} has no loaders and no resolver. "
+            "Register one with `@sp.profiles.loader(NAME)` or `@sp.profiles.resolver`."
+        )
     return loaders

@@ -48,7 +48,7 @@ class Setup:
     tools: dict[str, Tool] = field(default_factory=dict)
     # How many conversations' runs the process may own and still take up unattended work. With 0 it takes up none.
     hosts: int = 0
-    loaders: Loaders = field(default_factory=dict)
+    loaders: Loaders = field(default_factory=Loaders)
     backend_for: Callable[[Settings], Backend] = field(default_factory=_load_server_backend)
     connections: dict[asyncio.AbstractEventLoop, Connection] = field(default_factory=dict)  # Oldest first.
     sessions: dict[asyncio.AbstractEventLoop, Sessions] = field(default_factory=dict)  # Of each connection.

@@ -64,6 +64,18 @@ def address_forms(address: str | None, region: str | None) -> list[str]:
     return list(dict.fromkeys([normal, literal, *spellings(normal)]))
 
 
+def resolver_forms(address: str | None, region: str | None) -> list[str]:
+    """Return each form in which the user's own system may hold this address. A withheld one has none.
+
+    That system does not know that Gmail ignores dots, nor that a renumbered phone has two lengths.
+    """
+    if address is None or (normal := normal_address(address, region)) is None:
+        return []
+    if "@" in normal and not normal.startswith("sip:"):
+        return [re.sub(r"(@[^?\s]*).*", r"\1", _unwrapped(address).lower(), flags=re.DOTALL)]
+    return list(dict.fromkeys([normal, *(each for each in spellings(normal) if each.startswith("+"))]))
+
+
 def _is_withheld(address: str) -> bool:
     """Whether the address, which has no display name and no prefix such as `tel:`, stands for a hidden caller."""
     user = _SIP_USER.match(address) or _SIP_USER_WITHOUT_SCHEME.match(address)
@@ -102,17 +114,17 @@ def _whatsapp_number(bare: str, literal: str) -> str | None:
     """Return the number in E.164, if it is written as WhatsApp does: with its country code and no plus."""
     if account := _WHATSAPP_ID.fullmatch(bare):
         return f"+{account[1]}"
-    if not _WITHOUT_PLUS.fullmatch(bare) or literal == f"+{bare}" or _is_in_use(literal):
+    if not _WITHOUT_PLUS.fullmatch(bare) or literal == f"+{bare}" or is_in_use(literal):
         return None
-    return f"+{bare}" if spellings(bare) or _is_in_use(f"+{bare}") else None
+    return f"+{bare}" if spellings(bare) or is_in_use(f"+{bare}") else None
 
 
 def _is_keypad_word_with_country_code(number: str) -> bool:
     """Whether a phone system took a withheld caller's digits for a national number."""
-    return bool(re.fullmatch(rf"\+\d{{1,3}}(?:{'|'.join(_KEYPAD_NUMBERS)})", number)) and not _is_in_use(number)
+    return bool(re.fullmatch(rf"\+\d{{1,3}}(?:{'|'.join(_KEYPAD_NUMBERS)})", number)) and not is_in_use(number)
 
 
-def _is_in_use(number: str) -> bool:
+def is_in_use(number: str) -> bool:
     """Whether the number is in E.164, and in a range that its country has assigned."""
     import phonenumbers
 

@@ -34,7 +34,8 @@ class Session(BaseModel):
 class Context(BaseModel):
     """What is known about the customer. `missing` names the parts and the loaders that it lacks.
 
-    Unless `verified`, `customer` is only a hint from the caller's address, and every part is missing.
+    Unless `verified`, `customer` is only a hint from the caller's address, and every part is missing. If
+    `missing` has "customer", the look-up of the caller failed or is not over.
     """
 
     model_config = ConfigDict(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import orjson
 from pydantic import BaseModel, Field
 
+from safepoint.core.customers.addresses import address_forms
 from safepoint.core.log.codec import parse, validate
 from safepoint.core.log.keys import Keyring, key_label_of
 from safepoint.core.log.records import Hash, Instant, Name
@@ -44,6 +45,11 @@ def customer_key(tenant: str, customer: str) -> str:
 def address_keys(keys: Keyring, tenant: str, address: str) -> list[str]:
     """Return every key that a normalised address may be stored under. New profiles use the first."""
     return keys.hashes("address", tenant, address)
+
+
+def lookup_keys(keys: Keyring, tenant: str, address: str | None, region: str | None) -> list[str]:
+    """Return every key under which a profile may hold an address, however it is spelled. A withheld one has none."""
+    return [key for form in address_forms(address, region) for key in address_keys(keys, tenant, form)]
 
 
 def seal_profile(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from safepoint import metrics
 from safepoint.common.error_text import describe_error
-from safepoint.common.tasks import batched, finish_all
+from safepoint.common.tasks import Background, batched, finish_all
 from safepoint.core.conversation.ids import ConversationRef
 from safepoint.core.customers.addresses import check_region
 from safepoint.core.customers.contacts import (
@@ -20,7 +20,7 @@ from safepoint.core.customers.contacts import (
     read_contact_end,
 )
 from safepoint.core.customers.context import Assembled, assemble, seal_staged
-from safepoint.core.customers.links import with_customer
+from safepoint.core.customers.links import pending, with_customer
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import BadRecord, InvalidArgument, SafepointError, Unavailable
 from safepoint.core.limits import STAGED_CONTEXT_SECONDS
@@ -30,15 +30,19 @@ from safepoint.core.ports.contexts import UNVERIFIED_CONTEXT_SECONDS, StagingTic
 from safepoint.core.times import microseconds
 from safepoint.pipeline.hydrator.callers import Arrival, Caller, arrival_of, find_callers
 from safepoint.pipeline.hydrator.endings import Departure, record_departure
+from safepoint.pipeline.hydrator.lookups import Lookups
 from safepoint.pipeline.runtime.handler import Handler
 from safepoint.pipeline.runtime.logs import log
 from safepoint.pipeline.runtime.unknown_keywords import UnknownKeywordLog
 from safepoint.sdk.customers.context import wait_until_stored
+from safepoint.sdk.customers.finding import Finder
 from safepoint.sdk.customers.loaders import Loaders, load
 
 # The whole batch waits, so this is only a little longer than a busy persister takes.
 _CATCH_UP_SECONDS = 0.25
 _DEPARTURES_AT_ONCE = 100
+# Look-ups outlive their batch, which no other hydrator will be given, so one that is stopping lets them end.
+_LOOKUPS_GRACE_SECONDS = 2
 
 Ready = tuple[Caller, StagingTicket, Assembled]
 
@@ -50,7 +54,10 @@ class Hydrator(Handler):
     def __init__(self, backend: Backend, loaders: Loaders | None = None, phone_region: str | None = None) -> None:
         super().__init__(backend)
         check_region(phone_region)
-        self._loaders = {} if loaders is None else loaders
+        self._loaders = loaders or Loaders()
+        self._background = Background()
+        self._finder = Finder(backend, self._loaders, phone_region, self._background)
+        self._lookups = Lookups(self._finder, self._background, lambda some: self._stage_arrivals(some, len(some)))
         self._region = phone_region
         self._counted_at = 0
         self._unknown_keywords = UnknownKeywordLog(backend.now)
@@ -72,12 +79,18 @@ class Hydrator(Handler):
     async def _stage_arrivals(self, arrivals: list[Arrival], events: int) -> None:
         if arrivals:
             await self.backend.require_key()  # Links and staged contexts go to Redis, not through the log.
-        ready = await self._read(await find_callers(self.backend, arrivals))
+        callers, unknown = await find_callers(self.backend, arrivals)
+        to_resolve = [each for each in unknown if self._finder.has_resolver(each.contact.tenant)]
+        ready = await self._read(callers)
+        unconfirmed = [each for caller in callers for each in caller.arrivals if not each.link.key]
+        undecided = {*to_resolve, *unconfirmed}
+        links = [pending(each.link) if each in undecided else each.link for each in arrivals]
         # With no loaders, these share a trip to Redis. Both end before a retry, which calls the loaders again.
-        _, made = await finish_all(self.backend.hot.contexts.link([each.link for each in arrivals]), self._stage(ready))
+        _, made = await finish_all(self.backend.hot.contexts.link(links), self._stage(ready))
+        self._lookups.start(to_resolve)
         served = sum(len(caller.arrivals) for caller, _, _ in ready) - (len(ready) - made)
         metrics.STAGINGS.labels("made").inc(made)
-        metrics.STAGINGS.labels("skipped").inc(events - served)
+        metrics.STAGINGS.labels("skipped").inc(events - served - len(to_resolve))
 
     async def _end_conversations(self, departures: list[tuple[Message, Departure]]) -> None:
         """Record each departure. One that cannot be recorded is a dead letter, so it holds up no ringing phone."""
@@ -104,6 +117,10 @@ class Hydrator(Handler):
             metrics.CONTEXT_READS.labels("hit").inc(tally.hits)
             metrics.CONTEXT_READS.labels("miss").inc(tally.misses)
             metrics.STAGINGS.labels("wasted").inc(tally.wasted)
+
+    async def close(self) -> None:
+        await self._background.close(_LOOKUPS_GRACE_SECONDS)
+        await self._lookups.close()
 
     def _event(self, message: Message, oldest: int, salt: str) -> Arrival | Departure | None:
         event = read_cloud_event(message)
@@ -160,7 +177,7 @@ class Hydrator(Handler):
         return [*await self._rows(callers[:half]), *await self._rows(callers[half:])]
 
     async def _stage(self, ready: list[Ready]) -> int:
-        found = await load(self._loaders.values(), [(caller.tenant, caller.customer) for caller, _, _ in ready])
+        found = await load(self._loaders.by_name.values(), [(caller.tenant, caller.customer) for caller, _, _ in ready])
         by_lifetime: dict[int, list[tuple[StagingTicket, bytes]]] = {}
         for (caller, ticket, assembled), loaded in zip(ready, found, strict=True):
             for result in loaded.values():

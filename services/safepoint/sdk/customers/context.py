@@ -43,14 +43,17 @@ async def read_context(
     return assembled.context_at(backend.now(), except_run.id if except_run else None)
 
 
-async def read_hint(connection: Connection, tenant: str, customer: str | None) -> Context:
-    """Return a context that says who the caller may be, and whether their content is staged, and holds none of it."""
+async def read_hint(connection: Connection, tenant: str, customer: str | None, *, undecided: bool = False) -> Context:
+    """Return a context that says who the caller may be, and whether their content is staged, and holds none of it.
+
+    `undecided` says that the caller may be a customer though none was found.
+    """
     staged = False
     if customer is not None:
         with contextlib.suppress(Unavailable):
             staged = await connection.backend.hot.contexts.staged(customer_key(tenant, customer)) is not None
     missing = [*STORED_PARTS, *(each.name for each in serving(connection.loaders, tenant))]
-    return Context(customer=customer, staged=staged, missing=missing)
+    return Context(customer=customer, staged=staged, missing=["customer", *missing] if undecided else missing)
 
 
 async def _read_stored(backend: Backend, tenant: str, customer: str) -> Assembled:

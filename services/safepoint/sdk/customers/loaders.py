@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import orjson
@@ -31,19 +31,32 @@ class Loader:
     concurrency: int
 
 
-Loaders = dict[str, Loader]
+@dataclass(frozen=True, slots=True)
+class Resolver:
+    fn: LoaderFunction
+    tenant: str | None  # As a loader's.
+    timeout_seconds: float
+    concurrency: int
 
 
-def takes_tenant(name: str, fn: LoaderFunction) -> bool:
+@dataclass(slots=True)
+class Loaders:
+    """A client's loaders, and its resolver, which goes wherever they do."""
+
+    by_name: dict[str, Loader] = field(default_factory=dict)
+    resolver: Resolver | None = None
+
+
+def takes_tenant(fn: LoaderFunction, what: str, argument: str) -> bool:
     parameters = list(inspect.signature(fn).parameters.values()) if inspect.iscoroutinefunction(fn) else []
     required = [each for each in parameters[1:] if each.default is each.empty and each.name != "tenant"]
     if not parameters or required:
-        raise InvalidArgument(f"Define the loader {name!r} as `async def fn(customer)` or `fn(customer, tenant)`.")
+        raise InvalidArgument(f"Define {what} as `async def fn({argument})` or `fn({argument}, tenant)`.")
     return any(each.name == "tenant" for each in parameters[1:])
 
 
 def serving(loaders: Loaders, tenant: str) -> list[Loader]:
-    return [each for each in loaders.values() if each.tenant in (None, tenant)]
+    return [each for each in loaders.by_name.values() if each.tenant in (None, tenant)]
 
 
 async def load(loaders: Iterable[Loader], customers: Sequence[tuple[str, str]]) -> list[Loaded]:
