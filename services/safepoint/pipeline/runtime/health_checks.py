@@ -11,7 +11,7 @@ from prometheus_client import Gauge
 from safepoint import metrics
 from safepoint.adapters.kafka.lag import CONSUMER_TOPICS, LagReader
 from safepoint.adapters.postgres.probes import Probes
-from safepoint.adapters.redis.wire import Wire, unreachable
+from safepoint.adapters.redis.wire import Wire
 from safepoint.adapters.servers import server_backend
 from safepoint.common.error_text import describe_error
 from safepoint.common.tasks import Background
@@ -104,9 +104,7 @@ class HealthChecks:
 
     async def _check_redis(self) -> None:
         """Send PING, the one command that every service's Redis user may run."""
-        (reply,) = await self._redis.send([("PING",)])
-        if isinstance(reply, Exception):
-            raise unreachable(self._settings, reply)
+        await self._redis.call(("PING",))
 
     async def _check_postgres(self) -> None:
         missing = await self._probes.missing_migrations()
