@@ -209,6 +209,8 @@ async def test_a_customer_has_a_profile_a_session_and_recent_runs(fill):
     assert {address: sorted(each) for address, each in owners.items()} == {shared: ["c", "d"], own: ["c"]}
     stranger, found = await fill.store.customers([("u", "c"), ("t", "c")])
     assert stranger == CustomerRows(None, [], [])
+    keys = [key_of("customer", tenant, "c") for tenant in "ut"]
+    assert await fill.store.profiles(keys) == {keys[1]: found.profile}
     assert len(Profile.model_validate_json(found.profile).address_keys) == 2
     ended = [(run.ref.id, end) for run, end in found.ended]
     assert ended == [("failed", None), ("done 3", ends[3]), ("done 2", ends[2])]

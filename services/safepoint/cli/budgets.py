@@ -2,7 +2,7 @@
 
 from safepoint.admin.calibration.budgets import BudgetStatus, load_past, past_outcomes, status_of
 from safepoint.admin.calibration.observations import Observation
-from safepoint.admin.calibration.table import folded
+from safepoint.admin.table import folded
 from safepoint.cli.common import with_client
 from safepoint.cli.output import cell, console, errors, print_json, print_table
 from safepoint.core.errors import InvalidArgument

@@ -23,6 +23,7 @@ from safepoint.cli import (
     keys,
     migrate,
     pr_gate,
+    profiles,
     recover,
     retention,
     reviews,
@@ -71,6 +72,7 @@ app.command()(erase.erase)
 app.command()(pr_gate.pr_gate)
 app.add_typer(runs.app, name="runs")
 app.add_typer(contacts.app, name="contacts")
+app.add_typer(profiles.app, name="profiles")
 app.add_typer(reviews.app, name="reviews")
 app.add_typer(retention.app, name="retention")
 app.add_typer(holds.app, name="holds")

@@ -193,6 +193,10 @@ class MemoryStore(Client[MemoryPostgres]):
         return self._of_kinds(run.ref.key, [Kind.END])[-1].record if run.head.ended is Status.COMPLETED else None
 
     @remote
+    def profiles(self, customer_keys: Sequence[str]) -> dict[str, bytes]:
+        return {key: self._tables.profiles[key].raw for key in customer_keys if key in self._tables.profiles}
+
+    @remote
     def erasure_statuses(self, customer_keys: Sequence[str]) -> dict[str, ErasureStatus]:
         return statuses_after(each for each in self._tables.marks.values() if each.customer_key in customer_keys)
 

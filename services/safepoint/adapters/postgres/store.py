@@ -167,6 +167,9 @@ class PostgresStore(Database):
         rows = await self.fetch("customers", tenants, ids, keys, OPEN_SESSIONS, RECENT_INTERACTIONS, RESOLUTION_RUNS)
         return [_customer(tenant, row, self._keys) for tenant, row in zip(tenants, rows, strict=True)]
 
+    async def profiles(self, customer_keys: Sequence[str]) -> dict[str, bytes]:
+        return {key.hex: body for key, body in await self.fetch("profiles", customer_keys)}
+
     async def erasure_statuses(self, customer_keys: Sequence[str]) -> dict[str, ErasureStatus]:
         rows = await self.fetch("privacy_events", customer_keys)
         return statuses_after(

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from safepoint.admin.calibration.observations import Observation
-from safepoint.admin.calibration.table import folded, read_columns
+from safepoint.admin.table import folded, read_columns
 from safepoint.core.confidence import as_confidence
 from safepoint.core.errors import InvalidArgument
 

@@ -314,6 +314,9 @@ class Store(Protocol):
     async def customers(self, customers: Sequence[tuple[str, str]]) -> list[CustomerRows]:
         """Return the rows of each tenant and customer, in order. Forks are left out."""
 
+    async def profiles(self, customer_keys: Sequence[str]) -> dict[str, bytes]:
+        """Return the profile of each of these customers who has one."""
+
     async def erasure_statuses(self, customer_keys: Sequence[str]) -> dict[str, ErasureStatus]:
         """Return the status of each of these customers who was ever erased or put on hold."""
 

@@ -1,0 +1,1 @@
+"""Loads profiles from the CSV file that a CRM exports."""

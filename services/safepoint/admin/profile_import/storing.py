@@ -1,0 +1,129 @@
+"""Writes an export's customers to the log, a batch at a time, at the persister's pace."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import orjson
+
+from safepoint.admin.profile_import.merging import merged
+from safepoint.admin.profile_import.reading import Export
+from safepoint.admin.profile_import.report import Counts, Problem, Progress
+from safepoint.admin.profile_import.spool import Entry
+from safepoint.core.customers.privacy_events import ErasureStatus
+from safepoint.core.customers.profiles import Profile, ProfileContent, customer_key, profile_content
+from safepoint.core.errors import BadRecord, InvalidArgument, StateTooLarge
+from safepoint.core.log.codec import parse
+from safepoint.core.ports import Topic
+from safepoint.sdk.connection import Connection
+from safepoint.sdk.customers.calls import profile_message
+
+_BATCH_CUSTOMERS_MAX = 1000
+_BATCH_BYTES_MAX = 512 * 1024
+_NO_PROFILE = ProfileContent(addresses=[], fields={})
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    tenant: str
+    dry_run: bool = False
+    replace: bool = False
+    include_erased: bool = False
+    wait_seconds: float = 60
+
+
+class _LeftOut(Exception):
+    """A customer is not imported. Its text gives the cause and the next step."""
+
+
+class Importer:
+    """It writes only the profiles that would change, so an import that is repeated or resumed does only what is left.
+
+    The persister drops each customer's staged context as it stores their profile.
+    """
+
+    def __init__(self, connection: Connection, export: Export, options: Options, counts: Counts) -> None:
+        self._connection, self._backend = connection, connection.backend
+        self._export = export
+        self._options = options
+        self._counts = counts
+        self._address_fields = {each.field for each in export.layout.columns if each.kind != "field"}
+
+    async def run(self, progress: Progress) -> None:
+        """Return once every profile is in Postgres."""
+        done = 0
+        for batch in _batches(self._export.customers()):
+            await self._store(batch)
+            progress(done := done + len(batch))
+        await self._catch_up()
+
+    async def _catch_up(self) -> None:
+        await self._connection.require_persisted(Topic.PROFILES, None, self._options.wait_seconds)
+
+    async def _store(self, batch: list[Entry]) -> None:
+        backend = self._backend
+        # The profiles bear a time from before the reads, so the persister voids them for any erasure that those miss.
+        at = backend.now()
+        await self._catch_up()
+        keys = [customer_key(self._options.tenant, entry.customer) for entry in batch]
+        profiles, statuses = await backend.store.profiles(keys), await backend.store.erasure_statuses(keys)
+        messages, size = [], 0
+        for key, entry in zip(keys, batch, strict=True):
+            try:
+                raw = await self._message(entry, profiles.get(key), statuses.get(key, ErasureStatus()), at)
+            except _LeftOut as error:
+                self._export.spool.add_problem(Problem(entry.line, entry.row, None, "customer", str(error)))
+                continue
+            if raw is not None and not self._options.dry_run:
+                if size + len(raw) > _BATCH_BYTES_MAX:  # What is stored may be far larger than the rows.
+                    await backend.log.append_all(Topic.PROFILES, messages)
+                    messages, size = [], 0
+                messages.append((key.encode(), raw))
+                size += len(raw)
+        await backend.log.append_all(Topic.PROFILES, messages)
+
+    async def _message(self, entry: Entry, profile: bytes | None, status: ErasureStatus, at: int) -> bytes | None:
+        """Count the customer, and return their new profile, or None if it would not change."""
+        options, counts = self._options, self._counts
+        if status.erased_at is not None and profile is None and not options.include_erased:
+            counts.erased += 1
+            raise _LeftOut("they were erased. Remove them from the CRM or, if they are back, pass --include-erased.")
+        if status.forgets(at):
+            counts.erased += 1
+            raise _LeftOut("they were erased while this ran, or this machine's clock is behind. Check both.")
+        if options.replace and entry.has_bad_cell:
+            raise _LeftOut("--replace would remove what the bad cell stands for. Correct that cell.")
+        stored = self._content(profile)
+        base = _NO_PROFILE if stored is None or options.replace else stored
+        new = merged(base, entry, self._address_fields, self._export.region)
+        if stored is not None and (new.fields, set(new.addresses)) == (stored.fields, set(stored.addresses)):
+            counts.unchanged += 1
+            return None
+        try:
+            raw = await profile_message(self._backend, options.tenant, entry.customer, at, new.addresses, new.fields)
+        except StateTooLarge as error:
+            raise _LeftOut(f"the profile needs {error.size:,} bytes. Leave its long columns out with --skip.") from None
+        except InvalidArgument:
+            raise _LeftOut("they have more addresses than a profile may. Check that --id names one person.") from None
+        counts.created += profile is None
+        counts.updated += profile is not None
+        return raw
+
+    def _content(self, profile: bytes | None) -> ProfileContent | None:
+        try:
+            return None if profile is None else profile_content(self._backend.keys, parse(Profile, profile))
+        except BadRecord:
+            if self._options.replace:
+                return None
+            raise _LeftOut("their stored profile cannot be read. Import this row with --replace.") from None
+
+
+def _batches(entries: Iterator[Entry]) -> Iterator[list[Entry]]:
+    batch, size = [], 0
+    for entry in entries:
+        batch.append(entry)
+        size += len(orjson.dumps(entry))
+        if len(batch) >= _BATCH_CUSTOMERS_MAX or size >= _BATCH_BYTES_MAX:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
