@@ -4,6 +4,7 @@ import pytest
 
 from safepoint import EffectInDoubt
 from safepoint.common.dead_letters import read_dead_letters
+from safepoint.pipeline.tracer.handler import PROBE_SPAN
 from safepoint.testing.spans import attributes_of
 from tests.support.pipeline import consumers
 from tests.support.stores import crashing
@@ -79,6 +80,6 @@ async def test_only_the_span_that_the_collector_refuses_is_a_dead_letter(sp, set
         for event in ["step_completed"] * 5 + ["account_verified"] + ["step_completed"] * 5:
             await run.checkpoint(event)
     async with consumers(settings, "tracer"):
-        await until(lambda: len(collector.spans) == 11)
+        await until(lambda: sum(span.name != PROBE_SPAN for span in collector.spans.values()) == 11)
         (letter,) = await until(lambda: read_dead_letters(sp._connected().backend))
     assert letter.cause == "span_refused: the collector answered 400"

@@ -15,7 +15,7 @@ from safepoint.common.dead_letters import read_dead_letters
 from safepoint.core.log.records import Kind
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Message, Topic
-from safepoint.pipeline.tracer.handler import Tracer, exporter_from_environment
+from safepoint.pipeline.tracer.handler import PROBE_SPAN, Tracer, exporter_from_environment
 from safepoint.pipeline.tracer.otlp_settings import load_otlp_settings
 from safepoint.testing.spans import Collector, attributes_of
 from safepoint.tools.demo.loopback import Request
@@ -24,12 +24,21 @@ from tests.support import otlp
 from tests.support.records import seal
 
 REF = RunRef("default", "case")
-GRPC_CODES = {400: grpc.StatusCode.INVALID_ARGUMENT, 429: grpc.StatusCode.RESOURCE_EXHAUSTED}
+GRPC_CODES = {
+    400: grpc.StatusCode.INVALID_ARGUMENT,
+    422: grpc.StatusCode.INTERNAL,
+    429: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    500: grpc.StatusCode.UNKNOWN,
+}
 
 
 def batch(count, **fields):
     notes = (seal(REF, Kind.NOTE, f"e{number}", 1, {"salt": ""}, **fields) for number in range(count))
     return [Message(Topic.STEPS, 0, offset, REF.key.encode(), note.raw) for offset, note in enumerate(notes)]
+
+
+def names(collector):
+    return {span.name for span in collector.spans.values()} - {PROBE_SPAN}
 
 
 @contextlib.asynccontextmanager
@@ -125,9 +134,9 @@ async def test_a_tracer_that_is_turned_off_sends_nothing(otel, monkeypatch, vari
     assert collector.requests == 0
 
 
-@pytest.mark.parametrize("status", [400, 401, 429, 503])
+@pytest.mark.parametrize("status", [400, 401, 429, 500, 503])
 async def test_spans_wait_for_a_collector_that_takes_nothing(collector, counted, status):
-    collector.status_for = lambda spans: status
+    collector.status_for = lambda spans: status if spans else 200  # The Collector answers an empty request itself.
     async with tracing() as tracer:
         with pytest.raises(Unavailable, match="wait in Kafka"):
             await tracer.handle(batch(8))
@@ -156,18 +165,32 @@ async def test_a_runs_record_of_any_kind_is_a_span_and_only_a_first_one_is_a_roo
     }
 
 
-async def test_a_refused_span_is_found_and_kept(collector, counted):
-    collector.status_for = lambda spans: 400 if any(span.name == "e5" for span in spans) else 200
+@pytest.mark.parametrize("status", [400, 422, 500])
+async def test_a_refused_span_is_found_and_kept(collector, counted, status):
+    collector.status_for = lambda spans: status if any(span.name == "e5" for span in spans) else 200
     async with tracing() as tracer:
         await tracer.handle(batch(8))
         assert [letter.id for letter in await read_dead_letters(tracer.backend)] == ["steps:0:5"]
-    assert (len(collector.spans), counted()) == (7, {"exported": 7, "rejected": 1})
+    assert (len(names(collector)), counted()) == (7, {"exported": 7, "rejected": 1})
+
+
+@pytest.mark.parametrize("length", [1, 2, 4, 1000])
+async def test_an_outage_that_begins_at_any_moment_of_the_search_blames_no_span(collector, length):
+    for start in range(1, 10):
+        collector.requests, collector.spans, outage = 0, {}, range(start, start + length)
+        collector.status_for = lambda spans, down=outage: 500 if len(spans) > 2 or collector.requests in down else 200
+        async with tracing() as tracer:
+            with contextlib.suppress(Unavailable):
+                await tracer.handle(batch(8))
+            collector.requests = outage.stop
+            await tracer.handle(batch(8))
+            assert (len(names(collector)), await read_dead_letters(tracer.backend)) == (8, [])
 
 
 async def test_a_batch_over_the_collectors_size_limit_goes_in_parts(collector):
     async with tracing() as tracer:
         await tracer.handle(batch(300, attributes={"text": "x" * 16_000}))  # gRPC's default limit is 4 MiB.
-    assert len(collector.spans) == 300
+    assert len(names(collector)) == 300
 
 
 async def test_spans_that_the_collector_drops_are_counted_and_kept_if_it_is_known_which(collector, counted, caplog):

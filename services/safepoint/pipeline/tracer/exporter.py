@@ -7,9 +7,19 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 
 from safepoint.core.errors import ConfigError, Unavailable
 
+# How gRPC tells a message that is too large from a call to slow down. Both have one code, which HTTP gives as 429.
+TOO_LARGE = "larger than max"
+
 
 class Refused(Exception):
-    """The collector will never take this request as it is."""
+    """The collector says that it will never take this request as it is."""
+
+
+class PerhapsRefused(Refused):
+    """The collector answered that it failed, which it does both for an outage behind it and for a refusal.
+
+    The OpenTelemetry Collector turns each status that it has no name for into this: its backend's 413, and its 500.
+    """
 
 
 class Exporter(Protocol):

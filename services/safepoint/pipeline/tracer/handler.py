@@ -1,9 +1,12 @@
 """Exports one span for every record of every tier. A batch is done only once the collector has its spans."""
 
+import itertools
+import secrets
 import socket
 from collections.abc import Sequence
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans
 from opentelemetry.sdk.resources import HOST_NAME, SERVICE_NAME, OTELResourceDetector, Resource
 
 from safepoint import metrics
@@ -13,14 +16,17 @@ from safepoint.core.log.records import Kind, Record
 from safepoint.core.ports import Backend, Message, Topic
 from safepoint.pipeline.runtime.handler import Handler
 from safepoint.pipeline.runtime.logs import log
-from safepoint.pipeline.tracer.exporter import Exporter, Refused
+from safepoint.pipeline.tracer.exporter import Exporter, PerhapsRefused, Refused
 from safepoint.pipeline.tracer.otlp_settings import TracingSwitches, load_otlp_settings
 from safepoint.pipeline.tracer.over_http import HttpExporter
 from safepoint.pipeline.tracer.spans import add_span, set_value
 
 Batch = list[tuple[Message, Record]]
 
+PROBE_SPAN = "collector_probe"
+
 _REASON_CHARACTERS_MAX = 300
+_TRIES_IF_UNSURE = 3
 
 
 def exporter_from_environment() -> Exporter | None:
@@ -54,17 +60,26 @@ class Tracer(Handler):
             await self._export(self._exporter, batch)
 
     async def _export(self, exporter: Exporter, batch: Batch, *, probed: bool = False) -> None:
-        try:
-            partial = await exporter.export(self._request(batch))
-        except Refused as refused:
-            if not probed:
-                await self._probe(exporter)
-            if len(batch) == 1:
-                await self._reject(batch, str(refused))
-            else:
-                await self._export(exporter, batch[: len(batch) // 2], probed=True)
-                await self._export(exporter, batch[len(batch) // 2 :], probed=True)
-            return
+        """Export a batch, in halves if it is refused, until each refused span is alone."""
+        for tries in itertools.count(1):
+            try:
+                return await self._send(exporter, batch)
+            except Refused as refused:
+                # A span is blamed only if the collector takes another just after: an outage may begin at any moment.
+                if len(batch) == 1 or not probed:
+                    await self._probe(exporter)
+                if len(batch) > 1:
+                    break
+                if tries == _TRIES_IF_UNSURE or not isinstance(refused, PerhapsRefused):
+                    return await self._reject(batch, str(refused))
+        await self._export(exporter, batch[: len(batch) // 2], probed=True)
+        return await self._export(exporter, batch[len(batch) // 2 :], probed=True)
+
+    async def _send(self, exporter: Exporter, batch: Batch) -> None:
+        request, scope = self._new_request()
+        for message, record in batch:
+            add_span(scope, (message.key or b"").decode(), record)
+        partial = await exporter.export(request)
         dropped, reason = max(partial.rejected_spans, 0), partial.error_message[:_REASON_CHARACTERS_MAX]
         if dropped >= len(batch):
             await self._reject(batch, f"the collector dropped it ({reason or 'no reason given'})")
@@ -77,29 +92,33 @@ class Tracer(Handler):
             )
 
     async def _probe(self, exporter: Exporter) -> None:
-        """Send an empty request. A wrong port or proxy refuses everything, and must not cause dead letters."""
+        """Raise `Unavailable` unless a plain span is taken. A collector that takes nothing must cause no dead letters.
+
+        An empty request would not do: the OpenTelemetry Collector answers it without asking its backend.
+        """
+        request, scope = self._new_request()
+        span = scope.spans.add(name=PROBE_SPAN, trace_id=secrets.token_bytes(16), span_id=secrets.token_bytes(8))
+        span.start_time_unix_nano = span.end_time_unix_nano = self.backend.now() * 1000
         try:
-            await exporter.export(self._request([]))
+            await exporter.export(request)
         except Refused as refused:
             raise Unavailable(
-                f"Even with no spans, {refused}. They wait in Kafka. "
-                "Check OTEL_EXPORTER_OTLP_ENDPOINT, _PROTOCOL and _COMPRESSION."
+                f"Even for one plain span, {refused}. The spans wait in Kafka. "
+                "See the collector's log, and check OTEL_EXPORTER_OTLP_ENDPOINT, _PROTOCOL and _COMPRESSION."
             ) from None
 
     async def _reject(self, batch: Batch, why: str) -> None:
         await self.dead_letter([(message, f"span_refused: {why}") for message, _ in batch])
         metrics.SPANS.labels("rejected").inc(len(batch))
 
-    def _request(self, batch: Batch) -> ExportTraceServiceRequest:
+    def _new_request(self) -> tuple[ExportTraceServiceRequest, ScopeSpans]:
         request = ExportTraceServiceRequest()
         resource_spans = request.resource_spans.add()
         for key, value in self._resource.attributes.items():
             set_value(resource_spans.resource.attributes.add(key=key).value, value)
         scope = resource_spans.scope_spans.add()
         scope.scope.name = "safepoint"
-        for message, record in batch:
-            add_span(scope, (message.key or b"").decode(), record)
-        return request
+        return request, scope
 
     async def close(self) -> None:
         if self._exporter:

@@ -4,7 +4,7 @@ import grpc
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceServiceStub
 
-from safepoint.pipeline.tracer.exporter import Refused, collector_unavailable, split_endpoint
+from safepoint.pipeline.tracer.exporter import TOO_LARGE, PerhapsRefused, Refused, collector_unavailable, split_endpoint
 from safepoint.pipeline.tracer.otlp_settings import OtlpSettings
 
 _COMPRESSIONS = {
@@ -39,10 +39,11 @@ class GrpcExporter:
             response = await stub.Export(request, metadata=self._metadata, timeout=self._timeout_seconds)
         except grpc.aio.AioRpcError as error:
             code = error.code()
-            # The same code also means "slow down".
-            too_large = code is grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in (error.details() or "")
+            too_large = code is grpc.StatusCode.RESOURCE_EXHAUSTED and TOO_LARGE in (error.details() or "")
             if too_large or code is grpc.StatusCode.INVALID_ARGUMENT:
                 raise Refused(f"the collector answered {code.name}") from None
+            if code in (grpc.StatusCode.UNKNOWN, grpc.StatusCode.INTERNAL):
+                raise PerhapsRefused(f"the collector answered {code.name}") from None
             raise collector_unavailable(self._endpoint, code.name) from None
         dropped: otlp.ExportTracePartialSuccess = response.partial_success
         return dropped

@@ -13,7 +13,7 @@ import httpx2
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 
-from safepoint.pipeline.tracer.exporter import Refused, collector_unavailable, split_endpoint
+from safepoint.pipeline.tracer.exporter import TOO_LARGE, PerhapsRefused, Refused, collector_unavailable, split_endpoint
 from safepoint.pipeline.tracer.otlp_settings import OtlpSettings
 
 _COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
@@ -22,6 +22,7 @@ _COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
     "deflate": functools.partial(zlib.compress, level=1),
 }
 _RETRY_AFTER_SECONDS_MAX = 60
+_REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
 class HttpExporter:
@@ -37,12 +38,15 @@ class HttpExporter:
 
     async def export(self, request: otlp.ExportTraceServiceRequest) -> otlp.ExportTracePartialSuccess:
         response = await self._post(self._compress(request.SerializeToString()))
-        if response.status_code in (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE):
-            raise Refused(f"the collector answered {response.status_code}")
+        status = response.status_code
+        if status in _REFUSALS or (status == HTTPStatus.TOO_MANY_REQUESTS and TOO_LARGE.encode() in response.content):
+            raise Refused(f"the collector answered {status}")
+        if status == HTTPStatus.INTERNAL_SERVER_ERROR:
+            raise PerhapsRefused(f"the collector answered {status}")
         if not response.is_success:  # A wrong token or path can be put right, so the spans wait for that too.
             if (seconds := response.headers.get("retry-after", "")).isdecimal():
                 self._not_before = time.monotonic() + min(float(seconds), _RETRY_AFTER_SECONDS_MAX)
-            raise collector_unavailable(self._endpoint, f"status {response.status_code}")
+            raise collector_unavailable(self._endpoint, f"status {status}")
         if response.headers.get("content-type", "").startswith("text/html"):  # Such as a trace viewer's port.
             raise collector_unavailable(self._endpoint, "it answered with a web page")
         with contextlib.suppress(DecodeError):
