@@ -18,7 +18,7 @@ from safepoint.core.errors import InvalidArgument
 from safepoint.gateway.bodies import parse_json
 from safepoint.gateway.problems import Refused
 from safepoint.gateway.webhooks.fields import Keywords, batch, text
-from safepoint.gateway.webhooks.proofs import carries_token
+from safepoint.gateway.webhooks.proofs import carries_token, has_access_token
 from safepoint.gateway.webhooks.vendor import Delivery, Vendor, VendorEvent, vendor_events
 
 _STRUCTURED, _BATCH = "application/cloudevents+json", "application/cloudevents-batch+json"
@@ -109,4 +109,9 @@ def headers_for_saved(body: bytes) -> dict[str, str]:
     return {"ce-specversion": "1.0", "ce-id": "saved", "ce-source": "/file", "ce-type": CONTACT_STARTED}
 
 
-VENDOR = Vendor(carries_token, read, lambda _: JSONResponse({}, 202))
+def is_authentic(delivery: Delivery, secret: str) -> bool:
+    """The specification of CloudEvents' webhooks has a target take its token in the URL too."""
+    return carries_token(delivery, secret) or has_access_token(delivery, secret)
+
+
+VENDOR = Vendor(is_authentic, read, lambda _: JSONResponse({}, 202))

@@ -1,7 +1,8 @@
-"""The two ways in which a vendor authenticates a request: a token, or a signature."""
+"""The ways in which a vendor authenticates a request: a token, or a signature."""
 
 import base64
 import hmac
+from urllib.parse import unquote_to_bytes
 
 from safepoint.gateway.webhooks.vendor import Delivery
 
@@ -18,6 +19,16 @@ def carries_token(delivery: Delivery, secret: str) -> bool:
         except ValueError:
             return False
     return any(hmac.compare_digest(token, secret.encode()) for token in tokens)
+
+
+def has_access_token(delivery: Delivery, secret: str) -> bool:
+    """Return whether `secret` is the URL's `access_token`. A `+` there may stand for itself or for a space."""
+    for pair in delivery.url.partition("?")[2].split("&"):
+        name, _, value = pair.partition("=")
+        if name == "access_token":
+            readings = (unquote_to_bytes(each) for each in (value, value.replace("+", " ")))
+            return any(hmac.compare_digest(each, secret.encode()) for each in readings)
+    return False
 
 
 def is_signature(signature: str, secret: str, signed: bytes, algorithm: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from dataclasses import replace
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Request, Response
+from fastapi import APIRouter, Header, Path, Request, Response
 
 from safepoint import metrics
 from safepoint.adapters.servers import system_clock
@@ -72,8 +72,7 @@ def webhook_router() -> APIRouter:
         The header `Safepoint-Unknown-Keywords` names the fields that held a keyword that safepoint does not know.
         """
         vendor, settings = vendor_of(source), sources[source]
-        if not settings.secrets:
-            raise Refused(404, "source_off", f"This source is off. Set {settings.variable('secret')} on the gateway.")
+        _require_on(settings)
         result = "invalid"  # Each stage names what a failure in it counts as.
         try:
             delivery = Delivery(await request.body(), request.headers, _url_as_sent(request, gateway.settings.url))
@@ -97,7 +96,25 @@ def webhook_router() -> APIRouter:
             answer.headers[UNKNOWN_KEYWORDS_HEADER] = delivery.keywords.as_header()
         return answer
 
+    @router.options("/v1/contacts/cloudevents", response_class=Response)
+    async def consent_to_cloudevents(
+        origin: Annotated[str, Header(alias="WebHook-Request-Origin", pattern=r"^[!-~]{1,253}$")], gateway: Serving
+    ) -> Response:
+        """The handshake of CloudEvents' webhooks, which Azure Event Grid makes before it delivers.
+
+        It needs no token and grants nothing: each delivery still needs one. `WebHook-Request-Callback` is never called.
+        """
+        _require_on(sources["cloudevents"])
+        per_minute = str(60 * gateway.settings.requests_per_second)
+        consent = {"WebHook-Allowed-Origin": origin, "WebHook-Allowed-Rate": per_minute, "Allow": "OPTIONS, POST"}
+        return Response(headers=consent)
+
     return router
+
+
+def _require_on(settings: SourceSettings) -> None:
+    if not settings.secrets:
+        raise Refused(404, "source_off", f"This source is off. Set {settings.variable('secret')} on the gateway.")
 
 
 def _authenticate(vendor: Vendor, settings: SourceSettings, delivery: Delivery) -> None:

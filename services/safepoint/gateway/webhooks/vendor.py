@@ -16,9 +16,9 @@ from safepoint.gateway.webhooks.fields import Keywords
 class Delivery:
     """One request, as the vendor sent it. Header names are in lower case."""
 
-    body: bytes
-    headers: Mapping[str, str]
-    url: str = ""
+    body: bytes = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    url: str = field(default="", repr=False)  # It may hold a token.
     keywords: Keywords = field(default_factory=Keywords)  # Collects what a reader does not know.
 
     @property
