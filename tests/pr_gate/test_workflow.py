@@ -22,9 +22,14 @@ def test_the_workflows_pass_actionlint():
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_reviews_wake_the_gate():
-    triggers = workflow("pr-gate.yml")[True]  # YAML 1.1 reads `on` as true.
-    assert triggers["workflow_run"]["workflows"] == [workflow("pr-gate-reviews.yml")["name"]]
+def test_the_gate_runs_from_the_default_branch_on_events_that_githubs_default_policy_allows():
+    gate, waker = workflow("pr-gate.yml"), workflow("pr-gate-events.yml")
+    triggers = gate[True]  # YAML 1.1 reads `on` as true.
+    assert triggers["workflow_run"]["workflows"] == [waker["name"]]
+    assert triggers.keys() == {"workflow_run", "issue_comment", "schedule", "merge_group"}
+    assert waker[True].keys() == {"pull_request", "pull_request_review", "pull_request_review_comment"}
+    assert {"opened", "synchronize", "edited", "labeled", "unlabeled"} <= set(waker[True]["pull_request"]["types"])
+    assert waker["permissions"] == {}
 
 
 @pytest.mark.parametrize(
