@@ -24,12 +24,13 @@ def selects(selector, pod):
     )
 
 
-def allows(manifests, pod, direction, port):
+def allows(manifests, pod, direction, port, cidr=None):
     return any(
         each["port"] <= port <= each.get("endPort", each["port"])
         for policy in of_kind(manifests, "NetworkPolicy").values()
         if selects(policy["spec"]["podSelector"], pod)
         for rule in policy["spec"].get(direction, [])
+        if "to" not in rule or any(each.get("ipBlock", {}).get("cidr") in (None, cidr) for each in rule["to"])
         for each in rule["ports"]
     )
 
@@ -119,21 +120,32 @@ def test_keda_knows_each_setting_of_the_triggers(manifests):
         assert "authParams" in sources[each["parameter"]]
 
 
+def test_keda_is_given_a_tls_value_that_every_version_takes(manifests):
+    """KEDA makes an unset variable an empty `tls`, which versions before 2.20 refuse."""
+    sources = of_kind(manifests, "TriggerAuthentication")["kafka"]["spec"]["env"]
+    (variable,) = (each["name"] for each in sources if each["parameter"] == "tls")
+    for name in CONSUMERS:
+        settings = container(pods(manifests)[name])["envFrom"][0]["configMapRef"]["name"]
+        assert of_kind(manifests, "ConfigMap")[settings]["data"][variable] == "disable"
+
+
 def test_the_network_policies_let_through_what_is_needed_and_no_more(manifests):
     every = pods(manifests)
     closing = of_kind(manifests, "NetworkPolicy")["deny-all-but-dns"]["spec"]
     assert closing["policyTypes"] == ["Ingress", "Egress"]
     assert all(selects(closing["podSelector"], pod) for pod in every.values())
 
-    def who(direction, port):
-        return {name for name, pod in every.items() if allows(manifests, pod, direction, port)}
+    def who(direction, port, cidr=None):
+        return {name for name, pod in every.items() if allows(manifests, pod, direction, port, cidr)}
 
     assert who("egress", 53) == set(every)
-    for server in (9092, 6379, 5432):
+    for server in (9092, 6379, 26379, 5432):
         assert who("egress", server) == SERVICES | {"migrate", "retention"}
     assert who("egress", 4318) == {"tracer"}
     assert who("egress", 443) == set(every) - {"persister", "gate", "migrate", "postgres"}
     assert who("egress", 80) == set()
+    for pod_identity in ("169.254.170.23/32", "fd00:ec2::23/128"):
+        assert who("egress", 80, pod_identity) == SERVICES | {"migrate", "retention"}
     assert who("ingress", 8080) == who("ingress", 8750) == {"gateway", "console"}
     assert who("ingress", 5432) == {"postgres"}
     assert who("ingress", 9464) >= SERVICES

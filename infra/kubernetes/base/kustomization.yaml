@@ -25,6 +25,7 @@ configMapGenerator:
       - SAFEPOINT_CONFIG=/etc/safepoint/safepoint.toml
       - SAFEPOINT_METRICS_HOST=0.0.0.0
       - SAFEPOINT_METRICS_PORT=9464
+      - KEDA_KAFKA_TLS=disable # Before 2.20, KEDA takes an unset variable for a wrong value, and scales nothing.
   - name: policy
     files: [safepoint.toml]
 

@@ -1,4 +1,4 @@
-# Everything is denied but what is listed. The servers may be anywhere, so the ways out are by port alone.
+# Everything is denied but what is listed. The servers may be anywhere, so the ways to them are by port alone.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -25,6 +25,7 @@ spec:
     - ports:
         - {port: 9092, endPort: 9098} # Kafka: plain, TLS and SASL listeners
         - {port: 6379, endPort: 6380} # Redis
+        - {port: 26379} # Redis Sentinel
         - {port: 5432} # Postgres
         - {port: 6432} # PgBouncer
 ---
@@ -53,6 +54,24 @@ spec:
   policyTypes: [Egress]
   egress:
     - ports: [{port: 443}]
+---
+# EKS Pod Identity's agent on the node, which gives the credentials for an archive in S3 and for MSK.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: to-pod-identity
+spec:
+  podSelector:
+    matchExpressions:
+      - key: app.kubernetes.io/name
+        operator: In
+        values: [migrate, retention, persister, gate, hydrator, tracer, notifier, gateway, console, worker]
+  policyTypes: [Egress]
+  egress:
+    - to:
+        - ipBlock: {cidr: 169.254.170.23/32}
+        - ipBlock: {cidr: "fd00:ec2::23/128"}
+      ports: [{port: 80}]
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
