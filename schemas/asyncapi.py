@@ -40,6 +40,9 @@ CHANNELS = {
         "Customers' profiles, erasures and legal holds.", ("profile", "mark"), ("sdk",), ("persister",)
     ),
     Topic.DEAD_LETTERS: Channel("What a consumer could not read.", ("deadLetter",), ("consumers",), ()),
+    Topic.ACCESS: Channel(
+        "Tokens, console sessions and their revocations.", ("access",), ("operator", "console"), ("gateway", "console")
+    ),
 }
 
 _RUN_KEY = "The hash of the tenant, a NUL and the run's id."
@@ -77,6 +80,7 @@ MESSAGES = {
     "profile": _message("profile.v1.json", _CUSTOMER_KEY),
     "mark": _message("mark.v1.json", _CUSTOMER_KEY),
     "deadLetter": _message("dead-letter.v1.json", "TOPIC:PARTITION:OFFSET of the message that was refused."),
+    "access": _message("access.v1.json", "`tokens` or `sessions`."),
 }
 
 

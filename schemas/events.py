@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, StringConstraints
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
+from safepoint.core.access.events import AccessEvent
 from safepoint.core.customers import contacts, privacy_events, profiles
 from safepoint.core.log import dead_letters, notices
 from safepoint.core.log import records as events
@@ -108,4 +109,5 @@ def event_schemas() -> dict[str, JsonSchemaValue]:
         "profile.v1": _schema(Profile),
         "mark.v1": _schema(privacy_events.PrivacyEvent),
         "dead-letter.v1": _schema(dead_letters.DeadLetter),
+        "access.v1": _schema(AccessEvent),
     }

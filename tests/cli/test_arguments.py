@@ -52,6 +52,7 @@ async def test_dead_letters_are_not_listed_up_to_a_negative_limit(settings):
 @pytest.mark.parametrize(("options", "field"), [("--role agent", "token"), ("", "token"), ("--link", "link")])
 def test_a_token_is_printed_as_json(options, field):
     secrets = {"SAFEPOINT_GATEWAY_SECRET": "g" * 32, "SAFEPOINT_CONSOLE_SECRET": "c" * 32}
-    printed = json.loads(CliRunner().invoke(app, f"tokens issue ana --json {options}", env=secrets).stdout)
+    env = secrets | {"SAFEPOINT_KAFKA": "127.0.0.1:0"}
+    printed = json.loads(CliRunner().invoke(app, f"tokens issue ana --json {options}", env=env).stdout)
     assert list(printed) == [field]
     assert printed[field].startswith("http") == (field == "link")

@@ -7,7 +7,7 @@ import pytest
 from safepoint.core.policy.reviewing import Role
 from safepoint.settings import Settings
 from safepoint.testing import World
-from tests.console.harness import console_app, console_on, person
+from tests.console.harness import NO_KAFKA, console_app, console_on, person
 from tests.support.pipeline import consumers
 
 
@@ -44,7 +44,7 @@ async def reviewer_alone(settings):
 def unused_servers(tmp_path):
     """Settings that lead nowhere, for pages that read no data."""
     return Settings(
-        kafka="127.0.0.1:0", redis_url=f"unix://{tmp_path}/redis", postgres_url=f"postgresql:///none?host={tmp_path}"
+        kafka=NO_KAFKA, redis_url=f"unix://{tmp_path}/redis", postgres_url=f"postgresql:///none?host={tmp_path}"
     )
 
 

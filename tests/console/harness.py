@@ -10,13 +10,17 @@ from starlette.types import ASGIApp
 from typer.testing import CliRunner
 
 from safepoint import Evidence
-from safepoint.adapters.servers import server_backend
+from safepoint.adapters.memory.link import Link
+from safepoint.adapters.memory.log import MemoryKafka, MemoryLog
+from safepoint.adapters.servers import server_backend, system_clock
 from safepoint.apps.console.app import build_app
 from safepoint.apps.console.identity import Viewer, issue_token
+from safepoint.apps.console.sessions import Sessions
 from safepoint.apps.console.settings import ConsoleSettings
 from safepoint.apps.console.visit import Site
 from safepoint.cli import main
 from safepoint.core.policy.model import Policy
+from safepoint.pipeline.runtime.access_list import AccessList
 from safepoint.sdk.connection import Connection
 from tests.support.pipeline import process
 from tests.support.waiting import until
@@ -24,6 +28,8 @@ from tests.support.waiting import until
 SECRET = "a secret that only these tests know"
 ADDRESS = "http://127.0.0.1:8750"  # Never dialled: requests go straight to the application.
 EVIDENCE = [Evidence(source="transcript", excerpt="I was charged twice on Tuesday.")]
+NO_KAFKA = "127.0.0.1:0"
+_SESSIONS_WITHOUT_SERVERS = MemoryKafka(system_clock, partitions=1)
 
 
 class Console(NamedTuple):
@@ -31,16 +37,18 @@ class Console(NamedTuple):
     asgi: ASGIApp
 
 
-def console_on(connection, address=ADDRESS, tenant="default", **options):
-    site = Site(connection, ConsoleSettings(secret=SECRET, **options), SECRET, address, tenant)
+def console_on(connection, address=ADDRESS, tenant="default", kafka=None, **options):
+    access = AccessList(kafka or connection.backend.log, connection.background, 60, with_sessions=True)
+    site = Site(connection, ConsoleSettings(secret=SECRET, **options), SECRET, address, tenant, Sessions(access))
     return Console(site, build_app(site))
 
 
 @contextlib.asynccontextmanager
 async def console_app(settings, address=ADDRESS, **options):
     connection = Connection(server_backend(settings), Policy())
+    kafka = MemoryLog(_SESSIONS_WITHOUT_SERVERS, Link()) if settings.kafka == NO_KAFKA else None
     try:
-        yield console_on(connection, address, settings.tenant, **options)
+        yield console_on(connection, address, settings.tenant, kafka, **options)
     finally:
         await connection.close()
 

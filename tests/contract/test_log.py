@@ -15,7 +15,8 @@ async def read_all(log, topic, partition, offset=0, key=None):
 
 async def test_an_append_is_read_back_as_it_was_written(backend, other):
     log, topic = backend.log, Topic.CONTACTS
-    assert {each: await log.partitions(each) for each in Topic} == dict.fromkeys(Topic, 3) | {Topic.DEAD_LETTERS: 1}
+    expected = dict.fromkeys(Topic, 3) | {Topic.DEAD_LETTERS: 1, Topic.ACCESS: 1}
+    assert {each: await log.partitions(each) for each in Topic} == expected
     assert [await log.partition_of(topic, key) for key in (b"a", b"b", b"c", b"abc")] == [1, 2, 1, 0]
     assert await log.read(topic, 1, 0) == Page([], 0, 0)
     before = backend.now() // 1000 * 1000

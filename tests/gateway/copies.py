@@ -10,7 +10,7 @@ import pytest
 from safepoint.core.errors import Unavailable
 from safepoint.core.ports import Topic
 from safepoint.gateway.app import create_app
-from safepoint.gateway.identity import Callers
+from safepoint.gateway.identity import issue_token
 from safepoint.gateway.serving import Gateway
 from safepoint.gateway.settings import GatewaySettings
 from safepoint.sdk.client import setup_of
@@ -21,7 +21,7 @@ SECRET = "a-secret-that-only-the-tests-use"
 
 
 def token(tenant="default", name="tester", hours=1, secret=SECRET):
-    return Callers(GatewaySettings(secret=secret)).token_for(name, tenant, hours)
+    return issue_token(GatewaySettings(secret=secret), name, tenant, hours)
 
 
 class Copy(httpx2.AsyncClient):

@@ -56,9 +56,10 @@ async def test_a_secret_is_replaced_without_losing_a_run(world, agent):
 
 async def test_the_command_issues_a_token_for_a_tenant_with_a_secret_from_a_file(world, copies, tmp_path):
     (tmp_path / "secret").write_text(SECRET + "\n")
-    arguments = ["cards", "--role", "agent", "--tenant", "acme"]
+    arguments = ["issue", "cards", "--role", "agent", "--tenant", "acme"]
     assert "SAFEPOINT_GATEWAY_SECRET" in str(CliRunner().invoke(tokens_command, arguments).exception)
-    issued = CliRunner().invoke(tokens_command, arguments, env={"SAFEPOINT_GATEWAY_SECRET_FILE": f"{tmp_path}/secret"})
+    env = {"SAFEPOINT_GATEWAY_SECRET_FILE": f"{tmp_path}/secret", "SAFEPOINT_KAFKA": "127.0.0.1:0"}
+    issued = await asyncio.to_thread(CliRunner().invoke, tokens_command, arguments, env=env)
     await Agent(copies, issued.stdout.strip()).open("case")
     assert await world.sp.status("case", tenant="acme") == "working"
 

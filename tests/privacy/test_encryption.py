@@ -44,7 +44,7 @@ async def fill(sp):
 
 async def test_without_a_key_the_search_finds_the_card_everywhere(settings, sp, pipeline):
     await fill(sp)
-    assert await topics_holding(settings, CARD) == set(Topic) - {Topic.STEPS, Topic.CONTACTS}
+    assert await topics_holding(settings, CARD) == set(Topic) - {Topic.STEPS, Topic.CONTACTS, Topic.ACCESS}
     assert await topics_holding(settings, PHONE) == {Topic.CONTACTS, Topic.PROFILES}
     assert await tables_holding(settings, CARD) == {"records", "profiles"}
     assert len(await redis_holding(settings, CARD)) >= 2

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from safepoint import EffectInDoubt, EffectRejected, Evidence, GatePolicy, Policy, Safepoint
 from safepoint.adapters.archive import ObjectArchive
+from safepoint.admin.access import revoke_name
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Topic
 from safepoint.sdk.removal.archiving import archive_run
@@ -185,6 +186,7 @@ async def messages(keys=None):
         await a_budget(world)
         await removals(world.sp)
         await archiving(world, keys)
+        await revoke_name(log, "default", "card-agent", "operator")
         await log.append(Topic.STEPS, b"stray", b"not JSON", [("sender", b"unknown")])
         await world.settle()
         pages = [await log.read(topic, each, 0) for topic in Topic for each in range(await log.partitions(topic))]

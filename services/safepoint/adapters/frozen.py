@@ -13,7 +13,7 @@ from safepoint.adapters.memory.hot import MemoryHotTier, MemoryRedis
 from safepoint.adapters.memory.link import Link
 from safepoint.adapters.postgres.store import PostgresStore
 from safepoint.core.errors import ConfigError, SafepointError
-from safepoint.core.ports import Archive, Backend, Lease, Page, Partition, Topic
+from safepoint.core.ports import Archive, Backend, Lease, Log, Page, Partition, Topic
 
 READ_ONLY = (
     "This Postgres is a copy that `safepoint recover replay` froze in the past, and can only be read. "
@@ -38,6 +38,15 @@ async def detach_if_frozen(backend: Backend) -> bool:
     return True
 
 
+def is_detached(backend: Backend) -> bool:
+    return isinstance(backend.log, _EndedLog)
+
+
+def live_log(backend: Backend) -> Log:
+    """Return the real log, even of a detached backend. Who may read the past is decided in the present."""
+    return backend.log.replaced[0] if isinstance(backend.log, _EndedLog) else backend.log
+
+
 async def _refuse(*_: object, **__: object) -> NoReturn:
     raise ConfigError(READ_ONLY)
 
@@ -48,7 +57,7 @@ class _EndedLog:
     append = append_all = bounds = lifetime = _refuse
 
     def __init__(self, backend: Backend, partitions: Sequence[Partition]) -> None:
-        self._store, self._replaced = backend.store, (backend.log, backend.hot)
+        self._store, self.replaced = backend.store, (backend.log, backend.hot)
         self._partitions = partitions
 
     async def partitions(self, topic: Topic) -> int:
@@ -65,7 +74,7 @@ class _EndedLog:
         return {each: stored[topic, each] for each in partitions or range(await self.partitions(topic))}
 
     async def close(self) -> None:
-        for each in self._replaced:
+        for each in self.replaced:
             await each.close()
 
 

@@ -8,7 +8,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from safepoint.adapters.frozen import is_detached
 from safepoint.adapters.postgres.database import FIRST_KEY, Database
+from safepoint.admin.access import access_events
 from safepoint.core.customers.privacy_events import PrivacyEventKind
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import RunErased, RunNotFound
@@ -64,7 +66,7 @@ class Selection:
 
 
 async def audit_trail(connection: Connection, settings: Settings, wanted: Selection) -> AsyncIterator[AuditEntry]:
-    """Yield the runs' records, oldest run first and each in log order; then the removals; then the privacy events."""
+    """Yield the runs' records, oldest run first and each in log order; then removals, privacy and access events."""
     await connection.require_all_persisted(_CATCH_UP_SECONDS)
     tenant = wanted.tenant
     ref = None if wanted.run is None else RunRef(tenant, wanted.run)
@@ -101,6 +103,27 @@ async def audit_trail(connection: Connection, settings: Settings, wanted: Select
                     id=event_id.hex,
                     receipt=event_id.hex if kind == PrivacyEventKind.ERASED else None,
                 )
+    if ref is None and customer is None and not is_detached(connection.backend):
+        async for entry in _access_entries(connection.backend, wanted):
+            yield entry
+
+
+async def _access_entries(backend: Backend, wanted: Selection) -> AsyncIterator[AuditEntry]:
+    async for each in access_events(backend.log):
+        if each.tenant in (wanted.tenant, None) and wanted.since <= each.at < wanted.until:
+            yield AuditEntry(
+                at=to_datetime(each.at),
+                tenant=wanted.tenant,
+                event=each.event,
+                kind="access",
+                name=each.name,
+                outcome=each.role,
+                role="client",
+                actor=each.actor,
+                id=each.id,
+                parent=each.token,
+                subject=each.subject,
+            )
 
 
 async def _rows(database: Database, query: str, wanted: Selection, *filters: str | None) -> AsyncIterator[Any]:

@@ -131,6 +131,8 @@ def _describe_loss(found: loss.Loss) -> str:
             lines.append(f"{len(runs):,} run(s) {consequence}: {names}{more}.")
     if found.claims_resent or found.handoffs_resent:
         lines.append(f"{found.claims_resent:,} claim(s) and {found.handoffs_resent:,} handoff(s) are sent again.")
+    if found.revokes_access:
+        lines.append("Revocations may be lost too, so every token and session is revoked. Issue new tokens afterwards.")
     known = f" Redis shows {found.unknown_runs:,} such run(s)." if found.unknown_runs else ""
     lines.append(f"A run of which nothing is left opens as new, and repeats its effects.{known}")
     lines.append("Profiles, decisions, holds and erasures among the missing records must be made again.")

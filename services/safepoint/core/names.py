@@ -49,10 +49,10 @@ def find_person(name: str | None, names: Iterable[str]) -> str | None:
     """
     if name is None:
         return None
-    return next((each for each in names if _person_key(each) == _person_key(name)), None)
+    return next((each for each in names if person_key(each) == person_key(name)), None)
 
 
-def _person_key(name: str) -> str:
+def person_key(name: str) -> str:
     return "".join(filter(_is_visible, unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", name).casefold())))
 
 

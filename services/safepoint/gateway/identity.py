@@ -1,38 +1,80 @@
 """The API's callers, and the tokens that identify them."""
 
+import contextlib
 import time
+from collections.abc import Callable
 
 from pydantic import BaseModel
 
+from safepoint.adapters.frozen import live_log
+from safepoint.core.access.events import AGENT_ROLE, Credential
 from safepoint.core.names import check_name
 from safepoint.gateway.problems import Refused
 from safepoint.gateway.settings import GatewaySettings
+from safepoint.pipeline.runtime.access_list import AccessList
 from safepoint.pipeline.runtime.tokens import Tokens, expiry
+from safepoint.sdk.connection import Connection
+
+_ISSUE_ANOTHER = "Issue another with `safepoint tokens issue --role agent`."
 
 
 class Caller(BaseModel, frozen=True):
     name: str
     tenant: str
     expires: float  # Seconds since 1970.
+    issued: float = 0
+
+    @property
+    def credential(self) -> Credential:
+        return Credential.of_token(self.tenant, self.name, AGENT_ROLE, self.issued, self.expires)
+
+
+def issue_token(settings: GatewaySettings, name: str, tenant: str, hours: float) -> str:
+    name, tenant = check_name(name, "name"), check_name(tenant, "tenant")
+    return _tokens(settings).issue(Caller(name=name, tenant=tenant, expires=expiry(hours), issued=time.time()))
+
+
+def _tokens(settings: GatewaySettings) -> Tokens[Caller]:
+    return Tokens(Caller, "gateway.token", settings.secrets)
 
 
 class Callers:
-    def __init__(self, settings: GatewaySettings) -> None:
-        self._tokens = Tokens(Caller, "gateway.token", settings.secrets)
-        self._off = not settings.secrets
+    def __init__(self, settings: GatewaySettings, connection: Connection) -> None:
+        self._tokens = _tokens(settings)
+        self._access: AccessList | None = None
+        if settings.secrets:
+            backend, background = connection.backend, connection.background
+            self._access = AccessList(live_log(backend), background, backend.timeout_seconds, with_sessions=False)
 
-    def token_for(self, name: str, tenant: str, hours: float) -> str:
-        caller = Caller(name=check_name(name, "name"), tenant=check_name(tenant, "tenant"), expires=expiry(hours))
-        return self._tokens.issue(caller)
-
-    def identify(self, token: str | None) -> Caller:
-        if self._off:
-            raise _unauthorized("This gateway takes no tokens. Start it with SAFEPOINT_GATEWAY_SECRET.")
+    async def identify(self, token: str | None) -> Caller:
+        self._require_access()
         if token is None or (caller := self._tokens.read(token)) is None:
             raise _unauthorized("Send `Authorization: Bearer` with a token of `safepoint tokens issue --role agent`.")
-        if time.time() >= caller.expires:
-            raise _unauthorized("The token has expired. Issue another with `safepoint tokens issue --role agent`.")
+        await self.check(caller)
         return caller
+
+    async def check(self, caller: Caller) -> None:
+        """Refuse a caller whose token has expired or been revoked."""
+        if time.time() >= caller.expires:
+            raise _unauthorized(f"The token has expired. {_ISSUE_ANOTHER}")
+        access, credential = self._require_access(), caller.credential
+        if await access.allows(credential):
+            return
+        if access.ledger.is_revoked(credential):
+            raise _unauthorized(f"The token has been revoked. {_ISSUE_ANOTHER}")
+        raise _unauthorized(
+            "The topic `access` has no record of the token, and may have dropped its revocation. "
+            f"{_ISSUE_ANOTHER} Keep that topic for 400 days."
+        )
+
+    def watch(self, caller: Caller, end: Callable[[], None]) -> contextlib.AbstractContextManager[None]:
+        """Call `end` if the caller's token is revoked within the block."""
+        return self._require_access().watch(caller.credential, end)
+
+    def _require_access(self) -> AccessList:
+        if self._access is None:
+            raise _unauthorized("This gateway takes no tokens. Start it with SAFEPOINT_GATEWAY_SECRET.")
+        return self._access
 
 
 def _unauthorized(message: str) -> Refused:

@@ -23,7 +23,7 @@ class Gateway:
         self.connection = connection
         self.settings = settings
         self.lease_seconds = lease_seconds
-        self.callers = Callers(settings)
+        self.callers = Callers(settings, connection)
         self.tickets = Tokens(Ticket, "gateway.lease", settings.secrets)
         self.acks = Tokens(Ack, "gateway.ack", settings.secrets)
         self.openings = Openings(connection)

@@ -25,6 +25,7 @@ RETENTION_DAYS = {
     Topic.HANDOFFS: 7,
     Topic.CONTACTS: 1,
     Topic.DEAD_LETTERS: 30,
+    Topic.ACCESS: 400,  # Longer than any token lasts, so that a revocation outlives its token.
 }
 # With one replica, an acknowledgement means only the page cache unless the topic syncs. Steps may be lost by design.
 SYNCED_TOPICS = frozenset(Topic) - {Topic.STEPS}
@@ -97,7 +98,7 @@ async def trim_topic(settings: Settings, topic: Topic, firsts: Mapping[int, int]
 def _new_topic(settings: Settings, topic: Topic, partitions: int, replicas: int, sync: bool) -> NewTopic:
     return NewTopic(
         topic_name(settings, topic),
-        1 if topic is Topic.DEAD_LETTERS else partitions,
+        1 if topic in (Topic.DEAD_LETTERS, Topic.ACCESS) else partitions,
         replicas,
         topic_configs={
             "cleanup.policy": "delete",

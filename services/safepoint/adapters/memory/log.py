@@ -15,7 +15,7 @@ class MemoryKafka(Server):
     name = "Kafka"
 
     def __init__(self, now: Clock, partitions: int, page_messages: int = 500) -> None:
-        self.partitions = dict.fromkeys(Topic, partitions) | {Topic.DEAD_LETTERS: 1}
+        self.partitions = dict.fromkeys(Topic, partitions) | {Topic.DEAD_LETTERS: 1, Topic.ACCESS: 1}
         self.messages: dict[Partition, list[Message]] = {
             (topic, number): [] for topic in Topic for number in range(self.partitions[topic])
         }

@@ -17,6 +17,7 @@ from safepoint.adapters.frozen import READ_ONLY, is_frozen
 from safepoint.adapters.kafka.log import partition_for
 from safepoint.adapters.kafka.topics import trim_topic
 from safepoint.adapters.redis.sweeping import RedisSweeper
+from safepoint.admin.access import revoke_all
 from safepoint.admin.recovery import conversations
 from safepoint.admin.recovery.damage import Damage, survey_damage
 from safepoint.admin.recovery.scanning import check_partition_counts, connected
@@ -62,6 +63,7 @@ class Loss(BaseModel):
     unknown_runs: int = Field(0, description="Hot copies of runs of which nothing else is left, not even the id.")
     claims_resent: int = 0
     handoffs_resent: int = 0
+    revokes_access: bool = Field(False, description="Kafka may have lost revocations, so every token and session ends.")
 
 
 async def accept_loss(settings: Settings, *, dry_run: bool, actor: str | None = None) -> Loss:
@@ -115,6 +117,7 @@ class _Plan:
     ) -> None:
         self._settings, self._backend, self._redis, self._actor = settings, backend, redis, actor
         self.gaps = gaps
+        self._revokes_access = any(not gap.expired for gap in gaps)
         self._run_gaps = {gap.partition[1]: gap for gap in gaps if gap.partition[0] is Topic.CHECKPOINTS}
         self._restarts: dict[Partition, tuple[int, int]] = {}
         self._lost: list[RunRow] = []
@@ -185,6 +188,8 @@ class _Plan:
 
     async def carry_out(self) -> None:
         backend = self._backend
+        if self._revokes_access:
+            await revoke_all(backend.log, self._actor)
         # A reader that has no Postgres takes a log that starts at 0 for all there ever was. A new one must not.
         new = [number for number, gap in self._run_gaps.items() if gap.first == 0]
         empty = [number for number in new if self._run_gaps[number].end == 0]
@@ -243,6 +248,7 @@ class _Plan:
             unknown_runs=self._unknown,
             claims_resent=len(self._copies[Topic.CLAIMS]),
             handoffs_resent=len(self._copies[Topic.HANDOFFS]),
+            revokes_access=self._revokes_access,
         )
 
 

@@ -15,6 +15,7 @@ from starlette.types import ASGIApp
 from safepoint.apps.console import calibration, queue, review, runs, sign_in
 from safepoint.apps.console.rendering import render
 from safepoint.apps.console.security import SecurityMiddleware
+from safepoint.apps.console.sessions import ViewerMiddleware
 from safepoint.apps.console.visit import Site
 from safepoint.common.error_text import describe_error
 from safepoint.core.errors import InvalidArgument, NotFound, RunErased, SafepointError
@@ -45,7 +46,7 @@ def build_app(site: Site) -> ASGIApp:
     sessions = Middleware(SessionMiddleware, site.secret, session_cookie=cookie, max_age=None, https_only=secure)
     app = Starlette(
         routes=routes,
-        middleware=[sessions],
+        middleware=[sessions, Middleware(ViewerMiddleware, site.sessions)],
         exception_handlers={HTTPException: _error_page, SafepointError: _error_page},
     )
     app.router.redirect_slashes = False

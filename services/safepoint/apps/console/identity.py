@@ -5,6 +5,7 @@ from typing import Self
 
 from pydantic import BaseModel, ValidationError
 
+from safepoint.core.access.events import Credential
 from safepoint.core.names import check_name, check_person
 from safepoint.core.policy.reviewing import Role
 from safepoint.pipeline.runtime.tokens import Tokens, expiry
@@ -15,11 +16,16 @@ class Viewer(BaseModel, frozen=True):
     role: Role
     tenant: str
     expires: float  # Seconds since 1970.
+    issued: float = 0
+
+    @property
+    def credential(self) -> Credential:
+        return Credential.of_token(self.tenant, self.name, self.role.value, self.issued, self.expires)
 
     @classmethod
     def lasting(cls, hours: float, name: str, role: Role, tenant: str) -> Self:
-        expires = expiry(hours)
-        return cls(name=check_person(name, "name"), role=role, tenant=check_name(tenant, "tenant"), expires=expires)
+        name, tenant = check_person(name, "name"), check_name(tenant, "tenant")
+        return cls(name=name, role=role, tenant=tenant, expires=expiry(hours), issued=time.time())
 
     @classmethod
     def if_current(cls, signed: object) -> Self | None:

@@ -10,7 +10,6 @@ from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from safepoint.apps.console.identity import Viewer
 from safepoint.core.times import to_datetime
 
 
@@ -69,5 +68,5 @@ def render(request: Request, template: str, status: int = 200, **context: Any) -
     session = request.session
     if "csrf" not in session:
         session["csrf"] = secrets.token_urlsafe(24)
-    shared = {"viewer": Viewer.if_current(session.get("viewer")), "csrf": session["csrf"], "now": datetime.now(UTC)}
+    shared = {"viewer": request.state.viewer, "csrf": session["csrf"], "now": datetime.now(UTC)}
     return HTMLResponse(_TEMPLATES.get_template(template).render(shared | context), status)

@@ -6,15 +6,19 @@ import secrets
 import socket
 from collections.abc import Callable
 
-from safepoint.adapters.frozen import detach_if_frozen
+from safepoint.adapters.frozen import detach_if_frozen, live_log
+from safepoint.adapters.memory.link import Link
+from safepoint.adapters.memory.log import MemoryKafka, MemoryLog
 from safepoint.adapters.servers import server_backend
 from safepoint.apps.console.app import build_app
 from safepoint.apps.console.identity import Viewer, issue_token, sign_in_link
+from safepoint.apps.console.sessions import Sessions
 from safepoint.apps.console.settings import ConsoleSettings
 from safepoint.apps.console.visit import Site
 from safepoint.common.policy_file import load_policy
 from safepoint.core.errors import ConfigError
 from safepoint.core.policy.reviewing import Role
+from safepoint.pipeline.runtime.access_list import AccessList
 from safepoint.pipeline.runtime.http import listen, serve_http
 from safepoint.pipeline.runtime.logs import log
 from safepoint.sdk.connection import Connection
@@ -34,17 +38,28 @@ async def serve_console(
         address = console.address(listener.getsockname()[1])
         connection = Connection(server_backend(settings), policy)
         try:
-            await detach_if_frozen(connection.backend)
-            site = Site(connection, console, secret, address, tenant)
+            site = Site(connection, console, secret, address, tenant, await _sessions(connection, console))
             connection.background.start(site.freshness.watch(connection.backend))
             app = build_app(site)
             if console.secret is None:
                 owner = Viewer.lasting(_LOCAL_LINK_HOURS, os.environ.get("USER") or "local", Role.SENIOR, tenant)
                 announce(sign_in_link(address, issue_token(secret, owner)))
             log.info("listening", address=address)
-            await serve_http(app, listener, stopping)
+            # Idle connections outlast a load balancer's usual 60 s, so that it never sends on one that is closing.
+            await serve_http(app, listener, stopping, timeout_keep_alive=75)
         finally:
             await connection.close()
+
+
+async def _sessions(connection: Connection, console: ConsoleSettings) -> Sessions:
+    """Check sessions against the live log, even if Postgres is a copy that is frozen in the past.
+
+    A console with no secret takes no token but its own link, so on such a copy it can do without Kafka.
+    """
+    backend = connection.backend
+    is_alone = await detach_if_frozen(backend) and console.secret is None
+    kafka = MemoryLog(MemoryKafka(backend.now, partitions=1), Link()) if is_alone else live_log(backend)
+    return Sessions(AccessList(kafka, connection.background, backend.timeout_seconds, with_sessions=True))
 
 
 def _listen(console: ConsoleSettings) -> socket.socket:

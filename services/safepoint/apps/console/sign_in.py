@@ -1,4 +1,4 @@
-"""Signs people in, by token or OpenID Connect. A session is a signed cookie, so any copy can serve any request."""
+"""Signs people in, by token or OpenID Connect, and out."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from starlette.responses import Response
 from safepoint.apps.console.identity import Viewer, read_token
 from safepoint.apps.console.rendering import render
 from safepoint.apps.console.settings import ConsoleSettings
-from safepoint.apps.console.visit import Visit, checked_form, redirect, signed_in, site_of
+from safepoint.apps.console.visit import checked_form, redirect, site_of
 from safepoint.common.error_text import describe_error
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.policy.reviewing import Role
@@ -23,9 +23,14 @@ async def with_token(request: Request) -> Response:
     fields = await checked_form(request) if request.method == "POST" else request.query_params
     if "token" not in fields:
         return _sign_in_page(request)
-    if viewer := read_token(site_of(request).secret, fields["token"].strip()):
-        return _open_session(request, viewer)
-    return _sign_in_page(request, 401, "This token has expired, or is not for this console. Ask for a new one.")
+    site = site_of(request)
+    if (viewer := read_token(site.secret, fields["token"].strip())) is None:
+        return _sign_in_page(request, 401, "This token has expired, or is not for this console. Ask for a new one.")
+    access, token = site.sessions.access, viewer.credential
+    # With no secret set, the only token is this process's own link, which has no record.
+    if await access.is_revoked(token) or (site.settings.secret and not await access.allows(token)):
+        return _sign_in_page(request, 401, "This token has been revoked, or its record is gone. Ask for a new one.")
+    return await _open_session(request, viewer, by_token=True)
 
 
 def _sign_in_page(request: Request, status: int = 200, problem: str | None = None) -> Response:
@@ -34,17 +39,25 @@ def _sign_in_page(request: Request, status: int = 200, problem: str | None = Non
     return render(request, "sign_in.html", status, problem=problem, **ways)
 
 
-def _open_session(request: Request, viewer: Viewer) -> Response:
+async def _open_session(request: Request, viewer: Viewer, *, by_token: bool) -> Response:
     wanted = request.session.get("return_to", "/")
-    request.session.clear()
-    request.session["viewer"] = viewer.model_dump(mode="json")
+    await site_of(request).sessions.open(request.session, viewer, by_token=by_token)
     return redirect(wanted)
 
 
-@signed_in
-async def sign_out(visit: Visit) -> Response:
-    visit.request.session.clear()
-    return redirect("/sign-in")
+async def sign_out(request: Request) -> Response:
+    """End the session. One that cannot be checked is ended too, so that an outage keeps nobody signed in."""
+    if request.state.viewer is None and not request.state.unchecked:
+        return redirect("/sign-in")
+    await checked_form(request)
+    request.state.viewer = None
+    if await site_of(request).sessions.end(request.session):
+        return redirect("/sign-in")
+    problem = (
+        "You are signed out of this browser. The console cannot reach its log just now, and goes on trying to end the "
+        "session everywhere. If someone may have copied your session, ask whoever runs the console to revoke it."
+    )
+    return _sign_in_page(request, 503, problem)
 
 
 class Provider:
@@ -62,6 +75,10 @@ class Provider:
         )
 
     async def start(self, request: Request) -> Response:
+        # Authlib keeps each attempt in the cookie, and nginx refuses a response whose headers pass 4 KB. So only the
+        # last one stays, for another tab.
+        for key in [key for key in request.session if key.startswith("_state_")][:-1]:
+            del request.session[key]
         try:
             response: Response = await self._client.authorize_redirect(request, self._callback)
         except Exception as error:  # Authlib passes on whatever its HTTP client and its parsers raise.
@@ -74,9 +91,10 @@ class Provider:
         except Exception as error:
             return _failed(request, 401, "The provider did not confirm your sign-in. Try again.", error)
         try:
-            return _open_session(request, _viewer(claims, self._settings, self._tenant))
+            viewer = _viewer(claims, self._settings, self._tenant)
         except InvalidArgument as error:
             return _sign_in_page(request, 403, f"{error} Ask whoever runs your sign-in provider.")
+        return await _open_session(request, viewer, by_token=False)
 
 
 def _failed(request: Request, status: int, problem: str, error: Exception) -> Response:

@@ -1,6 +1,7 @@
 """The context of a request from a signed-in person, and the checks that every page shares."""
 
 import functools
+import json
 import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -13,12 +14,13 @@ from starlette.responses import RedirectResponse, Response
 from safepoint.apps.console.freshness import Freshness
 from safepoint.apps.console.identity import Viewer
 from safepoint.apps.console.rendering import render, url
+from safepoint.apps.console.sessions import Sessions
 from safepoint.apps.console.settings import ConsoleSettings
 from safepoint.sdk.calls.reviews import Reviews
 from safepoint.sdk.connection import Connection
 
 _FORM_BYTES_MAX = 1024 * 1024
-# The session's cookie stores the address to return to, and browsers drop a cookie over 4 KB.
+# The session's cookie stores the address to return to, as JSON, and nginx refuses headers over 4 KB.
 _RETURN_CHARS_MAX = 1000
 
 
@@ -29,6 +31,7 @@ class Site:
     secret: str
     address: str
     tenant: str  # For single sign-on, unless the ID token names a tenant.
+    sessions: Sessions
     freshness: Freshness = field(default_factory=Freshness)
 
 
@@ -70,10 +73,11 @@ def signed_in(page: Callable[[Visit], Awaitable[Response]]) -> Callable[[Request
 
     @functools.wraps(page)
     async def endpoint(request: Request) -> Response:
-        viewer = Viewer.if_current(request.session.get("viewer"))
-        if viewer is None:
+        if request.state.unchecked:
+            raise request.state.unchecked
+        if (viewer := request.state.viewer) is None:
             wanted = request.url.path + (f"?{request.url.query}" if request.url.query else "")
-            if request.method == "GET" and len(wanted) <= _RETURN_CHARS_MAX:
+            if request.method == "GET" and len(json.dumps(wanted)) <= _RETURN_CHARS_MAX:
                 request.session["return_to"] = wanted
             return redirect("/sign-in")
         return await page(Visit(request, viewer, await checked_form(request) if request.method == "POST" else {}))

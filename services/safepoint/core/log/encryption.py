@@ -62,7 +62,8 @@ def write_refusal(keys: Keyring, encryption: Encryption) -> KeyMissing | None:
 
 def needs_key(topic: Topic, value: bytes | None) -> bool:
     """Return whether a message may bring customers' content into the log. One that cannot be parsed may."""
-    if value is None or topic in (Topic.STEPS, Topic.HANDOFFS):  # Steps have no content, and handoffs are copies.
+    # Steps and access events have no content, and handoffs are copies.
+    if value is None or topic in (Topic.STEPS, Topic.ACCESS, Topic.HANDOFFS):
         return False
     try:
         if topic is Topic.CHECKPOINTS:

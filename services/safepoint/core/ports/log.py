@@ -14,6 +14,7 @@ class Topic(StrEnum):
     CONTACTS = "contacts"
     PROFILES = "profiles"
     DEAD_LETTERS = "dead-letters"
+    ACCESS = "access"  # Tokens, console sessions and their revocations, in one partition.
 
 
 STORED_TOPICS = (Topic.CHECKPOINTS, Topic.PROFILES)  # The topics that Postgres is a fold of.

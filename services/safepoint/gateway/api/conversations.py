@@ -77,7 +77,8 @@ async def _listener(
     """A dependency runs before the response begins, so its refusals have their own statuses."""
     listener = _Messaging(gateway, tenant).listener(name, id, last_event_id or after or None)
     await listener.check_cursor()
-    with gateway.streams.open(listener, seconds=request.state.caller.expires - time.time()):
+    caller = request.state.caller
+    with gateway.streams.open(listener, caller.expires - time.time()), gateway.callers.watch(caller, listener.close):
         yield listener
 
 
@@ -85,7 +86,8 @@ async def _listener(
 async def conversation_events(listener: Annotated[Listener, Depends(_listener)]) -> AsyncIterable[ServerSentEvent]:
     """What the agent says, as server-sent events: `start`, then each `chunk`, `reply` and `restart`.
 
-    The stream ends when the token expires or the gateway stops, or with a `problem`. Resume from the last `id`.
+    The stream ends when the token expires or is revoked, when the gateway stops, or with a `problem`. Resume from the
+    last `id`.
     """
     try:
         # A client that is cut off before the agent speaks can resume from this, though its run has ended meanwhile.

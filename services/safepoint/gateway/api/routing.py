@@ -47,12 +47,13 @@ class _AgentRoute(APIRoute):
 
         async def admit_and_handle(request: Request) -> Response:
             gateway, bearer = await gateway_of(request), await _BEARER(request)
-            caller = request.state.caller = gateway.callers.identify(bearer.credentials if bearer else None)
+            caller = request.state.caller = await gateway.callers.identify(bearer.credentials if bearer else None)
             gateway.admit("agent", caller.tenant, caller.name)
             request = _JsonRequest(request.scope, request.receive)
             media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-            if media_type != "application/json" and await request.body():
+            if await request.body() and media_type != "application/json":
                 raise Refused(415, "unsupported_media_type", "Send the body with `Content-Type: application/json`.")
+            await gateway.callers.check(caller)  # Again, as the body may have been slow to arrive.
             return await handle(request)
 
         return admit_and_handle

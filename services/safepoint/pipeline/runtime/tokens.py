@@ -8,18 +8,22 @@ from typing import Generic, TypeVar
 from itsdangerous import BadData, URLSafeSerializer
 from pydantic import BaseModel, ValidationError
 
+from safepoint.core.access.events import CREDENTIAL_HOURS_MAX
 from safepoint.core.errors import InvalidArgument
 
 Payload = TypeVar("Payload", bound=BaseModel)
 
-_HOURS_MAX = 24 * 366
-
 
 def expiry(hours: float) -> float:
     """Return the time that is `hours` from now, in seconds since 1970."""
-    if not 0 < hours <= _HOURS_MAX:
-        raise InvalidArgument(f"The hours must be above 0, and at most {_HOURS_MAX:,}.")
+    if not 0 < hours <= CREDENTIAL_HOURS_MAX:
+        raise InvalidArgument(f"The hours must be above 0, and at most {CREDENTIAL_HOURS_MAX:,}.")
     return time.time() + hours * 3600
+
+
+def read_unverified(token: str) -> object:
+    """Return what a token says, or None. Its signature is not checked, so this is only for naming the token."""
+    return URLSafeSerializer("").loads_unsafe(token)[1]
 
 
 class Tokens(Generic[Payload]):
