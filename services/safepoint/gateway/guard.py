@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect
@@ -18,6 +19,7 @@ class Guard:
         self._app = app
         self._settings = settings
         self._in_flight = 0
+        self._prefix = urlsplit(settings.url).path.rstrip("/")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -25,7 +27,7 @@ class Guard:
             return
         began, headers = time.perf_counter(), Headers(scope=scope)
         # Routed before it is decoded, so that an id may hold a slash.
-        scope["path"] = scope["raw_path"].decode("latin-1")
+        scope["path"] = _without_prefix(scope["raw_path"].decode("latin-1"), self._prefix)
 
         async def send_counted(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -73,6 +75,11 @@ class Guard:
     def _check_size(self, size: int) -> None:
         if size > (limit := self._settings.body_bytes_max):
             raise Refused(413, "body_too_large", f"The body is over the limit of {limit:,} bytes. Send less at once.")
+
+
+def _without_prefix(path: str, prefix: str) -> str:
+    """Take the public address's prefix off a path. A proxy that does so itself decodes the ids in the path too."""
+    return path.removeprefix(prefix) if path.startswith((f"{prefix}/v1/", f"{prefix}/openapi.json")) else path
 
 
 def _route_of(scope: Scope) -> str:
