@@ -290,9 +290,14 @@ class EvidenceCheck(BaseModel):
 class Claim(BaseModel):
     value: Any
     confidence: Confidence
-    evidence: list[Evidence]
-    checks: list[EvidenceCheck] = Field([], description="One for each piece of evidence. A claim of 0.1.0 has none.")
-    review_reasons: list[str] = Field([], description="Why a person must see it, given the run's earlier claims.")
+    # These fail at their first bad item, as a list of millions of errors would take gigabytes.
+    evidence: list[Evidence] = Field(fail_fast=True)
+    checks: list[EvidenceCheck] = Field(
+        [], fail_fast=True, description="One for each piece of evidence. A claim of 0.1.0 has none."
+    )
+    review_reasons: list[str] = Field(
+        [], fail_fast=True, description="Why a person must see it, given the run's earlier claims."
+    )
     rule: dict[str, Any] = Field({}, description="What the agent's own policy asks of it, beside the gate's.")
     follows: bool = Field(True, description="Whether its opening had already claimed this field.")
 

@@ -1,15 +1,12 @@
 """The gate's rule: commit a claim, send it to review or block it, with every reason."""
 
-import re
-import unicodedata
-from collections.abc import Iterator
+import bisect
 from enum import StrEnum
-from functools import lru_cache
 
 from safepoint.core.log.records import Claim, Outcome
 from safepoint.core.names import key_of
+from safepoint.core.policy.markers import TooLarge, has_marker
 from safepoint.core.policy.model import Rule
-from safepoint.core.state.values import Json
 
 
 class Reason(StrEnum):
@@ -19,19 +16,26 @@ class Reason(StrEnum):
     MISSING_REQUIRED_SOURCE = "missing_required_source"
     EVIDENCE_NOT_FOUND = "evidence_not_found"
     UNCERTAINTY_MARKER = "uncertainty_marker"
+    TOO_LARGE_TO_CHECK = "too_large_to_check"
     CONTRADICTS_REVIEWER = "contradicts_reviewer"
     ALREADY_UNDER_REVIEW = "already_under_review"
 
 
-def judge(claim: Claim, rule: Rule) -> tuple[Outcome, list[str]]:
-    sources = {each.source.strip() for each in claim.evidence} - {""}
+def judge(claim: Claim, rule: Rule, *, is_whole_rule: bool = True) -> tuple[Outcome, list[str]]:
+    """Return the outcome and its reasons. A claim that cannot be checked against its whole rule is never committed."""
+    sources = sorted({each.source.strip() for each in claim.evidence} - {""})
+    try:
+        is_uncertain, is_checked = has_marker(claim.value, rule.uncertainty_markers), is_whole_rule
+    except TooLarge:
+        is_uncertain, is_checked = False, False
     failed = {
         Reason.LOW_CONFIDENCE: claim.confidence < rule.threshold,
         Reason.BELOW_BLOCK_THRESHOLD: claim.confidence < rule.block_below,
         Reason.NO_SOURCE_ATTRIBUTION: len(sources) < rule.min_sources,
         Reason.MISSING_REQUIRED_SOURCE: not all(_cites(sources, name) for name in rule.required_sources),
         Reason.EVIDENCE_NOT_FOUND: rule.verify_excerpts and not all(each.found for each in claim.checks),
-        Reason.UNCERTAINTY_MARKER: _has_uncertainty_marker(claim.value, rule.uncertainty_markers),
+        Reason.UNCERTAINTY_MARKER: is_uncertain,
+        Reason.TOO_LARGE_TO_CHECK: not is_checked,
         Reason.CONTRADICTS_REVIEWER: Reason.CONTRADICTS_REVIEWER in claim.review_reasons,
         Reason.ALREADY_UNDER_REVIEW: Reason.ALREADY_UNDER_REVIEW in claim.review_reasons,
     }
@@ -51,39 +55,11 @@ def is_sampled(claim_id: str, rule: Rule) -> bool:
     return draw("sample", claim_id) < rule.sample_rate
 
 
-def _cites(sources: set[str], name: str) -> bool:
-    return any(source == name or source.startswith((f"{name}:", f"{name}/")) for source in sources)
+def _cites(sources: list[str], name: str) -> bool:
+    """Return whether the sorted sources have this one, or a part of it."""
 
+    def first_from(start: str) -> str:
+        index = bisect.bisect_left(sources, start)
+        return sources[index] if index < len(sources) else ""
 
-def _has_uncertainty_marker(value: Json, markers: tuple[str, ...]) -> bool:
-    return bool(markers) and any(_any_of(markers).search(_folded(text)) for text in _strings(value))
-
-
-def _strings(value: Json) -> Iterator[str]:
-    unread = [value]
-    while unread:
-        item = unread.pop()
-        if isinstance(item, str):
-            yield item
-        elif isinstance(item, dict | list):
-            unread.extend(item.values() if isinstance(item, dict) else item)
-
-
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
-
-
-@lru_cache(maxsize=256)
-def _any_of(markers: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(_whole_words(_folded(marker)) for marker in markers))
-
-
-def _whole_words(marker: str) -> str:
-    before = r"(?<!\w)" if _needs_word_boundary(marker[0]) else ""
-    after = r"(?!\w)" if _needs_word_boundary(marker[-1]) else ""
-    return before + r"\s+".join(map(re.escape, marker.split())) + after
-
-
-def _needs_word_boundary(char: str) -> bool:
-    """Return False for punctuation, Chinese and Japanese, which need no space before the next word."""
-    return char.isalnum() and unicodedata.east_asian_width(char) != "W"
+    return first_from(name) == name or any(first_from(name + mark).startswith(name + mark) for mark in ":/")

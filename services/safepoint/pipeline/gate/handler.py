@@ -1,9 +1,11 @@
 """Judges claims. The fold drops a verdict that is not the first, or has no accepted claim, so any may come twice."""
 
 import contextlib
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+
+import orjson
 
 from safepoint import metrics
 from safepoint.common.new_records import new_record
@@ -21,6 +23,20 @@ from safepoint.core.ports import Backend, Message, Topic
 from safepoint.pipeline.gate.budgets import Budgets, InForce
 from safepoint.pipeline.runtime.handler import Handler
 
+# An agent's own rule, as JSON. The verdict repeats it, and must fit in a record.
+RULE_BYTES_MAX = 64 * 1024
+# How much content is judged before its verdicts are written. That wait lets the heartbeats out, without which Kafka
+# would give the batch out again.
+_ROUND_BYTES = 256 * 1024
+
+
+def _is_large(message: Message) -> bool:
+    return len(message.value or b"") > _ROUND_BYTES
+
+
+def _rule_fits(claim: Claim) -> bool:
+    return not claim.rule or len(orjson.dumps(claim.rule)) <= RULE_BYTES_MAX
+
 
 class Gate(Handler):
     name = "gate"
@@ -31,9 +47,24 @@ class Gate(Handler):
         self._policy = policy
         self._label = policy.label
         self._budgets = Budgets(backend)
+        self._round_bytes = 0
 
     async def handle(self, messages: Sequence[Message]) -> None:
-        claims = [each for _, each in await self.parse(messages, self._read)]
+        waiting = deque(sorted(messages, key=_is_large))
+        while waiting:
+            await self._judge_all([each for _, each in await self.parse(self._next_round(waiting), self._read)])
+
+    def _next_round(self, waiting: deque[Message]) -> Iterator[Message]:
+        """Take claims until enough has been read. Encryption compresses, so only reading a claim tells its size."""
+        self._round_bytes = 0
+        while waiting and self._round_bytes < _ROUND_BYTES and not (self._round_bytes and _is_large(waiting[0])):
+            yield (message := waiting.popleft())
+        if self._round_bytes > 2 * _ROUND_BYTES:  # That run's other claims may be as large, so other runs go first.
+            others_first = sorted(waiting, key=lambda each: each.key == message.key)
+            waiting.clear()
+            waiting += others_first
+
+    async def _judge_all(self, claims: list[tuple[Record, Claim, Rule]]) -> None:
         budgeted = Counter((BudgetId.of(record.header), rule.max_error) for record, _, rule in claims if rule.max_error)
         in_force = {each: await self._budgets.in_force(*each, count) for each, count in budgeted.items()}
         judged, verdicts = [], []
@@ -62,11 +93,14 @@ class Gate(Handler):
         record = read_record(message, self.backend.keys)
         if record.header.kind is not Kind.CLAIM:
             raise BadRecord(f"wrong_kind: expected a claim, and this is a {record.header.kind}")
-        claim, rule = validate(Claim, data_of(record)), self._policy.rule_for(record.header.name)
-        return record, claim, rule.tightened(validate(FieldPolicy, claim.rule)) if claim.rule else rule
+        data = data_of(record)
+        self._round_bytes += record.size
+        claim, rule = validate(Claim, data), self._policy.rule_for(record.header.name)
+        is_tightened = claim.rule and _rule_fits(claim)
+        return record, claim, rule.tightened(validate(FieldPolicy, claim.rule)) if is_tightened else rule
 
     def _judge(self, record: Record, claim: Claim, rule: Rule) -> Judged:
-        outcome, reasons = judge(claim, rule)
+        outcome, reasons = judge(claim, rule, is_whole_rule=_rule_fits(claim))
         sampled = outcome is Outcome.COMMITTED and is_sampled(record.id, rule)
         return Judged(
             field=record.header.name,

@@ -1,7 +1,7 @@
 """The base of each consumer's handler, which does a batch's work and knows nothing of consumer groups."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import ClassVar, TypeVar
 
 from safepoint import metrics
@@ -45,7 +45,7 @@ class Handler(ABC):
         """Close the handler's own clients. The backend is the caller's to close."""
 
     async def parse(
-        self, messages: Sequence[Message], read: Callable[[Message], Parsed]
+        self, messages: Iterable[Message], read: Callable[[Message], Parsed]
     ) -> list[tuple[Message, Parsed]]:
         """Return the messages that `read` understands, once the others have been sent to dead letters.
 
