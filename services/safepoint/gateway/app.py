@@ -12,10 +12,11 @@ from safepoint.adapters.servers import server_backend
 from safepoint.common.policy_file import load_policy
 from safepoint.gateway.api import conversations, customers, outside, owning
 from safepoint.gateway.guard import Guard
-from safepoint.gateway.problems import answer_with_problems, problems
+from safepoint.gateway.problems import Refused, answer_with_problems, problems
 from safepoint.gateway.serving import Gateway
 from safepoint.gateway.settings import GatewaySettings
 from safepoint.gateway.webhooks.routes import webhook_router
+from safepoint.pipeline.runtime.uploads import Uploads
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.importing import configured_loaders
 from safepoint.settings import Settings, load_settings
@@ -74,5 +75,6 @@ def create_app(
     for router in (owning.router, outside.router, conversations.router, customers.router, webhook_router()):
         app.include_router(router)
     answer_with_problems(app)
+    app.add_middleware(Uploads, seconds=None, refusal=Refused)  # The guard has each body's own limits.
     app.add_middleware(Guard, settings=settings)
     return app

@@ -25,4 +25,4 @@ async def serve_gateway(servers: Settings, given: dict[str, Any], stopping: asyn
             log.info("listening", host=settings.host, port=listener.getsockname()[1])
             connection.background.start(app.state.gateway.streams.close_when(stopping))
             # Idle connections outlast a load balancer's usual 60 s, so that it never sends on one that is closing.
-            await serve_http(app, listener, stopping, proxy_headers=False, timeout_keep_alive=75)
+            await serve_http(app, listener, stopping, has_uploads=True, proxy_headers=False, timeout_keep_alive=75)

@@ -4,6 +4,7 @@ import contextlib
 import socket
 import socketserver
 import threading
+import time
 from collections.abc import Iterator
 from http import HTTPStatus
 from typing import Any
@@ -16,6 +17,7 @@ from safepoint.pipeline.runtime.health import Health
 
 _CONNECTIONS_MAX = 32
 _POLL_SECONDS = 0.1
+_REQUEST_SECONDS = 10  # For the whole request and its response. A timeout on each read would let a client trickle.
 
 
 class _Server(socketserver.ThreadingTCPServer):
@@ -26,23 +28,36 @@ class _Server(socketserver.ThreadingTCPServer):
     def __init__(self, host: str, port: int, health: Health) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.health = health
-        self._slots = threading.Semaphore(_CONNECTIONS_MAX)
+        self._deadlines: dict[socket.socket, float] = {}  # Of each open connection, oldest first.
         super().__init__((host, port), _Handler)
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self._slots.acquire(blocking=False)
+        """Make room by closing the oldest connection, so that stalled clients cannot keep a probe out."""
+        for oldest in list(self._deadlines)[: -_CONNECTIONS_MAX + 1]:
+            self._cut(oldest)
+        self._deadlines[request] = time.monotonic() + _REQUEST_SECONDS
+        return True
+
+    def service_actions(self) -> None:
+        for connection, deadline in self._deadlines.copy().items():
+            if deadline < time.monotonic():
+                self._cut(connection)
+
+    def _cut(self, connection: socket.socket) -> None:
+        self._deadlines.pop(connection, None)
+        with contextlib.suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         try:
             with contextlib.suppress(OSError):  # The prober gave up.
                 super().finish_request(request, client_address)
         finally:
-            self._slots.release()
+            self._deadlines.pop(request, None)
 
 
 class _Handler(MetricsHandler):
     server: _Server
-    timeout = 5
 
     def do_GET(self) -> None:
         path, health = urlsplit(self.path).path, self.server.health

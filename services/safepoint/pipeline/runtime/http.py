@@ -9,8 +9,11 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from safepoint.core.errors import ConfigError
+from safepoint.pipeline.runtime.connections import TimedProtocol
+from safepoint.pipeline.runtime.uploads import Uploads
 
 _STOP_SECONDS = 10
+BODY_SECONDS = 30
 
 
 class _Server(uvicorn.Server):
@@ -40,13 +43,20 @@ def listen(host: str, port: int, service: str = "service") -> socket.socket:
     return listener
 
 
-async def serve_http(app: ASGIApp, listener: socket.socket, stopping: asyncio.Event, **options: Any) -> None:
-    """Serve until `stopping` is set and the open requests are answered. `options` are uvicorn's."""
+async def serve_http(
+    app: ASGIApp, listener: socket.socket, stopping: asyncio.Event, *, has_uploads: bool = False, **options: Any
+) -> None:
+    """Serve until `stopping` is set and the open requests are answered.
+
+    The app is put behind `Uploads`, unless it has its own. `options` are uvicorn's.
+    """
+    app = app if has_uploads else Uploads(app, BODY_SECONDS)
     defaults: dict[str, Any] = {
         "log_config": None,
         "access_log": False,  # The access log would contain sign-in tokens and run ids.
         "server_header": False,
         "lifespan": "off",
+        "http": TimedProtocol,
         "ws": "none",
         "timeout_graceful_shutdown": _STOP_SECONDS,
     }

@@ -9,6 +9,8 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
+_STALLED_SECONDS = 10
+
 
 @dataclass(frozen=True, slots=True)
 class Request:
@@ -37,6 +39,13 @@ def serving(answer: Answer, content_type: str) -> Iterator[str]:
         def handle(self) -> None:
             with contextlib.suppress(ConnectionError):  # Callers are killed on purpose.
                 super().handle()
+
+        def handle_one_request(self) -> None:
+            """Let a connection be idle for as long as its client likes, but not in the middle of a request."""
+            self.connection.settimeout(None)
+            self.rfile.peek(1)  # type: ignore[attr-defined]
+            self.connection.settimeout(_STALLED_SECONDS)
+            super().handle_one_request()
 
         def respond(self) -> None:
             size = int(self.headers.get("Content-Length", 0))
