@@ -1,6 +1,7 @@
 """Loads settings from arguments first, then SAFEPOINT_* variables or their files, then the running local stack."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
@@ -24,10 +25,15 @@ CREDENTIALS = (
     "kafka_key_file",
     "kafka_username",
     "kafka_password",
+    "kafka_oauth_token_url",
+    "kafka_oauth_client_id",
+    "kafka_oauth_client_secret",
+    "kafka_oauth_token_function",
     "redis_password",
     "postgres_password",
 )
 _FILE_CHARACTERS_MAX = 64 * 1024
+_POSTGRES_SECONDS = 5
 
 
 def default_home() -> Path:
@@ -67,11 +73,7 @@ class Variables(BaseSettings):
 
     def as_environment(self) -> dict[str, str]:
         """Return the variables that give a child process these settings. They contain secrets, so never print them."""
-        values = {
-            self.variable(name): value.get_secret_value() if isinstance(value, SecretStr) else str(value)
-            for name, value in self
-            if value is not None
-        }
+        values = {self.variable(name): _as_text(value) for name, value in self if value is not None}
         overridden = [*values, *map(self.variable, self.model_fields_set)]
         inherited = [each + suffix for each in overridden for suffix in ("", "_FILE") if each + suffix in os.environ]
         return dict.fromkeys(inherited, "") | values
@@ -88,6 +90,12 @@ class Variables(BaseSettings):
         variables = {name: cls.variable(name) for name in cls.model_fields.keys() - init_settings().keys()}
         files = {name: _read_file(each) for name, each in variables.items() if os.environ.get(f"{each}_FILE")}
         return init_settings, env_settings, InitSettingsSource(settings_cls, files), dotenv_settings
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, SecretStr):
+        return value.get_secret_value()
+    return f"{value.__module__}:{getattr(value, '__qualname__', '')}" if callable(value) else str(value)
 
 
 def _read_file(variable: str) -> str:
@@ -115,14 +123,20 @@ def _read_file(variable: str) -> str:
 
 class Settings(Variables):
     kafka: str = "localhost:9092"
-    kafka_tls: bool | None = None  # Unless set, on whenever a user name or a certificate is.
+    kafka_tls: bool | None = None  # Unless set, on whenever a user name, a token or a certificate is.
     kafka_ca_file: Path | None = None
     kafka_cert_file: Path | None = None
     kafka_key_file: Path | None = None
     kafka_key_password: SecretStr | None = None
-    kafka_sasl_mechanism: Literal["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN"] = "SCRAM-SHA-512"
+    kafka_sasl_mechanism: Literal["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN", "OAUTHBEARER"] = "SCRAM-SHA-512"
     kafka_username: str | None = None
     kafka_password: SecretStr | None = None
+    kafka_oauth_token_url: str | None = Field(None, repr=False)
+    kafka_oauth_client_id: str | None = None
+    kafka_oauth_client_secret: SecretStr | None = None
+    kafka_oauth_scope: str | None = None
+    kafka_oauth_extensions: str | None = None
+    kafka_oauth_token_function: str | Callable[[], Any] | None = Field(None, repr=False)  # Or its MODULE:FUNCTION.
     redis_url: str = Field("redis://localhost:6379", pattern=r"^(rediss?|unix)://", repr=False)
     redis_password: SecretStr | None = None
     postgres_url: str = Field("postgresql://localhost:5432/safepoint", pattern=r"^postgres(ql)?(\+\w+)?://", repr=False)
@@ -132,7 +146,8 @@ class Settings(Variables):
     namespace: str = Field("safepoint", pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,47}$")
     tenant: str = DEFAULT_TENANT
     lease_seconds: float = Field(3, ge=0.1, le=3600)
-    timeout_seconds: float = Field(5, ge=0.1, le=3600)
+    # Kafka takes 9 s to notice a dead broker, and a few more if that was its controller too.
+    timeout_seconds: float = Field(20, ge=0.1, le=3600)
     config: Path | None = None
     phone_region: str | None = Field(None, pattern=r"^[A-Z]{2}$")  # Of numbers written with no country code.
     loaders: str | None = None  # MODULE:OBJECT of the client whose loaders the hydrator and the gateway run.
@@ -143,6 +158,17 @@ class Settings(Variables):
         if namespace.startswith("pg_") or namespace == "information_schema":
             raise ValueError("it names a schema, and Postgres keeps pg_* and information_schema for itself")
         return namespace
+
+    @property
+    def postgres_timeout_seconds(self) -> float:
+        """The deadline of a query. Its default is shorter than Kafka's, as a run can open without Postgres."""
+        return self.timeout_seconds if "timeout_seconds" in self.model_fields_set else _POSTGRES_SECONDS
+
+    def as_environment(self) -> dict[str, str]:
+        variables = super().as_environment()
+        if "timeout_seconds" not in self.model_fields_set:
+            variables[self.variable("timeout_seconds")] = ""
+        return variables
 
 
 def load_settings(**overrides: Any) -> Settings:

@@ -15,11 +15,11 @@ MOMENT_MICROSECONDS = 250_000
 
 
 async def is_same_log(log: Log, partition: Partition, offset: int, last_at: int) -> bool:
-    """Return False if the record before `offset` was not appended at `last_at`. A missing record proves nothing."""
+    """Return False if the record before `offset` was not appended at `last_at`. A marker or none proves nothing."""
     if offset > 0 and last_at:
         with contextlib.suppress(LogGap):
             page = await log.read(*partition, offset - 1)
-            return not page.messages or page.messages[0].at == last_at
+            return not page.messages or page.messages[0].offset >= offset or page.messages[0].at == last_at
     return True
 
 

@@ -1,9 +1,10 @@
 """Reads and measures stretches of the log without a consumer group, so that nothing in Kafka changes."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator, Container, Mapping
 
-from safepoint.core.errors import Unavailable
+from safepoint.core.errors import LogGap, Unavailable
 from safepoint.core.ports import Backend, Log, Message, Partition, Topic
 
 _EMPTY_PAGES_MAX = 100
@@ -21,6 +22,26 @@ async def pages(log: Log, partition: Partition, offset: int, end: int) -> AsyncG
         if empty:  # A new leader does not yet know all that is acknowledged.
             await asyncio.sleep(0.05)
         offset = page.next
+
+
+async def covered_until(log: Log, partition: Partition, offset: int, present: Container[int], end: int) -> int:
+    """Return the first offset from `offset` to `end` that is not `present`, a transaction's marker or aborted.
+
+    Consumers are never given the last two, so only the log can tell them from records that were missed.
+    """
+    skipped: dict[int, int] = {}  # Where each stretch of them ends, by where it starts.
+    with contextlib.suppress(LogGap):
+        while offset < end:
+            if offset in present:
+                offset += 1
+                continue
+            if offset not in skipped:
+                page = await log.read(*partition, offset)
+                skipped = {max(each.start, offset): each.stop for each in page.skipped}
+                if offset not in skipped:
+                    break
+            offset = skipped[offset]
+    return offset
 
 
 async def whole_topic(log: Log, topic: Topic) -> AsyncIterator[Message]:

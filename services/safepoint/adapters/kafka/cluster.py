@@ -5,12 +5,11 @@ from collections.abc import Collection
 from typing import Any
 
 from aiokafka import TopicPartition, errors
-from aiokafka.client import AIOKafkaClient
 from aiokafka.protocol.metadata import MetadataRequest
 
-from safepoint.adapters.kafka.common import client_options, not_migrated, topic_name
-from safepoint.adapters.kafka.diagnosis import explained, find_refusal
-from safepoint.adapters.kafka.security import uses_tls
+from safepoint.adapters.kafka.client import Client
+from safepoint.adapters.kafka.common import error_for_code, not_migrated, topic_name, unreachable
+from safepoint.adapters.kafka.failures import Throttled
 from safepoint.core.errors import Unavailable
 from safepoint.core.ports import Topic
 from safepoint.settings import Settings
@@ -31,19 +30,18 @@ class Cluster:
         async with self._connecting:
             if self._client is not None:
                 return
-            client = AIOKafkaClient(**client_options(self._settings))
+            client = Client(self._settings)
             try:
                 await client.bootstrap()
-                # Asking for a topic by name could create it, with one partition.
                 metadata = await client.fetch_all_metadata()
                 counts = {topic: len(metadata.partitions_for_topic(name) or ()) for topic, name in self.names.items()}
                 if missing := [topic for topic, count in counts.items() if not count]:
                     raise not_migrated(self._settings, missing[0])
-                await client.set_topics(list(self.names.values()))
+                client.follow(self.names.values(), metadata)
             except BaseException as error:
                 await client.close()
                 if isinstance(error, errors.KafkaError):
-                    self.refusal = await explained(self._settings, error, client)
+                    self.refusal = unreachable(self._settings, error)
                 raise
             prefix = f"{self._settings.namespace}."
             self.topics_at_connection = frozenset(name for name in metadata.topics() if name.startswith(prefix))
@@ -53,9 +51,7 @@ class Cluster:
         """Ask a broker which of these topics exist."""
         if self._client is None:
             await self.connect()
-        if (broker := self._client.get_random_node()) is None:
-            raise self.failure(errors.BrokerNotAvailableError.errno)
-        response = await self.send(broker, MetadataRequest(sorted(names), allow_auto_topic_creation=False))
+        response = await self._client.ask_any(MetadataRequest(sorted(names), allow_auto_topic_creation=False))
         codes = {name: code for code, name, *_ in response.topics}
         if errors.TopicAuthorizationFailedError.errno in codes.values():
             raise errors.TopicAuthorizationFailedError
@@ -65,7 +61,12 @@ class Cluster:
         if self._client is None:
             await self.connect()
         leader: int | None = self._client.cluster.leader_for_partition(TopicPartition(self.names[topic], partition))
-        if leader is None or leader < 0:
+        if leader is None:
+            self._refresh_metadata()
+            if self.names[topic] in self._client.cluster.unauthorized_topics:
+                raise errors.TopicAuthorizationFailedError
+            raise errors.UnknownTopicOrPartitionError(f"{self.names[topic]}, partition {partition}")
+        if leader < 0:
             raise self.failure(errors.LeaderNotAvailableError.errno)
         return leader
 
@@ -74,22 +75,17 @@ class Cluster:
         if (client := self._client) is None:
             raise errors.KafkaConnectionError
         try:
-            response = await client.send(broker, request)
-        except errors.KafkaError as error:
+            return await client.send(broker, request)
+        except errors.KafkaError:
             self._refresh_metadata()
-            secured = uses_tls(self._settings) or self._settings.kafka_username
-            if secured and isinstance(error, errors.NodeNotReadyError) and self.refusal is None:
-                node = client.cluster.broker_metadata(broker)
-                self.refusal = await find_refusal(self._settings, [(node.host, node.port)] if node else [])
             raise
-        except RuntimeError as error:  # From uvloop, for a write to a connection that has just closed.
-            raise errors.KafkaConnectionError from error
-        self.refusal = None
-        return response
 
     async def ask_leader(self, topic: Topic, partition: int, request: Any) -> Any:
         """Send a request about one partition to its leader, and return the partition's part of the reply."""
-        reply = (await self.send(await self.leader(topic, partition), request)).topics[0][1][0]
+        response = await self.send(await self.leader(topic, partition), request)
+        if not response.topics:  # Over a quota. The broker makes the next request on this connection wait it out.
+            raise Throttled(getattr(response, "throttle_time_ms", 0))
+        reply = response.topics[0][1][0]
         if reply[1]:
             raise self.failure(reply[1])
         return reply
@@ -97,8 +93,7 @@ class Cluster:
     def failure(self, code: int) -> Exception:
         """Return the exception for a broker's error code, and refresh the metadata, as a leader may have moved."""
         self._refresh_metadata()
-        error: Exception = errors.for_code(code)()
-        return error
+        return error_for_code(code)
 
     def _refresh_metadata(self) -> None:
         if self._client is not None:

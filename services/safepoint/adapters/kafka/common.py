@@ -4,8 +4,11 @@ import logging
 from typing import Any
 
 from aiokafka import errors
+from aiokafka.conn import collect_hosts
 
-from safepoint.adapters.kafka.security import security_options
+from safepoint.adapters.kafka.diagnosis import DENIALS as DENIALS
+from safepoint.adapters.kafka.diagnosis import describe
+from safepoint.adapters.kafka.security import security_options, signs_in
 from safepoint.core.errors import ConfigError, Unavailable
 from safepoint.core.ports import Topic
 from safepoint.settings import Settings
@@ -16,11 +19,9 @@ _driver_logger.addHandler(logging.NullHandler())
 if _driver_logger.level == logging.NOTSET:
     _driver_logger.setLevel(logging.WARNING)
 
-DENIALS = (
-    errors.TopicAuthorizationFailedError,
-    errors.GroupAuthorizationFailedError,
-    errors.ClusterAuthorizationFailedError,
-)
+# Under the idle limits of Azure's load balancers and Event Hubs (240 s), and of AWS's (350 s).
+_IDLE_MS = 180_000
+_ATTEMPT_SECONDS = 3
 
 
 def topic_name(settings: Settings, topic: Topic) -> str:
@@ -33,32 +34,50 @@ def group_name(settings: Settings, consumer: str) -> str:
 
 def client_options(settings: Settings) -> dict[str, Any]:
     return {
-        "bootstrap_servers": [server.strip() for server in settings.kafka.split(",")],
+        "bootstrap_servers": _bootstrap_servers(settings),
         "client_id": "safepoint",
         "request_timeout_ms": round(settings.timeout_seconds * 1000),
+        "connections_max_idle_ms": _IDLE_MS,
+        "metadata_max_age_ms": _IDLE_MS,
         **security_options(settings),
     }
 
 
+def _bootstrap_servers(settings: Settings) -> list[str]:
+    servers = [server.strip() for server in settings.kafka.split(",") if server.strip()]
+    try:
+        hosts = collect_hosts(servers)
+    except ValueError:
+        hosts = []
+    if not hosts or not all(host and not set(host) & set("/@ ") and 0 < port < 2**16 for host, port, _ in hosts):
+        raise ConfigError("Write SAFEPOINT_KAFKA as HOST:PORT, or several with commas between, and with no scheme.")
+    return servers
+
+
+def attempt_seconds(settings: Settings) -> float:
+    """Return how long a connection may be silent before another is tried. It is a part of the deadline."""
+    return min(_ATTEMPT_SECONDS, settings.timeout_seconds / 2)
+
+
+def error_for_code(code: int) -> Exception:
+    """Return the exception for a broker's error code. One that aiokafka has no name for keeps its number."""
+    kind = errors.for_code(code)
+    error: Exception = kind() if kind.errno == code else kind(f"error code {code}")
+    return error
+
+
 def raise_for_code(code: int) -> None:
     if code:
-        raise errors.for_code(code)()
+        raise error_for_code(code)
 
 
 def unreachable(settings: Settings, error: BaseException) -> Unavailable:
-    if isinstance(error, DENIALS):
-        return Unavailable(
-            f"Kafka at {settings.kafka} denied this user a request ({type(error).__name__}). "
-            "Grant the rights that docs/security.md lists."
-        )
-    return Unavailable(
-        f"Kafka at {settings.kafka} did not answer ({type(error).__name__}). "
-        "Check SAFEPOINT_KAFKA, or start the local stack with `safepoint dev up`."
-    )
+    """Return the error for a caller: what the broker said or did, and what to do about it."""
+    return Unavailable(describe(settings, error))
 
 
 def not_migrated(settings: Settings, topic: Topic) -> ConfigError:
-    hidden = " that this user may describe" if settings.kafka_username or settings.kafka_cert_file else ""
+    hidden = " that this user may describe" if signs_in(settings) or settings.kafka_cert_file else ""
     return ConfigError(
         f"Kafka has no topic {topic_name(settings, topic)}{hidden}. "
         "Check SAFEPOINT_NAMESPACE, or run `safepoint migrate`."

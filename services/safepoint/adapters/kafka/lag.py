@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from aiokafka import TopicPartition, errors
-from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.protocol.fetch import FetchRequest
-from aiokafka.record.memory_records import MemoryRecords
 
+from safepoint.adapters.kafka.admin import Admin, with_retries
+from safepoint.adapters.kafka.batches import READ_COMMITTED, batches_of
 from safepoint.adapters.kafka.cluster import Cluster
-from safepoint.adapters.kafka.common import client_options, group_name, raise_for_code, topic_name, unreachable
+from safepoint.adapters.kafka.common import group_name, raise_for_code, topic_name, unreachable
 from safepoint.adapters.kafka.reader import PageReader
 from safepoint.core.ports import STORED_TOPICS, Partition, Topic
 from safepoint.settings import Settings
@@ -29,13 +29,7 @@ CONSUMER_TOPICS = {
 }
 # A deployment may do without the others, so they count only once they have run.
 _ALWAYS_NEEDED = ("persister", "gate")
-_ELECTIONS = (
-    errors.NotLeaderForPartitionError,
-    errors.LeaderNotAvailableError,
-    errors.UnknownTopicOrPartitionError,  # From a broker that has yet to hear of a new topic.
-    errors.GroupCoordinatorNotAvailableError,
-)
-_RETRY_SECONDS = 0.2
+_SKIPPING_BYTES = 256 * 1024  # Of each fetch that passes over markers and aborted records.
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,20 +51,22 @@ class LagReader:
     async def lags(self, stored: Mapping[Partition, int] | None = None) -> list[Lag]:
         """Measure every lag. The persister's is from `stored`, the offsets in Postgres, which a restore moves back."""
         try:
-            async with asyncio.timeout(2 * self._settings.timeout_seconds):
-                while True:
-                    with contextlib.suppress(*_ELECTIONS):
-                        return await self._lags(stored)
-                    await asyncio.sleep(_RETRY_SECONDS)
+            await self._connect()
+            seconds = 2 * self._settings.timeout_seconds
+            # A broker may have yet to hear of a new topic.
+            return await with_retries(lambda: self._lags(stored), seconds, errors.UnknownTopicOrPartitionError)
         except (errors.KafkaError, OSError, ValueError, RuntimeError) as error:
             await self._close_admin()
             raise unreachable(self._settings, error) from None
 
+    async def _connect(self) -> None:
+        async with asyncio.timeout(self._settings.timeout_seconds):
+            await self._cluster.connect()
+            if self._admin is None:
+                self._admin = Admin(self._settings)
+                await self._admin.start()
+
     async def _lags(self, stored: Mapping[Partition, int] | None) -> list[Lag]:
-        await self._cluster.connect()
-        if self._admin is None:
-            self._admin = AIOKafkaAdminClient(**client_options(self._settings))
-            await self._admin.start()
         retentions, lags = await self._retentions(), []
         for consumer, topics in CONSUMER_TOPICS.items():
             offsets = stored if consumer == "persister" and stored is not None else await self._committed(consumer)
@@ -96,8 +92,6 @@ class LagReader:
         }
         group = group_name(self._settings, consumer)
         found = await self._admin.list_consumer_group_offsets(group, partitions=list(asked))
-        if len(found) < len(asked):  # aiokafka hides an error about the whole group, which would read as no offsets.
-            raise errors.GroupCoordinatorNotAvailableError
         return {asked[place]: each.offset for place, each in found.items() if each.offset >= 0}
 
     async def _retentions(self) -> dict[Topic, float]:
@@ -111,19 +105,29 @@ class LagReader:
         return retentions
 
     async def _partition_lag(self, topic: Topic, partition: int, offset: int, end: int) -> tuple[int, float]:
-        if offset >= end:
-            return 0, 0
-        # One byte gets the first batch and no more, however busy the topic is.
-        request = FetchRequest(0, 0, 1, 0, [(self._cluster.names[topic], [(partition, offset, 1)])])
-        try:
-            *_, data = await self._cluster.ask_leader(topic, partition, request)
-        except errors.OffsetOutOfRangeError:
-            first, _ = await self._reader.bounds(topic, partition)
-            if first > offset:
-                return await self._partition_lag(topic, partition, first, end)
-            raise
-        oldest = next(iter(MemoryRecords(data).next_batch() or ()), None)
-        return end - offset, 0 if oldest is None else max(0, time.time() - oldest.timestamp / 1000)
+        """Measure from the first record that a consumer at `offset` would be given."""
+        size = 1  # One byte gets the first batch and no more, however busy the topic is.
+        while offset < end:
+            asked = [(self._cluster.names[topic], [(partition, offset, size)])]
+            try:
+                reply = await self._cluster.ask_leader(
+                    topic, partition, FetchRequest(0, 0, size, READ_COMMITTED, asked)
+                )
+            except errors.OffsetOutOfRangeError:
+                first, _ = await self._reader.bounds(topic, partition)
+                if first <= offset:
+                    raise
+                offset = first
+                continue
+            began = offset
+            for batch, is_data in batches_of(reply):
+                if is_data and (oldest := next(iter(batch), None)):
+                    return max(0, end - offset), max(0, time.time() - oldest.timestamp / 1000)
+                offset = batch.next_offset
+            if offset == began:  # A transaction is open here, so no consumer can go on.
+                break
+            size = _SKIPPING_BYTES
+        return 0, 0
 
     async def _close_admin(self) -> None:
         admin, self._admin = self._admin, None

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from aiokafka import errors
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.offset import OffsetRequest
-from aiokafka.record.memory_records import MemoryRecords
 
+from safepoint.adapters.kafka.batches import READ_COMMITTED, batches_of
 from safepoint.adapters.kafka.cluster import Cluster
 from safepoint.common.tasks import Batcher, unwrap
 from safepoint.core.errors import LogGap
@@ -34,7 +34,8 @@ class PageReader:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._reads: dict[Partition, Batcher[_Read, Page | Exception]] = {}
-        self._ends: Batcher[Partition, int | Exception] = Batcher(self._ends_together)
+        # One for each broker, so that a dead one delays only its own partitions.
+        self._ends: dict[int, Batcher[Partition, int | Exception]] = {}
 
     async def read(self, topic: Topic, partition: int, offset: int, key: bytes | None) -> Page:
         if (topic, partition) not in self._reads:
@@ -56,12 +57,12 @@ class PageReader:
             for index, (offset, key) in waiting.items():
                 if offset == first or offset < page.next or offset == page.next == page.end:
                     own = [each for each in page.messages if each.offset >= offset and key in (None, each.key)]
-                    pages[index] = Page(own, page.next, page.end)
+                    pages[index] = Page(own, page.next, page.end, page.skipped)
         return [pages[index] for index in range(len(reads))]
 
     async def _fetch(self, topic: Topic, partition: int, offset: int, keys: set[bytes | None]) -> Page:
         name = self._cluster.names[topic]
-        request = FetchRequest(0, 0, _PAGE_BYTES, 0, [(name, [(partition, offset, _PAGE_BYTES)])])
+        request = FetchRequest(0, 0, _PAGE_BYTES, READ_COMMITTED, [(name, [(partition, offset, _PAGE_BYTES)])])
         try:
             reply = await self._cluster.ask_leader(topic, partition, request)
         except errors.OffsetOutOfRangeError:
@@ -75,16 +76,17 @@ class PageReader:
                 "than the topic's retention, or see docs/recovery.md. Until then these runs are refused, as they "
                 "could repeat their effects."
             ) from None
-        page = Page([], offset, end=reply[2])
-        batches = MemoryRecords(reply[-1])
-        while batches.has_next():
-            batch = batches.next_batch()
-            for record in () if batch.is_control_batch else batch:
+        page, skipped = Page([], offset, end=reply[2]), []
+        for batch, is_data in batches_of(reply):
+            if not is_data:
+                skipped.append(range(batch.base_offset, batch.next_offset))
+            for record in batch if is_data else ():
                 if (None in keys or record.key in keys) and record.offset >= offset:
                     at = (record.timestamp or 0) * 1000
                     message = Message(topic, partition, record.offset, record.key, record.value, record.headers, at)
                     page.messages.append(message)
             page.next = batch.next_offset
+        page.skipped = tuple(skipped)
         return page
 
     async def bounds(self, topic: Topic, partition: int) -> tuple[int, int]:
@@ -97,28 +99,31 @@ class PageReader:
 
     async def ends(self, topic: Topic, partitions: Sequence[int]) -> dict[int, int]:
         """Return each partition's end. Unlike a fetch, this fails until a new leader knows all that is acknowledged."""
-        ends = await asyncio.gather(*(self._ends((topic, partition)) for partition in partitions))
-        return dict(zip(partitions, map(unwrap, ends), strict=True))
+        leaders = [await self._cluster.leader(topic, partition) for partition in partitions]
+        for leader in leaders:
+            if leader not in self._ends:
+                self._ends[leader] = Batcher(functools.partial(self._ends_together, leader))
+        asked = [self._ends[leader]((topic, each)) for leader, each in zip(leaders, partitions, strict=True)]
+        return dict(zip(partitions, map(unwrap, await asyncio.gather(*asked)), strict=True))
 
-    async def _ends_together(self, asked: list[Partition]) -> list[int | Exception]:
-        ends: dict[Partition, int | Exception] = {}
-        led: dict[tuple[int, Topic], list[int]] = {}
+    async def _ends_together(self, leader: int, asked: list[Partition]) -> list[int | Exception]:
+        names = self._cluster.names
+        topics: dict[str, list[tuple[int, int]]] = {}
         for topic, partition in set(asked):
-            try:
-                led.setdefault((await self._cluster.leader(topic, partition), topic), []).append(partition)
-            except (errors.KafkaError, OSError) as error:
-                ends[topic, partition] = error
-        for (leader, topic), partitions in led.items():
-            request = OffsetRequest(-1, 0, [(self._cluster.names[topic], [(each, _LATEST) for each in partitions])])
-            try:
-                for partition, code, _, end in (await self._cluster.send(leader, request)).topics[0][1]:
-                    ends[topic, partition] = self._cluster.failure(code) if code else end
-            except (errors.KafkaError, OSError) as error:
-                ends |= {(topic, partition): error for partition in partitions}
-        return [ends[each] for each in asked]
+            topics.setdefault(names[topic], []).append((partition, _LATEST))
+        try:
+            # Not the committed end, which another producer's open transaction would keep before our own records.
+            response = await self._cluster.send(leader, OffsetRequest(-1, 0, list(topics.items())))
+        except (errors.KafkaError, OSError) as error:
+            return [error] * len(asked)
+        ends = {
+            (name, partition): self._cluster.failure(code) if code else end
+            for name, partitions in response.topics
+            for partition, code, _, end in partitions
+        }
+        return [ends[names[topic], partition] for topic, partition in asked]
 
     async def close(self) -> None:
-        for batcher in self._reads.values():
+        for batcher in (*self._reads.values(), *self._ends.values()):
             await batcher.close()
-        await self._ends.close()
         await self._cluster.close()

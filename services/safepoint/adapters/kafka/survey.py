@@ -7,12 +7,13 @@ from typing import Any
 
 from aiokafka import errors
 from aiokafka.admin.config_resource import ConfigResourceType
-from aiokafka.client import AIOKafkaClient
 from aiokafka.protocol.admin import ApiVersionRequest, DescribeConfigsRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
-from safepoint.adapters.kafka.common import client_options, raise_for_code, topic_name
-from safepoint.adapters.kafka.diagnosis import explained
+from safepoint.adapters.kafka.admin import with_retries
+from safepoint.adapters.kafka.client import Client
+from safepoint.adapters.kafka.common import raise_for_code, topic_name, unreachable
+from safepoint.common.tasks import finish_all
 from safepoint.core.ports import Topic
 from safepoint.settings import Settings
 
@@ -47,13 +48,13 @@ class Survey:
 
 
 async def survey(settings: Settings) -> Survey:
-    client = AIOKafkaClient(**client_options(settings))
+    client, wanted = Client(settings), {topic_name(settings, topic): topic for topic in Topic}
     try:
-        async with asyncio.timeout(settings.timeout_seconds):
-            await client.bootstrap()
-            return await _survey(client, {topic_name(settings, topic): topic for topic in Topic})
+        await asyncio.wait_for(client.bootstrap(), settings.timeout_seconds)
+        # Every broker must answer. One that has died is waited for until the cluster drops it.
+        return await with_retries(lambda: _survey(client, wanted), settings.timeout_seconds)
     except (errors.KafkaError, OSError, ValueError) as error:
-        raise await explained(settings, error, client) from None
+        raise unreachable(settings, error) from None
     finally:
         await client.close()
 
@@ -62,11 +63,10 @@ async def _survey(client: Any, wanted: Mapping[str, Topic]) -> Survey:
     brokers = [broker.nodeId for broker in client.cluster.brokers()]
     if not brokers:
         raise errors.BrokerNotAvailableError
-    versions = await asyncio.gather(*(client.send(broker, ApiVersionRequest()) for broker in brokers))
+    versions = await finish_all(*(client.send(broker, ApiVersionRequest()) for broker in brokers))
     produce_version = min(high for each in versions for key, _, high in each.api_versions if key == _PRODUCE)
 
-    # All of them: asking for a topic by name could create it.
-    described = (await client.send(brokers[0], MetadataRequest(None))).to_object()["topics"]
+    described = (await client.send(brokers[0], MetadataRequest(None, False))).to_object()["topics"]
     partitions = {each["topic"]: each["partitions"] for each in described if each["topic"] in wanted}
     request = DescribeConfigsRequest([(ConfigResourceType.TOPIC, name, None) for name in partitions])
     topics = {}

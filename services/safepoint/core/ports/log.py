@@ -38,6 +38,7 @@ class Page:
     messages: list[Message]
     next: int  # Where the following page starts.
     end: int  # The partition's end. A leader that has just taken over may be behind.
+    skipped: Sequence[range] = ()  # The offsets of transactions' markers and aborted records, which are no data.
 
 
 class Log(Protocol):
