@@ -12,6 +12,7 @@ from safepoint import InvalidArgument, Unavailable
 from safepoint.adapters.memory.store import MemoryStore
 from safepoint.admin.profile_import import storing
 from safepoint.admin.profile_import.columns import Choices, layout_of
+from safepoint.admin.profile_import.dates import DateOrder
 from safepoint.admin.profile_import.reading import Export
 from safepoint.admin.profile_import.report import Counts, Note
 from safepoint.admin.profile_import.spool import open_spool
@@ -27,12 +28,14 @@ BY_HEADING = Choices()
 
 @pytest.fixture
 def load(world, tmp_path):
-    async def run(text, choices=BY_HEADING, region="GB", progress=lambda _: None, tenant="default", **options):
+    async def run(text, choices=BY_HEADING, region="GB", dates=None, tenant="default", **options):
         (path := tmp_path / "crm.csv").write_bytes(text.encode())
         with open_table(path, "utf-8-sig", choices.score) as table, open_spool() as spool:
-            export = Export(layout_of(table, choices), spool, region)
+            export = Export(layout_of(table, choices), spool, region, dates)
             counts = Counts(rows=export.read(table, lambda _: None))
-            await Importer(setup_of(world.sp).connected(), export, Options(tenant, **options), counts).run(progress)
+            await Importer(setup_of(world.sp).connected(), export, Options(tenant, **options), counts).run(
+                lambda _: None
+            )
             notes = {each.note: each.first_lines for each in export.notes.all()}
             return SimpleNamespace(counts=counts, layout=export.layout, notes=notes, problems=list(spool.problems()))
 
@@ -143,6 +146,25 @@ async def test_a_bad_cell_is_named_and_the_rest_of_its_row_is_imported(world, lo
     done = await load(one_cell(heading, cell), region=region)
     assert (places(done), await profile(world)) == ([(2, heading, "cell")], {"name": "Sam"})
     assert cause in done.problems[0].cause and cell not in done.problems[0].cause
+
+
+@pytest.mark.parametrize(
+    ("cells", "dates", "stored", "note"),
+    [
+        *(([cell], None, "1990-03-01", None) for cell in ("1990/3/1", "01-Mar-1990", "March 1, 1990", "1990-03-01")),
+        (["01.03.1990", "15.03.1990"], None, "1990-03-01", None),
+        (["3/1/1990 9:15 AM", "3/15/1990"], None, "1990-03-01 9:15 AM", None),
+        (["01/03/1990"], DateOrder.DAY_FIRST, "1990-03-01", None),
+        (["01/03/1990"], None, "01/03/1990", Note.DATE_ORDER),
+        (["01/03/1990", "15/03/1990", "03/15/1990"], None, "01/03/1990", Note.DATE_ORDER),
+        *(([cell], None, cell, Note.DATE_CENTURY) for cell in ("01/03/90", "32933")),
+        (["31/31/1990"], None, "31/31/1990", None),
+        (["Zoe\u0308"], None, "Zo\u00eb", None),
+    ],
+)
+async def test_a_date_is_rewritten_only_where_its_meaning_is_certain(world, load, cells, dates, stored, note):
+    done = await load("id;Date of Birth\n" + "".join(f"c{n};{cell}\n" for n, cell in enumerate(cells)), dates=dates)
+    assert (await profile(world, "c0"), done.notes) == ({"date_of_birth": stored}, {note: [2]} if note else {})
 
 
 async def test_bad_rows_are_named_by_line_and_by_row(world, load):

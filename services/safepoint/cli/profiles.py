@@ -12,6 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeElapsed
 from rich.progress import Progress as ProgressBar
 
 from safepoint.admin.profile_import.columns import Choices, layout_of
+from safepoint.admin.profile_import.dates import DateOrder
 from safepoint.admin.profile_import.reading import Export
 from safepoint.admin.profile_import.report import Counts, Problem, Progress
 from safepoint.admin.profile_import.spool import open_spool
@@ -52,6 +53,7 @@ def import_(
     region: Annotated[
         str | None, typer.Option(help="The country of national numbers.", show_default="SAFEPOINT_PHONE_REGION")
     ] = None,
+    dates: Annotated[DateOrder | None, typer.Option(help="How to read a date such as 01/02/2024.")] = None,
     encoding: Annotated[str, typer.Option(help="The file's text encoding.")] = "utf-8-sig",
     replace: Annotated[bool, typer.Option("--replace", help="Remove what a customer's row does not have.")] = False,
     include_erased: Annotated[bool, typer.Option("--include-erased", help="Bring erased customers back.")] = False,
@@ -69,7 +71,7 @@ def import_(
     options = Options(check_name(tenant, "tenant"), dry_run, replace, include_erased, seconds(wait, "wait"))
     region = _region(region)
     with open_table(file, encoding, choices.score) as table, open_spool() as spool:
-        export = Export(layout_of(table, choices), spool, region)
+        export = Export(layout_of(table, choices), spool, region, dates)
         with _problems_file(problems, file) as problems_file:
             # A server that is down is reported before a long file is read.
             with_connection(lambda connection, _: connection.require_persisted(Topic.PROFILES, None, wait))

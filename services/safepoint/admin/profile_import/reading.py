@@ -1,11 +1,13 @@
 """Checks each row of an export, and joins the rows of each customer."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from functools import partial
 
 from safepoint.admin.profile_import.cells import BadCell, looks_like_an_address, read_addresses, read_id
 from safepoint.admin.profile_import.columns import Layout
+from safepoint.admin.profile_import.dates import DateOrder, DateOrders, lacks_century
 from safepoint.admin.profile_import.report import Note, Notes, Problem, Progress
 from safepoint.admin.profile_import.spool import Entry, Spool
 from safepoint.admin.table import Row, Table
@@ -20,11 +22,13 @@ _FOOTER = re.compile(r"(?:grand |sub)?totals?(?::| \(.*\))?|# .*", re.IGNORECASE
 class Export:
     """A file's customers. Nothing is stored until all of it has been read, as any row may repeat an id."""
 
-    def __init__(self, layout: Layout, spool: Spool, region: str | None) -> None:
+    def __init__(self, layout: Layout, spool: Spool, region: str | None, dates: DateOrder | None = None) -> None:
         self.layout = layout
         self.spool = spool
         self.region = region
         self.notes = Notes()
+        self._dates = DateOrders(dates)
+        self._headings = {each.field: each.heading for each in layout.columns}
 
     def read(self, table: Table, progress: Progress) -> int:
         """Check and spool every row, and return how many there are."""
@@ -68,7 +72,10 @@ class Export:
             if not (cell := row.cells[column.index]):
                 continue
             if column.kind == "field":
-                entry.fields[column.field] = cell
+                entry.fields[column.field] = unicodedata.normalize("NFC", cell)
+                self._dates.learn(column.field, cell)
+                if lacks_century(column.field, cell):
+                    note(Note.DATE_CENTURY, column=column.heading)
                 if looks_like_an_address(cell):
                     note(Note.UNMATCHED, column=column.heading)
                 continue
@@ -85,8 +92,8 @@ class Export:
 
     def customers(self) -> Iterator[Entry]:
         """Yield each customer with the addresses of all their rows. Rows that disagree may be two people's."""
-        headings = {each.field: each.heading for each in self.layout.columns}
-        for rows in self.spool.by_customer():
+        for group in self.spool.by_customer():
+            rows = map(self._with_iso_dates, group)
             first, agree = next(rows), True
             for other in rows:
                 differing = (name for name, value in other.fields.items() if first.fields.get(name, value) != value)
@@ -96,9 +103,16 @@ class Export:
                     continue
                 agree = False
                 cause = f"an earlier row of this id (first on line {first.line}) has another value. Keep one row."
-                self.spool.add_problem(Problem(other.line, other.row, headings[name], "customer", cause))
+                self.spool.add_problem(Problem(other.line, other.row, self._headings[name], "customer", cause))
             if agree:
                 yield first
+
+    def _with_iso_dates(self, entry: Entry) -> Entry:
+        for name, cell in entry.fields.items():
+            if (rewritten := self._dates.rewritten(name, cell)) is None:
+                self.notes.add(Note.DATE_ORDER, entry.line, self._headings[name])
+            entry.fields[name] = rewritten or cell
+        return entry
 
 
 def _join(first: Entry, other: Entry) -> None:

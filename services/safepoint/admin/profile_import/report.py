@@ -19,6 +19,8 @@ class Note(StrEnum):
     UNASSIGNED = "Numbers in no range known to be in use. Check their digits and their country code"
     PLACEHOLDER = "Cells such as N/A or 0000, read as having no address"
     SHARED = "Addresses that several customers have, which name none of them to an agent"
+    DATE_ORDER = "Dates whose day and month could be swapped, kept as written. Name their order with --dates"
+    DATE_CENTURY = "Dates with a two-digit year or as a count of days, kept as written. Export them with the full year"
     REPEATED = "Rows that repeat an id, joined to its first row"
     SHORT = "Rows with fewer cells than the header, read as if the last were empty"
     NO_DATA = "Lines left out as a footer, a total, or an id with nothing else"
