@@ -1,5 +1,6 @@
 """Kafka clusters of a test's own, and what real ones do to their clients."""
 
+import json
 import socket
 import struct
 from collections.abc import Callable, Iterator, Mapping
@@ -31,6 +32,12 @@ def kafka_cluster(
             list(pool.map(Broker.start, stack.brokers))
         assert wait_for(lambda: all(len(each.live_nodes()) == brokers for each in stack.brokers), 60)
         yield stack
+
+
+def active_controller(cluster: Stack) -> Broker:
+    """Return the node that leads the controllers. Its loss takes the longest to mend."""
+    state = cluster.brokers[0].data_dir / "__cluster_metadata-0" / "quorum-state"
+    return cluster.brokers[json.loads(state.read_text())["leaderId"] - 1]
 
 
 def set_quota(broker: Broker, name: str, value: float | None) -> None:
