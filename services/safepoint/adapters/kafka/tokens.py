@@ -17,7 +17,7 @@ import threading
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote_plus, urlencode, urlsplit
@@ -39,7 +39,7 @@ _REPLY_BYTES_MAX = 256 * 1024
 _FRESH_SHARE = 0.75
 # The least time between two requests for a token, however many connections fail.
 _PAUSE_SECONDS = 1
-# The longest that a connection waits for a new token while the old one is still valid.
+# The longest that a connection waits for a new token while the old one is valid, or its source is failing.
 _RENEWAL_WAIT_SECONDS = 0.5
 _MILLISECONDS_FROM = 10**11  # As seconds since 1970, this would be in the year 5138.
 _FUNCTION = "SAFEPOINT_KAFKA_OAUTH_TOKEN_FUNCTION"
@@ -71,10 +71,10 @@ class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
             if loop not in self._fetching:
                 self._fetching[loop] = loop.create_task(self._renew())
                 self._fetching[loop].add_done_callback(lambda _: self._fetching.pop(loop))
-            left = self._valid_until - now
-            await asyncio.wait([self._fetching[loop]], timeout=min(_RENEWAL_WAIT_SECONDS, left) if left > 0 else None)
-            if time.time() >= self._valid_until and loop in self._fetching:
-                await asyncio.wait([self._fetching[loop]])
+            renewing = [self._fetching[loop]]
+            await asyncio.wait(renewing, timeout=_RENEWAL_WAIT_SECONDS)
+            if time.time() >= self._valid_until and not self._problem:
+                await asyncio.wait(renewing)
         if self._problem and time.time() >= self._valid_until:
             raise NoToken(self._problem)
         return self._token.get_secret_value()
@@ -107,6 +107,7 @@ def token_provider(settings: Settings) -> TokenProvider:
             raise ConfigError(f"Set {_FUNCTION}, or the token URL with a client id and secret, but not both.")
         if isinstance(function, str) and not re.fullmatch(r"\w[\w.]*:\w[\w.]*", function):
             raise ConfigError(f"Write {_FUNCTION} as MODULE:FUNCTION, such as app.kafka:token.")
+        function = function if isinstance(function, Hashable) else functools.partial(function)
         return _provider(_Function(function), settings.kafka_oauth_extensions)
     if not (url and client_id and secret):
         raise ConfigError(
