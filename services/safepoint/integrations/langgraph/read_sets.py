@@ -29,8 +29,8 @@ _THREADS_MAX = 10_000
 _STARTS_MAX = 256
 # How long a new invocation waits for a cancelled invocation to finish saving, which takes milliseconds.
 _CANCELLED_TASK_SECONDS = 1
-# How long a call waits for the saves that another invocation has in the background.
-_BACKGROUND_SECONDS = 5
+# How long a call waits for the saves that another invocation has in the background. It outlasts a broker's failover.
+_BACKGROUND_SECONDS = 20
 # Keys of `configurable`. LangGraph leaves those with this prefix out of what it streams.
 _RUNTIME, _TASK, _READ_SET = "__pregel_runtime", "__pregel_task_id", "__pregel_safepoint"
 

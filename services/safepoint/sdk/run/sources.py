@@ -37,8 +37,8 @@ from safepoint.sdk.run.state_tracker import StateTracker
 _DIGEST_CHARS = 16
 # Later pieces of one claim's evidence are checked all the same. Their passages could outgrow its record.
 _PASSAGES_MAX = 50
-# A caller may be on the line. Past this, what could not be read counts as not found, and a person sees the claim.
-_READ_SECONDS = 5
+# Outlasts a broker's failover. Past this, what could not be read counts as not found, and a person sees the claim.
+_READ_SECONDS = 20
 
 States = Callable[[], Iterable[Any]]
 
