@@ -17,6 +17,7 @@ from safepoint.core.names import check_name
 from safepoint.gateway.problems import Refused, problems
 from safepoint.gateway.serving import Serving
 from safepoint.gateway.settings import GatewaySettings
+from safepoint.gateway.webhooks.late_sends import LateSends
 from safepoint.gateway.webhooks.settings import SourceSettings, load_source
 from safepoint.gateway.webhooks.vendor import Delivery, Vendor, VendorEvent
 from safepoint.gateway.webhooks.vendors import VENDORS, vendor_of
@@ -59,6 +60,7 @@ def webhook_router() -> APIRouter:
         if sources[source].secrets:
             metrics.WEBHOOKS.labels(source, result)
     unknown_keywords = UnknownKeywordLog(system_clock)
+    late = LateSends()
     router = APIRouter(tags=["contacts"])
 
     @router.post(
@@ -87,7 +89,7 @@ def webhook_router() -> APIRouter:
             for unknown in delivery.keywords.unknown:
                 unknown_keywords.report(source, unknown.field)
             result = "unavailable"
-            await _publish(gateway.connection, source, settings.tenant, events)
+            await _publish(gateway.connection, source, settings.tenant, events, late)
             result = "accepted" if events else "ignored"
         finally:
             metrics.WEBHOOKS.labels(source, result).inc()
@@ -160,7 +162,9 @@ def _url_as_sent(request: Request, public_url: str) -> str:
     return f"{base.rstrip('/')}{request.scope['path']}{'?' if query else ''}{query}"
 
 
-async def _publish(connection: Connection, source: str, tenant: str, events: list[VendorEvent]) -> None:
+async def _publish(
+    connection: Connection, source: str, tenant: str, events: list[VendorEvent], late: LateSends
+) -> None:
     contacts = Contacts(lambda: connection, tenant)
 
     def send(event: VendorEvent) -> Awaitable[None]:
@@ -182,8 +186,16 @@ async def _publish(connection: Connection, source: str, tenant: str, events: lis
         )
 
     seconds = PUBLISH_SECONDS + _SECONDS_PER_EVENT * len(events)
+
+    async def send_all() -> None:
+        await finish_all(*map(send, events))
+
+    sending = connection.background.start(send_all())
     try:
-        async with asyncio.timeout(seconds):
-            await finish_all(*map(send, events))
-    except TimeoutError:
-        raise Unavailable(f"Kafka did not take the event in {seconds:.0f} s. Send it again.") from None
+        await asyncio.wait([sending], timeout=seconds)
+    finally:
+        if not sending.done():
+            late.keep_or_cancel(sending, len(events))
+    if not sending.done():
+        raise Unavailable(f"Kafka did not take the event in {seconds:.0f} s. Send it again.")
+    sending.result()
