@@ -89,7 +89,7 @@ class Postgres(Server):
     def query(self, statement: str) -> str:
         """Run one statement as the superuser, and return what psql prints of its rows."""
         options = ["--no-psqlrc", "--no-password", "--tuples-only", "--no-align", f"--command={statement}"]
-        psql = [self._tools.servers() / "psql", *options, _conninfo(self.port)]
+        psql = [str(self._tools.servers() / "psql"), *options, _conninfo(self.port)]
         advice = f"See {self.log_file}."
         return run(
             f"query the local {self.name}", psql, advice=advice, timeout_seconds=10, env=self._signed_in()
@@ -119,7 +119,7 @@ class Postgres(Server):
         make_directory(staging, 0o700)
         _give_to_postgres(staging)
         options = ["--pgdata=.", "--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-password"]
-        backup = [self._tools.servers() / "pg_basebackup", f"--dbname={_conninfo(primary.port)}", *options]
+        backup = [str(self._tools.servers() / "pg_basebackup"), f"--dbname={_conninfo(primary.port)}", *options]
         advice = f"Check that it is up, and the free space in {self.directory}."
         run(
             f"copy the local {primary.name}",

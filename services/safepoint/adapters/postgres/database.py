@@ -102,7 +102,7 @@ class Database:
             after = rows[-1][: len(after)]
 
     async def _fetch(self, query: str, arguments: tuple[Any, ...], seconds: float | None = None) -> list[Any]:
-        async with self.connection(seconds or self._settings.timeout_seconds) as connection:
+        async with self.connection(seconds or self._settings.postgres_timeout_seconds) as connection:
             rows: list[Any] = await connection.fetch(query, *arguments)
             return rows
 

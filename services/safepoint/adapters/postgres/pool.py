@@ -26,7 +26,7 @@ _SEARCH_FROM_PRIMARY_SECONDS = 10
 class Pool:
     def __init__(self, connector: Connector) -> None:
         self.connector = connector
-        self._pool = asyncpg.create_pool(
+        self._pool: Any = asyncpg.create_pool(
             min_size=0,
             max_size=_POOL_MAX,
             connect=self._connect,
@@ -48,6 +48,7 @@ class Pool:
         """Lend a session. The caller enforces `timeout_seconds`, of which a test takes only a part."""
         session = await self._acquire(min(_TEST_SECONDS, timeout_seconds / 4))
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
         def search_while_slow() -> None:
             nonlocal timer
@@ -91,7 +92,7 @@ class Pool:
             if session.idle_since is not None:
                 session.terminate()
 
-    async def _connect(self, *_: Any, **__: Any) -> Session:
+    async def _connect(self, *_: Any, **__: Any) -> Any:
         session = await self.connector.connect()
         self._move_to(session)
         self._sessions = [each for each in self._sessions if not each.is_closed()] + [session]
@@ -137,6 +138,6 @@ def _end(session: Any) -> None:
         session.terminate()
 
 
-async def _mark_idle(session: Session) -> None:
+async def _mark_idle(session: Any) -> None:
     """Take the place of the pool's reset of a released session, which holds no state and so needs no round trip."""
     session.idle_since = time.monotonic()

@@ -39,9 +39,10 @@ class NoSession(Exception):
         self.failures = failures
 
 
-class Session(asyncpg.Connection):  # type: ignore[misc]
+class Session(asyncpg.Connection):
     """A connection that knows what kind of server it leads to."""
 
+    _transport: asyncio.Transport
     host: Host
     server: object  # Differs between servers, and between two starts of one.
     is_standby: bool
@@ -132,7 +133,7 @@ class Connector:
                 session = await self._open(host)
                 try:
                     if session.behind_pooler or await _is_direct(session):
-                        session.server, session.is_standby, session.began_read_only = await session.fetchrow(_ABOUT)
+                        session.server, session.is_standby, session.began_read_only = (await session.fetch(_ABOUT))[0]
                         if not self._is_allowed(session):
                             raise WrongRole
                         return session
@@ -145,11 +146,11 @@ class Connector:
     async def _open(self, host: Host) -> Session:
         # Behind a pooler each transaction may get another session, so statements cannot be kept.
         behind_pooler = host in self._poolers
-        statements = {"statement_cache_size": 0} if behind_pooler else {"max_cached_statement_lifetime": _PLAN_SECONDS}
-        place: dict[str, Any] = {"host": host.name, "port": host.port, "password": self._password}
-        session: Session = await asyncpg.connect(
-            self.url.dsn, timeout=None, connection_class=Session, **place, **statements
+        statements: dict[str, Any] = (
+            {"statement_cache_size": 0} if behind_pooler else {"max_cached_statement_lifetime": _PLAN_SECONDS}
         )
+        options: dict[str, Any] = {"host": host.name, "port": host.port, "password": self._password, "timeout": None}
+        session = await asyncpg.connect(self.url.dsn, connection_class=Session, **options, **statements)
         session.host, session.behind_pooler = host, behind_pooler
         if self.url.keepalives:
             with contextlib.suppress(OSError):  # It has just closed, which its first query will show.

@@ -25,7 +25,7 @@ class Server:
 async def check_postgres(settings: Settings) -> list[Finding]:
     applied = set()
     async with Database(settings) as database:
-        async with database.connection(settings.timeout_seconds) as session:
+        async with database.connection(settings.postgres_timeout_seconds) as session:
             version = session.get_server_version().major
             server = Server(str(session.host), version, session.is_standby, session.is_writable())
         try:
