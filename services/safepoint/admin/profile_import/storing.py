@@ -66,7 +66,8 @@ class Importer:
         await self._catch_up()
         keys = [customer_key(self._options.tenant, entry.customer) for entry in batch]
         profiles, statuses = await backend.store.profiles(keys), await backend.store.erasure_statuses(keys)
-        messages, size = [], 0
+        messages: list[tuple[bytes, bytes]] = []
+        size = 0
         for key, entry in zip(keys, batch, strict=True):
             try:
                 raw = await self._message(entry, profiles.get(key), statuses.get(key, ErasureStatus()), at)

@@ -30,6 +30,7 @@ class Lookups:
         admitted = arrivals[: LOOKUPS_WAITING_MAX - self._waiting]
         self._waiting += len(admitted)
         for arrival in admitted:
+            arrival.contact.channel = ""  # Its link has the digest, and no other part of it can be large.
             self._background.start(self._look_up(arrival))
         if shed := len(arrivals) - len(admitted):
             log.warning("addresses not looked up", count=shed, error="Too many look-ups are waiting for the resolver.")
