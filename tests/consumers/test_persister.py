@@ -3,12 +3,11 @@ import signal
 
 import asyncpg
 import pytest
-from aiokafka.admin import AIOKafkaAdminClient, NewPartitions
 
 from safepoint import BadRecord, LogGap
 from safepoint.common.dead_letters import read_dead_letters
 from safepoint.core.ports import Topic
-from tests.support.pipeline import cli, consumers, process
+from tests.support.pipeline import consumers, process
 from tests.support.stores import count_rows, messages_of, sql, trim_log, wipe_redis
 from tests.support.waiting import until
 
@@ -121,18 +120,6 @@ async def test_a_snapshot_older_than_the_log_fails_loudly_and_is_never_an_empty_
     async with consumers(settings, "persister"):
         await until(lambda: "it would have holes" in caplog.text)
     assert await count_rows(settings, "rejected") == 0
-
-
-async def test_added_partitions_are_noticed_before_a_run_is_looked_for_in_the_wrong_one(settings):
-    admin = AIOKafkaAdminClient(bootstrap_servers=settings.kafka)
-    await admin.start()
-    await admin.create_partitions({f"{settings.namespace}.checkpoints": NewPartitions(5)})
-    await admin.close()
-
-    async def refused():
-        return "was created with 3" in (await cli(settings, "runs", "show", "case")).err
-
-    await until(refused)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import re
 import jsonschema
 import pytest
 
-from safepoint.adapters.kafka.topics import RETENTION_DAYS
+from safepoint.adapters.kafka.topic_configs import RETENTION_DAYS
 from safepoint.core.ports import Topic
 from safepoint.pipeline.gate.handler import Gate
 from safepoint.pipeline.hydrator.handler import Hydrator

@@ -7,7 +7,7 @@ import socket
 
 import pytest
 import redis
-from aiokafka.admin import AIOKafkaAdminClient, NewPartitions
+from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from pydantic import SecretStr
 from typer.testing import CliRunner
@@ -103,7 +103,7 @@ async def test_servers_that_are_down_or_hung_are_all_reported_in_one_go(settings
 async def test_each_wrong_setting_of_a_topic_comes_with_the_value_that_mends_it(settings, admin):
     cases = [
         ("checkpoints", "cleanup.policy", "compact", "problem", "delete"),
-        ("checkpoints", "max.message.bytes", "1000000", "problem", "12582912"),
+        ("checkpoints", "max.message.bytes", "500000", "problem", "12582912"),
         ("checkpoints", "retention.ms", "7200000", "warning", "604800000"),
         ("profiles", "retention.ms", "-1", "warning", "604800000"),
         ("profiles", "retention.bytes", "1000000000", "warning", "-1"),
@@ -193,12 +193,6 @@ async def test_lag_then_a_gap_then_added_partitions(settings, sp, admin, monkeyp
 
     await trim_log(settings, Topic.CHECKPOINTS)
     assert "checkpoints does not hold the next record" in await complaints(settings, "offsets")
-
-    async def moved():
-        return "profiles has 4 partitions, and began with 3" in await complaints(settings, "offsets")
-
-    await admin.create_partitions({f"{settings.namespace}.profiles": NewPartitions(4)})
-    await until(moved)
 
 
 async def test_a_redis_that_evicts_is_full_or_cannot_grant_leases(settings, own_redis):

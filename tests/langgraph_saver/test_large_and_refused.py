@@ -18,8 +18,7 @@ LIMIT = 400_000
 
 @pytest.fixture(autouse=True)
 def small_records(monkeypatch):
-    for module in ("core.log.codec", "core.engine.writer_state", "integrations.langgraph.writing"):
-        monkeypatch.setattr(f"safepoint.{module}.RECORD_BYTES_MAX", LIMIT)
+    monkeypatch.setattr("safepoint.core.limits.RECORD_BYTES_MAX", LIMIT)
 
 
 def text(share, seed=0):

@@ -13,6 +13,7 @@ from safepoint.adapters.memory.hot import MemoryHotTier, MemoryRedis
 from safepoint.adapters.memory.link import Link
 from safepoint.adapters.postgres.store import PostgresStore
 from safepoint.core.errors import ConfigError, SafepointError
+from safepoint.core.limits import MESSAGE_BYTES_MAX
 from safepoint.core.ports import Archive, Backend, Lease, Log, Page, Partition, Topic
 
 READ_ONLY = (
@@ -54,7 +55,7 @@ async def _refuse(*_: object, **__: object) -> NoReturn:
 class _EndedLog:
     """A log that ends where the copy does."""
 
-    append = append_all = bounds = lifetime = _refuse
+    append = append_all = refresh_limits = bounds = lifetime = _refuse
 
     def __init__(self, backend: Backend, partitions: Sequence[Partition]) -> None:
         self._store, self.replaced = backend.store, (backend.log, backend.hot)
@@ -65,6 +66,12 @@ class _EndedLog:
 
     async def partition_of(self, topic: Topic, key: bytes) -> int:
         return partition_for(key, await self.partitions(topic))
+
+    def value_bytes_max(self, *topics: Topic) -> int:
+        return MESSAGE_BYTES_MAX
+
+    def has_fresh_limits(self) -> bool:
+        return True
 
     async def read(self, topic: Topic, partition: int, offset: int, key: bytes | None = None) -> Page:
         return Page([], offset, offset)

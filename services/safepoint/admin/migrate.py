@@ -1,10 +1,14 @@
 """Creates what a namespace needs. Safe to run again, and from several processes at once."""
 
+import logging
+
+from safepoint.adapters.kafka.common import topic_name
+from safepoint.adapters.kafka.creation import Warn, create_topics
 from safepoint.adapters.kafka.log import KafkaLog
 from safepoint.adapters.kafka.markers import declare, read_declared
-from safepoint.adapters.kafka.topics import create_topics, sync_lone_replicas
+from safepoint.adapters.kafka.topics import list_topics
 from safepoint.adapters.key_check import LogTail, labels_in_postgres
-from safepoint.adapters.postgres.database import lacks_tables
+from safepoint.adapters.postgres.database import Database, lacks_tables
 from safepoint.adapters.postgres.schema import migrate_schema
 from safepoint.admin.id_secret import store_id_secret
 from safepoint.common.keyring import load_keyring
@@ -13,22 +17,38 @@ from safepoint.core.log.encryption import Encryption, Mode, write_refusal
 from safepoint.core.ports import Topic
 from safepoint.settings import Settings
 
+_logger = logging.getLogger("safepoint")
 
-async def migrate(settings: Settings, *, partitions: int = 12, sync: bool = True) -> list[str]:
+
+async def migrate(
+    settings: Settings, *, partitions: int = 12, sync: bool = True, warn: Warn = _logger.warning
+) -> list[str]:
     """Migrate the namespace, and return what was created. `partitions` applies only to a new namespace.
 
-    With `sync`, a topic that has one replica is set to sync each write to disk.
+    With `sync`, a topic that one replica may acknowledge is set to sync each write to disk. `warn` is told of each
+    setting that Kafka refused, and what follows.
     """
-    markers = await declare_encryption(settings)
-    topics, counts = await create_topics(settings, partitions, sync=sync)
-    synced = await sync_lone_replicas(settings) if sync else []
+    # A new namespace declares its encryption before anything can be written. An older one's log is read to find its
+    # keys, which takes this release's topics.
+    has_log = topic_name(settings, Topic.CHECKPOINTS) in await list_topics(settings)
+    markers = [] if has_log else await declare_encryption(settings)
+    topics, counts = await create_topics(settings, partitions, await _stored_counts(settings), sync=sync, warn=warn)
+    if has_log:
+        markers = await declare_encryption(settings)
     migrations = await migrate_schema(settings, counts)
     markers += await store_id_secret(settings)
-    return [
-        *(f"topic {name}" for name in (*topics, *markers)),
-        *(f"setting flush.messages=1 on {name}" for name in synced),
-        *(f"migration {name}" for name in migrations),
-    ]
+    return [*topics, *(f"topic {name}" for name in markers), *(f"migration {name}" for name in migrations)]
+
+
+async def _stored_counts(settings: Settings) -> dict[Topic, int]:
+    """Return the partition counts that the namespace's tables were made for. There are none without tables."""
+    try:
+        async with Database(settings) as database:
+            return {Topic(topic): count for topic, count in await database.fetch("partition_counts")}
+    except Unavailable as error:
+        if not lacks_tables(error):
+            raise
+        return {}
 
 
 async def declare_encryption(settings: Settings) -> list[str]:

@@ -91,7 +91,7 @@ class Batcher(Generic[In, Out]):
         weigh: Callable[[In], int] = lambda _: 1,
     ) -> None:
         self._serve = serve
-        self._weight_max = weight_max
+        self.weight_max = weight_max
         self._weigh = weigh
         self._waiting: deque[tuple[In, asyncio.Future[Out]]] = deque()
         self._draining: asyncio.Task[None] | None = None
@@ -127,7 +127,7 @@ class Batcher(Generic[In, Out]):
             item, future = self._waiting[0]
             if not future.done():  # Or its caller has given up.
                 weight += self._weigh(item)
-                if batch and weight > self._weight_max:
+                if batch and weight > self.weight_max:
                     break
                 batch[future] = item
             self._waiting.popleft()

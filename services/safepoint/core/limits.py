@@ -2,10 +2,16 @@
 
 # Ids and names are indexed in Postgres, which refuses index rows over about 2,700 bytes.
 NAME_BYTES_MAX = 512
-# One record, before compression. A snapshot is one record, so this bounds a run's state too.
+# One record, before compression. A snapshot is one record, so this bounds a run's state too. A topic may allow less.
 RECORD_BYTES_MAX = 8 * 1024 * 1024
 # Above a record, to leave room for its dead letter, which holds it in base64.
 MESSAGE_BYTES_MAX = 12 * 1024 * 1024
+# Every topic should take this much, as the records that safepoint itself makes are sized for it.
+MESSAGE_BYTES_MIN = 1_000_000
+# A customer's message leaves this much of its record for the header, which grows if it is forwarded to the next run.
+MESSAGE_HEADER_BYTES = 16 * 1024
+# Before a record of more than this is queued, the writer makes sure that the topic's limit has not been lowered.
+LARGE_RECORD_BYTES = 256 * 1024
 # Below what the JSON parsers accept. It also stops a value that contains itself.
 DEPTH_MAX = 100
 # Attributes travel on spans, and OpenTelemetry keeps at most 128 on each.
@@ -50,3 +56,13 @@ SOURCES_LISTED_MAX = 256
 # Labels are in headers, and in every copy of the head.
 LABELS_MAX = 8
 LABEL_CHARS_MAX = 64
+
+
+def value_bytes_within(message_bytes: int) -> int:
+    """Return the largest value that fits in a Kafka request of this size, with its key and framing, at worst."""
+    return max(0, message_bytes - message_bytes // 1024 - 1024)
+
+
+def record_bytes_within(value_bytes: int, *, is_encrypted: bool) -> int:
+    """Return the largest record that always fits in a value of this size. Encrypted content is in base64."""
+    return min(RECORD_BYTES_MAX, max(0, (value_bytes - 128) * 3 // 4) if is_encrypted else value_bytes)

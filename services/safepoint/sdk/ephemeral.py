@@ -8,7 +8,7 @@ from collections.abc import Callable
 from safepoint import metrics
 from safepoint.common.new_records import new_salt
 from safepoint.common.tasks import Background
-from safepoint.core.errors import SafepointError
+from safepoint.core.errors import SafepointError, StateTooLarge
 from safepoint.core.limits import EPHEMERAL_QUEUE_BYTES_MAX, EPHEMERAL_QUEUE_MAX
 from safepoint.core.log.codec import seal_body
 from safepoint.core.log.keys import NO_KEYS
@@ -62,20 +62,29 @@ class EphemeralQueue:
             while self._queue:
                 batch = [self._seal_next() for _ in range(min(len(self._queue), _BATCH_MAX))]
                 self._in_flight = len(batch)
-                while self._in_flight:
-                    try:
-                        await self._backend.log.append_all(Topic.STEPS, batch)
-                        self._in_flight = 0
-                    except SafepointError:
-                        await asyncio.sleep(_RETRY_SECONDS)
+                sent = await self._send_what_fits(batch)
+                self._in_flight = 0
+                metrics.EPHEMERAL_SENT.inc(sent)
+                if sent < len(batch):
+                    self._shed(len(batch) - sent)
                 self._count_sent(len(batch))
                 if 0 < len(self._queue) < _BATCH_MAX:
                     await asyncio.sleep(_LINGER_SECONDS)
         finally:
             self._sending = False
 
+    async def _send_what_fits(self, batch: list[tuple[bytes, bytes]]) -> int:
+        """Send the checkpoints that are within the topic's limit, however long that takes. Return how many."""
+        while True:
+            try:
+                await self._backend.log.append_all(Topic.STEPS, batch)
+                return len(batch)
+            except StateTooLarge as error:
+                batch = [each for each in batch if len(each[1]) <= error.limit]
+            except SafepointError:
+                await asyncio.sleep(_RETRY_SECONDS)
+
     def _count_sent(self, count: int) -> None:
-        metrics.EPHEMERAL_SENT.inc(count)
         self._sent += count
         while self._on_sent and self._on_sent[0][0] <= self._sent:
             self._on_sent.popleft()[1]()

@@ -10,19 +10,20 @@ from aiokafka.partitioner import murmur2
 
 from safepoint.adapters.kafka.cluster import Cluster
 from safepoint.adapters.kafka.common import DENIALS, not_migrated, unreachable
-from safepoint.adapters.kafka.producer import Outgoing, Producer
+from safepoint.adapters.kafka.partition_counts import count_problem, recorded_counts
+from safepoint.adapters.kafka.producer import SIZE_REFUSALS, Outgoing, Producer
 from safepoint.adapters.kafka.reader import PageReader
+from safepoint.adapters.kafka.size_limits import SizeLimits, is_event_hubs
 from safepoint.adapters.kafka.survey import survey
+from safepoint.adapters.kafka.topics import list_topics
 from safepoint.common.tasks import Deadlines
-from safepoint.core.errors import Unavailable
-from safepoint.core.limits import MESSAGE_BYTES_MAX
+from safepoint.core.errors import StateTooLarge
 from safepoint.core.ports import Page, Topic
 from safepoint.settings import Settings
 
 Result = TypeVar("Result")
 
 _RETRY_SECONDS = 0.05
-_REFUSALS = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 
 
 @functools.lru_cache(maxsize=16_384)
@@ -37,21 +38,46 @@ class KafkaLog:
         # A broker answers one connection in order, so reads have their own and never delay a boundary.
         self._reads, self._writes = Cluster(settings), Cluster(settings)
         self._reader = PageReader(self._reads)
-        self._producer = Producer(self._writes, settings.timeout_seconds)
+        self._producer = Producer(self._writes, settings.timeout_seconds, compress=not is_event_hubs(settings))
         self._deadlines = Deadlines(settings.timeout_seconds)
+        self._limits = SizeLimits(settings, self._writes, self._producer.limit_requests)
+        self._counts: dict[Topic, int] = {}  # Those that the topics began with, whatever was added since.
 
     async def partitions(self, topic: Topic) -> int:
-        if not self._writes.partition_counts:
-            await self._with_retries(self._writes.connect)
-        return self._writes.partition_counts[topic]
+        if not self._counts:
+            await self._connect()
+        return self._counts[topic]
+
+    async def _connect(self) -> None:
+        settings = self._settings
+        await self._with_retries(self._writes.connect)
+        counts, actual = recorded_counts(settings, self._writes.topics_at_connection), self._writes.partition_counts
+        if counts.keys() < actual.keys():  # `migrate` may have run since.
+            counts = recorded_counts(settings, await list_topics(settings))
+        if problem := count_problem(settings, counts, actual):
+            raise problem
+        await self._limits.refresh()
+        self._counts = counts
 
     async def partition_of(self, topic: Topic, key: bytes) -> int:
         return partition_for(key, await self.partitions(topic))
 
+    def value_bytes_max(self, *topics: Topic) -> int:
+        self._limits.refresh_if_old()
+        return min(map(self._limits.values.__getitem__, topics))
+
+    def has_fresh_limits(self) -> bool:
+        return self._limits.are_fresh()
+
+    async def refresh_limits(self) -> None:
+        await self._limits.refresh()
+
     async def append(
         self, topic: Topic, key: bytes | None, value: bytes | None, headers: Sequence[tuple[str, bytes | None]] = ()
     ) -> int:
-        count = self._writes.partition_counts.get(topic) or await self.partitions(topic)
+        count = self._counts.get(topic) or await self.partitions(topic)
+        if value and len(value) > self._limits.values[topic]:
+            await self._check_size(topic, len(value))
         message, deadline = Outgoing(topic, partition_for(key or b"", count), key, value, headers), None
         if (ack := self._producer.send_by_known_route(message)) is not None:
             deadline = self._deadlines.watch(ack)
@@ -60,14 +86,29 @@ class KafkaLog:
                     return offset
             except TimeoutError as error:
                 raise unreachable(self._settings, error) from None
-        return await self._with_retries(lambda: self._producer.send((message,)), deadline)
+        return await self._send(topic, (message,), deadline)
 
     async def append_all(self, topic: Topic, messages: Sequence[tuple[bytes, bytes]]) -> int:
         if not messages:
             return -1
         count = await self.partitions(topic)
+        await self._check_size(topic, max(len(value) for _, value in messages))
         outgoing = [Outgoing(topic, partition_for(key, count), key, value, ()) for key, value in messages]
-        return await self._with_retries(lambda: self._producer.send(outgoing))
+        return await self._send(topic, outgoing)
+
+    async def _check_size(self, topic: Topic, size: int) -> None:
+        if size > self._limits.values[topic] and not self._limits.are_fresh():
+            await self._limits.refresh()  # The limit may have been raised.
+        if size > (limit := self._limits.values[topic]):
+            raise StateTooLarge(size, limit)
+
+    async def _send(self, topic: Topic, messages: Sequence[Outgoing], deadline: float | None = None) -> int:
+        try:
+            return await self._with_retries(lambda: self._producer.send(messages), deadline)
+        except SIZE_REFUSALS:
+            size = max(map(Outgoing.size, messages))
+        await self._limits.learn_from_refusal(topic, size)
+        raise StateTooLarge(size, self._limits.values[topic])
 
     async def read(self, topic: Topic, partition: int, offset: int, key: bytes | None = None) -> Page:
         return await self._with_retries(lambda: self._reader.read(topic, partition, offset, key))
@@ -94,6 +135,7 @@ class KafkaLog:
 
     async def _with_retries(self, attempt: Callable[[], Awaitable[Result]], deadline: float | None = None) -> Result:
         """Retry through a restart or an election. A cluster that has never answered is reported at once."""
+        last: Exception | None = None
         try:
             async with asyncio.timeout_at(
                 deadline or asyncio.get_running_loop().time() + self._settings.timeout_seconds
@@ -101,24 +143,19 @@ class KafkaLog:
                 while True:
                     try:
                         return await attempt()
-                    except _REFUSALS as error:
-                        raise Unavailable(
-                            f"Kafka refused a request ({type(error).__name__}). "
-                            f"Check that the topics' max.message.bytes is at least {MESSAGE_BYTES_MAX}."
-                        ) from None
+                    except SIZE_REFUSALS:
+                        raise
                     except DENIALS as error:
                         raise unreachable(self._settings, error) from None
                     except (errors.KafkaError, OSError, ValueError) as error:
                         if not (self._writes.partition_counts or self._reads.partition_counts):
-                            raise self._unavailable(error) from None
+                            raise unreachable(self._settings, error) from None
+                        last = last if last and isinstance(error, TimeoutError) else error  # The broker's own words.
                         await asyncio.sleep(_RETRY_SECONDS)
         except TimeoutError as error:
-            raise self._unavailable(error) from None
-
-    def _unavailable(self, error: Exception) -> Unavailable:
-        refusal = self._writes.refusal or self._reads.refusal
-        return Unavailable(str(refusal)) if refusal else unreachable(self._settings, error)
+            raise unreachable(self._settings, last or error) from None
 
     async def close(self) -> None:
+        await self._limits.close()
         await self._producer.close()
         await self._reader.close()

@@ -56,7 +56,8 @@ async def add_id_secrets(settings: Settings, wanted: set[str]) -> list[str]:
         return []
     markers = Markers(settings.namespace)
     async with admin_client(settings) as admin:
-        missing, replicas = sorted(wanted - markers.id_secrets(await admin.list_topics())), await replica_count(admin)
+        missing = sorted(wanted - markers.id_secrets(await admin.list_topics()))
+        replicas = await replica_count(admin, settings)
         created = await create(admin, [NewTopic(markers.id_secret_prefix + each, 1, replicas) for each in missing])
         while not wanted <= markers.id_secrets(await admin.list_topics()):
             await asyncio.sleep(_POLL_SECONDS)
@@ -72,7 +73,7 @@ async def declare(settings: Settings, mode: Mode, labels: Iterable[str] = ()) ->
         async def existing() -> set[str]:
             return {name for name in await admin.list_topics() if name.startswith(markers.prefix)}
 
-        found, replicas = await existing(), await replica_count(admin)
+        found, replicas = await existing(), await replica_count(admin, settings)
         # Keys before the mode: on, with no key beside it, would refuse every process.
         missing = sorted(wanted - found)
         created = await create(admin, [NewTopic(name, 1, replicas) for name in missing])

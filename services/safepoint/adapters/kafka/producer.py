@@ -22,6 +22,10 @@ _ALL_IN_SYNC_REPLICAS = -1
 _REQUEST_BYTES = 1024 * 1024  # A larger message goes alone.
 # On less, zstd takes longer, here and in the broker, than the bytes that it saves.
 _COMPRESS_FROM_BYTES = 8 * 1024
+# What a request needs for one more message at most: its topic's name, its batch's header and its own.
+_FRAMING_BYTES = 200
+
+SIZE_REFUSALS = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 
 
 class Outgoing(NamedTuple):
@@ -34,14 +38,28 @@ class Outgoing(NamedTuple):
     def size(self) -> int:
         return len(self.value or b"")
 
+    def size_in_request(self) -> int:
+        size = _FRAMING_BYTES + len(self.key or b"") + len(self.value or b"")
+        for name, value in self.headers:
+            size += len(name.encode()) + len(value or b"") + 10
+        return size
+
 
 class Producer:
-    def __init__(self, cluster: Cluster, timeout_seconds: float) -> None:
+    def __init__(self, cluster: Cluster, timeout_seconds: float, *, compress: bool = True) -> None:
         self._cluster = cluster
+        self._compress = compress
+        self._request_bytes = _REQUEST_BYTES
         self._timeout_ms = round(timeout_seconds * 1000)
         # One request is in flight to each broker, which keeps each partition in order.
         self._brokers: dict[int, Batcher[Outgoing, int | Exception]] = {}
         self._routes: dict[Partition, Batcher[Outgoing, int | Exception]] = {}
+
+    def limit_requests(self, size: int) -> None:
+        """Put no more than this in a request that has several messages."""
+        self._request_bytes = min(size, _REQUEST_BYTES)
+        for batcher in self._brokers.values():
+            batcher.weight_max = self._request_bytes
 
     def send_by_known_route(self, message: Outgoing) -> asyncio.Future[int | Exception] | None:
         """Queue a message for its partition's known leader. Returns None if `send` must look the leader up."""
@@ -55,8 +73,8 @@ class Producer:
             for message in messages:
                 leader = await self._cluster.leader(message.topic, message.partition)
                 if leader not in self._brokers:
-                    serve = functools.partial(self._request, leader)
-                    self._brokers[leader] = Batcher(serve, _REQUEST_BYTES, Outgoing.size)
+                    serve = functools.partial(self._deliver, leader)
+                    self._brokers[leader] = Batcher(serve, self._request_bytes, Outgoing.size_in_request)
                 route = self._routes[message.topic, message.partition] = self._brokers[leader]
                 acks.append(route(message))
             for ack in acks:
@@ -67,6 +85,17 @@ class Producer:
             raise
         return offset
 
+    async def _deliver(self, broker: int, messages: list[Outgoing]) -> list[int | Exception]:
+        """Send a request. What it is refused for its size goes again in halves, so only a lone message is too large."""
+        results = await self._request(broker, messages)
+        refused = [index for index, each in enumerate(results) if isinstance(each, SIZE_REFUSALS)]
+        if len(refused) > 1:
+            for half in (refused[: len(refused) // 2], refused[len(refused) // 2 :]):
+                again = await self._deliver(broker, [messages[index] for index in half])
+                for index, result in zip(half, again, strict=True):
+                    results[index] = result
+        return results
+
     async def _request(self, broker: int, messages: list[Outgoing]) -> list[int | Exception]:
         topics: dict[str, dict[int, list[Outgoing]]] = {}
         places = []
@@ -75,7 +104,10 @@ class Producer:
             batch = topics.setdefault(name, {}).setdefault(message.partition, [])
             places.append((name, message.partition, len(batch)))
             batch.append(message)
-        data = [(name, [(number, _encode(batch)) for number, batch in each.items()]) for name, each in topics.items()]
+        data = [
+            (name, [(number, _encode(batch, self._compress)) for number, batch in each.items()])
+            for name, each in topics.items()
+        ]
         try:
             response = await self._cluster.send(
                 broker, ProduceRequest(None, _ALL_IN_SYNC_REPLICAS, self._timeout_ms, data)
@@ -101,8 +133,8 @@ class Producer:
         await self._cluster.close()
 
 
-def _encode(messages: list[Outgoing]) -> bytes:
-    large = sum(map(Outgoing.size, messages)) >= _COMPRESS_FROM_BYTES
+def _encode(messages: list[Outgoing], compress: bool) -> bytes:
+    large = compress and sum(map(Outgoing.size, messages)) >= _COMPRESS_FROM_BYTES
     codec = DefaultRecordBatch.CODEC_ZSTD if large else DefaultRecordBatch.CODEC_NONE
     builder = DefaultRecordBatchBuilder(
         2, codec, is_transactional=0, producer_id=-1, producer_epoch=-1, base_sequence=-1, batch_size=2**30

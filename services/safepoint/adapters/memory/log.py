@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from safepoint.adapters.kafka.log import partition_for
 from safepoint.adapters.memory.link import Client, Server
-from safepoint.core.errors import LogGap, Unavailable
-from safepoint.core.limits import MESSAGE_BYTES_MAX
+from safepoint.core.errors import LogGap, StateTooLarge
+from safepoint.core.limits import MESSAGE_BYTES_MAX, value_bytes_within
 from safepoint.core.ports import Clock, Message, Page, Partition, Topic
 
 Headers = Sequence[tuple[str, bytes | None]]
@@ -19,13 +19,14 @@ class MemoryKafka(Server):
         self.messages: dict[Partition, list[Message]] = {
             (topic, number): [] for topic in Topic for number in range(self.partitions[topic])
         }
+        self.value_bytes_max = dict.fromkeys(Topic, value_bytes_within(MESSAGE_BYTES_MAX))
         self.on_append: list[Callable[[Message], None]] = []
         self._now = now
         self._page_messages = page_messages
 
     def append(self, topic: Topic, key: bytes | None, value: bytes | None, headers: Headers = ()) -> int:
-        if len(value or b"") > MESSAGE_BYTES_MAX:
-            raise Unavailable(f"Kafka refused a message of more than {MESSAGE_BYTES_MAX} bytes.")
+        if (size := len(value or b"")) > self.value_bytes_max[topic]:
+            raise StateTooLarge(size, self.value_bytes_max[topic])
         partition = partition_for(key or b"", self.partitions[topic])
         messages = self.messages[topic, partition]
         message = Message(topic, partition, len(messages), key, value, tuple(headers), self._now())
@@ -48,6 +49,15 @@ class MemoryLog(Client[MemoryKafka]):
 
     async def partition_of(self, topic: Topic, key: bytes) -> int:
         return partition_for(key, self._server.partitions[topic])
+
+    def value_bytes_max(self, *topics: Topic) -> int:
+        return min(self._server.value_bytes_max[topic] for topic in topics)
+
+    def has_fresh_limits(self) -> bool:
+        return True
+
+    async def refresh_limits(self) -> None:
+        """Do nothing, as the limits are read from the server itself."""
 
     async def append(self, topic: Topic, key: bytes | None, value: bytes | None, headers: Headers = ()) -> int:
         return await self._call("append", lambda: self._server.append(topic, key, value, headers), (topic, value))

@@ -1,6 +1,7 @@
 """All that a writer knows of its run, and how it makes the next record. A clean release leaves this in Redis."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -8,7 +9,6 @@ import orjson
 from pydantic import BaseModel
 
 from safepoint.core.errors import BadRecord, KeyMissing, StateTooLarge
-from safepoint.core.limits import RECORD_BYTES_MAX
 from safepoint.core.log.body import Body
 from safepoint.core.log.codec import seal_body, validate
 from safepoint.core.log.cursor import ReadCursor
@@ -84,15 +84,23 @@ class WriterState:
         salt: str,
         keys: Keyring,
         envelope: dict[str, Any],
+        bytes_max: int,
+        check: Callable[[Record], None] | None = None,
     ) -> Record:
-        """Make the chain's next record, and apply it. A boundary carries a patch or, when one is due, a snapshot."""
+        """Make the chain's next record, and apply it. A boundary carries a patch or, when one is due, a snapshot.
+
+        `check` sees the record before it is applied, so an error from it leaves nothing changed.
+        """
         view, progress, envelope = self.view, update.progress if update else {}, envelope | {"parent": self.head_id}
         if update and update.version != view.journal.state_version:
             progress = progress | {"version": update.version}
 
         def seal(**content: Json) -> Record:
             header = envelope | {"snapshot": True} if "snapshot" in content else envelope
-            return seal_body(ref, body, at, {"salt": salt, **progress, **content}, keys, header)
+            sealed = seal_body(ref, body, at, {"salt": salt, **progress, **content}, keys, header)
+            if sealed.size > bytes_max:
+                raise StateTooLarge(sealed.size, bytes_max)
+            return sealed
 
         def with_patch(state: Json) -> Record:
             return seal(patch=patch) if (patch := make_patch(view.state, state)) else seal()
@@ -100,17 +108,20 @@ class WriterState:
         def boundary(state: Json) -> Record:
             if view.state is not None:
                 with contextlib.suppress(StateTooLarge):
-                    if not view.needs_snapshot((patched := with_patch(state)).size):
+                    if not view.needs_snapshot((patched := with_patch(state)).size, bytes_max):
                         return patched
             try:
                 return seal(snapshot={"state": state, "journal": view.journal.dump()})
             except StateTooLarge:
                 # The caller cannot shrink the journal, so only a state that is too large by itself is refused.
-                if len(orjson.dumps(state)) > RECORD_BYTES_MAX:
+                # One that was saved under a higher limit may stay as large, or its run could not even end.
+                if (size := len(orjson.dumps(state))) > bytes_max and size > len(orjson.dumps(view.state)):
                     raise
                 return with_patch(state)
 
         record = boundary(update.state) if update else seal()
+        if check is not None:
+            check(record)
         view.state = update.state if update else view.state
         # Most boundaries change only the state, and tell the journal nothing.
         only_state = body.kind is Kind.CHECKPOINT and not (progress or record.header.subject)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import orjson
 from pydantic import BaseModel, ConfigDict
 
-from safepoint.core.limits import RECORD_BYTES_MAX
+from safepoint.core.limits import MESSAGE_BYTES_MAX, RECORD_BYTES_MAX
 from safepoint.core.log.codec import parse
 from safepoint.core.log.keys import NO_KEYS, Keyring
 from safepoint.core.ports import Message, Topic
@@ -38,12 +38,15 @@ class DeadLetter(BaseModel):
     def id(self) -> str:
         return f"{self.topic}:{self.partition}:{self.offset}"
 
-    def as_message(self, keys: Keyring = NO_KEYS) -> tuple[bytes, bytes]:
+    def as_message(self, keys: Keyring = NO_KEYS, bytes_max: int = MESSAGE_BYTES_MAX) -> tuple[bytes, bytes]:
+        """Return the letter's key and value. One that would be over `bytes_max` leaves its message out."""
         letter = self
         if keys:
             stored = keys.encrypt(self.model_dump_json(include=set(_NO_MESSAGE)).encode(), _OWNER, self.id)
             letter = self.model_copy(update=_NO_MESSAGE | {"encrypted": orjson.loads(stored)})
-        return self.id.encode(), letter.model_dump_json().encode()
+        if len(value := letter.model_dump_json().encode()) > bytes_max:
+            value = self.model_copy(update=_NO_MESSAGE | {"too_large": True}).model_dump_json().encode()
+        return self.id.encode(), value
 
     def decrypted(self, keys: Keyring) -> "DeadLetter":
         if self.encrypted is None:

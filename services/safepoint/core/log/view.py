@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from safepoint.core.limits import RECORD_BYTES_MAX, SNAPSHOT_AFTER_BYTES_MIN
+from safepoint.core.limits import SNAPSHOT_AFTER_BYTES_MIN
 from safepoint.core.log.codec import content_of, validate
 from safepoint.core.log.journal import Journal
 from safepoint.core.log.records import Content, Kind, Record
@@ -23,7 +23,7 @@ class View:
     snapshot_bytes: int = 0
     patch_bytes: int = 0  # Written since the snapshot.
 
-    def needs_snapshot(self, record_bytes: int) -> bool:
+    def needs_snapshot(self, record_bytes: int, bytes_max: int) -> bool:
         """Whether the next boundary should carry a snapshot instead of a patch of this size.
 
         It should once the patches outweigh the last snapshot, so that storage stays linear and a resume reads about
@@ -31,7 +31,7 @@ class View:
         """
         patches = self.patch_bytes + record_bytes
         outweighed = patches > max(self.snapshot_bytes, SNAPSHOT_AFTER_BYTES_MIN)
-        return outweighed or self.snapshot_bytes + patches > RECORD_BYTES_MAX
+        return outweighed or self.snapshot_bytes + patches > bytes_max
 
     def apply(self, record: Record) -> None:
         """Apply a chain record. The state changes in place."""

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from safepoint.core.errors import ConfigError
+from safepoint.core.limits import record_bytes_within
 from safepoint.core.log.keys import NO_KEYS, Keyring
 from safepoint.core.ports.hot import HotTier
-from safepoint.core.ports.log import Log
+from safepoint.core.ports.log import RECORD_TOPICS, Log
 from safepoint.core.ports.store import Store
 
 Clock = Callable[[], int]
@@ -57,6 +58,10 @@ class Backend:
     keys: Keyring = NO_KEYS
     archive: Archive | None = None
     key_check: KeyCheck | None = None  # The log applies it to every append.
+
+    def record_bytes_max(self) -> int:
+        """Return the limit on a record's size before encryption, as the log last learned it. It never waits."""
+        return record_bytes_within(self.log.value_bytes_max(*RECORD_TOPICS), is_encrypted=bool(self.keys))
 
     def require_archive(self, what: str) -> Archive:
         if self.archive is None:

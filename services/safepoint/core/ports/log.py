@@ -19,6 +19,8 @@ class Topic(StrEnum):
 
 STORED_TOPICS = (Topic.CHECKPOINTS, Topic.PROFILES)  # The topics that Postgres is a fold of.
 
+RECORD_TOPICS = (Topic.CHECKPOINTS, Topic.CLAIMS, Topic.HANDOFFS)  # A record must fit in each, as it may be copied.
+
 Partition = tuple[Topic, int]
 
 
@@ -42,9 +44,19 @@ class Page:
 
 
 class Log(Protocol):
-    async def partitions(self, topic: Topic) -> int: ...
+    async def partitions(self, topic: Topic) -> int:
+        """Return how many partitions the topic began with. Any that were added since are not used."""
 
     async def partition_of(self, topic: Topic, key: bytes) -> int: ...
+
+    def value_bytes_max(self, *topics: Topic) -> int:
+        """Return the largest value that all these topics take, as last read. A larger one is `StateTooLarge`."""
+
+    def has_fresh_limits(self) -> bool:
+        """Return whether those limits were read a moment ago."""
+
+    async def refresh_limits(self) -> None:
+        """Read those limits again. If Kafka does not answer in a moment, they stay as they are."""
 
     async def append(
         self, topic: Topic, key: bytes | None, value: bytes | None, headers: Sequence[tuple[str, bytes | None]] = ()

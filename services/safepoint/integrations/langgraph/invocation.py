@@ -47,6 +47,7 @@ class Invocation:
         self.has_new_input = loop.input is not None and not isinstance(loop.input, Command)
         self.has_breakpoints = bool(loop.interrupt_before or loop.interrupt_after)
         self.read_set: ReadSet | None = None
+        self.input_bytes = 0  # As it will be stored.
         self.is_in_a_node = in_a_node()
 
     @classmethod

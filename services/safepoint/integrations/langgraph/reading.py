@@ -6,6 +6,8 @@ from typing import Any
 
 from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory
 
+from safepoint.core.errors import StateTooLarge
+from safepoint.core.limits import LARGE_RECORD_BYTES
 from safepoint.integrations.langgraph.address import Address
 from safepoint.integrations.langgraph.checkpoints import load, load_trail
 from safepoint.integrations.langgraph.codec import Codec
@@ -20,6 +22,11 @@ async def get(
     threads: Threads, address: Address, task: asyncio.Task[Any] | None, caller: Invocation | None
 ) -> CheckpointTuple | None:
     thread_id, ns, checkpoint_id = address[:3]
+    if caller and caller.input_bytes > LARGE_RECORD_BYTES:
+        backend = threads.connection.backend
+        await backend.log.refresh_limits()
+        if caller.input_bytes > (limit := backend.record_bytes_max()):
+            raise StateTooLarge(caller.input_bytes, limit)
     read_set = await threads.read_sets.begin(address, task, caller)
     latest = await (threads.state_before_write(thread_id) if read_set.invocation else threads.state(thread_id))
     if not in_a_task(address.configurable):  # A subgraph's start must not excuse an invocation that has fallen behind.

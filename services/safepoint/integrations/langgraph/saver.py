@@ -102,7 +102,7 @@ class SafepointSaver(BaseCheckpointSaver[Any]):
 
     def _caller_of(self, config: RunnableConfig) -> Invocation | None:
         if caller := Invocation.of_caller(config):
-            writing.check_input(self._codec, caller.input_to_store())
+            caller.input_bytes = writing.input_bytes(self._codec, caller.input_to_store())
         return caller
 
     async def _read(self, address: Address, caller: Invocation | None) -> CheckpointTuple | None:

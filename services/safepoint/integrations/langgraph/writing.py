@@ -24,8 +24,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 from langgraph.constants import START
 
-from safepoint.core.errors import InvalidArgument, SafepointError, StateTooLarge
-from safepoint.core.limits import RECORD_BYTES_MAX
+from safepoint.core.errors import InvalidArgument, SafepointError
 from safepoint.core.log.record_types import Ephemeral
 from safepoint.core.log.records import Tier
 from safepoint.integrations.langgraph import checkpoints, decisions
@@ -62,10 +61,9 @@ def encode_writes(
     }
 
 
-def check_input(codec: Codec, given: Any) -> None:
-    """Raise if the input cannot be stored. LangGraph would start its first nodes before it learned that."""
-    if (size := len(orjson.dumps(codec.encode(given, START)))) > RECORD_BYTES_MAX:
-        raise StateTooLarge(size, RECORD_BYTES_MAX)
+def input_bytes(codec: Codec, given: Any) -> int:
+    """Return the input's size, or raise if it cannot be stored. LangGraph would start nodes before it knew that."""
+    return len(orjson.dumps(codec.encode(given, START)))
 
 
 @contextlib.asynccontextmanager

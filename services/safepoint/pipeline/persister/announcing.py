@@ -6,6 +6,7 @@ before that has been copied, those of the earlier runs too.
 
 import contextlib
 
+from safepoint.common.copies import append_copies
 from safepoint.core.conversation.ids import ConversationRef
 from safepoint.core.errors import BadRecord, LogGap
 from safepoint.core.log.codec import read_record
@@ -40,7 +41,7 @@ async def announce(backend: Backend, changes: Changes) -> None:
     for (conversation, _), records in sorted(replies.items(), key=lambda each: each[0][1]):
         messages += [(conversation.key.encode(), record.raw) for record in records]
     if messages:
-        await backend.log.append_all(Topic.HANDOFFS, messages)
+        await append_copies(backend.log, Topic.HANDOFFS, messages)
 
 
 def _is_unawaited_reply(header: Header) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import ClassVar, TypeVar
 
 from safepoint import metrics
-from safepoint.core.errors import BadRecord, ConfigError
-from safepoint.core.log.dead_letters import dead_letter
+from safepoint.core.errors import BadRecord, ConfigError, StateTooLarge
+from safepoint.core.log.dead_letters import DeadLetter, dead_letter
 from safepoint.core.ports import Backend, Message, Partition, Topic
 from safepoint.pipeline.runtime.logs import log
 
@@ -73,8 +73,13 @@ class Handler(ABC):
     async def dead_letter(self, refused: Sequence[tuple[Message, str]]) -> None:
         if refused:
             letters = [dead_letter(message, self.name, cause, self.backend.now()) for message, cause in refused]
-            await self.backend.log.append_all(
-                Topic.DEAD_LETTERS, [each.as_message(self.backend.keys) for each in letters]
-            )
+            try:
+                await self._append_letters(letters)
+            except StateTooLarge:  # The topic's limit had been lowered, which the log now knows.
+                await self._append_letters(letters)
             self._dead_letters.inc(len(letters))
             log.warning("dead letters", count=len(letters), first=letters[0].id, cause=letters[0].cause)
+
+    async def _append_letters(self, letters: Sequence[DeadLetter]) -> None:
+        keys, limit = self.backend.keys, self.backend.log.value_bytes_max(Topic.DEAD_LETTERS)
+        await self.backend.log.append_all(Topic.DEAD_LETTERS, [each.as_message(keys, limit) for each in letters])

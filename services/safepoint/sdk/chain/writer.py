@@ -18,7 +18,8 @@ from safepoint.common.tasks import Background
 from safepoint.core.engine.lease import UNREACHABLE, Next, Ownership, Phase
 from safepoint.core.engine.opening import erased
 from safepoint.core.engine.writer_state import StateUpdate, WriterState
-from safepoint.core.errors import LeaseLost, RunClosed, RunFinished, SafepointError, Unavailable
+from safepoint.core.errors import LeaseLost, RunClosed, RunFinished, SafepointError, StateTooLarge, Unavailable
+from safepoint.core.limits import LARGE_RECORD_BYTES
 from safepoint.core.log.body import Body
 from safepoint.core.log.conversation_entries import ConversationEntry
 from safepoint.core.log.head import Head
@@ -36,6 +37,10 @@ _NO_LIMIT = contextlib.nullcontext()
 _LATENCY = {tier: metrics.BOUNDARY_SECONDS.labels(tier) for tier in (Tier.DURABLE, Tier.SUPERVISOR_REVIEW)}
 
 
+class _LimitUnchecked(Exception):
+    """A large record was not enqueued, as the topic's limit may have changed since it was last read."""
+
+
 def new_lease(ref: RunRef) -> Lease:
     return Lease(ref.key, secrets.token_hex(16))
 
@@ -50,6 +55,11 @@ def append_records(backend: Backend, ref: RunRef, records: Sequence[Record]) -> 
     if len(records) == 1:
         return backend.log.append(Topic.CHECKPOINTS, key, records[0].raw)
     return backend.log.append_all(Topic.CHECKPOINTS, [(key, each.raw) for each in records])
+
+
+def _refuse_if_large(record: Record) -> None:
+    if len(record.raw) > LARGE_RECORD_BYTES:
+        raise _LimitUnchecked
 
 
 class Writer:
@@ -84,6 +94,7 @@ class Writer:
         self._sending = asyncio.Lock()
         self._following = asyncio.Lock()
         self._reaction: asyncio.Task[None] | None = None
+        self._checks_limit = False
         self._use(lease)
 
     @property
@@ -147,10 +158,31 @@ class Writer:
             envelope |= trace_fields(self.ref.key, conversation, self.head.labels, body)
         if body.kind is Kind.CLAIM and self.head.labels:
             envelope["labels"] = self.head.labels
-        record = self.stored.append(self.ref, body, update, backend.now(), new_salt(), backend.keys, envelope)
+        limit, check = backend.record_bytes_max(), _refuse_if_large if self._checks_limit else None
+        record = self.stored.append(
+            self.ref, body, update, backend.now(), new_salt(), backend.keys, envelope, limit, check
+        )
         self._unconfirmed.append(record)
         self.on_record(record)
         return record
+
+    async def try_enqueue(self, enqueue: Callable[[], object]) -> bool:
+        """Call `enqueue`, which enqueues one record. Return False if it did not, and should now be called again.
+
+        That is so only for a large record, when the topic's limit had to be read again first. A record that is
+        refused here leaves the run open, and one that Kafka refuses does not.
+        """
+        self._checks_limit = is_unsure = not self.backend.log.has_fresh_limits()
+        try:
+            enqueue()
+            return True
+        except (_LimitUnchecked, StateTooLarge):
+            if not is_unsure:
+                raise
+        finally:
+            self._checks_limit = False
+        await self.backend.log.refresh_limits()
+        return False
 
     async def write(self, body: Body) -> None:
         """Write a record that leaves the state as it was last saved."""
@@ -182,12 +214,17 @@ class Writer:
     async def _send(self) -> None:
         if self._ownership.is_over:
             raise self._lose()
+        # A turn's records go in one request, so that it waits for one acknowledgement.
+        together = self.journal.conversation is not None
         while self._acknowledged < len(self._unconfirmed):
-            # A turn's records go in one request, so that it waits for one acknowledgement.
-            records = self._unconfirmed[
-                self._acknowledged : None if self.journal.conversation else self._acknowledged + 1
-            ]
-            self.last_offset = await append_records(self.backend, self.ref, records)
+            records = self._unconfirmed[self._acknowledged : None if together else self._acknowledged + 1]
+            try:
+                self.last_offset = await append_records(self.backend, self.ref, records)
+            except StateTooLarge as refusal:
+                if len(records) == 1:
+                    raise self._give_up(refusal) from None
+                together = False  # Those before the one that is too large must still get in.
+                continue
             self._acknowledged += len(records)
             if self.stored.cursor.offset < 0:  # The root of a new id: nothing in the log precedes it.
                 self.stored.cursor.offset = self.last_offset
@@ -296,6 +333,20 @@ class Writer:
                 self._background.start(self._give_back(None))
             self.on_interrupt()
         return copy.copy(error)
+
+    def _give_up(self, refusal: StateTooLarge) -> StateTooLarge:
+        """Let go of the run, as Kafka will never take the record that every later one builds on."""
+        reason = LeaseLost(
+            f"Run {self.ref.id!r} was released, as Kafka's size limit fell below a record that was already queued. "
+            "Open the run again: it has everything before that record."
+        )
+        if not self._ownership.is_over:
+            self._ownership, self.closed_by = self._ownership.enter(Phase.LOST), reason
+            if self._remote is None:
+                self._background.protect(self._give_back(None))
+            self.on_interrupt()
+        refusal.args = (f"{refusal} {reason}",)
+        return refusal
 
     def begin_closing(self) -> None:
         self._closing = True

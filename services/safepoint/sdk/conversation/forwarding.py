@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from safepoint.common.new_records import new_record
 from safepoint.core.conversation.succession import first_record
+from safepoint.core.errors import StateTooLarge
 from safepoint.core.log.record_types import Forwarded
 from safepoint.core.log.records import Outcome
 from safepoint.sdk.connection import Connection
@@ -24,9 +25,8 @@ async def forward_messages(connection: Connection, directory: Directory, ended: 
     await ended.follow()
     messages = ended.history.to_forward
     if messages and successor.history.head.id is None and not successor.history.is_over:
-        first = first_record(
-            ended.conversation, ended.history.conversation_id, successor.number, ended.history, None, now
-        )
+        names = ended.conversation, ended.history.conversation_id, successor.number
+        first = first_record(*names, ended.history, None, now, backend.record_bytes_max())
         offset = successor.offset
         await successor.append(new_record(backend, successor.ref, first, at=now))
         await directory.remember_start(successor, offset)
@@ -34,7 +34,11 @@ async def forward_messages(connection: Connection, directory: Directory, ended: 
         position = len(successor.history.messages)
         if position < len(messages):
             moved = replace(messages[position].received, seen=position, outcome=Outcome.FORWARDED)
-            await successor.append(new_record(backend, successor.ref, moved, link=moved.link))
+            try:
+                await successor.append(new_record(backend, successor.ref, moved, link=moved.link))
+            except StateTooLarge:  # Kafka's limit has fallen since it was accepted, and later messages wait for it.
+                note = replace(moved, value=f"[This message is too large to pass on. It is in run {ended.ref.id}.]")
+                await successor.append(new_record(backend, successor.ref, note, link=moved.link))
         else:  # The ended run was erased meanwhile.
             await successor.append(new_record(backend, successor.ref, Forwarded()))
     if (conversation := ended.history.head.conversation) and conversation.waiting:

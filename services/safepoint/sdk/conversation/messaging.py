@@ -12,7 +12,7 @@ from safepoint.core.conversation.results import Reply
 from safepoint.core.conversation.transcript import ChatMessage, plain
 from safepoint.core.conversation.utterances import Utterance
 from safepoint.core.errors import InvalidArgument, MessageTooLarge, NotFound
-from safepoint.core.limits import CUSTOMER_MESSAGE_BYTES_MAX
+from safepoint.core.limits import CUSTOMER_MESSAGE_BYTES_MAX, LARGE_RECORD_BYTES, MESSAGE_HEADER_BYTES
 from safepoint.core.names import check_labels, check_name
 from safepoint.core.ports import HEAD_ONLY
 from safepoint.core.state.values import through_json
@@ -52,9 +52,12 @@ class Messaging(Calls, ABC):
         if message is None:
             raise InvalidArgument("A message cannot be None. To start a turn without one, use `sp.signal`.")
         value, wait_seconds = through_json(message, "the message"), seconds(wait, "wait")
-        if (size := len(orjson.dumps(value))) > CUSTOMER_MESSAGE_BYTES_MAX:
+        size, backend = len(orjson.dumps(value)), sessions.connection.backend
+        if size > LARGE_RECORD_BYTES and not backend.log.has_fresh_limits():
+            await backend.log.refresh_limits()
+        if size > (limit := min(CUSTOMER_MESSAGE_BYTES_MAX, backend.record_bytes_max() - MESSAGE_HEADER_BYTES)):
             raise MessageTooLarge(
-                f"The message is {size:,} bytes as JSON, and the limit is {CUSTOMER_MESSAGE_BYTES_MAX:,}. It was not "
+                f"The message is {size:,} bytes as JSON, and the limit is {limit:,}. It was not "
                 "accepted. Keep the attachment in object storage, and send a link to it."
             )
         outgoing = Outgoing(

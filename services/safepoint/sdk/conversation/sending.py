@@ -52,7 +52,8 @@ async def start_of_run(
         return None
     names = follower.conversation, conversation_id, follower.number
     previous, earlier = (last.history, await directory.behind_removed(last)) if last else (History(), [])
-    return first_record(*names, previous, customer, connection.backend.now(), earlier)
+    backend = connection.backend
+    return first_record(*names, previous, customer, backend.now(), backend.record_bytes_max(), earlier)
 
 
 @contextlib.asynccontextmanager

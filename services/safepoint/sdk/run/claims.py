@@ -17,7 +17,7 @@ from safepoint.core.engine.claims import (
     verdict_of,
 )
 from safepoint.core.engine.replies import Verdict
-from safepoint.core.errors import SafepointError
+from safepoint.core.errors import SafepointError, StateTooLarge
 from safepoint.core.log.facts import DECIDED_BY_A_PERSON
 from safepoint.core.log.journal import claim_fingerprint
 from safepoint.core.log.record_types import Claimed
@@ -116,8 +116,9 @@ class Claims:
                 copies |= {entry.record.id: entry.record.raw for entry in entries if entry.record.id in copies}
             for claim_id, raw in copies.items():
                 if claim_id in self._unsent:
-                    await writer.backend.log.append(Topic.CLAIMS, writer.ref.key.encode(), raw)
-                    self._unsent.pop(claim_id, None)
+                    with contextlib.suppress(StateTooLarge):  # The limit has fallen. It stays pending, alone.
+                        await writer.backend.log.append(Topic.CLAIMS, writer.ref.key.encode(), raw)
+                        self._unsent.pop(claim_id, None)
 
     def keep_facts_current(self) -> None:
         """Read the log at each hint, in the background, for as long as a verdict or a decision may change a fact."""

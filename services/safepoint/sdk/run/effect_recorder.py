@@ -120,9 +120,11 @@ class EffectRecorder:
         await asyncio.sleep(0)
 
     async def _record_intent(self, intent: types.EffectStarted, caller: Caller) -> None:
-        await self._tracker.capture_for_write()
-        caller.check_may_start()
-        self._tracker.enqueue_boundary(intent)
+        def enqueue() -> None:
+            caller.check_may_start()
+            self._tracker.enqueue_boundary(intent)
+
+        await self._tracker.capture_and_enqueue(enqueue)
         try:
             await self._tracker.confirm()
         except BaseException:

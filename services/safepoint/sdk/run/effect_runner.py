@@ -1,6 +1,7 @@
 """Performs an effect in this process: calls its function or its look-up, and records how that ended."""
 
 import asyncio
+import functools
 from typing import Any
 
 from safepoint.common.tasks import Background
@@ -116,11 +117,14 @@ class EffectRunner:
         self, name: str, call: EffectCall, result: Any, began: int, event: str | None = None
     ) -> None:
         try:
-            self._effects.enqueue_result(name, Outcome.APPLIED, call.result_type.capture(result), began, event)
+            captured = call.result_type.capture(result)
+            enqueue = functools.partial(self._effects.enqueue_result, name, Outcome.APPLIED, captured, began, event)
+            if not await self._writer.try_enqueue(enqueue):
+                enqueue()
         except (UnstorableValue, StateTooLarge) as error:
-            await self._record_doubt(name, call, error, began)
             truth = f"Effect {name!r} did run, and is in doubt until a result is recorded."
             error.args = (str(error).replace("Nothing was written.", truth),)
+            await self._record_doubt(name, call, error, began)  # Whoever settles it reads this text.
             raise
         await self._writer.flush()
 

@@ -6,7 +6,7 @@ were at its start.
 """
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -161,6 +161,13 @@ class StateTracker(Generic[State]):
         self._writer.check_open()
         self.capture()
 
+    async def capture_and_enqueue(self, enqueue: Callable[[], None]) -> None:
+        """Capture the state, and call `enqueue`, which enqueues the boundary that saves it."""
+        await self.capture_for_write()
+        if not await self._writer.try_enqueue(enqueue):
+            await self.capture_for_write()  # Another task may have saved a later state meanwhile.
+            enqueue()
+
     async def confirm(self) -> None:
         """Return once the boundaries are durable. Raise if that shows the run to be canceled."""
         await self._writer.flush()
@@ -168,10 +175,13 @@ class StateTracker(Generic[State]):
 
     async def save(self, body: Body, place: Place | None = None) -> None:
         """Write a boundary that saves the state as it is now."""
-        await self.capture_for_write()
-        if body.kind is Kind.CHECKPOINT:
-            self.consume_signals()
-        self.enqueue_boundary(body, place)
+
+        def enqueue() -> None:
+            if body.kind is Kind.CHECKPOINT:
+                self.consume_signals()
+            self.enqueue_boundary(body, place)
+
+        await self.capture_and_enqueue(enqueue)
         await self.confirm()
 
     def enqueue_on_leaving(self, *, cleanly: bool) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from safepoint.adapters.frozen import READ_ONLY, is_frozen
 from safepoint.adapters.kafka.common import topic_name
 from safepoint.adapters.kafka.lag import Lag, LagReader
+from safepoint.adapters.kafka.survey import survey
 from safepoint.adapters.kafka.topics import running_copies
 from safepoint.common.continuity import find_gaps
 from safepoint.core.ports import Backend, Topic
@@ -27,16 +28,21 @@ async def check_offsets(settings: Settings, backend: Backend) -> list[Finding]:
     stored, findings = await backend.store.offsets(), []
     if is_frozen(stored):
         return [Finding("offsets", "problem", READ_ONLY, "See docs/recovery.md.")]
-    found = await find_gaps(backend)
+    found, topics = await find_gaps(backend), (await survey(settings)).topics
     for topic in Topic:
         name, offsets = topic_name(settings, topic), {each: at for (of, each), at in stored.items() if of is topic}
         if not offsets:
             continue
         if (count := await backend.log.partitions(topic)) != len(offsets):
-            message = f"{name} has {count} partitions, and began with {len(offsets)}, so keys have changed places."
-            fix = "Kafka cannot undo this. Finish the open runs that still work, and move to a new namespace."
+            message = f"{name} was made with {count} partitions, and this Postgres for {len(offsets)}."
+            fix = "Check that both are this namespace's. If the topic was made again, see docs/recovery.md."
             findings.append(Finding("offsets", "problem", message, fix))
             continue
+        added = range(count, topics[topic].partitions)
+        if added and any((await backend.log.ends(topic, added)).values()):
+            message = f"{name} has records in partitions that were added to its first {count}. They are not stored."
+            fix = "Upgrade every process of release 0.1.0, and check what its runs did since the partitions were added."
+            findings.append(Finding("offsets", "problem", message, fix))
         if gaps := [gap.partition[1] for gap in found if gap.partition[0] is topic]:
             message = f"{name} does not hold the next record that Postgres needs, in partitions {sorted(gaps)}."
             fix = (

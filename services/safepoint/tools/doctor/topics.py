@@ -4,20 +4,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from safepoint.adapters.kafka.common import topic_name
+from safepoint.adapters.kafka.size_limits import is_event_hubs, value_bytes_max
 from safepoint.adapters.kafka.survey import Survey, TopicState
-from safepoint.adapters.kafka.topics import RETENTION_DAYS, SYNCED_TOPICS
-from safepoint.core.limits import MESSAGE_BYTES_MAX
+from safepoint.adapters.kafka.topic_configs import DAY_MS, RETENTION_DAYS, SYNCED_TOPICS
+from safepoint.core.limits import MESSAGE_BYTES_MAX, MESSAGE_BYTES_MIN, RECORD_BYTES_MAX, record_bytes_within
 from safepoint.core.ports import Topic
 from safepoint.settings import Settings
 from safepoint.tools.doctor.finding import Finding, duration
 
 _PRODUCE_VERSION_WITH_ZSTD = 7
-_DAY_MS = 86_400_000
 
 
 def judge_kafka(settings: Settings, survey: Survey) -> list[Finding]:
     findings = [Finding("kafka", "ok", f"{survey.brokers} broker(s) at {settings.kafka}.")]
-    if survey.produce_version < _PRODUCE_VERSION_WITH_ZSTD:
+    if survey.produce_version < _PRODUCE_VERSION_WITH_ZSTD and not is_event_hubs(settings):
         findings.append(Finding("kafka", "problem", "A broker is older than 2.1, so it has no zstd.", "Upgrade Kafka."))
     if missing := [topic_name(settings, topic) for topic in Topic if topic not in survey.topics]:
         fix = "Check SAFEPOINT_NAMESPACE and this user's right to describe them, or run `safepoint migrate`."
@@ -26,7 +26,12 @@ def judge_kafka(settings: Settings, survey: Survey) -> list[Finding]:
     # A finding that several topics share is reported once.
     alike: dict[Finding, list[str]] = {}
     for topic, state in survey.topics.items():
-        for finding in (*_replication(state), *_syncing(topic, state), *_configuration(topic, state)):
+        for finding in (
+            *_replication(state),
+            *_syncing(topic, state),
+            *_size(settings, state),
+            *_configuration(topic, state),
+        ):
             alike.setdefault(finding, []).append(state.name)
     for finding, names in alike.items():
         which = "Every topic" if len(names) == len(Topic) else ", ".join(names)
@@ -46,9 +51,13 @@ def _replication(state: TopicState) -> Iterator[Finding]:
     if required > state.replicas:
         message = f"min.insync.replicas is {required}, which {state.replicas} replica(s) can never meet."
         yield Finding("topics", "problem", message, _alter("min.insync.replicas", min(2, state.replicas)))
+    elif state.replicas == required == 2:
+        fix = "Set flush.messages=1 on the topic, and then min.insync.replicas=1. Or add a third replica."
+        yield Finding("topics", "warning", "both replicas must acknowledge, so a broker's restart stops writes.", fix)
     elif state.replicas < 3:
         fix = "In production, run three brokers and add replicas with `kafka-reassign-partitions.sh`."
-        yield Finding("topics", "warning", f"{state.replicas} replica(s), too few to ride out a broker's loss.", fix)
+        risk = "too few to ride out a broker's loss" if state.replicas == 1 else "so one disk has all while one is down"
+        yield Finding("topics", "warning", f"{state.replicas} replica(s), {risk}.", fix)
     elif required < 2:
         message = "min.insync.replicas is 1, so a failover can lose acknowledged records."
         yield Finding("topics", "problem", message, _alter("min.insync.replicas", 2))
@@ -64,9 +73,22 @@ def _replication(state: TopicState) -> Iterator[Finding]:
 
 
 def _syncing(topic: Topic, state: TopicState) -> Iterator[Finding]:
-    if state.replicas == 1 and topic in SYNCED_TOPICS and state.config.get("flush.messages", "1") != "1":
+    one_acknowledges = state.replicas == 1 or (state.replicas == 2 and state.config.get("min.insync.replicas") == "1")
+    if one_acknowledges and topic in SYNCED_TOPICS and state.config.get("flush.messages", "1") != "1":
         message = "neither replicated nor synced to disk, so a power cut can lose acknowledged records."
         yield Finding("topics", "problem", message, "Run `safepoint migrate`, which sets flush.messages=1.")
+
+
+def _size(settings: Settings, state: TopicState) -> Iterator[Finding]:
+    cap = state.config.get("max.message.bytes")
+    plain, encrypted = (
+        record_bytes_within(value_bytes_max(settings, cap), is_encrypted=each) for each in (False, True)
+    )
+    if encrypted < RECORD_BYTES_MAX:
+        size = int(cap or MESSAGE_BYTES_MAX)
+        message = f"a record may have only {encrypted:,} bytes, or {plain:,} unencrypted. More is StateTooLarge."
+        fix = _alter("max.message.bytes", MESSAGE_BYTES_MAX) if size < MESSAGE_BYTES_MAX else "Keep states small."
+        yield Finding("topics", "problem" if size < MESSAGE_BYTES_MIN else "warning", message, fix)
 
 
 def _configuration(topic: Topic, state: TopicState) -> Iterator[Finding]:
@@ -78,9 +100,6 @@ def _configuration(topic: Topic, state: TopicState) -> Iterator[Finding]:
     if config.get("unclean.leader.election.enable") == "true":
         message = "a replica that lacks acknowledged records may become the leader."
         yield Finding("topics", "problem", message, _alter("unclean.leader.election.enable", "false"))
-    if (size := int(config.get("max.message.bytes", MESSAGE_BYTES_MAX))) < MESSAGE_BYTES_MAX:
-        message = f"messages may have only {size:,} bytes, so large records are refused."
-        yield Finding("topics", "problem", message, _alter("max.message.bytes", MESSAGE_BYTES_MAX))
     if config.get("message.timestamp.type") == "CreateTime":
         message = "records expire by their writer's clock, which may be wrong."
         yield Finding("topics", "warning", message, _alter("message.timestamp.type", "LogAppendTime"))
@@ -88,7 +107,7 @@ def _configuration(topic: Topic, state: TopicState) -> Iterator[Finding]:
         message = "retention is limited by size, so a busy day can drop records before they are read."
         yield Finding("topics", "warning", message, _alter("retention.bytes", -1))
 
-    usual = RETENTION_DAYS[topic] * _DAY_MS
+    usual = RETENTION_DAYS[topic] * DAY_MS
     if (kept := int(config.get("retention.ms", usual))) < 0:
         message = "records are kept for ever, so erased customers never leave the log."
         yield Finding("topics", "warning", message, _alter("retention.ms", usual))
