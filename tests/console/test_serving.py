@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from safepoint import ConfigError
-from safepoint.apps.console import freshness
+from safepoint.apps.console import freshness, server
 from safepoint.apps.console import settings as console_settings
 from safepoint.apps.console.server import serve_console
 from safepoint.apps.console.settings import ConsoleSettings
@@ -36,6 +36,24 @@ async def test_a_busy_default_port_is_given_up_only_when_nobody_expects_it(unuse
             await serve_console(unused_servers, chosen, "default", stopping, links.append)
     await serve_console(unused_servers, ConsoleSettings(secret=SECRET, port=0), "default", stopping, links.append)
     assert len(links) == 1  # With a secret, a link in the log would let its readers in.
+
+
+async def test_a_console_of_ones_own_on_a_frozen_copy_signs_in_without_kafka(unused_servers, monkeypatch):
+    async def is_frozen(_):
+        return True
+
+    monkeypatch.setattr(server, "detach_if_frozen", is_frozen)
+    stopping, links = asyncio.Event(), []
+    console = ConsoleSettings(port=0)
+    serving = asyncio.create_task(serve_console(unused_servers, console, "default", stopping, links.append))
+    try:
+        (link,) = map(httpx2.URL, await until(lambda: links))
+        async with httpx2.AsyncClient(trust_env=False, timeout=60) as browser:
+            assert (await browser.get(link)).status_code == 303
+            assert 'action="/sign-out"' in (await browser.get(link.join("/sign-in"))).text
+    finally:
+        stopping.set()
+        await serving
 
 
 async def test_lists_say_when_the_persister_is_behind_and_stop_once_it_has_caught_up(sp, settings, monkeypatch):

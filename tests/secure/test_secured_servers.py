@@ -13,11 +13,15 @@ from safepoint import ConfigError, Evidence, GatePolicy, Policy, Unavailable
 from safepoint.adapters.kafka.lag import CONSUMER_TOPICS, LagReader
 from safepoint.adapters.postgres.database import Database
 from safepoint.adapters.servers import server_backend
+from safepoint.admin.access import revoke_name
 from safepoint.admin.migrate import migrate
 from safepoint.common.dead_letters import read_dead_letters
 from safepoint.core.ports import Lease, Topic
 from safepoint.settings import load_settings
 from safepoint.tools.doctor.examine import examine
+from tests.console.harness import console_app, person
+from tests.console.test_revocation import becomes, is_signed_out, status
+from tests.gateway.copies import Copy, token
 from tests.secure.rights import CONSUMERS, set_kafka_passwords
 from tests.secure.servers import SECRET, password_of
 from tests.support.otlp import collector
@@ -324,3 +328,19 @@ async def test_a_postgres_refusal_names_its_cause(secured):
     ]
     for expected, changes in cases:
         await refused(expected, offsets, secured.settings("agent", **changes))
+
+
+async def test_the_gateway_and_the_console_hear_of_a_revocation_that_no_agent_could_write(secured):
+    async with (
+        client(secured.settings("agent")) as sp,
+        console_app(secured.settings("console")) as console,
+        person(console, "leaver", "senior") as browser,
+        backend_of(secured.settings("operator")) as operator,
+    ):
+        gateway, issued = Copy(sp), token(name="leaver")
+        assert await status(gateway, issued) == 200
+        with pytest.raises(Unavailable):
+            await revoke_name(gateway.backend.log, "default", "leaver", "agent")
+        await revoke_name(operator.log, "default", "leaver", "operator")
+        await becomes(gateway, issued, 401)
+        await is_signed_out(browser)
