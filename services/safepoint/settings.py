@@ -139,7 +139,7 @@ class Settings(Variables):
     kafka_oauth_token_function: str | Callable[[], Any] | None = Field(None, repr=False)  # Or its MODULE:FUNCTION.
     kafka_replicas: int | None = Field(None, ge=1, le=9)  # Of new topics. Unless set, as the namespace has, or up to 3.
     kafka_request_bytes_max: int | None = Field(None, ge=500_000)  # For a cap that the topics' settings do not show.
-    redis_url: str = Field("redis://localhost:6379", pattern=r"^(rediss?|unix)://", repr=False)
+    redis_url: str = Field("redis://localhost:6379", pattern=r"^(rediss?(\+sentinel)?|unix)://", repr=False)
     redis_password: SecretStr | None = None
     postgres_url: str = Field("postgresql://localhost:5432/safepoint", pattern=r"^postgres(ql)?(\+\w+)?://", repr=False)
     postgres_password: SecretStr | None = None

@@ -133,3 +133,23 @@ async def test_chunks_wake_only_their_runs_subscribers(backend, other):
         await backend.hot.add_chunks("second", b"batch")
         await until(lambda: wakes("first"))
     assert (set(woken), hints) == ({"first"}, [])
+
+
+async def test_many_leases_are_renewed_and_told_apart(backend, other):
+    await backend.hot.probe()
+    leases, abandoned = [lease_on(f"run-{number}") for number in range(40)], lease_on("abandoned")
+    assert all(await asyncio.gather(*map(backend.hot.acquire, [*leases, abandoned])))
+    backend.hot.abandon(abandoned)
+
+    async def one_expired():
+        return await other.hot.owned(["abandoned"]) == [False]
+
+    await until(one_expired)
+    await backend.hot.release(leases[7])
+    assert await other.hot.owned([lease.key for lease in leases]) == [number != 7 for number in range(40)]
+
+
+async def test_an_id_in_use_and_a_position_are_remembered(backend, other):
+    assert [await hot.mark_used("run") for hot in (backend.hot, other.hot)] == [False, True]
+    await backend.hot.set_position("run", 2**40)
+    assert (await other.hot.position("run"), await other.hot.position("another")) == (2**40, None)

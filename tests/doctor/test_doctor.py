@@ -204,7 +204,7 @@ async def test_a_redis_that_evicts_is_full_or_cannot_grant_leases(settings, own_
     server.config_set("maxmemory-policy", "volatile-lru")
     assert await found() == ""  # With no limit, it never evicts.
     server.config_set("maxmemory", "1gb")
-    assert "warning When it is full it evicts (volatile-lru)" in await found()
+    assert "warning It evicts when it is full (volatile-lru)" in await found()
 
     server.config_set("maxmemory-policy", "noeviction")
     server.set("ballast", bytes(20_000_000))
@@ -218,7 +218,7 @@ async def test_a_redis_that_evicts_is_full_or_cannot_grant_leases(settings, own_
     with socket.socket() as primary:
         primary.bind(("127.0.0.1", 0))
         server.replicaof(*primary.getsockname())
-        assert "problem It is a replica" in await found()
+        assert "is a replica, so it is read-only" in await found()
         server.replicaof("NO", "ONE")
 
     server.execute_command("ACL SETUSER default -eval")

@@ -7,6 +7,7 @@ import pytest
 from safepoint.adapters.kafka.lag import Lag
 from safepoint.adapters.kafka.survey import Survey, TopicState
 from safepoint.adapters.postgres.database import migration_names
+from safepoint.adapters.redis.topology import Mode
 from safepoint.core.ports import Topic
 from safepoint.settings import Settings
 from safepoint.tools.doctor.examine import judge_transport
@@ -45,10 +46,12 @@ def test_kafka(survey, expected):
 
 
 def test_old_servers_and_a_redis_cluster():
-    assert complaints(judge_redis(Settings(), {"redis_version": "7.2.4", "valkey_version": "9.0.0"})) == []
-    old, clustered = complaints(judge_redis(Settings(), {"redis_version": "6.2.1", "cluster_enabled": "1"}))
-    assert old == "warning safepoint is made for Redis 7 or later."
-    assert clustered.startswith("problem It is in cluster mode")
+    valkey = {"redis_version": "7.2.4", "valkey_version": "9.0.0"}
+    assert [each.message for each in judge_redis(Settings(), Mode.SINGLE, {"a:1": valkey})] == ["Valkey 9.0.0 at a:1."]
+    large = valkey | {"used_memory": str(2**31), "slave0": "state=online,offset=1,lag=0"}
+    alone, no_room = complaints(judge_redis(Settings(), Mode.CLUSTER, {"a:1": valkey, "b:1": large}))
+    assert alone.startswith("warning The primary at a:1 has no replica")
+    assert no_room.startswith("warning The primary at b:1 uses 2,048 MiB, which leaves no room for hot copies")
     (old,) = complaints(judge_postgres(Settings(), Server("db:5432", 13), set(migration_names())))
     assert old == "warning safepoint is made for Postgres 14 or later."
 

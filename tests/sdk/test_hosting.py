@@ -169,6 +169,7 @@ async def test_uvloops_error_for_a_closed_connection_is_an_outage_like_any_other
     backend = sp._connected().backend
     async with sp.run("case") as run:
         closed_once(backend.log._writes._client, "send")
-        closed_once(backend.hot._check_wire._connection, "send_packed_command")
+        (link,) = backend.hot._check_wire._links.values()
+        closed_once(link._connection, "send_packed_command")
         await run.checkpoint("account_verified")
     assert [each.event for each in await sp.history("case")] == ["account_verified"]

@@ -6,7 +6,7 @@ from pydantic_settings import SettingsConfigDict
 
 from safepoint import ConfigError
 from safepoint.adapters.kafka.common import client_options
-from safepoint.adapters.redis.wire import make_connection
+from safepoint.adapters.redis.endpoint import Endpoint
 from safepoint.local import Stack
 from safepoint.settings import Settings, Variables, load_settings
 from tests.secure.certificates import Authority
@@ -121,4 +121,4 @@ def test_credentials_that_cannot_work_are_refused_before_any_connection(tmp_path
         with pytest.raises(ConfigError, match=named):
             client_options(Settings(**given))
     with pytest.raises(ConfigError, match="rediss://"):
-        make_connection(Settings(redis_url="redis://host?ssl_ca_certs=ca.pem"))
+        Endpoint(Settings(redis_url="redis://host?ssl_ca_certs=ca.pem"))

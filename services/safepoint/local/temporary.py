@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from safepoint.local import process
 from safepoint.local.plan import PLAN_FILE
 from safepoint.local.stack import Stack
 from safepoint.local.tools import Tools
@@ -43,4 +44,7 @@ def discard(directory: Path | str) -> None:
     if (stack.directory / PLAN_FILE).exists():
         for server in stack.servers:
             server.kill()
+    for pid_file in stack.directory.glob("*/server.pid"):  # Those that were added to the stack, such as a cluster's.
+        if running := process.find(pid_file):
+            process.kill_tree(running)
     shutil.rmtree(directory, ignore_errors=True)

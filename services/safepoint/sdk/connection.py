@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 
 from safepoint.common.tasks import Background
-from safepoint.core.errors import SafepointError, Unavailable
+from safepoint.core.errors import ConfigError, SafepointError, Unavailable
 from safepoint.core.names import RunRef, check_name
 from safepoint.core.policy.model import Policy
 from safepoint.core.ports import STORED_TOPICS, Backend, Topic
@@ -39,12 +39,14 @@ class Connection:
         self.finder = Finder(backend, self.loaders, phone_region, self.background)
 
     async def reach(self) -> None:
-        """Fail early only if nothing could work. Some calls need no Kafka, and some no Redis."""
+        """Fail early only if nothing could work, or Redis never can. Some calls need no Kafka, and some no Redis."""
         from safepoint.adapters.frozen import detach_if_frozen  # Not at the top, as it imports the drivers.
 
         backend = self.backend
         kafka = self.background.start(_attempt(backend.log.partitions(Topic.CHECKPOINTS)))
-        no_redis, frozen = await asyncio.gather(_attempt(backend.hot.owned(["ping"])), detach_if_frozen(backend))
+        no_redis, frozen = await asyncio.gather(_attempt(backend.hot.probe()), detach_if_frozen(backend))
+        if isinstance(no_redis, ConfigError) and not frozen:
+            raise no_redis
         if no_redis and not frozen and (error := await kafka):
             raise error
 

@@ -102,6 +102,9 @@ class MemoryHotTier(Client[MemoryRedis]):
         link.on_cut.append(self._expire_if_disconnected)
         redis.listeners.append(self._receive_hint)
 
+    async def probe(self) -> None:
+        await self.owned(["ping"])
+
     async def acquire(self, lease: Lease) -> Grant | None:
         grant = await self._call("acquire", lambda: self._server.acquire(lease, self._lease_seconds))
         if grant is not None:

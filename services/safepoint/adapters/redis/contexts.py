@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
-from safepoint.adapters.redis.commands import Command, Commands, load_script
+from safepoint.adapters.redis.commands import Commands, load_script
+from safepoint.adapters.redis.topology import Mode
+from safepoint.adapters.redis.wire import Wire
 from safepoint.common.pending_invalidations import PendingInvalidations
-from safepoint.common.tasks import Background, batched
+from safepoint.common.tasks import Background, batched, finish_all
 from safepoint.core.errors import Unavailable
 from safepoint.core.limits import STAGED_CONTEXT_SECONDS
 from safepoint.core.ports import Topic
@@ -22,6 +24,8 @@ from safepoint.core.ports.contexts import (
     Tally,
     with_changes,
 )
+
+Item = TypeVar("Item")
 
 # Redis does nothing else during a script, and leases are waiting.
 _SCRIPT_ITEMS_MAX = 100
@@ -49,35 +53,46 @@ def _link(contact_key: str, field: str, value: bytes) -> ContactLink:
 
 
 class RedisContexts:
-    def __init__(self, commands: Commands, call: Callable[[Command], Awaitable[Any]]) -> None:
+    def __init__(self, commands: Commands, wire: Wire) -> None:
         self._key = commands.key
-        self._call = call
+        self._wire = wire
+        self._call = wire.call
         self._counts = [commands.key("contexts", "unread"), commands.key("contexts", "tally")]
         self._pending = PendingInvalidations(self._send_invalidations)
         self._background = Background()
         self._reads: list[str | None] = []  # Not yet reported: the context's key for a hit, None for a miss.
 
     async def tickets(self, keys: Sequence[str]) -> list[StagingTicket | None]:
-        guards: list[dict[str, bytes]] = []
-        for chunk in batched(keys, _SCRIPT_ITEMS_MAX):
-            names = [self._key(key, part) for key in chunk for part in ("guard", "erased")]
-            guards += map(_fields, await self._script("tickets", names, secrets.token_hex(8), CHANGE_SECONDS))
+        shared = secrets.token_hex(8), CHANGE_SECONDS
+        replies = await self._for_each("tickets", keys, str, ("guard", "erased", "context"), shared)
+        guards = {key: _fields(reply) for key, reply in replies}
         return [
-            StagingTicket(key, guard["token"].decode(), _offsets(guard)) if guard else None
-            for key, guard in zip(keys, guards, strict=True)
+            StagingTicket(key, guard["token"].decode(), _offsets(guard)) if (guard := guards[key]) else None
+            for key in keys
         ]
 
     async def stage(self, contexts: Sequence[tuple[StagingTicket, bytes]], seconds: float) -> int:
-        staged = 0
-        for chunk in batched(contexts, _SCRIPT_ITEMS_MAX):
-            names = [self._key(ticket.key, part) for ticket, _ in chunk for part in ("guard", "context")]
-            values = [each for ticket, value in chunk for each in (ticket.token.encode(), value)]
-            lifetimes = max(1, round(seconds * 1000)), _TALLY_SECONDS
-            staged += await self._script("stage", self._counts + names, *lifetimes, *values)
-        return staged
+        lifetime_ms = max(1, round(seconds * 1000))
+        replies = await self._for_each(
+            "stage",
+            contexts,
+            lambda each: each[0].key,
+            ("guard", "context"),
+            [lifetime_ms],
+            lambda each: (each[0].token, each[1]),
+        )
+        staged = [self._key(ticket.key, "context") for (ticket, _), was_stored in replies if was_stored]
+        if staged:
+            with contextlib.suppress(Unavailable):  # The tally may be late, or lost.
+                for names in batched(staged, _SCRIPT_ITEMS_MAX):
+                    await self._script("count_staged", self._counts, lifetime_ms, _TALLY_SECONDS, *names)
+        return len(staged)
 
     async def staged(self, key: str) -> bytes | None:
-        return None if self._pending.for_customer(key) else await self._call(("GET", self._key(key, "context")))
+        if self._pending.for_customer(key):
+            return None
+        found: bytes | None = await self._script("staged", [self._key(key, "guard"), self._key(key, "context")])
+        return found
 
     async def changes(self, key: str) -> Offsets:
         pending = self._pending.for_customer(key)
@@ -87,28 +102,60 @@ class RedisContexts:
         await self._pending.send(changes)
 
     async def _send_invalidations(self, changes: Sequence[ContextChange]) -> None:
-        for chunk in batched(changes, _SCRIPT_ITEMS_MAX):
-            names = [self._key(change.key, part) for change in chunk for part in ("guard", "context")]
-            places = [each for change in chunk for each in ("{}:{}".format(*change.partition), str(change.offset))]
-            await self._script("invalidate", names, *places, CHANGE_SECONDS)
+        await self._for_each(
+            "invalidate",
+            changes,
+            lambda each: each.key,
+            ("guard", "context"),
+            [CHANGE_SECONDS],
+            lambda each: ("{}:{}".format(*each.partition), each.offset),
+        )
 
     async def link(self, links: Sequence[ContactLink]) -> None:
-        for chunk in batched(links, _SCRIPT_ITEMS_MAX):
-            names: list[str] = []
-            values: list[str | bytes] = []
-            for link in chunk:
-                names += (self._key(link.contact_key, "links"), self._key(link.key, "contacts"))
-                names.append(self._key(link.key, "erased"))
-                values += (link.key, _event_field(link), link.value)
-            await self._script("link", names, LINK_SECONDS, *values)
+        """List each contact under its customer, link it, and look again for an erasure.
+
+        A contact and its customer may be on two shards, so no script can do it all. An erasure that comes after the
+        last step finds the contact listed, and one that comes before is seen here.
+        """
+        erased = await self._list_contacts(links)
+        await self._store_links(links, erased)
+        erased = await self._list_contacts([each for each in links if each.key not in erased])
+        await self._store_links([each for each in links if each.key in erased], erased)
+
+    async def _list_contacts(self, links: Sequence[ContactLink]) -> set[str]:
+        """Return the keys of the customers who have been erased."""
+        replies = await self._for_each(
+            "list_contacts",
+            [each for each in links if each.key],
+            lambda each: each.key,
+            ("contacts", "erased"),
+            [LINK_SECONDS],
+            lambda each: [self._key(each.contact_key, "links")],
+        )
+        return {link.key for link, is_erased in replies if is_erased}
+
+    async def _store_links(self, links: Sequence[ContactLink], erased: set[str]) -> None:
+        await self._for_each(
+            "link",
+            links,
+            lambda each: each.contact_key,
+            ("links",),
+            [LINK_SECONDS],
+            lambda each: (each.key, _event_field(each), each.value, int(each.key in erased)),
+        )
 
     async def linked(self, contact_key: str) -> list[ContactLink]:
         fields = _fields(await self._call(("HGETALL", self._key(contact_key, "links"))))
         return [_link(contact_key, field, value) for field, value in fields.items()]
 
     async def erase(self, key: str) -> None:
-        names = [*(self._key(key, part) for part in ("erased", "guard", "context", "contacts")), self._counts[0]]
-        await self._script("erase", names, STAGED_CONTEXT_SECONDS, key)
+        erased, guard, context, contacts = (self._key(key, part) for part in ("erased", "guard", "context", "contacts"))
+        await self._script("erase", [erased, guard, context], STAGED_CONTEXT_SECONDS)
+        listed = [name.decode() for name in await self._call(("ZRANGE", contacts, 0, -1))]
+        batches = await self._wire.batches(listed, str, _SCRIPT_ITEMS_MAX)
+        await finish_all(*(self._script("unlink", names, key) for names in batches))
+        # Last, so that an erasure that failed finds its contacts when it is run again.
+        await finish_all(self._call(("DEL", contacts)), self._call(("ZREM", self._counts[0], context)))
 
     def count_read(self, key: str, *, hit: bool) -> None:
         if not self._reads:
@@ -127,7 +174,31 @@ class RedisContexts:
     async def take_tally(self) -> Tally:
         return Tally(*await self._script("take_tally", self._counts))
 
-    async def _script(self, name: str, keys: list[str], *arguments: str | bytes | int) -> Any:
+    async def _for_each(
+        self,
+        script: str,
+        items: Sequence[Item],
+        owner: Callable[[Item], str],
+        parts: Sequence[str],
+        shared: Sequence[str | int],
+        arguments: Callable[[Item], Sequence[str | bytes | int]] = lambda _: (),
+    ) -> list[tuple[Item, Any]]:
+        """Run a script on the items, as few times as their slots allow. If it answers for each, return those pairs.
+
+        Its keys are these `parts` of each item's owner. Its arguments are `shared`, and then each item's.
+        """
+
+        async def run(batch: Sequence[Item]) -> list[tuple[Item, Any]]:
+            keys = [self._key(owner(item), part) for item in batch for part in parts]
+            reply = await self._script(script, keys, *shared, *(each for item in batch for each in arguments(item)))
+            return list(zip(batch, reply, strict=True)) if isinstance(reply, list) else []
+
+        batches = await self._wire.batches(items, lambda item: self._key(owner(item), parts[0]), _SCRIPT_ITEMS_MAX)
+        if self._wire.topology.mode is Mode.CLUSTER:
+            return [pair for pairs in await finish_all(*map(run, batches)) for pair in pairs]
+        return [pair for batch in batches for pair in await run(batch)]  # In turn, so that leases get in between.
+
+    async def _script(self, name: str, keys: Sequence[str], *arguments: str | bytes | int) -> Any:
         return await self._call(("EVAL", load_script(f"contexts/{name}"), len(keys), *keys, *arguments))
 
     async def close(self) -> None:

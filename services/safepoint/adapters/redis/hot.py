@@ -4,15 +4,16 @@ import asyncio
 import contextlib
 import secrets
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
-from safepoint.adapters.redis.commands import Command, Commands, lease_states
+from safepoint.adapters.redis.commands import Commands, lease_states
 from safepoint.adapters.redis.contexts import RedisContexts
+from safepoint.adapters.redis.problems import Unsuitable
 from safepoint.adapters.redis.renewer import Renewer
 from safepoint.adapters.redis.subscriber import Subscriber
-from safepoint.adapters.redis.wire import Wire
+from safepoint.adapters.redis.topology import Mode
+from safepoint.adapters.redis.wire import OutOfMemory, Wire
 from safepoint.common.tasks import Batcher, finish_all
-from safepoint.core.errors import Unavailable
+from safepoint.core.errors import ConfigError, Unavailable
 from safepoint.core.limits import USED_ID_SECONDS
 from safepoint.core.ports import Grant, Lease, LeaseState
 from safepoint.settings import Settings
@@ -24,35 +25,48 @@ class RedisHotTier:
         self._commands = Commands(settings)
         self._renewer = Renewer(settings, self._commands)
         # Checks are on every boundary's path, so they do not queue behind hot copies.
-        self._wire, self._check_wire = Wire(settings), Wire(settings)
-        self._pipeline: Batcher[Command, Any] = Batcher(self._wire.send)
-        self._checks: Batcher[Lease, LeaseState] = Batcher(self._check_all)
+        self._wire = Wire(settings)
+        self._topology = self._wire.topology
+        self._check_wire = Wire(settings, self._topology)
+        self._call = self._wire.call
+        self._checks: Batcher[Lease, LeaseState] = Batcher(self._check_together)
         # Apart, so that hints do not queue behind the wake-ups for chunks.
-        self._hints, self._chunk_wakeups = Subscriber(settings), Subscriber(settings)
-        self.contexts = RedisContexts(self._commands, self._call)
+        self._hints, self._chunk_wakeups = Subscriber(self._wire), Subscriber(self._wire)
+        self.contexts = RedisContexts(self._commands, self._wire)
+
+    async def probe(self) -> None:
+        try:
+            await self.owned(["ping"])
+        except Unsuitable as error:
+            raise ConfigError(str(error)) from None
 
     async def acquire(self, lease: Lease) -> Grant | None:
+        gone = self._renewer.gone_token(lease.key)
         try:
-            reply = await self._pipeline(self._commands.acquire(lease))
+            reply = await self._wire.call_once(self._commands.acquire(lease, "", gone))
         except Unavailable:
             # Under a new token: the first attempt could yet arrive, and revive a lease that was lost in between.
             unanswered, lease.token = lease.token, secrets.token_hex(16)
-            reply = await self._pipeline(self._commands.acquire(lease, unanswered))
-        if self._wire.checked(reply) == 0:
+            reply = await self._wire.call_once(self._commands.acquire(lease, unanswered, gone))
+        if reply == 0:
             return None
         self._renewer.add(lease)
         return Grant(reply if isinstance(reply, bytes) else None)
 
     async def check(self, lease: Lease) -> LeaseState:
-        return await self._checks(lease)
+        if (self._topology.mode or await self._topology.discover()) is Mode.CLUSTER:
+            # One script for each lease, as a script's keys must be in one slot. Each shard gets its own in a pipeline.
+            (state,) = lease_states(await self._check_wire.call(self._commands.check([lease], renew=False)))
+        else:
+            state = await self._checks(lease)
+        if state is LeaseState.GONE and lease.token:
+            self._renewer.note_gone(lease)
+            self._wire.note_lease_gone()
+            self._check_wire.note_lease_gone()
+        return state
 
-    async def _check_all(self, leases: list[Lease]) -> list[LeaseState]:
-        command = [self._commands.check(leases, renew=False)]
-        try:
-            (reply,) = await self._check_wire.send(command)
-        except Unavailable:
-            (reply,) = await self._check_wire.send(command)
-        return lease_states(self._wire.checked(reply))
+    async def _check_together(self, leases: list[Lease]) -> list[LeaseState]:
+        return lease_states(await self._check_wire.call(self._commands.check(leases, renew=False), is_alone=True))
 
     async def renew(self, lease: Lease) -> LeaseState:
         return lease_states(await self._call(self._commands.check([lease], renew=True)))[0]
@@ -69,13 +83,18 @@ class RedisHotTier:
 
     async def owned(self, keys: Sequence[str]) -> list[bool]:
         # Nobody has the empty token, so each lease is either taken or gone.
-        states = await asyncio.gather(*(self._checks(Lease(key, "")) for key in keys))
+        leases = [Lease(key, "") for key in keys]
+        if leases and await self._topology.discover() is not Mode.CLUSTER:
+            states = await asyncio.gather(*map(self._checks, leases))
+        else:
+            states = await finish_all(*map(self.check, leases))
         return [state is LeaseState.TAKEN for state in states]
 
     async def watch(self, key: str) -> None:
         # Outlasts many renewals, each of which tells the lease's owner.
         seconds = max(60, round(2 * self._settings.lease_seconds))
-        await finish_all(self._call(self._commands.watch(key, seconds)), self.mark_used(key))
+        with contextlib.suppress(OutOfMemory):  # Which only the mark can meet, and a cancel must get through.
+            await finish_all(self._call(self._commands.watch(key, seconds)), self.mark_used(key))
 
     async def mark_used(self, key: str) -> bool:
         return await self._call(self._commands.mark_used(key)) is not None
@@ -115,19 +134,11 @@ class RedisHotTier:
 
         self._hints.add(self._commands.channel, on_message)
 
-    async def _call(self, command: Command) -> Any:
-        """Send a command that may run twice. A second try replaces a connection that a restart left dead."""
-        try:
-            return self._wire.checked(await self._pipeline(command))
-        except Unavailable:
-            return self._wire.checked(await self._pipeline(command))
-
     async def close(self) -> None:
         self._renewer.stop()
         await self.contexts.close()
         await self._hints.close()
         await self._chunk_wakeups.close()
-        await self._pipeline.close()
         await self._checks.close()
-        await self._wire.close()
         await self._check_wire.close()
+        await self._wire.close()

@@ -4,21 +4,27 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from safepoint.adapters.redis.wire import CONNECTION_ERRORS, TIMEOUT_SECONDS, make_connection
+from safepoint.adapters.redis.link import TIMEOUT_SECONDS
+from safepoint.adapters.redis.problems import CONNECTION_ERRORS
+from safepoint.adapters.redis.wire import Wire
 from safepoint.common.tasks import Background
-from safepoint.settings import Settings
+from safepoint.core.errors import Unavailable
 
 _RECONNECT_SECONDS = 0.5
-_SILENCE_SECONDS = 30
+_HEARTBEAT_SECONDS = 2
 
 OnMessage = Callable[[bytes], None]
 
 
 class Subscriber:
-    """A callback also gets an empty message whenever its subscription starts, as it may have missed some till then."""
+    """A callback also gets an empty message whenever its subscription starts, as it may have missed some till then.
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    It subscribes at any primary, as a cluster passes each message to every node.
+    """
+
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
+        self._has_heard = False
         self._callbacks: dict[str, list[OnMessage]] = {}
         self._changed = asyncio.Event()
         self._background = Background()
@@ -38,22 +44,42 @@ class Subscriber:
             self._changed.set()
 
     async def _run(self) -> None:
-        connection = make_connection(self._settings)
         while True:
             while not self._callbacks:
                 self._changed.clear()
                 await self._changed.wait()
             try:
-                async with asyncio.timeout(TIMEOUT_SECONDS):
-                    await connection.connect()
-                async with asyncio.TaskGroup() as tasks:
-                    subscribing = tasks.create_task(self._keep_subscribed(connection))
-                    await self._receive(connection)
-                    subscribing.cancel()
-            except* CONNECTION_ERRORS:
+                await self._listen()
+            except* (Unavailable, *CONNECTION_ERRORS):
                 await asyncio.sleep(_RECONNECT_SECONDS)
-            finally:
-                await connection.disconnect(nowait=True)
+
+    async def _listen(self) -> None:
+        """Receive from one server, until it fails or the primaries change."""
+        await self._wire.call(("PING",))  # Finds a primary that answers.
+        topology = self._wire.topology
+        changes, connection = topology.changes, topology.endpoint.connection(topology.locate(None))
+        try:
+            async with asyncio.timeout(TIMEOUT_SECONDS):
+                await connection.connect()
+            async with asyncio.TaskGroup() as tasks:
+                work = [tasks.create_task(each(connection)) for each in (self._keep_subscribed, self._receive)]
+                await self._watch(connection, changes)
+                for task in work:
+                    task.cancel()
+        finally:
+            await connection.disconnect(nowait=True)
+
+    async def _watch(self, connection: Any, changes: int) -> None:
+        """Return once the connection is of no more use. A dead one is as silent as an idle one, so it is pinged."""
+        while connection.is_connected and self._wire.topology.changes == changes:
+            self._has_heard = False
+            async with asyncio.timeout(TIMEOUT_SECONDS):
+                await connection.send_command("PING", check_health=False)
+            await asyncio.sleep(_HEARTBEAT_SECONDS)
+            # A subscribed connection cannot ask whether its server is still the primary, and this one does.
+            await self._wire.call(("PING",))
+            if not self._has_heard:
+                return
 
     async def _keep_subscribed(self, connection: Any) -> None:
         subscribed: set[str] = set()
@@ -69,11 +95,13 @@ class Subscriber:
             await self._changed.wait()
 
     async def _receive(self, connection: Any) -> None:
-        """Return after a silence, as a dead connection is silent too."""
-        while message := await connection.read_response(timeout=_SILENCE_SECONDS):
-            kind, channel, content = message
-            for callback in self._callbacks.get(channel.decode(), ()):
-                callback(content if kind == b"message" else b"")
+        while True:
+            message = await connection.read_response(timeout=10 * _HEARTBEAT_SECONDS)
+            self._has_heard = True
+            if isinstance(message, list) and len(message) == 3:  # Or it is the reply to a ping.
+                kind, channel, content = message
+                for callback in self._callbacks.get(channel.decode(), ()):
+                    callback(content if kind == b"message" else b"")
 
     async def close(self) -> None:
         self._has_started = True  # So that nothing starts it afterwards.

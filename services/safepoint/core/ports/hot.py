@@ -17,7 +17,7 @@ CHUNK_PAGE_BATCHES = 128
 
 class LeaseState(StrEnum):
     OWNED = auto()
-    WATCHED = auto()  # Still owned, but someone is cancelling the run: each write must be confirmed in the log.
+    WATCHED = auto()  # Owned, but a cancel or a failover may be under way: each write must be confirmed in the log.
     GONE = auto()  # Expired or wiped, and nobody else has it.
     TAKEN = auto()
 
@@ -39,6 +39,9 @@ class HotTier(Protocol):
     @property
     def contexts(self) -> Contexts: ...
 
+    async def probe(self) -> None:
+        """Raise `ConfigError` if the server cannot keep leases safely, or `Unavailable` if it cannot be used now."""
+
     async def acquire(self, lease: Lease) -> Grant | None:
         """Acquire the lease, or return None if another owns it. This takes the hot copy, and starts the renewals."""
 
@@ -51,7 +54,7 @@ class HotTier(Protocol):
         """Acquire a free lease again under the same token. Only an owner that confirms each write in the log may."""
 
     async def release(self, lease: Lease, hot_copy: bytes | None = None) -> None:
-        """Stop renewing. If the lease is still owned, end it and store the hot copy."""
+        """Stop renewing. If the lease is still owned, end it, and store the hot copy if there is room."""
 
     def abandon(self, lease: Lease) -> None:
         """Stop renewing, and let the lease expire."""

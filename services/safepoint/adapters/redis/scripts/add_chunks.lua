@@ -1,3 +1,4 @@
+#!lua
 -- KEYS: chunks, watch. ARGV: a batch, how many batches are kept, and for how many seconds.
 -- Returns 0 if the run is watched, as it may have been erased.
 if redis.call('EXISTS', KEYS[2]) == 1 then

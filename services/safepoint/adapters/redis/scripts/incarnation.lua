@@ -1,20 +1,32 @@
--- Goes before each lease script. Names this life of the server's data: a restart changes run_id, and a
--- failover or failback changes master_replid. What another incarnation stored may have been rolled back.
-local function info(section, field)
-  local text = redis.call('INFO', section)
-  local _, last = string.find(text, field, 1, true)
-  return string.sub(text, last + 1, last + 16)
+-- Names this life of the server's data: a restart changes run_id, a failover or failback changes master_replid, and a
+-- slot that comes back to a cluster's node changes its epoch. What another incarnation stored may have been rolled back.
+local function ask(...)
+  local text = redis.pcall(...)
+  return text.err and error({err = 'NOINFO ' .. text.err}) or text
 end
-local incarnation = info('server', 'run_id:') .. info('replication', 'master_replid:')
+local function field(text, name)
+  local _, last = string.find(text, name, 1, true)
+  return last and string.sub(text, last + 1, last + 16) or error({err = 'NOINFO it has no ' .. name})
+end
+local info = ask('INFO', 'server', 'replication')
+if not string.find(info, 'role:master', 1, true) then
+  return {err = 'READONLY replica'}
+end
+local incarnation = field(info, 'run_id:') .. field(info, 'master_replid:')
+if string.find(info, '_mode:cluster', 1, true) then
+  local epoch = string.match(field(ask('CLUSTER', 'INFO'), 'cluster_my_epoch:'), '%d+')
+  incarnation = string.sub(incarnation, 1, 24) .. string.format('%08x', epoch)
+end
 
--- A lease's value is the incarnation, the owner's token and, if the run is watched, this flag.
-local WATCHED = '!'
-
--- Returns a lease's token and whether it is watched, or nil if this incarnation did not grant it.
-local function owner_of(lease)
-  if not lease or string.sub(lease, 1, #incarnation) ~= incarnation then
-    return nil
+-- A primary is in doubt once its replicas have left or one has gone quiet, as a replica that was promoted looks the
+-- same, and both would then answer. It proves nothing: each write is confirmed in the log, and nothing stored is used.
+local in_doubt = false
+if string.find(info, 'repl_backlog_active:1', 1, true) then
+  local online, quiet = false, false
+  for lag in string.gmatch(info, 'state=online,offset=%d+,lag=(%d+)') do
+    online, quiet = true, quiet or tonumber(lag) > 2
   end
-  local watched = string.sub(lease, -1) == WATCHED
-  return string.sub(lease, #incarnation + 1, watched and -2 or -1), watched
+  in_doubt = quiet or not online
 end
+-- The reply to a write. For -1, the client finds out whether this server is still the primary.
+local DONE = in_doubt and -1 or 1

@@ -1,3 +1,4 @@
+#!lua
 -- KEYS: unread, tally. ARGV: the tally's time to live in seconds, hits, misses, then the contexts that were read.
 for at = 4, #ARGV do
   redis.call('ZREM', KEYS[1], ARGV[at])

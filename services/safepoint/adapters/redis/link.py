@@ -1,0 +1,96 @@
+"""One connection to one Redis server, which sends commands in a pipeline. A pool costs more a call than Redis does."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import hiredis
+from redis.exceptions import MasterDownError, ReadOnlyError, ResponseError
+
+from safepoint.adapters.redis.commands import Command
+from safepoint.adapters.redis.endpoint import Address, Endpoint
+from safepoint.adapters.redis.problems import CONNECTION_ERRORS, failure
+from safepoint.common.tasks import Batcher, Breaker
+
+# Short, because everything that Redis does for an open run can be done without it.
+TIMEOUT_SECONDS = 1.5
+# A primary that became a replica keeps its clients, and accepts their reads and hints. So its role is asked this often.
+_ROLE_SECONDS = 1
+# A connection that is newer than this is taken to lead where its address does.
+_FRESH_SECONDS = 2
+_HELLO = ("HELLO", 2)  # Unlike INFO and ROLE, every user may send it.
+
+
+class Link:
+    """It leaves a server that has become a replica, so that its next connection follows the address to the primary."""
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        address: Address,
+        on_demoted: Callable[[], None] = lambda: None,
+        timeout_seconds: float = TIMEOUT_SECONDS,
+    ) -> None:
+        self.address = address
+        self.greeting: dict[bytes, Any] = {}  # The server's last reply to HELLO. Empty if it has no such command.
+        self.enqueue: Batcher[Command, Any] = Batcher(self.send)
+        self._endpoint = endpoint
+        self._on_demoted = on_demoted
+        self._timeout_seconds = timeout_seconds
+        self._connection = endpoint.connection(address)
+        self._opened_at = self._greeted_at = 0.0
+        self._reopens = False
+        self._breaker = Breaker(lambda: self._exchange([]))
+
+    async def send(self, commands: Sequence[Command]) -> list[Any]:
+        """Return each command's reply, or the error with which Redis refused it. Calls must not overlap."""
+        await self._breaker.admit()
+        return await self._exchange(commands)
+
+    def reopen_unless_fresh(self) -> bool:
+        """Have the next command follow the address again, as it may lead to another server. Return whether it will."""
+        self._reopens = time.monotonic() - self._opened_at > _FRESH_SECONDS
+        return self._reopens
+
+    async def _exchange(self, commands: Sequence[Command]) -> list[Any]:
+        connection, now = self._connection, time.monotonic()
+        if self._reopens:
+            await connection.disconnect(nowait=True)
+        if is_new := not connection.is_connected:
+            self._opened_at, self._reopens = now, False
+        greets = is_new or not commands or now - self._greeted_at > _ROLE_SECONDS
+        sent = [_HELLO, *commands] if greets else commands
+        packed = b"".join(map(hiredis.pack_command, sent))  # type: ignore[arg-type]
+        replies: list[Any] = []
+        is_demoted = False
+        try:
+            async with asyncio.timeout(TIMEOUT_SECONDS if is_new else self._timeout_seconds):
+                await connection.send_packed_command(packed, check_health=False)
+                for _ in sent:
+                    try:
+                        replies.append(await connection.read_response())
+                    except ResponseError as error:
+                        replies.append(error)
+                        is_demoted |= isinstance(error, ReadOnlyError | MasterDownError)
+        except CONNECTION_ERRORS as error:
+            await connection.disconnect(nowait=True)
+            unavailable = failure(self._endpoint, self.address, error)
+            if isinstance(error, TimeoutError):
+                self._breaker.trip(unavailable)
+            raise unavailable from None
+        if greets:
+            hello, self._greeted_at = replies.pop(0), now
+            self.greeting = dict(zip(hello[::2], hello[1::2], strict=True)) if isinstance(hello, list) else {}
+            # A cluster's replica redirects commands, and passes hints on.
+            if self.greeting.get(b"role") == b"replica" and self.greeting.get(b"mode") != b"cluster":
+                replies, is_demoted = [ReadOnlyError() for _ in commands], True
+        if is_demoted:
+            await connection.disconnect(nowait=True)
+            self._on_demoted()
+        return replies
+
+    async def close(self) -> None:
+        await self.enqueue.close()
+        await self._breaker.close()
+        await self._connection.disconnect(nowait=True)
