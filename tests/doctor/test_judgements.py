@@ -36,7 +36,7 @@ def cluster(replicas=3, in_sync=3, required=2, produce_version=12):
         (cluster(required=3), "warning Every topic: min.insync.replicas is 3 of 3"),
         (cluster(in_sync=2), "warning Every topic: a partition has only 2 of 3 in sync"),
         (cluster(in_sync=1), "problem Every topic: a partition has 1 in sync"),
-        (cluster(replicas=2, in_sync=2), "warning Every topic: 2 replica(s)"),
+        (cluster(replicas=2, in_sync=2), "warning Every topic: both replicas must acknowledge"),
     ],
 )
 def test_kafka(survey, expected):

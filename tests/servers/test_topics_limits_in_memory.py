@@ -1,5 +1,8 @@
 """What safepoint writes on its own account also keeps within a lowered limit."""
 
+import asyncio
+import random
+
 import pytest
 
 from safepoint import StateTooLarge
@@ -56,6 +59,26 @@ async def test_a_copy_that_does_not_fit_is_logged_and_the_rest_are_made(world, c
     await append_copies(world.sp._connected().backend.log, Topic.STEPS, [(b"a", b"too large"), (b"b", b"fits")])
     assert values(world, Topic.STEPS) == [b"fits"]
     assert "with the key a was not copied" in caplog.text
+
+
+async def test_a_waiting_message_that_no_longer_fits_holds_up_no_later_one(world):
+    heard, may_finish = [], asyncio.Event()
+
+    @world.sp.conversation("support")
+    async def support(turn):
+        heard.append(turn.message)
+        if turn.message == "bye":
+            await may_finish.wait()
+            turn.finish()
+        return "ok"
+
+    for number, message in enumerate(["bye", random.Random(0).randbytes(100_000).hex(), "later"]):
+        await world.sp.send("support", "a", message, message_id=str(number), wait=0)
+    lower(world, Topic.CHECKPOINTS, 50_000)
+    may_finish.set()
+    await until(lambda: len(heard) == 3)
+    assert "too large to pass on" in heard[1]
+    assert heard[2] == "later"
 
 
 def test_a_next_run_remembers_as_many_message_ids_as_fit():

@@ -56,7 +56,7 @@ def _replication(state: TopicState) -> Iterator[Finding]:
         yield Finding("topics", "warning", "both replicas must acknowledge, so a broker's restart stops writes.", fix)
     elif state.replicas < 3:
         fix = "In production, run three brokers and add replicas with `kafka-reassign-partitions.sh`."
-        risk = "too few to ride out a broker's loss" if state.replicas == 1 else "so one disk has all while one is down"
+        risk = "too few to ride out a broker's loss" if state.replicas == 1 else "so a restart leaves only one copy"
         yield Finding("topics", "warning", f"{state.replicas} replica(s), {risk}.", fix)
     elif required < 2:
         message = "min.insync.replicas is 1, so a failover can lose acknowledged records."
