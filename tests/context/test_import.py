@@ -270,8 +270,9 @@ async def test_an_interrupted_import_is_finished_by_running_it_again(world, load
 
 
 async def test_a_profile_that_is_too_large_stops_no_other(world, load):
+    world._servers.kafka.value_bytes_max[Topic.PROFILES] = 1_000_000
     addresses = "".join(f"many,,m{each}@example.com\n" for each in range(1001))
-    done = await load(f"id,notes,email\nhuge,{'x' * 9_000_000},\nsam,short,\n{addresses}")
+    done = await load(f"id,notes,email\nhuge,{'x' * 1_100_000},\nsam,short,\n{addresses}")
     assert (places(done), done.counts.created) == ([(2, None, "customer"), (4, None, "customer")], 1)
 
 

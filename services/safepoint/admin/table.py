@@ -12,12 +12,12 @@ from typing import NamedTuple
 from safepoint.core.errors import InvalidArgument
 
 _SEPARATORS = ",;\t|"
-_HEADER_LINE_MAX = 100
+_HEADER_ROW_MAX = 100
 # The csv module's own limit is too small for a column that holds a conversation.
 _CELL_CHARS_MAX = 64 * 1024 * 1024
 
 _NEEDS_A_HEADER = (
-    f"It needs a header among its first {_HEADER_LINE_MAX} lines, with commas, semicolons, tabs or bars between"
+    f"It needs a header among its first {_HEADER_ROW_MAX} rows, with commas, semicolons, tabs or bars between"
 )
 
 
@@ -43,7 +43,7 @@ class Table:
 
     def __init__(self, path: Path, lines: Iterator[str], score: Callable[[list[str]], int]) -> None:
         csv.field_size_limit(_CELL_CHARS_MAX)
-        first = list(islice(lines, _HEADER_LINE_MAX))
+        first = list(islice(lines, _HEADER_ROW_MAX))
         self.path = path
         self.header: list[str] = []
         self._lines = chain(first, lines)

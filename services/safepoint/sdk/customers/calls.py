@@ -25,7 +25,7 @@ from safepoint.core.customers.context import STORED_PARTS, Context
 from safepoint.core.customers.links import event_link, find_match, is_undecided, links_key, pending
 from safepoint.core.customers.profiles import customer_key, seal_profile
 from safepoint.core.errors import BadRecord, InvalidArgument, StateTooLarge, Unavailable
-from safepoint.core.limits import RECORD_BYTES_MAX
+from safepoint.core.limits import LARGE_RECORD_BYTES, RECORD_BYTES_MAX
 from safepoint.core.names import check_name
 from safepoint.core.ports import Backend, Topic
 from safepoint.core.ports.contexts import ContactLink, ContextChange
@@ -156,8 +156,10 @@ async def profile_message(
     """Return a profile as the log takes it, or raise if it is too large. The addresses are normalised already."""
     _check_address_count(addresses)
     raw = seal_profile(backend.keys, tenant, customer, at, addresses, fields)
-    if len(raw) > RECORD_BYTES_MAX:
-        raise StateTooLarge(len(raw), RECORD_BYTES_MAX)
+    if len(raw) > LARGE_RECORD_BYTES and not backend.log.has_fresh_limits():
+        await backend.log.refresh_limits()
+    if len(raw) > (limit := min(RECORD_BYTES_MAX, backend.log.value_bytes_max(Topic.PROFILES))):
+        raise StateTooLarge(len(raw), limit)
     return raw
 
 
