@@ -69,7 +69,7 @@ async def test_a_waiting_message_that_no_longer_fits_holds_up_no_later_one(world
         heard.append(turn.message)
         if turn.message == "bye":
             await may_finish.wait()
-            turn.finish()
+            await turn.finish()
         return "ok"
 
     for number, message in enumerate(["bye", random.Random(0).randbytes(100_000).hex(), "later"]):
