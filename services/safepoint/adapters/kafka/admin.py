@@ -54,7 +54,14 @@ class Admin(AIOKafkaAdminClient):  # type: ignore[misc]
     async def _send_request(self, request: Any, node_id: int | None = None) -> Any:
         if node_id is not None:  # The caller chose the broker, and must choose again.
             return await self._client.send(node_id, request)
-        return await with_retries(lambda: self._client.send(self._client.get_random_node(), request), self._seconds)
+
+        async def attempt() -> Any:
+            if (broker := self._client.get_random_node()) is None:
+                self._client.force_metadata_update()
+                raise errors.BrokerNotAvailableError
+            return await self._client.send(broker, request)
+
+        return await with_retries(attempt, self._seconds)
 
     async def _send_to_controller(self, request: Any) -> Any:
         async def attempt() -> Any:

@@ -41,6 +41,7 @@ class Connection(AIOKafkaConnection):  # type: ignore[misc]
         self._checks_left = _CHECKS
         self._patient_until = self._throttled_until = 0.0
         self._session_timer: asyncio.TimerHandle | None = None
+        self._reader: Any = None
 
     @property
     def is_busy(self) -> bool:
