@@ -114,8 +114,8 @@ async def test_no_client_creates_a_topic_that_is_gone(settings):
             assert STEPS not in (await survey(settings)).topics
         assert await is_gone()
     for error in errors:
-        assert isinstance(error, Unavailable)
-        assert "UNKNOWN_TOPIC_OR_PARTITION" in str(error)
+        assert isinstance(error, Unavailable | ConfigError)
+        assert "safepoint migrate" in str(error)
 
 
 async def succeeds(call):

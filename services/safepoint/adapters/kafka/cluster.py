@@ -8,9 +8,8 @@ from aiokafka import TopicPartition, errors
 from aiokafka.protocol.metadata import MetadataRequest
 
 from safepoint.adapters.kafka.client import Client
-from safepoint.adapters.kafka.common import error_for_code, not_migrated, topic_name, unreachable
+from safepoint.adapters.kafka.common import error_for_code, not_migrated, topic_name
 from safepoint.adapters.kafka.failures import Throttled
-from safepoint.core.errors import Unavailable
 from safepoint.core.ports import Topic
 from safepoint.settings import Settings
 
@@ -20,8 +19,6 @@ class Cluster:
         self.names = {topic: topic_name(settings, topic) for topic in Topic}
         self.partition_counts: dict[Topic, int] = {}
         self.topics_at_connection: frozenset[str] = frozenset()  # The namespace's.
-        # Why a broker refused the last connection, for the caller who gives up waiting.
-        self.refusal: Unavailable | None = None
         self._settings = settings
         self._client: Any = None
         self._connecting = asyncio.Lock()
@@ -38,14 +35,12 @@ class Cluster:
                 if missing := [topic for topic, count in counts.items() if not count]:
                     raise not_migrated(self._settings, missing[0])
                 client.follow(self.names.values(), metadata)
-            except BaseException as error:
+            except BaseException:
                 await client.close()
-                if isinstance(error, errors.KafkaError):
-                    self.refusal = unreachable(self._settings, error)
                 raise
             prefix = f"{self._settings.namespace}."
             self.topics_at_connection = frozenset(name for name in metadata.topics() if name.startswith(prefix))
-            self._client, self.partition_counts, self.refusal = client, counts, None
+            self._client, self.partition_counts = client, counts
 
     async def existing_topics(self, names: Collection[str]) -> set[str]:
         """Ask a broker which of these topics exist."""
