@@ -109,6 +109,9 @@ BATCH_SECONDS = _histogram(
 )
 RETRIES = _counter("consumer", "consumer_retries", "Tries at a consumer's work that failed.", consumer=())
 DEAD_LETTERS = _counter("consumer", "dead_letters", "Records that a consumer could not use.", consumer=())
+PAUSED_PARTITIONS = _gauge(
+    "paused_partitions", "Partitions that wait at a record that a consumer cannot use.", "consumer"
+)
 
 # Every consumer and the console report the lag of all consumers, because a stopped consumer cannot report its own.
 LAG_RECORDS = _gauge("consumer_lag_records", "Records that a consumer has yet to deal with.", "consumer", "topic")

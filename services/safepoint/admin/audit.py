@@ -54,6 +54,7 @@ class AuditEntry(BaseModel):
     subject: str | None = None
     run_key: str | None = None  # Ties a removal, which does not name its run, to an earlier export.
     receipt: str | None = None
+    reason: str | None = None  # Why an operator had a record skipped.
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +67,7 @@ class Selection:
 
 
 async def audit_trail(connection: Connection, settings: Settings, wanted: Selection) -> AsyncIterator[AuditEntry]:
-    """Yield the runs' records, oldest run first and each in log order; then removals, privacy and access events."""
+    """Yield the runs' records, oldest run first and in log order; then removals, privacy events, skips and access."""
     await connection.require_all_persisted(_CATCH_UP_SECONDS)
     tenant = wanted.tenant
     ref = None if wanted.run is None else RunRef(tenant, wanted.run)
@@ -103,6 +104,22 @@ async def audit_trail(connection: Connection, settings: Settings, wanted: Select
                     id=event_id.hex,
                     receipt=event_id.hex if kind == PrivacyEventKind.ERASED else None,
                 )
+        skips = _rows(database, "audit_skips", wanted, ref.key if ref else None, customer)
+        async for at, skip_id, place, actor, reason, run_key in skips:
+            yield AuditEntry(
+                at=to_datetime(at),
+                tenant=tenant,
+                run=wanted.run,
+                customer=wanted.customer,
+                event="record_skipped",
+                kind="skip",
+                name=place,
+                role="operator",
+                actor=actor,
+                id=skip_id.hex,
+                run_key=run_key and run_key.hex,
+                reason=reason,
+            )
     if ref is None and customer is None and not is_detached(connection.backend):
         async for entry in _access_entries(connection.backend, wanted):
             yield entry

@@ -22,6 +22,7 @@ from safepoint.cli import (
     holds,
     keys,
     migrate,
+    paused,
     pr_gate,
     profiles,
     recover,
@@ -80,6 +81,7 @@ app.add_typer(keys.app, name="keys")
 app.add_typer(recover.app, name="recover")
 app.add_typer(tokens.app, name="tokens")
 app.add_typer(dead_letters.app, name="dead-letters")
+app.add_typer(paused.app, name="paused")
 
 
 def _print_version(wanted: bool) -> None:

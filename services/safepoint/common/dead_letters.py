@@ -4,6 +4,8 @@ import contextlib
 import re
 from collections import defaultdict
 
+from pydantic import Field
+
 from safepoint.common.scanning import whole_topic
 from safepoint.core.customers.profiles import Profile
 from safepoint.core.errors import BadRecord, InvalidArgument, KeyMissing
@@ -14,6 +16,25 @@ from safepoint.core.log.records import Outcome
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Backend, Topic
 
+# The letters that are read after so many bytes leave their messages in the log, until `with_message` is called.
+_KEPT_BYTES_MAX = 16 * 1024 * 1024
+_KEY_LABEL_CHARS = 64
+
+
+class _Stub(DeadLetter):
+    """A letter without its message. Of an encrypted one it has only the start, which names the key."""
+
+    written_at: tuple[int, int] = Field(exclude=True)  # Its own partition and offset.
+
+
+async def with_message(backend: Backend, letter: DeadLetter) -> DeadLetter:
+    """Return a letter from `read_dead_letters` with its message, which may have to be read again."""
+    if not isinstance(letter, _Stub):
+        return letter
+    page = await backend.log.read(Topic.DEAD_LETTERS, *letter.written_at)
+    whole = parse(DeadLetter, value_of(page.messages[0]))
+    return whole.model_copy(update={"consumer": letter.consumer, "retried": letter.retried})
+
 
 async def read_dead_letters(backend: Backend) -> list[DeadLetter]:
     """Return one letter for each refused message, oldest first, however many consumers refused it.
@@ -22,9 +43,14 @@ async def read_dead_letters(backend: Backend) -> list[DeadLetter]:
     """
     letters: dict[str, DeadLetter] = {}
     refused_by, retried_for = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+    size = 0
     async for message in whole_topic(backend.log, Topic.DEAD_LETTERS):
         with contextlib.suppress(BadRecord):
             letter = parse(DeadLetter, value_of(message))
+            if (size := size + len(message.value or b"")) > _KEPT_BYTES_MAX:
+                start = letter.encrypted and letter.encrypted[:_KEY_LABEL_CHARS]
+                left = {"key": None, "value": None, "headers": [], "encrypted": start}
+                letter = _Stub(**dict(letter) | left, written_at=(message.partition, message.offset))
             first = letters.setdefault(letter.id, letter)
             first.erased = first.erased or letter.erased
             (retried_for if letter.retried else refused_by)[letter.id].update(letter.consumer.split(", "))
@@ -38,7 +64,9 @@ async def read_dead_letters(backend: Backend) -> list[DeadLetter]:
 async def waiting_dead_letters(backend: Backend) -> list[DeadLetter]:
     """Return the letters that can be retried, without those that a lagging consumer wrote about an erased run."""
     letters = [letter for letter in await read_dead_letters(backend) if not letter.retried]
-    runs = {letter.id: key for letter in letters if (key := _run_key(letter, backend.keys))}
+    runs = {
+        letter.id: key for letter in letters if (key := _run_key(await with_message(backend, letter), backend.keys))
+    }
     heads = (await backend.store.heads(list(set(runs.values()))))[1] if runs else {}
     erased = {key for key, head in heads.items() if head.removed is Outcome.ERASED}
     return [letter for letter in letters if runs.get(letter.id) not in erased]
@@ -60,7 +88,7 @@ async def retry_dead_letter(backend: Backend, letter: DeadLetter) -> None:
     """Send a letter's message to its topic again. If it is refused again, it gets a letter with a new id."""
     if letter.too_large:
         raise InvalidArgument(f"The message {letter.id} is over the size limit. Its sender must send a smaller one.")
-    letter = letter.decrypted(backend.keys)
+    letter = (await with_message(backend, letter)).decrypted(backend.keys)
     # Only the tracer reads `steps`, so the other consumers get no second copy.
     topic = Topic.STEPS if letter.consumer == "tracer" else letter.topic
     if not await _is_replaced_profile(backend, letter):

@@ -25,7 +25,7 @@ def build_consumer(name: str, settings: Settings, backend: Backend, health: Heal
         notifier = Notifier(backend, NotifierSettings.load().routes())
         return NotifierConsumer(settings, notifier, Pace(batch_max=500), health)
     builders: dict[str, Callable[[], tuple[Handler, Pace]]] = {
-        "persister": lambda: (Persister(backend), Pace(pause_ms_min=5, pause_ms_max=60)),
+        "persister": lambda: (Persister(backend, search_turn_seconds=1), Pace(pause_ms_min=5, pause_ms_max=60)),
         "gate": lambda: (Gate(backend, load_policy(settings.config).gate), Pace(batch_max=500)),
         "hydrator": lambda: (
             Hydrator(backend, configured_loaders(settings), settings.phone_region),

@@ -1,25 +1,107 @@
-"""Takes the record batches out of a fetch's reply, and tells data from what transactions leave behind."""
+"""Takes the messages out of a fetch's reply, a bounded number of bytes at a time."""
 
-from collections.abc import Iterator
+import struct
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
+from aiokafka import errors
+from aiokafka.record.default_records import DefaultRecordBatch
 from aiokafka.record.memory_records import MemoryRecords
+
+from safepoint.adapters.kafka.inflating import BATCH_BYTES_MAX, CODEC_AT, inflated
+from safepoint.core.log.unreadable import Unreadable
+from safepoint.core.ports import Message, Partition
 
 READ_COMMITTED = 1
 
+_PREFIX_BYTES = 12  # A batch's offset and length.
+_layout_at = struct.Struct(f">8xi4xb{CODEC_AT - 17}xB").unpack_from  # Its length, format and codec.
+_CODEC_MASK = DefaultRecordBatch.CODEC_MASK
+
+
+@dataclass(slots=True)
+class Allowance:
+    """How many bytes may be taken out of replies, after decompression. The batch that passes it is the last."""
+
+    bytes_max: int
+    taken: int = 0
+
+
+class _Aborted(list[tuple[int, int]]):
+    """Each aborted transaction's producer, and its first offset."""
+
+    def is_data(self, batch: Any) -> bool:
+        """Return whether the next batch of a transaction is neither its marker nor aborted."""
+        own = [each for each in self if each[0] == batch.producer_id and each[1] <= batch.base_offset]
+        if batch.is_control_batch and own:
+            self[:] = [each for each in self if each not in own]
+        return not (batch.is_control_batch or own)
+
+
+def aborted_in(reply: Any) -> list[tuple[int, int]]:
+    """Return the aborted transactions of one partition's reply. Their place in it depends on the version."""
+    return next((field for field in reply if isinstance(field, list)), [])
+
 
 def batches_of(reply: Any) -> Iterator[tuple[Any, bool]]:
-    """Yield each batch of one partition's reply, and whether it is data: not a marker, and not aborted."""
-    batches = MemoryRecords(reply[-1])
-    aborted: list[tuple[int, int]] | None = None  # Each aborted transaction's producer, and its first offset.
+    """Yield each batch of one partition's reply, and whether it is data. Read only their headers: see `Fetched`."""
+    batches, aborted = MemoryRecords(reply[-1]), _Aborted(aborted_in(reply))
     while batches.has_next():
         batch = batches.next_batch()
-        if not batch.is_transactional:
-            yield batch, True
-            continue
-        if aborted is None:  # Its place in the reply depends on the version.
-            aborted = next((list(field) for field in reply if isinstance(field, list)), [])
-        own = [each for each in aborted if each[0] == batch.producer_id and each[1] <= batch.base_offset]
-        if batch.is_control_batch and own:
-            aborted = [each for each in aborted if each not in own]
-        yield batch, not (batch.is_control_batch or own)
+        yield batch, not batch.is_transactional or aborted.is_data(batch)
+
+
+class Fetched:
+    """One partition's part of a reply. What is left when the allowance is used up must be fetched again."""
+
+    def __init__(self, partition: Partition, offset: int, data: bytes, aborted: Iterable[tuple[int, int]]) -> None:
+        self.next_fetch_offset = offset
+        self.skipped: list[range] = []
+        self._partition, self._data = partition, data
+        self._aborted = _Aborted(aborted)
+
+    def messages(
+        self, allowance: Allowance, keys: Container[bytes | None] | None = None, *, check_crcs: bool = False
+    ) -> Iterator[Message]:
+        (topic, number), data, end = self._partition, self._data, 0
+        batches = MemoryRecords(data)
+        while batches.has_next() and allowance.taken < allowance.bytes_max:
+            batch, start = batches.next_batch(), end
+            size, format_version, attributes = _layout_at(data, start)
+            end = start + _PREFIX_BYTES + size
+            if check_crcs and not batch.validate_crc():
+                if allowance.taken:  # An error would lose the messages that have been taken.
+                    return
+                raise errors.CorruptRecordException(f"Invalid CRC in {topic}, partition {number}")
+            records, next_offset = batch, batch.next_offset
+            if batch.is_transactional and not self._aborted.is_data(batch):
+                self.skipped.append(range(batch.base_offset, next_offset))
+                records = ()
+            elif attributes & _CODEC_MASK and format_version >= 2 and next_offset > self.next_fetch_offset:
+                if (plain := inflated(memoryview(data)[start:end])) is None:
+                    allowance.taken += BATCH_BYTES_MAX
+                    yield from self._in_place_of(batch, keys)
+                    continue
+                records, size = DefaultRecordBatch(plain), len(plain)
+            for record in records:
+                if (offset := record.offset) >= self.next_fetch_offset:
+                    allowance.taken, size = allowance.taken + size, 0
+                    self.next_fetch_offset = offset + 1
+                    if keys is None or record.key in keys:
+                        at = (record.timestamp or 0) * 1000
+                        yield Message(topic, number, offset, record.key, record.value, record.headers, at)
+            self.next_fetch_offset = next_offset
+
+    def _in_place_of(self, batch: Any, keys: Container[bytes | None] | None) -> Iterator[Message]:
+        """Yield one message for a whole batch that cannot be read, which may have millions of offsets."""
+        first, last = batch.base_offset, batch.next_offset - 1
+        if max(first, self.next_fetch_offset) < last:
+            self.skipped.append(range(first, last))
+        self.next_fetch_offset = last + 1
+        if keys is None:
+            cause = (
+                f"batch_too_large: the batch of offsets {first} to {last} is over {BATCH_BYTES_MAX >> 20} MiB once "
+                "decompressed, or is damaged. Its sender must send smaller batches"
+            )
+            yield Unreadable(*self._partition, last, None, None, (), batch.max_timestamp * 1000, cause)

@@ -1,38 +1,74 @@
 """What FastStream needs to read our topics. It is a module of its own so that the SDK does not load FastStream."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from aiokafka import TopicPartition, errors
+from aiokafka import OffsetAndMetadata, TopicPartition, errors
+from aiokafka.consumer import fetcher
+from aiokafka.record.memory_records import MemoryRecords
 from faststream.kafka.message import KafkaAckableMessage
-from faststream.security import BaseSecurity, SASLPlaintext, SASLScram256, SASLScram512
 
-from safepoint.adapters.kafka.common import client_options
+from safepoint.adapters.kafka.batches import Allowance, Fetched
+from safepoint.adapters.kafka.common import topic_name
 from safepoint.core.ports import Message, Topic
 from safepoint.settings import Settings
 
-_SASL = {"PLAIN": SASLPlaintext, "SCRAM-SHA-256": SASLScram256, "SCRAM-SHA-512": SASLScram512}
+# After decompression. A poll may pass it by one of Kafka's batches.
+POLL_BYTES = 16 * 1024 * 1024
+
+_PartitionRecords = fetcher.PartitionRecords
 
 
-def broker_options(settings: Settings) -> dict[str, Any]:
-    options = client_options(settings)
-    options["request_timeout_ms"] = max(10_000, options["request_timeout_ms"])  # Outlasts a rebalance.
-    options.pop("security_protocol", None)
-    context = options.pop("ssl_context", None)
-    if mechanism := options.pop("sasl_mechanism", None):
-        security = _SASL[mechanism](options.pop("sasl_plain_username"), options.pop("sasl_plain_password"), context)
-        return options | {"security": security}
-    return options | {"security": BaseSecurity(context)}
+class Polling:
+    """Has a consumer's polls return `Message`s, within a bound in bytes. Give it as the `value_deserializer`.
+
+    aiokafka bounds a poll only in records and compressed bytes, and has no option for how it unpacks a reply. So this
+    module replaces the two names in its fetcher that do so. Other consumers in the process get aiokafka's own.
+    """
+
+    def __init__(self, topics: Mapping[str, Topic]) -> None:
+        self.topics = topics
+        self.allowance = Allowance(POLL_BYTES)
+
+
+class _Reply:
+    """aiokafka's `MemoryRecords`, with the bytes that it hides."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data, self.records = data, MemoryRecords(data)
+        self.has_next, self.size_in_bytes = self.records.has_next, self.records.size_in_bytes
+
+
+class _Polled(Fetched):
+    def __init__(self, polling: Polling, place: TopicPartition, offset: int, data: bytes, aborted: Any) -> None:
+        super().__init__((polling.topics[place.topic], place.partition), offset, data, aborted or ())
+        self._messages = self.messages(polling.allowance, check_crcs=True)
+
+    def __iter__(self) -> Iterator[Message]:
+        return self._messages
+
+
+def _unpack(place: TopicPartition, reply: _Reply, aborted: Any, offset: int, *options: Any) -> Any:
+    if isinstance(polling := options[1], Polling):
+        return _Polled(polling, place, offset, reply.data, aborted)
+    return _PartitionRecords(place, reply.records, aborted, offset, *options)
+
+
+fetcher.MemoryRecords, fetcher.PartitionRecords = _Reply, _unpack
 
 
 class Committer:
     """Commits acknowledged offsets together. A commit for each batch would make a verdict a fifth slower."""
 
     def __init__(self) -> None:
-        self.acked: dict[TopicPartition, int] = {}
+        self.acked: dict[TopicPartition, Any] = {}
+        self.stopped: set[TopicPartition] = set()  # The partitions in which the present batch was not finished.
         self._group_has_offset = False
+
+    def stop_at(self, place: TopicPartition, commit: OffsetAndMetadata) -> None:
+        self.acked[place] = commit
+        self.stopped.add(place)
 
     async def commit(self, consumer: Any) -> None:
         """Commit what has been acknowledged. After a failure, the offsets are left for the next call."""
@@ -46,31 +82,22 @@ class Committer:
             self.acked = dict(self.acked.items() - acked.items())
 
 
-class _Batch(KafkaAckableMessage):
-    """A batch whose acknowledgement goes to the committer."""
+class Batch(KafkaAckableMessage):
+    """A poll's messages, whose acknowledgement goes to the committer."""
 
-    committer: Committer
+    def __init__(self, messages: tuple[Message, ...], consumer: Any, settings: Settings, committer: Committer) -> None:
+        super().__init__(messages, b"", correlation_id="batch", message_id="batch", consumer=consumer)
+        self._settings, self._committer = settings, committer
+        committer.stopped.clear()
 
     async def ack(self) -> None:
         ends = {(each.topic, each.partition): each.offset + 1 for each in self.raw_message}
-        self.committer.acked |= {TopicPartition(*partition): end for partition, end in ends.items()}
+        for (topic, number), end in ends.items():
+            if (place := TopicPartition(topic_name(self._settings, topic), number)) not in self._committer.stopped:
+                self._committer.acked[place] = end
 
-
-async def parse_batch(committer: Committer, records: Any, original_parser: Callable[[Any], Awaitable[Any]]) -> _Batch:
-    """Run FastStream's parser without the headers. On a header that is not text, it would skip the whole batch."""
-    parsed = await original_parser([replace(each, headers=()) if each.headers else each for each in records])
-    batch = _Batch(records, parsed.body, correlation_id=parsed.correlation_id, consumer=parsed.consumer)
-    batch.committer = committer
-    return batch
-
-
-async def decode_batch(topics: Mapping[str, Topic], batch: Any) -> list[Message]:
-    return [
-        Message(
-            topics[each.topic], each.partition, each.offset, each.key, each.value, each.headers, each.timestamp * 1000
-        )
-        for each in batch.raw_message
-    ]
+    async def nack(self) -> None:
+        """Do nothing. A batch is given up only when its consumer stops, and it has not been acknowledged."""
 
 
 def has_crashed(consumer: Any) -> bool:

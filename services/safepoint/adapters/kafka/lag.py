@@ -121,8 +121,9 @@ class LagReader:
                 continue
             began = offset
             for batch, is_data in batches_of(reply):
-                if is_data and (oldest := next(iter(batch), None)):
-                    return max(0, end - offset), max(0, time.time() - oldest.timestamp / 1000)
+                if is_data:  # By its header, as it may be too large to decompress.
+                    oldest = batch.max_timestamp if batch.timestamp_type else batch.first_timestamp
+                    return max(0, end - offset), max(0, time.time() - oldest / 1000)
                 offset = batch.next_offset
             if offset == began:  # A transaction is open here, so no consumer can go on.
                 break

@@ -5,6 +5,7 @@ A consumer would first wait out its own long poll, and cannot serve many readers
 
 import asyncio
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,14 +13,16 @@ from aiokafka import errors
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.offset import OffsetRequest
 
-from safepoint.adapters.kafka.batches import READ_COMMITTED, batches_of
+from safepoint.adapters.kafka.batches import READ_COMMITTED, Allowance, Fetched, aborted_in
 from safepoint.adapters.kafka.cluster import Cluster
 from safepoint.common.tasks import Batcher, unwrap
 from safepoint.core.errors import LogGap
-from safepoint.core.ports import Message, Page, Partition, Topic
+from safepoint.core.ports import Page, Partition, Topic
 
 # Kafka always returns the first batch whole, so this bounds memory without refusing a large record.
 _PAGE_BYTES = 256 * 1024
+PAGE_BYTES_DECOMPRESSED = 4 * 1024 * 1024
+_PAGE_MESSAGES_MAX = 20_000  # A tiny message takes twenty times its size as objects.
 _EARLIEST, _LATEST = -2, -1
 
 
@@ -76,18 +79,11 @@ class PageReader:
                 "than the topic's retention, or see docs/recovery.md. Until then these runs are refused, as they "
                 "could repeat their effects."
             ) from None
-        page, skipped = Page([], offset, end=reply[2]), []
-        for batch, is_data in batches_of(reply):
-            if not is_data:
-                skipped.append(range(batch.base_offset, batch.next_offset))
-            for record in batch if is_data else ():
-                if (None in keys or record.key in keys) and record.offset >= offset:
-                    at = (record.timestamp or 0) * 1000
-                    message = Message(topic, partition, record.offset, record.key, record.value, record.headers, at)
-                    page.messages.append(message)
-            page.next = batch.next_offset
-        page.skipped = tuple(skipped)
-        return page
+        fetched = Fetched((topic, partition), offset, reply[-1], aborted_in(reply))
+        messages = fetched.messages(Allowance(PAGE_BYTES_DECOMPRESSED), None if None in keys else keys)
+        return Page(
+            list(itertools.islice(messages, _PAGE_MESSAGES_MAX)), fetched.next_fetch_offset, reply[2], fetched.skipped
+        )
 
     async def bounds(self, topic: Topic, partition: int) -> tuple[int, int]:
         name = self._cluster.names[topic]
@@ -124,6 +120,8 @@ class PageReader:
         return [ends[names[topic], partition] for topic, partition in asked]
 
     async def close(self) -> None:
-        for batcher in (*self._reads.values(), *self._ends.values()):
-            await batcher.close()
+        for reads in self._reads.values():
+            await reads.close()
+        for ends in self._ends.values():
+            await ends.close()
         await self._cluster.close()

@@ -222,6 +222,15 @@ class MemoryStore(Client[MemoryPostgres]):
         return min(sum(not (head.customer or head.linked_customers or head.fork) for head in heads), count_max)
 
     @remote
+    def erased_since(self, at: int, limit: int) -> dict[str, str | None]:
+        erasures = sorted(self._tables.erasures, key=lambda each: -each.record.header.at)
+        return {each.key: each.customer_key for each in erasures[:limit] if each.record.header.at >= at}
+
+    @remote
+    def has_skip(self, skip_id: str) -> bool:
+        return skip_id in self._tables.skips
+
+    @remote
     def has_archives(self) -> bool:
         awaits_sweep = any(each.key_label is not None for each in self._tables.sweeps.values())
         return awaits_sweep or any(run.head.archive for run in self._runs_of(None))

@@ -10,6 +10,7 @@ from safepoint.core.customers.privacy_events import PrivacyEvent, PrivacyEventKi
 from safepoint.core.log.codec import parse_head
 from safepoint.core.log.head import Head
 from safepoint.core.log.records import Record
+from safepoint.core.log.skips import Skip
 from safepoint.core.ports import (
     BudgetClaimRow,
     BudgetRow,
@@ -18,6 +19,7 @@ from safepoint.core.ports import (
     Entry,
     Partition,
     ProfileRow,
+    Removal,
     ReviewRow,
     RunRow,
     Sweep,
@@ -39,6 +41,8 @@ class Tables:
     tenants_with_removals: set[str] = field(default_factory=set)
     marks: dict[str, PrivacyEvent] = field(default_factory=dict)
     sweeps: dict[str, Sweep] = field(default_factory=dict)
+    erasures: list[Removal] = field(default_factory=list)
+    skips: dict[str, Skip] = field(default_factory=dict)  # Without their records, which nothing reads.
 
     def snapshot(self) -> Self:
         return replace(self, **{table.name: getattr(self, table.name).copy() for table in fields(self)})
@@ -53,6 +57,8 @@ class Tables:
         for removal in changes.removals:
             self._remove(removal.key, removal.head)
             self.tenants_with_removals.add(removal.record.header.tenant)
+        self.erasures += [each for each in changes.removals if each.record.header.event == "run_erased"]
+        self.skips |= {each.skip.id: each.skip for each in changes.skipped}
         for mark in changes.marks:
             self.marks[mark.id] = max(mark, self.marks.get(mark.id, mark), key=lambda each: each.at)
             if mark.mark is PrivacyEventKind.ERASED:

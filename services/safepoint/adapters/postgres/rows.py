@@ -13,6 +13,7 @@ from safepoint.core.log.codec import decode
 from safepoint.core.log.head import Head
 from safepoint.core.log.keys import Keyring
 from safepoint.core.log.records import Outcome, Record
+from safepoint.core.log.skips import Skipped
 from safepoint.core.names import RunRef
 from safepoint.core.ports import BudgetClaimRow, BudgetRow, Changes, ClaimRow, Entry, ProfileRow, Removal, ReviewRow
 
@@ -41,6 +42,8 @@ def rows_of(changes: Changes) -> Iterator[tuple[str, list[tuple[Any, ...]]]]:
     yield "save_profiles", list(map(_profile_row, profiles))
     yield "delete_addresses", erased + [(each.key,) for each in profiles]
     yield "save_addresses", [(address, each.key) for each in profiles for address in each.addresses]
+    yield "empty_skips", [(key,) for key in changes.removed_keys()]
+    yield "save_skips", list(map(_skip_row, changes.skipped))
 
 
 def _run_row(ref: RunRef, head: Head) -> tuple[Any, ...]:
@@ -95,6 +98,13 @@ def _profile_row(row: ProfileRow) -> tuple[Any, ...]:
 
 def _privacy_event_row(event: PrivacyEvent) -> tuple[Any, ...]:
     return (event.id, event.customer_key, event.tenant, event.mark, event.at, event.actor)
+
+
+def _skip_row(skipped: Skipped) -> tuple[Any, ...]:
+    skip, message = skipped.skip, skipped.message
+    place = f"{message.topic}:{message.partition}:{message.offset}"
+    names = (skip.tenant, skip.run_key, skip.customer_key)
+    return (skip.id, place, skip.at, skip.actor, skip.reason, *names, message.at, message.value)
 
 
 def pack(record: Record) -> bytes:

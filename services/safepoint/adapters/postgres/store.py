@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
+import asyncpg
 import orjson
 from pydantic import TypeAdapter
 
@@ -48,6 +49,13 @@ _COMMIT_SECONDS = 20
 _ROWS_BETWEEN_PAUSES = 200
 # A frozen persister would otherwise hold its partitions' locks for as long as it is frozen.
 _BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'"
+# These are no outage: the same rows would be refused again.
+_REFUSED_ROWS = (
+    asyncpg.DataError,
+    asyncpg.IntegrityConstraintViolationError,
+    asyncpg.ProgramLimitExceededError,
+    asyncpg.CardinalityViolationError,
+)
 
 
 class PostgresStore(Database):
@@ -95,7 +103,10 @@ class PostgresStore(Database):
                 await connection.execute("ROLLBACK")
                 return False
             for name, columns in writes:
-                await connection.execute(self.query(name), *columns)
+                try:
+                    await connection.execute(self.query(name), *columns)
+                except _REFUSED_ROWS as error:  # Its text may quote the row.
+                    raise BadRecord(f"refused_row: Postgres refused {name} ({type(error).__name__})") from None
             await connection.execute("COMMIT")
         return True
 
@@ -200,6 +211,12 @@ class PostgresStore(Database):
 
     async def anonymous_count(self, tenant: str, count_max: int) -> int:
         return int(await self.value("anonymous_count", tenant, count_max))
+
+    async def erased_since(self, at: int, limit: int) -> dict[str, str | None]:
+        return {run.hex: customer and customer.hex for run, customer in await self.fetch("erased_since", at, limit)}
+
+    async def has_skip(self, skip_id: str) -> bool:
+        return bool(await self.value("has_skip", skip_id))
 
     async def has_archives(self) -> bool:
         return bool(await self.value("has_archives"))

@@ -221,8 +221,11 @@ class _Plan:
     async def _store_and_trim(self, numbers: list[int]) -> None:
         """Store, and then trim, the first record of each new partition that an agent has already written to."""
         persister = Persister(self._backend)
-        for number in numbers:
-            await persister.handle((await self._backend.log.read(Topic.CHECKPOINTS, number, 0)).messages)
+        try:
+            for number in numbers:
+                await persister.handle((await self._backend.log.read(Topic.CHECKPOINTS, number, 0)).messages)
+        finally:
+            await persister.close()
         await trim_topic(self._settings, Topic.CHECKPOINTS, dict.fromkeys(numbers, 1))
 
     def _failure(self, run: RunRow) -> list[Record]:

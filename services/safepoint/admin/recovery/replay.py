@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from safepoint.adapters.frozen import is_frozen
 from safepoint.adapters.postgres.copies import is_same_database, other_sessions
-from safepoint.admin.recovery.scanning import check_partition_counts, connected, readable, record_pages
+from safepoint.admin.recovery.scanning import check_partition_counts, connected, find_skips, readable, record_pages
 from safepoint.common.continuity import require_same_log
 from safepoint.common.scanning import pages
 from safepoint.common.tasks import batched
@@ -120,10 +120,10 @@ async def _freeze(backend: Backend, until: int) -> list[_Position]:
 
 
 async def _advance(backend: Backend, position: _Position, until: int) -> int:
-    began = position.offset
+    began, skips = position.offset, await find_skips(backend.log, position.partition, position.offset)
     async for page in pages(backend.log, position.partition, position.offset, position.end):
         if messages := list(itertools.takewhile(lambda each: each.at <= until, page)):
-            parsed, last = readable(messages), messages[-1]
+            parsed, last = readable(messages, skips), messages[-1]
             changes = Changes(
                 {position.partition: (~position.offset, ~(last.offset + 1))}, {position.partition: last.at}
             )
@@ -158,8 +158,9 @@ async def _remove_runs(backend: Backend, position: _Position) -> int:
 async def _erase_customers(backend: Backend, position: _Position) -> int:
     """Apply the later erasures to the copy, except those that the persister ignored as a hold got in first."""
     erased, statuses = set(), dict[str, ErasureStatus]()
+    skips = await find_skips(backend.log, position.partition, position.offset)
     async for page in pages(backend.log, position.partition, position.offset, position.end):
-        events, erasures = [item for _, item in readable(page) if isinstance(item, PrivacyEvent)], []
+        events, erasures = [item for _, item in readable(page, skips) if isinstance(item, PrivacyEvent)], []
         keys = {event.customer_key for event in events} - statuses.keys()
         statuses |= dict.fromkeys(keys, ErasureStatus()) | await backend.store.erasure_statuses(list(keys))
         for event in events:

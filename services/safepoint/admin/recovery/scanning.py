@@ -7,8 +7,9 @@ from safepoint.adapters.servers import server_backend
 from safepoint.common.scanning import pages
 from safepoint.core.errors import BadRecord, ConfigError
 from safepoint.core.log.records import Kind, Record
+from safepoint.core.log.skips import Skips
 from safepoint.core.ports import STORED_TOPICS, Backend, Log, Message, Partition
-from safepoint.pipeline.persister.batch import Parsed, read_checkpoint, read_item, run_key
+from safepoint.pipeline.persister.batch import Parsed, read_item, run_key
 from safepoint.settings import Settings
 
 
@@ -21,26 +22,35 @@ async def connected(settings: Settings) -> AsyncIterator[Backend]:
         await backend.close()
 
 
+async def find_skips(log: Log, partition: Partition, offset: int) -> Skips:
+    """Return the operators' skips from this offset on. One may come long after the record that it is about."""
+    skips = Skips()
+    if partition[0] in STORED_TOPICS:
+        async for messages in pages(log, partition, offset, (await log.bounds(*partition))[1]):
+            for message in messages:
+                skips.note(message)
+    return skips
+
+
 async def record_pages(
     log: Log, partition: Partition, offset: int, end: int
 ) -> AsyncIterator[list[tuple[str, Record]]]:
     """Yield the readable records of runs page by page, each with its run's key."""
+    skips = await find_skips(log, partition, offset)
     async for messages in pages(log, partition, offset, end):
-        records = []
-        for message in messages:
-            with contextlib.suppress(BadRecord):
-                record = read_checkpoint(message)
-                if record.header.kind is not Kind.BUDGET:
-                    records.append((run_key(message), record))
-        yield records
+        yield [
+            (run_key(message), item)
+            for message, item in readable(messages, skips)
+            if isinstance(item, Record) and item.header.kind is not Kind.BUDGET
+        ]
 
 
-def readable(messages: Sequence[Message]) -> Parsed:
-    """Parse the messages, and skip those that the live persister sends to dead letters."""
+def readable(messages: Sequence[Message], skips: Skips | None = None) -> Parsed:
+    """Parse the messages, and leave out those that the live persister sends to dead letters."""
     parsed = []
     for message in messages:
         with contextlib.suppress(BadRecord):
-            parsed.append((message, read_item(message)))
+            parsed.append((message, read_item(message, skips)))
     return parsed
 
 

@@ -24,6 +24,7 @@ from safepoint.core.log.body import Body
 from safepoint.core.log.head import Head
 from safepoint.core.log.keys import NO_KEYS, Keyring, key_label_of
 from safepoint.core.log.records import CONTENT_PREFIX, Content, Header, Kind, Record
+from safepoint.core.log.unreadable import Unreadable
 from safepoint.core.names import RunRef, hash_of
 from safepoint.core.ports import Message
 
@@ -102,7 +103,7 @@ def _check_digest(header: Header, body: bytes) -> None:
 
 def value_of(message: Message) -> bytes:
     if message.value is None:
-        raise BadRecord("null_value: the message has no value")
+        raise BadRecord(message.cause if isinstance(message, Unreadable) else "null_value: the message has no value")
     for _, value in message.headers:
         try:
             (value or b"").decode()

@@ -1,11 +1,11 @@
 """How far a reader has followed one run through its partition of the log."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from safepoint.core.log.fold import Rejection, accept, rejection
 from safepoint.core.log.head import Head
 from safepoint.core.log.records import Kind, Record
-from safepoint.core.ports import Entry, entry_at
+from safepoint.core.ports import Entry, Scope, entry_at
 
 
 @dataclass(slots=True)
@@ -25,6 +25,13 @@ class ReadCursor:
             self.entries = []
         else:
             self.entries.append(entry_at(self.head, record))
+
+    def keep_only(self, scope: Scope) -> list[str]:
+        """Drop what Postgres would not give for this scope, and rejected records' content. Returns the dropped ids."""
+        dropped = [each.record.id for each in self.entries if not scope.covers(self.head, each.depth, each.answer)]
+        self.entries = [each for each in self.entries if scope.covers(self.head, each.depth, each.answer)]
+        self.rejected = [(replace(record, raw=b"") if record.raw else record, why) for record, why in self.rejected]
+        return dropped
 
     def clear(self) -> None:
         self.entries, self.rejected = [], []

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
-from safepoint.core.customers.privacy_events import ErasureStatus, PrivacyEvent
+from safepoint.core.customers.privacy_events import ErasureStatus, PrivacyEvent, PrivacyEventKind
 from safepoint.core.log.head import Head, ReviewKind, Subject
 from safepoint.core.log.notices import ReviewNotice
 from safepoint.core.log.records import EXTERNAL_KINDS, BudgetEntry, Header, Kind, Outcome, Record, Status
+from safepoint.core.log.skips import Skipped
 from safepoint.core.names import RunRef
 from safepoint.core.policy.budget_bounds import Trial
 from safepoint.core.ports.log import Partition
@@ -178,6 +179,12 @@ class Changes:
     # This applies last. For each run: the entry that says it is archived, and the kinds of earlier record that stay.
     archived: dict[str, tuple[Entry, Sequence[Kind]]] = field(default_factory=dict)
     sweeps: list[Sweep] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+
+    def removed_keys(self) -> list[str]:
+        """Return the keys of the runs and the customers whose content must go. A lost run's need not."""
+        runs = [each.key for each in self.removals if each.head.removed is not Outcome.LOST]
+        return runs + [each.customer_key for each in self.marks if each.mark is PrivacyEventKind.ERASED]
 
 
 @dataclass(frozen=True, slots=True)
@@ -337,6 +344,11 @@ class Store(Protocol):
 
     async def anonymous_count(self, tenant: str, count_max: int) -> int:
         """Count the runs, other than forks, that name no customer, up to `count_max`."""
+
+    async def erased_since(self, at: int, limit: int) -> dict[str, str | None]:
+        """Return the keys of the latest runs that were erased, each with its customer's."""
+
+    async def has_skip(self, skip_id: str) -> bool: ...
 
     async def has_archives(self) -> bool:
         """Whether any object is known to be in the archive."""

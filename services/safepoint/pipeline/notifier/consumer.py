@@ -1,6 +1,7 @@
 """The notifier's consumer, which keeps each partition's `Progress` in the consumer group's commits."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 from aiokafka import OffsetAndMetadata, TopicPartition, errors
@@ -24,6 +25,9 @@ class _ProgressCommitter(Committer):
         self._notifier, self._health = notifier, health
         self._last: dict[TopicPartition, Any] = {}
 
+    def stop_at(self, place: TopicPartition, commit: OffsetAndMetadata) -> None:
+        """Commit nothing: the partition's progress may be further back."""
+
     async def commit(self, consumer: Any) -> None:
         """Commit the progress that has changed. This is called each second, even in a copy that has no partition."""
         notifier, places = self._notifier, {each.partition: each for each in consumer.assignment()}
@@ -42,12 +46,16 @@ class NotifierConsumer(Consumer):
     _ACK_POLICY = AckPolicy.MANUAL
 
     def __init__(self, settings: Settings, notifier: Notifier, pace: Pace, health: Health | None = None) -> None:
-        super().__init__(settings, notifier, pace, health)
+        health = health or Health()
+        super().__init__(settings, notifier, pace, health, _ProgressCommitter(notifier, health))
         self._notifier = notifier
-        self._committer = _ProgressCommitter(notifier, self._health)
         self._topic = topic_name(settings, Topic.HANDOFFS)
 
-    async def _on_batch(self, messages: list[Message]) -> None:
+    async def _on_stuck(self, message: Message, error: Exception) -> bool:
+        """Pause for as long as it takes. The deliveries read the log for themselves, and would fail on it too."""
+        return self._pause(message, error)
+
+    async def _handle(self, messages: Sequence[Message]) -> None:
         firsts = {each.partition: each.offset for each in reversed(messages)}
         known = self._notifier.partitions
         # Kafka has moved the consumer in these: after a rebalance, or as the topic was trimmed or made again.

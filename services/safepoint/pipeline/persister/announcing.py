@@ -83,6 +83,6 @@ async def _unstored_replies(backend: Backend, ref: RunRef, partition: int, curso
             for message in page.messages:
                 with contextlib.suppress(BadRecord):
                     cursor.fold(read_record(message))
-            cursor.offset = page.next
-    records = [entry.record for entry in cursor.entries] if cursor.head.conversation else []
-    return [record for record in records if _is_unawaited_reply(record.header)]
+            cursor.offset, cursor.rejected = page.next, []
+            cursor.entries = [entry for entry in cursor.entries if _is_unawaited_reply(entry.record.header)]
+    return [entry.record for entry in cursor.entries] if cursor.head.conversation else []

@@ -5,6 +5,7 @@ The consumer group's own offsets only show its lag.
 
 import asyncio
 import contextlib
+from collections.abc import Sequence
 
 from aiokafka import TopicPartition, errors
 from faststream import AckPolicy
@@ -12,6 +13,7 @@ from faststream import AckPolicy
 from safepoint.adapters.kafka.common import topic_name
 from safepoint.core.errors import LogGap
 from safepoint.core.ports import Message, Partition
+from safepoint.pipeline.persister.handler import Persister
 from safepoint.pipeline.runtime.consumer import Consumer
 
 _POSITION_SECONDS = 0.2
@@ -19,21 +21,34 @@ _POSITION_SECONDS = 0.2
 
 class PersisterConsumer(Consumer):
     _ACK_POLICY = AckPolicy.MANUAL
+    _handler: Persister
 
-    async def _on_batch(self, messages: list[Message]) -> None:
-        stored = await self._handler.handle(messages) or {}
+    async def _handle(self, messages: Sequence[Message]) -> None:
+        stored = await self._handler.handle(messages)
         for partition, end in {(each.topic, each.partition): each.offset + 1 for each in messages}.items():
             await self._move_to_stored(partition, end, stored.get(partition))
 
+    async def _on_stuck(self, message: Message, error: Exception) -> bool:
+        """Pause at the message if it is the next that Postgres needs. Only an operator may give up on it."""
+        partition = message.topic, message.partition
+        if (stored := (await self._handler.backend.store.offsets()).get(partition)) is not None:
+            stored = await self._handler.pass_markers(partition, stored, message.offset)
+            if stored != message.offset:
+                self._pauses.end(partition)
+                await self._move_to_stored(partition, message.offset, stored)
+                return False
+        return self._pause(message, error)
+
     async def _on_idle(self) -> None:
-        stored, consumer, positions = await self._handler.idle() or {}, self._subscriber.consumer, {}
+        stored, consumer, positions = await self._handler.idle(), self._subscriber.consumer, {}
         with contextlib.suppress(TimeoutError, errors.KafkaError):
             async with asyncio.timeout(_POSITION_SECONDS):
                 for each in consumer.assignment():
                     positions[self._topics[each.topic], each.partition] = await consumer.position(each)
         for partition, position in positions.items():
-            if position != stored.get(partition):
-                await self._move_to_stored(partition, position, stored.get(partition))
+            if partition in stored and position != stored[partition]:  # An added partition has no stored offset.
+                offset = await self._handler.pass_markers(partition, stored[partition], position)
+                await self._move_to_stored(partition, position, offset)
 
     async def _move_to_stored(self, partition: Partition, position: int, stored: int | None) -> None:
         """Acknowledge a partition's stored offset, and seek there if the consumer is anywhere else."""

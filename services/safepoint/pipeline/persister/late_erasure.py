@@ -10,16 +10,21 @@ from safepoint.core.customers.privacy_events import ErasureStatus
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.log.records import Outcome
 from safepoint.core.ports import Backend, RunRow, Topic
+from safepoint.pipeline.persister.redis_updates import RedisUpdates
 
 
-async def erase_late_runs(backend: Backend, runs: Sequence[RunRow], statuses: Mapping[str, ErasureStatus]) -> None:
+async def erase_late_runs(
+    backend: Backend, redis: RedisUpdates, runs: Sequence[RunRow], statuses: Mapping[str, ErasureStatus]
+) -> None:
     """Append an erasure for each such run. Call this before the batch is stored, so that a failure is retried."""
     for run in runs if statuses else ():
         erasure = _erasure_of(run, statuses)
         if erasure and not await _is_on_hold(backend, run, statuses):
-            for each in (*itertools.chain(*reversed(await anonymous_forks(backend, [run], runs))), run):
+            doomed = [*itertools.chain(*reversed(await anonymous_forks(backend, [run], runs))), run]
+            # So that their writers look at the log before their next effects.
+            await redis.watch_first(each.ref.key for each in doomed)
+            for each in doomed:
                 record = erasure_record(backend, each, Outcome.ERASED, receipt=erasure.receipt)
-                await backend.hot.watch(each.ref.key)  # So that its writer looks at the log before its next effect.
                 await backend.log.append(Topic.CHECKPOINTS, each.ref.key.encode(), record.raw)
 
 

@@ -7,6 +7,8 @@ from typing import ClassVar, TypeVar
 from safepoint import metrics
 from safepoint.core.errors import BadRecord, ConfigError, StateTooLarge
 from safepoint.core.log.dead_letters import DeadLetter, dead_letter
+from safepoint.core.log.skips import read_skip
+from safepoint.core.log.unreadable import Unreadable
 from safepoint.core.ports import Backend, Message, Partition, Topic
 from safepoint.pipeline.runtime.logs import log
 
@@ -18,6 +20,10 @@ BAD_IN_A_ROW_MAX = 10_000
 
 class Halt(ConfigError):
     """The consumer must stop, and a person must look."""
+
+
+class Unusable(ConfigError):
+    """A record can be neither used nor set aside, so its partition must wait."""
 
 
 class Handler(ABC):
@@ -49,7 +55,7 @@ class Handler(ABC):
     ) -> list[tuple[Message, Parsed]]:
         """Return the messages that `read` understands, once the others have been sent to dead letters.
 
-        Only `BadRecord` makes a dead letter. `KeyMissing` says nothing against the record, so its batch waits.
+        Only `BadRecord` makes a dead letter. `KeyMissing` says nothing against the record, so its partition waits.
         """
         good, bad, refused, in_a_row = [], [], set(), self._bad_in_a_row
         for message in messages:
@@ -57,6 +63,8 @@ class Handler(ABC):
                 good.append((message, read(message)))
                 in_a_row = 0
             except BadRecord as error:
+                if read_skip(message):  # It is an order about another message, and no record.
+                    continue
                 refused.add(place := (message.topic, message.partition, message.offset))
                 if place not in self._last_refused:
                     bad.append((message, str(error)))
@@ -73,6 +81,8 @@ class Handler(ABC):
     async def dead_letter(self, refused: Sequence[tuple[Message, str]]) -> None:
         if refused:
             letters = [dead_letter(message, self.name, cause, self.backend.now()) for message, cause in refused]
+            for letter, (message, _) in zip(letters, refused, strict=True):
+                letter.too_large |= isinstance(message, Unreadable)
             try:
                 await self._append_letters(letters)
             except StateTooLarge:  # The topic's limit had been lowered, which the log now knows.

@@ -105,4 +105,5 @@ class PaceMiddleware(BaseMiddleware):
         try:
             return await call_next(msg)
         finally:
-            loop.call_at(resume_at, lambda: consumer.resume(*consumer.assignment()))
+            resting = self.context.get("pauses").resting
+            loop.call_at(resume_at, lambda: consumer.resume(*consumer.assignment() - resting.keys()))

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+from collections.abc import Iterable
 
 from safepoint.common.continuity import MOMENT_MICROSECONDS, require_same_log
 from safepoint.core.engine.opening import refuse_if_gone
@@ -11,20 +12,25 @@ from safepoint.core.log.archives import name_of, unpack_run
 from safepoint.core.log.codec import is_from_a_later_release, read_record
 from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.head import Head
+from safepoint.core.log.skips import Skips
 from safepoint.core.log.view import chain_of, data_of
 from safepoint.core.names import RunRef
-from safepoint.core.ports import EVERYTHING, Backend, Scope, Stored, Topic
+from safepoint.core.ports import EVERYTHING, Backend, Message, Scope, Stored, Topic
 from safepoint.core.state.values import Json
 
 # Up to this many records, reading the tail is cheaper than asking Postgres to skip it.
 _NEAR_RECORDS = 200
 _SCAN_SECONDS = 30
+# After so much of a tail, a read drops the records that it was not asked for.
+_TAIL_BYTES = 16 * 1024 * 1024
 
 
 class Reader:
     def __init__(self, backend: Backend, ref: RunRef) -> None:
         self._backend = backend
         self._ref = ref
+        self._skips = Skips()
+        self._bytes_folded = 0
 
     async def existing(self, scope: Scope) -> ReadCursor:
         """Read the run, and raise if there is none or it was removed."""
@@ -38,11 +44,19 @@ class Reader:
 
     async def read(self, scope: Scope) -> ReadCursor:
         """Read the run, with every record that was acknowledged before the call."""
-        cursor = await self.stored(scope)
-        if isinstance(cursor, Unavailable):
-            return await self._from_the_log_alone(cursor)
-        await self.tail(cursor)
-        return cursor
+        return await self._with_tail(await self.stored(scope), scope)
+
+    async def _with_tail(self, cursor: ReadCursor | Unavailable, scope: Scope) -> ReadCursor:
+        """Fold the log onto what Postgres gave. A skip comes after its record, so meeting one means starting again."""
+        while True:
+            known = len(self._skips)
+            if isinstance(cursor, Unavailable):
+                cursor = await self._from_the_log_alone(cursor, scope)
+            else:
+                await self.tail(cursor, scope=scope)
+            if len(self._skips) == known:
+                return cursor
+            cursor = await self.stored(scope)
 
     async def read_unless_unused(self, scope: Scope) -> ReadCursor | None:
         """Read a run that its caller expects to be new. None if Postgres is down, and Redis has not heard of its id.
@@ -50,13 +64,10 @@ class Reader:
         That spares new runs a scan of the log, which may anyway be too short to show that a run does not exist.
         """
         cursor = await self.stored(scope)
-        if isinstance(cursor, ReadCursor):
-            await self.tail(cursor)
-            return cursor
         with contextlib.suppress(Unavailable):
-            if not await self._backend.hot.mark_used(self._ref.key):
+            if isinstance(cursor, Unavailable) and not await self._backend.hot.mark_used(self._ref.key):
                 return None
-        return await self._from_the_log_alone(cursor)
+        return await self._with_tail(cursor, scope)
 
     async def data_of_record(self, record_id: str) -> Json:
         """Return the data of one of the run's records, or None if it has no such record, as a fork may not."""
@@ -121,20 +132,26 @@ class Reader:
                 raise stored from None
             raise
 
-    async def tail(self, cursor: ReadCursor, through: int | None = None) -> None:
-        """Read past the offset `through`, or else to the partition's present end."""
-        partition = await self._partition()
+    async def tail(self, cursor: ReadCursor, through: int | None = None, scope: Scope | None = None) -> list[str]:
+        """Read past the offset `through`, or else to the partition's present end.
+
+        With a `scope`, a long tail's records outside it are dropped. Returns their ids.
+        """
+        partition, dropped = await self._partition(), list[str]()
         if through is None:
             through = (await self._backend.log.ends(Topic.CHECKPOINTS, [partition]))[partition] - 1
             if cursor.offset == through + 1:
-                return
+                return dropped
         end = max(await self._page(cursor, partition), through + 1)
         if cursor.offset >= end:
-            return
+            return dropped
         try:
             async with asyncio.timeout(max(_SCAN_SECONDS, self._backend.timeout_seconds)):
                 while (before := cursor.offset) < end:
                     await self._page(cursor, partition)
+                    if scope and self._bytes_folded > _TAIL_BYTES:
+                        dropped += cursor.keep_only(scope)
+                        self._bytes_folded = 0
                     if cursor.offset == before:  # A new leader does not yet know all that is acknowledged.
                         await asyncio.sleep(0.01)
         except TimeoutError:
@@ -142,26 +159,46 @@ class Reader:
                 f"Run {self._ref.id!r} is behind {end - cursor.offset:,} records that Postgres has not stored. "
                 "Check that Postgres and the persister are running."
             ) from None
+        return dropped
 
     async def _page(self, cursor: ReadCursor, partition: int) -> int:
         page = await self._backend.log.read(Topic.CHECKPOINTS, partition, cursor.offset, self._ref.key.encode())
         for message in page.messages:
+            if self._skips and self._skips.of(message):
+                continue
             try:
                 record = read_record(message, self._backend.keys)
             except BadRecord as refusal:
+                self._skips.note(message)
                 if is_from_a_later_release(message.value or b"", refusal):
                     cursor.offset = message.offset
-                    raise
-                continue  # The persister sends it to dead letters.
+                    if not await self._is_skipped(message):
+                        raise
+                continue  # The persister does not fold it either.
             cursor.fold(record)
+            self._bytes_folded += len(record.raw)
         cursor.offset = page.next
         return page.end
 
-    async def _from_the_log_alone(self, outage: Unavailable) -> ReadCursor:
+    async def _is_skipped(self, message: Message) -> bool:
+        """Look ahead in the log for an operator's order to skip this message."""
+        offset = message.offset
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_SCAN_SECONDS):
+                while not self._skips.of(message):
+                    page = await self._backend.log.read(message.topic, message.partition, offset, message.key)
+                    for each in page.messages:
+                        self._skips.note(each)
+                    if page.next in (offset, page.end):
+                        break
+                    offset = page.next
+        return self._skips.of(message) is not None
+
+    async def _from_the_log_alone(self, outage: Unavailable, scope: Scope) -> ReadCursor:
         first, _ = await self._backend.log.bounds(Topic.CHECKPOINTS, await self._partition())
         cursor = ReadCursor(Head(), first)
-        await self.tail(cursor)
-        if first > 0 and not _is_whole(cursor):
+        dropped = await self.tail(cursor, scope=scope)
+        if first > 0 and not _is_whole(cursor, dropped):
             raise Unavailable(f"{outage} Without it, the log may not hold all of run {self._ref.id!r}.")
         return cursor
 
@@ -189,10 +226,11 @@ def _check_unbroken(ref: RunRef, stored: ReadCursor) -> None:
         )
 
 
-def _is_whole(cursor: ReadCursor) -> bool:
+def _is_whole(cursor: ReadCursor, dropped: Iterable[str]) -> bool:
     """Whether a log that has lost its beginning still holds this run's.
 
     A root alone proves nothing, as it may have lost a race to one that is gone. Nobody builds on such a root.
     """
     known = {None, *(entry.record.id for entry in cursor.entries), *(record.id for record, _ in cursor.rejected)}
+    known.update(dropped)
     return cursor.head.depth > 1 and all(record.header.parent in known for record, _ in cursor.rejected)

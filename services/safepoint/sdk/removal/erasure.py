@@ -15,7 +15,7 @@ from functools import partial
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from safepoint.common.dead_letters import read_dead_letters
+from safepoint.common.dead_letters import read_dead_letters, with_message
 from safepoint.common.listing import all_runs, anonymous_forks
 from safepoint.common.tasks import batched, finish_all
 from safepoint.core.customers.mentions import Mentions
@@ -144,7 +144,9 @@ class Erasure:
         with contextlib.suppress(BadRecord):  # A malformed profile must go too.
             addresses = profile_content(keys, parse(Profile, profile)).addresses if profile else []
         mentions = Mentions(self._tenant, self._customer, [run.ref for run in runs], addresses)
-        return [letter for letter in letters if mentions.found_in(letter.decrypted(keys))]
+        return [
+            each for each in letters if mentions.found_in((await with_message(self._backend, each)).decrypted(keys))
+        ]
 
     async def _remove(self, generations: list[list[RunRow]]) -> None:
         remove = partial(remove_run, self._connection, outcome=Outcome.ERASED, actor=self._actor, receipt=self._id)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from safepoint.adapters.frozen import READ_ONLY, is_frozen
 from safepoint.adapters.kafka.common import topic_name
 from safepoint.adapters.kafka.lag import Lag, LagReader
+from safepoint.adapters.kafka.pauses import Paused, paused_partitions
 from safepoint.adapters.kafka.survey import survey
 from safepoint.adapters.kafka.topics import running_copies
 from safepoint.common.continuity import find_gaps
@@ -61,7 +62,16 @@ async def check_lag(settings: Settings, backend: Backend, *, with_postgres: bool
         await reader.close()
     copies = await running_copies(settings, (lag.consumer for lag in lags))
     in_time = Finding("lag", "ok", f"Under {_LATE_SECONDS} s for {', '.join(copies)}.")
-    return [*judge_copies(copies), *(list(judge_lag(lags, copies)) or [in_time])]
+    paused = await paused_partitions(settings, backend.log)
+    return [*judge_copies(copies), *map(judge_pause, paused), *(list(judge_lag(lags, copies)) or [in_time])]
+
+
+def judge_pause(paused: Paused) -> Finding:
+    message = f"The {paused.consumer} is paused at {paused.id}, and the rest of that partition waits. {paused.cause}"
+    fix = "Put the cause right, and it goes on by itself."
+    if paused.consumer == "persister":
+        fix += f" As a last resort: `safepoint paused skip {paused.id} --reason TEXT`."
+    return Finding("paused", "problem", message, fix)
 
 
 def judge_copies(copies: Mapping[str, int]) -> Iterator[Finding]:

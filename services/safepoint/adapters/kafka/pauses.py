@@ -1,0 +1,45 @@
+"""Where consumers are paused. Each says so beside its group's offset, so any process can ask Kafka."""
+
+from dataclasses import dataclass
+
+from aiokafka import OffsetAndMetadata, TopicPartition
+
+from safepoint.adapters.kafka.common import group_name, topic_name
+from safepoint.adapters.kafka.lag import CONSUMER_TOPICS
+from safepoint.adapters.kafka.topics import admin_client
+from safepoint.core.ports import Log, Partition
+from safepoint.settings import Settings
+
+_PREFIX = "paused: "
+_CAUSE_CHARS_MAX = 1000  # Kafka takes 4,096 characters of metadata.
+
+
+@dataclass(frozen=True, slots=True)
+class Paused:
+    consumer: str
+    partition: Partition
+    offset: int
+    cause: str
+
+    @property
+    def id(self) -> str:
+        return f"{self.partition[0]}:{self.partition[1]}:{self.offset}"
+
+    def as_commit(self) -> OffsetAndMetadata:
+        return OffsetAndMetadata(self.offset, _PREFIX + self.cause[:_CAUSE_CHARS_MAX])
+
+
+async def paused_partitions(settings: Settings, log: Log) -> list[Paused]:
+    found = []
+    async with admin_client(settings, settings.timeout_seconds) as admin:
+        for consumer, topics in CONSUMER_TOPICS.items():
+            places = {
+                TopicPartition(topic_name(settings, topic), number): (topic, number)
+                for topic in topics
+                for number in range(await log.partitions(topic))
+            }
+            commits = await admin.list_consumer_group_offsets(group_name(settings, consumer), partitions=list(places))
+            for place, (offset, metadata) in sorted(commits.items()):
+                if metadata and metadata.startswith(_PREFIX):
+                    found.append(Paused(consumer, places[place], offset, metadata.removeprefix(_PREFIX)))
+    return found

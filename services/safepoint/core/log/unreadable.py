@@ -1,0 +1,12 @@
+"""The stand-in for messages that a reader of the log could not take out of their batch."""
+
+from dataclasses import dataclass
+
+from safepoint.core.ports import Message
+
+
+@dataclass(slots=True)
+class Unreadable(Message):
+    """It has the batch's last offset, and no key or value, so every reader takes it for a bad record."""
+
+    cause: str = ""
