@@ -72,6 +72,14 @@ groups:
           summary: "The {{ $labels.consumer }} could not use some records."
           runbook: docs/runbook.md#safepointdeadletters
 
+      - alert: SafepointPartitionPaused
+        expr: sum by (namespace, consumer) (safepoint_paused_partitions) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The {{ $labels.consumer }} waits at a record that it cannot use."
+          runbook: docs/runbook.md#safepointpartitionpaused
+
       - alert: SafepointSpansRejected
         expr: sum by (namespace) (increase(safepoint_spans_total{result="rejected"}[15m])) > 0
         labels: {severity: warning}

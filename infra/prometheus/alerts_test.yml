@@ -143,6 +143,21 @@ tests:
               summary: "The gate could not use some records."
               runbook: docs/runbook.md#safepointdeadletters
 
+  - name: PartitionPaused
+    interval: 1m
+    input_series:
+      - series: safepoint_paused_partitions{consumer="persister"}
+        values: 0x4 1x10
+    alert_rule_test:
+      - {alertname: SafepointPartitionPaused, eval_time: 6m}
+      - alertname: SafepointPartitionPaused
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, consumer: persister}
+            exp_annotations:
+              summary: "The persister waits at a record that it cannot use."
+              runbook: docs/runbook.md#safepointpartitionpaused
+
   - name: SpansRejected
     interval: 1m
     input_series:

@@ -65,6 +65,7 @@ async def test_a_damaged_record_is_skipped_though_it_looks_new(world):
 @pytest.mark.parametrize("fields", [{"v": 2}, {"kind": "lock"}, {"outcome": "deferred"}])
 async def test_neither_the_persister_nor_a_recovery_goes_past_something_new(world, fields):
     await world.stop("persister")
+    await world.stop("tracer")
     backend = world.sp._connected().backend
     partition = Topic.CHECKPOINTS, await backend.log.partition_of(Topic.CHECKPOINTS, KEY)
     await backend.log.append(Topic.CHECKPOINTS, KEY, sealed(None, {}, **fields))
