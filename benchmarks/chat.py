@@ -9,7 +9,8 @@ import itertools
 import signal
 import sys
 import time
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, Self
 
 import psutil
 import uvloop
@@ -23,16 +24,18 @@ SUPPORT, REFUNDS = "support", "refunds"
 _IDLE_SECONDS = 24 * 3600
 
 
-def register_support(sp: Safepoint, name: str = SUPPORT, model_seconds: float = 0) -> None:
-    """A turn reads the transcript, and makes one recorded call. The reply starts with the transcript's length."""
+async def model(transcript: list[dict[str, Any]], seconds: float = 0) -> str:
+    """Return a reply that starts with the transcript's length."""
+    await asyncio.sleep(seconds)
+    return f"{len(transcript)} {text(len(transcript) * MESSAGE_CHARS, MESSAGE_CHARS)}"
 
-    async def model(transcript: list[dict[str, Any]]) -> str:
-        await asyncio.sleep(model_seconds)
-        return f"{len(transcript)} {text(len(transcript) * MESSAGE_CHARS, MESSAGE_CHARS)}"
+
+def register_support(sp: Safepoint, name: str = SUPPORT, model_seconds: float = 0) -> None:
+    """A turn reads the transcript, and makes one recorded call."""
 
     @sp.conversation(name, idle=_IDLE_SECONDS)
     async def support(turn: Turn[Any]) -> str:
-        return await turn.call(model, turn.transcript)
+        return await turn.call(model, turn.transcript, model_seconds)
 
 
 def register_refunds(sp: Safepoint) -> None:
@@ -52,16 +55,23 @@ def register_refunds(sp: Safepoint) -> None:
 class Customer:
     """The other side of one new conversation."""
 
-    def __init__(self, sp: Safepoint, name: str = SUPPORT) -> None:
-        self.sp, self.name, self.id = sp, name, new_id()
-        self.turns = 0
+    def __init__(self, send: Callable[[str, str], Awaitable[Any]], conversation_id: str = "") -> None:
+        """`send` takes a message and its id, and returns the reply."""
+        self.id, self.turns, self._send = conversation_id, 0, send
+
+    @classmethod
+    def of(cls, sp: Safepoint, name: str = SUPPORT) -> Self:
+        async def send(message: str, message_id: str) -> Any:
+            return (await sp.send(name, conversation_id, message, message_id=message_id)).value
+
+        return cls(send, conversation_id := new_id())
 
     async def say(self) -> float:
         """Take a turn, and return its seconds."""
         message, began = text(2 * self.turns * MESSAGE_CHARS, MESSAGE_CHARS), clock()
-        reply = await self.sp.send(self.name, self.id, message, message_id=f"m{self.turns}")
+        reply = await self._send(message, f"m{self.turns}")
         seconds = clock() - began
-        check(str(reply.value).startswith(f"{2 * self.turns + 1} "), "the model is given the whole transcript")
+        check(str(reply).startswith(f"{2 * self.turns + 1} "), "the model is given the whole transcript")
         self.turns += 1
         return seconds
 
@@ -79,7 +89,7 @@ async def _host(conversation_id: str | None = None) -> None:
     )
     async with sp:
         if conversation_id is not None:
-            await Customer(sp).talk_until(2)  # So that connecting is not counted.
+            await Customer.of(sp).talk_until(2)  # So that connecting is not counted.
             before, began = psutil.Process().memory_info().rss, clock()
             reply = await sp.send(SUPPORT, conversation_id, "Hello", message_id=new_id())
             seconds, grown = clock() - began, psutil.Process().memory_info().rss - before

@@ -50,7 +50,6 @@ class Deployment:
         self.backend = server_backend(settings)
         self.redis = Redis.from_url(settings.redis_url)
         self.postgres: Any = None
-        self.synced = False
         self.consumers: list[Child] = []
         self._sink = f"{sink}/{settings.namespace}"
         self._http = httpx2.AsyncClient(trust_env=False)
@@ -58,7 +57,6 @@ class Deployment:
 
     async def connect(self, *, sync: bool = False) -> None:
         await migrate(self.settings, partitions=PARTITIONS, sync=sync)
-        self.synced = sync
         schema = {"search_path": self.settings.namespace}
         self.postgres = await asyncpg.connect(self.settings.postgres_url, server_settings=schema)
         for close in (self.postgres.close, self.backend.close, self.redis.aclose, self._http.aclose):

@@ -5,20 +5,21 @@ from pathlib import Path
 from benchmarks.report import number
 from benchmarks.results import Figure, Section
 
-_PANELS = {"boundary": "lower", "throughput": "higher", "storage": "lower"}
+_PANELS = {"boundary": "lower", "turn": "lower", "throughput": "higher", "storage": "lower"}
+_LEFT_OUT = ("p99", "first turn")
 _OURS, _PEER, _REFERENCE = "#1f6feb", "#8c959f", "#d0d7de"
 
 
 def _colour(figure: Figure) -> str:
     if figure.name.startswith("safepoint"):
         return _OURS
-    return _PEER if figure.name.startswith(("DBOS", "LangGraph")) else _REFERENCE
+    return _PEER if figure.name.startswith(("Restate", "DBOS", "LangGraph")) else _REFERENCE
 
 
 def draw(path: Path, sections: dict[str, Section]) -> None:
     """Draws nothing unless a measure with peers has run."""
     panels = [
-        (sections[name].title, better, [each for each in sections[name].figures if not each.name.endswith("p99")])
+        (sections[name].title, better, [each for each in sections[name].figures if not each.name.endswith(_LEFT_OUT)])
         for name, better in _PANELS.items()
         if name in sections and not sections[name].error
     ]

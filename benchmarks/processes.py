@@ -52,11 +52,15 @@ class Child:
 
 
 @contextlib.asynccontextmanager
-async def python_module(*arguments: str, environment: Mapping[str, str]) -> AsyncIterator[Child]:
+async def program(
+    *command: str | Path, environment: Mapping[str, str], path: Path | None = None
+) -> AsyncIterator[Child]:
+    """Run a program until the block ends. `path` goes first on its PATH."""
+    first = {"PATH": f"{path}{os.pathsep}{os.environ['PATH']}"} if path else {}
     with tempfile.NamedTemporaryFile(prefix="safepoint-bench-") as output:
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", *arguments),
-            env={**os.environ, "PYTHONUNBUFFERED": "1", **environment},
+            *command,
+            env={**os.environ, "PYTHONUNBUFFERED": "1", **first, **environment},
             cwd=_ROOT,
             stdin=asyncio.subprocess.DEVNULL,
             stdout=output,
@@ -67,3 +71,7 @@ async def python_module(*arguments: str, environment: Mapping[str, str]) -> Asyn
             yield child
         finally:
             await child.stop()
+
+
+def python_module(*arguments: str, environment: Mapping[str, str]) -> contextlib.AbstractAsyncContextManager[Child]:
+    return program(sys.executable, "-m", *arguments, environment=environment)

@@ -16,7 +16,7 @@ from rich.text import Text
 
 from benchmarks.results import Figure, Section, Target
 
-_PACKAGES = ("safepoint", "aiokafka", "redis", "dbos", "langgraph", "langgraph-checkpoint-postgres")
+_PACKAGES = ("safepoint", "aiokafka", "redis", "restate-sdk", "dbos", "langgraph", "langgraph-checkpoint-postgres")
 _WORDS = {"<": "below", "<=": "at most", ">=": "at least"}
 
 

@@ -15,7 +15,7 @@ def new_id() -> str:
 
 class Contender(ABC):
     name: str
-    schema: str  # Where its rows are in Postgres.
+    schema: str | None = None  # Where its rows are, if in Postgres.
     typed = False  # Whether its messages are pydantic models.
 
     @abstractmethod

@@ -7,15 +7,19 @@ from collections.abc import AsyncIterator
 import orjson
 from aiokafka import AIOKafkaProducer
 from aiokafka.admin import NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from redis.asyncio import Redis
 
 from benchmarks.contenders.base import Contender, new_id
 from benchmarks.deployment import PARTITIONS, kafka_admin
 from benchmarks.timing import clock
 from benchmarks.workload import Conversation
+from safepoint.adapters.kafka.common import topic_name
+from safepoint.core.ports import Topic
 from safepoint.settings import Settings
 
 FLOOR = "floor"
+_SET_ON_THE_TOPIC = 1
 _SCRIPT = "return redis.call('SET', KEYS[1], ARGV[1], 'PX', 3000)"
 
 
@@ -40,10 +44,13 @@ class _Floor(Contender):
 
 @contextlib.asynccontextmanager
 async def bare_producer(settings: Settings) -> AsyncIterator[tuple[AIOKafkaProducer, str]]:
-    """Yields a producer, and a topic of its own."""
-    topic = f"floor-{new_id()}"
+    """Yields a producer, and a topic of its own with the replicas and the settings of the namespace's checkpoints."""
+    topic, ours = f"floor-{new_id()}", topic_name(settings, Topic.CHECKPOINTS)
     async with kafka_admin(settings) as admin:
-        await admin.create_topics([NewTopic(topic, PARTITIONS, 1)])
+        (described,) = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, ours)])
+        own = {name: value for name, value, _, source, *_ in described.resources[0][4] if source == _SET_ON_THE_TOPIC}
+        replicas = len((await admin.describe_topics([ours]))[0]["partitions"][0]["replicas"])
+        await admin.create_topics([NewTopic(topic, PARTITIONS, replicas, topic_configs=own)])
     async with AIOKafkaProducer(bootstrap_servers=settings.kafka, acks="all") as producer:
         yield producer, topic
 

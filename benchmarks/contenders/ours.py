@@ -33,7 +33,7 @@ async def take_turns(run: Run[Any], talk: Conversation) -> list[float]:
 
 class Ours(Contender):
     def __init__(self, deployment: Deployment, *, typed: bool = False) -> None:
-        self.name = f"safepoint, {'synced' if deployment.synced else 'unsynced'}{', pydantic' if typed else ''}"
+        self.name = "safepoint, pydantic" if typed else "safepoint"
         self.schema = deployment.settings.namespace
         self.typed = typed
         self._deployment = deployment

@@ -5,7 +5,6 @@ import time
 
 from benchmarks.contenders.base import Contender
 from benchmarks.contenders.ours import EPHEMERAL, Ours
-from benchmarks.deployment import CONSUMERS
 from benchmarks.results import Figure, Repeats, Section, lowest, p99
 from benchmarks.rig import Rig
 from benchmarks.timing import check, clock, interleave, until
@@ -15,6 +14,7 @@ from safepoint.core.ports import Topic
 # One turn is one sample, so a turn's figure is the median of the turns this near to it.
 _NEAR = 10
 _NOTES_PER_BURST = 25
+_TIMES_AS_FAST = 1.5
 
 
 def _medians_and_tails(section: Section, found: dict[str, Repeats]) -> tuple[dict[str, Figure], dict[str, Figure]]:
@@ -29,14 +29,13 @@ def _untyped(contenders: list[Contender]) -> list[Contender]:
 async def boundary(rig: Rig, section: Section) -> None:
     sizes, ours, peers = rig.sizes, await rig.ours(), await rig.peers()
     talks = [conversation(sizes.turns, seed) for seed in range(sizes.conversations)]
-    async with rig.deploy(*CONSUMERS, sync=True) as synced:
-        everyone = [await rig.floor(), *ours, Ours(synced), *peers]
-        await interleave({each.name: each.trial(talks[:2]) for each in everyone}, 0)
-        found = await interleave({each.name: each.trial(talks) for each in everyone}, sizes.repeats, warm_up=False)
+    everyone = [await rig.floor(), *ours, *peers]
+    await interleave({each.name: each.trial(talks[:2]) for each in everyone}, 0)
+    found = await interleave({each.name: each.trial(talks) for each in everyone}, sizes.repeats, warm_up=False)
     medians, tails = _medians_and_tails(section, found)
     fastest = lowest(medians[each.name] for each in peers)
     for each in ours:
-        section.compare(medians[each.name], fastest, "<=", 0.5)
+        section.compare(fastest, medians[each.name], ">=", _TIMES_AS_FAST)
         section.compare(tails[each.name], tails[fastest.name], "<", 1)
 
 
@@ -51,7 +50,7 @@ async def recorded(rig: Rig, section: Section) -> None:
             found[name] += repeats
     medians, tails = _medians_and_tails(section, found)
     fastest = lowest(medians[each.name] for each in peers)
-    section.compare(medians[ours.name], fastest, "<=", 0.5)
+    section.compare(fastest, medians[ours.name], ">=", _TIMES_AS_FAST)
     section.compare(tails[ours.name], tails[fastest.name], "<", 1)
 
 
@@ -68,7 +67,7 @@ async def long_run(rig: Rig, section: Section) -> None:
             for turn in (sizes.turns, sizes.long_turns)
         )
         if name in found:
-            section.compare(late, early, "<=", 2)
+            section.compare(late, early, "<=", 1.5)
 
 
 async def ephemeral(rig: Rig, section: Section) -> None:

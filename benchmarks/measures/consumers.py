@@ -92,7 +92,7 @@ async def _drain(deployment: Deployment, name: str, records: int) -> Section:
 async def drain(rig: Rig, section: Section) -> None:
     # Two at a time, so that the persister and the tracer share one preloaded topic.
     for names in (("persister", "tracer"), ("gate", "hydrator"), ("notifier",)):
-        async with rig.deploy() as deployment:
+        async with rig.deploy(bulk=True) as deployment:
             if "hydrator" in names:
                 await store_profiles(deployment)
             counts = {name: round(rig.sizes.drain * _LOADS[name].drain_share) for name in names}
@@ -119,7 +119,7 @@ async def _burst(deployment: Deployment, load: _Load, records: int) -> float:
 async def copies(rig: Rig, section: Section) -> None:
     for name, load in _LOADS.items():
         records = round(rig.sizes.burst * load.burst_share)
-        async with rig.deploy() as deployment:
+        async with rig.deploy(bulk=True) as deployment:
             if name == "hydrator":
                 await store_profiles(deployment)
             running = []

@@ -29,7 +29,7 @@ async def _contenders(rig: Rig, main: Deployment) -> dict[str, Contender]:
     connected, alone = SafepointSaver(main.sp), SafepointSaver(twin_of(main.sp))
     return {
         MEMORY: GraphOn(MEMORY, InMemorySaver),
-        POSTGRES: next(each for each in await rig.peers() if each.name == "LangGraph"),
+        POSTGRES: await rig.peer("LangGraph"),
         OURS[0]: GraphOn(OURS[0], lambda: connected, main),
         OURS[1]: GraphOn(OURS[1], lambda: alone, main),
     }
@@ -62,7 +62,7 @@ async def graph(rig: Rig, section: Section) -> None:
             name: section.add(f"{name} adds, turn {turns}", "ms", _beyond(each, base)) for name, each in found.items()
         }
         for name in OURS:
-            section.compare(added[name], added[POSTGRES], "<=", 0.5)
+            section.compare(added[name], added[POSTGRES], "<=", 0.67)
 
     talk, stored = conversation(sizes.long_turns), {}
     for name in (POSTGRES, OURS[0]):

@@ -60,7 +60,7 @@ async def _leave_idle(deployment: Deployment, conversations: int) -> None:
     (persister,) = await deployment.serve("persister")
     register_support(sp := Safepoint(**deployment.settings.model_dump()))
     async with sp:
-        await for_each(range(_FEW), lambda _: Customer(sp).talk_until(2))
+        await for_each(range(_FEW), lambda _: Customer.of(sp).talk_until(2))
     await deployment.persisted()
     await persister.stop()
     await multiply(deployment, conversations)
@@ -85,7 +85,7 @@ async def _idle_costs(deployment: Deployment, host: Child, seconds: float) -> tu
 
 async def idle(rig: Rig, section: Section) -> None:
     sizes = rig.sizes
-    async with rig.deploy() as small, rig.deploy() as large:
+    async with rig.deploy(bulk=True) as small, rig.deploy(bulk=True) as large:
         await asyncio.gather(_leave_idle(small, _FEW), _leave_idle(large, sizes.parked))
         hosts = [(each, await _host(each)) for each in (small, large)]
         costs = await asyncio.gather(*(_idle_costs(*each, sizes.idle_seconds) for each in hosts))

@@ -39,7 +39,7 @@ async def _read(run: Run[dict[str, object]], *, staged: bool) -> float:
 
 
 async def context(rig: Rig, section: Section) -> None:
-    async with rig.deploy("persister") as deployment:
+    async with rig.deploy("persister", bulk=True) as deployment:
         _add_loader(deployment)
         await deployment.serve("hydrator")
         customer, address = await known_customer(deployment, 0)
@@ -81,7 +81,7 @@ async def _burst(deployment: Deployment) -> tuple[float, int]:
 
 
 async def burst(rig: Rig, section: Section) -> None:
-    async with rig.deploy() as deployment:
+    async with rig.deploy(bulk=True) as deployment:
         await store_profiles(deployment)
         for name in ("one hydrator", f"one hydrator, with a loader of {crm.SECONDS * 1000:g} ms"):
             (hydrator,) = await deployment.serve("hydrator")

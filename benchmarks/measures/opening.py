@@ -80,7 +80,7 @@ async def opening(rig: Rig, section: Section) -> None:
     for name in ("open after a crash", "first open"):
         section.compare(figures[name], figures[FLOOR], "<=", 15)
 
-    async with rig.deploy() as behind:
+    async with rig.deploy(bulk=True) as behind:
         ids = await _released_runs(behind, talk, _BACKLOG_CALLS)
         await send(behind.settings, Topic.CHECKPOINTS, checkpoints(sizes.backlog))
         trials = {

@@ -49,7 +49,7 @@ async def _idle(deployment: Deployment, seconds: float) -> tuple[float, float]:
 
 async def parked(rig: Rig, section: Section) -> None:
     sizes, floor = rig.sizes, await rig.floor_trial()
-    async with rig.deploy() as small, rig.deploy() as large:
+    async with rig.deploy(bulk=True) as small, rig.deploy(bulk=True) as large:
         _, ids = await asyncio.gather(_park(small, _FEW), _park(large, sizes.parked))
         few, many = await asyncio.gather(_idle(small, sizes.idle_seconds), _idle(large, sizes.idle_seconds))
         for index, (what, unit, bound) in enumerate(

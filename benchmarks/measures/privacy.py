@@ -20,8 +20,8 @@ _AS_FAST = 1.25
 
 async def encryption(rig: Rig, section: Section) -> None:
     sizes, main = rig.sizes, await rig.main()
-    async with rig.deploy(*CONSUMERS, encrypted=True) as keyed:
-        clients = {"plain": main.sp, "encrypted": keyed.sp}
+    async with rig.deploy(*CONSUMERS, encrypted=False) as unkeyed:
+        clients = {"plain": unkeyed.sp, "encrypted": main.sp}
         found: dict[str, Repeats] = {name: [] for name in clients}
         await _side_by_side(clients, conversation(sizes.turns))
         for _ in range(sizes.repeats):
@@ -82,7 +82,7 @@ async def erasure(rig: Rig, section: Section) -> None:
     sizes, trials = rig.sizes, {}
     async with contextlib.AsyncExitStack() as exits:
         for customers in (sizes.stored_runs // 10, sizes.stored_runs):
-            deployment = await exits.enter_async_context(rig.deploy("persister"))
+            deployment = await exits.enter_async_context(rig.deploy("persister", bulk=True))
             trials[f"among {customers:,}"] = await _erasing(deployment, customers, sizes.conversations)
         found = await interleave(trials, sizes.repeats)
     few, many = (section.add(name, "ms", repeats) for name, repeats in found.items())

@@ -44,7 +44,7 @@ async def review_queue(rig: Rig, section: Section) -> None:
     sizes, trials = rig.sizes, {}
     async with contextlib.AsyncExitStack() as exits:
         for reviews in (sizes.few_reviews, sizes.reviews):
-            deployment = await exits.enter_async_context(rig.deploy("persister"))
+            deployment = await exits.enter_async_context(rig.deploy("persister", bulk=True))
             browser = await exits.enter_async_context(httpx2.AsyncClient(trust_env=False, follow_redirects=True))
             trials[f"{reviews:,} reviews"] = await _queue_page(deployment, browser, reviews, sizes.calls // 2)
         found = await interleave(trials, sizes.repeats)

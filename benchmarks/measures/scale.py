@@ -80,7 +80,7 @@ def _trials(deployment: Deployment, ids: list[str], calls: int) -> dict[str, Tri
 async def scale(rig: Rig, section: Section) -> None:
     sizes = rig.sizes
     short, few = sizes.history // 10, sizes.stored_runs // 10
-    async with rig.deploy("persister") as small, rig.deploy("persister") as large:
+    async with rig.deploy("persister", bulk=True) as small, rig.deploy("persister", bulk=True) as large:
         await _fill(small, few)
         await _fill(large, sizes.stored_runs)
         cases = {

@@ -26,7 +26,7 @@ async def storage(rig: Rig, section: Section) -> None:
     main, talk = await rig.main(), conversation(rig.sizes.long_turns)
     plain = section.add_one("the messages as JSON", "KB", len(orjson.dumps(talk.messages)) / 1000)
     ours = Ours(main)
-    for each in [ours, *(peer for peer in await rig.peers() if not peer.typed)]:
+    for each in [ours, *(peer for peer in await rig.peers() if peer.schema and not peer.typed)]:
         await each.settle()
         before = await _bytes(main.postgres, each.schema)
         await each.converse(talk)

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -13,7 +13,8 @@ from benchmarks.contenders.floor import bare_producer
 from benchmarks.deployment import CONSUMERS, Deployment
 from benchmarks.results import Repeats, Section, p99
 from benchmarks.rig import Rig
-from benchmarks.timing import check, interleave, repeated, timed
+from benchmarks.sizes import Sizes
+from benchmarks.timing import Trial, check, interleave, repeated, timed
 from benchmarks.workload import MESSAGE_CHARS, text
 from safepoint import Safepoint
 from safepoint.adapters.kafka.cluster import Cluster
@@ -42,7 +43,7 @@ def _produce_requests() -> Iterator[list[object]]:
 async def acknowledgements(sp: Safepoint, turns: int) -> list[float]:
     """The produce requests of each turn from the first, whether or not the turn waited for them."""
     register_support(sp, "slow", _SLOW_MODEL_SECONDS)
-    customer, counts = Customer(sp, "slow"), []
+    customer, counts = Customer.of(sp, "slow"), []
     for _ in range(turns):
         with _produce_requests() as sent:
             await customer.say()
@@ -51,27 +52,34 @@ async def acknowledgements(sp: Safepoint, turns: int) -> list[float]:
     return counts
 
 
+def conversations(new_customer: Callable[[], Customer], sizes: Sizes, settle: Callable[[], Awaitable[None]]) -> Trial:
+    async def trial() -> list[float]:
+        customers = [new_customer() for _ in range(sizes.conversations)]
+        seconds = [await each.say() for each in customers for _ in range(sizes.turns)]
+        await settle()
+        return seconds
+
+    return trial
+
+
 async def turn(rig: Rig, section: Section) -> None:
     sizes, message = rig.sizes, text(0, MESSAGE_CHARS).encode()
-    await rig.floor()  # It warms the broker up.
-    async with rig.deploy(*CONSUMERS) as deployment, bare_producer(deployment.settings) as (producer, topic):
-        register_support(deployment.sp)
-
-        async def conversations() -> list[float]:
-            customers = [Customer(deployment.sp) for _ in range(sizes.conversations)]
-            seconds = [await each.say() for each in customers for _ in range(sizes.turns)]
-            await deployment.persisted()
-            return seconds
-
-        acks = repeated(
-            lambda: timed(producer.send_and_wait(topic, message, b"key")), sizes.conversations * sizes.turns
-        )
-        found = await interleave({_ACK: acks, "turn": conversations}, sizes.repeats)
-        counts = await acknowledgements(deployment.sp, sizes.turns)
-    ack, whole = section.add(_ACK, "ms", found[_ACK]), section.add("send to reply", "ms", found["turn"])
-    section.add("send to reply, p99", "ms", found["turn"], p99)
-    section.add("send to reply, first turn", "ms", [each[:: sizes.turns] for each in found["turn"]])
-    section.add_one(f"send to reply ÷ {_ACK}", "x", whole.value / ack.value)
+    main, restate = await rig.main(), await rig.peer("Restate")
+    register_support(main.sp)
+    async with bare_producer(main.settings) as (producer, topic):
+        calls = sizes.conversations * sizes.turns
+        trials = {
+            _ACK: repeated(lambda: timed(producer.send_and_wait(topic, message, b"key")), calls),
+            "safepoint": conversations(lambda: Customer.of(main.sp), sizes, main.persisted),
+            restate.name: conversations(restate.customer, sizes, restate.settle),
+        }
+        found = await interleave(trials, sizes.repeats)
+    medians = {name: section.add(name, "ms", repeats) for name, repeats in found.items()}
+    for name in ("safepoint", restate.name):
+        section.add(f"{name}, p99", "ms", found[name], p99)
+        section.add(f"{name}, first turn", "ms", [each[:: sizes.turns] for each in found[name]])
+    section.compare(medians[restate.name], medians["safepoint"], ">=", 3)
+    counts = await acknowledgements(main.sp, sizes.turns)
     section.require("Kafka acknowledgements in a turn, at the most", max(counts), "<=", 2)
 
 
@@ -79,7 +87,7 @@ async def late_turn(rig: Rig, section: Section) -> None:
     sizes = rig.sizes
     async with rig.deploy(*CONSUMERS) as deployment:
         register_support(deployment.sp)
-        await (old := Customer(deployment.sp)).talk_until(sizes.late_turn - 1)
+        await (old := Customer.of(deployment.sp)).talk_until(sizes.late_turn - 1)
         await deployment.persisted()
         seconds: dict[bool, Repeats] = {False: [], True: []}  # By whether the turn is late.
         processor: dict[bool, Repeats] = {False: [], True: []}
@@ -87,7 +95,7 @@ async def late_turn(rig: Rig, section: Section) -> None:
             for repeats in (*seconds.values(), *processor.values()):
                 repeats.append([])
             for _ in range(sizes.conversations):
-                await (young := Customer(deployment.sp)).talk_until(_EARLY_TURN - _TURNS_AROUND // 2)
+                await (young := Customer.of(deployment.sp)).talk_until(_EARLY_TURN - _TURNS_AROUND // 2)
                 for number in range(_TURNS_AROUND):
                     for customer in (young, old) if number % 2 else (old, young):
                         began = time.process_time()
