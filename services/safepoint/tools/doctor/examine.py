@@ -82,7 +82,7 @@ def judge_transport(settings: Settings) -> Iterator[Finding]:
     brokers = [f"//{each.strip()}" for each in settings.kafka.split(",")]
     if any(map(_is_remote, brokers)) and not uses_tls(settings):
         yield Finding("tls", "warning", "Kafka is reached without TLS.", "Set SAFEPOINT_KAFKA_TLS=true.")
-    if _is_remote(settings.redis_url) and not settings.redis_url.startswith("rediss:"):
+    if _is_remote(settings.redis_url) and not settings.redis_url.startswith("rediss"):
         yield Finding("tls", "warning", "Redis is reached without TLS.", "Use rediss:// in SAFEPOINT_REDIS_URL.")
     if not proves_who_it_is(settings):
         fix = "Add sslmode=verify-full and sslrootcert=FILE to SAFEPOINT_POSTGRES_URL."
