@@ -69,8 +69,11 @@ class Commands:
         return ("EVAL", _ACQUIRE, 3, *keys, lease.token, self._lease_ms, unanswered_token, gone_token)
 
     def check(self, leases: Sequence[Lease], *, renew: bool) -> Command:
-        keys = [self.key(lease.key, part) for lease in leases for part in ("lease", "watch")]
-        return ("EVAL", _CHECK, len(keys), *keys, self._lease_ms if renew else 0, *(lease.token for lease in leases))
+        keys: list[str] = []
+        for lease in leases:
+            start = self.key(lease.key, "")
+            keys += (start + "lease", start + "watch")
+        return ("EVAL", _CHECK, len(keys), *keys, self._lease_ms if renew else 0, *[lease.token for lease in leases])
 
     def release(self, lease: Lease, hot_copy: bytes | None) -> Command:
         kept = hot_copy if hot_copy and len(hot_copy) <= HOT_COPY_BYTES_MAX else b""

@@ -22,6 +22,42 @@ _FRESH_SECONDS = 2
 _HELLO = ("HELLO", 2)  # Unlike INFO and ROLE, every user may send it.
 
 
+class _Alarm:
+    """Times out one exchange after another with a single timer. One for each would slow every boundary."""
+
+    def __init__(self) -> None:
+        self._limit: asyncio.Timeout | None = None
+        self._due = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+
+    def start(self, due: float) -> asyncio.Timeout:
+        """Return a block that raises TimeoutError at `due`, by `time.monotonic`. Call `stop` once it has ended."""
+        if self._timer is not None and due < self._due:
+            self.close()
+        self._limit, self._due = asyncio.timeout(None), due
+        if self._timer is None:
+            self._ring_when_due()
+        return self._limit
+
+    def stop(self) -> None:
+        self._limit = None
+
+    def _ring_when_due(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(self._due - time.monotonic(), self._ring)
+
+    def _ring(self) -> None:
+        self._timer = None
+        if self._limit is not None and time.monotonic() < self._due:
+            self._ring_when_due()
+        elif self._limit is not None:
+            self._limit.reschedule(0)
+
+    def close(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+
 class Link:
     """It leaves a server that has become a replica, so that its next connection follows the address to the primary."""
 
@@ -41,6 +77,7 @@ class Link:
         self._connection = endpoint.connection(address)
         self._opened_at = self._greeted_at = 0.0
         self._reopens = False
+        self._alarm = _Alarm()
         self._breaker = Breaker(lambda: self._exchange([]))
 
     async def send(self, commands: Sequence[Command]) -> list[Any]:
@@ -65,7 +102,7 @@ class Link:
         replies: list[Any] = []
         is_demoted = False
         try:
-            async with asyncio.timeout(TIMEOUT_SECONDS if is_new else self._timeout_seconds):
+            async with self._alarm.start(now + (TIMEOUT_SECONDS if is_new else self._timeout_seconds)):
                 await connection.send_packed_command(packed, check_health=False)
                 for _ in sent:
                     try:
@@ -74,11 +111,14 @@ class Link:
                         replies.append(error)
                         is_demoted |= isinstance(error, ReadOnlyError | MasterDownError)
         except CONNECTION_ERRORS as error:
+            self._alarm.stop()
             await connection.disconnect(nowait=True)
             unavailable = failure(self._endpoint, self.address, error)
             if isinstance(error, TimeoutError):
                 self._breaker.trip(unavailable)
             raise unavailable from None
+        finally:
+            self._alarm.stop()
         if greets:
             hello, self._greeted_at = replies.pop(0), now
             self.greeting = dict(zip(hello[::2], hello[1::2], strict=True)) if isinstance(hello, list) else {}
@@ -93,4 +133,5 @@ class Link:
     async def close(self) -> None:
         await self.enqueue.close()
         await self._breaker.close()
+        self._alarm.close()
         await self._connection.disconnect(nowait=True)
