@@ -138,7 +138,7 @@ async def test_a_process_with_the_key_asks_kafka_nothing_more(settings, monkeypa
     requests, send = [], Cluster.send
     monkeypatch.setattr(Cluster, "send", lambda *given: requests.append(type(given[-1]).__name__) or send(*given))
     assert await may_write_with(keyed)
-    assert requests == ["ProduceRequest"]
+    assert requests == ["DescribeConfigsRequest", "ProduceRequest"]  # Every process reads the size limits.
 
 
 async def test_content_that_was_encrypted_without_a_migration_protects_the_namespace(settings):
