@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 
 from safepoint.admin.migrate import migrate
-from safepoint.gateway.identity import Callers
+from safepoint.gateway.identity import issue_token
 from safepoint.gateway.settings import GatewaySettings
 from safepoint.local import Stack, free_ports, temporary_stack
 from safepoint.local.ports import HOST
@@ -112,7 +112,7 @@ async def running_rig(stack, roles, directory, *, partitions=6, mutant=None, **o
         copies = roles.count("gateway")
         ports, secret = free_ports(copies) if copies else [], secrets.token_hex(32)
         urls = [f"http://{HOST}:{port}" for port in ports]
-        token = Callers(GatewaySettings(secret=secret)).token_for("chaos", settings.tenant, hours=24)
+        token = issue_token(GatewaySettings(secret=secret), "chaos", settings.tenant, hours=24)
         environment = {
             **settings.as_environment(),
             **collector.environment,
