@@ -9,7 +9,6 @@ from aiokafka import errors
 from safepoint.adapters.kafka.failures import BrokerFailure, NoToken, Throttled
 from safepoint.adapters.kafka.security import signs_in, uses_tls, uses_tokens
 from safepoint.adapters.tls import causes, tls_problem
-from safepoint.core.errors import Unavailable
 from safepoint.settings import Settings, default_home, read_stack_key
 
 DENIALS = (
@@ -142,7 +141,3 @@ def _how_to_reach(settings: Settings) -> str:
     if is_unset or (local and local.kafka == settings.kafka.replace("localhost:", "127.0.0.1:")):
         return "Check SAFEPOINT_KAFKA, or start the local stack with `safepoint dev up`."
     return "Check SAFEPOINT_KAFKA, and that the brokers are running."
-
-
-async def explained(settings: Settings, error: BaseException) -> Unavailable:
-    return Unavailable(describe(settings, error))
