@@ -138,6 +138,7 @@ async def test_writes_go_on_as_tokens_and_sessions_expire(settings_with, credent
             return endpoint.requests >= 3
 
         await until(has_had_three_tokens)
+        await until(lambda: not log._writes._client._connections)  # Each closes before its session ends.
     assert offsets == list(range(len(offsets)))
 
 

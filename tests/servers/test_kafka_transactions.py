@@ -14,6 +14,7 @@ from safepoint.core.customers.profiles import customer_key, seal_profile
 from safepoint.core.ports import Topic
 from tests.support.kafka import Transactions, closing
 from tests.support.pipeline import consumers
+from tests.support.stores import sql
 from tests.support.waiting import until
 
 
@@ -93,9 +94,9 @@ async def test_the_persister_passes_markers_between_records_and_at_the_end(sp, s
         await write(customer, end)
     async with consumers(settings, "persister"):
         await sp._connected().require_persisted(Topic.PROFILES, None, 30)
-        assert [bool(await sp.profiles.get(each)) for each in ("first", "aborted", "last")] == [True, False, True]
     await write("later", "commit")
     assert await find_gaps(backend) == []
     async with consumers(settings, "persister"):
         await sp._connected().require_persisted(Topic.PROFILES, None, 30)
-        assert await sp.profiles.get("later")
+    stored = await sql(settings, "SELECT customer FROM profiles")
+    assert sorted(customer for (customer,) in stored) == ["first", "last", "later"]
