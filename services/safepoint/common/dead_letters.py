@@ -49,7 +49,7 @@ async def read_dead_letters(backend: Backend) -> list[DeadLetter]:
             letter = parse(DeadLetter, value_of(message))
             if (size := size + len(message.value or b"")) > _KEPT_BYTES_MAX:
                 start = letter.encrypted and letter.encrypted[:_KEY_LABEL_CHARS]
-                left = {"key": None, "value": None, "headers": [], "encrypted": start}
+                left: dict[str, object] = {"key": None, "value": None, "headers": [], "encrypted": start}
                 letter = _Stub(**dict(letter) | left, written_at=(message.partition, message.offset))
             first = letters.setdefault(letter.id, letter)
             first.erased = first.erased or letter.erased

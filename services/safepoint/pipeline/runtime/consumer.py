@@ -17,6 +17,7 @@ from aiokafka import ConsumerRebalanceListener, errors
 from faststream import AckPolicy, ContextRepo
 from faststream.kafka import KafkaBroker
 
+from safepoint import metrics
 from safepoint.adapters.kafka.client import attach_client
 from safepoint.adapters.kafka.common import group_name, topic_name, unreachable
 from safepoint.adapters.kafka.consuming import Batch, Committer, Polling, has_crashed
@@ -87,6 +88,7 @@ class Consumer:
         self._pace = pace
         self._health = health or Health()
         self._topics = {topic_name(settings, topic): topic for topic in handler.topics}
+        self._consumed = metrics.CONSUMED.labels(handler.name)
         self._polling = Polling(self._topics)
         self._committer = committer or Committer()
         self._pauses = Pauses(settings, handler.name, self._health, self._committer)
@@ -189,6 +191,7 @@ class Consumer:
             if may_be_one_records_fault(error):
                 return error
             raise
+        self._consumed.inc(len(messages))
         return None
 
     async def _handle(self, messages: Sequence[Message]) -> None:

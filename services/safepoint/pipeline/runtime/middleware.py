@@ -28,7 +28,6 @@ class Retrier:
 
     def __init__(self, consumer: str, health: Health, stopping: asyncio.Event) -> None:
         self.batch_seconds = metrics.BATCH_SECONDS.labels(consumer)
-        self.consumed = metrics.CONSUMED.labels(consumer)
         self.halt: Halt | None = None
         self.busy = asyncio.Lock()
         self._retries = metrics.RETRIES.labels(consumer)
@@ -72,7 +71,6 @@ class RetryMiddleware(BaseMiddleware):
         with retrier.batch_seconds.time():
             if not await retrier.run(call_next, msg):
                 raise NackMessage
-        retrier.consumed.inc(len(msg.raw_message))
 
 
 @dataclass(frozen=True, slots=True)

@@ -78,5 +78,5 @@ class Pauses:
     def _report(self) -> None:
         metrics.PAUSED_PARTITIONS.labels(self._name).set(len(self._paused))
         first = next((paused for paused, _ in self._paused.values()), None)
-        problem = first and f"{len(self._paused)} partition(s) wait, one at {first.id}: {first.cause}"
+        problem = f"{len(self._paused)} partition(s) wait, one at {first.id}: {first.cause}" if first else None
         self._health.report("paused", problem)

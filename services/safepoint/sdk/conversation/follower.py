@@ -180,8 +180,9 @@ class SharedReader(Reader):
         await self.tail(cursor := ReadCursor(Head(), -1))
         return cursor
 
-    async def tail(self, cursor: ReadCursor, through: int | None = None) -> None:
+    async def tail(self, cursor: ReadCursor, through: int | None = None, scope: Scope | None = None) -> list[str]:
         await self.follow(cursor, through, whole=True)
+        return []
 
     async def follow(self, cursor: ReadCursor, through: int | None, *, whole: bool = False) -> None:
         await self._follower.follow(through)
