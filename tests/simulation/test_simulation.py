@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 from contextlib import closing
 
@@ -14,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 SEEDS = range(312)
 # Tried first, to save time. A change to the product shifts every schedule, and then the search goes on.
 LIKELY_SEEDS = {1, 3, 12, 18, 33, 51, 52, 59, 62, 108, 182, 209, 305, 1324, 3379}
-LIKELY_SEEDS |= {20, 21, 45, 47, 68, 71, 116, 191, 236, 359, 1007}  # Of conversations.
+LIKELY_SEEDS |= {20, 21, 45, 47, 68, 71, 116, 191, 236, 359, 623, 1007}  # Of conversations.
 PROMISES = {
     "no boundary lost",
     "one history",
@@ -64,7 +65,10 @@ def test_the_promises_hold_under_every_schedule():
 
 
 def test_a_seed_replays_exactly():
-    first, second = ([result.story() for result in simulate(range(len(SCENARIOS)))] for _ in range(2))
+    # A record's id follows from its random salt.
+    first, second = (
+        [re.sub("[0-9a-f]{32}", "", result.story()) for result in simulate(range(len(SCENARIOS)))] for _ in range(2)
+    )
     assert first == second
     assert len(set(first)) == len(first)
 

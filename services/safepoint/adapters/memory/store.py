@@ -223,8 +223,8 @@ class MemoryStore(Client[MemoryPostgres]):
 
     @remote
     def erased_since(self, at: int, limit: int) -> dict[str, str | None]:
-        erasures = sorted(self._tables.erasures, key=lambda each: -each.record.header.at)
-        return {each.key: each.customer_key for each in erasures[:limit] if each.record.header.at >= at}
+        erasures = sorted(self._tables.erasures.items(), key=lambda each: -each[1][0])
+        return {key: customer for key, (erased_at, customer) in erasures[:limit] if erased_at >= at}
 
     @remote
     def has_skip(self, skip_id: str) -> bool:

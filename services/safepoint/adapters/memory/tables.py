@@ -19,7 +19,6 @@ from safepoint.core.ports import (
     Entry,
     Partition,
     ProfileRow,
-    Removal,
     ReviewRow,
     RunRow,
     Sweep,
@@ -41,7 +40,7 @@ class Tables:
     tenants_with_removals: set[str] = field(default_factory=set)
     marks: dict[str, PrivacyEvent] = field(default_factory=dict)
     sweeps: dict[str, Sweep] = field(default_factory=dict)
-    erasures: list[Removal] = field(default_factory=list)
+    erasures: dict[str, tuple[int, str | None]] = field(default_factory=dict)  # Each run's time and customer.
     skips: dict[str, Skip] = field(default_factory=dict)  # Without their records, which nothing reads.
 
     def snapshot(self) -> Self:
@@ -55,9 +54,10 @@ class Tables:
             return False
         self.offsets |= {partition: end for partition, (_, end) in changes.offsets.items()}
         for removal in changes.removals:
+            if removal.record.header.event == "run_erased":
+                self.erasures[removal.key] = removal.record.header.at, removal.customer_key
             self._remove(removal.key, removal.head)
             self.tenants_with_removals.add(removal.record.header.tenant)
-        self.erasures += [each for each in changes.removals if each.record.header.event == "run_erased"]
         self.skips |= {each.skip.id: each.skip for each in changes.skipped}
         for mark in changes.marks:
             self.marks[mark.id] = max(mark, self.marks.get(mark.id, mark), key=lambda each: each.at)
