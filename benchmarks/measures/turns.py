@@ -6,8 +6,6 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 from unittest import mock
 
-from aiokafka.protocol.produce import ProduceRequest
-
 from benchmarks.chat import Customer, register_support
 from benchmarks.contenders.floor import bare_producer
 from benchmarks.deployment import CONSUMERS, Deployment
@@ -18,6 +16,7 @@ from benchmarks.timing import Trial, check, interleave, repeated, timed
 from benchmarks.workload import MESSAGE_CHARS, text
 from safepoint import Safepoint
 from safepoint.adapters.kafka.cluster import Cluster
+from safepoint.adapters.kafka.produce_request import ProduceRequest
 
 _ACK = "a bare ack"
 _EARLY_TURN = 10
@@ -31,10 +30,10 @@ def _produce_requests() -> Iterator[list[object]]:
     """Yields the produce requests that this process's clients send to Kafka meanwhile."""
     sent, send = [], Cluster.send
 
-    def noting(cluster: Cluster, broker: int, request: object) -> Any:
+    def noting(cluster: Cluster, broker: int, request: object, *connection: int) -> Any:
         if isinstance(request, ProduceRequest):
             sent.append(request)
-        return send(cluster, broker, request)
+        return send(cluster, broker, request, *connection)
 
     with mock.patch.object(Cluster, "send", noting):
         yield sent

@@ -136,7 +136,7 @@ async def test_the_refusal_needs_no_content_no_postgres_and_no_redis(settings, d
 async def test_a_process_with_the_key_asks_kafka_nothing_more(settings, monkeypatch):
     await migrate(keyed := with_keys(settings, key("a")), sync=False)
     requests, send = [], Cluster.send
-    monkeypatch.setattr(Cluster, "send", lambda *given: requests.append(type(given[-1]).__name__) or send(*given))
+    monkeypatch.setattr(Cluster, "send", lambda *given: requests.append(type(given[2]).__name__) or send(*given))
     assert await may_write_with(keyed)
     assert requests == ["DescribeConfigsRequest", "ProduceRequest"]  # Every process reads the size limits.
 

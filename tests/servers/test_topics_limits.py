@@ -38,12 +38,12 @@ async def log(settings):
 
 @pytest.fixture
 def requests(monkeypatch):
-    """The size of the batches in each produce request, and the kind of every other."""
+    """The size of each produce request, and the kind of every other."""
     seen, send = [], Cluster.send
 
     async def noting(self, broker, request, *more, **options):
         is_write = type(request).__name__ == "ProduceRequest"
-        seen.append(sum(len(batch) for _, each in request._topics for _, batch in each) if is_write else request)
+        seen.append(len(request.body) if is_write else request)
         return await send(self, broker, request, *more, **options)
 
     monkeypatch.setattr(Cluster, "send", noting)

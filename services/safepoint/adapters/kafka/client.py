@@ -23,6 +23,7 @@ from safepoint.adapters.kafka.common import attempt_seconds, client_options
 from safepoint.adapters.kafka.connection import Connection
 from safepoint.adapters.kafka.diagnosis import is_no_answer
 from safepoint.adapters.kafka.failures import BrokerFailure
+from safepoint.adapters.kafka.produce_request import ProduceRequest
 from safepoint.adapters.kafka.racing import first_success
 from safepoint.common.tasks import Background
 from safepoint.settings import Settings
@@ -76,7 +77,7 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
         if connection.check is None:
             connection.watch()
         try:
-            response = await connection.send(request)
+            response = await (connection.produce if isinstance(request, ProduceRequest) else connection.send)(request)
         except (errors.IncompatibleBrokerVersion, NotImplementedError):
             raise
         except (RuntimeError, OSError) as error:

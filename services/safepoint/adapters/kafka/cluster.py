@@ -65,12 +65,15 @@ class Cluster:
             raise self.failure(errors.LeaderNotAvailableError.errno)
         return leader
 
-    async def send(self, broker: int, request: Any) -> Any:
-        """Send a request. A connection that fails or times out is closed, and the next request makes a new one."""
+    async def send(self, broker: int, request: Any, connection: int = 0) -> Any:
+        """Send a request on the broker's connection of this number.
+
+        A connection that fails or times out is closed, and the next request makes a new one.
+        """
         if (client := self._client) is None:
             raise errors.KafkaConnectionError
         try:
-            return await client.send(broker, request)
+            return await client.send(broker, request, group=connection)
         except errors.KafkaError:
             self._refresh_metadata()
             raise

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import struct
+import time
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +12,10 @@ from aiokafka import errors
 from aiokafka.conn import READER_LIMIT, AIOKafkaConnection, AIOKafkaProtocol, CloseReason, OAuthAuthenticator
 from aiokafka.protocol.admin import SaslAuthenticateRequest
 
+from safepoint.adapters.kafka.produce_request import ProduceRequest
+
+_INT = struct.Struct(">i")
+_HEADER = struct.Struct(">ihhih")  # The size, the API, its version, the request's number, and the client id's length.
 # A connection is silent once this many checks in a row find no progress. A blocked event loop delays the checks too.
 _CHECKS = 6
 # A broker may rightly keep these for long: JoinGroup, SyncGroup, and the requests that change topics.
@@ -23,6 +29,23 @@ def _has_no_credentials(record: logging.LogRecord) -> bool:
 
 
 logging.getLogger("aiokafka.conn").addFilter(_has_no_credentials)
+
+
+class _Frames(AIOKafkaProtocol):  # type: ignore[misc]
+    """Hands each reply over as it arrives. The stream, whose task would cost a turn of the loop, only sees the end."""
+
+    def __init__(self, on_frame: Callable[[bytes], None], *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.partial = bytearray()
+        self._on_frame = on_frame
+
+    def data_received(self, data: bytes) -> None:
+        partial = self.partial
+        partial += data
+        while len(partial) >= _INT.size and len(partial) >= (end := _INT.size + max(0, _INT.unpack_from(partial)[0])):
+            frame = bytes(memoryview(partial)[_INT.size : end])
+            del partial[:end]
+            self._on_frame(frame)
 
 
 class Connection(AIOKafkaConnection):  # type: ignore[misc]
@@ -51,7 +74,7 @@ class Connection(AIOKafkaConnection):  # type: ignore[misc]
         """Connect to one of the host's addresses, and sign in. aiokafka would wait on the first address alone."""
         loop, context = self._loop, self._ssl_context
         closed, reader = loop.create_future(), asyncio.StreamReader(limit=READER_LIMIT, loop=loop)
-        protocol = AIOKafkaProtocol(closed, reader, loop=loop)
+        protocol = self._protocol = _Frames(self._on_frame, closed, reader, loop=loop)
         transport, _ = await loop.create_connection(
             lambda: protocol, ip_address, self.port, ssl=context, server_hostname=self.host if context else None
         )
@@ -66,6 +89,35 @@ class Connection(AIOKafkaConnection):  # type: ignore[misc]
             self.close()
             raise
         self.is_usable = self.connected()
+
+    def produce(self, request: ProduceRequest) -> asyncio.Future[Any]:
+        """Send a Produce request. It has no timer of its own, so the caller must `watch` the connection."""
+        lowest, highest = self._versions.get(request.API_KEY, (0, 0))
+        if not lowest <= request.API_VERSION <= highest:
+            raise errors.IncompatibleBrokerVersion(f"it lacks version {request.API_VERSION} of Produce")
+        if self._writer is None:
+            raise errors.KafkaConnectionError
+        number, client = self._next_correlation_id(), self._client_id.encode()
+        size = _HEADER.size - _INT.size + len(client) + len(request.body)
+        header = _HEADER.pack(size, request.API_KEY, request.API_VERSION, number, len(client))
+        self._writer.transport.write(header + client + request.body)
+        self._requests.append((number, request, reply := self._loop.create_future()))
+        return reply  # type: ignore[no-any-return]
+
+    def _on_frame(self, frame: bytes) -> None:
+        try:
+            number, request, reply = self._requests[0]
+            if not isinstance(request, ProduceRequest):
+                return self._handle_frame(frame)  # type: ignore[no-any-return]
+            if _INT.unpack_from(frame)[0] != number:
+                raise errors.CorrelationIdError
+            if not reply.done():
+                reply.set_result(request.read_response(frame, _INT.size))
+        except Exception as error:  # Whatever answers on this port is no broker, or is out of step.
+            self.close(CloseReason.CONNECTION_BROKEN, error)
+        else:
+            self._last_action = time.monotonic()
+            self._requests.popleft()
 
     async def _do_sasl_handshake(self) -> None:
         """Sign in, and note how long the session lasts, which aiokafka ignores."""
@@ -113,7 +165,7 @@ class Connection(AIOKafkaConnection):  # type: ignore[misc]
         if not self._requests:
             return
         number, request, _ = self._requests[0]
-        progress = number, self._writer.transport.get_write_buffer_size(), len(self._reader._buffer)  # noqa: SLF001
+        progress = number, self._writer.transport.get_write_buffer_size(), len(self._protocol.partial)
         if progress != self._progress or now < self._throttled_until:
             self._progress, self._checks_left = progress, _CHECKS
             if now < self._patient_until or request.API_KEY in _SLOW_API_KEYS:

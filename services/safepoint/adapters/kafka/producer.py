@@ -8,17 +8,18 @@ delivery cannot touch a later one. It is not idempotent: every reader drops repe
 import asyncio
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aiokafka import errors
-from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 
 from safepoint.adapters.kafka.cluster import Cluster
+from safepoint.adapters.kafka.produce_request import ProduceRequest
 from safepoint.common.tasks import Batcher, unwrap
 from safepoint.core.ports import Partition, Topic
 
-_ALL_IN_SYNC_REPLICAS = -1
+# To each broker. It serves a connection's requests one at a time, and syncs a request's partitions one at a time.
+_CONNECTIONS = 2
 _REQUEST_BYTES = 1024 * 1024  # A larger message goes alone.
 # On less, zstd takes longer, here and in the broker, than the bytes that it saves.
 _COMPRESS_FROM_BYTES = 8 * 1024
@@ -51,14 +52,14 @@ class Producer:
         self._compress = compress
         self._request_bytes = _REQUEST_BYTES
         self._timeout_ms = round(timeout_seconds * 1000)
-        # One request is in flight to each broker, which keeps each partition in order.
-        self._brokers: dict[int, Batcher[Outgoing, int | Exception]] = {}
+        # One request is in flight on each connection, which keeps each partition in order.
+        self._connections: dict[tuple[int, int], Batcher[Outgoing, int | Exception]] = {}
         self._routes: dict[Partition, Batcher[Outgoing, int | Exception]] = {}
 
     def limit_requests(self, size: int) -> None:
         """Put no more than this in a request that has several messages."""
         self._request_bytes = min(size, _REQUEST_BYTES)
-        for batcher in self._brokers.values():
+        for batcher in self._connections.values():
             batcher.weight_max = self._request_bytes
 
     def send_by_known_route(self, message: Outgoing) -> asyncio.Future[int | Exception] | None:
@@ -72,10 +73,11 @@ class Producer:
         try:
             for message in messages:
                 leader = await self._cluster.leader(message.topic, message.partition)
-                if leader not in self._brokers:
-                    serve = functools.partial(self._deliver, leader)
-                    self._brokers[leader] = Batcher(serve, self._request_bytes, Outgoing.size_in_request)
-                route = self._routes[message.topic, message.partition] = self._brokers[leader]
+                connection = leader, message.partition % _CONNECTIONS
+                if connection not in self._connections:
+                    serve = functools.partial(self._deliver, *connection)
+                    self._connections[connection] = Batcher(serve, self._request_bytes, Outgoing.size_in_request)
+                route = self._routes[message.topic, message.partition] = self._connections[connection]
                 acks.append(route(message))
             for ack in acks:
                 offset = unwrap(await ack)
@@ -85,55 +87,44 @@ class Producer:
             raise
         return offset
 
-    async def _deliver(self, broker: int, messages: list[Outgoing]) -> list[int | Exception]:
+    async def _deliver(self, broker: int, connection: int, messages: list[Outgoing]) -> list[int | Exception]:
         """Send a request. What it is refused for its size goes again in halves, so only a lone message is too large."""
-        results = await self._request(broker, messages)
-        refused = [index for index, each in enumerate(results) if isinstance(each, SIZE_REFUSALS)]
+        names, places = self._cluster.names, []
+        topics: dict[str, dict[int, Any]] = {}  # Each partition's messages, and then their batch.
+        for message in messages:
+            batch = topics.setdefault(name := names[message.topic], {}).setdefault(message.partition, [])
+            places.append(((name, message.partition), len(batch)))
+            batch.append(message)
+        for partitions in topics.values():
+            for number, batch in partitions.items():
+                partitions[number] = _encode(batch, self._compress)
+        try:
+            response = await self._cluster.send(broker, ProduceRequest(self._timeout_ms, topics), connection)
+        except (errors.KafkaError, OSError) as error:
+            self._routes.clear()
+            return [error] * len(messages)
+        results: list[int | Exception] = []
+        refused = []
+        for partition, index in places:
+            code, first = response.results[partition]
+            results.append(self._cluster.failure(code) if code else first + index)
+            if code:
+                self._routes.clear()
+                refused += [len(results) - 1] if isinstance(results[-1], SIZE_REFUSALS) else []
         if len(refused) > 1:
             for half in (refused[: len(refused) // 2], refused[len(refused) // 2 :]):
-                again = await self._deliver(broker, [messages[index] for index in half])
+                again = await self._deliver(broker, connection, [messages[index] for index in half])
                 for index, result in zip(half, again, strict=True):
                     results[index] = result
         return results
 
-    async def _request(self, broker: int, messages: list[Outgoing]) -> list[int | Exception]:
-        topics: dict[str, dict[int, list[Outgoing]]] = {}
-        places = []
-        for message in messages:
-            name = self._cluster.names[message.topic]
-            batch = topics.setdefault(name, {}).setdefault(message.partition, [])
-            places.append((name, message.partition, len(batch)))
-            batch.append(message)
-        data = [
-            (name, [(number, _encode(batch, self._compress)) for number, batch in each.items()])
-            for name, each in topics.items()
-        ]
-        try:
-            response = await self._cluster.send(
-                broker, ProduceRequest(None, _ALL_IN_SYNC_REPLICAS, self._timeout_ms, data)
-            )
-        except (errors.KafkaError, OSError) as error:
-            self._routes.clear()
-            return [error] * len(messages)
-        firsts = {
-            (name, number): self._cluster.failure(code) if code else offset
-            for name, partitions in response.topics
-            for number, code, offset, *_ in partitions
-        }
-        if any(isinstance(first, Exception) for first in firsts.values()):
-            self._routes.clear()
-        return [
-            first if isinstance(first := firsts[name, number], Exception) else first + index
-            for name, number, index in places
-        ]
-
     async def close(self) -> None:
-        for batcher in self._brokers.values():
+        for batcher in self._connections.values():
             await batcher.close()
         await self._cluster.close()
 
 
-def _encode(messages: list[Outgoing], compress: bool) -> bytes:
+def _encode(messages: list[Outgoing], compress: bool) -> bytearray:
     large = compress and sum(map(Outgoing.size, messages)) >= _COMPRESS_FROM_BYTES
     codec = DefaultRecordBatch.CODEC_ZSTD if large else DefaultRecordBatch.CODEC_NONE
     builder = DefaultRecordBatchBuilder(
@@ -141,4 +132,5 @@ def _encode(messages: list[Outgoing], compress: bool) -> bytes:
     )
     for index, message in enumerate(messages):
         builder.append(index, None, message.key, message.value, list(message.headers))
-    return bytes(builder.build())
+    encoded: bytearray = builder.build()
+    return encoded

@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import hiredis
-from redis.exceptions import MasterDownError, ReadOnlyError, ResponseError
+from redis.exceptions import MasterDownError, ReadOnlyError
 
 from safepoint.adapters.redis.commands import Command
 from safepoint.adapters.redis.endpoint import Address, Endpoint
 from safepoint.adapters.redis.problems import CONNECTION_ERRORS, failure
-from safepoint.common.tasks import Batcher, Breaker
+from safepoint.adapters.redis.replies import Replies
+from safepoint.common.tasks import Batcher, Breaker, Deadlines
 
 # Short, because everything that Redis does for an open run can be done without it.
 TIMEOUT_SECONDS = 1.5
@@ -19,43 +20,8 @@ TIMEOUT_SECONDS = 1.5
 _ROLE_SECONDS = 1
 # A connection that is newer than this is taken to lead where its address does.
 _FRESH_SECONDS = 2
+_DEMOTIONS = frozenset({ReadOnlyError, MasterDownError})
 _HELLO = ("HELLO", 2)  # Unlike INFO and ROLE, every user may send it.
-
-
-class _Alarm:
-    """Times out one exchange after another with a single timer. One for each would slow every boundary."""
-
-    def __init__(self) -> None:
-        self._limit: asyncio.Timeout | None = None
-        self._due = 0.0
-        self._timer: asyncio.TimerHandle | None = None
-
-    def start(self, due: float) -> asyncio.Timeout:
-        """Return a block that raises TimeoutError at `due`, by `time.monotonic`. Call `stop` once it has ended."""
-        if self._timer is not None and due < self._due:
-            self.close()
-        self._limit, self._due = asyncio.timeout(None), due
-        if self._timer is None:
-            self._ring_when_due()
-        return self._limit
-
-    def stop(self) -> None:
-        self._limit = None
-
-    def _ring_when_due(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(self._due - time.monotonic(), self._ring)
-
-    def _ring(self) -> None:
-        self._timer = None
-        if self._limit is not None and time.monotonic() < self._due:
-            self._ring_when_due()
-        elif self._limit is not None:
-            self._limit.reschedule(0)
-
-    def close(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
 
 
 class Link:
@@ -73,11 +39,11 @@ class Link:
         self.enqueue: Batcher[Command, Any] = Batcher(self.send)
         self._endpoint = endpoint
         self._on_demoted = on_demoted
-        self._timeout_seconds = timeout_seconds
         self._connection = endpoint.connection(address)
         self._opened_at = self._greeted_at = 0.0
         self._reopens = False
-        self._alarm = _Alarm()
+        self._replies: Replies | None = None
+        self._deadlines = Deadlines(timeout_seconds)
         self._breaker = Breaker(lambda: self._exchange([]))
 
     async def send(self, commands: Sequence[Command]) -> list[Any]:
@@ -92,33 +58,23 @@ class Link:
 
     async def _exchange(self, commands: Sequence[Command]) -> list[Any]:
         connection, now = self._connection, time.monotonic()
-        if self._reopens:
-            await connection.disconnect(nowait=True)
-        if is_new := not connection.is_connected:
-            self._opened_at, self._reopens = now, False
-        greets = is_new or not commands or now - self._greeted_at > _ROLE_SECONDS
+        open_one = self._replies if self._replies and self._replies.is_ready and not self._reopens else None
+        greets = open_one is None or not commands or now - self._greeted_at > _ROLE_SECONDS
         sent = [_HELLO, *commands] if greets else commands
         packed = b"".join(map(hiredis.pack_command, sent))  # type: ignore[arg-type]
-        replies: list[Any] = []
-        is_demoted = False
         try:
-            async with self._alarm.start(now + (TIMEOUT_SECONDS if is_new else self._timeout_seconds)):
-                await connection.send_packed_command(packed, check_health=False)
-                for _ in sent:
-                    try:
-                        replies.append(await connection.read_response())
-                    except ResponseError as error:
-                        replies.append(error)
-                        is_demoted |= isinstance(error, ReadOnlyError | MasterDownError)
+            if open_one is None:
+                replies = await self._open_and_exchange(packed, len(sent))
+            else:
+                self._deadlines.watch(exchange := open_one.exchange(packed, len(sent)))
+                replies = await exchange
         except CONNECTION_ERRORS as error:
-            self._alarm.stop()
             await connection.disconnect(nowait=True)
             unavailable = failure(self._endpoint, self.address, error)
             if isinstance(error, TimeoutError):
                 self._breaker.trip(unavailable)
             raise unavailable from None
-        finally:
-            self._alarm.stop()
+        is_demoted = not _DEMOTIONS.isdisjoint(map(type, replies))
         if greets:
             hello, self._greeted_at = replies.pop(0), now
             self.greeting = dict(zip(hello[::2], hello[1::2], strict=True)) if isinstance(hello, list) else {}
@@ -130,8 +86,15 @@ class Link:
             self._on_demoted()
         return replies
 
+    async def _open_and_exchange(self, packed: bytes, commands: int) -> list[Any]:
+        self._replies, self._opened_at, self._reopens = None, time.monotonic(), False
+        await self._connection.disconnect(nowait=True)
+        async with asyncio.timeout(TIMEOUT_SECONDS):
+            await self._connection.connect_check_health(check_health=False)
+            self._replies = Replies(self._connection)
+            return await self._replies.exchange(packed, commands)
+
     async def close(self) -> None:
         await self.enqueue.close()
         await self._breaker.close()
-        self._alarm.close()
         await self._connection.disconnect(nowait=True)

@@ -103,7 +103,11 @@ class ResultType:
 
 def _return_annotation(fn: Callable[..., Any]) -> Any:
     try:
-        annotation = inspect.signature(fn).return_annotation
+        # `inspect.signature` is slow, and only a decorator can give a plain function another signature.
+        if type(fn) is types.FunctionType and not vars(fn):
+            annotation = inspect.get_annotations(fn).get("return", Any)
+        else:
+            annotation = inspect.signature(fn).return_annotation
     except ValueError:  # It has no signature.
         return Any
     if isinstance(annotation, str):
