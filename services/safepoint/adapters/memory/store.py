@@ -14,6 +14,7 @@ from safepoint.core.customers.sessions import session_candidates
 from safepoint.core.log.head import Head, ReviewKind
 from safepoint.core.log.keys import NO_KEYS, Keyring
 from safepoint.core.log.records import Header, Kind, Outcome, Record, Status
+from safepoint.core.log.run_queues import RunQueue, queue_of
 from safepoint.core.policy.budget_bounds import Trial
 from safepoint.core.ports import (
     STORED_TOPICS,
@@ -99,11 +100,16 @@ class MemoryStore(Client[MemoryPostgres]):
         return list(map(copied_run, found[: where.limit]))
 
     @remote
-    def runnable(self, agents: Sequence[str], now: int, after: tuple[int, str] | None, limit: int) -> list[RunRow]:
+    def runnable(
+        self, agents: Sequence[str], now: int, after: tuple[int, str] | None, limit: int, queue: RunQueue | None = None
+    ) -> list[RunRow]:
         positions = [
             (at, key)
             for key, run in self._tables.runs.items()
-            if run.head.runnable_by in agents and (at := run.head.runnable_at) is not None and at <= now
+            if run.head.runnable_by in agents
+            and (at := run.head.runnable_at) is not None
+            and at <= now
+            and queue in (None, queue_of(run.head))
         ]
         page = sorted(each for each in positions if after is None or each > after)[:limit]
         return [copied_run(self._tables.runs[key]) for _, key in page]

@@ -235,6 +235,7 @@ def _schedule(head: Head, header: Header) -> None:
         if outcome is Outcome.ADOPTED:
             head.attempts += 1
             head.wake_at, head.parked, head.answers_seen, head.awaiting_input = header.due, False, None, False
+        head.attended = not head.parked
         return
     head.awaiting_input = outcome is Outcome.AWAITING_INPUT
     if header.resumer:
@@ -244,6 +245,7 @@ def _schedule(head: Head, header: Header) -> None:
         head.wake_at = None
     head.parked = kind is Kind.PARK or (kind is Kind.TURN and header.seen is not None)
     head.answers_seen = header.seen if head.parked else None
+    head.attended = head.opened and not head.parked and kind is not Kind.RETRY
     if head.parked:
         head.wake_at = header.due
         if outcome is Outcome.INTERRUPTED:
@@ -334,6 +336,7 @@ def _accept_input(head: Head, conversation: ConversationHead, header: Header) ->
 def _accept_external(head: Head, header: Header) -> Sequence[Subject]:
     if head.conversation and header.kind in CONVERSATION_INPUTS:
         _accept_input(head, head.conversation, header)
+        head.attended |= header.outcome is Outcome.ADOPTED  # Its sender has the lease, and starts the turn.
         return ()
     if header.kind in (Kind.SIGNAL, Kind.OUTCOME):
         return ()

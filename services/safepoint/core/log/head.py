@@ -106,6 +106,7 @@ class Head:
     attempts: int = 0  # Adoptions by a worker since the run last made progress.
     awaiting_input: bool = False
     parked: bool = False
+    attended: bool = False  # A process began work on the run, and has not parked it. Only its lease says if it lives.
     answers_seen: int | None = None  # If it parked to wait for input: how many external records it had read.
     wake_at: int | None = None
     subjects: dict[str, Subject] = field(default_factory=dict)

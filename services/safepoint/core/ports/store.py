@@ -8,6 +8,7 @@ from safepoint.core.customers.privacy_events import ErasureStatus, PrivacyEvent,
 from safepoint.core.log.head import Head, ReviewKind, Subject
 from safepoint.core.log.notices import ReviewNotice
 from safepoint.core.log.records import EXTERNAL_KINDS, BudgetEntry, Header, Kind, Outcome, Record, Status
+from safepoint.core.log.run_queues import RunQueue
 from safepoint.core.log.skips import Skipped
 from safepoint.core.names import RunRef
 from safepoint.core.policy.budget_bounds import Trial
@@ -285,9 +286,12 @@ class Store(Protocol):
         """Return a page of runs, newest first."""
 
     async def runnable(
-        self, agents: Sequence[str], now: int, after: tuple[int, str] | None, limit: int
+        self, agents: Sequence[str], now: int, after: tuple[int, str] | None, limit: int, queue: RunQueue | None = None
     ) -> list[RunRow]:
-        """Return the runs that are due for a worker, by `runnable_at` and key. `after` is that pair of the last run."""
+        """Return the runs that are due for a worker, by `runnable_at` and key. `after` is that pair of the last run.
+
+        With a `queue`, the cost does not grow with the number of runs in the others.
+        """
 
     async def reviews(self, where: ReviewFilter) -> list[ReviewRow]:
         """Return reviews by deadline (those without one last), then oldest first, then by id."""
