@@ -12,7 +12,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from safepoint.apps.console import calibration, queue, review, runs, sign_in
+from safepoint.apps.console import calibration, queue, review, run_page, runs, sign_in
 from safepoint.apps.console.rendering import render
 from safepoint.apps.console.security import SecurityMiddleware
 from safepoint.apps.console.sessions import ViewerMiddleware
@@ -31,7 +31,7 @@ def build_app(site: Site) -> ASGIApp:
         Route("/reviews/{id}/assess", review.assess, methods=["POST"]),
         Route("/reviews/{id}/decide", review.decide, methods=["POST"]),
         Route("/runs", runs.list_runs),
-        Route("/run", runs.show),  # The id is in the query, as it may hold any character.
+        Route("/run", run_page.show),  # The id is in the query, as it may hold any character.
         Route("/calibration", calibration.show),
         Route("/sign-in", sign_in.with_token, methods=["GET", "POST"]),
         Route("/sign-out", sign_in.sign_out, methods=["POST"]),
