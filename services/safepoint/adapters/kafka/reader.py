@@ -81,9 +81,8 @@ class PageReader:
             ) from None
         fetched = Fetched((topic, partition), offset, reply[-1], aborted_in(reply))
         messages = fetched.messages(Allowance(PAGE_BYTES_DECOMPRESSED), None if None in keys else keys)
-        return Page(
-            list(itertools.islice(messages, _PAGE_MESSAGES_MAX)), fetched.next_fetch_offset, reply[2], fetched.skipped
-        )
+        taken = list(itertools.islice(messages, _PAGE_MESSAGES_MAX))
+        return Page(taken, fetched.next_fetch_offset, reply[2], tuple(fetched.skipped))
 
     async def bounds(self, topic: Topic, partition: int) -> tuple[int, int]:
         name = self._cluster.names[topic]
