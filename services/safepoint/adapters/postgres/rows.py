@@ -13,6 +13,7 @@ from safepoint.core.log.codec import decode
 from safepoint.core.log.head import Head
 from safepoint.core.log.keys import Keyring
 from safepoint.core.log.records import Outcome, Record
+from safepoint.core.log.run_queues import queue_of
 from safepoint.core.log.skips import Skipped
 from safepoint.core.names import RunRef
 from safepoint.core.ports import BudgetClaimRow, BudgetRow, Changes, ClaimRow, Entry, ProfileRow, Removal, ReviewRow
@@ -53,7 +54,7 @@ def _run_row(ref: RunRef, head: Head) -> tuple[Any, ...]:
     archive = (head.archived, head.archive and head.archive.key_label)
     linked = f"{{{','.join(head.linked_customers)}}}" if head.linked_customers else None
     waiting = len(head.conversation.waiting) if head.conversation else 0
-    return (*names, *progress, *times, *archive, orjson.dumps(head), linked, waiting or None)
+    return (*names, *progress, *times, *archive, orjson.dumps(head), linked, waiting or None, queue_of(head))
 
 
 def _record_row(key: str, entry: Entry) -> tuple[Any, ...]:

@@ -20,6 +20,7 @@ from safepoint.core.log.codec import parse, parse_head
 from safepoint.core.log.head import Head, ReviewKind, Subject
 from safepoint.core.log.keys import NO_KEYS, Keyring
 from safepoint.core.log.records import Header, Kind, Outcome
+from safepoint.core.log.run_queues import RunQueue
 from safepoint.core.names import RunRef
 from safepoint.core.policy.budget_bounds import Trial
 from safepoint.core.ports import (
@@ -117,11 +118,11 @@ class PostgresStore(Database):
         return list(map(_run, rows))
 
     async def runnable(
-        self, agents: Sequence[str], now: int, after: tuple[int, str] | None, limit: int
+        self, agents: Sequence[str], now: int, after: tuple[int, str] | None, limit: int, queue: RunQueue | None = None
     ) -> list[RunRow]:
         runs: list[RunRow] = []
         while wanted := limit - len(runs):
-            rows = await self.fetch("runnable", agents, now, *(after or (-1, FIRST_KEY)), wanted)
+            rows = await self.fetch("runnable", agents, now, *(after or (-1, FIRST_KEY)), wanted, queue)
             for row in rows:
                 after = row["runnable_at"], row["key"].hex
                 with contextlib.suppress(BadRecord):  # A later release's run, which is for that release's workers.
