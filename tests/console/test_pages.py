@@ -100,6 +100,16 @@ async def test_a_run_shows_each_diff_its_effects_and_who_decided(sp, settings, p
     assert f'href="https://traces.example/t/{RunRef("default", run_id).key}"' in pages[0]
 
 
+async def test_a_run_shows_an_item_that_only_moved(world, reviewer):
+    async with world.sp.run("case") as run:
+        run.state["queue"] = [letter * 100 for letter in "abcdef"]
+        await run.checkpoint("step_completed")
+        run.state["queue"].append(run.state["queue"].pop(0))
+        await run.checkpoint("step_completed")
+    page = (await reviewer.get("/run?id=case")).text
+    assert re.search(r"/queue/5</bdi></code>\s*<div><ins[^>]*>\(moved from /queue/0\)", page)
+
+
 async def test_a_run_shows_a_key_that_only_moved(world, reviewer):
     async with world.sp.run("case") as run:
         run.state["log"] = "x" * 500

@@ -108,10 +108,14 @@ def _apply_changes(state: Any, content: Content) -> tuple[Any, list[Change]]:
         patch = make_patch(state, content.snapshot.state or {}, standard=True)
     changes, spare = [], None
     for operation in patch:
-        if operation["op"] == "move":  # A key goes to the end of its object by two moves: to a spare key, and back.
-            if operation["from"] == spare:
+        if operation["op"] == "move":
+            if isinstance(resolve_pointer(state, operation["from"].rpartition("/")[0]), list):
+                changes.append(Change(operation["path"], None, f"(moved from {operation['from']})"))
+            elif spare is None:  # A key goes to the end of its object by two moves: to a spare key, and back.
+                spare = operation["path"]
+            else:
                 changes.append(Change(operation["path"], None, "(moved to the end)"))
-            spare = operation["path"] if spare is None else None
+                spare = None
             state = apply_patch(state, [operation])
             continue
         # Turned to text at once, as the state changes in place.

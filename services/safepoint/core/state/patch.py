@@ -4,25 +4,30 @@ The jsonpatch library applies patches. It does not make them: its diff reads the
 skips every part that the two trees share.
 
 A patch keeps the order of keys. Adding a key puts it last, so a key that is out of place is moved to a spare key
-and back, which does not write its value again.
+and back, which does not write its value again. A list's operations come in this order: removals, moves, additions,
+and then the edits inside its items.
 """
 
-from difflib import SequenceMatcher
-from itertools import count
-from operator import is_
+from itertools import compress, count, groupby
+from operator import is_not
 from types import MappingProxyType
 from typing import Any
 
 import jsonpatch
 import orjson
+from jsonpointer import resolve_pointer
 
 from safepoint.core.errors import BadRecord
+from safepoint.core.state.alignment import align
+from safepoint.core.state.block_list import BLOCK_ITEMS, BlockList
 from safepoint.core.state.values import Json, same
 
 Patch = list[dict[str, Json]]
 
 # Below this, writing a string again is as small as extending it.
 _APPEND_CHARS_MIN = 256
+# Up to this many operations are kept even if the list itself is smaller, as people read patches too.
+_FEW_OPERATIONS = 32
 
 
 def make_patch(old: Json, new: Json, *, standard: bool = False) -> Patch:
@@ -54,7 +59,9 @@ class _Differ:
 
     def _dicts(self, old: dict[str, Json], new: dict[str, Json], path: str) -> None:
         start = len(self.patch)
-        self.patch += [{"op": "remove", "path": _child(path, key)} for key in old if key not in new]
+        for key in old:
+            if key not in new:
+                self.patch.append({"op": "remove", "path": _child(path, key)})
         # The search uses up the iterator. So from the first key that is new or out of place, each key goes last.
         keys_ahead, spare = iter(old), None
         for key, value in new.items():
@@ -74,22 +81,28 @@ class _Differ:
             self.patch[start:] = min(self.patch[start:], [_replacement(path, new)], key=_size)
 
     def _lists(self, old: list[Json], new: list[Json], path: str) -> None:
-        if len(new) >= len(old) and all(map(is_, old, new)):
-            self._splice([], new[len(old) :], len(old), path)
-            return
-        # Items may have moved, as when a window slides over a conversation.
-        matcher = SequenceMatcher(None, list(map(orjson.dumps, old)), list(map(orjson.dumps, new)))
-        for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
-            if tag != "equal":
-                self._splice(old[old_start:old_end], new[new_start:new_end], new_start, path)
+        patch, start = self.patch, len(self.patch)
+        shared = next(compress(count(), map(is_not, old, new)), min(len(old), len(new)))
+        if shared == len(old):
+            for index in range(shared, len(new)):
+                patch.append({"op": "add", "path": f"{path}/{index}", "value": new[index]})
+        else:
+            self._align(old[shared:], new[shared:], shared, path)
+        if len(patch) - start > _FEW_OPERATIONS and _size(new) < _size(patch[start:]):
+            patch[start:] = [_replacement(path, new)]
 
-    def _splice(self, old: list[Json], new: list[Json], start: int, path: str) -> None:
-        for index, value in enumerate(new):
-            if index < len(old):
-                self.compare(old[index], value, f"{path}/{start + index}")
-            else:
-                self.patch.append({"op": "add", "path": f"{path}/{start + index}", "value": value})
-        self.patch.extend({"op": "remove", "path": f"{path}/{start + len(new)}"} for _ in old[len(new) :])
+    def _align(self, old: list[Json], new: list[Json], offset: int, path: str) -> None:
+        """Compare the parts of two lists that begin at `offset`. Their items may have moved."""
+
+        def at(index: int) -> str:
+            return f"{path}/{offset + index}"
+
+        found = align(list(map(orjson.dumps, old)), list(map(orjson.dumps, new)))
+        self.patch += [{"op": "remove", "path": at(index - done)} for done, index in enumerate(found.removed)]
+        self.patch += [{"op": "move", "from": at(before), "path": at(after)} for before, after in found.moves()]
+        self.patch += [{"op": "add", "path": at(index), "value": new[index]} for index in found.added]
+        for old_index, index in found.edited:
+            self.compare(old[old_index], new[index], at(index))
 
 
 def _replacement(path: str, value: Json) -> dict[str, Json]:
@@ -101,8 +114,8 @@ def _spare_key(old: dict[str, Json], new: dict[str, Json]) -> str:
     return next(key for number in count() if (key := f"_{number}") not in old and key not in new)
 
 
-def _size(patch: Patch) -> int:
-    return len(orjson.dumps(patch))
+def _size(value: Json) -> int:
+    return len(orjson.dumps(value))
 
 
 def _child(path: str, key: str) -> str:
@@ -114,7 +127,10 @@ class _Append(jsonpatch.PatchOperation):
         parent, key = self.pointer.to_last(document)
         if key is None:
             return document + self.operation["value"]
-        parent[key] += self.operation["value"]
+        # Python extends a string in place, without copying it, if only a local variable refers to it.
+        text, parent[key] = parent[key], None
+        text += self.operation["value"]
+        parent[key] = text
         return document
 
 
@@ -125,7 +141,41 @@ class _JsonPatch(jsonpatch.JsonPatch):
 def apply_patch(document: Json, patch: Patch) -> Json:
     """Apply a patch to `document` in place. The result may share parts with `patch`."""
     try:
-        return _JsonPatch(patch).apply(document, in_place=True)
-    except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException, LookupError, TypeError):
+        if len(patch) <= _FEW_OPERATIONS:
+            return _JsonPatch(patch).apply(document, in_place=True)
+        for parent, group in groupby(patch, _resized_parent):
+            operations = list(group)
+            items = resolve_pointer(document, parent) if parent is not None else None
+            if type(items) is list and len(items) > BLOCK_ITEMS and len(operations) > _FEW_OPERATIONS:
+                _rearrange(items, operations)
+            else:
+                document = _JsonPatch(operations).apply(document, in_place=True)
+        return document
+    except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException, LookupError, TypeError, ValueError):
         # The library's message quotes the document.
         raise BadRecord("A stored patch does not fit the state before it. Run `safepoint runs verify`.") from None
+
+
+def _resized_parent(operation: dict[str, Json]) -> str | None:
+    """Return the path of the container, if the operation adds, removes or moves one of its members by number."""
+    if operation["op"] not in ("add", "remove", "move"):
+        return None
+    parent, _, index = str(operation["path"]).rpartition("/")
+    from_parent, _, from_index = str(operation.get("from", operation["path"])).rpartition("/")
+    return parent if parent == from_parent and index.isdecimal() and from_index.isdecimal() else None
+
+
+def _rearrange(items: list[Json], operations: Patch) -> None:
+    """Add, remove and move the items of a long list. The library would shift the whole list for each operation."""
+    blocks = BlockList(items)
+    for operation in operations:
+        kind, index = operation["op"], _index(operation["path"])
+        if kind == "remove":
+            blocks.pop(index)
+        else:
+            blocks.insert(index, blocks.pop(_index(operation["from"])) if kind == "move" else operation["value"])
+    items[:] = blocks.items()
+
+
+def _index(path: str) -> int:
+    return int(path.rpartition("/")[2])
