@@ -1,6 +1,8 @@
-"""A model's long lists are not read back whole at each boundary. That must never hide a change."""
+"""A state's long lists are not captured whole at each boundary. That must never hide a change."""
 
+import collections
 import dataclasses
+import enum
 import math
 from typing import Any
 
@@ -11,7 +13,9 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from safepoint import UnstorableValue
+from safepoint.core.state.patch import make_patch
 from safepoint.core.state.typed import state_type
+from tests.support.work import lines_run
 
 
 @dataclasses.dataclass
@@ -107,3 +111,96 @@ def test_a_rule_about_the_whole_list_still_sees_it(model):
     state.items.append(8)
     with pytest.raises(UnstorableValue):
         kind.capture(state, frozen, checked)
+
+
+class Role(enum.StrEnum):
+    USER = "user"
+
+
+class Plain(BaseModel):
+    role: str = "user"
+    meta: dict[str, Any] = {}
+
+
+class PlainSubclass(Plain):
+    pass
+
+
+class PlainChat(BaseModel):
+    messages: list[Plain] = []
+
+
+class ChatOfDicts(BaseModel):
+    messages: list[dict[str, Any]] = []
+
+
+def message_of(declared, chars=0):
+    fields = {"role": "user", "meta": {"one": 1, "zero": 0.0, "a": None, "b": None, "text": "x" * chars}}
+    return Plain(**fields) if declared is PlainChat else fields
+
+
+def chat_of(declared, length, chars=0):
+    """Return a state, and its list of messages."""
+    chat = declared(messages=[message_of(declared, chars) for _ in range(length)])
+    return chat, fields_of(chat)["messages"]
+
+
+def fields_of(value):
+    return value if isinstance(value, dict) else vars(value)
+
+
+def outcome(kind, chat, previous, checked):
+    try:
+        return orjson.dumps(kind.capture(chat, previous, checked))
+    except UnstorableValue as refused:
+        return str(refused)
+
+
+# All but the first two leave the message equal to what it was.
+EDITS = {
+    "another text": lambda fields: fields.update(role="assistant"),
+    "a new key": lambda fields: fields["meta"].update(c=None),
+    "1 to True": lambda fields: fields["meta"].update(one=True),
+    "1 to 1.0": lambda fields: fields["meta"].update(one=1.0),
+    "the sign of zero": lambda fields: fields["meta"].update(zero=-0.0),
+    "the order of keys": lambda fields: fields["meta"].update(a=fields["meta"].pop("a")),
+    "an enum": lambda fields: fields.update(role=Role.USER),
+    "a subclass": lambda fields: fields.update(meta=collections.OrderedDict(fields["meta"])),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize("chars", [0, 5000], ids=["small", "large"])
+@pytest.mark.parametrize("declared", [dict, PlainChat, ChatOfDicts])
+def test_an_edit_in_place_to_an_old_message_is_saved_or_refused_as_in_a_whole_capture(declared, chars, edit):
+    kind, (chat, messages), checked = state_type(declared), chat_of(declared, 70, chars), {}
+    frozen = kind.capture(chat, None, checked)
+    messages.append(message_of(declared))
+    frozen = kind.capture(chat, frozen, checked)
+    assert kind.capture(chat, frozen, checked) is frozen and set(checked) == {"messages"}
+    EDITS[edit](fields_of(messages[3]))
+    assert outcome(kind, chat, frozen, checked) == outcome(kind, chat, None, {}) != orjson.dumps(frozen)
+
+
+@pytest.mark.parametrize(
+    "twin",
+    [lambda old: PlainSubclass(**vars(old)), lambda old: Plain.model_validate(vars(old) | {"a": 1}, extra="allow")],
+)
+def test_an_old_message_is_not_mistaken_for_another_with_the_same_fields(twin):
+    kind, (chat, messages), checked = state_type(PlainChat), chat_of(PlainChat, 70), {}
+    frozen = kind.capture(chat, None, checked)
+    messages[3] = twin(messages[3])
+    assert outcome(kind, chat, frozen, checked) == outcome(kind, chat, None, {}) != orjson.dumps(frozen)
+
+
+@pytest.mark.parametrize(("chars", "copied"), [(0, False), (0, True), (5000, False)])
+@pytest.mark.parametrize("declared", [dict, PlainChat, ChatOfDicts])
+def test_a_late_turn_runs_no_more_python_than_an_early_one(declared, chars, copied):
+    def turn(length):
+        kind, (chat, _), checked = state_type(declared), chat_of(declared, length, chars), {}
+        frozen = kind.capture(chat, None, checked)
+        chat = kind.restore(frozen) if copied else chat
+        fields_of(chat)["messages"].append(message_of(declared))
+        return lines_run(lambda: make_patch(frozen, kind.capture(chat, frozen, checked)))
+
+    assert turn(70) >= turn(700)

@@ -2,6 +2,7 @@
 
 import functools
 import typing
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, Protocol, TypeVar
 
 import orjson
@@ -11,16 +12,18 @@ from safepoint.core.errors import InvalidArgument, StateMismatch, UnstorableValu
 from safepoint.core.state.differences import first_difference
 from safepoint.core.state.integers import keep_integers, restore_integers
 from safepoint.core.state.mismatches import first_problem, unknown_field
-from safepoint.core.state.unchanged_prefix import UnchangedPrefix
+from safepoint.core.state.unchanged_prefix import PackedData, PackedModels, Prefix, SameObjects
 from safepoint.core.state.values import Json, freeze, thaw, through_json
 
 State = TypeVar("State")
 Model = TypeVar("Model", bound=BaseModel)
-# For each list field of a model: the frozen items that were read back, and the live items that they came from.
-CheckedLists = dict[str, tuple[list[Json], UnchangedPrefix]]
+# For each long list at the top of a state: its frozen items, and the proof that the live list still starts with them.
+CheckedLists = dict[str, tuple[list[Json], Prefix]]
+_Lists = dict[str, list[Any]]
 
-# A shorter list is as quick to read back whole.
-_PREFIX_ITEMS_MIN = 4
+# A shorter list is as quick to capture whole.
+_DICT_ITEMS_MIN = 64
+_MODEL_ITEMS_MIN = 4
 
 
 class StateType(Protocol[State]):
@@ -58,7 +61,14 @@ class _DictState:
     def capture(self, state: dict[str, Any], previous: Json, checked: CheckedLists) -> Json:
         if not isinstance(state, dict):
             raise UnstorableValue("state", f"it must be a dict, and is a {type(state).__name__}")
-        return freeze(state, "state", previous)
+        lists = {name: live for name, live in state.items() if type(live) is list and len(live) >= _DICT_ITEMS_MIN}
+        if not (lists or checked) or type(state) is not dict:
+            return freeze(state, "state", previous)
+
+        def capture_with(tails: _Lists, before: Json) -> Json:
+            return freeze(state | tails, "state", before)
+
+        return _capture_growth(lists, previous, checked, capture_with, (PackedData, SameObjects))
 
     def restore(self, frozen: Json) -> dict[str, Any]:
         if not isinstance(frozen, dict):
@@ -86,28 +96,15 @@ class _ModelState(Generic[Model]):
     def capture(self, state: Model, previous: Json, checked: CheckedLists) -> Json:
         if not isinstance(state, self._model):
             raise UnstorableValue("state", f"it must be a {self._model.__name__}, and is a {type(state).__name__}")
-        lists = {name: live for name in _plain_lists(self._model) if type(live := state.__dict__.get(name)) is list}
-        for name, (frozen_items, prefix) in list(checked.items()):
-            if name not in lists or frozen_items is not previous.get(name) or not prefix.is_unchanged(lists[name]):
-                del checked[name]
-        frozen = self._capture_growth(state, previous, checked) if checked else self._capture_all(state, previous)
-        for name, live in lists.items():
-            _, prefix = checked.pop(name, None) or (None, UnchangedPrefix())
-            if len(live) >= _PREFIX_ITEMS_MIN and name in frozen and prefix.add(live[len(prefix.items) :]):
-                checked[name] = (frozen[name], prefix)
-        return frozen
+        fields, lists = state.__dict__, {}
+        for name in _plain_lists(self._model):
+            if type(live := fields.get(name)) is list and len(live) >= _MODEL_ITEMS_MIN:
+                lists[name] = live
 
-    def _capture_growth(self, state: Model, previous: Json, checked: CheckedLists) -> Json:
-        """Leave out the items that were read back before, so that a turn costs the same in a long conversation."""
-        tails = {name: state.__dict__[name][len(items) :] for name, (items, _) in checked.items()}
-        before = previous | dict.fromkeys(tails, [])  # noqa: RUF024
-        try:
-            after = self._capture_all(state.model_copy(update=tails), before)
-        except UnstorableValue:
-            return self._capture_all(state, previous)  # For the right index in its path.
-        if after is before:
-            return previous
-        return after | {name: items + after[name] if after[name] else items for name, (items, _) in checked.items()}
+        def capture_with(tails: _Lists, before: Json) -> Json:
+            return self._capture_all(_with_fields(state, tails) if tails else state, before)
+
+        return _capture_growth(lists, previous, checked, capture_with, (PackedModels, PackedData, SameObjects))
 
     def _capture_all(self, state: Model, previous: Json) -> Json:
         try:
@@ -147,6 +144,55 @@ class _ModelState(Generic[Model]):
 
     def _load(self, frozen: Json) -> Model:
         return self._model.model_validate_json(orjson.dumps(frozen), by_alias=False, by_name=True)
+
+
+def _capture_growth(
+    lists: _Lists,
+    previous: Json,
+    checked: CheckedLists,
+    capture_with: Callable[[_Lists, Json], Json],
+    proofs: Iterable[Callable[[], Prefix]],
+) -> Json:
+    """Capture a state without the items that are as they were, so that a turn costs little more in a long conversation.
+
+    `capture_with` captures the state as if some of its lists had only the given items.
+    """
+    tails: _Lists = {}
+    before = previous.copy() if checked else previous
+    for name, (items, prefix) in list(checked.items()):
+        if name in lists and items is previous.get(name) and prefix.is_unchanged(lists[name]):
+            tails[name], before[name] = lists[name][len(items) :], []
+        else:
+            del checked[name]
+    try:
+        frozen = capture_with(tails, before if tails else previous)
+    except UnstorableValue:
+        if not tails:
+            raise
+        checked.clear()
+        return capture_with({}, previous)  # For the right index in its path.
+    if frozen is before:
+        frozen, tails = previous, {}
+    for name, tail in tails.items():
+        (items, prefix), new_items = checked.pop(name), frozen[name]
+        frozen[name] = items + new_items if tail else items
+        if prefix.add(tail, new_items):
+            checked[name] = frozen[name], prefix
+    for name, live in lists.items():
+        for proof in proofs if name not in checked and name in frozen else ():
+            if (prefix := proof()).add(live, frozen[name]):
+                checked[name] = frozen[name], prefix
+                break
+    return frozen
+
+
+def _with_fields(model: Model, fields: dict[str, Any]) -> Model:
+    """Return a view of the model with other values in some fields. `model_copy` takes several times as long."""
+    view = object.__new__(type(model))
+    object.__setattr__(view, "__dict__", model.__dict__ | fields)
+    for slot in ("__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__"):
+        object.__setattr__(view, slot, getattr(model, slot, None))
+    return view
 
 
 @functools.lru_cache(maxsize=1024)
