@@ -57,7 +57,7 @@ async def test_a_gate_that_is_down_commits_nothing_and_its_verdicts_come_later(s
 
 async def test_a_claim_that_never_reached_the_gate_is_sent_by_the_next_opening(sp, settings, pipeline, monkeypatch):
     log = sp._connected().backend.log
-    append = log.append
+    append = log.append_all
 
     async def lose_claims(topic, *message):
         if topic is Topic.CLAIMS:
@@ -65,7 +65,7 @@ async def test_a_claim_that_never_reached_the_gate_is_sent_by_the_next_opening(s
         return await append(topic, *message)
 
     with monkeypatch.context() as patch:
-        patch.setattr(log, "append", lose_claims)
+        patch.setattr(log, "append_all", lose_claims)
         async with crashing(sp, "case") as run:
             await run.claim("card", "lost", confidence=0.9, evidence=SAID, wait=0)
     assert await messages_of(settings, Topic.CLAIMS) == []

@@ -1,7 +1,8 @@
 """Decides whether a claim is new, whether a person must see it, and what its verdict says."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
@@ -10,11 +11,13 @@ from safepoint.core.engine.caller import Caller
 from safepoint.core.engine.replies import Verdict
 from safepoint.core.errors import ContractViolation, InvalidArgument
 from safepoint.core.log.entries import ClaimEntry
-from safepoint.core.log.facts import DECIDED_BY_A_PERSON, likeness
+from safepoint.core.log.facts import DECIDED_BY_A_PERSON, UNDECIDED, facts_of, likeness
 from safepoint.core.log.journal import Journal
 from safepoint.core.log.records import Evidence, EvidenceCheck, Outcome
 from safepoint.core.policy.claims import Reason
 from safepoint.core.state.values import Json, fingerprint, through_json
+
+ClaimsById = Mapping[str, ClaimEntry]  # Oldest first: all of a journal's claims, or all of those on one field.
 
 _EVIDENCE = TypeAdapter(list[Evidence], config={"defer_build": True})
 
@@ -54,17 +57,42 @@ def check_required_facts(effect: str, fields: Sequence[str], journal: Journal) -
     raise ContractViolation(effect, f"facts.{missing}", f"the effect requires this fact, and {why}")
 
 
-def claims_on(journal: Journal, field: str) -> dict[str, ClaimEntry]:
-    return {claim_id: claim for claim_id, claim in journal.claims.items() if claim.field == field}
+class ClaimIndex:
+    """Finds the claims on one field without reading the others, so that many claims cost no more each than a few."""
+
+    def __init__(self) -> None:
+        self._ids: dict[str, dict[str, None]] = {}  # By field, oldest first.
+
+    def claims_on(self, journal: Journal, field: str) -> dict[str, ClaimEntry]:
+        claims, ids = journal.claims, self._ids
+        # A journal may drop any claim, but adds claims only at its end.
+        new = list(takewhile(lambda each: each not in ids.get(claims[each].field, ()), reversed(claims)))
+        for claim_id in reversed(new):
+            ids.setdefault(claims[claim_id].field, {})[claim_id] = None
+        found = {each: claims[each] for each in ids.get(field, ()) if each in claims}
+        ids[field] = dict.fromkeys(found)
+        return found
 
 
-def repeated_claim(journal: Journal, field: str, claimed: str, caller: Caller, step: str | None) -> str | None:
-    """Return the id of the stored claim that has the fingerprint `claimed` and is being made again, if any.
+def is_open(claims: ClaimsById, claim_id: str) -> bool:
+    """Whether the claim is the latest on its field, and waits for the gate or a person."""
+    claim = claims[claim_id]
+    latest = next(each for each in reversed(list(claims)) if claims[each].field == claim.field)
+    return latest == claim_id and claim.outcome in UNDECIDED
+
+
+def is_unsettled(on_field: ClaimsById) -> bool:
+    """Whether a verdict or a decision may yet change the fact of the field that has these claims."""
+    claims = list(on_field.values())
+    return bool(claims) and (claims[-1].outcome in UNDECIDED or any(each.sampled for each in claims))
+
+
+def repeated_claim(claims: ClaimsById, field: str, claimed: str, caller: Caller, step: str | None) -> str | None:
+    """Return the id of the claim, among those on `field`, that has the fingerprint `claimed` and is being made again.
 
     Going back to an earlier claim is a new claim. The exception is code that has restarted, and is passing it on its
     way to the later ones: each new verdict would wake a hosted agent, which would make them all yet again.
     """
-    claims = claims_on(journal, field)
     ids = list(claims)
     for index in range(ids.index(caller.claims_reached[field]) if field in caller.claims_reached else 0, len(ids)):
         if claims[ids[index]].fingerprint == claimed:
@@ -90,25 +118,25 @@ def _is_in_review(claim: ClaimEntry) -> bool:
     return claim.outcome is Outcome.QUEUED_FOR_REVIEW or (claim.outcome is None and claim.must_be_reviewed)
 
 
-def verdict_of(journal: Journal, claim_id: str) -> Verdict:
-    claim, (status, reasons) = journal.claims[claim_id], _standing_of(journal, claim_id)
+def verdict_of(claims: ClaimsById, claim_id: str) -> Verdict:
+    claim, (status, reasons) = claims[claim_id], _standing_of(claims, claim_id)
     return Verdict(status, reasons, claim_id, claim.policy, claim.threshold, claim.threshold_id, claim.reviews_needed)
 
 
 def _standing_of(
-    journal: Journal, claim_id: str
+    claims: ClaimsById, claim_id: str
 ) -> tuple[Literal["committed", "queued_for_review", "blocked", "pending"], list[str]]:
-    claim = journal.claims[claim_id]
+    claim = claims[claim_id]
     match claim.outcome:
         case Outcome.COMMITTED | Outcome.APPROVED:
             # It stays committed, as resumed code must take the branch that it took before.
-            facts = journal.facts
+            facts = facts_of(claims.values())
             stands = claim.field in facts and fingerprint(facts[claim.field]) == fingerprint(claim.value)
             return "committed", [] if stands else ["superseded"]
         case Outcome.BLOCKED:
             return "blocked", list(claim.reasons)
         case Outcome.OVERRIDDEN:
             return "blocked", [*claim.reasons, "overridden"]
-    if claim_id not in journal.open_claims:
+    if not is_open(claims, claim_id):
         return "blocked", [*claim.reasons, "superseded"]
     return "queued_for_review" if claim.outcome else "pending", list(claim.reasons)

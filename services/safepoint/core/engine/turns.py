@@ -135,7 +135,8 @@ def _causes(situation: Situation, now: int) -> Iterator[Cause]:
             yield Cause(type="handoff", key=key, kind="hand_back", name=_name(key), status=each.outcome, **answer)
     for key in conversation.awaited_claims:
         if (claim := journal.claims[key]).outcome not in UNDECIDED:
-            status = "overridden" if claim.outcome is Outcome.OVERRIDDEN else verdict_of(journal, key).status
+            is_overridden = claim.outcome is Outcome.OVERRIDDEN
+            status = "overridden" if is_overridden else verdict_of(journal.claims, key).status
             value = journal.facts.get(claim.field)
             yield Cause(type="claim", key=key, kind="decision", name=claim.field, status=status, value=value)
     for name, inbox in journal.inboxes.items():

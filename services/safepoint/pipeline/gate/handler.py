@@ -83,7 +83,7 @@ class Gate(Handler):
             for reason in verdict.reasons:
                 metrics.VERDICT_REASONS.labels(reason).inc()
         with contextlib.suppress(Unavailable):  # Waiting runs also poll.
-            await self.backend.hot.hint([key.decode() for key, _ in verdicts])
+            await self.backend.hot.hint(list(dict.fromkeys(key.decode() for key, _ in verdicts)))
 
     async def idle(self) -> None:
         await self._budgets.idle()

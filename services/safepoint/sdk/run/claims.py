@@ -9,7 +9,10 @@ from typing import Any
 from safepoint.core.confidence import as_confidence
 from safepoint.core.engine.caller import Caller
 from safepoint.core.engine.claims import (
-    claims_on,
+    ClaimIndex,
+    ClaimsById,
+    is_open,
+    is_unsettled,
     reasons_for_review,
     repeated_claim,
     stored_checks,
@@ -41,24 +44,27 @@ class Claims:
         self._tracker = tracker
         self._waits = waits
         self._sources = sources
+        self._index = ClaimIndex()
         self._listener: asyncio.Task[None] | None = None
+        self._sender: asyncio.Task[None] | None = None
         # Claims that the gate may not have. Their bytes, unless they are an earlier opening's.
         self._unsent: dict[str, bytes | None] = dict.fromkeys(writer.journal.open_claims)
 
     async def claim(
         self, field: str, value: Any, confidence: float, evidence: Sequence[Evidence], wait: float, caller: Caller
     ) -> Verdict:
-        journal, frozen = self._writer.journal, freeze(value, f"the claim on {field!r}")
+        frozen = freeze(value, f"the claim on {field!r}")
         confidence, cited = as_confidence(confidence), stored_evidence(evidence)
         await self._writer.flush_if_stalled()
-        if field in journal.unsettled_fields:
+        if is_unsettled(self._on(field)):
             await self._waits.read_log()  # What the gate or a person has said of the earlier claims bears on this one.
         claimed = claim_fingerprint(frozen, confidence, cited)
         place = Place(step=caller.task) if caller.task else self._tracker.place()
-        repeated, checks = repeated_claim(journal, field, claimed, caller, place.step), []
+        repeated, checks = repeated_claim(self._on(field), field, claimed, caller, place.step), []
         if not repeated:
             checks = await self._sources.check(cited, caller.states)
-            repeated = repeated_claim(journal, field, claimed, caller, place.step)  # Another task may have made it.
+            # Another task may have made it meanwhile.
+            repeated = repeated_claim(self._on(field), field, claimed, caller, place.step)
         with self._waits.wakeup() as wakeup:
             rule, follows = self._connection.policy.gate.stated_for(field) or None, field in caller.claims_reached
             new = Claimed(
@@ -70,21 +76,28 @@ class Claims:
                 follows=follows,
                 rule=rule,
             )
-            claim_id = repeated or await self._record(new, place)
-            await self._writer.flush()
-            await self.send_to_gate()
 
             def is_judged() -> bool:
-                return journal.claims[claim_id].outcome is not None or claim_id not in journal.open_claims
+                claims = self._on(field)
+                return claims[claim_id].outcome is not None or not is_open(claims, claim_id)
 
-            await self._waits.until(is_judged, wait, parks=False, asked=None if repeated else wakeup)
+            try:
+                claim_id = repeated or await self._record(new, place)
+                await self._writer.flush()
+                await self.send_to_gate()
+                await self._waits.until(is_judged, wait, parks=False, asked=None if repeated else wakeup)
+            finally:
+                if is_unsettled(self._on(field)):
+                    self.keep_facts_current()
         caller.claims_reached[field] = claim_id
-        self.keep_facts_current()
-        return verdict_of(journal, claim_id)
+        return verdict_of(self._on(field), claim_id)
+
+    def _on(self, field: str) -> ClaimsById:
+        return self._index.claims_on(self._writer.journal, field)
 
     async def _record(self, claim: Claimed, place: Place) -> str:
         """Make the claim durable, and return its id."""
-        earlier = list(claims_on(self._writer.journal, claim.field).values())
+        earlier = list(self._on(claim.field).values())
         supersedes_review = bool(earlier) and earlier[-1].outcome is Outcome.QUEUED_FOR_REVIEW
         reasons = reasons_for_review(earlier, claim.value)
         await self._tracker.capture_for_write()
@@ -99,13 +112,25 @@ class Claims:
 
     async def read_verdicts(self, fields: Sequence[str]) -> None:
         """Read the log if a verdict or a decision in it may change the fact of one of these fields."""
-        if fields and not self._writer.journal.unsettled_fields.isdisjoint(fields):
+        if any(is_unsettled(self._on(field)) for field in fields):
             await self._waits.read_log()
 
     async def send_to_gate(self) -> None:
-        """Send the gate a copy of each claim that it may lack. What cannot be sent now is sent by the next call."""
-        writer = self._writer
-        waiting = writer.journal.open_claims if self._unsent else {}
+        """Send the gate a copy of each claim that it may lack. What cannot be sent now is sent by the next call.
+
+        Callers that wait together share one attempt, so each copy is sent once, and an outage delays them all at once.
+        """
+        if self._sender is not None and not self._sender.done():
+            await asyncio.wait([self._sender])  # It may have begun before the caller's claim was made.
+        if self._unsent:
+            if self._sender is None or self._sender.done():
+                self._sender = self._connection.background.start(self._send_unsent())
+            await asyncio.wait([sender := self._sender])
+            if not sender.cancelled():
+                sender.result()
+
+    async def _send_unsent(self) -> None:
+        writer, waiting = self._writer, self._writer.journal.open_claims
         self._unsent = {key: raw for key, raw in self._unsent.items() if key in waiting and not waiting[key].outcome}
         if not (copies := dict(self._unsent)):
             return
@@ -114,11 +139,18 @@ class Claims:
             if None in copies.values():
                 entries = (await Reader(writer.backend, writer.ref).read(EVERYTHING)).entries
                 copies |= {entry.record.id: entry.record.raw for entry in entries if entry.record.id in copies}
-            for claim_id, raw in copies.items():
-                if claim_id in self._unsent:
-                    with contextlib.suppress(StateTooLarge):  # The limit has fallen. It stays pending, alone.
-                        await writer.backend.log.append(Topic.CLAIMS, writer.ref.key.encode(), raw)
-                        self._unsent.pop(claim_id, None)
+            await self._append({claim_id: raw for claim_id, raw in copies.items() if raw is not None})
+
+    async def _append(self, copies: dict[str, bytes]) -> None:
+        key = self._writer.ref.key.encode()
+        try:
+            await self._writer.backend.log.append_all(Topic.CLAIMS, [(key, raw) for raw in copies.values()])
+        except StateTooLarge:  # The limit has fallen. A claim that is over it stays pending, alone.
+            for claim_id, raw in copies.items() if len(copies) > 1 else ():
+                await self._append({claim_id: raw})
+        else:
+            for claim_id in copies:
+                del self._unsent[claim_id]
 
     def keep_facts_current(self) -> None:
         """Read the log at each hint, in the background, for as long as a verdict or a decision may change a fact."""
