@@ -28,9 +28,12 @@ class Address(NamedTuple):
 
 def customers_in(*sources: Any) -> frozenset[str]:
     """Return each `user_id` and `customer_id` of these mappings or objects, as a string."""
-    values = (
-        source.get(name) if isinstance(source, Mapping) else getattr(source, name, None)
-        for source in sources
-        for name in ("user_id", "customer_id")
-    )
-    return frozenset(str(value) for value in values if value is not None) - {""}
+    found = []
+    for source in sources:
+        if source is not None:
+            is_mapping = type(source) is dict or isinstance(source, Mapping)  # The first test is far quicker.
+            for name in ("user_id", "customer_id"):
+                value = source.get(name) if is_mapping else getattr(source, name, None)
+                if value is not None and (text := str(value)):
+                    found.append(text)
+    return frozenset(found)

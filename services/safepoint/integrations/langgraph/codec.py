@@ -75,7 +75,7 @@ class Codec:
         elif depth >= DEPTH_MAX:
             raise _TooDeep(f"it contains itself, or is nested more than {DEPTH_MAX} deep")
         elif cls is dict:
-            if all(map(_is_plain_key, value)):
+            if _has_plain_keys(value):
                 return self._dict(value, group, lists, depth + 1)
             lists = None
         elif cls is list:
@@ -174,8 +174,11 @@ def _is_unicode(text: str) -> bool:
     return True
 
 
-def _is_plain_key(key: object) -> bool:
-    return type(key) is str and key not in _RESERVED and (key.isascii() or _is_unicode(key))
+def _has_plain_keys(value: dict[Any, Any]) -> bool:
+    for key in value:
+        if type(key) is not str or key in _RESERVED or not (key.isascii() or _is_unicode(key)):
+            return False
+    return True
 
 
 def _is_worth_numbering(item: object) -> bool:

@@ -4,7 +4,6 @@ An item never changes, and has a number in a named group. A list is ranges of nu
 their content, so an item that a node has changed in place counts as new.
 """
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ import orjson
 from pydantic import BaseModel
 
 from safepoint.core.names import hash_of
+from safepoint.core.state.unchanged_prefix import array_header_bytes
 from safepoint.core.state.values import Json
 
 LIST = "$list"
@@ -25,8 +25,6 @@ _DIGEST_CHARS = 20
 _CACHED_ITEMS_MIN = 8
 _SWEEP_EVERY_RECORDS = 16
 _SWEEP_AFTER_BYTES = 64 * 1024
-# Binary data starts with one of these bytes in msgpack.
-_MAY_HOLD_BINARY = re.compile(rb"[\xc4-\xc6]")
 
 
 class _CachedList(NamedTuple):
@@ -38,13 +36,14 @@ class _CachedList(NamedTuple):
     def is_prefix_of(self, values: Sequence[Any], packed: bytes) -> bool:
         """Whether `values` is the cached list, with or without more items after it."""
         # After the array's header, a list that has only grown starts with the bytes that it had.
-        return packed.startswith(self.packed, _header_bytes(values)) and all(
-            _binary_types(values[index]) == types for index, types in self.binary_types.items()
-        )
+        if not packed.startswith(self.packed, array_header_bytes(values)):
+            return False
+        return not self.binary_types or all(_binary_types(values[at]) == each for at, each in self.binary_types.items())
 
 
-def _header_bytes(values: Sequence[Any]) -> int:
-    return 1 if len(values) < 16 else 3 if len(values) < 65536 else 5
+def _may_hold_binary(packed: bytes) -> bool:
+    """Whether it has one of the bytes that start binary data in msgpack."""
+    return 0xC4 in packed or 0xC5 in packed or 0xC6 in packed
 
 
 def _binary_types(value: Any) -> str:
@@ -87,7 +86,7 @@ class ListItemStore:
             ranges, known, binary_types = last.ranges.copy(), last.length, last.binary_types.copy()
         for index, value in enumerate(values[known:], known):
             content = pack(value)
-            if content and _MAY_HOLD_BINARY.search(content) and (types := _binary_types(value)):
+            if content and _may_hold_binary(content) and (types := _binary_types(value)):
                 binary_types[index] = types
                 content += types.encode()
             number = self._number(name, content or orjson.dumps(encode(value)), ranges, value, encode)
@@ -96,9 +95,9 @@ class ListItemStore:
             else:
                 ranges.append((number, number))
         if packed is not None:
-            body = memoryview(packed)[_header_bytes(values) :]
+            body = memoryview(packed)[array_header_bytes(values) :]
             self._last[name] = _CachedList(body, len(values), ranges, binary_types)
-        return {LIST: name, "items": ",".join(str(a) if a == b else f"{a}-{b}" for a, b in ranges)}
+        return {LIST: name, "items": ",".join([str(a) if a == b else f"{a}-{b}" for a, b in ranges])}
 
     def _number(self, name: str, content: bytes, taken: _Ranges, value: Any, encode: Callable[[Any], Json]) -> int:
         """Return the item's number. A repeat within a list gets a new number, or each "yes" would split a range."""

@@ -1,7 +1,7 @@
 """A thread whose run this process has open, and the records that the saver writes to that run."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -31,9 +31,10 @@ class OpenThread(PooledRun[LatestCheckpoints]):
         # Set while what is unsaved is the work of nodes. A large text is then left out, so that the rest is saved.
         self.on_loss: Callable[[SafepointError], None] | None = None
 
-    def link_customers(self, customers: Iterable[str]) -> None:
+    def link_customers(self, customers: Collection[str]) -> None:
         """Have the next record say that these customers' erasures and legal holds cover the thread."""
-        self.link_customer_keys(customer_key(self.opened.ref.tenant, each) for each in customers)
+        if customers:
+            self.link_customer_keys(customer_key(self.opened.ref.tenant, each) for each in customers)
 
     def link_customer_keys(self, keys: Iterable[str]) -> None:
         self._unsaved_links |= set(keys) - self.opened.head.linked_customers.keys()

@@ -63,14 +63,17 @@ class ReadSet:
     def related(self) -> list["ReadSet"]:
         """Return the relatives. Calls from outside an invocation have those that the calling code is inside."""
         if self.invocation:
-            return list(self.relatives)
+            return list(self.relatives) if self.relatives else []
         return [each for each in _enclosing(self.thread_id, self.scope) if each.caller and each.caller.is_running]
 
-    @contextlib.contextmanager
-    def writing(self, latest: LatestCheckpoints) -> Iterator[None]:
+    def writing(self, latest: LatestCheckpoints) -> contextlib.AbstractContextManager[None]:
         """Put what the block adds to `latest` in the read sets of the relatives that have not fallen behind."""
-        current = [each for each in self.related() if not each.is_behind(latest)]
-        ids = latest.ids() if current else None
+        return self._sharing(related, latest) if (related := self.related()) else contextlib.nullcontext()
+
+    @staticmethod
+    @contextlib.contextmanager
+    def _sharing(related: list["ReadSet"], latest: LatestCheckpoints) -> Iterator[None]:
+        current, ids = [each for each in related if not each.is_behind(latest)], latest.ids()
         yield
         for each in current:
             each.update(latest)

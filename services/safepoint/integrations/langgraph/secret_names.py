@@ -18,6 +18,6 @@ def names_a_secret(name: str) -> bool:
 
 def is_a_plain_setting(name: object, value: object) -> bool:
     """Whether a setting is a boolean or one short word, under a name that suggests no secret or person."""
-    if not isinstance(name, str) or names_a_secret(name) or _ALSO_SECRET.search(name) or _PERSONAL.search(name):
+    if not (isinstance(value, bool) or (type(value) is str and _ONE_WORD.fullmatch(value))):
         return False
-    return isinstance(value, bool) or (type(value) is str and _ONE_WORD.fullmatch(value) is not None)
+    return isinstance(name, str) and not (names_a_secret(name) or _ALSO_SECRET.search(name) or _PERSONAL.search(name))

@@ -42,6 +42,10 @@ class TaskEffects:
     claims_reached: dict[TaskAttempt, dict[str, str]] = field(default_factory=dict)  # See `Caller`.
     _seen: dict[TaskAttempt, set[str]] = field(default_factory=dict)  # Since the root graph's last stored checkpoint.
 
+    def __bool__(self) -> bool:
+        """Whether anything is known of any task."""
+        return bool(self._seen or self.claims_reached)
+
     def begin(self, task: TaskAttempt) -> None:
         """Forget what the task's earlier attempts saw, as their work is lost."""
         self._forget(lambda each: each.id == task.id and each.number < task.number)

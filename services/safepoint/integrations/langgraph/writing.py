@@ -7,9 +7,8 @@ Input that cannot be stored is refused before any node runs. A node's result is 
 the error is raised when it stops no later save: otherwise each retry would do the node's work again.
 """
 
-import contextlib
 import functools
-from collections.abc import AsyncIterator, Sequence, Set
+from collections.abc import Sequence, Set
 from typing import Any
 
 import orjson
@@ -46,19 +45,24 @@ _NAME_CHARS_MAX = 120
 
 def metadata_to_store(config: RunnableConfig, metadata: CheckpointMetadata) -> CheckpointMetadata:
     """Return the metadata with only the plainest values of `configurable`, where a secret looks like a setting."""
-    plain = {name: each for name, each in config.get("configurable", {}).items() if is_a_plain_setting(name, each)}
+    plain = {
+        name: each
+        for name, each in config.get("configurable", {}).items()
+        if isinstance(name, str) and not name.startswith("__") and is_a_plain_setting(name, each)
+    }
     return get_checkpoint_metadata({"metadata": config.get("metadata") or {}, "configurable": plain}, metadata)
 
 
 def encode_writes(
     codec: Codec, latest: LatestCheckpoints, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
 ) -> checkpoints.Writes:
-    # As with LangGraph's own savers, a task's error comes back as its `repr`.
-    writes = [(channel, repr(v) if channel == ERROR and isinstance(v, BaseException) else v) for channel, v in writes]
-    return {
-        f"{WRITES_IDX_MAP.get(channel, index)} {task_id}": [task_path, channel, codec.encode(v, channel, latest.lists)]
-        for index, (channel, v) in enumerate(writes)
-    }
+    encoded = {}
+    for index, (channel, given) in enumerate(writes):
+        # As with LangGraph's own savers, a task's error comes back as its `repr`.
+        value = repr(given) if channel == ERROR and isinstance(given, BaseException) else given
+        key = f"{WRITES_IDX_MAP.get(channel, index)} {task_id}"
+        encoded[key] = [task_path, channel, codec.encode(value, channel, latest.lists)]
+    return encoded
 
 
 def input_bytes(codec: Codec, given: Any) -> int:
@@ -66,15 +70,17 @@ def input_bytes(codec: Codec, given: Any) -> int:
     return len(orjson.dumps(codec.encode(given, START)))
 
 
-@contextlib.asynccontextmanager
-async def _thread_for(threads: Threads, read_set: ReadSet) -> AsyncIterator[OpenThread]:
-    try:
-        async with threads.use(read_set.thread_id, read_set.check_before_opening) as thread:
-            thread.link_customers(read_set.customers)
-            yield thread
-    except BaseException:
-        read_set.has_failed = True
-        raise
+class _NotingFailure:
+    """Notes in a read set that the block has raised. A generator would cost each write several times as much."""
+
+    def __init__(self, read_set: ReadSet) -> None:
+        self._read_set = read_set
+
+    async def __aenter__(self) -> None:
+        pass
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._read_set.has_failed |= kind is not None
 
 
 def _codec_for(threads: Threads, thread: OpenThread, read_set: ReadSet, *, is_input: bool) -> Codec:
@@ -100,7 +106,8 @@ async def put_checkpoint(
 ) -> None:
     thread_id, ns, parent_id = address[:3]
     read_set = threads.read_sets.of(thread_id, address.configurable)
-    async with _thread_for(threads, read_set) as thread:
+    async with _NotingFailure(read_set), threads.use(thread_id, read_set.check_before_opening) as thread:
+        thread.link_customers(read_set.customers)
         latest, source = thread.latest, metadata.get("source")
         read_set.check_parent(latest, ns, parent_id, checkpoint["id"], source)
         parent = latest.at(ns, parent_id)
@@ -147,7 +154,8 @@ async def put_writes(
     if checkpoint_id is None:
         raise InvalidArgument("Writes belong to a checkpoint, so their config needs a `checkpoint_id`.")
     read_set = threads.read_sets.of(thread_id, address.configurable)
-    async with _thread_for(threads, read_set) as thread:
+    async with _NotingFailure(read_set), threads.use(thread_id, read_set.check_before_opening) as thread:
+        thread.link_customers(read_set.customers)
         latest = thread.latest
         if read_set.invocation or (ns, checkpoint_id) != (ROOT, latest.id_of(ROOT)):
             read_set.check_conflict(latest)
@@ -160,7 +168,7 @@ async def put_writes(
         name = _name(node or "")
         if ERROR in channels or INTERRUPT in channels:
             read_set.effects.forget_task(task_id)
-        elif channels.keys() - {RESUME}:
+        elif read_set.effects and channels.keys() - {RESUME}:
             latest.effects_in_step = latest.effects_in_step | read_set.effects.seen_by(task_id)
         # A subgraph's interrupt is written again by its parent.
         is_interrupt = ns == ROOT and INTERRUPT in channels
@@ -170,9 +178,10 @@ async def put_writes(
             thread.paused = (is_interrupt and not _is_a_request(thread, channels[INTERRUPT])) or read_set.interrupted
             read_set.interrupted = thread.paused and bool(read_set.invocation)
         if read_set.invocation:
-            read_set.results.update((ns, checkpoint_id, key) for key in encoded)
-        if read_set.invocation and ns == ROOT:
-            read_set.received.update((checkpoint_id, task_id, id(value)) for _, value in writes)
+            for key in encoded:
+                read_set.results.add((ns, checkpoint_id, key))
+            for _, value in writes if ns == ROOT else ():
+                read_set.received.add((checkpoint_id, task_id, id(value)))
         if INTERRUPT in channels:
             await thread.save("graph_interrupted", step=name)
         elif ERROR in channels:
@@ -192,7 +201,10 @@ def _mark_effects_seen(
     thread: OpenThread, read_set: ReadSet, ns: str, previous: checkpoints.Stored | None, stored: checkpoints.Stored
 ) -> None:
     """Count the effects of the steps that a new checkpoint ends as seen by the thread."""
-    latest, seen = thread.latest, read_set.effects.seen_before(ns, stored["id"])
+    latest = thread.latest
+    if not (read_set.effects or latest.effects_in_step):
+        return
+    seen = read_set.effects.seen_before(ns, stored["id"])
     if ns != ROOT:
         latest.effects_in_step = latest.effects_in_step | seen
         return

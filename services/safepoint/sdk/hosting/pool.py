@@ -7,7 +7,7 @@ run in one round trip, here or on another worker.
 import asyncio
 import contextlib
 import contextvars
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar, cast
 
@@ -73,6 +73,20 @@ class _Slot(Generic[Pooled]):
                 await pooled.close()
 
 
+@dataclass(slots=True)
+class _Use(Generic[Pooled]):
+    """The block of `RunPool.use`. It is on the path of every write, where a generator costs several times as much."""
+
+    begin: Callable[[], Awaitable[Pooled]]
+    end: Callable[[], None]
+
+    def __aenter__(self) -> Awaitable[Pooled]:
+        return self.begin()
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self.end()
+
+
 class RunPool(Generic[State, Pooled]):
     """The open runs of one connection. Call its methods on that connection's event loop."""
 
@@ -88,38 +102,53 @@ class RunPool(Generic[State, Pooled]):
 
     @contextlib.contextmanager
     def _slot(self, run_id: str) -> Iterator[_Slot[Pooled]]:
-        """Count the caller as a user of the run. The last user to leave starts the idle timer."""
+        slot = self._enter(run_id)
+        try:
+            yield slot
+        finally:
+            self._leave(run_id)
+
+    def _enter(self, run_id: str) -> _Slot[Pooled]:
+        """Count the caller as a user of the run."""
         slot = self._slots.get(run_id) or self._slots.setdefault(run_id, _Slot(run_id))
         slot.users += 1
         if slot.idle_timer:
             slot.idle_timer.cancel()
-        try:
-            yield slot
-        finally:
-            slot.users -= 1
-            if not slot.users and slot.pooled:
-                slot.idle_timer = self.connection.loop.call_later(
-                    IDLE_SECONDS, lambda: self._releases.start(self._release(run_id)), context=contextvars.Context()
-                )
-            elif not slot.users:
-                del self._slots[run_id]
-                if not self._slots and self._all_released:
-                    self._all_released.set()
-                    self._all_released = None
+        return slot
+
+    def _leave(self, run_id: str) -> None:
+        """Stop counting the caller. The last user to leave starts the idle timer."""
+        slot = self._slots[run_id]
+        slot.users -= 1
+        if not slot.users and slot.pooled:
+            slot.idle_timer = self.connection.loop.call_later(
+                IDLE_SECONDS, lambda: self._releases.start(self._release(run_id)), context=contextvars.Context()
+            )
+        elif not slot.users:
+            del self._slots[run_id]
+            if not self._slots and self._all_released:
+                self._all_released.set()
+                self._all_released = None
 
     def get(self, run_id: str) -> Pooled | None:
         """Return the run if it is open here, without putting off its release."""
         return slot.pooled if (slot := self._slots.get(run_id)) else None
 
-    @contextlib.asynccontextmanager
-    async def use(self, run_id: str, check: _Check[State] = None) -> AsyncIterator[Pooled]:
-        """Yield the run, ready for a write. If the run must be opened, `check` may refuse its stored state first."""
-        with self._slot(run_id) as slot:
+    def use(self, run_id: str, check: _Check[State] = None) -> _Use[Pooled]:
+        """Give a block the run, ready for a write. If the run must be opened, `check` may refuse its stored state."""
+        return _Use(lambda: self._begin_use(run_id, check), lambda: self._leave(run_id))
+
+    async def _begin_use(self, run_id: str, check: _Check[State]) -> Pooled:
+        slot = self._enter(run_id)
+        try:
             if (pooled := slot.usable()) is None:
                 async with slot.open_lock:
                     pooled = slot.usable() or await self._open(slot, Resume(), self._wait_seconds, check=check)
             await pooled.opened.check_open()
-            yield pooled
+        except BaseException:
+            self._leave(run_id)
+            raise
+        return pooled
 
     @contextlib.asynccontextmanager
     async def pin(
