@@ -24,6 +24,8 @@ class Sizes:
     few_reviews: int = 1000
     drain: int = 1_000_000
     burst: int = 12_000
+    gathered_claims: int = 30
+    edited_messages: int = 5000
 
 
 FULL = Sizes()
@@ -46,4 +48,6 @@ QUICK = Sizes(
     few_reviews=200,
     drain=70_000,
     burst=3000,
+    gathered_claims=10,
+    edited_messages=500,
 )
