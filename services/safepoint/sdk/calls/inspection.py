@@ -1,7 +1,7 @@
 """Reads runs without their leases: as they are, and as they were at any checkpoint."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -16,7 +16,7 @@ from safepoint.core.log.journal import Journal
 from safepoint.core.log.records import EXTERNAL_KINDS, Kind, Outcome, Record, Status
 from safepoint.core.log.view import data_of, view_of
 from safepoint.core.names import check_limit, check_name
-from safepoint.core.ports import EVERYTHING, HEAD_ONLY, LATEST, Entry, RunFilter, RunRow, Scope, Topic
+from safepoint.core.ports import EVERYTHING, HEAD_ONLY, LATEST, Backend, Entry, RunFilter, RunRow, Scope, Topic
 from safepoint.core.state.patch import Patch, make_patch
 from safepoint.sdk.calls.reports import Checkpoint, EffectReport, RunDetails, RunSummary
 from safepoint.sdk.chain.reader import Reader
@@ -60,6 +60,19 @@ def effects_of(entries: list[Entry], journal: Journal) -> dict[str, EffectEntry]
     for record in (entry.record for entry in entries if entry.record.header.kind in _ABOUT_EFFECTS):
         whole.apply(record, content_of(record))
     return whole.effects
+
+
+async def effects_in_doubt(backend: Backend, runs: Sequence[RunRow]) -> list[list[str]]:
+    """Return the names of each run's effects in doubt. One with no result is merely running while its writer lives."""
+    keys = [run.ref.key for run in runs if run.head.open_effects]
+    alive: dict[str, bool] = {}
+    if keys:
+        with contextlib.suppress(Unavailable):
+            alive = dict(zip(keys, await backend.hot.owned(keys), strict=True))
+    return [
+        [each.name for each in run.head.open_effects if each.stage is not Stage.PENDING or not alive.get(run.ref.key)]
+        for run in runs
+    ]
 
 
 class Inspection(Calls):
@@ -172,16 +185,4 @@ class Inspection(Calls):
         return found[:limit]
 
     async def _in_doubt(self, runs: list[RunRow]) -> list[list[str]]:
-        """Return each run's effects in doubt. An effect with no result is merely running while its writer lives."""
-        keys = [run.ref.key for run in runs if run.head.open_effects]
-        alive: dict[str, bool] = {}
-        with contextlib.suppress(Unavailable):
-            alive = dict(zip(keys, await self._connected().backend.hot.owned(keys), strict=True))
-        return [
-            [
-                each.name
-                for each in run.head.open_effects
-                if each.stage is not Stage.PENDING or not alive.get(run.ref.key)
-            ]
-            for run in runs
-        ]
+        return await effects_in_doubt(self._connected().backend, runs)

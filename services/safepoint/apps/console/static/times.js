@@ -1,0 +1,23 @@
+// Shows each time that the `moment` macro wrote in the reader's own zone, also in parts of a page that load later.
+(() => {
+  const short = { day: "numeric", month: "short", hour: "numeric", minute: "2-digit" };
+  const full = { ...short, year: "numeric", timeZoneName: "short" };
+  // The console is in English, and the reader's region decides the order of a date and the clock.
+  const locale = navigator.languages.find((each) => /^en(-[A-Z]{2})?$/.test(each)) ?? "en-GB";
+  const formats = {
+    short: new Intl.DateTimeFormat(locale, short),
+    full: new Intl.DateTimeFormat(locale, full),
+    seconds: new Intl.DateTimeFormat(locale, { ...full, second: "2-digit" }),
+  };
+
+  function localise() {
+    for (const time of document.querySelectorAll("time[data-local]:not([title])")) {
+      const moment = new Date(time.dateTime);
+      time.title = formats.seconds.format(moment);
+      time.textContent = formats[time.dataset.local].format(moment);
+    }
+  }
+
+  localise();
+  new MutationObserver(localise).observe(document.body, { childList: true, subtree: true });
+})();
