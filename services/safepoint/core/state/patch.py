@@ -28,6 +28,10 @@ Patch = list[dict[str, Json]]
 _APPEND_CHARS_MIN = 256
 # Up to this many operations are kept even if the list itself is smaller, as people read patches too.
 _FEW_OPERATIONS = 32
+_MISFITS = (
+    *(jsonpatch.JsonPatchException, jsonpatch.JsonPointerException),
+    *(AttributeError, LookupError, TypeError, ValueError),
+)
 
 
 def make_patch(old: Json, new: Json, *, standard: bool = False) -> Patch:
@@ -151,7 +155,7 @@ def apply_patch(document: Json, patch: Patch) -> Json:
             else:
                 document = _JsonPatch(operations).apply(document, in_place=True)
         return document
-    except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException, LookupError, TypeError, ValueError):
+    except _MISFITS:
         # The library's message quotes the document.
         raise BadRecord("A stored patch does not fit the state before it. Run `safepoint runs verify`.") from None
 
@@ -160,8 +164,8 @@ def _resized_parent(operation: dict[str, Json]) -> str | None:
     """Return the path of the container, if the operation adds, removes or moves one of its members by number."""
     if operation["op"] not in ("add", "remove", "move"):
         return None
-    parent, _, index = str(operation["path"]).rpartition("/")
-    from_parent, _, from_index = str(operation.get("from", operation["path"])).rpartition("/")
+    parent, _, index = operation["path"].rpartition("/")
+    from_parent, _, from_index = operation["from" if operation["op"] == "move" else "path"].rpartition("/")
     return parent if parent == from_parent and index.isdecimal() and from_index.isdecimal() else None
 
 
