@@ -1,4 +1,4 @@
-"""Builds a run's timeline from its records: what happened, and how the state changed at each point."""
+"""Builds the Records tab of a run's page: each record, and how it changed the state."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,16 +6,13 @@ from typing import Any
 from jsonpointer import resolve_pointer
 
 from safepoint.apps.console.rendering import as_json, as_text
-from safepoint.core.conversation.history import History
-from safepoint.core.conversation.readable import Line, lines_of, readable
+from safepoint.core.conversation.readable import readable
 from safepoint.core.log.codec import content_of
-from safepoint.core.log.entries import EffectEntry
-from safepoint.core.log.journal import Journal
+from safepoint.core.log.outcome_words import outcome_of
 from safepoint.core.log.records import EXTERNAL_KINDS, Content, Header, Kind
 from safepoint.core.log.view import view_of
 from safepoint.core.ports import Entry
 from safepoint.core.state.patch import apply_patch, make_patch
-from safepoint.sdk.calls.inspection import effects_of
 from safepoint.sdk.calls.review_case import INTERNAL_FIELDS
 
 PAGE_ENTRIES = 100
@@ -29,8 +26,6 @@ _BOOKKEEPING: dict[Kind, set[str]] = {
     Kind.TURN: {"changes", "answers", "ended_at", "conversation_id"},
     Kind.CALL: {"count", "diverges"},
 }
-_TRANSCRIPT_ENTRIES_MAX = 400
-_LINE_CHARS_MAX = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +39,7 @@ class Change:
 class Row:
     id: str
     header: Header
+    outcome: str | None
     details: dict[str, str]
     changes: list[Change]
     more_changes: int
@@ -51,55 +47,31 @@ class Row:
 
 @dataclass(frozen=True, slots=True)
 class Timeline:
-    rows: list[Row]
+    rows: list[Row]  # Empty while the run is withheld from its reader,
+    outline: list[tuple[Kind, int]]  # who gets only each record's kind and time: even a step's name may give it away.
     page: int
     pages: int
-    state: str
-    journal: Journal
-    effects: dict[str, EffectEntry]
-    decisions: list[Header]
-    transcript: list[Line]  # Of a conversation's run: its latest entries.
-    earlier_entries: int
+    state: str | None
 
 
-def build_timeline(entries: list[Entry], page: int, at: str | None) -> Timeline:
-    """Build the page that has the record `at`, if there is such a record, or else page number `page`."""
+def build_timeline(entries: list[Entry], page: int | None, at: str | None, *, is_withheld: bool) -> Timeline:
+    """Build the page that has the record `at`, if there is such a record, or else page `page`, or else the newest."""
+    if is_withheld:  # A verdict tells that the gate has judged a claim, and its absence that it has not.
+        entries = [each for each in entries if each.record.header.kind is not Kind.VERDICT]
     pages = -(-len(entries) // PAGE_ENTRIES)
     pages_with_record = (index // PAGE_ENTRIES + 1 for index, entry in enumerate(entries) if entry.record.id == at)
-    page = next(pages_with_record, min(page, pages))
+    page = next(pages_with_record, min(page or pages, pages))
     start = (page - 1) * PAGE_ENTRIES
+    records = [entry.record for entry in entries[start : start + PAGE_ENTRIES]]
+    if is_withheld:
+        return Timeline([], [(each.header.kind, each.header.at) for each in records], page, pages, None)
     state, rows = view_of(entries[:start]).state or {}, []
-    for entry in entries[start : start + PAGE_ENTRIES]:
-        record, content = entry.record, content_of(entry.record)
-        state, changes = (state, []) if record.header.kind in EXTERNAL_KINDS else _apply_changes(state, content)
-        details = _details(record.header, content.data)
-        rows.append(Row(record.id, record.header, details, changes[:_CHANGES_MAX], len(changes[_CHANGES_MAX:])))
-    latest = view_of(entries)
-    decisions = [entry.record.header for entry in entries if entry.record.header.kind is Kind.DECISION]
-    is_conversation = latest.journal.conversation is not None
-    messages = History.of(entry.record for entry in entries).whole_transcript() if is_conversation else []
-    return Timeline(
-        rows,
-        page,
-        pages,
-        state=_clip(as_json(latest.state or {}), _STATE_CHARS_MAX),
-        journal=latest.journal,
-        effects=effects_of(entries, latest.journal),
-        decisions=decisions,
-        transcript=lines_of(messages[-_TRANSCRIPT_ENTRIES_MAX:], _LINE_CHARS_MAX),
-        earlier_entries=max(0, len(messages) - _TRANSCRIPT_ENTRIES_MAX),
-    )
-
-
-def outline(entries: list[Entry], withheld: set[str]) -> list[tuple[Kind, int]]:
-    """List only kinds and times, up to the first withheld conclusion. Even a step's name could reveal a conclusion."""
-    shown: list[tuple[Kind, int]] = []
-    for entry in entries:
-        if entry.record.header.kind is not Kind.VERDICT:
-            shown.append((entry.record.header.kind, entry.record.header.at))
-        if entry.record.id in withheld or entry.record.header.kind is Kind.FORK:
-            break
-    return shown[-PAGE_ENTRIES:]
+    for record in records:
+        header, content = record.header, content_of(record)
+        state, changes = (state, []) if header.kind in EXTERNAL_KINDS else _apply_changes(state, content)
+        outcome, details = outcome_of(record), _details(header, content.data)
+        rows.append(Row(record.id, header, outcome, details, changes[:_CHANGES_MAX], len(changes[_CHANGES_MAX:])))
+    return Timeline(rows, [], page, pages, _clip(as_json(view_of(entries).state or {}), _STATE_CHARS_MAX))
 
 
 def _apply_changes(state: Any, content: Content) -> tuple[Any, list[Change]]:
@@ -128,13 +100,18 @@ def _apply_changes(state: Any, content: Content) -> tuple[Any, list[Change]]:
 
 
 def _details(header: Header, data: Any) -> dict[str, str]:
+    attributes = {} if header.kind is Kind.DECISION else header.attributes or {}
     hidden = _HIDDEN_FIELDS | _BOOKKEEPING.get(header.kind, set())
-    fields = (header.attributes or {}) | {name: value for name, value in (data or {}).items() if name not in hidden}
+    fields = attributes | {name: value for name, value in (data or {}).items() if name not in hidden}
     if header.kind is Kind.CALL and fields.get("result"):
         fields["result"] = fields["result"].get("value")
     shown = {name: as_text(value) for name, value in fields.items() if value not in (None, [], {})}
-    return {name: readable(text, _TEXT_CHARS_MAX) for name, text in shown.items()}
+    return {name: _clip(text) for name, text in shown.items()}
 
 
 def _clip(text: str, chars_max: int = _TEXT_CHARS_MAX) -> str:
-    return text if len(text) <= chars_max else f"{text[:chars_max]}… ({len(text) - chars_max:,} more characters)"
+    """Shorten a text in the middle, as its end is its newest part."""
+    text, half = readable(text), chars_max // 2
+    if len(text) <= chars_max:
+        return text
+    return f"{text[:half]} … ({len(text) - 2 * half:,} characters left out) … {text[-half:]}"

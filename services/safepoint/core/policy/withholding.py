@@ -14,7 +14,7 @@ from safepoint.core.state.values import Json
 
 WITHHELD = "[withheld]"
 
-_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+_NUMBER = re.compile(r"(?<![a-z\d])\d+(?:[.,]\d+)*")  # Not the end of a reference such as "A17".
 _WORD = re.compile(r"[^\W\d_]+")
 _REFERENCE = re.compile(r"(?=\D*\d)\S{1,64}")  # Such as an order's number.
 _STEM_CHARS = 5  # So "fraud" finds "fraudulent", and "refund" finds "refunded".
@@ -28,7 +28,7 @@ _COMMON_WORDS = frozenset(
 class Timing(IntEnum):
     """When the agent wrote something, against the turn in which it reached a withheld conclusion."""
 
-    EARLIER = 0  # Withheld if it has one of the conclusion's values.
+    EARLIER = 0  # Withheld if it has one of the conclusion's numbers, or all of its texts.
     LATER = 1  # Also if it has any of the conclusion's words.
     SAME_TURN = 2  # It may say the same in other words, so only numbers and references that differ are shown.
     UNKNOWN = 3  # The conclusion is in another run, and was not read. Nothing is shown.
@@ -44,13 +44,14 @@ class Withholding:
         """`records` has those of `subjects`. If it lacks one, as a fork's do, all that the agent wrote is withheld."""
         self.subjects = {each.id: each for each in subjects}
         self.fields = {each.name for each in self.subjects.values() if each.kind is Kind.CLAIM}
-        found = [data_of(each) for each in records if each.id in self.subjects] if self.subjects else []
+        found = [each for each in records if each.id in self.subjects] if self.subjects else []
         self._least = Timing.EARLIER if len(found) == len(self.subjects) else Timing.UNKNOWN
-        parts = [data.get(name) for data in found for name in ("value", "action", "conclusion")]
-        values = [_folded(str(each)) for each in _leaves(parts) if not isinstance(each, bool | None)]
+        conclusions = [_values_of(each) for each in found]
+        values = [value for each in conclusions for value in each]
         self._numbers = {number for each in values for number in _numbers(each)}
-        self._phrases = {_phrase(each) for each in values if _WORD.search(each)}
-        self._stems = {stem for each in (*values, *map(_folded, self.fields)) for stem in _stems(each)}
+        self._phrases = [{_phrase(value) for value in each if _WORD.search(value)} for each in conclusions]
+        names = [_folded(each.name) for each in self.subjects.values()]
+        self._stems = {stem for each in (*values, *names) for stem in _stems(each)}
 
     @classmethod
     def of(cls, head: Head, records: Iterable[Record], reviewer: str | None, now: int) -> Self:
@@ -72,12 +73,20 @@ class Withholding:
         if isinstance(value, list):
             return [self.data(each, timing) for each in value]
         if isinstance(value, dict):
-            if any(self._repeats(key, Timing.EARLIER) for key in value):
-                return WITHHELD
-            return {key: WITHHELD if key in self.fields else self.data(each, timing) for key, each in value.items()}
+            kept = {key: each for key, each in value.items() if not self._repeats(key, Timing.EARLIER)}
+            shown = {key: WITHHELD if key in self.fields else self.data(each, timing) for key, each in kept.items()}
+            return shown if len(kept) == len(value) else shown | {WITHHELD: WITHHELD}
         is_reference = not isinstance(value, bool) and _REFERENCE.fullmatch(str(value))
         is_hidden = self._repeats(str(value), timing) if is_reference else self.hides(str(value), timing)
         return WITHHELD if is_hidden else value
+
+    def evidence(self, value: Json) -> Json:
+        """Return what the agent looked up before it concluded. A gap in that would show which part it had chosen."""
+        if self._least is Timing.UNKNOWN:
+            return self.data(value)
+        if isinstance(value, dict) and self.fields:
+            return {key: WITHHELD if key in self.fields else self.evidence(each) for key, each in value.items()}
+        return [self.evidence(each) for each in value] if isinstance(value, list) and self.fields else value
 
     def facts(self, facts: dict[str, Json]) -> dict[str, Json]:
         """Return the facts, without those on a field under review, and with no value that repeats a conclusion."""
@@ -86,9 +95,20 @@ class Withholding:
     def _repeats(self, text: str, timing: Timing) -> bool:
         text = _folded(text)
         phrase = _phrase(text)
-        if not self._numbers.isdisjoint(_numbers(text)) or any(each in phrase for each in self._phrases):
+        if not self._numbers.isdisjoint(_numbers(text)):
+            return True
+        # One value of several, such as an order's number, is mostly what the case is about.
+        enough = all if timing is Timing.EARLIER else any
+        if any(phrases and enough(each in phrase for each in phrases) for phrases in self._phrases):
             return True
         return timing > Timing.EARLIER and not self._stems.isdisjoint(_stems(text))
+
+
+def _values_of(record: Record) -> list[str]:
+    """Return the texts and numbers of a claim or a proposal. An approval's conclusion only names its tool."""
+    data, is_approval = data_of(record), record.header.event == "approval_requested"
+    parts = [data.get("value"), data.get("action"), None if is_approval else data.get("conclusion")]
+    return [_folded(str(each)) for each in _leaves(parts) if not isinstance(each, bool | None)]
 
 
 def _leaves(value: Json) -> Iterator[Json]:
