@@ -29,7 +29,8 @@ async def test_a_conversation_is_read_reviewed_settled_and_audited(sp, settings)
         _, review = await sp.reviews.list()
         shown = await out("reviews", "show", review.id)
         assert "    You said hello\\x1b[2J\n    agent\n" in shown and "refund 1" not in shown
-        assert '"amount":160.0' in await out("reviews", "assess", review.id, "Owed", "--reviewer", "desk-1")
+        assessed = await out("reviews", "assess", review.id, "Owed", "--reviewer", "desk-1")
+        assert '"amount":160.0' in assessed and "a number" in assessed and "a number" not in shown
         with pytest.raises(InvalidArgument, match="cannot be called with this"):
             await out("reviews", "decide", review.id, "override", "--reviewer", "desk-1", "--value=1", "--note=Less")
         desk.bank.error = TimeoutError()
@@ -40,7 +41,7 @@ async def test_a_conversation_is_read_reviewed_settled_and_audited(sp, settings)
         await until(lambda: has_said("refund: applied"))
         (other,) = await sp.reviews.list()
         await sp.reviews.assess(other.id, "Not owed", reviewer="desk-2")
-        await out("reviews", "decide", other.id, "override", "--reviewer", "desk-2", "--note", "Paid already")
+        await out("reviews", "decide", other.id, "refuse", "--reviewer", "desk-2", "--note", "Paid already")
         await sp.end_conversation("support", desk.id)
         await sp.result(run)
 
@@ -54,6 +55,6 @@ async def test_a_conversation_is_read_reviewed_settled_and_audited(sp, settings)
         rows = [json.loads(line) for line in (await out("audit", "--run", run)).splitlines()]
         assert [(each["name"], each["outcome"], each["actor"]) for each in rows if each["kind"] == "decision"][::2] == [
             ("refund#2", "approved", "desk-1"),
-            ("refund#1", "overridden", "desk-2"),
+            ("refund#1", "refused", "desk-2"),
         ]
         assert {each["role"] for each in rows if each["event"] in ("message_received", "end_requested")} == {"client"}

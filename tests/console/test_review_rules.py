@@ -128,8 +128,8 @@ async def test_an_override_must_differ_and_only_an_assessor_is_told_so(world, re
         with pytest.raises(InvalidArgument, match="own value"):
             await override(same)
     for _ in range(2):
-        assert (await override({"refund": 49, "notify": 1})).status == "overridden"
-    for value, note in [(ACTION, "Why"), ({"refund": 49, "notify": 1}, "Another reason")]:
+        assert (await override({"refund": 49, "notify": False})).status == "overridden"
+    for value, note in [(ACTION, "Why"), ({"refund": 49, "notify": False}, "Another reason")]:
         with pytest.raises(AlreadyDecided):
             await override(value, note)
 

@@ -130,9 +130,9 @@ async def doubt(world):
 @pytest.mark.parametrize(
     ("result", "named"),
     [
-        ("ORD-4111", "the result must have the type object, with the fields number, day"),
-        ({"number": "ORD-4111"}, "required"),
-        ({"number": "ORD-4111", "day": "2 March"}, r"\['day'\] must have the format date"),
+        ("ORD-4111", "the result must be an object with the fields number, day"),
+        ({"number": "ORD-4111"}, r"\['day'\] must be given"),
+        ({"number": "ORD-4111", "day": "2 March"}, r"\['day'\] must be a date"),
     ],
 )
 async def test_a_settlement_that_the_run_could_not_read_is_refused(world, doubt, result, named):

@@ -1,4 +1,4 @@
-"""Exports who did what, and when. It reads only headers, so it contains no customer's content and needs no key."""
+"""Exports who did what, and when. It contains no customer's content, and needs no key."""
 
 import contextlib
 from collections.abc import AsyncIterator, Iterator
@@ -17,6 +17,7 @@ from safepoint.core.errors import RunErased, RunNotFound
 from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.head import Head
 from safepoint.core.log.history import chain_problem
+from safepoint.core.log.outcome_words import outcome_of
 from safepoint.core.log.records import Header, Kind
 from safepoint.core.names import RunRef
 from safepoint.core.ports import EVERYTHING, Backend
@@ -178,11 +179,12 @@ def _run_entries(ref: RunRef, cursor: ReadCursor, wanted: Selection) -> Iterator
                 at=to_datetime(header.at),
                 customer=cursor.head.customer,
                 name=actions.get(header.subject or record.id, header.name),
+                outcome=outcome_of(record),
                 role=role,
                 actor=actor,
                 id=record.id,
                 run_key=ref.key,
-                **header.model_dump(include={"tenant", "run", "event", "kind", "outcome", "parent", "subject"}),
+                **header.model_dump(include={"tenant", "run", "event", "kind", "parent", "subject"}),
             )
 
 

@@ -17,6 +17,8 @@ from safepoint.core.evidence.checking import not_found_words
 from safepoint.core.log.records import Evidence, EvidenceCheck
 from safepoint.core.names import DEFAULT_TENANT
 from safepoint.core.policy.reviewing import Role
+from safepoint.core.state.shape_words import shape_words
+from safepoint.core.state.shapes import Shape, resolved
 from safepoint.sdk.calls.reports import ReviewDetails
 
 app = typer.Typer(no_args_is_help=True, help="Work the review queue: evidence first, then your own view, then decide.")
@@ -24,7 +26,7 @@ app = typer.Typer(no_args_is_help=True, help="Work the review queue: evidence fi
 ReviewId = Annotated[str, typer.Argument(metavar="ID", help="The review's id.")]
 Reviewer = Annotated[str, typer.Option(help="Your name, for the record.")]
 Note = Annotated[str | None, typer.Option(help="Why. The run gets it too.")]
-Reason = Annotated[str | None, typer.Option(help="Why. An override needs it. The run gets it too.")]
+Reason = Annotated[str | None, typer.Option(help="Why. An override or a refusal needs it. The run gets it too.")]
 ReviewerRole = Annotated[Role, typer.Option(help="Your role. Only a senior may take an escalated review.")]
 
 
@@ -73,11 +75,11 @@ def assess(
 @app.command()
 def decide(
     review: ReviewId,
-    decision: Annotated[Literal["approve", "override", "escalate"], typer.Argument(case_sensitive=False)],
+    decision: Annotated[Literal["approve", "override", "refuse", "escalate"], typer.Argument(case_sensitive=False)],
     reviewer: Reviewer,
     value: Annotated[
         str | None,
-        typer.Option(metavar="JSON", help="For override: the right value, action or arguments. Omit it to refuse."),
+        typer.Option(metavar="JSON", help="For override: the right value, action or arguments."),
     ] = None,
     note: Reason = None,
     role: ReviewerRole = Role.SENIOR,
@@ -117,6 +119,17 @@ def _check_in_words(evidence: Evidence, check: EvidenceCheck | None) -> str:
     return f"Found in {check.source}: {' '.join(marked.split())}" if marked else f"Found in {check.source}."
 
 
+def _print_shape(what: str, root: Shape) -> None:
+    shape = resolved(root, root)
+    console.print()
+    if not (fields := shape.get("properties")):
+        print_fields({f"{what} must be": shape_words(shape, root)})
+        return
+    needed = shape.get("required", ())
+    rows = [(name, shape_words(each, root), "yes" if name in needed else "") for name, each in fields.items()]
+    print_table([f"{what} has the field", "Which is", "Needed"], rows)
+
+
 def _print(review: ReviewDetails, as_json: bool) -> None:
     if as_json:
         print_json(review)
@@ -136,6 +149,8 @@ def _print(review: ReviewDetails, as_json: bool) -> None:
     console.print()
     if review.details:
         print_fields(review.details)
+    if review.shape and review.status == "open":
+        _print_shape("A result" if review.kind == "effect" else "An override", review.shape)
     if review.id in review.assess_first:
         console.print("Based on this evidence, what would you conclude?", style="bold")
         console.print(f'safepoint reviews assess {review.id} --reviewer NAME "YOUR CONCLUSION"', soft_wrap=True)

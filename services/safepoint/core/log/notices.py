@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from safepoint.core.log.head import ReviewKind, Stage, Subject
-from safepoint.core.log.records import Hash, Instant, Kind, Name, Outcome, Record
+from safepoint.core.log.records import REFUSED, Hash, Instant, Kind, Name, Outcome, Record, says_refused
 from safepoint.core.names import key_of
 
 NOTICE_PREFIX = b'{"notice":'
@@ -35,7 +35,7 @@ def review_notices(record: Record, changed: Iterable[Subject], were_in_review: S
     is_decision = header.kind is Kind.DECISION
     for subject in (each for each in changed if each.stage is Stage.IN_REVIEW):
         if subject.closed_as:
-            status = subject.closed_as
+            status = REFUSED if says_refused(header) else subject.closed_as
         elif is_decision and header.outcome is Outcome.ESCALATED:
             status = "escalated"
         elif subject.id not in were_in_review:

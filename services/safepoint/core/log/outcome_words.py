@@ -3,21 +3,14 @@
 import contextlib
 
 from safepoint.core.errors import KeyMissing
-from safepoint.core.log.records import Header, Kind, Outcome, Record
+from safepoint.core.log.records import REFUSED, Kind, Outcome, Record, says_refused
 from safepoint.core.log.view import data_of
-
-# The log stores a refusal as an override without a value. This is also the header's attribute that tells the two apart.
-REFUSED = "refused"
 
 _PHRASES: dict[str, str] = {
     Outcome.APPLIED: "recorded as having gone through",
     Outcome.NOT_APPLIED: "recorded as never having arrived",
     Outcome.REJECTED: "recorded as refused by the provider",
 }
-
-
-def says_refused(header: Header) -> bool:
-    return header.kind is Kind.DECISION and (header.attributes or {}).get(REFUSED) is True
 
 
 def outcome_of(record: Record) -> str | None:

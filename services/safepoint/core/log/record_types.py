@@ -261,6 +261,7 @@ class Proposed(Body, kind=Kind.PROPOSAL, event="resolution_proposed", tier=Tier.
     key: str | None = None
     conclusion: Json
     action: Json
+    action_schema: Json = None  # Set if the action is a model or a dataclass.
     confidence: float | None = None
     evidence: list[Json]
     checks: list[Json] | None = None
@@ -469,6 +470,7 @@ class Decided(Body, kind=Kind.DECISION):
     actor: InHeader[str | None] = None
     under: InHeader[str | None] = None
     began: InHeader[int | None] = None
+    attributes: InHeader[dict[str, Json] | None] = None  # Of an override: whether it is "refused", for the audit trail.
     value: Json
     note: str | None
 

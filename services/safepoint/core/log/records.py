@@ -85,6 +85,8 @@ EXTERNAL_KINDS = CONVERSATION_INPUTS | frozenset(
 )
 # The queue of the handoff that a failed turn makes.
 FAILED_TURN = "failed_turn"
+# A refusal is stored as an override without a value. This is its name for people, and the attribute that marks it.
+REFUSED = "refused"
 
 
 class Outcome(StrEnum):
@@ -311,3 +313,7 @@ class Briefing(BaseModel):
     facts: dict[str, Any]
     open_effects: list[str]
     in_doubt_effects: list[str]
+
+
+def says_refused(header: Header) -> bool:
+    return header.kind is Kind.DECISION and (header.attributes or {}).get(REFUSED) is True

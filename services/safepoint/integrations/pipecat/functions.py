@@ -156,7 +156,7 @@ class _Relay:
 
 
 def _schema_of(tool: Tool, fn: Callable[..., Any]) -> FunctionSchema:
-    schema = tool.arguments_schema
+    schema = tool.json_schema()
     properties = _inlined(schema["properties"], schema.get("$defs", {}), _SCHEMA_DEPTH_MAX)
     return FunctionSchema(tool.name, inspect.getdoc(fn) or "", properties, schema["required"], handler=fn)
 

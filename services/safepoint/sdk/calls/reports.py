@@ -6,6 +6,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict
 
 from safepoint.core.log.head import Head
+from safepoint.core.log.outcome_words import outcome_of
 from safepoint.core.log.records import Evidence, EvidenceCheck, Record, Status, Tier
 from safepoint.core.names import RunRef
 from safepoint.core.times import to_datetime
@@ -36,7 +37,7 @@ class Checkpoint(Report):
             tier=header.tier,
             at=to_datetime(header.at),
             name=header.name,
-            outcome=header.outcome,
+            outcome=outcome_of(record),
             actor=header.actor,
             attributes=header.attributes or {},
         )
@@ -123,7 +124,7 @@ class RunDetails(RunSummary):
 class Review(Report):
     """A line of the queue. It holds nothing of the agent's conclusion.
 
-    Its `status` is `open`, `expired`, `superseded`, `withdrawn`, or how it was decided.
+    Its `status` is `open`, `expired`, `superseded`, `withdrawn`, or how it was decided, such as `refused`.
     """
 
     id: str
@@ -151,9 +152,10 @@ class ReviewDetails(Review):
     """While `withheld`, `details` and `events` are empty: they would give away what the agent concluded.
 
     `assess_first` holds the ids of the reviews that keep them so: this one, or others of the same run.
-    A handoff's caller cannot wait, so its briefing lacks only the facts that are still under review.
+    A run waits on a handoff or an effect in doubt, so those lack only the parts that could give one away.
     The evidence for a tool's approval or a failed turn is the transcript.
     `checks` says of each piece of evidence whether it was found in the run's sources, or has None if that is unknown.
+    `shape` is the JSON Schema that an override or a settlement's result must fit, or None if any value will do.
     """
 
     customer: str | None
@@ -165,4 +167,5 @@ class ReviewDetails(Review):
     withheld: bool
     assess_first: list[str]
     details: dict[str, Any]
+    shape: dict[str, Any] | None
     events: list[ReviewEvent]

@@ -9,24 +9,30 @@ from typing import Any, Literal
 from safepoint.core.errors import AlreadyDecided, AssessmentRequired, InvalidArgument, NotFound
 from safepoint.core.log.fold import DECISIONS
 from safepoint.core.log.head import ReviewKind
+from safepoint.core.log.outcome_words import as_phrase, outcome_of
 from safepoint.core.log.record_types import Assessed, Decided
-from safepoint.core.log.records import Kind, Outcome
+from safepoint.core.log.records import REFUSED, Kind, Outcome
 from safepoint.core.log.span_ids import span_of
 from safepoint.core.log.view import data_of
 from safepoint.core.names import check_limit, check_person, find_person, is_blank
 from safepoint.core.policy.reviewing import check_may_answer, check_override, check_role, same_json
 from safepoint.core.policy.withholding import has_assessed
 from safepoint.core.ports import EVERYTHING, ReviewFilter, Topic
-from safepoint.core.state.result_schema import check_arguments
+from safepoint.core.state.result_schema import check_action, check_arguments
 from safepoint.core.state.values import Json, through_json
 from safepoint.installation import require_extra
 from safepoint.sdk.calls.reports import Review, ReviewDetails
-from safepoint.sdk.calls.review_case import ReviewCase, status_of, summarize
+from safepoint.sdk.calls.review_case import ReviewCase, summarize
 from safepoint.sdk.chain.external import submit_in_order
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.connection import Calls
 
-_OUTCOMES = {"approve": Outcome.APPROVED, "override": Outcome.OVERRIDDEN, "escalate": Outcome.ESCALATED}
+_OUTCOMES = {
+    "approve": Outcome.APPROVED,
+    "override": Outcome.OVERRIDDEN,
+    "refuse": Outcome.OVERRIDDEN,
+    "escalate": Outcome.ESCALATED,
+}
 _COMMANDS = {Kind.INTENT: "safepoint runs settle", Kind.HANDOFF: "safepoint reviews hand-back"}
 _NOT_GIVEN: Any = object()
 
@@ -86,7 +92,7 @@ class Reviews(Calls):
     async def decide(
         self,
         id: str,
-        decision: Literal["approve", "override", "escalate"],
+        decision: Literal["approve", "override", "refuse", "escalate"],
         *,
         reviewer: str,
         value: Any = _NOT_GIVEN,
@@ -96,7 +102,8 @@ class Reviews(Calls):
     ) -> ReviewDetails:
         """Decide a review that `reviewer` has assessed. The first decision stands.
 
-        An override gives a `value` other than the agent's, or none to refuse a proposal, and its reason as `note`.
+        An override gives a `value` that is not the agent's, and fits the review's `shape`. With none it is a refusal.
+        Both need a reason, as `note`.
         An escalated review is refused to whoever escalated it, and to any `role` but "senior".
         """
         if decision not in _OUTCOMES:
@@ -107,8 +114,8 @@ class Reviews(Calls):
         data = _decision_data(None if value is _NOT_GIVEN else value, note)
         case = await self._find(id, tenant)
         kind = case.subject.kind
-        if decision == "override" and value is _NOT_GIVEN and kind is Kind.CLAIM:
-            raise InvalidArgument("To override a claim, give its right value. That value becomes the fact.")
+        if outcome is Outcome.OVERRIDDEN and value is _NOT_GIVEN and kind is Kind.CLAIM:
+            raise InvalidArgument("To go against a claim, override it: give its right value, which becomes the fact.")
 
         def check() -> None:
             self._check_decidable(case, reviewer, outcome, data)
@@ -119,7 +126,7 @@ class Reviews(Calls):
                 )
             if outcome is Outcome.OVERRIDDEN:
                 check_override(kind, _agents_value(case), data["value"], note)
-                _check_tool_arguments(case, data["value"])
+                _check_shape(case, data["value"])
 
         # The fold matches a decision to its assessment by the exact name.
         actor = find_person(reviewer, case.subject.assessors) or reviewer
@@ -148,10 +155,10 @@ class Reviews(Calls):
             raise InvalidArgument(f"Review {case.id} is of the kind '{subject.review_kind}': use `{command}`.")
 
     def _require_open(self, case: ReviewCase) -> None:
-        if (status := status_of(case.subject, self._now())) != "open":
-            deciders = [each.header.actor for each in case.answers(Kind.DECISION) if each.header.outcome == status]
+        if (status := case.status(self._now())) != "open":
+            deciders = [each.header.actor for each in case.answers(Kind.DECISION) if outcome_of(each) == status]
             by = f" by {deciders[-1]}" if deciders and deciders[-1] else ""
-            raise AlreadyDecided(f"Review {case.id} is already {status.replace('_', ' ')}{by}. That stands.")
+            raise AlreadyDecided(f"Review {case.id} is already {as_phrase(status)}{by}. That stands.")
 
     async def _answer(
         self, case: ReviewCase, answer: Assessed | Decided, check: Callable[[], None], actor: str
@@ -190,6 +197,7 @@ def _decision_data(value: Any, note: str | None) -> dict[str, Json]:
 
 def _decision(case: ReviewCase, event: str, outcome: Outcome, actor: str, data: dict[str, Json]) -> Decided:
     subject = case.subject
+    is_refusal = data["value"] is None and subject.kind is not Kind.CLAIM
     return Decided(
         event=event,
         name=subject.name,
@@ -198,6 +206,7 @@ def _decision(case: ReviewCase, event: str, outcome: Outcome, actor: str, data: 
         actor=actor,
         under=span_of(case.record),
         began=subject.since,
+        attributes={REFUSED: is_refusal} if outcome is Outcome.OVERRIDDEN else None,
         **data,
     )
 
@@ -208,10 +217,11 @@ def _agents_value(case: ReviewCase) -> Json:
     return None if field is None else data_of(case.record)[field]
 
 
-def _check_tool_arguments(case: ReviewCase, value: Json) -> None:
-    if value is not None and (schema := (data_of(case.record) or {}).get("action_schema")) is not None:
-        require_extra("settle", "jsonschema", "Checking a tool's changed arguments")
-        check_arguments(case.subject.name, value, schema)
+def _check_shape(case: ReviewCase, value: Json) -> None:
+    if value is not None and (shape := case.shape):
+        require_extra("settle", "jsonschema", "Checking a changed action")
+        check = check_arguments if case.subject.outlasts_finish else check_action
+        check(case.subject.name, value, shape)
 
 
 def _is_repeat(case: ReviewCase, reviewer: str, outcome: Outcome, data: dict[str, Json]) -> bool:

@@ -9,6 +9,7 @@ from safepoint.core.errors import AlreadyDecided, InvalidArgument, NotFound, Run
 from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.entries import EffectEntry
 from safepoint.core.log.journal import Journal
+from safepoint.core.log.outcome_words import as_phrase
 from safepoint.core.log.record_types import Decided
 from safepoint.core.log.records import Kind, Outcome, Record
 from safepoint.core.log.view import chain_of, data_of, view_of
@@ -113,7 +114,8 @@ def _says(effect: EffectEntry, outcome: str | None, value: Json) -> bool:
 
 
 def _already(name: str, effect: EffectEntry) -> AlreadyDecided:
-    return AlreadyDecided(f"Effect {name!r} is already recorded as {effect.outcome or 'started again'}. That stands.")
+    standing = as_phrase(effect.outcome) if effect.outcome else "being tried again"
+    return AlreadyDecided(f"Effect {name!r} is already {standing}. That stands.")
 
 
 async def _refuse_while_running(

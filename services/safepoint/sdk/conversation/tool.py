@@ -14,11 +14,13 @@ from typing import Any
 
 import orjson
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
 
 from safepoint.core.engine.effects import DoubtPolicy, EffectRequest
 from safepoint.core.errors import EffectRejected, InvalidArgument, OutsideTurn, UnstorableValue
 from safepoint.core.log.entries import CallIdentity
 from safepoint.core.state.callables import underlying
+from safepoint.core.state.declared_types import AnswerSchema
 from safepoint.core.state.lost_types import lost_types
 from safepoint.core.state.mismatches import first_problem
 from safepoint.core.state.result_type import ResultType
@@ -211,8 +213,12 @@ class Tool:
     @functools.cached_property
     def arguments_schema(self) -> Json:
         """The JSON Schema against which a reviewer's arguments are checked."""
+        return self.json_schema(AnswerSchema)
+
+    def json_schema(self, generator: type[GenerateJsonSchema] = GenerateJsonSchema) -> Json:
+        """Return the JSON Schema of the arguments, by default as a model is given it."""
         inputs = [(name, "validation", adapter) for name, adapter in self._adapters.items()]
-        schemas, definitions = TypeAdapter.json_schemas(inputs, by_alias=False)  # type: ignore[arg-type]
+        schemas, definitions = TypeAdapter.json_schemas(inputs, by_alias=False, schema_generator=generator)  # type: ignore[arg-type]
         properties = {name: schemas[name, "validation"] for name in self._adapters}
         for name, each in self._named.items():
             if each.default is None:

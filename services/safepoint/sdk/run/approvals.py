@@ -13,6 +13,7 @@ from safepoint.core.log.entries import RequestEntry
 from safepoint.core.log.record_types import Decided, HandedOff, Proposed
 from safepoint.core.log.records import Evidence, Outcome
 from safepoint.core.ports import Topic
+from safepoint.core.state.declared_types import schema_of_instance
 from safepoint.core.state.values import fingerprint, through_json
 from safepoint.core.times import microseconds
 from safepoint.sdk.chain.reader import Reader
@@ -46,7 +47,7 @@ class Approvals:
         key: str | None = None,
     ) -> Decision:
         """`key` stands for the name in the journal, where a name belongs to one turn."""
-        writer, backend = self._writer, self._writer.backend
+        writer, backend, action_schema = self._writer, self._writer.backend, schema_of_instance(action)
         conclusion, action = through_json(conclusion, "conclusion"), through_json(action, "action")
         confidence, cited = None if confidence is None else as_confidence(confidence), stored_evidence(evidence)
         await writer.flush_if_stalled()
@@ -60,6 +61,7 @@ class Approvals:
                 key=key,
                 conclusion=conclusion,
                 action=action,
+                action_schema=action_schema,
                 confidence=confidence,
                 evidence=cited,
                 checks=stored_checks(each if each.found or self._sources.are_expected else None for each in checks),
