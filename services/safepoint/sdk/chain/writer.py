@@ -93,6 +93,7 @@ class Writer:
         self._acknowledged = 0  # How many of those Kafka has.
         self._sending = asyncio.Lock()
         self._following = asyncio.Lock()
+        self._reads_begun = self._last_finished_read = 0
         self._reaction: asyncio.Task[None] | None = None
         self._checks_limit = False
         self._use(lease)
@@ -214,8 +215,7 @@ class Writer:
     async def _send(self) -> None:
         if self._ownership.is_over:
             raise self._lose()
-        # A turn's records go in one request, so that it waits for one acknowledgement.
-        together = self.journal.conversation is not None
+        together = True  # In one request, so that a turn's records or gathered claims wait for one acknowledgement.
         while self._acknowledged < len(self._unconfirmed):
             records = self._unconfirmed[self._acknowledged : None if together else self._acknowledged + 1]
             try:
@@ -279,8 +279,12 @@ class Writer:
 
     async def refresh(self) -> None:
         """Read the log, and apply the external records that are new in it."""
+        asked_after = self._reads_begun
         async with self._following:
-            await self._reader.follow(self.stored.cursor, self.last_offset)
+            if self._last_finished_read <= asked_after:  # Otherwise a read that began after this call has served it.
+                self._reads_begun += 1
+                await self._reader.follow(self.stored.cursor, self.last_offset)
+                self._last_finished_read = self._reads_begun
         self.apply_read()
 
     def apply_read(self) -> None:
