@@ -1,14 +1,17 @@
 """An error says what Postgres said, and quotes neither a customer nor a password."""
 
 import secrets
+import select
 import socket
 
 import pytest
 
 from safepoint import Unavailable
+from safepoint.adapters.postgres import pool
 from safepoint.adapters.postgres.database import Database
 from safepoint.settings import Settings
 from tests.chaos.proxy import running_proxy
+from tests.support.waiting import until
 
 
 async def failure(url, statement="SELECT", *arguments, seconds=30):
@@ -78,3 +81,22 @@ async def test_a_slow_query_is_told_from_a_server_that_is_down_and_each_host_has
     assert "`safepoint dev up`" in down
     assert "closed the connection" in cut
     assert "refused the user name or password" in wrong
+
+
+async def test_a_session_that_the_server_has_ended_and_not_yet_closed_fails_no_query(stack, monkeypatch):
+    monkeypatch.setattr(Database, "query", lambda _, name: name)
+    monkeypatch.setattr(pool, "_TEST_SECONDS", 600)  # A busy process uses a session again too soon to test it.
+    async with running_proxy(stack.postgres.port) as proxy:
+        url = stack.postgres.url.replace(f":{stack.postgres.port}/", f":{proxy.port}/")
+        async with Database(Settings(postgres_url=url, timeout_seconds=30)) as database:
+            backend = await database.value("SELECT pg_backend_pid()")
+            (link,), (session,) = proxy.links, database._pool._sessions
+            link.close = lambda: None  # The server's last message arrives, and the end of the stream does not.
+            replies = link.replies_seen
+            stack.postgres.query(f"SELECT pg_terminate_backend({backend})")
+            await until(lambda: link.replies_seen > replies)
+            await until(lambda: not select.select([session._transport.get_extra_info("socket")], [], [], 0)[0])
+            try:
+                assert await database.value("SELECT pg_backend_pid()") != backend
+            finally:
+                del link.close

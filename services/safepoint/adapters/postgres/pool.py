@@ -21,6 +21,8 @@ _TEST_SECONDS = 1
 _SEARCH_SECONDS = 2
 # A user whose sessions are always read-only would otherwise pay for a connection every two seconds.
 _SEARCH_FROM_PRIMARY_SECONDS = 10
+# The driver's complaint about a session whose server has said that it is ending it, as at a restart or a switchover.
+_AFTER_A_LAST_MESSAGE = "cannot switch to state"
 
 
 class Pool:
@@ -65,6 +67,11 @@ class Pool:
             # after its server has ceased to be.
             _end(session)
             raise
+        except asyncpg.InternalClientError as error:
+            if not str(error).startswith(_AFTER_A_LAST_MESSAGE):
+                raise
+            _end(session)
+            raise ConnectionResetError from None
         finally:
             timer.cancel()
             await self._pool.release(session, timeout=1)
