@@ -10,6 +10,7 @@ import random
 import secrets
 
 from safepoint import Evidence, Unavailable
+from tests.chaos.log_fold import abridged
 
 BANK_VARIABLE = "CHAOS_BANK"
 HOSTED_AGENT = "refund"
@@ -19,6 +20,9 @@ EVIDENCE = [Evidence(source="call", excerpt="It is gone")]
 THINK_SECONDS_MAX = 0.3
 
 _RETRY_SECONDS = 0.2
+_LARGE_RECORDS = 40
+_LARGE_BYTES = 7_000_000
+_LONGEST_WHEN_NORMALISED = "\ufdfa"  # Three bytes, of which normalisation makes 18 characters.
 
 
 class Case:
@@ -50,6 +54,10 @@ class Case:
         await self._step("verify", self._guess, "card_stolen")
         await pause("verified")
         await self._step("find_card")
+        if self._run.id.startswith("large"):
+            await self._write_large_records()
+        elif self._run.id.startswith("huge"):
+            await self._claim("card_stolen", _LONGEST_WHEN_NORMALISED * (_LARGE_BYTES // 3))
         if self._has_two_turns and is_first_turn:
             await self._run.checkpoint("tool_called")
             return False
@@ -82,6 +90,14 @@ class Case:
         await self._patiently(lambda: self._run.step(step, name=name))
         self._say("step", trail=self._trail())
 
+    async def _write_large_records(self):
+        """Most compress to almost nothing, so only their size after decompression can bound a batch."""
+        for number in range(self._run.state.get("attachments", 0), _LARGE_RECORDS):
+            piece = secrets.token_hex(_LARGE_BYTES // 2 if number == 0 else 4)
+            self._run.state.update(attachment=piece * (_LARGE_BYTES // len(piece)), attachments=number + 1)
+            await self._run.checkpoint("step_completed")
+        self._run.state.pop("attachment", None)
+
     async def _guess(self, field):
         """Now and then, make a fact that the run's later claim contradicts."""
         if self._changes_its_mind:
@@ -94,7 +110,7 @@ class Case:
 
         while True:
             verdict = await self._patiently(claim)
-            self._say("claim", id=verdict.id, status=verdict.status, facts=dict(self._run.facts))
+            self._say("claim", id=verdict.id, status=verdict.status, facts=abridged(self._run.facts))
             if verdict.status != "pending":
                 return
 

@@ -8,6 +8,7 @@ import cramjam
 
 from tests.chaos.chat_checker import check_conversation, conversation_counts, conversations_of
 from tests.chaos.log_fold import data_of, fold
+from tests.chaos.recovery_checker import check_recovery
 
 # What a fault may rightly cause. Any other error is a violation.
 _EXPECTED_ERRORS = ("Unavailable", "LeaseLost", "RunBusy")
@@ -41,6 +42,9 @@ def check(evidence):
     rows, conversations = {row["id"]: row for row in evidence.runs}, conversations_of(log)
     chats = {*conversations, *(each for each in evidence.begun if each.startswith("chat"))}
     violations = [Violation(kind, "", detail) for kind, detail in _overall(evidence, log)]
+    for recovery in evidence.recoveries:
+        found = check_recovery(recovery, evidence.told)
+        violations += [Violation(kind, recovery.kind, detail) for kind, detail in dict.fromkeys(found)]
     for chat in sorted(chats):
         found = (*check_conversation(chat, conversations.get(chat, {}), told[chat], calls, rows), *_errors(told[chat]))
         violations += [Violation(kind, chat, detail) for kind, detail in dict.fromkeys(found)]
@@ -77,6 +81,8 @@ def _overall(evidence, log):
         yield "damaged_record", f"{log.damaged} messages of the log fail their hashes, or are not encrypted"
     if evidence.unstored:
         yield "stall", f"Postgres is {evidence.unstored} messages behind the log"
+    if evidence.misplaced:
+        yield "misplaced_record", f"{evidence.misplaced} messages are in partitions that were added to the log"
     for letter in evidence.dead_letters:
         yield "dead_letter", letter[:300].decode(errors="replace")
     for crash in evidence.crashes:
@@ -268,6 +274,7 @@ def _counts(evidence, log):
         "runs_over_http": sum(any("remote" in each for each in history.chain) for history in log.runs.values()),
         "graphs": sum("langgraph" in history.state for history in log.runs.values()),
         "records_accepted": len(accepted),
+        "large_records": sum(each["is_large"] for each in accepted),
         "records_refused": log.refused,
         "records_repeated": log.repeats,
         "acknowledgements": sum(line["what"] not in _NOT_ACKNOWLEDGEMENTS for line in evidence.told),

@@ -1,4 +1,4 @@
-"""Every kind of fault. Each waits until it would hit open runs, and undoes itself before it returns."""
+"""The faults of `crashes`. Each waits until it would hit open runs, and undoes itself before it returns."""
 
 import asyncio
 import contextlib
@@ -31,6 +31,7 @@ _AGENT_ROLES = {
 _PRODUCE = 0  # Kafka's API key.
 _REPLY_SECONDS = 0.5
 _POLL_SECONDS = 0.005
+_STALL_SECONDS_MAX = 7  # Past the deadlines for Redis, for Postgres and for one attempt at Kafka.
 # A record of an opening over HTTP, as it passes in a request to Kafka.
 REMOTE_RECORD = re.compile(rb'\{"id":"([0-9a-f]{32})"[^\n]*"remote":')
 
@@ -38,8 +39,9 @@ REMOTE_RECORD = re.compile(rb'\{"id":"([0-9a-f]{32})"[^\n]*"remote":')
 class Strike:
     """One injection. `live_runs` is how many runs were open when it landed."""
 
-    def __init__(self, rig, chance):
-        self.rig, self.chance = rig, chance
+    def __init__(self, rig, chance, load):
+        self.rig, self.chance, self.load = rig, chance, load
+        self.seen = {}
         self.live_runs = 0
         self.in_flight = []  # The ids of the records that a gateway had sent, and Kafka had yet to get.
 
@@ -150,7 +152,7 @@ async def freeze_gateway(strike):
 
 async def break_reply(server, strike, *, stall):
     """Each of one process's connections passes on half of its next reply. A stall may outlast the call's deadline."""
-    seconds = strike.chance.uniform(0.5, strike.rig.settings.timeout_seconds + 2)
+    seconds = strike.chance.uniform(0.5, _STALL_SECONDS_MAX)
     while True:
         links = strike.rig.links(server, await strike.victim(*_CLIENTS[server]))
         before = sum(link.broken for link in links)
@@ -171,7 +173,7 @@ async def kill_server(name, strike):
 async def kill_kafka(strike):
     await strike.aim()
     await _kill_and_restart(strike, strike.rig.stack.brokers)
-    await _wait_for_replicas(strike.rig)
+    await wait_for_replicas(strike.rig)
 
 
 async def lose_leader(strike):
@@ -181,9 +183,9 @@ async def lose_leader(strike):
     (broker,) = [each for each in rig.stack.brokers if each.node_id == leader]
     await strike.aim()
     await asyncio.to_thread(broker.kill)
-    await _wait_for_partitions(rig, lambda each: each["leader"] not in (leader, -1))
+    await wait_for_partitions(rig, lambda each: each["leader"] not in (leader, -1))
     await asyncio.to_thread(broker.start)
-    await _wait_for_replicas(rig)
+    await wait_for_replicas(rig)
 
 
 async def _kill_and_restart(strike, servers):
@@ -198,7 +200,7 @@ async def _kill_and_restart(strike, servers):
     wait=wait_fixed(0.25),
 )
 async def _partitions(rig):
-    admin = AIOKafkaAdminClient(bootstrap_servers=rig.settings.kafka, request_timeout_ms=3000)
+    admin = AIOKafkaAdminClient(bootstrap_servers=rig.stack.settings().kafka, request_timeout_ms=3000)
     try:
         await admin.start()
         (topic,) = await admin.describe_topics([f"{rig.settings.namespace}.checkpoints"])
@@ -209,14 +211,17 @@ async def _partitions(rig):
     return sorted(topic["partitions"], key=lambda each: each["partition"])
 
 
-async def _wait_for_partitions(rig, condition):
+async def wait_for_partitions(rig, condition):
     async with asyncio.timeout(PATIENCE_SECONDS):
-        while not all(map(condition, await _partitions(rig))):
+        while not all(map(condition, partitions := await _partitions(rig))):
             await asyncio.sleep(0.5)
+    return partitions
 
 
-async def _wait_for_replicas(rig):
-    await _wait_for_partitions(rig, lambda each: each["leader"] >= 0 and len(each["isr"]) == len(each["replicas"]))
+async def wait_for_replicas(rig):
+    return await wait_for_partitions(
+        rig, lambda each: each["leader"] >= 0 and len(each["isr"]) == len(each["replicas"])
+    )
 
 
 async def wipe_redis(strike):

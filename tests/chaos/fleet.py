@@ -30,6 +30,7 @@ class Member:
     ready: bool = False
     frozen: bool = False
     doomed: bool = False
+    metrics_port: int | None = None
 
     @property
     def pid(self):
@@ -108,6 +109,8 @@ class Fleet:
 
     def _note(self, member, event):
         member.ready = member.ready or event["event"] in ("ready", "listening")
+        if event["event"] == "monitoring":
+            member.metrics_port = event["port"]
         if event.get("level") in ("error", "critical"):
             self.logged_errors[f"{member.role}: {event['event'].splitlines()[0]}"] += 1
         print(

@@ -8,7 +8,6 @@ import time
 from tests.chaos.customer import Customer
 from tests.chaos.desk import Desk
 from tests.chaos.evidence import POSTGRES_ERRORS, connect
-from tests.chaos.rig import PATIENCE_SECONDS
 from tests.support.pipeline import client
 
 # Of every hundred runs. A run's id starts with its kind.
@@ -20,11 +19,11 @@ _TICK_SECONDS = 0.05
 
 
 class Load:
-    def __init__(self, rig, seed, runs_per_second, agents):
+    def __init__(self, rig, seed, runs_per_second, shares):
         self.begun = []
         self._rig, self._seed, self._rate = rig, seed, runs_per_second
         self._chance = random.Random(f"{seed} load")
-        self._kinds = self._deal([kind for kind in agents for _ in range(SHARES[kind])])
+        self._kinds = self._deal([kind for kind, share in shares.items() for _ in range(share)])
         self._calls = {}  # For each unfinished plain run, the writers that have it.
         self._followed = set()  # The unfinished hosted runs and conversations.
         self._watched = set()  # The runs whose end is awaited in Postgres.
@@ -37,6 +36,16 @@ class Load:
     async def has_begun(self, runs):
         while len(self.begun) < runs:
             await asyncio.sleep(_TICK_SECONDS)
+
+    def new_run(self, kind):
+        """Return the id of one more run, which the caller serves."""
+        self.begun.append(f"{kind}-{self._seed}-{len(self.begun)}")
+        return self.begun[-1]
+
+    def new_call(self, kind):
+        """Give the writers one more run, and return its id."""
+        self._calls[run_id := self.new_run(kind)] = []
+        return run_id
 
     async def run(self, runs, faults_are_done):
         """Begin at least `runs`, and more for as long as faults are still to come. Returns early if nothing ends."""
@@ -53,7 +62,7 @@ class Load:
     async def _feed(self, sp, desk, runs, faults_are_done):
         start = progress_at = time.monotonic()
         ended = 0
-        while (now := time.monotonic()) - progress_at < PATIENCE_SECONDS:
+        while (now := time.monotonic()) - progress_at < self._rig.patience_seconds:
             wants_more = len(self.begun) < runs or not faults_are_done()
             if not (wants_more or self.unfinished):
                 return
@@ -72,8 +81,7 @@ class Load:
 
     def _begin(self, sp, desk):
         kind, is_contested = next(self._kinds), self._chance.random() < _CONTESTED_SHARE
-        run_id = f"{kind}-{self._seed}-{len(self.begun)}"
-        self.begun.append(run_id)
+        run_id = self.new_run(kind)
         if kind in ("refund", "chat"):
             self._followed.add(run_id)
             self._tasks.append(asyncio.create_task(self._follow(sp, desk, kind, run_id)))

@@ -22,6 +22,15 @@ _INPUTS = ("message", "interrupt", "forward")
 _ANSWERS = ("signal", "verdict", "assessment", "decision", *_INPUTS)
 _ORDER_SENSITIVE = ("assessment", "decision")
 _UNREAD_MESSAGES_MAX = 8
+_TEXT_CHARS_MAX = 100_000
+
+
+def abridged(fields):
+    """Replace each huge text with its hash, so that the evidence of a burst stays small."""
+    return {
+        name: _hash(value.encode()) if isinstance(value, str) and len(value) > _TEXT_CHARS_MAX else value
+        for name, value in fields.items()
+    }
 
 
 def data_of(record):
@@ -196,7 +205,8 @@ def _parse(raw, key):
     header = raw.partition(b',\n"content":')[0].partition(b",")[2]
     if (record.get("id"), record.get("digest")) != (_hash(header), _hash(content)):
         return None
-    record["content"] = json.loads(content)
+    record["is_large"] = len(content) > _TEXT_CHARS_MAX
+    record["content"] = json.loads(content, object_hook=abridged if record["is_large"] else None)
     return record
 
 

@@ -95,6 +95,31 @@ def no_idle_ending():
     patch.object(turns, "next_step", never_idle).start()
 
 
+def no_new_session():
+    """A process keeps its read-only sessions with Postgres."""
+    import asyncpg
+
+    from safepoint.adapters.postgres.pool import Pool
+
+    patch.object(asyncpg, "ReadOnlySQLTransactionError", type("Never", (Exception,), {})).start()
+    patch.object(Pool, "end_idle_sessions", lambda _: None).start()
+    patch.object(Pool, "_move_to", lambda *_: None).start()
+
+
+def no_upload_bound():
+    """The gateway keeps every unfinished upload, for as long as it takes."""
+    from safepoint.pipeline.runtime.uploads import Uploads
+
+    patch.object(Uploads, "__call__", lambda self, *request: self._app(*request)).start()
+
+
+def no_revocation():
+    """The gateway takes no notice of a revocation."""
+    from safepoint.core.access.ledger import Ledger
+
+    patch.object(Ledger, "is_revoked", lambda *_: False).start()
+
+
 MUTANTS = {
     "no-fence": no_fence,
     "no-parent-rule": no_parent_rule,
@@ -104,4 +129,7 @@ MUTANTS = {
     "no-unseen-rule": no_unseen_rule,
     "no-changed-arguments": no_changed_arguments,
     "no-idle-ending": no_idle_ending,
+    "no-new-session": no_new_session,
+    "no-upload-bound": no_upload_bound,
+    "no-revocation": no_revocation,
 }

@@ -1,4 +1,4 @@
-"""A loopback TCP proxy whose connections can be cut or stalled in mid-reply, or have their requests held back."""
+"""A loopback TCP proxy whose connections can be cut, stalled in mid-reply or silenced, or have requests held back."""
 
 import asyncio
 import contextlib
@@ -20,6 +20,7 @@ class Link(asyncio.Protocol):
         self._hold_from = None
         self._on_reply = None
         self._stalled = None
+        self._is_silent = False
 
     @property
     def is_open(self):
@@ -43,6 +44,8 @@ class Link(asyncio.Protocol):
             self.close()
 
     def data_received(self, data):
+        if self._is_silent:
+            return
         self._holding = self._holding or bool(self._hold_from and self._hold_from.search(data))
         self.requests.append(data)
         self._forward()
@@ -61,6 +64,8 @@ class Link(asyncio.Protocol):
         self.replies_seen += 1
         if self._client.is_closing():
             self.close()
+        elif self._is_silent:
+            return
         elif self._stalled is not None:
             self._stalled.append(data)
         elif self._on_reply and len(data) > 1:
@@ -88,6 +93,10 @@ class Link(asyncio.Protocol):
 
     def spare_next_reply(self):
         self._on_reply = None
+
+    def silence(self):
+        """Drop all that either end sends from now on, and tell neither."""
+        self._is_silent = True
 
     def hold_requests(self):
         self._holding = True

@@ -1,34 +1,55 @@
 """The report, as text."""
 
 import statistics
-
-from tests.chaos.faults import FAULTS
+from collections import Counter
+from operator import itemgetter
 
 _VIOLATIONS_SHOWN = 30
 
 
 def render(report):
-    lines = [f"Seed {report['seed']}, {report['brokers']} broker(s), {report['seconds']} s"]
-    if mutant := report.get("mutant"):
-        lines.append(f"Mutant: {mutant}")
-    if faults := report.get("faults"):
-        lines += ["", f"{'Fault':<22}{'Injected':>9}   Runs open at the time (least, median)"]
-        for kind, each in faults.items():
-            live = each["live_runs"] or [0]
-            caught = f"; {each['in_mid_write']} with a write in flight" if FAULTS[kind].lane == "gateways" else ""
-            lines.append(f"{kind:<22}{each['injected']:>9}   {min(live)}, {statistics.median(live):g}{caught}")
-        lines.append(f"{'all':<22}{sum(each['injected'] for each in faults.values()):>9}")
-    lines += _section("Checked", {name.replace("_", " "): count for name, count in report["counts"].items()})
-    lines += _section("Errors that callers were given", report["errors"])
-    lines += _section("Errors that processes logged", report.get("logged_errors"))
-    if "failover" in report:
-        lines += ["", *_timings(report["failover"], report["postgres_outage"])]
-    violations = report["violations"]
-    lines += ["", f"Violations: {len(violations)}"]
-    lines += [f"  {each['kind']} {each['run']}: {each['detail']}" for each in violations[:_VIOLATIONS_SHOWN]]
+    parts, lines = report["scenarios"], []
+    for name, part in parts.items():
+        lines += [f"== {name}, {part['seconds']} s", *_scenario(part), ""]
+    lines.append(f"== In all: seed {report['seed']}, {report['seconds']} s")
+    totals = Counter()
+    for part in parts.values():
+        totals.update(part.get("counts", {}))
+    lines += _section("Checked", {name.replace("_", " "): count for name, count in totals.items()})
+    injected = [each["injected"] for part in parts.values() for each in part.get("faults", {}).values()]
+    lines += ["", f"Faults: {sum(injected)}, of {sum(map(bool, injected))} kinds"]
+    lines.append(f"Violations: {sum(len(part['violations']) for part in parts.values())}")
     if report["logs"]:
         lines.append(f"The round's logs are in {report['logs']}")
     return "\n".join(lines)
+
+
+def _scenario(part):
+    lines = []
+    if faults := part.get("faults"):
+        lines += ["", f"{'Fault':<25}{'Injected':>9}   Runs open at the time (least, median)"]
+        for kind, each in faults.items():
+            live = each["live_runs"] or [0]
+            lines.append(f"{kind:<25}{each['injected']:>9}   {min(live)}, {statistics.median(live):g}{_more(each)}")
+    lines += _section("Errors that callers were given", part.get("errors"))
+    lines += _section("Errors that processes logged", part.get("logged_errors"))
+    if "failover" in part:
+        lines += ["", *_timings(part["failover"], part["postgres_outage"])]
+    violations = part["violations"]
+    lines += ["", f"Violations: {len(violations)}"]
+    return lines + [f"  {each['kind']} {each['run']}: {each['detail']}" for each in violations[:_VIOLATIONS_SHOWN]]
+
+
+def _more(fault):
+    if fault["in_mid_write"]:
+        return f"; {fault['in_mid_write']} with a write in flight"
+    if not (processes := fault["processes"]) or any(each["worked_after"] is None for each in processes):
+        return ""
+    last, largest = (max(processes, key=itemgetter(name)) for name in ("worked_after", "grew_bytes"))
+    return (
+        f"; all worked again within {last['worked_after']:g} s (last a {last['role']})"
+        f"; a {largest['role']} grew most, by {largest['grew_bytes'] // 2**20} MiB"
+    )
 
 
 def _section(title, counts):

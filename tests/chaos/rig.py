@@ -5,7 +5,9 @@ import base64
 import contextlib
 import secrets
 import shutil
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from http import HTTPStatus
 
 from safepoint.admin.migrate import migrate
@@ -13,6 +15,7 @@ from safepoint.gateway.identity import issue_token
 from safepoint.gateway.settings import GatewaySettings
 from safepoint.local import Stack, free_ports, temporary_stack
 from safepoint.local.ports import HOST
+from safepoint.local.redis_groups import RedisGroup, ReplicatedRedis
 from safepoint.settings import Settings
 from safepoint.tools.demo.bank import Bank, running_bank
 from safepoint.tools.demo.collector import Collector, running_collector
@@ -30,7 +33,7 @@ PATIENCE_SECONDS = 120
 
 
 @contextlib.contextmanager
-def proxied_stack(brokers):
+def proxied_stack(brokers, properties=None):
     """Its brokers send clients to ports on which a rig's proxies will listen."""
     warm_up()
     with temporary_stack(brokers=brokers, start=False) as stack:
@@ -38,6 +41,7 @@ def proxied_stack(brokers):
         spare = set(free_ports(len(planned) + brokers)) - planned
         for broker in stack.brokers:
             broker.advertise(spare.pop())
+            broker.configure(properties or {})
         stack.up()
         yield stack
 
@@ -56,6 +60,15 @@ class Rig:
     key: bytes  # That all content is encrypted with.
     gateway_urls: list[str]
     token: str
+    issue_token: Callable[[], str]
+    partitions: int
+    redis: RedisGroup | None  # If the stack's own Redis is not used.
+    patience_seconds: float  # For the product to go on, or to catch up.
+    unreadable: set[tuple[int, int]] = field(default_factory=set)  # A later release's records, by partition and offset.
+
+    def postgres_pair(self):
+        """Return the primary, and then the standby if there is one."""
+        return sorted([self.stack.postgres, *self.stack.postgres.added], key=lambda each: each.is_standby())
 
     def live_runs(self, *members):
         """How many runs are open now in these processes, or in any."""
@@ -88,11 +101,22 @@ class Rig:
 
 
 @contextlib.asynccontextmanager
-async def running_rig(stack, roles, directory, *, partitions=6, mutant=None, **overrides):
+async def running_rig(
+    stack,
+    roles,
+    directory,
+    *,
+    partitions=6,
+    mutant=None,
+    redis=None,
+    variables=None,
+    patience_seconds=PATIENCE_SECONDS,
+    **overrides,
+):
     """Clients go through proxies if the stack is a `proxied_stack`. `directory` gets the round's own logs."""
     directory.mkdir(parents=True)
     async with contextlib.AsyncExitStack() as held:
-        proxies, addresses = await _start_proxies(stack, held)
+        proxies, addresses = await _start_proxies(stack, redis, held)
         key = secrets.token_bytes(32)
         settings = stack.settings(
             namespace=f"chaos_{secrets.token_hex(4)}",
@@ -112,7 +136,8 @@ async def running_rig(stack, roles, directory, *, partitions=6, mutant=None, **o
         copies = roles.count("gateway")
         ports, secret = free_ports(copies) if copies else [], secrets.token_hex(32)
         urls = [f"http://{HOST}:{port}" for port in ports]
-        token = issue_token(GatewaySettings(secret=secret), "chaos", settings.tenant, hours=24)
+        new_token = partial(issue_token, GatewaySettings(secret=secret), "chaos", settings.tenant, hours=24)
+        token = new_token()
         environment = {
             **settings.as_environment(),
             **collector.environment,
@@ -124,22 +149,49 @@ async def running_rig(stack, roles, directory, *, partitions=6, mutant=None, **o
             BANK_VARIABLE: bank.url,
             FILE_VARIABLE: str(told_file),
             MUTANT_VARIABLE: mutant or "",
+            **(variables or {}),
         }
         tell = held.enter_context(contextlib.closing(Teller(told_file)))
         told = held.enter_context(contextlib.closing(Told(told_file)))
         log_file = held.enter_context((directory / "processes.jsonl").open("w", buffering=1))
         fleet = await held.enter_async_context(Fleet(roles, ports, environment, log_file))
         await until(fleet.is_ready, PATIENCE_SECONDS)
-        yield Rig(stack, settings, proxies, fleet, tell, told, bank, collector, webhooks, key, urls, token)
+        yield Rig(
+            stack,
+            settings,
+            proxies,
+            fleet,
+            tell,
+            told,
+            bank,
+            collector,
+            webhooks,
+            key,
+            urls,
+            token,
+            new_token,
+            partitions,
+            redis,
+            patience_seconds,
+        )
 
 
-async def _start_proxies(stack, held):
+async def _start_proxies(stack, redis, held):
     if stack.brokers[0].advertised_port == stack.brokers[0].port:
         return {}, {}
     brokers = [await held.enter_async_context(running_proxy(each.port, each.advertised_port)) for each in stack.brokers]
     proxies, addresses = {"kafka": brokers}, {}
-    for server in (stack.redis, stack.postgres):
-        proxy = await held.enter_async_context(running_proxy(server.port))
-        proxies[server.name] = [proxy]
-        addresses[f"{server.name}_url"] = server.url.replace(f":{server.port}/", f":{proxy.port}/")
+
+    async def stand_before(name, server, url):
+        proxies[name] = [proxy := await held.enter_async_context(running_proxy(server.port))]
+        addresses[f"{name}_url"] = url.replace(f"@{HOST}:{server.port}", f"@{HOST}:{proxy.port}")
+
+    if redis is None:
+        await stand_before("redis", stack.redis, stack.redis.url)
+    elif isinstance(redis, ReplicatedRedis) and not redis.sentinels:  # The proxy is the name that follows the primary.
+        await stand_before("redis", redis.primary, redis.url)
+    else:
+        addresses["redis_url"] = redis.url
+    if not stack.postgres.added:
+        await stand_before("postgres", stack.postgres, stack.postgres.url)
     return proxies, addresses

@@ -1,142 +1,135 @@
-"""Small, directed rounds. Each forces the one ordering in which a safeguard matters."""
+"""Rounds in which no process is killed. Each has its own servers, and every process must outlast every fault."""
 
 import asyncio
 import contextlib
-import functools
-import itertools
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 
-from tests.chaos.cases import Case
-from tests.chaos.customer import Customer
-from tests.chaos.desk import Desk
-from tests.chaos.evidence import connect, gather
-from tests.chaos.faults import REMOTE_RECORD, holds_a_write, remote_records_held
-from tests.chaos.over_http import Caller, Gateways, RunOverHttp
-from tests.chaos.rig import PATIENCE_SECONDS, running_rig
-from tests.gateway.agent import Refusal
-from tests.support.pipeline import client
-from tests.support.waiting import until
+from safepoint.local.kafka import STOCK_TIMEOUTS
+from safepoint.local.redis_groups import ClusteredRedis, ReplicatedRedis
+from tests.chaos import input_faults, server_faults
+from tests.chaos.faults import Strike
+from tests.chaos.load import Load
+from tests.chaos.recovery import watch
+from tests.chaos.rig import PATIENCE_SECONDS, proxied_stack, running_rig
+from tests.chaos.storm import ROLES, Storm, note_fault, run_under_faults
+from tests.support.network import silent_host
 
-_eventually = functools.partial(until, timeout=PATIENCE_SECONDS)
-_CONSUMERS = ("persister", "gate", "tracer")
-_NOTHING_IS_LEFT_TO_DO = """
-    SELECT NOT EXISTS (SELECT FROM reviews WHERE status = 'open')
-       AND NOT EXISTS (SELECT FROM runs WHERE ended_at IS NULL AND runnable_at IS NOT NULL)
-"""
+RUNS_PER_SECOND = 8
 
-
-async def late_write(stack, directory, mutant):
-    """A dead writer's step reaches Kafka after its successor has opened, and before the successor's own."""
-    roles, run = ("writer", "writer", *_CONSUMERS), "late-write"
-    async with running_rig(stack, roles, directory, lease_seconds=1, partitions=1, mutant=mutant) as rig:
-        first, second = rig.fleet.usable("writer")
-        first.order(run=run, pause="verified")
-        await _eventually(lambda: rig.told.of(run, "paused", first.pid))
-        links = rig.links("kafka", first)
-        for link in links:
-            link.hold_requests()
-        first.order(go=run)
-        await _eventually(lambda: holds_a_write(links))
-        first.end()
-        second.order(run=run, pause="opened")
-        await _eventually(lambda: rig.told.of(run, "paused", second.pid))
-        replies = {link: link.replies_seen for link in links if holds_a_write([link])}
-        for link in links:
-            link.release_requests()
-        await _eventually(lambda: all(link.replies_seen > before for link, before in replies.items()))
-        second.order(go=run)
-        await _eventually(lambda: len(rig.told.of(run, "step", second.pid)) >= 2)
-        # Without its fence it would write on for ever, unheard. A third opening shows what the log kept.
-        second.end()
-        (await _eventually(lambda: rig.fleet.usable("writer")))[0].order(run=run)
-        # The SDK refuses to open a run whose stored chain has forked.
-        await _eventually(
-            lambda: any(
-                each["what"] == "finished" or each.get("type") == "BadRecord" for each in rig.told.catch_up().lines
-            )
-        )
-        return await gather(rig, [run])
+# More refunds and HTTP than in `crashes`, so that every notifier and gateway soon has work with which to show itself.
+_SHARES = {"call": 6, "refund": 7, "http": 5, "graph": 1, "chat": 1}
+_VARIABLES = {"SAFEPOINT_METRICS_PORT": "0", "SAFEPOINT_GATEWAY_BODY_SECONDS": "5"}
 
 
-async def restored_postgres(stack, directory, mutant):
-    """Postgres goes back to before a run that it had stored, and then another run is written."""
-    async with running_rig(stack, ("writer", *_CONSUMERS), directory, partitions=1, mutant=mutant) as rig:
-        (writer,) = rig.fleet.usable("writer")
-        await rig.copy_postgres()
-        writer.order(run="before")
-        async with connect(rig) as postgres:
-            await _eventually(lambda: postgres.fetchval("SELECT count(ended_at) FROM runs"))
-        await rig.restore_postgres()
-        writer.order(run="after")
-        await _eventually(lambda: {"before", "after"} <= rig.told.catch_up().finished)
-        return await gather(rig, ["before", "after"])
+@dataclass(frozen=True)
+class Kind:
+    inject: Callable
+    only_delays: bool = False  # No call may fail.
 
 
-async def overtaken_gateway(stack, directory, mutant):
-    """An agent's step is on its way from the gateway to Kafka when its lease lapses, and another opens the run."""
-    roles, run = ("gateway", "writer", *_CONSUMERS), "overtaken"
-    patient = {"lease_seconds": 1, "timeout_seconds": PATIENCE_SECONDS}
-    async with running_rig(stack, roles, directory, partitions=1, mutant=mutant, **patient) as rig:
-        (gateway,), (successor,) = rig.fleet.usable("gateway"), rig.fleet.usable("writer")
-        async with contextlib.aclosing(Gateways(rig.gateway_urls, rig.token, rig.tell, **patient)) as gateways:
-            opened = await Caller(gateways, run).open(run)  # Nothing renews its lease.
-            links = rig.links("kafka", gateway)
-            for link in links:
-                link.hold_requests_from(REMOTE_RECORD)
+@dataclass(frozen=True)
+class Scenario:
+    """Its kinds come in their order. Those that only delay are first, so that no earlier fault can fail their calls."""
 
-            async def serve():
-                try:
-                    await Case(RunOverHttp(opened), rig.bank, rig.tell).replace_card(lambda _: asyncio.sleep(0))
-                except Refusal as refusal:
-                    rig.tell.error(run, refusal)
+    kinds: dict[str, Kind]
+    brokers: int = 1
+    properties: dict = field(default_factory=dict)  # Of each broker.
+    redis: Callable = lambda stack: contextlib.nullcontext()
+    has_standby: bool = False
+    has_silent_host: bool = False
 
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(serve())
-                await _eventually(lambda: remote_records_held(links))
-                successor.order(run=run, pause="opened")
-                await _eventually(lambda: rig.told.of(run, "paused", successor.pid))
-                for link in links:
-                    link.release_requests()
-        successor.order(go=run)
-        await _eventually(lambda: run in rig.told.catch_up().finished)
-        return await gather(rig, [run])
-
-
-async def eventful_chat(stack, directory, mutant):
-    """A message that waits behind `finish`, a barge-in during a tool, an approval with other arguments, and silence."""
-    chat = "chat-1"
-    async with (
-        running_rig(stack, ("writer", *_CONSUMERS), directory, partitions=1, mutant=mutant) as rig,
-        client(rig.settings) as sp,
-        connect(rig) as postgres,
-    ):
-        (writer,), customer, numbers = rig.fleet.usable("writer"), Customer(rig, sp, chat), itertools.count()
-
-        def say(**message):
-            return customer.send({"number": next(numbers), "follows": [], **message})
-
-        async def has_paused(times):
-            await _eventually(lambda: len(rig.told.of(chat, "paused", writer.pid)) == times)
-
-        await say(bye=True, pause="model")
-        await has_paused(1)
-        await say()
-        writer.order(go=chat)
-        await _eventually(lambda: postgres.fetchval("SELECT count(ended_at) FROM runs"))
-        await say(asks="card", pause="after the bank")
-        await has_paused(2)
-        await customer.interrupt()
-        await say(asks="payout")
-        writer.order(go=chat)
-        (review,) = await _eventually(sp.reviews.list)
-        await Desk(sp, rig.bank, rig.tell).decide(review, "change")
-        await _eventually(lambda: postgres.fetchval(_NOTHING_IS_LEFT_TO_DO))
-        return await gather(rig, [chat])
+    @contextlib.contextmanager
+    def servers(self):
+        """Yield the stack, and the Redis group that stands in for its Redis."""
+        with proxied_stack(self.brokers, self.properties) as stack, self.redis(stack) as redis:
+            if self.has_standby:
+                stack.postgres.add_standby()
+            yield stack, redis
 
 
 SCENARIOS = {
-    "no-fence": late_write,
-    "no-parent-rule": late_write,
-    "no-transactional-offsets": restored_postgres,
-    "no-read-back": overtaken_gateway,
-    **dict.fromkeys(("no-forwarding", "no-unseen-rule", "no-changed-arguments", "no-idle-ending"), eventful_chat),
+    "failovers": Scenario(
+        {
+            "silent-bootstrap": Kind(server_faults.start_clients, only_delays=True),
+            "drop-connections": Kind(server_faults.drop_connections, only_delays=True),
+            "kill-broker": Kind(server_faults.kill_broker, only_delays=True),
+            "sentinel-switch": Kind(server_faults.switch_redis),
+            "sentinel-failover": Kind(server_faults.kill_redis_primary),
+            "postgres-failover": Kind(partial(server_faults.fail_over_postgres, behind=False)),
+            "postgres-failover-behind": Kind(partial(server_faults.fail_over_postgres, behind=True)),
+            "read-only-postgres": Kind(server_faults.read_only_postgres),
+        },
+        brokers=3,
+        properties=STOCK_TIMEOUTS,
+        redis=partial(ReplicatedRedis, sentinels=3),
+        has_standby=True,
+        has_silent_host=True,
+    ),
+    "clusters": Scenario(
+        {
+            "transactions": Kind(server_faults.transactions, only_delays=True),
+            "add-partitions": Kind(server_faults.add_partitions, only_delays=True),
+            "reshard": Kind(server_faults.reshard, only_delays=True),
+            "rolling-restart": Kind(server_faults.rolling_restart, only_delays=True),
+            "quota": Kind(server_faults.quota),
+            "shard-failover": Kind(server_faults.kill_redis_primary),
+        },
+        brokers=2,
+        properties={"quota.window.num": 2},
+        redis=partial(ClusteredRedis, shards=3, replicas=1),
+    ),
+    "inputs": Scenario(
+        {
+            "revoke-token": Kind(input_faults.revoke_token, only_delays=True),
+            "slow-uploads": Kind(input_faults.slow_uploads, only_delays=True),
+            "huge-claim": Kind(input_faults.huge_claim, only_delays=True),
+            "full-redis": Kind(server_faults.fill_redis, only_delays=True),
+            "unreadable-record": Kind(input_faults.unreadable_record),
+            "large-records": Kind(input_faults.large_records),
+            "demote-redis": Kind(server_faults.demote_redis),
+        },
+        redis=ReplicatedRedis,
+    ),
 }
+KINDS = {name: kind for scenario in SCENARIOS.values() for name, kind in scenario.kinds.items()}
+
+
+async def run_scenario(
+    stack, directory, kinds, seed, *, rate=RUNS_PER_SECOND, has_silent_host=False, progress=lambda text: None, **options
+):
+    """Inject `kinds` in turn, each once every process has worked since the last. `options` are the rig's."""
+    strikes, abandoned, recoveries = {kind: [] for kind in kinds}, [], []
+    async with contextlib.AsyncExitStack() as held:
+        if has_silent_host:
+            options["kafka"] = f"{held.enter_context(silent_host())},{stack.settings().kafka}"
+        rig = await held.enter_async_context(running_rig(stack, ROLES, directory, variables=_VARIABLES, **options))
+        load = Load(rig, seed, rate, _SHARES)
+
+        async def inject(kind, strike):
+            await strike.aim()
+            await asyncio.wait_for(KINDS[kind].inject(strike), 2 * PATIENCE_SECONDS)
+
+        async def inject_in_turn():
+            # First with no fault, so that each process is known to have worked before one.
+            recoveries.append(await watch(rig, "start", False, asyncio.sleep(0), {}))
+            for index, kind in enumerate(kinds):
+                if recoveries[-1].idle:
+                    return
+                strike = Strike(rig, random.Random(f"{seed} {kind} {index}"), load)
+                try:
+                    recoveries.append(
+                        await watch(rig, kind, KINDS[kind].only_delays, inject(kind, strike), strike.seen)
+                    )
+                except Exception as error:
+                    abandoned.append(f"{kind}: {error!r}")
+                    return
+                strikes[kind].append(strike)
+                note_fault(directory, kind, recoveries[-1].began)
+                progress(f"{kind}: {recoveries[-1].idle or 'every process has worked since'}")
+
+        evidence = await run_under_faults(rig, load, 0, [inject_in_turn()], strikes, progress)
+        evidence.recoveries = recoveries
+        return Storm(evidence, strikes, abandoned, dict(rig.fleet.logged_errors))

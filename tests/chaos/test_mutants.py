@@ -3,9 +3,9 @@
 import pytest
 
 from tests.chaos.checker import check
-from tests.chaos.scenarios import SCENARIOS, eventful_chat, late_write, overtaken_gateway, restored_postgres
+from tests.chaos.directed import DIRECTED, eventful_chat, late_write, overtaken_gateway, restored_postgres
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 @pytest.mark.parametrize(
@@ -19,10 +19,13 @@ pytestmark = pytest.mark.slow
         ("no-unseen-rule", "repeated_action", "the bank made 2 of card"),
         ("no-changed-arguments", "made_without_approval", "the bank paid"),
         ("no-idle-ending", "never_ended", "its last events"),
+        ("no-new-session", "not_healed", "the persister"),
+        ("no-upload-bound", "unbounded_memory", "the gateway"),
+        ("no-revocation", "revoked_token_works", "the gateway's copies answered [404, 404]"),
     ],
 )
 async def test_the_checker_objects_to_a_mutant(chaos_stack, tmp_path, mutant, objection, detail):
-    violations = check(await SCENARIOS[mutant](chaos_stack, tmp_path / "round", mutant)).violations
+    violations = check(await DIRECTED[mutant](chaos_stack, tmp_path / "round", mutant)).violations
 
     assert any(each.kind == objection and each.detail.startswith(detail) for each in violations), violations
 

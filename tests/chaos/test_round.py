@@ -10,6 +10,7 @@ import pytest
 
 from tests.chaos.checker import check
 from tests.chaos.faults import FAULTS, plan
+from tests.chaos.recovery import Process, Recovery
 from tests.chaos.storm import Options, run_storm
 
 pytestmark = pytest.mark.timeout(900)
@@ -86,6 +87,10 @@ def pay_unasked(evidence):
     )
 
 
+def add_an_idle_process(evidence):
+    evidence.recoveries.append(Recovery("quota", False, [Process("gate", 1)], began=0))
+
+
 def forget_the_customers(evidence):
     evidence.runs = [row | {"customer": None} for row in evidence.runs]
 
@@ -118,6 +123,8 @@ def forget_the_customers(evidence):
         ("made_without_approval", pay_unasked),
         ("never_ended", drop_from_log("end")),
         ("no_history", forget_the_customers),
+        ("misplaced_record", lambda evidence: setattr(evidence, "misplaced", 1)),
+        ("not_healed", add_an_idle_process),
     ],
 )
 def test_the_checker_objects_to_tampered_evidence(storm, objection, tamper):
@@ -127,11 +134,11 @@ def test_the_checker_objects_to_tampered_evidence(storm, objection, tamper):
     assert objection in {each.kind for each in check(evidence).violations}
 
 
-def test_the_full_round_plans_over_200_faults_and_five_of_each_kind():
+def test_the_full_round_plans_120_faults_and_three_of_each_kind():
     options = Options(seed=1)
     lanes = plan(options.kinds, options.each, options.faults, random.Random(1))
     counts = Counter(kind for order in lanes.values() for kind in order)
 
-    assert counts.total() > 200
-    assert min(counts[kind] for kind in FAULTS) == 5
+    assert counts.total() == 120
+    assert min(counts[kind] for kind in FAULTS) == 3
     assert lanes == plan(options.kinds, options.each, options.faults, random.Random(1))
