@@ -17,6 +17,7 @@ from safepoint.cli.common import (
 from safepoint.cli.output import (
     JsonFlag,
     console,
+    errors,
     print_fields,
     print_json,
     print_table,
@@ -30,6 +31,7 @@ from safepoint.core.log.forks import set_paths
 from safepoint.core.log.records import Status
 from safepoint.core.names import DEFAULT_TENANT
 from safepoint.sdk.calls.reports import RunSummary
+from safepoint.sdk.calls.run_filters import labels_of
 from safepoint.sdk.calls.settling import Settlement
 
 app = typer.Typer(no_args_is_help=True, help="Read runs, travel through their history, and put stuck ones right.")
@@ -52,14 +54,34 @@ def list_runs(
     status: Annotated[Status | None, typer.Option(case_sensitive=False)] = None,
     customer: Annotated[str | None, typer.Option(metavar="ID", help="Only this customer's.")] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
+    outcome: Annotated[str | None, typer.Option(metavar="NAME", help="Only runs that ended so, such as idle.")] = None,
+    label: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only runs with this label.")] = None,
+    since: Annotated[
+        str | None, typer.Option(help="Begun since 7d or 12h ago, a day or a time (UTC by default).")
+    ] = None,
+    until: Annotated[str | None, typer.Option(help="Begun before this time, or by the end of this day.")] = None,
+    after: Annotated[str | None, typer.Option(metavar="CURSOR", help="Go on from an earlier page.")] = None,
     in_doubt: Annotated[bool, typer.Option("--in-doubt", help="Only runs with an effect in doubt.")] = False,
     limit: Limit = 100,
     tenant: Tenant = DEFAULT_TENANT,
     as_json: JsonFlag = False,
 ) -> None:
     """List runs, newest first."""
+    labels = labels_of(label or [])
     runs = with_stale_warning(
-        lambda sp: sp.runs(status=status, customer=customer, agent=agent, in_doubt=in_doubt, limit=limit), tenant
+        lambda sp: sp.runs(
+            status=status,
+            customer=customer,
+            agent=agent,
+            outcome=outcome,
+            labels=labels,
+            since=since,
+            until=until,
+            in_doubt=in_doubt,
+            after=after,
+            limit=limit,
+        ),
+        tenant,
     )
     rows = [
         (r.id, _standing(r), r.customer, r.agent, r.last_event, r.updated_at, ", ".join(r.in_doubt), _labels(r))
@@ -67,6 +89,8 @@ def list_runs(
     ]
     columns = ["Run", "Status", "Customer", "Agent", "Last event", "Updated (UTC)", "In doubt", "Labels"]
     report_table(runs, columns, rows, "No runs.", as_json)
+    if len(runs) == limit and not as_json:
+        errors.print(f"There may be more. For the next page, add --after {runs[-1].cursor}", soft_wrap=True)
 
 
 def _standing(run: RunSummary) -> str:
@@ -94,7 +118,9 @@ def show(
         return
     unset = {name for name in ("fork", "archived", "on_hold", "unread_signals") if not getattr(details, name)}
     fields = dict(details) | {"status": _standing(details), "labels": _labels(details) or None}
-    print_fields({name: value for name, value in fields.items() if name not in {"state", "effects", "outcome", *unset}})
+    print_fields(
+        {name: value for name, value in fields.items() if name not in {"state", "effects", "outcome", "cursor", *unset}}
+    )
     if details.effects:
         console.print()
         rows = [(each.name, each.status, each.idempotency_key, each.result) for each in details.effects]

@@ -16,6 +16,14 @@ def standing_records(tables: Tables, tenant: str, field: str | None, key: str | 
     return list(standing.values())
 
 
+def history(tables: Tables, tenant: str, key: str, series: float, limit: int) -> list[BudgetRow]:
+    by_number: dict[int | None, BudgetRow] = {}
+    for row in sorted(tables.budgets.values(), key=lambda row: (-(row.header.seen or 0), row.header.at, row.id)):
+        if (row.header.tenant, row.header.subject, row.series) == (tenant, key, series):
+            by_number.setdefault(row.header.seen, row)
+    return list(by_number.values())[:limit]
+
+
 def trials(tables: Tables, key: str, since: int, limit: int) -> list[Trial]:
     rows = _weighted(tables, key, since, limit)
     unanswered = {row.run_key for row in rows if row.run_key and not row.entry.sample_rate and _outcome(row) is None}

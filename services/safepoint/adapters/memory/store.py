@@ -30,6 +30,7 @@ from safepoint.core.ports import (
     ReviewRow,
     RunFilter,
     RunRow,
+    RunSelection,
     Scope,
     Stored,
     Sweep,
@@ -94,10 +95,30 @@ class MemoryStore(Client[MemoryPostgres]):
             and (not where.with_open_effects or run.head.open_effects)
             and (where.origins is None or run.head.origin in where.origins)
             and (where.linked_to is None or where.linked_to in run.head.linked_customers)
+            and where.outcome in (None, run.head.outcome)
+            and (where.labels or {}).items() <= run.head.labels.items()
+            and (where.since is None or run.head.created_at >= where.since)
+            and (where.until is None or run.head.created_at < where.until)
+            and (where.among is None or _is_among(run, where.among))
             and (where.before is None or (run.head.created_at, run.ref.key) < where.before)
         ]
         found.sort(key=lambda run: (run.head.created_at, run.ref.key), reverse=True)
         return list(map(copied_run, found[: where.limit]))
+
+    @remote
+    def run_agents(self, tenant: str, limit: int) -> list[str]:
+        return sorted({name for run in self._runs_of(tenant) if (name := run.head.runnable_by)})[:limit]
+
+    @remote
+    def run_outcomes(self, tenant: str, limit: int) -> list[str]:
+        return sorted({outcome for run in self._runs_of(tenant) if (outcome := run.head.outcome)})[:limit]
+
+    @remote
+    def run_labels(self, tenant: str, limit: int) -> dict[str, list[str]]:
+        values: dict[str, list[str]] = {}
+        for name, value in sorted({label for run in self._runs_of(tenant) for label in run.head.labels.items()}):
+            values.setdefault(name, []).append(value)
+        return {name: values[name][:limit] for name in list(values)[:limit]}
 
     @remote
     def runnable(
@@ -161,6 +182,10 @@ class MemoryStore(Client[MemoryPostgres]):
     @remote
     def budgets(self, tenant: str, field: str | None = None, key: str | None = None) -> list[BudgetRow]:
         return budgets.standing_records(self._tables, tenant, field, key)
+
+    @remote
+    def budget_history(self, tenant: str, key: str, series: float, limit: int) -> list[BudgetRow]:
+        return budgets.history(self._tables, tenant, key, series, limit)
 
     @remote
     def trials(self, key: str, since: int, limit: int) -> list[Trial]:
@@ -274,3 +299,8 @@ class MemoryStore(Client[MemoryPostgres]):
 def _queue_order(review: ReviewRow) -> tuple[int, int, str]:
     subject = review.subject
     return _NEVER if subject.due is None else subject.due, subject.since, subject.id
+
+
+def _is_among(run: RunRow, selection: RunSelection) -> bool:
+    is_linked = not run.head.linked_customers.keys().isdisjoint(selection.customer_keys)
+    return is_linked or run.ref.key in selection.keys or run.head.customer in selection.customers

@@ -54,7 +54,18 @@ def _run_row(ref: RunRef, head: Head) -> tuple[Any, ...]:
     archive = (head.archived, head.archive and head.archive.key_label)
     linked = f"{{{','.join(head.linked_customers)}}}" if head.linked_customers else None
     waiting = len(head.conversation.waiting) if head.conversation else 0
-    return (*names, *progress, *times, *archive, orjson.dumps(head), linked, waiting or None, queue_of(head))
+    for_lists = (head.end_cause, orjson.dumps(head.labels).decode() if head.labels else None)
+    return (
+        *names,
+        *progress,
+        *times,
+        *archive,
+        orjson.dumps(head),
+        linked,
+        waiting or None,
+        queue_of(head),
+        *for_lists,
+    )
 
 
 def _record_row(key: str, entry: Entry) -> tuple[Any, ...]:

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 from safepoint.adapters.postgres.database import FIRST_KEY, Database
 from safepoint.adapters.postgres.rows import rows_of, unpack
+from safepoint.adapters.postgres.run_queries import runs_query
 from safepoint.core.customers.interactions import RESOLUTION_RUNS
 from safepoint.core.customers.privacy_events import ErasureStatus, PrivacyEvent, statuses_after
 from safepoint.core.customers.profiles import customer_key
@@ -112,10 +113,17 @@ class PostgresStore(Database):
         return True
 
     async def runs(self, where: RunFilter) -> list[RunRow]:
-        filters = (where.tenant, where.status, where.customer, where.agent, where.open_only, where.with_open_effects)
-        page = (*(where.before or (None, None)), where.limit)
-        rows = await self.fetch("runs", *filters, *page, where.origins, where.linked_to)
-        return list(map(_run, rows))
+        name, arguments = runs_query(where)
+        return list(map(_run, await self.fetch(name, *arguments)))
+
+    async def run_agents(self, tenant: str, limit: int) -> list[str]:
+        return [agent for (agent,) in await self.fetch("run_agents", tenant, limit)]
+
+    async def run_outcomes(self, tenant: str, limit: int) -> list[str]:
+        return [outcome for (outcome,) in await self.fetch("run_outcomes", tenant, limit)]
+
+    async def run_labels(self, tenant: str, limit: int) -> dict[str, list[str]]:
+        return dict(await self.fetch("run_labels", tenant, limit))
 
     async def runnable(
         self, agents: Sequence[str], now: int, after: tuple[int, str] | None, limit: int, queue: RunQueue | None = None
@@ -153,6 +161,10 @@ class PostgresStore(Database):
 
     async def budgets(self, tenant: str, field: str | None = None, key: str | None = None) -> list[BudgetRow]:
         rows = await (self.fetch("budget", tenant, key) if key else self.fetch("budgets", tenant, field))
+        return [BudgetRow(record_id.hex, parse(Header, header)) for record_id, header in rows]
+
+    async def budget_history(self, tenant: str, key: str, series: float, limit: int) -> list[BudgetRow]:
+        rows = await self.fetch("budget_history", tenant, key, series, limit)
         return [BudgetRow(record_id.hex, parse(Header, header)) for record_id, header in rows]
 
     async def trials(self, key: str, since: int, limit: int) -> list[Trial]:

@@ -27,6 +27,7 @@ from safepoint.core.ports.store import (
     ReviewRow,
     RunFilter,
     RunRow,
+    RunSelection,
     Scope,
     Store,
     Stored,

@@ -1,6 +1,6 @@
 """The Store port: Postgres."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
@@ -189,6 +189,15 @@ class Changes:
 
 
 @dataclass(frozen=True, slots=True)
+class RunSelection:
+    """The runs that have one of these keys, or belong to one of these customers."""
+
+    keys: Sequence[str]
+    customers: Sequence[str]
+    customer_keys: Sequence[str]  # For the runs that are only linked to them.
+
+
+@dataclass(frozen=True, slots=True)
 class RunFilter:
     tenant: str | None = None  # None for every tenant.
     status: Status | None = None
@@ -198,6 +207,11 @@ class RunFilter:
     with_open_effects: bool = False
     origins: Sequence[str] | None = None  # Forks of the runs with these keys.
     linked_to: str | None = None  # A customer's key.
+    outcome: str | None = None
+    labels: Mapping[str, str] | None = None  # A run must have them all.
+    since: int | None = None  # Created at this time or later.
+    until: int | None = None  # Created before this time.
+    among: RunSelection | None = None
     before: tuple[int, str] | None = None  # The creation time and key of the previous page's last run.
     limit: int = 100
 
@@ -285,6 +299,15 @@ class Store(Protocol):
     async def runs(self, where: RunFilter) -> list[RunRow]:
         """Return a page of runs, newest first."""
 
+    async def run_agents(self, tenant: str, limit: int) -> list[str]:
+        """Return the first names of the agents and conversations that have a run."""
+
+    async def run_outcomes(self, tenant: str, limit: int) -> list[str]:
+        """Return the first outcomes, by name, that a run has."""
+
+    async def run_labels(self, tenant: str, limit: int) -> dict[str, list[str]]:
+        """Return the first `limit` names of the runs' labels, each with its first `limit` values."""
+
     async def runnable(
         self, agents: Sequence[str], now: int, after: tuple[int, str] | None, limit: int, queue: RunQueue | None = None
     ) -> list[RunRow]:
@@ -307,6 +330,9 @@ class Store(Protocol):
 
     async def budgets(self, tenant: str, field: str | None = None, key: str | None = None) -> list[BudgetRow]:
         """Return the record that stands in each series of each budget: of the highest number, the earliest."""
+
+    async def budget_history(self, tenant: str, key: str, series: float, limit: int) -> list[BudgetRow]:
+        """Return the record that stands at each of a series' latest numbers, newest first."""
 
     async def trials(self, key: str, since: int, limit: int) -> list[Trial]:
         """Return a budget's first held and sampled claims from a time on, oldest first.

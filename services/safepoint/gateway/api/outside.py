@@ -12,6 +12,7 @@ from safepoint.gateway.api.routing import Id, Tenant, agent_router
 from safepoint.gateway.serving import Gateway, Serving
 from safepoint.sdk.calls.control import Control
 from safepoint.sdk.calls.reports import RunDetails
+from safepoint.sdk.calls.run_filters import labels_of
 
 router = agent_router("Runs from outside")
 
@@ -27,12 +28,28 @@ async def list_runs(
     status: Status | None = None,
     customer: str | None = None,
     agent: str | None = None,
+    outcome: str | None = None,
+    label: Annotated[list[str] | None, Query(description="`NAME=VALUE`. A run must have each that is given.")] = None,
+    since: Annotated[str | None, Query(description="Begun since `7d` ago, a day, or an ISO 8601 time.")] = None,
+    until: Annotated[str | None, Query(description="Begun before this time, or by the end of this day.")] = None,
     in_doubt: bool = False,
+    after: Annotated[str | None, Query(description="The `cursor` of the previous page's last run.")] = None,
     limit: Annotated[int, Query(ge=1, le=LIST_ROWS_MAX)] = 100,
 ) -> Runs:
     """The runs, newest first, as Postgres has them."""
-    control = _control(gateway, tenant)
-    return Runs(runs=await control.runs(status=status, customer=customer, agent=agent, in_doubt=in_doubt, limit=limit))
+    runs = await _control(gateway, tenant).runs(
+        status=status,
+        customer=customer,
+        agent=agent,
+        outcome=outcome,
+        labels=labels_of(label or []),
+        since=since,
+        until=until,
+        in_doubt=in_doubt,
+        after=after,
+        limit=limit,
+    )
+    return Runs(runs=runs)
 
 
 @router.get("/runs/{id:name}")

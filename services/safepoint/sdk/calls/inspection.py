@@ -1,12 +1,12 @@
 """Reads runs without their leases: as they are, and as they were at any checkpoint."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 from safepoint.common.listing import pages_of_runs
-from safepoint.core.errors import InvalidArgument, Unavailable
+from safepoint.core.errors import Unavailable
 from safepoint.core.log.codec import content_of
 from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.entries import EffectEntry
@@ -15,10 +15,11 @@ from safepoint.core.log.history import chain_problem, last_change, through
 from safepoint.core.log.journal import Journal
 from safepoint.core.log.records import EXTERNAL_KINDS, Kind, Outcome, Record, Status
 from safepoint.core.log.view import data_of, view_of
-from safepoint.core.names import check_limit, check_name
+from safepoint.core.periods import Moment
 from safepoint.core.ports import EVERYTHING, HEAD_ONLY, LATEST, Backend, Entry, RunFilter, RunRow, Scope, Topic
 from safepoint.core.state.patch import Patch, make_patch
 from safepoint.sdk.calls.reports import Checkpoint, EffectReport, RunDetails, RunSummary
+from safepoint.sdk.calls.run_filters import run_filter
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.connection import Calls
 
@@ -73,6 +74,21 @@ async def effects_in_doubt(backend: Backend, runs: Sequence[RunRow]) -> list[lis
         [each.name for each in run.head.open_effects if each.stage is not Stage.PENDING or not alive.get(run.ref.key)]
         for run in runs
     ]
+
+
+async def listed_runs(backend: Backend, where: RunFilter) -> list[RunSummary]:
+    """Return a page of runs. With `with_open_effects`, only those that have an effect in doubt."""
+    found: list[RunSummary] = []
+    async with contextlib.aclosing(pages_of_runs(backend, where)) as pages:
+        async for rows in pages:
+            found += [
+                RunSummary.of(row.ref, row.head, names)
+                for row, names in zip(rows, await effects_in_doubt(backend, rows), strict=True)
+                if names or not where.with_open_effects
+            ]
+            if len(found) >= where.limit:
+                break
+    return found[: where.limit]
 
 
 class Inspection(Calls):
@@ -154,35 +170,37 @@ class Inspection(Calls):
         status: Status | str | None = None,
         customer: str | None = None,
         agent: str | None = None,
+        outcome: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
         in_doubt: bool = False,
+        after: str | None = None,
         limit: int = 100,
         tenant: str | None = None,
     ) -> list[RunSummary]:
-        """Runs, newest first, as Postgres has them. A lagging persister is given two seconds to catch up."""
-        if status is not None and status not in set(Status):
-            raise InvalidArgument(f"`status` must be one of {', '.join(Status)}.")
+        """Runs, newest first, as Postgres has them. A lagging persister is given two seconds to catch up.
+
+        `since` and `until` bound when a run began: a datetime, a timedelta ago, or text such as "7d" or "2026-03-31".
+        For the next page, pass the last run's `cursor` as `after`.
+        """
         connection = self._connected()
-        where = RunFilter(
-            tenant=self._tenant(tenant),
-            status=None if status is None else Status(status),
-            customer=None if customer is None else check_name(customer, "customer"),
-            agent=None if agent is None else check_name(agent, "agent's name"),
-            with_open_effects=in_doubt,
-            limit=check_limit(limit),
+        where = run_filter(
+            self._tenant(tenant),
+            connection.backend.now(),
+            status=status,
+            customer=customer,
+            agent=agent,
+            outcome=outcome,
+            labels=labels,
+            since=since,
+            until=until,
+            in_doubt=in_doubt,
+            after=after,
+            limit=limit,
         )
         await connection.persisted(Topic.CHECKPOINTS)
-        found: list[RunSummary] = []
-        async with contextlib.aclosing(pages_of_runs(connection.backend, where)) as pages:
-            async for rows in pages:
-                doubts = await self._in_doubt(rows)
-                found += [
-                    RunSummary.of(row.ref, row.head, names)
-                    for row, names in zip(rows, doubts, strict=True)
-                    if names or not in_doubt
-                ]
-                if len(found) >= limit:
-                    break
-        return found[:limit]
+        return await listed_runs(connection.backend, where)
 
     async def _in_doubt(self, runs: list[RunRow]) -> list[list[str]]:
         return await effects_in_doubt(self._connected().backend, runs)

@@ -47,7 +47,8 @@ class RunSummary(Report):
     """A line of a list of runs. `in_doubt` names the effects whose outcome nobody knows.
 
     `on_hold` is the run's own legal hold. One on its customer protects it too, and does not show here. The `outcome` of
-    a run that has ended is its status, or for a conversation also `idle` or `left`.
+    a run that has ended is its status, or for a conversation also `idle` or `left`. Pass `cursor` as `after=` for the
+    runs that follow this one in a list.
     """
 
     id: str
@@ -65,6 +66,7 @@ class RunSummary(Report):
     in_doubt: list[str]
     outcome: str | None
     labels: dict[str, str]
+    cursor: str
 
     @classmethod
     def of(cls, ref: RunRef, head: Head, in_doubt: list[str], **more: Any) -> Self:
@@ -84,6 +86,7 @@ class RunSummary(Report):
             in_doubt=in_doubt,
             outcome=head.outcome,
             labels=head.labels,
+            cursor=f"{head.created_at}-{ref.key}",
             **more,
         )
 

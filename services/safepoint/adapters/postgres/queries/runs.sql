@@ -9,5 +9,11 @@ WHERE ($1::text IS NULL OR tenant = $1)
   AND ($7::bigint IS NULL OR (created_at, key) < ($7, $8::uuid))
   AND ($10::uuid[] IS NULL OR origin = ANY($10))
   AND ($11::uuid IS NULL OR (linked_customers IS NOT NULL AND linked_customers @> ARRAY[$11::uuid]))
+  AND ($12::bigint IS NULL OR created_at >= $12)
+  AND ($13::bigint IS NULL OR created_at < $13)
+  AND ($14::text IS NULL OR (ended_at IS NOT NULL AND coalesce(end_cause, status) = $14))
+  AND ($15::jsonb IS NULL OR labels @> $15)
+  AND ($16::uuid[] IS NULL OR key = ANY($16) OR (customer IS NOT NULL AND customer = ANY($17::text[]))
+       OR (linked_customers IS NOT NULL AND linked_customers && $18::uuid[]))
 ORDER BY created_at DESC, key DESC
 LIMIT $9
