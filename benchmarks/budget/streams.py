@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Protocol
 
-from safepoint.admin.calibration.threshold import is_significantly_few
+from safepoint.admin.calibration.binomial import is_significantly_few
 from safepoint.core.policy import budget
 from safepoint.core.policy.budget_bounds import Trial
 

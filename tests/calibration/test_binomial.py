@@ -3,7 +3,7 @@ import random
 import pytest
 from scipy.stats import binom
 
-from safepoint.admin.calibration.threshold import is_significantly_few
+from safepoint.admin.calibration.binomial import is_significantly_few
 
 
 @pytest.mark.parametrize("trials_max", [1, 10, 1000, 100_000, 10_000_000])

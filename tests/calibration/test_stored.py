@@ -5,9 +5,11 @@ from pytest import approx
 
 from safepoint import Evidence, Policy
 from safepoint.admin.calibration import stored
+from safepoint.admin.calibration.fields import calibration_of
 from safepoint.core.log.records import Outcome
 from safepoint.core.names import RunRef
 from safepoint.core.ports import ClaimRow
+from tests.console.harness import command
 from tests.support.pipeline import cli, consumers
 from tests.support.waiting import until
 
@@ -109,6 +111,10 @@ async def test_reviews_and_outcomes_reach_the_command(settings, sp, tmp_path):
     expected = {"rows": 3, "threshold": 0.7, "accuracy": 1 / 3, "coverage": 2 / 3, "error_rate": 0.5, "overridden": 1}
     assert {name: report[name] for name in expected} == approx(expected)
     assert [each["run"] for each in report["confident_wrong"]] == ["wrong"]
-    [kept] = await stored.stored_reports(store, "default", Policy(), keep=lambda claim: claim.ref.id != "wrong")
-    assert (kept.rows, kept.confident_wrong_count) == (2, 0)
-    assert await stored.stored_reports(store, "another", Policy()) == []
+    assert report["verdict"]["kind"] == "needs_more_reviews"
+    printed = (await command(settings, "calibrate")).stdout
+    assert f"{report['verdict']['headline']}. {report['verdict']['reason']}" in printed
+    backend = sp._connected().backend
+    [kept] = (await calibration_of(backend, "default", Policy(), keep=lambda claim: claim.ref.id != "wrong")).fields
+    assert (kept.report.rows, kept.report.confident_wrong_count) == (2, 0)
+    assert (await calibration_of(backend, "another", Policy())).fields == []

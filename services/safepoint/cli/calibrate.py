@@ -3,12 +3,13 @@ from typing import Annotated
 
 import typer
 
-from safepoint.admin.calibration.budgets import BudgetStatus, budget_statuses
+from safepoint.admin.calibration.budgets import BudgetStatus
 from safepoint.admin.calibration.csv_file import Columns, parse_share, read_observations
+from safepoint.admin.calibration.fields import Calibration, calibration_of
 from safepoint.admin.calibration.observations import Observation
 from safepoint.admin.calibration.report import Report, build_report
-from safepoint.admin.calibration.stored import stored_reports
 from safepoint.admin.calibration.threshold import recommend_threshold, rows_needed
+from safepoint.admin.calibration.verdicts import Checked, FieldVerdict, fixed_threshold_verdict
 from safepoint.cli.budgets import load_outcomes, print_budgets
 from safepoint.cli.common import Tenant, with_stale_warning
 from safepoint.cli.output import JsonFlag, cell, console, errors, print_json, print_table
@@ -32,7 +33,7 @@ def calibrate(
     by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Report on each of its values.")] = None,
     encoding: Annotated[str, typer.Option(help="The file's text encoding.")] = "utf-8-sig",
     max_error: Annotated[
-        str | None, typer.Option(metavar="SHARE", help="Recommend a threshold whose error is under this, such as 0.03.")
+        str | None, typer.Option(metavar="SHARE", help="Judge by this limit on the error, and recommend a threshold.")
     ] = None,
     threshold: Annotated[
         str | None, typer.Option(metavar="SHARE", help="Report at this threshold, in place of the policy's.")
@@ -69,17 +70,20 @@ def calibrate(
             _file_report(group, observations, policy.gate.rule_for(group if by else None), limit)
             for group, observations in read_observations(file, columns, encoding).items()
         ]
+        verdicts = {each.group: [each.verdict] for each in reports if each.verdict}
     elif predicted or actual or correct or by or confidence != "confidence":
         raise InvalidArgument("Columns belong to a CSV file. Name it: `safepoint calibrate FILE ...`.")
     else:
-        reports, statuses = with_stale_warning(lambda sp: _stored(sp, policy, limit), tenant)
+        stored = with_stale_warning(lambda sp: _stored(sp, None if tried is None else policy, limit), tenant)
+        reports, statuses = [each.report for each in stored.fields if each.report], stored.budgets
+        verdicts = {each.name: [budget.verdict for budget in each.budgets] or [each.verdict] for each in stored.fields}
     if budgets:
         print_budgets(statuses, as_json=as_json)
         return
     if as_json:
         print_json(reports)
     else:
-        _print(reports)
+        _print(reports, verdicts)
         if statuses:
             console.print()
             print_budgets(statuses, as_json=False)
@@ -105,21 +109,24 @@ def _outcome_columns(predicted: str | None, actual: str | None, correct: str | N
 
 def _file_report(group: str, observations: list[Observation], rule: Rule, max_error: float | None) -> Report:
     """Report at the rule's threshold. A budget has no fixed one, so then at the one that the file supports."""
-    if rule.max_error is None:
-        return build_report(group, observations, rule.threshold, max_error)
-    supported = recommend_threshold(observations, rule.max_error)
-    threshold = max(rule.threshold, 1.0 if supported is None else supported)
-    return build_report(group, observations, threshold, rule.max_error if max_error is None else max_error)
+    threshold, limit = rule.threshold, rule.max_error if max_error is None else max_error
+    if rule.max_error is not None:
+        supported = recommend_threshold(observations, rule.max_error)
+        threshold = max(rule.threshold, 1.0 if supported is None else supported)
+    report = build_report(group, observations, threshold, limit)
+    checked = Checked([each for each in observations if each.confidence >= threshold])
+    return report.model_copy(update={"verdict": fixed_threshold_verdict(checked, observations, threshold, limit)})
 
 
-async def _stored(sp: Safepoint, policy: Policy, max_error: float | None) -> tuple[list[Report], list[BudgetStatus]]:
-    connection, tenant = setup_of(sp).connected(), setup_of(sp).settings.tenant
-    await connection.persisted(Topic.CHECKPOINTS)
-    reports = await stored_reports(connection.backend.store, tenant, policy, max_error)
-    return reports, await budget_statuses(connection.backend, tenant, setup_of(sp).policy.gate)
+async def _stored(sp: Safepoint, tried: Policy | None, max_error: float | None) -> Calibration:
+    """`tried` has a threshold to report at, in place of the policy's and of any budget's."""
+    setup = setup_of(sp)
+    await setup.connected().persisted(Topic.CHECKPOINTS)
+    backend, tenant = setup.connected().backend, setup.settings.tenant
+    return await calibration_of(backend, tenant, tried or setup.policy, max_error, ignore_budgets=tried is not None)
 
 
-def _print(reports: list[Report]) -> None:
+def _print(reports: list[Report], verdicts: dict[str, list[FieldVerdict]]) -> None:
     def figures(report: Report) -> list[str]:
         shares = (report.accuracy, report.ece, report.brier, report.coverage, report.error_rate)
         return ["-" if each is None else f"{each:.4f}" for each in shares]
@@ -129,11 +136,19 @@ def _print(reports: list[Report]) -> None:
         [(each.group, each.rows, *figures(each)) for each in reports],
         empty="No claim has a known outcome yet. Decide a review, call `sp.outcome`, or name a CSV file.",
     )
-    for report in reports:
+    if any(each.is_weighted for each in reports):
+        console.print("Rows are counts. The other figures are weighted, as a sample stands for many claims.")
+    findings = {each.group: _findings(each) for each in reports}
+    for group, own in verdicts.items():
         console.print()
-        console.print(cell(report.group), style="bold")
-        for line in _findings(report):
+        console.print(cell(group), style="bold")
+        for line in [*(line for verdict in own for line in _words(verdict)), *findings.get(group, [])]:
             console.print(cell(f"  {line}"), soft_wrap=True)
+
+
+def _words(verdict: FieldVerdict) -> list[str]:
+    labels = "".join(f"{name}={value}: " for name, value in verdict.labels.items())
+    return [f"{labels}{verdict.headline}. {verdict.reason}", *filter(None, [verdict.advice])]
 
 
 def _findings(report: Report) -> list[str]:

@@ -16,6 +16,7 @@ class Assessment:
     unanswered: int
     from_file: int
     rows_read: int
+    last_claim_at: int | None  # Of the claims that were read.
 
 
 def in_series(rows: Sequence[BudgetRow], max_error: float) -> BudgetRow | None:
@@ -34,8 +35,11 @@ async def assess(store: Store, budget: BudgetId, max_error: float, rows: Sequenc
     trials = await store.trials(budget.key, standing.round_began, round_trials(max_error))
     committed = await store.committed_trials(budget.key, standing.since, COMMITTED_TRIALS_MAX)
     new, needed = next_standing(standing, max_error, trials, committed, past, now)
+    last_claim_at = max((each.at for each in (*trials[-1:], *committed[-1:])), default=None)
     if new.round_began != standing.round_began:
-        return Assessment(new, needed, 0, 0, 0, 0)
+        return Assessment(new, needed, 0, 0, 0, 0, last_claim_at)
     answered = sum(each.right is not None for each in trials)
     from_file = len(past.pilot) + sum(right + wrong for _, right, wrong in past.counts) if past else 0
-    return Assessment(new, needed, answered, len(trials) - answered, from_file, len(trials) + len(committed))
+    return Assessment(
+        new, needed, answered, len(trials) - answered, from_file, len(trials) + len(committed), last_claim_at
+    )

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import datetime
 
 from pydantic import BaseModel
 
@@ -9,13 +10,15 @@ from safepoint.admin.calibration.observations import Observation
 from safepoint.common.budgets import assess, in_series
 from safepoint.common.new_records import new_record
 from safepoint.core.errors import InvalidArgument
-from safepoint.core.policy.budget import Alarm
+from safepoint.core.policy.budget import SAMPLE_RATE, Alarm
 from safepoint.core.policy.budget_bounds import PILOT_CLAIMS, PastOutcomes
 from safepoint.core.policy.budget_records import BudgetId, OutcomesLoaded, ThresholdSet
 from safepoint.core.policy.model import GatePolicy
-from safepoint.core.ports import Backend, BudgetRow, Topic
+from safepoint.core.ports import Backend, BudgetRow, Store, Topic
+from safepoint.core.times import to_datetime
 
 BUDGETS_SHOWN_MAX = 200
+HISTORY_RECORDS_MAX = 500
 
 
 class BudgetStatus(BaseModel):
@@ -28,12 +31,19 @@ class BudgetStatus(BaseModel):
     unanswered: int
     from_file: int
     alarm: Alarm | None
+    watches_closely: bool  # Its samples hint at a change, so the gate draws more of them.
+    changed_at: datetime | None  # When the gate last wrote its standing. None if it has judged no claim.
+    last_claim_at: datetime | None  # Of those that were held or sampled.
+    evidence_since: datetime  # Earlier claims are from before its last alarm.
+
+    def id_in(self, tenant: str) -> BudgetId:
+        return BudgetId.labelled(tenant, self.field, self.labels)
 
 
-def latest_thresholds(rows: Sequence[BudgetRow]) -> dict[str, float | None]:
-    """Return the threshold that was last set for each field, under any labels."""
-    in_order = sorted((row.header for row in rows if row.series), key=lambda header: header.at)
-    return {header.name or "": ThresholdSet.of(header).standing.threshold for header in in_order}
+class ThresholdChange(BaseModel):
+    at: datetime
+    threshold: float | None  # None if it holds every claim.
+    alarm: Alarm | None
 
 
 async def budget_statuses(backend: Backend, tenant: str, policy: GatePolicy) -> list[BudgetStatus]:
@@ -63,7 +73,22 @@ async def status_of(backend: Backend, budget: BudgetId, max_error: float, rows: 
         unanswered=found.unanswered,
         from_file=found.from_file,
         alarm=found.standing.alarm,
+        watches_closely=found.standing.sample_rate > SAMPLE_RATE,
+        changed_at=to_datetime(last.header.at) if (last := in_series(rows, max_error)) else None,
+        last_claim_at=None if found.last_claim_at is None else to_datetime(found.last_claim_at),
+        evidence_since=to_datetime(found.standing.since),
     )
+
+
+async def threshold_history(store: Store, tenant: str, status: BudgetStatus) -> list[ThresholdChange]:
+    """Return a budget's latest changes of threshold, oldest first."""
+    changes: list[ThresholdChange] = []
+    rows = await store.budget_history(tenant, status.id_in(tenant).key, status.max_error, HISTORY_RECORDS_MAX)
+    for row in reversed(rows):
+        new = ThresholdSet.of(row.header).standing
+        if not changes or (changes[-1].threshold, changes[-1].alarm) != (new.threshold, new.alarm):
+            changes.append(ThresholdChange(at=to_datetime(row.header.at), threshold=new.threshold, alarm=new.alarm))
+    return changes
 
 
 def past_outcomes(observations: Sequence[Observation]) -> PastOutcomes:

@@ -8,8 +8,9 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-from safepoint.admin.calibration.observations import Observation, by_threshold
+from safepoint.admin.calibration.observations import Observation, Point, point_at, risk_curve, total_weight
 from safepoint.admin.calibration.threshold import recommend_threshold
+from safepoint.admin.calibration.verdicts import FieldVerdict
 from safepoint.core.errors import InvalidArgument
 
 BINS = 10
@@ -26,14 +27,6 @@ class Bin(BaseModel):
     share: float
     confidence: float
     accuracy: float
-
-
-class Point(BaseModel):
-    """What a threshold would let through."""
-
-    threshold: float
-    coverage: float
-    error_rate: float
 
 
 class WrongClaim(BaseModel):
@@ -64,6 +57,8 @@ class Report(BaseModel):
     reviewed: int = 0
     overridden: int = 0
     override_rate: float | None = None
+    is_weighted: bool  # Whether some outcomes stand for more claims than others do.
+    verdict: FieldVerdict | None = None
     warnings: list[str] = []
 
 
@@ -78,12 +73,13 @@ def build_report(
     check_max_error(max_error)
     if not observations:
         raise InvalidArgument("A report needs at least one claim whose outcome is known.")
-    curve, bins = _curve(observations), _bins(observations)
-    in_force = _point_at(curve, threshold)
+    curve, bins = risk_curve(observations), _bins(observations)
+    in_force = point_at(curve, threshold)
     chosen = None if max_error is None else recommend_threshold(observations, max_error)
-    recommended = None if chosen is None else _point_at(curve, chosen)
+    recommended = None if chosen is None else point_at(curve, chosen)
     wrong = [each for each in observations if each.confidence >= threshold and not each.correct]
     worst = heapq.nlargest(CONFIDENT_WRONG_MAX, wrong, key=lambda each: each.confidence)
+    weights = [each.weight for each in observations]
     return Report(
         group=group,
         rows=len(observations),
@@ -100,48 +96,32 @@ def build_report(
         recommended_error_rate=recommended.error_rate if recommended else None,
         bins=bins,
         risk_coverage=_evenly_spaced(curve),
+        is_weighted=not math.isclose(min(weights), max(weights)),
         confident_wrong_count=len(wrong),
         confident_wrong=[WrongClaim.model_validate(each, from_attributes=True) for each in worst],
     )
 
 
-def _weight(observations: Sequence[Observation]) -> float:
-    return math.fsum(each.weight for each in observations)
-
-
 def _mean(observations: Sequence[Observation], measure: Callable[[Observation], float]) -> float:
-    return math.fsum(each.weight * measure(each) for each in observations) / _weight(observations)
+    return math.fsum(each.weight * measure(each) for each in observations) / total_weight(observations)
 
 
 def _bins(observations: Sequence[Observation]) -> list[Bin]:
     members = defaultdict(list)
     for each in observations:
         members[min(int(each.confidence * BINS), BINS - 1)].append(each)
-    total = _weight(observations)
+    total = total_weight(observations)
     return [
         Bin(
             low=index / BINS,
             high=(index + 1) / BINS,
             rows=len(inside),
-            share=_weight(inside) / total,
+            share=total_weight(inside) / total,
             confidence=_mean(inside, lambda each: each.confidence),
             accuracy=_mean(inside, lambda each: each.correct),
         )
         for index, inside in sorted(members.items())
     ]
-
-
-def _curve(observations: Sequence[Observation]) -> list[Point]:
-    sums, covered, wrong = [], 0.0, 0.0
-    for threshold, tied in by_threshold(observations):
-        covered += _weight(tied)
-        wrong += _weight([each for each in tied if not each.correct])
-        sums.append((threshold, covered, wrong))
-    return [Point(threshold=at, coverage=passed / covered, error_rate=errors / passed) for at, passed, errors in sums]
-
-
-def _point_at(curve: list[Point], threshold: float) -> Point | None:
-    return next((point for point in reversed(curve) if point.threshold >= threshold), None)
 
 
 def _evenly_spaced(curve: list[Point]) -> list[Point]:

@@ -1,15 +1,14 @@
 """Reports on the claims in Postgres. Only some have an outcome, so each is weighted by how many it stands for."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
-from safepoint.admin.calibration.budgets import latest_thresholds
 from safepoint.admin.calibration.observations import Observation
-from safepoint.admin.calibration.report import Report, build_report, check_max_error
+from safepoint.admin.calibration.report import Report, build_report
+from safepoint.admin.calibration.verdicts import Checked, fixed_threshold_verdict
 from safepoint.core.log.records import Outcome
 from safepoint.core.policy.model import Policy
-from safepoint.core.ports import ClaimRow, Store
+from safepoint.core.ports import ClaimRow
 from safepoint.core.times import to_datetime
 
 Keep = Callable[[ClaimRow], bool]
@@ -19,25 +18,18 @@ CLAIMS_MAX = 50_000
 _VERDICTS = {Outcome.COMMITTED: "committed", Outcome.QUEUED_FOR_REVIEW: "held", Outcome.BLOCKED: "blocked"}
 
 
-async def stored_reports(
-    store: Store, tenant: str, policy: Policy, max_error: float | None = None, *, keep: Keep | None = None
-) -> list[Report]:
-    """Return a report for each field that has an outcome, ordered by name. `keep` selects the claims."""
-    check_max_error(max_error)
-    claims = await store.claims(tenant, CLAIMS_MAX + 1)
-    counts = await store.claim_counts(tenant)
-    thresholds = latest_thresholds(await store.budgets(tenant))
-    return await asyncio.to_thread(claim_reports, claims, counts, policy, max_error, keep, thresholds)
-
-
 def claim_reports(
     claims: Sequence[ClaimRow],
     counts: Mapping[tuple[str, Outcome], int],
     policy: Policy,
     max_error: float | None,
     keep: Keep | None = None,
-    budget_thresholds: Mapping[str, float | None] | None = None,
+    thresholds: Mapping[str, float] | None = None,
 ) -> list[Report]:
+    """Return a report for each field that has an outcome, ordered by name. `keep` selects the claims.
+
+    `thresholds` has those that error budgets have set, in place of the policy's.
+    """
     by_field = defaultdict(list)
     for claim in claims[:CLAIMS_MAX]:
         if claim.confidence is not None and claim.verdict is not None and (keep is None or keep(claim)):
@@ -46,10 +38,7 @@ def claim_reports(
     reports = []
     for field, known in sorted(by_field.items()):
         made = {verdict: counts.get((field, verdict), 0) for verdict in _VERDICTS}
-        rule, set_by_budget = policy.gate.rule_for(field), (budget_thresholds or {}).get(field)
-        threshold = (
-            max(rule.threshold, 1.0 if set_by_budget is None else set_by_budget) if rule.max_error else rule.threshold
-        )
+        threshold = (thresholds or {}).get(field, policy.gate.rule_for(field).threshold)
         reports.append(_field_report(known, made, threshold, max_error, is_complete))
     return reports
 
@@ -63,6 +52,7 @@ def _field_report(
     observations = [each for verdict, known in strata.items() for each in _weighted(known, totals.get(verdict))]
     no_committed_outcome = made[Outcome.COMMITTED] > 0 and not strata[Outcome.COMMITTED]
     report = build_report(claims[0].field, observations, threshold, None if no_committed_outcome else max_error)
+    checked = _checked(strata[Outcome.COMMITTED], observations, made[Outcome.COMMITTED], threshold, is_complete)
     decisions = [each.reviewed for each in claims if each.reviewed is not None]
     overridden = decisions.count(False)
     # A reviewer must not learn from a report what a review that is still open withholds.
@@ -70,6 +60,7 @@ def _field_report(
     return report.model_copy(
         update={
             "max_error": max_error,
+            "verdict": fixed_threshold_verdict(checked, observations, threshold, max_error),
             "confident_wrong": [each for each in report.confident_wrong if each.id not in withheld],
             "reviewed": len(decisions),
             "overridden": overridden,
@@ -77,6 +68,22 @@ def _field_report(
             "warnings": _warnings(strata, made, is_complete),
         }
     )
+
+
+def _checked(
+    committed: list[ClaimRow], observations: list[Observation], made: int, threshold: float, is_complete: bool
+) -> Checked:
+    """Return what is known of the claims that the threshold lets through. `made` counts all that were committed."""
+    ids, lowest = {each.id for each in committed}, min((each.confidence or 0.0 for each in committed), default=2.0)
+    # A held claim that was as confident as a committed one failed another check, which no threshold overrules. One
+    # that was less so may have been held by an earlier, higher threshold.
+    passing = [each for each in observations if each.id in ids or each.confidence < lowest]
+    passing = [each for each in passing if each.confidence >= threshold]
+    unchecked = max(made - len(committed), 0)
+    is_fair = not unchecked or any(each.observed is None for each in committed)
+    if not is_complete:  # `made` is of all time, so it cannot show that every claim's outcome is reported.
+        is_fair = is_fair or any(each.observed for each in committed)
+    return Checked(passing, unchecked, is_fair)
 
 
 def _weighted(known: list[ClaimRow], made: int | None) -> list[Observation]:

@@ -11,6 +11,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from safepoint.admin.calibration.binomial import is_significantly_few
 from safepoint.admin.calibration.observations import Observation, by_threshold
 from safepoint.core.policy.claims import draw
 
@@ -32,27 +33,6 @@ class _Candidate:
 def rows_needed(max_error: float, level: float = SIGNIFICANCE) -> int:
     """Return the fewest claims that can pass a test, which they do only if all are right."""
     return math.ceil(math.log(level) / math.log1p(-max_error))
-
-
-def is_significantly_few(errors: int, trials: int, rate: float, level: float) -> bool:
-    """Whether the chance of `errors` or fewer, at this error `rate`, is at most `level`, which is under a half.
-
-    This is the exact one-sided binomial test. SciPy has it, but would add 200 MB to an install.
-    """
-    if errors >= trials * rate:  # The median or more.
-        return False
-    log_ways = math.lgamma(trials + 1) - math.lgamma(trials - errors + 1) - math.lgamma(errors + 1)
-    term, total = math.exp(log_ways + errors * math.log(rate) + (trials - errors) * math.log1p(-rate)), 0.0
-    for count in range(errors, -1, -1):
-        total += term
-        if total > level:
-            return False
-        # Each term is a smaller share of the one before, so a geometric series bounds the rest.
-        share = count * (1 - rate) / ((trials - count + 1) * rate)
-        term *= share
-        if total + term / (1 - share) <= level:
-            break
-    return True
 
 
 def recommend_threshold(observations: Sequence[Observation], max_error: float) -> float | None:
@@ -91,6 +71,11 @@ def _candidates(observations: Sequence[Observation]) -> Iterator[_Candidate]:
         errors += sum(not each.correct for each in added)
         covered += sum(each.weight for each in tied)
         yield _Candidate(threshold, covered / total, len(kept), errors)
+
+
+def uniform_sample(observations: list[Observation]) -> list[Observation]:
+    """Return a part of the observations in which every claim that they stand for had the same chance to be."""
+    return _thinned(observations, max((each.weight for each in observations), default=1.0))
 
 
 def _thinned(observations: list[Observation], heaviest: float) -> list[Observation]:
