@@ -31,6 +31,7 @@ def build_app(site: Site) -> ASGIApp:
         Route("/reviews/{id}/assess", review.assess, methods=["POST"]),
         Route("/reviews/{id}/decide", review.decide, methods=["POST"]),
         Route("/runs", runs.list_runs),
+        Route("/search", runs.search, methods=["GET", "POST"]),
         Route("/run", run_page.show),  # The id is in the query, as it may hold any character.
         Route("/calibration", calibration.show),
         Route("/sign-in", sign_in.with_token, methods=["GET", "POST"]),

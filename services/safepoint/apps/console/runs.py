@@ -1,32 +1,96 @@
-"""The list of runs."""
+"""The list of runs, with its search and its filters. They are in the page's address, so going back keeps them."""
 
-import re
+from dataclasses import replace
+from urllib.parse import urlencode
 
 from starlette.responses import Response
 
-from safepoint.apps.console.visit import Visit, signed_in
+from safepoint.apps.console.search import find, tidied
+from safepoint.apps.console.search_tokens import decrypt_search, encrypt_search
+from safepoint.apps.console.visit import Visit, redirect, signed_in
 from safepoint.core.errors import InvalidArgument
-from safepoint.core.log.records import Status
-from safepoint.core.names import check_name
-from safepoint.core.ports import RunFilter
+from safepoint.core.limits import NAME_BYTES_MAX
+from safepoint.sdk.calls.inspection import listed_runs
+from safepoint.sdk.calls.run_filters import run_filter
 
 PAGE_ROWS = 50
+# Of outcomes, of labels' names, and of each label's values.
+CHOICES_MAX = 50
+
+_LABEL = "label."
+_FILTERS = ("since", "until", "outcome", "status", "in_doubt", "customer", "agent")
+
+
+@signed_in
+async def search(visit: Visit) -> Response:
+    """Turn the form into an address. It is posted, as a phone number in an address would reach access logs."""
+    form = dict(visit.form)
+    name, _, value = form.get("show", "").partition(":")  # One list offers outcomes, statuses and doubts.
+    query = _filters({name: value} | form)
+    if tidied(text := form.get("text", "")):
+        text = text if len(text.encode()) <= NAME_BYTES_MAX else tidied(text)
+        if len(text.encode()) > NAME_BYTES_MAX:
+            raise InvalidArgument("That is too long to search for. Give one id, phone number or e-mail address.")
+        query["search"] = encrypt_search(visit, text)
+    return redirect(_address(query))
 
 
 @signed_in
 async def list_runs(visit: Visit) -> Response:
-    status, customer, before = visit.query("status"), visit.query("customer"), visit.query("before")
-    if status is not None and status not in set(Status):
-        raise InvalidArgument(f"The status must be one of {', '.join(Status)}.")
-    cursor = re.fullmatch(r"([0-9]{1,17})-([0-9a-f]{32})", before or "")
-    if before and not cursor:
-        raise InvalidArgument("This link to a page of runs is damaged. Start from the first page.")
-    where = RunFilter(
-        visit.viewer.tenant,
-        status=Status(status) if status else None,
-        customer=customer and check_name(customer, "customer"),
-        before=(int(cursor[1]), cursor[2]) if cursor else None,
+    tenant, store = visit.viewer.tenant, visit.backend.store
+    filters, token = _filters(dict(visit.request.query_params)), visit.query("search")
+    labels = {name.removeprefix(_LABEL): value for name, value in filters.items() if name.startswith(_LABEL)}
+    since, until = filters.get("since"), filters.get("until")
+    is_backwards = bool(since and until and min(len(since), len(until)) >= 10 and since[:10] > until[:10])
+    where = run_filter(
+        tenant,
+        visit.backend.now(),
+        status=filters.get("status"),
+        customer=filters.get("customer"),
+        agent=filters.get("agent"),
+        outcome=filters.get("outcome"),
+        labels=labels,
+        since=since,
+        until=None if is_backwards else until,
+        in_doubt="in_doubt" in filters,
+        after=visit.query("after"),
         limit=PAGE_ROWS + 1,
     )
-    rows = await visit.backend.store.runs(where)
-    return visit.render("runs.html", runs=rows[:PAGE_ROWS], more=len(rows) > PAGE_ROWS, where=where, statuses=Status)
+    text = token and decrypt_search(visit, token)
+    found = await find(visit.site.connection, tenant, text) if text else None
+    is_expired = bool(token) and not text
+    runs = (
+        []
+        if is_backwards or is_expired
+        else await listed_runs(visit.backend, replace(where, among=found and found.runs))
+    )
+    kept = filters | ({"search": token} if token else {})
+    return visit.render(
+        "runs.html",
+        runs=runs[:PAGE_ROWS],
+        chosen=filters,
+        labels=labels,
+        outcomes=await store.run_outcomes(tenant, CHOICES_MAX),
+        label_choices={name: [] for name in labels} | await store.run_labels(tenant, CHOICES_MAX + 1),
+        choices_max=CHOICES_MAX,
+        text=tidied(text or ""),
+        found=found,
+        lacks_region=visit.site.connection.phone_region is None and _is_national_number(tidied(text or "")),
+        is_expired=is_expired,
+        is_backwards=is_backwards,
+        unfiltered=_address({"search": token} if token else {}),
+        newest=_address(kept) if where.before else None,
+        older=_address(kept | {"after": runs[PAGE_ROWS - 1].cursor}) if len(runs) > PAGE_ROWS else None,
+    )
+
+
+def _filters(given: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in given.items() if value and (name in _FILTERS or name.startswith(_LABEL))}
+
+
+def _address(query: dict[str, str]) -> str:
+    return f"/runs?{urlencode(query)}" if query else "/runs"
+
+
+def _is_national_number(text: str) -> bool:
+    return sum(map(str.isdecimal, text)) >= 6 and all(each.isdecimal() or each in " ().-/" for each in text)

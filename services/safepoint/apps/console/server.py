@@ -16,12 +16,14 @@ from safepoint.apps.console.sessions import Sessions
 from safepoint.apps.console.settings import ConsoleSettings
 from safepoint.apps.console.visit import Site
 from safepoint.common.policy_file import load_policy
+from safepoint.core.customers.addresses import check_region
 from safepoint.core.errors import ConfigError
 from safepoint.core.policy.reviewing import Role
 from safepoint.pipeline.runtime.access_list import AccessList
 from safepoint.pipeline.runtime.http import listen, serve_http
 from safepoint.pipeline.runtime.logs import log
 from safepoint.sdk.connection import Connection
+from safepoint.sdk.importing import configured_loaders
 from safepoint.settings import Settings
 
 # The link's secret is made at the start and never stored, so the link also ends with the process.
@@ -32,11 +34,12 @@ async def serve_console(
     settings: Settings, console: ConsoleSettings, tenant: str, stopping: asyncio.Event, announce: Callable[[str], None]
 ) -> None:
     """Serve until `stopping` is set. If there is no secret, `announce` gets a link that signs in as a senior."""
-    policy = load_policy(settings.config)
+    check_region(settings.phone_region)
+    policy, loaders = load_policy(settings.config), configured_loaders(settings)
     secret = console.secret.get_secret_value() if console.secret else secrets.token_hex(32)
     with _listen(console) as listener:
         address = console.address(listener.getsockname()[1])
-        connection = Connection(server_backend(settings), policy)
+        connection = Connection(server_backend(settings), policy, loaders, settings.phone_region)
         try:
             site = Site(connection, console, secret, address, tenant, await _sessions(connection, console))
             connection.background.start(site.freshness.watch(connection.backend))
