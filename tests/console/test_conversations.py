@@ -105,8 +105,8 @@ async def test_a_tool_in_doubt_is_settled(world, desk, reviewer):
     await reviewer.decide(review, "applied", value='{"refunded": 6}', **{"value-type": "json"})
     await world.settle()
     assert (await world.sp.transcript(run))[-1]["content"] == "refund: applied"
-    effects = (await text_of(reviewer, "/run", id=run)).partition("<h2>Effects")[2].partition("</section>")[0]
-    assert ("refund#1" in effects, "refund#2" in effects, effects.count("Applied")) == (True, True, 2)
+    done = (await text_of(reviewer, "/run", id=run)).partition("<h2>What was done")[2].partition("</section>")[0]
+    assert (done.count(">Done<"), done.count("Settled by <b><bdi>reviewer")) == (2, 1)
 
 
 async def test_the_run_page_has_the_transcript_and_every_record_but_no_attachment(world, desk, reviewer):
@@ -118,10 +118,9 @@ async def test_the_run_page_has_the_transcript_and_every_record_but_no_attachmen
     await desk.interrupt("appl")
     await world.sp.end_conversation("support", desk.id)
     await world.settle()
-    page = await text_of(reviewer, "/run", id=run)
-    assert len(page) < 30_000 and "QUJD" not in page
-    transcript, _, timeline = page.partition("<h2>Timeline")
-    for shown in (f"{MARKUP}\n[image_url]", "2,000,000 characters of encoded data", "tool:refund", ">appl<", ">Left<"):
+    transcript, timeline = [await text_of(reviewer, "/run", id=run, tab=tab) for tab in ("case", "records")]
+    assert len(transcript + timeline) < 50_000 and "QUJD" not in transcript + timeline
+    for shown in (f"{MARKUP}\n[image]", "2,000,000 characters of encoded data", ">refund<", ">appl<", ">Left<"):
         assert shown in transcript
     for shown in ("Message received", "Call ended", "Tool requested", "Turn interrupted", "End requested", "turn 3"):
         assert shown in timeline

@@ -31,9 +31,10 @@ async def _fork_twice(sp):
 
 
 async def _is_shown(browser):
-    page = await browser.get("/run?id=last")
-    assert page.status_code == 200
-    return "planted-case" in page.text
+    pages = [await browser.get(f"/run?id=last&tab={tab}") for tab in ("case", "records")]
+    assert {page.status_code for page in pages} == {200}
+    (is_shown,) = {"planted-case" in page.text for page in pages}
+    return is_shown
 
 
 @pytest.mark.parametrize("customer", ["c-1", None])

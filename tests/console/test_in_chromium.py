@@ -58,7 +58,7 @@ async def test_two_phases_by_keyboard_alone_wake_the_parked_run(chromium, sp, se
                     await _review(page)
                     assert await sp.result("call") == ["overridden", ACTION | {"amount": 40.0}, "Only one settled"]
 
-                    await page.goto(str(httpx2.URL(link).join("/run?id=call")))
+                    await page.goto(str(httpx2.URL(link).join("/run?id=call&tab=records")))
                     await expect(page.locator(".timeline")).to_contain_text("charged {{ 1 + 1 }} times</b>")
                     await expect(page.locator("#from-customer")).to_have_count(0)
                 assert (complaints, hosts) == ([], {httpx2.URL(link).netloc})

@@ -90,13 +90,14 @@ async def test_a_run_shows_each_diff_its_effects_and_who_decided(sp, settings, p
     async with console_app(settings, trace_url=trace_url) as app, person(app, "auditor", Role.READ_ONLY) as auditor:
         await until(sp.runs)
         link = html.unescape(re.search(r'href="(/run\?[^"]+)"', (await auditor.get("/runs")).text)[1])
-        pages = await _pages(auditor, link)
+        summary = (await auditor.get(link)).text
+        pages = await _pages(auditor, f"{link}&page=1")
         assert f'id="at-{review}"' in (await auditor.get(f"{link}&at={review}")).text
     changes = re.findall(r'<(del|ins) class="said">(.*?)</', html.unescape("".join(pages)))
     assert [text for tag, text in changes if tag == "del"] == ["1", '"one"', '"two"']
     assert [text for tag, text in changes if tag == "ins"] == ['"one"', "1", '"two"', f'"{"x" * 300}"', '"3"', '… "xx"']
-    assert re.search(r"freeze_card</bdi> <span[^>]*>Applied", pages[0])
-    assert re.search(r"decider</bdi><br>\d{4}-.*? UTC.*?Approved", pages[0])
+    assert re.search(r"freeze card</bdi></b></a> <span[^>]*>Done", summary)
+    assert "Approved by <b><bdi>decider" in summary
     assert f'href="https://traces.example/t/{RunRef("default", run_id).key}"' in pages[0]
 
 
@@ -106,7 +107,7 @@ async def test_a_run_shows_an_item_that_only_moved(world, reviewer):
         await run.checkpoint("step_completed")
         run.state["queue"].append(run.state["queue"].pop(0))
         await run.checkpoint("step_completed")
-    page = (await reviewer.get("/run?id=case")).text
+    page = (await reviewer.get("/run?id=case&tab=records")).text
     assert re.search(r"/queue/5</bdi></code>\s*<div><ins[^>]*>\(moved from /queue/0\)", page)
 
 
@@ -116,7 +117,7 @@ async def test_a_run_shows_a_key_that_only_moved(world, reviewer):
         await run.checkpoint("step_completed")
         run.state = {"stage": 1, **run.state}
         await run.checkpoint("step_completed")
-    page = (await reviewer.get("/run?id=case")).text
+    page = (await reviewer.get("/run?id=case&tab=records")).text
     assert re.search(r"/log</bdi></code>\s*<div><ins[^>]*>\(moved to the end\)", page)
 
 
@@ -135,4 +136,4 @@ async def test_a_claim_shows_why_it_is_held_and_none_of_the_sdks_own_fields(worl
     assert details.keys() == {"value", "confidence", "reasons", "policy"}
     await reviewer.decide(review, "override", value="south", note="Misheard")
     assert "It contradicts a reviewer's decision" in (await claim("east", 1))[1]
-    assert not re.search("<bdi>(holds|follows|rule)<", (await reviewer.get("/run?id=case")).text)
+    assert not re.search("<bdi>(holds|follows|rule)<", (await reviewer.get("/run?id=case&tab=records")).text)

@@ -13,7 +13,7 @@ from tests.support.waiting import until
 CONFIDENCES = ["0.4321", "0.9876", "0.6543"]
 HOLD = ["low_confidence", "under the threshold", "queued_for_review", "Queued for review", "Committed", "default@"]
 PLACES = [
-    "state", "attribute", "step", "superseded", "held", "sampled", "effect", "argument", "returned", "doubted", "error",
+    "state", "attribute", "step", "superseded", "held", "sampled", "argument", "returned", "doubted", "error",
     "conclusion", "action",
 ]  # fmt: skip
 
@@ -42,7 +42,7 @@ async def _plant(sp):
         await run.claim("intent", "planted-held", confidence=0.4321, evidence=EVIDENCE, wait=30)
         await run.claim("mood", "planted-sampled", confidence=0.9876, evidence=EVIDENCE, wait=30)
         await run.claim("plan", "a fact nobody reviews", confidence=1, evidence=EVIDENCE, wait=30)
-        await run.effect("planted-effect", works, "planted-argument")
+        await run.effect("an-effect", works, "planted-argument")
         await run.checkpoint("resolution_proposed", guess="planted-attribute")
         await run.propose("fix", "planted-conclusion", action="planted-action", confidence=0.6543, evidence=EVIDENCE)
         with contextlib.suppress(EffectInDoubt):
@@ -58,6 +58,7 @@ async def _plant(sp):
 
 async def _all_that_is_seen(browser, reviews):
     paths = ["/", "/?kind=sample", "/next", "/runs", "/calibration", "/run?id=case", "/run?id=copy-of-copy"]
+    paths += [f"{each}&tab=records" for each in paths[-2:]]
     responses = [await browser.get(path) for path in [*paths, *(f"/reviews/{each}" for each in reviews.values())]]
     assert {each.status_code for each in responses} == {200}
     return "\n".join(f"{each.headers}{each.text}" for each in responses)
