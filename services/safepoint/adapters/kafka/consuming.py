@@ -1,11 +1,14 @@
 """What FastStream needs to read our topics. It is a module of its own so that the SDK does not load FastStream."""
 
+import asyncio
 import contextlib
+import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from aiokafka import OffsetAndMetadata, TopicPartition, errors
 from aiokafka.consumer import fetcher
+from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.record.memory_records import MemoryRecords
 from faststream.kafka.message import KafkaAckableMessage
 
@@ -58,6 +61,27 @@ def _unpack(place: TopicPartition, reply: _Reply, aborted: Any, offset: int, *op
 fetcher.MemoryRecords, fetcher.PartitionRecords = _Reply, _unpack
 
 
+class FetchDelay:
+    """Keeps a consumer's next fetch back. Pausing and resuming each partition would add a fifth to a small batch."""
+
+    def __init__(self) -> None:
+        self._until = 0.0
+
+    def start(self, seconds: float) -> None:
+        self._until = time.monotonic() + seconds
+
+    def attach(self, consumer: Any) -> Any:
+        send = consumer._client.send
+
+        async def send_when_due(node: int, request: Any, **options: Any) -> Any:
+            if isinstance(request, FetchRequest) and (seconds := self._until - time.monotonic()) > 0:
+                await asyncio.sleep(seconds)
+            return await send(node, request, **options)
+
+        consumer._client.send = send_when_due
+        return consumer
+
+
 class Committer:
     """Commits acknowledged offsets together. A commit for each batch would make a verdict a fifth slower."""
 
@@ -87,13 +111,23 @@ class Batch(KafkaAckableMessage):
 
     def __init__(self, messages: tuple[Message, ...], consumer: Any, settings: Settings, committer: Committer) -> None:
         super().__init__(messages, b"", correlation_id="batch", message_id="batch", consumer=consumer)
-        self._settings, self._committer = settings, committer
+        lasts = {(each.topic, each.partition): each.offset for each in messages}
+        self._ends = {
+            TopicPartition(topic_name(settings, topic), number): last + 1 for (topic, number), last in lasts.items()
+        }
+        self._committer = committer
         committer.stopped.clear()
 
+    def has_more_behind(self) -> bool:
+        """Return whether a partition had later messages when these were fetched."""
+        consumer: Any = self.consumer
+        return any(
+            (consumer.highwater(each) or 0) > self._ends[each] for each in self._ends.keys() & consumer.assignment()
+        )
+
     async def ack(self) -> None:
-        ends = {(each.topic, each.partition): each.offset + 1 for each in self.raw_message}
-        for (topic, number), end in ends.items():
-            if (place := TopicPartition(topic_name(self._settings, topic), number)) not in self._committer.stopped:
+        for place, end in self._ends.items():
+            if place not in self._committer.stopped:
                 self._committer.acked[place] = end
 
     async def nack(self) -> None:

@@ -20,7 +20,7 @@ from faststream.kafka import KafkaBroker
 from safepoint import metrics
 from safepoint.adapters.kafka.client import attach_client
 from safepoint.adapters.kafka.common import group_name, topic_name, unreachable
-from safepoint.adapters.kafka.consuming import Batch, Committer, Polling, has_crashed
+from safepoint.adapters.kafka.consuming import Batch, Committer, FetchDelay, Polling, has_crashed
 from safepoint.common.error_text import describe_error
 from safepoint.core.errors import ConfigError
 from safepoint.core.log.unreadable import Unreadable
@@ -90,6 +90,7 @@ class Consumer:
         self._topics = {topic_name(settings, topic): topic for topic in handler.topics}
         self._consumed = metrics.CONSUMED.labels(handler.name)
         self._polling = Polling(self._topics)
+        self._delay = FetchDelay()
         self._committer = committer or Committer()
         self._pauses = Pauses(settings, handler.name, self._health, self._committer)
         self._reporter = _HealthReporter(settings, self._health, self._pauses)
@@ -119,7 +120,9 @@ class Consumer:
         await broker.connect()
         config: Any = broker.config.broker_config
         build = config.builder
-        config.builder = lambda *topics, **options: attach_client(build(*topics, **options), self._settings)
+        config.builder = lambda *topics, **options: self._delay.attach(
+            attach_client(build(*topics, **options), self._settings)
+        )
         await broker.start()
 
     def _build_broker(self, retrier: Retrier) -> KafkaBroker:
@@ -131,7 +134,7 @@ class Consumer:
             apply_types=False,
             logger=self._reporter,
             middlewares=[PaceMiddleware, RetryMiddleware],
-            context=ContextRepo({"pace": self._pace, "retrier": retrier, "pauses": self._pauses}),
+            context=ContextRepo({"pace": self._pace, "retrier": retrier, "delay": self._delay}),
         )
         self._subscriber: Any = broker.subscriber(
             *self._topics,

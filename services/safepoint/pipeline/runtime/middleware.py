@@ -75,7 +75,7 @@ class RetryMiddleware(BaseMiddleware):
 
 @dataclass(frozen=True, slots=True)
 class Pace:
-    """The size of a consumer's batches, and how long it pauses after a batch that was not full.
+    """The size of a consumer's batches, and how long it pauses after a batch that has brought it up to date.
 
     A consumer that is woken by every record takes the processor from the agents that write them. So the pause is
     longer the busier the topic is. After a quiet spell the consumer reacts at once.
@@ -92,16 +92,10 @@ class Pace:
 
 
 class PaceMiddleware(BaseMiddleware):
-    """Pauses the partitions as `Pace` says. A sleep would leave aiokafka fetching, a record at a time."""
+    """Delays the next fetch as `Pace` says. A sleep here would leave aiokafka fetching, a record at a time."""
 
     async def consume_scope(self, call_next: Callable[[Any], Awaitable[Any]], msg: Any) -> Any:
-        if not (seconds := self.context.get("pace").pause_seconds(len(msg.raw_message))):
-            return await call_next(msg)
-        consumer, loop = msg.consumer, asyncio.get_running_loop()
-        resume_at = loop.time() + seconds
-        consumer.pause(*consumer.assignment())
-        try:
-            return await call_next(msg)
-        finally:
-            resting = self.context.get("pauses").resting
-            loop.call_at(resume_at, lambda: consumer.resume(*consumer.assignment() - resting.keys()))
+        seconds = self.context.get("pace").pause_seconds(len(msg.raw_message))
+        if seconds and not msg.has_more_behind():  # A fetch is bounded in bytes too, so large records fill no batch.
+            self.context.get("delay").start(seconds)
+        return await call_next(msg)

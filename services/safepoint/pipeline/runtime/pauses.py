@@ -28,7 +28,7 @@ def may_be_one_records_fault(error: Exception) -> bool:
 
 class Pauses:
     def __init__(self, settings: Settings, name: str, health: Health, committer: Committer) -> None:
-        self.resting: dict[TopicPartition, float] = {}  # Not fetched until this time, when the record is tried again.
+        self._resting: dict[TopicPartition, float] = {}  # Not fetched until then, when the record is tried again.
         self._settings, self._name, self._health, self._committer = settings, name, health, committer
         self._paused: dict[Partition, tuple[Paused, float]] = {}  # With the time at which each was first paused there.
         self._report()
@@ -52,15 +52,15 @@ class Pauses:
         with contextlib.suppress(errors.IllegalStateError):  # The partition has gone to another copy.
             consumer.seek(place, message.offset)
             consumer.pause(place)
-            self.resting[place] = now + _RETRY_SECONDS
+            self._resting[place] = now + _RETRY_SECONDS
             if paused.partition not in self or self._paused[paused.partition][0] != paused:
                 log.error("partition paused", record=paused.id, error=paused.cause)
                 self._paused[paused.partition] = paused, now
                 self._report()
 
     def retry_due(self, consumer: Any) -> None:
-        for place in [place for place, until in self.resting.items() if until <= time.monotonic()]:
-            del self.resting[place]
+        for place in [place for place, until in self._resting.items() if until <= time.monotonic()]:
+            del self._resting[place]
             with contextlib.suppress(errors.IllegalStateError):
                 consumer.resume(place)
 
@@ -72,7 +72,7 @@ class Pauses:
     def forget_all(self) -> None:
         """Forget the pauses at a rebalance. Whichever copy gets each partition meets its record again."""
         self._paused.clear()
-        self.resting.clear()
+        self._resting.clear()
         self._report()
 
     def _report(self) -> None:
