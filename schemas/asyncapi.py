@@ -17,16 +17,16 @@ class Channel(NamedTuple):
 CHANNELS = {
     Topic.CHECKPOINTS: Channel(
         "The log of record: each run's chain and its answers. It also holds records that the fold rejects.",
-        ("record",),
-        ("sdk", "gate", "persister", "hydrator"),
+        ("record", "skip"),
+        ("sdk", "gate", "persister", "hydrator", "operator"),
         ("persister", "tracer"),
     ),
     Topic.STEPS: Channel("Ephemeral checkpoints, of kind `note`.", ("record",), ("sdk",), ("tracer",)),
     Topic.CLAIMS: Channel("Copies of records of kind `claim`.", ("record",), ("sdk",), ("gate",)),
     Topic.HANDOFFS: Channel(
         "What the notifier posts: copies of accepted records of kind `handoff`, and of kind `turn` with `notify`, "
-        "and notices of reviews.",
-        ("record", "reply", "reviewNotice"),
+        "references to those that are too large to copy, and notices of reviews.",
+        ("record", "reply", "reference", "reviewNotice"),
         ("persister",),
         ("notifier",),
     ),
@@ -37,7 +37,10 @@ CHANNELS = {
         ("hydrator",),
     ),
     Topic.PROFILES: Channel(
-        "Customers' profiles, erasures and legal holds.", ("profile", "mark"), ("sdk",), ("persister",)
+        "Customers' profiles, erasures and legal holds.",
+        ("profile", "mark", "skip"),
+        ("sdk", "operator"),
+        ("persister",),
     ),
     Topic.DEAD_LETTERS: Channel("What a consumer could not read.", ("deadLetter",), ("consumers",), ()),
     Topic.ACCESS: Channel(
@@ -71,6 +74,8 @@ def _message(schema: str, key: str, **more: Any) -> dict[str, Any]:
 MESSAGES = {
     "record": _message("record.v1.json", _RUN_KEY),
     "reply": _message("record.v1.json", "A hash that is the same for all the runs of one conversation."),
+    "reference": _message("reference.v1.json", "That of the record, as a handoff or as a reply."),
+    "skip": _message("skip.v1.json", "That of the message to skip, or another that leads to its partition."),
     "reviewNotice": _message("review-notice.v1.json", _RUN_KEY),
     "contact": _message("contact.v1.json", "Any.", contentType="application/cloudevents+json"),
     "binaryContact": _message("contact.v1.json#/definitions/Contact", "Any.", headers=_binary_headers(CONTACT_STARTED)),

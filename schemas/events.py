@@ -12,7 +12,7 @@ from pydantic_core import core_schema
 
 from safepoint.core.access.events import AccessEvent
 from safepoint.core.customers import contacts, privacy_events, profiles
-from safepoint.core.log import dead_letters, notices
+from safepoint.core.log import dead_letters, notices, references, skips
 from safepoint.core.log import records as events
 from safepoint.core.log.journal import Journal
 from safepoint.core.log.keys import KEY_ID_PATTERN
@@ -105,6 +105,8 @@ def event_schemas() -> dict[str, JsonSchemaValue]:
     return {
         "record.v1": _record_schema(),
         "review-notice.v1": _schema(notices.ReviewNotice),
+        "reference.v1": _schema(references.Reference),
+        "skip.v1": _schema(skips.Skip),
         "contact.v1": _schema(ContactEvent, contacts.Contact),
         "profile.v1": _schema(Profile),
         "mark.v1": _schema(privacy_events.PrivacyEvent),

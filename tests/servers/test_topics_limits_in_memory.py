@@ -6,7 +6,6 @@ import random
 import pytest
 
 from safepoint import StateTooLarge
-from safepoint.common.copies import append_copies
 from safepoint.core.conversation.history import History
 from safepoint.core.conversation.ids import ConversationRef
 from safepoint.core.conversation.succession import first_record
@@ -51,14 +50,6 @@ async def test_an_ephemeral_checkpoint_that_does_not_fit_is_shed_alone(world):
         await run.checkpoint("tool_called", text="small")
     await until(lambda: any(b"small" in each for each in values(world, Topic.STEPS)))
     assert world.sp.shed_events == 1
-
-
-async def test_a_copy_that_does_not_fit_is_logged_and_the_rest_are_made(world, caplog):
-    lower(world, Topic.STEPS, 5)
-    await world.stop("tracer")
-    await append_copies(world.sp._connected().backend.log, Topic.STEPS, [(b"a", b"too large"), (b"b", b"fits")])
-    assert values(world, Topic.STEPS) == [b"fits"]
-    assert "with the key a was not copied" in caplog.text
 
 
 async def test_a_waiting_message_that_no_longer_fits_holds_up_no_later_one(world):

@@ -119,7 +119,7 @@ class Delivery:
 
     async def _send(self, post: Post) -> None:
         try:
-            body = post.body()
+            body = await post.body(self._backend.store)
         except BadRecord as error:
             return await self._handler.dead_letter([(post.message, str(error))])
         if status := await self._sender.send(post.id, body):

@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from safepoint.core.conversation.ids import ConversationRef
-from safepoint.core.errors import BadRecord, InvalidArgument
+from safepoint.core.errors import BadRecord, InvalidArgument, Unavailable
 from safepoint.core.log.body import read_body
 from safepoint.core.log.codec import decode, parse, validate, value_of
 from safepoint.core.log.head import Head
@@ -14,9 +14,10 @@ from safepoint.core.log.keys import Keyring
 from safepoint.core.log.notices import NOTICE_PREFIX, ReviewNotice
 from safepoint.core.log.record_types import TurnEnded
 from safepoint.core.log.records import Briefing, Kind, Outcome, Record
+from safepoint.core.log.references import REFERENCE_PREFIX, Reference
 from safepoint.core.log.view import data_of
 from safepoint.core.names import RunRef
-from safepoint.core.ports import Message
+from safepoint.core.ports import Message, Scope, Store
 from safepoint.core.times import to_datetime
 from safepoint.pipeline.notifier.settings import Event
 
@@ -29,7 +30,7 @@ class Post:
     event: Event
     run: RunRef
     at: int
-    source: Record | ReviewNotice
+    source: Record | ReviewNotice | Reference
 
     @property
     def id(self) -> str:
@@ -39,20 +40,20 @@ class Post:
         """Return whether the post's run was removed. A deleted id may belong to another run by now."""
         return bool(head and head.removals and (head.removed or self.at < head.created_at))
 
-    def body(self) -> bytes:
-        """Raises `BadRecord`, or `KeyMissing`."""
+    async def body(self, store: Store) -> bytes:
+        """Raises `BadRecord`, `KeyMissing`, or `Unavailable`."""
         if isinstance(self.source, ReviewNotice):
             sort, data = _review(self.source)
         else:
-            sort, data = _handoff(self.source) if self.event == "handoff" else _reply(self.source)
+            record = await _stored(store, self.run, self.source) if isinstance(self.source, Reference) else self.source
+            sort, data = _handoff(record) if self.event == "handoff" else _reply(record)
         data = {"id": self.id, "tenant": self.run.tenant, "run": self.run.id} | data
         return orjson.dumps({"type": f"safepoint.{sort}", "timestamp": to_datetime(self.at), "data": data})
 
 
 def read_post(keys: Keyring, message: Message) -> Post:
-    value = value_of(message)
-    source = parse(ReviewNotice, value) if value.startswith(NOTICE_PREFIX) else decode(value, keys)
-    named = source if isinstance(source, ReviewNotice) else source.header
+    source = _read_source(keys, value_of(message))
+    named = source.header if isinstance(source, Record) else source
     try:
         post = Post(message, _event_of(source), RunRef(named.tenant, named.run), named.at, source)
     except InvalidArgument as error:
@@ -63,7 +64,25 @@ def read_post(keys: Keyring, message: Message) -> Post:
     return post
 
 
-def _event_of(source: Record | ReviewNotice) -> Event:
+def _read_source(keys: Keyring, value: bytes) -> Record | ReviewNotice | Reference:
+    if value.startswith(NOTICE_PREFIX):
+        return parse(ReviewNotice, value)
+    return parse(Reference, value) if value.startswith(REFERENCE_PREFIX) else decode(value, keys)
+
+
+async def _stored(store: Store, run: RunRef, reference: Reference) -> Record:
+    """Read the record from Postgres. The persister stores it just after it has sent the reference."""
+    stored = await store.load(run.key, 0, Scope(chain=True, whole=True, depth_after=reference.depth - 1))
+    if record := next((each.record for each in stored.entries if each.record.id == reference.id), None):
+        return record
+    if stored.head.depth < reference.depth and not stored.head.ended:
+        raise Unavailable(f"Postgres does not have the record {reference.id} yet. Check the persister.")
+    raise BadRecord("not_stored: the record was too large to copy, and has since been archived or skipped")
+
+
+def _event_of(source: Record | ReviewNotice | Reference) -> Event:
+    if isinstance(source, Reference):
+        return source.reference
     if isinstance(source, ReviewNotice):
         return "review"
     if source.header.kind is Kind.HANDOFF:

@@ -5,50 +5,78 @@ before that has been copied, those of the earlier runs too.
 """
 
 import contextlib
+from collections.abc import Sequence
 
-from safepoint.common.copies import append_copies
 from safepoint.core.conversation.ids import ConversationRef
-from safepoint.core.errors import BadRecord, LogGap
+from safepoint.core.errors import BadRecord, LogGap, StateTooLarge
 from safepoint.core.log.codec import read_record
 from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.head import Head
-from safepoint.core.log.records import Header, Kind, Record
+from safepoint.core.log.notices import ReviewNotice
+from safepoint.core.log.records import Header, Kind
+from safepoint.core.log.references import Reference
 from safepoint.core.names import RunRef
-from safepoint.core.ports import Backend, Changes, Topic
+from safepoint.core.ports import Backend, Changes, Entry, Log, Topic
 
 Place = tuple[ConversationRef, int]  # A conversation, and the number of one of its runs.
 
 
 async def announce(backend: Backend, changes: Changes) -> None:
-    messages: list[tuple[bytes, bytes]] = []
-    replies: dict[Place, list[Record]] = {}
+    items: list[tuple[str, Entry | ReviewNotice]] = []  # Each with its key.
+    replies: dict[Place, list[Entry]] = {}
     begun: set[Place] = set()
     for key, entry in changes.entries:
         record = entry.record
         if record.header.kind is Kind.HANDOFF and record.id in changes.reviews:
-            messages.append((key.encode(), record.raw))
+            items.append((key, entry))
         elif record.header.kind is Kind.CONVERSATION or _is_unawaited_reply(record.header):
             run = changes.runs[key]
             if run.head.conversation and (place := ConversationRef.of_run(run.ref)):  # A fork is no conversation.
                 if record.header.kind is Kind.CONVERSATION:
                     begun.add(place)
                 else:
-                    replies.setdefault(place, []).append(record)
-    for notice in changes.notices:
-        messages.append((RunRef(notice.tenant, notice.run).key.encode(), notice.model_dump_json().encode()))
+                    replies.setdefault(place, []).append(entry)
+    items += [(RunRef(notice.tenant, notice.run).key, notice) for notice in changes.notices]
     replies |= await _earlier_replies(backend, changes, begun)
     # Under the conversation's key, so that the replies of all its runs share a partition, and so an order.
-    for (conversation, _), records in sorted(replies.items(), key=lambda each: each[0][1]):
-        messages += [(conversation.key.encode(), record.raw) for record in records]
-    if messages:
-        await append_copies(backend.log, Topic.HANDOFFS, messages)
+    for (conversation, _), entries in sorted(replies.items(), key=lambda each: each[0][1]):
+        items += [(conversation.key, entry) for entry in entries]
+    if items:
+        try:
+            await _append(backend.log, items)
+        except StateTooLarge:  # The topic's limit had been lowered, which the log now knows.
+            await _append(backend.log, items)
+
+
+async def _append(log: Log, items: Sequence[tuple[str, Entry | ReviewNotice]]) -> None:
+    limit = log.value_bytes_max(Topic.HANDOFFS)
+    await log.append_all(Topic.HANDOFFS, [(key.encode(), _value_of(item, limit)) for key, item in items])
+
+
+def _value_of(item: Entry | ReviewNotice, bytes_max: int) -> bytes:
+    """A record goes as a reference if the topic's limit has fallen below it since it was written."""
+    if isinstance(item, ReviewNotice):
+        return item.model_dump_json().encode()
+    record, header = item.record, item.record.header
+    if len(record.raw) <= bytes_max:
+        return record.raw
+    reference = Reference(
+        reference="handoff" if header.kind is Kind.HANDOFF else "reply",
+        v=1,
+        id=record.id,
+        tenant=header.tenant,
+        run=header.run,
+        at=header.at,
+        depth=item.depth,
+    )
+    return reference.model_dump_json().encode()
 
 
 def _is_unawaited_reply(header: Header) -> bool:
     return header.kind is Kind.TURN and header.notify
 
 
-async def _earlier_replies(backend: Backend, changes: Changes, begun: set[Place]) -> dict[Place, list[Record]]:
+async def _earlier_replies(backend: Backend, changes: Changes, begun: set[Place]) -> dict[Place, list[Entry]]:
     """Return the replies that come before the runs that have `begun`, and may not have been copied yet.
 
     A conversation's runs are in different partitions, so the persister may come to a later run first. When it comes to
@@ -74,7 +102,7 @@ def _is_over(head: Head) -> bool:
     return bool(head.ended or head.removed)
 
 
-async def _unstored_replies(backend: Backend, ref: RunRef, partition: int, cursor: ReadCursor) -> list[Record]:
+async def _unstored_replies(backend: Backend, ref: RunRef, partition: int, cursor: ReadCursor) -> list[Entry]:
     """Fold a run from the cursor to its end, which was in the log before its successor began."""
     with contextlib.suppress(LogGap):  # The persister that has that partition reports it.
         end = (await backend.log.ends(Topic.CHECKPOINTS, [partition]))[partition]
@@ -85,4 +113,4 @@ async def _unstored_replies(backend: Backend, ref: RunRef, partition: int, curso
                     cursor.fold(read_record(message))
             cursor.offset, cursor.rejected = page.next, []
             cursor.entries = [entry for entry in cursor.entries if _is_unawaited_reply(entry.record.header)]
-    return [entry.record for entry in cursor.entries] if cursor.head.conversation else []
+    return cursor.entries if cursor.head.conversation else []
