@@ -1,5 +1,6 @@
 """Where consumers are paused. Each says so beside its group's offset, so any process can ask Kafka."""
 
+import re
 from dataclasses import dataclass
 
 from aiokafka import OffsetAndMetadata, TopicPartition
@@ -10,8 +11,11 @@ from safepoint.adapters.kafka.topics import admin_client
 from safepoint.core.ports import Log, Partition
 from safepoint.settings import Settings
 
-_PREFIX = "paused: "
-_CAUSE_CHARS_MAX = 1000  # Kafka takes 4,096 characters of metadata.
+METADATA_CHARS_MAX = 4096  # Kafka's own limit.
+
+# It ends a commit's metadata. It has the record's offset, as the notifier commits an earlier one.
+_NOTE = re.compile(r"^paused at (\d+): (.*)", re.MULTILINE | re.DOTALL)
+_CAUSE_CHARS_MAX = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +30,7 @@ class Paused:
         return f"{self.partition[0]}:{self.partition[1]}:{self.offset}"
 
     def as_commit(self) -> OffsetAndMetadata:
-        return OffsetAndMetadata(self.offset, _PREFIX + self.cause[:_CAUSE_CHARS_MAX])
+        return OffsetAndMetadata(self.offset, f"paused at {self.offset}: {self.cause[:_CAUSE_CHARS_MAX]}")
 
 
 async def paused_partitions(settings: Settings, log: Log) -> list[Paused]:
@@ -39,7 +43,7 @@ async def paused_partitions(settings: Settings, log: Log) -> list[Paused]:
                 for number in range(await log.partitions(topic))
             }
             commits = await admin.list_consumer_group_offsets(group_name(settings, consumer), partitions=list(places))
-            for place, (offset, metadata) in sorted(commits.items()):
-                if metadata and metadata.startswith(_PREFIX):
-                    found.append(Paused(consumer, places[place], offset, metadata.removeprefix(_PREFIX)))
+            for place, (_, metadata) in sorted(commits.items()):
+                if note := _NOTE.search(metadata or ""):
+                    found.append(Paused(consumer, places[place], int(note[1]), note[2]))
     return found

@@ -9,6 +9,7 @@ from faststream import AckPolicy
 
 from safepoint.adapters.kafka.common import group_name, topic_name
 from safepoint.adapters.kafka.consuming import Committer
+from safepoint.adapters.kafka.pauses import METADATA_CHARS_MAX
 from safepoint.adapters.kafka.topics import admin_client
 from safepoint.core.ports import Message, Topic
 from safepoint.pipeline.notifier.handler import Notifier
@@ -24,18 +25,26 @@ class _ProgressCommitter(Committer):
         super().__init__()
         self._notifier, self._health = notifier, health
         self._last: dict[TopicPartition, Any] = {}
+        self._pauses: dict[int, OffsetAndMetadata] = {}
 
     def stop_at(self, place: TopicPartition, commit: OffsetAndMetadata) -> None:
-        """Commit nothing: the partition's progress may be further back."""
+        """Keep the pause to report it beside the partition's progress, which may be further back."""
+        self._pauses[place.partition] = commit
+
+    def _commit_of(self, number: int, progress: Progress) -> OffsetAndMetadata:
+        offset, metadata = progress.as_commit(self._notifier.routes)
+        if (pause := self._pauses.get(number)) and pause.offset >= progress.read:
+            metadata = f"{metadata}\n{pause.metadata}"[:METADATA_CHARS_MAX]
+        return OffsetAndMetadata(offset, metadata)
 
     async def commit(self, consumer: Any) -> None:
         """Commit the progress that has changed. This is called each second, even in a copy that has no partition."""
         notifier, places = self._notifier, {each.partition: each for each in consumer.assignment()}
         notifier.keep_only(places)
+        self._pauses = {number: each for number, each in self._pauses.items() if number in places}
         self._health.report("posting", notifier.problem)
         commits = {
-            places[number]: OffsetAndMetadata(*progress.as_commit(notifier.routes))
-            for number, progress in notifier.partitions.items()
+            places[number]: self._commit_of(number, progress) for number, progress in notifier.partitions.items()
         }
         self.acked |= dict(commits.items() - self._last.items())
         self._last = commits

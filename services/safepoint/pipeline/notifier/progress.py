@@ -42,7 +42,7 @@ class Progress:
     @classmethod
     def of_commit(cls, offset: int, metadata: str, routes: Collection[Route]) -> Self:
         try:
-            stored = _Metadata.model_validate_json(metadata)
+            stored = _Metadata.model_validate_json(metadata.partition("\n")[0])  # A note of a pause may follow.
         except ValidationError:  # An operator, or release 0.1.0, committed a plain offset.
             return cls(offset)
         progress, routes_changed = cls(offset + stored.read), stored.routes != _id_of(*routes)
