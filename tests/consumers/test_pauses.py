@@ -18,7 +18,7 @@ from safepoint.pipeline.runtime import consumer as runtime
 from safepoint.pipeline.runtime.health import Health
 from safepoint.tools.doctor.progress import check_lag
 from tests.support.pipeline import cli, consumers
-from tests.support.poison import append_later_record, sealed
+from tests.support.poison import append_later_record
 from tests.support.stores import sql
 from tests.support.waiting import until
 
@@ -67,17 +67,12 @@ async def test_a_later_record_pauses_one_partition_in_plain_sight_until_it_is_sk
         (entry,) = [each async for each in audit_trail(connection, settings, Selection("default")) if each.reason]
         assert (entry.event, entry.name, entry.actor, entry.reason) == ("record_skipped", paused.id, "ops", "A test.")
         assert await stored_runs(settings) == {before, behind, other}
-        assert (await sql(settings, "SELECT body FROM skips"))[0][0] == sealed(
-            odd, v=2, parent="1" * 32, customer="c-1"
-        )
 
         async def resumed():
             return not await paused_partitions(settings, log) and "paused" not in health.why_unready()
 
         await until(resumed)
         assert await read_dead_letters(connection.backend) == []
-        await sp.erase(customer="c-1")
-        assert list(map(tuple, await sql(settings, "SELECT actor, body FROM skips"))) == [("ops", None)]
     finally:
         stopping.set()
         await consuming

@@ -1,5 +1,6 @@
 """Finds which keys the rows in Postgres need, and re-encrypts those rows."""
 
+from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 from safepoint.adapters.postgres.database import FIRST_KEY, Database
 from safepoint.adapters.postgres.rows import pack, unpack
 from safepoint.core.customers.profiles import reencrypt_profile
+from safepoint.core.errors import BadRecord
 from safepoint.core.log.codec import reencrypt
 from safepoint.core.log.keys import Keyring
+from safepoint.core.log.skipped_content import SkippedProfile, SkippedRecord, with_content
 from safepoint.core.names import RunRef
 from safepoint.settings import Settings
 
@@ -34,7 +37,16 @@ class KeyRows(Database):
 
     async def counts(self) -> dict[str | None, int]:
         """Count the rows by key label. Unencrypted rows are counted under None."""
-        return dict(await self.scan("key_counts"))
+        counts = Counter(dict(await self.scan("key_counts")))
+        counts.update([skipped.key_label async for _, skipped in self._skipped()])
+        return dict(counts)
+
+    async def _skipped(self) -> AsyncIterator[tuple[Any, SkippedRecord | SkippedProfile]]:
+        """Yield each skipped record that has content, with its skip's id. They are few, so no column has their keys."""
+        async for rows in self.pages("skipped_records", [], [FIRST_KEY], _OTHER_ROWS_AT_ONCE):
+            for skip_id, body in rows:
+                if skipped := with_content(body):
+                    yield skip_id, skipped
 
     async def archive_counts(self) -> dict[str | None, int]:
         """Count the archive's objects by key label."""
@@ -66,6 +78,14 @@ class KeyRows(Database):
             profiles = [(row, reencrypt_profile(keys, row["body"])) for row in rows]
             await self._write("reencrypt_profile", [(label, *row, new.raw, new.addresses) for row, new in profiles])
             yield len(rows)
+        async for skip_id, skipped in self._skipped():
+            if skipped.key_label != label:
+                try:
+                    body = skipped.reencrypted(keys)
+                except BadRecord:  # Perhaps that is why it was skipped. It still counts under its key.
+                    continue
+                await self._write("reencrypt_skipped", [(skip_id, body)])
+                yield 1
 
     async def _write(self, name: str, rows: Iterable[tuple[Any, ...]]) -> None:
         async with self.connection(_WRITE_SECONDS) as connection:

@@ -181,10 +181,11 @@ class Changes:
     archived: dict[str, tuple[Entry, Sequence[Kind]]] = field(default_factory=dict)
     sweeps: list[Sweep] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    is_routine: bool = False  # A crash of the store may take it back, whole, so its commit need not wait for the disk.
 
     def removed_keys(self) -> list[str]:
-        """Return the keys of the runs and the customers whose content must go. A lost run's need not."""
-        runs = [each.key for each in self.removals if each.head.removed is not Outcome.LOST]
+        """Return the keys of the runs and the customers whose content must go."""
+        runs = [each.key for each in self.removals]
         return runs + [each.customer_key for each in self.marks if each.mark is PrivacyEventKind.ERASED]
 
 

@@ -1,8 +1,9 @@
--- A skipped record is not kept if its run or its customer has already been removed.
+-- A skipped record is kept only if a removal would find it: not unless its run is stored, or it is a customer's message
+-- on `profiles`, and not if its customer has already been erased.
 INSERT INTO {schema}.skips (id, place, at, actor, reason, tenant, run, customer, body)
 SELECT id, place, at, actor, reason, tenant, run, customer,
-       CASE WHEN EXISTS (SELECT FROM {schema}.removals WHERE removals.run = batch.run AND outcome <> 'lost')
-                 AND NOT EXISTS (SELECT FROM {schema}.runs WHERE key = batch.run) THEN NULL
+       CASE WHEN NOT EXISTS (SELECT FROM {schema}.runs WHERE key = batch.run)
+                 AND NOT (starts_with(place, 'profiles:') AND customer IS NOT NULL) THEN NULL
             WHEN EXISTS (SELECT FROM {schema}.marks
                          WHERE marks.customer = batch.customer AND mark = 'erased' AND marks.at >= appended_at) THEN NULL
             ELSE body END
