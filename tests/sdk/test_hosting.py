@@ -1,11 +1,7 @@
 """The places that safepoint is run in: poolers, other servers, many runs, and bad settings."""
 
 import asyncio
-import getpass
-import os
 import socket
-import subprocess
-from urllib.parse import urlsplit
 
 import asyncpg
 import pytest
@@ -13,9 +9,9 @@ import pytest
 from safepoint import Evidence
 from safepoint.adapters.postgres.schema import migration_names
 from safepoint.admin.migrate import migrate
-from safepoint.local import free_ports, temporary_stack
+from safepoint.local import temporary_stack
+from tests.support.pgbouncer import behind_pgbouncer
 from tests.support.pipeline import cli, client, consumers, process
-from tests.support.programs import debian_program
 from tests.support.stores import count_rows, crashing, sql
 from tests.support.waiting import until
 
@@ -41,29 +37,9 @@ async def card_flow(settings):
 
 
 async def test_everything_works_through_pgbouncer_in_transaction_mode(settings):
-    url, (port,) = urlsplit(settings.postgres_url), free_ports(1)
-    with temporary_stack(start=False) as scratch:
-        config = scratch.directory / "pgbouncer.ini"
-        config.write_text(
-            f"[databases]\nsafepoint = host=127.0.0.1 port={url.port} user={url.username} password={url.password}\n"
-            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
-            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 2\n"
-        )
-        user = "nobody" if os.geteuid() == 0 else getpass.getuser()  # It will not run as root.
-        command = [debian_program("pgbouncer", "pgbouncer"), "--quiet", "--user", user, config]
-        with subprocess.Popen(command) as bouncer:
-            try:
-                await until(lambda: listening(port))
-                pooled = settings.model_copy(update={"postgres_url": f"postgresql://any@127.0.0.1:{port}/safepoint"})
-                assert await migrate(pooled, sync=False) == []
-                await card_flow(pooled)
-            finally:
-                bouncer.kill()
-
-
-def listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+    async with behind_pgbouncer(settings, sessions=2) as pooled:
+        assert await migrate(pooled, sync=False) == []
+        await card_flow(pooled)
 
 
 async def test_everything_works_on_valkey(settings):

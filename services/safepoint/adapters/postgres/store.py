@@ -10,6 +10,7 @@ import orjson
 from pydantic import TypeAdapter
 
 from safepoint.adapters.postgres.database import FIRST_KEY, Database
+from safepoint.adapters.postgres.joining import joined
 from safepoint.adapters.postgres.rows import rows_of, unpack
 from safepoint.adapters.postgres.run_queries import runs_query
 from safepoint.core.customers.interactions import RESOLUTION_RUNS
@@ -51,6 +52,8 @@ _COMMIT_SECONDS = 20
 _ROWS_BETWEEN_PAUSES = 200
 # A frozen persister would otherwise hold its partitions' locks for as long as it is frozen.
 _BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'"
+# None of these reads what another writes, so they can be one statement.
+_INDEPENDENT_WRITES = frozenset({"save_key_uses", "save_runs", "save_records"})
 # These are no outage: the same rows would be refused again.
 _REFUSED_ROWS = (
     asyncpg.DataError,
@@ -94,13 +97,18 @@ class PostgresStore(Database):
 
     async def commit(self, changes: Changes) -> bool:
         moves = [(*each, *span, changes.last_at.get(each, 0)) for each, span in sorted(changes.offsets.items())]
+        offsets = list(zip(*moves, strict=True))
         writes = [(name, list(zip(*rows, strict=True))) for name, rows in rows_of(changes) if rows]
         async with self.connection(_COMMIT_SECONDS) as connection:
             if self._was_read_elsewhere(connection):
                 return False
+            if changes.is_routine and _INDEPENDENT_WRITES.issuperset(name for name, _ in writes):
+                with contextlib.suppress(*_REFUSED_ROWS):  # The statements below tell which write was refused, and why.
+                    await self._commit_routine(connection, [("advance_offsets", offsets), *writes])
+                    return True
             # After an error, releasing the connection rolls this back.
             await connection.execute(_BEGIN)
-            moved = await connection.execute(self.query("advance_offsets"), *zip(*moves, strict=True))
+            moved = await connection.execute(self.query("advance_offsets"), *offsets)
             if moved != f"UPDATE {len(moves)}":
                 await connection.execute("ROLLBACK")
                 return False
@@ -111,6 +119,10 @@ class PostgresStore(Database):
                     raise BadRecord(f"refused_row: Postgres refused {name} ({type(error).__name__})") from None
             await connection.execute("COMMIT")
         return True
+
+    async def _commit_routine(self, connection: Any, writes: Sequence[tuple[str, list[Any]]]) -> None:
+        statement = joined(self._settings.namespace, tuple(name for name, _ in writes), "commit_routine")
+        await connection.execute(statement, *(column for _, columns in writes for column in columns))
 
     async def runs(self, where: RunFilter) -> list[RunRow]:
         name, arguments = runs_query(where)

@@ -253,13 +253,14 @@ class Record:
     raw: bytes
     keys: Keyring = field(default=NO_KEYS, compare=False, repr=False)
     size: int = field(default=0, compare=False)  # Without encryption. Known once it is sealed, or its content read.
+    _key_label: str | None = field(default=None, init=False, compare=False, repr=False)
 
     @property
     def key_label(self) -> str | None:
         """The label of the key that the content needs, or None if it is not encrypted."""
-        if not self.raw.endswith(b'"}'):
-            return None
-        return key_label_of(self.raw, self.raw.index(CONTENT_PREFIX) + len(CONTENT_PREFIX))
+        if self._key_label is None and self.raw.endswith(b'"}'):
+            self._key_label = key_label_of(self.raw, self.raw.index(CONTENT_PREFIX) + len(CONTENT_PREFIX))
+        return self._key_label
 
 
 class Evidence(BaseModel):

@@ -47,7 +47,7 @@ def run_key(message: Message) -> str:
     return (message.key or b"").decode()
 
 
-def _newly_named(parsed: Parsed, heads: Mapping[str, Head]) -> set[str]:
+def newly_named(parsed: Parsed, heads: Mapping[str, Head]) -> set[str]:
     """Return the keys of the customers whom the batch gives a profile, a privacy event or a run."""
     keys = set()
     for message, item in parsed:
@@ -71,7 +71,7 @@ async def fold_batch(
     store: Store, parsed: Parsed, heads: dict[str, Head], changes: Changes, counts: BatchMetrics | None = None
 ) -> dict[str, ErasureStatus]:
     """Add each item to `changes`. Returns the erasure status of each customer whom the batch names."""
-    named = list(_newly_named(parsed, heads))
+    named = list(newly_named(parsed, heads))
     profiled = list({customer_key(item.tenant, item.customer) for _, item in parsed if isinstance(item, Profile)})
     customers = KnownCustomers(
         await store.erasure_statuses(named) if named else {}, await store.profile_versions(profiled) if profiled else {}

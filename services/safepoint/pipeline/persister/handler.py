@@ -22,6 +22,7 @@ from safepoint.pipeline.persister.batch import Item, Parsed, fold_batch, read_it
 from safepoint.pipeline.persister.batch_metrics import BatchMetrics
 from safepoint.pipeline.persister.late_erasure import erase_late_runs
 from safepoint.pipeline.persister.redis_updates import RedisUpdates
+from safepoint.pipeline.persister.routine import has_only_routine_records
 from safepoint.pipeline.persister.skip_search import SkipSearch
 from safepoint.pipeline.runtime.handler import Halt, Handler, Unusable
 
@@ -100,6 +101,8 @@ class Persister(Handler):
             return await self._store(messages, firsts)
         except Exception:
             self._unsearched.update(firsts)
+            for partition in firsts:  # An operator may give Postgres another log at the same offset.
+                self._last_commit.pop(partition, None)
             raise
 
     async def _store(self, messages: Sequence[Message], firsts: Mapping[Partition, Message]) -> Mapping[Partition, int]:
@@ -107,16 +110,18 @@ class Persister(Handler):
         keys = run_keys(parsed)
         while True:
             stored, heads = await self.backend.store.heads(keys)
-            await self._check_log(stored, self._partitions_to_check(firsts, stored))
+            await self._check_log(stored, self._partitions_to_check(firsts, stored), self._last_commit)
             changes, counts = Changes(offsets=await self._ranges_to_store(messages, stored)), BatchMetrics()
             if not changes.offsets:
                 return stored
             changes.last_at = {(each.topic, each.partition): each.at for each in messages if _is_next(each, changes)}
             in_order = [(message, item) for message, item in parsed if _is_next(message, changes)]
+            is_routine = has_only_routine_records(in_order, heads)
             statuses = await fold_batch(self.backend.store, in_order, heads, changes, counts)
             await erase_late_runs(self.backend, self._redis, list(changes.runs.values()), statuses)
             await announce(self.backend, changes)
             contexts = _context_changes(parsed, changes)
+            changes.is_routine = is_routine and not (contexts or changes.reviews)
             if await self.backend.store.commit(changes):
                 self._last_commit |= {each: (end, changes.last_at[each]) for each, (_, end) in changes.offsets.items()}
                 # Whoever removed these runs drops their hot copies too, unless they die first.
@@ -162,7 +167,7 @@ class Persister(Handler):
         self._redis.repeat_recent_erasures()
         stored, now = await self.backend.store.offsets(), self.backend.now()
         due = abs(now - self._checked_at) > _CHECK_MICROSECONDS
-        await self._check_log(stored, stored.keys() if due else ())
+        await self._check_log(stored, stored.keys() if due else (), {})
         self._checked_at = now if due else self._checked_at
         return stored
 
@@ -177,10 +182,17 @@ class Persister(Handler):
                 found.append(partition)
         return found
 
-    async def _check_log(self, stored: Mapping[Partition, int], partitions: Collection[Partition]) -> None:
+    async def _check_log(
+        self,
+        stored: Mapping[Partition, int],
+        partitions: Collection[Partition],
+        places: Mapping[Partition, tuple[int, int]],
+    ) -> None:
+        """`places` are offsets with their `last_at`. Postgres is asked for them unless they are the stored ones."""
         if is_frozen(stored):
             raise Halt(READ_ONLY)
-        places = await self.backend.store.last_appended() if partitions else {}
+        if any(each not in places or places[each][0] != stored.get(each) for each in partitions):
+            places = await self.backend.store.last_appended()
         for partition in sorted(places.keys() & partitions):
             await require_same_log(self.backend.log, partition, *places[partition])
 
