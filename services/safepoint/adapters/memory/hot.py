@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from safepoint.adapters.memory.contexts import ContextTables, MemoryContexts
 from safepoint.adapters.memory.expiring import Expiring
 from safepoint.adapters.memory.link import Client, Link, Server, remote
+from safepoint.adapters.memory.viewers import MemoryViewers
 from safepoint.core.limits import HOT_COPY_SECONDS, USED_ID_SECONDS
 from safepoint.core.ports import Clock, Grant, Lease, LeaseState
 from safepoint.core.ports.hot import CHUNK_BATCHES_MAX, CHUNK_PAGE_BATCHES, CHUNK_SECONDS
@@ -35,12 +36,14 @@ class MemoryRedis(Server):
         self.chunk_subscribers: dict[str, list[Callable[[], None]]] = {}
         self._chunk_ids, self._now = itertools.count(1), now
         self.context_tables = ContextTables(now)
+        self.viewers: Expiring[str] = Expiring(now)
         self.listeners: list[Callable[[str], object]] = []
 
     def wipe(self) -> None:
         for table in (self.leases, self.hot_copies, self.watches, self.used_ids, self.positions, self.chunks):
             table.items.clear()
         self.watched_leases.clear()
+        self.viewers.items.clear()
         self.context_tables.wipe()
 
     def expire_unrenewed_leases(self) -> None:
@@ -99,6 +102,7 @@ class MemoryHotTier(Client[MemoryRedis]):
         self._next_renewal: asyncio.TimerHandle | None = None
         self._listeners: list[Callable[[str], None]] = []
         self.contexts = MemoryContexts(redis, redis.context_tables, link)
+        self.viewers = MemoryViewers(redis, redis.viewers, link)
         link.on_cut.append(self._expire_if_disconnected)
         redis.listeners.append(self._receive_hint)
 

@@ -11,6 +11,7 @@ from safepoint.adapters.redis.problems import Unsuitable
 from safepoint.adapters.redis.renewer import Renewer
 from safepoint.adapters.redis.subscriber import Subscriber
 from safepoint.adapters.redis.topology import Mode
+from safepoint.adapters.redis.viewers import RedisViewers
 from safepoint.adapters.redis.wire import OutOfMemory, Wire
 from safepoint.common.tasks import Batcher, finish_all
 from safepoint.core.errors import ConfigError, Unavailable
@@ -33,6 +34,7 @@ class RedisHotTier:
         # Apart, so that hints do not queue behind the wake-ups for chunks.
         self._hints, self._chunk_wakeups = Subscriber(self._wire), Subscriber(self._wire)
         self.contexts = RedisContexts(self._commands, self._wire)
+        self.viewers = RedisViewers(self._commands, self._wire)
 
     async def probe(self) -> None:
         try:

@@ -7,6 +7,7 @@ from enum import StrEnum, auto
 from typing import Protocol
 
 from safepoint.core.ports.contexts import Contexts
+from safepoint.core.ports.viewers import Viewers
 
 # Redis keeps this many of a run's batches of chunks, each for this long. A listener further behind gets only the reply.
 CHUNK_BATCHES_MAX = 4096
@@ -38,6 +39,9 @@ class Grant:
 class HotTier(Protocol):
     @property
     def contexts(self) -> Contexts: ...
+
+    @property
+    def viewers(self) -> Viewers: ...
 
     async def probe(self) -> None:
         """Raise `ConfigError` if the server cannot keep leases safely, or `Unavailable` if it cannot be used now."""
