@@ -49,7 +49,7 @@ async def test_a_call_is_withheld_then_shown_and_decided(world, desk, reviewer, 
 
 @pytest.mark.parametrize(
     ("fields", "problem"),
-    [({"value-1": "ten", "value-1-type": "text"}, "must have the type number"), ({"whole": "{}"}, "required")],
+    [({"value-1": "ten"}, "Amount must be a number"), ({"whole": "{}"}, "Order must be given")],
 )
 async def test_arguments_that_do_not_fit_are_refused(world, desk, reviewer, fields, problem):
     await desk.say(LARGE)
@@ -86,7 +86,7 @@ async def test_a_failed_turn_shows_its_calls_but_not_one_that_is_under_review(wo
     (approval,), (handoff,) = await reviews(world, "proposal"), await reviews(world, "handoff")
     page = await text_of(reviewer, f"/reviews/{handoff}")
     assert "could not answer" in page and "4000" in page and "Withheld" in page
-    assert 'refund was carried out. Its result: {"refunded":7.25}' in page
+    assert "7.25" in page.partition('id="done"')[2].partition('id="facts"')[0]
     assert not [each for each in ("4321.0", "refund 4321", "4321 for") if each in page]
 
     await reviewer.assess(approval)

@@ -19,7 +19,7 @@ async def test_an_override_needs_a_new_value_and_a_reason_and_becomes_the_fact(s
     review, reviewer = await review_of(sp, "case", "claim"), await sign_in("reviewer")
     await reviewer.assess(review)
     for decision, fields, problem in [
-        ("override", {"value": "", "note": "why"}, "Give the corrected value"),
+        ("override", {"value": "", "note": "why"}, "Value must be filled in"),
         ("override", {"value": "0042", "note": "why"}, "own value"),
         ("override", {"value": "1234", "note": " "}, "Give a reason"),
         ("refuse", {"note": "why"}, "Choose a decision"),
@@ -47,7 +47,8 @@ async def test_the_first_decision_stands_and_the_loser_is_told(sp, sign_in):
     winner = [("approved", {"refund": 5}, "one"), ("overridden", None, "two")][answers[1].status_code == 200]
     decision = await _decision(sp, "case", {"refund": 5})
     assert (decision.status, decision.action, decision.reviewer) == winner
-    assert f"already {winner[0]} by {winner[2]}" in max(answers, key=lambda each: each.status_code).text
+    said = "refused" if winner[1] is None else "approved"
+    assert f"already {said} by {winner[2]}" in max(answers, key=lambda each: each.status_code).text
 
 
 async def test_roles_escalation_and_tenants(sp, sign_in):
@@ -104,7 +105,7 @@ async def test_effects_are_settled_and_handoffs_handed_back(sp, sign_in):
     # The first attempt's form must not settle the second attempt.
     assert (await reviewer.decide(first, "applied")).status_code == 409
     second = await review_of(sp, "case", "effect")
-    assert "Give the result" in (await reviewer.decide(second, "applied")).text
+    assert "Result must be filled in" in (await reviewer.decide(second, "applied")).text
     await reviewer.decide(second, "applied", **{"value": '{"id": 7}', "value-type": "json"})
     assert (await try_to_pay(), len(calls)) == ({"id": 7}, 2)
 

@@ -91,8 +91,8 @@ async def _review(page):
     await expect(page.locator("[name=decision]:checked")).to_have_count(0)
     await expect(page.locator("#from-customer")).to_have_count(0)
 
-    await page.keyboard.press("o")
-    await _tab_to(page, page.get_by_label("amount", exact=True))
+    await page.keyboard.press("Alt+o")
+    await _tab_to(page, page.get_by_label("Amount", exact=True))
     await page.keyboard.type("40")
     await _tab_to(page, page.get_by_label("Reason"))
     await page.keyboard.type("Only one settled")

@@ -32,8 +32,8 @@ async def test_the_queue_is_by_deadline_in_bounded_pages_with_capped_counts(sp, 
     assert list(map(_listed, pages)) == [[sooner, soon], [late, never]]
     counts = dict(re.findall(r'id="filter-(\w+)".*?<b>(.*?)</b>', pages[0]))
     assert (counts["all"], counts["proposal"], counts["handoff"], counts["claim"]) == ("4+", "3+", "1", "0")
-    # The filter lasts from one review to the next, and the end leads back to the start.
-    for after, expected in [(late, never), (never, sooner)]:
+    # The filter lasts from one review to the next, and what was skipped comes round last.
+    for after, expected in [(sooner, soon), (soon, late), (late, never), (never, sooner)]:
         assert (await reviewer.get(f"/next?after={after}&kind=proposal")).url.raw_path.decode() == (
             f"/reviews/{expected}?kind=proposal"
         )

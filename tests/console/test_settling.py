@@ -50,7 +50,7 @@ async def test_a_result_of_the_wrong_type_is_refused_and_stays_in_the_form(world
         assert "additionalProperties" not in (await reviewer.get(path)).text
     refused = await reviewer.decide(review, "applied", value="ORD-1", note="Per the provider")
     assert refused.status_code == 400
-    assert all(each in refused.text for each in ('role="alert"', 'value="ORD-1"', "Per the provider"))
+    assert all(each in refused.text for each in ('role="alert"', "ORD-1</textarea>", "Per the provider"))
     assert (await world.sp.reviews.show(review)).status == "open"
 
 
@@ -58,7 +58,7 @@ async def test_a_settlement_is_corrected_until_the_run_uses_it(world, reviewer, 
     settled = await _send(reviewer, review, await reviewer.get(f"/reviews/{review}"), '{"id": 1}')
     assert "Correct the outcome" in settled.text
     corrected = await _send(reviewer, review, settled, '{"id": 2}')
-    assert corrected.text.count("closed: applied by <bdi>reviewer</bdi>.") == 1
+    assert corrected.text.count("gone through, by <bdi>reviewer</bdi>.") == 1
     assert await _try_to_order(world.sp) == {"id": 2}
     too_late = await _send(reviewer, review, corrected, '{"id": 3}')
     assert (too_late.status_code, _form(too_late)) == (409, None)
@@ -71,7 +71,7 @@ async def test_a_stale_form_replaces_a_settlement_only_after_showing_it(world, r
     sends = [_send(colleague, review, page, '{"id": 1001}'), _send(reviewer, review, page, '{"id": 2002}')]
     saved, refused = await asyncio.gather(*sends) if at_once else [await each for each in sends]
     assert (saved.status_code, refused.status_code) == (200, 409)
-    assert all(each in html.unescape(refused.text) for each in ("by colleague", ">1001<", 'value="{"id": 2002}"'))
+    assert all(each in html.unescape(refused.text) for each in ("by colleague", ">1001<", '{"id": 2002}</textarea>'))
     assert [each.result for each in (await world.sp.show("case")).effects] == [{"id": 1001}]
     await _send(reviewer, review, refused, '{"id": 2002}')
     assert await _try_to_order(world.sp) == {"id": 2002}
@@ -89,13 +89,14 @@ async def test_a_settlement_made_while_the_form_is_being_handled_stands(world, r
     assert await _try_to_order(world.sp) == {"id": 1001}
 
 
-async def test_a_settlement_that_is_withheld_cannot_be_replaced(world, reviewer):
-    await propose(world.sp, "case")
+async def test_an_open_proposal_withholds_only_what_repeats_it_from_a_settlement(world, reviewer):
+    await propose(world.sp, "case", {"id": 1001})
     await _try_to_order(world.sp)
     review = await review_of(world.sp, "case", "effect")
     await world.sp.settle("case", "order", "applied", {"id": 1001}, actor="operator")
-    refused = await reviewer.decide(review, "not_applied", settlements="1")
-    assert (refused.status_code, _form(refused), "1001" in refused.text) == (409, None, False)
+    page = await reviewer.get(f"/reviews/{review}")
+    assert "Some details are withheld" in page.text and ">1001<" not in page.text
+    assert (await _send(reviewer, review, page, '{"id": 2002}')).status_code == 200
 
 
 async def test_whoever_escalated_an_effect_cannot_settle_it(world, review):

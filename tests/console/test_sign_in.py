@@ -25,7 +25,7 @@ async def app(unused_servers):
 async def test_every_page_and_form_needs_a_session(app):
     async with Browser(app) as browser:
         responses = [await browser.get(path) for path in PAGES] + [await browser.submit(path) for path in FORMS]
-        assert {each.url.path for each in responses} == {"/sign-in"}
+        assert all(each.url.path == "/sign-in" or each.status_code == 401 for each in responses)
         # Signing in leads to the page last asked for.
         pasted = await browser.submit("/sign-in", token=f" {token_for('one', Role.REVIEWER)} ")
         assert pasted.url.path == PAGES[-1]

@@ -12,7 +12,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from safepoint.apps.console import calibration, queue, review, run_page, runs, sign_in
+from safepoint.apps.console import answering, calibration, next_review, queue, review, run_page, runs, sign_in
 from safepoint.apps.console.rendering import render
 from safepoint.apps.console.security import SecurityMiddleware
 from safepoint.apps.console.sessions import ViewerMiddleware
@@ -22,20 +22,30 @@ from safepoint.core.errors import InvalidArgument, NotFound, RunErased, Safepoin
 from safepoint.core.names import key_of
 from safepoint.pipeline.runtime.logs import log
 
+_TITLES = {
+    400: "That did not work",
+    401: "Signed out",
+    403: "Not sent",
+    404: "Not found",
+    503: "Not available",
+}
+
 
 def build_app(site: Site) -> ASGIApp:
     routes = [
         Route("/", queue.show),
-        Route("/next", queue.go_to_next),
+        Route("/next", next_review.go_to_next),
         Route("/reviews/{id}", review.show),
-        Route("/reviews/{id}/assess", review.assess, methods=["POST"]),
-        Route("/reviews/{id}/decide", review.decide, methods=["POST"]),
+        Route("/reviews/{id}/assess", answering.assess, methods=["POST"]),
+        Route("/reviews/{id}/decide", answering.decide, methods=["POST"]),
+        Route("/reviews/{id}/viewer", review.note_viewer, methods=["POST"]),
+        *(Route(f"/reviews/{{id}}/{form}", answering.back_to_review) for form in ("assess", "decide", "viewer")),
         Route("/runs", runs.list_runs),
         Route("/search", runs.search, methods=["GET", "POST"]),
         Route("/run", run_page.show),  # The id is in the query, as it may hold any character.
         Route("/calibration", calibration.show),
         Route("/sign-in", sign_in.with_token, methods=["GET", "POST"]),
-        Route("/sign-out", sign_in.sign_out, methods=["POST"]),
+        Route("/sign-out", sign_in.sign_out, methods=["GET", "POST"]),
         Mount("/static", StaticFiles(packages=[("safepoint.apps.console", "static")])),
     ]
     if site.settings.oidc_issuer:
@@ -56,6 +66,7 @@ def build_app(site: Site) -> ASGIApp:
 
 
 async def _error_page(request: Request, error: Exception) -> Response:
+    """Show the error. If it ended a review's form, also say whether that was saved, and give its text back."""
     if isinstance(error, HTTPException):
         status, message = error.status_code, error.detail
     elif isinstance(error, NotFound):
@@ -67,4 +78,14 @@ async def _error_page(request: Request, error: Exception) -> Response:
     else:
         log.warning("request_failed", error=describe_error(error))
         status, message = 503, "The console cannot reach its data. Try again in a moment; its log has the cause."
-    return render(request, "error.html", status, title=HTTPStatus(status).phrase, message=message)
+    is_answer = request.method == "POST" and request.url.path.startswith("/reviews/")
+    return render(
+        request,
+        "error.html",
+        status,
+        title=_TITLES.get(status) or HTTPStatus(status).phrase,
+        message=message,
+        code=status,
+        unsaved=getattr(request.state, "form", {}) if is_answer else None,
+        is_unknown=status == 503 and getattr(request.state, "may_have_saved", False),
+    )

@@ -2,18 +2,19 @@
 
 import asyncio
 import re
-from dataclasses import replace
 
 from starlette.responses import Response
 
+from safepoint.apps.console import viewers
 from safepoint.apps.console.visit import Visit, signed_in
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.log.head import ReviewKind
-from safepoint.core.policy.reviewing import Role
 from safepoint.core.policy.withholding import has_assessed
 from safepoint.core.ports import ReviewFilter
 from safepoint.sdk.calls.review_case import summarize
 
+# The kinds of review that a run waits on.
+BLOCKING_KINDS = frozenset({ReviewKind.PROPOSAL, ReviewKind.HANDOFF, ReviewKind.EFFECT})
 PAGE_ROWS = 50
 COUNT_MAX = 200
 # Escalated reviews are counted by reading their rows.
@@ -22,7 +23,7 @@ _ESCALATED_COUNT_MAX = 20
 
 @signed_in
 async def show(visit: Visit) -> Response:
-    store, tenant, now, where = visit.backend.store, visit.viewer.tenant, visit.backend.now(), _filter(visit)
+    store, tenant, now, where = visit.backend.store, visit.viewer.tenant, visit.backend.now(), filter_of(visit)
     rows, counts, escalated = await asyncio.gather(
         store.reviews(where),
         store.review_counts(tenant, now, COUNT_MAX),
@@ -37,6 +38,10 @@ async def show(visit: Visit) -> Response:
         "queue.html",
         reviews=reviews,
         where=where,
+        blocking_kinds=BLOCKING_KINDS,
+        colleagues=await viewers.colleagues(visit, [row.subject.id for row in rows[:PAGE_ROWS]]),
+        gate_is_down=visit.site.freshness.gate_is_down,
+        none_for_you=visit.query("none_for_you"),
         more=len(rows) > PAGE_ROWS,
         counts={kind: _capped(count, COUNT_MAX) for kind, count in counts.items()},
         total=f"{sum(counts.values()):,}" + ("+" if COUNT_MAX in counts.values() else ""),
@@ -44,18 +49,7 @@ async def show(visit: Visit) -> Response:
     )
 
 
-@signed_in
-async def go_to_next(visit: Visit) -> Response:
-    """Redirect to the review after `after`, or else the first. Postgres may not know yet that `after` is decided."""
-    where = replace(_filter(visit), limit=2)
-    if visit.viewer.role is not Role.SENIOR:
-        where = replace(where, escalated=False)
-    rows = await visit.backend.store.reviews(where) or await visit.backend.store.reviews(replace(where, after=None))
-    others = [row.subject.id for row in rows if row.subject.id != where.after]
-    return visit.go_to(f"/reviews/{others[0]}" if others else "/")
-
-
-def _filter(visit: Visit) -> ReviewFilter:
+def filter_of(visit: Visit) -> ReviewFilter:
     kind, after = visit.query("kind"), visit.query("after")
     if kind is not None and kind not in set(ReviewKind):
         raise InvalidArgument(f"The kind must be one of {', '.join(ReviewKind)}.")

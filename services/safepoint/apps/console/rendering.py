@@ -1,5 +1,7 @@
 """Renders the templates. Every value is escaped, so customers' text stays text."""
 
+import base64
+import hmac
 import secrets
 from datetime import UTC, datetime
 from typing import Any
@@ -10,6 +12,9 @@ from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from safepoint.apps.console.identity import Viewer
+from safepoint.core.log.outcome_words import as_phrase
+from safepoint.core.names import key_of
 from safepoint.core.times import to_datetime
 
 
@@ -37,7 +42,7 @@ def _stamp(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S %Z}".strip()
 
 
-def _words(name: str) -> str:
+def as_label(name: str) -> str:
     return name.replace("_", " ").replace("-", " ").capitalize()
 
 
@@ -59,14 +64,31 @@ _TEMPLATES = jinja2.Environment(
     auto_reload=False,
 )
 _TEMPLATES.globals.update(url=url)
-_TEMPLATES.filters.update(
-    text=as_text, json=as_json, ago=relative_time, stamp=_stamp, words=_words, percent=_percent, instant=to_datetime
-)
+_TEMPLATES.filters.update(text=as_text, json=as_json, words=as_label, phrase=as_phrase, percent=_percent)
+_TEMPLATES.filters.update(ago=relative_time, stamp=_stamp, instant=to_datetime)
 
 
 def render(request: Request, template: str, status: int = 200, **context: Any) -> Response:
-    session = request.session
+    session, viewer = request.session, request.state.viewer
     if "csrf" not in session:
         session["csrf"] = secrets.token_urlsafe(24)
-    shared = {"viewer": request.state.viewer, "csrf": session["csrf"], "now": datetime.now(UTC)}
+    shared = {
+        "viewer": viewer,
+        "csrf": session["csrf"],
+        "now": datetime.now(UTC),
+        "just_saved": "saved" in session and session.pop("saved"),
+        "person": viewer and key_of("person", viewer.tenant, viewer.name)[:16],
+        "draft_key": viewer and _draft_key(request, viewer),
+    }
     return HTMLResponse(_TEMPLATES.get_template(template).render(shared | context), status)
+
+
+def _draft_key(request: Request, viewer: Viewer) -> str:
+    """Return the key with which this person's browser encrypts unsent text. Only their own pages have it.
+
+    A console with no secret has one user, whose text must outlast a restart, so that key rests on no secret.
+    """
+    secret = request.app.state.site.settings.secret
+    material = secret.get_secret_value().encode() if secret else b""
+    purpose = f"console.draft {key_of('person', viewer.tenant, viewer.name)}"
+    return base64.b64encode(hmac.digest(material, purpose.encode(), "sha256")).decode()

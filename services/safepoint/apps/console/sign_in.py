@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from authlib.integrations.starlette_client import OAuth
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -20,7 +21,10 @@ _TIMEOUT_SECONDS = 10
 
 
 async def with_token(request: Request) -> Response:
-    fields = await checked_form(request) if request.method == "POST" else request.query_params
+    try:
+        fields = await checked_form(request) if request.method == "POST" else request.query_params
+    except HTTPException as error:
+        return _sign_in_page(request, error.status_code, "This page was out of date. Sign in again.")
     if "token" not in fields:
         return _sign_in_page(request)
     site = site_of(request)
@@ -40,14 +44,17 @@ def _sign_in_page(request: Request, status: int = 200, problem: str | None = Non
 
 
 async def _open_session(request: Request, viewer: Viewer, *, by_token: bool) -> Response:
-    wanted = request.session.get("return_to", "/")
-    await site_of(request).sessions.open(request.session, viewer, by_token=by_token)
+    session, before = request.session, dict(request.session)
+    wanted, last = before.get("return_to", "/"), before.get("viewer", {})
+    await site_of(request).sessions.open(session, viewer, by_token=by_token)
+    if (last.get("tenant"), last.get("name")) == (viewer.tenant, viewer.name) and "csrf" in before:
+        session["csrf"] = before["csrf"]  # The forms in this person's other tabs go on working.
     return redirect(wanted)
 
 
 async def sign_out(request: Request) -> Response:
     """End the session. One that cannot be checked is ended too, so that an outage keeps nobody signed in."""
-    if request.state.viewer is None and not request.state.unchecked:
+    if request.method != "POST" or (request.state.viewer is None and not request.state.unchecked):
         return redirect("/sign-in")
     await checked_form(request)
     request.state.viewer = None

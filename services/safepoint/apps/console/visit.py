@@ -73,27 +73,45 @@ def signed_in(page: Callable[[Visit], Awaitable[Response]]) -> Callable[[Request
 
     @functools.wraps(page)
     async def endpoint(request: Request) -> Response:
+        if request.method == "POST":
+            await _read_form(request)  # First, so that an error's page can give back what was typed.
         if request.state.unchecked:
             raise request.state.unchecked
         if (viewer := request.state.viewer) is None:
-            wanted = request.url.path + (f"?{request.url.query}" if request.url.query else "")
-            if request.method == "GET" and len(json.dumps(wanted)) <= _RETURN_CHARS_MAX:
-                request.session["return_to"] = wanted
-            return redirect("/sign-in")
+            return _ask_to_sign_in(request)
         return await page(Visit(request, viewer, await checked_form(request) if request.method == "POST" else {}))
 
     return endpoint
 
 
-async def checked_form(request: Request) -> dict[str, str]:
-    """Return the posted fields, after checking the form's size and its CSRF token."""
+def _ask_to_sign_in(request: Request) -> Response:
+    """Remember where to return to. A review's form is answered with a page that keeps what was typed."""
+    session, path = request.session, request.url.path
+    session.pop("skipped", None)  # Signing in needs the room.
+    is_answer = request.method == "POST" and path.endswith(("/assess", "/decide"))
+    wanted = (path.rpartition("/")[0] if is_answer else path) + (f"?{request.url.query}" if request.url.query else "")
+    # The queue reloads by itself, and must not take the place of a form in another tab.
+    is_wanted = is_answer or (request.method == "GET" and (path != "/" or "return_to" not in session))
+    if is_wanted and len(json.dumps(wanted)) <= _RETURN_CHARS_MAX:
+        session["return_to"] = wanted
+    if is_answer:
+        raise HTTPException(401, "You are signed out. Sign in, and you will come back to this form.")
+    return redirect("/sign-in")
+
+
+async def _read_form(request: Request) -> dict[str, str]:
     length = request.headers.get("content-length", "")
     if not length.isdecimal() or int(length) > _FORM_BYTES_MAX or "transfer-encoding" in request.headers:
-        raise HTTPException(413, "A form may hold at most 1 MB, and must state its length. Nothing was saved.")
+        raise HTTPException(413, "A form may hold at most 1 MB, and must state its length.")
     async with request.form(max_files=0) as posted:
         # Browsers send every line break as CRLF.
-        form = {name: str(value).replace("\r\n", "\n") for name, value in posted.items()}
-    expected = request.session.get("csrf")
+        request.state.form = form = {name: str(value).replace("\r\n", "\n") for name, value in posted.items()}
+    return form
+
+
+async def checked_form(request: Request) -> dict[str, str]:
+    """Return the posted fields, after checking the form's size and its CSRF token."""
+    form, expected = await _read_form(request), request.session.get("csrf")
     if not expected or not secrets.compare_digest(form.get("csrf", "").encode(), expected.encode()):
-        raise HTTPException(403, "This form is not from your present session. Reload the page, and send it again.")
+        raise HTTPException(403, "This form is from an earlier sign-in, or another person's. Open the page again.")
     return form

@@ -13,6 +13,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from safepoint.core.errors import InvalidArgument, StateMismatch, UnstorableValue
 from safepoint.core.log.entries import RecordedResult
 from safepoint.core.state.callables import underlying
+from safepoint.core.state.declared_types import AnswerSchema
 from safepoint.core.state.lost_types import lost_types, with_types
 from safepoint.core.state.mismatches import first_problem, unknown_field
 from safepoint.core.state.values import Json, freeze, thaw, through_json
@@ -126,6 +127,6 @@ def _adapter_for(annotation: Any) -> TypeAdapter[Any]:
 @functools.lru_cache(maxsize=1024)
 def _schema_of(adapter: TypeAdapter[Any]) -> Json:
     try:
-        return through_json(adapter.json_schema(by_alias=False), "schema")
+        return through_json(adapter.json_schema(by_alias=False, schema_generator=AnswerSchema), "schema")
     except (PydanticUserError, UnstorableValue):  # Then a wrong settlement is found when the run reads it.
         return None

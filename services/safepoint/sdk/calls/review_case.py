@@ -11,7 +11,14 @@ from safepoint.core.log.records import Evidence, Kind, Outcome, Record
 from safepoint.core.log.view import data_of, view_of
 from safepoint.core.names import RunRef, find_person
 from safepoint.core.policy.reviewing import escalators
-from safepoint.core.policy.withholding import Withholding, is_expired, reviews_to_assess_first, unassessed
+from safepoint.core.policy.withholding import (
+    WITHHELD,
+    Timing,
+    Withholding,
+    is_expired,
+    reviews_to_assess_first,
+    unassessed,
+)
 from safepoint.core.state.shapes import Shape, shape_for
 from safepoint.core.state.values import thaw
 from safepoint.core.times import to_datetime
@@ -140,6 +147,8 @@ def _shown(details: dict[str, Any], withholding: Withholding) -> dict[str, Any]:
     if "done" in details:
         shown["facts"] = withholding.facts(details["facts"])
         shown["done"] = [_shown(each, withholding) for each in details["done"]]
+        for each in shown["done"]:
+            each["name"] = WITHHELD if withholding.hides(each["name"], Timing.EARLIER) else each["name"]
     return shown
 
 
