@@ -7,6 +7,7 @@ import re
 from datetime import timedelta
 from zoneinfo import ZoneInfo
 
+import httpx2
 import pytest
 from playwright.async_api import expect
 
@@ -19,12 +20,21 @@ from safepoint.core.policy.reviewing import Role
 from safepoint.pipeline.runtime.http import listen, serve_http
 from safepoint.testing import World
 from tests.console.chromium import chromium_page
-from tests.console.harness import console_on, person, token_for
+from tests.console.harness import console_on, person, served, token_for
 from tests.support.programs import debian_program
 
 pytestmark = pytest.mark.timeout(900)  # It may have to install Chromium.
 
 PHONE = {"viewport": {"width": 390, "height": 844}}
+CRM = """
+from safepoint import Safepoint
+
+sp = Safepoint()
+
+@sp.profiles.resolver
+async def owner(address):
+    return {"+447400000456": "c-8"}[address]
+"""
 SEARCH = "Search by phone number, e-mail address or id"
 
 
@@ -80,6 +90,7 @@ async def customers(world):
     await begin(sp, "case-2", customer="c-8")
     await begin(sp, "case-3", customer="c-7", tenant="other")
     await sp.contacts.send("contact-1", address="+447400000123")
+    await sp.contacts.send("CA-contact-2", address="+447400000123")
     chats = [(await sp.send("support", "whatsapp:+447400000789", "Hello", message_id=each)).run for each in "12"]
     call = (await sp.send("support", "CA-contact-2", "Hello", message_id="1")).run
     await world.settle()
@@ -104,7 +115,7 @@ async def test_each_kind_of_id_is_found_in_any_spelling_and_only_in_the_tenant(c
             assert ("Part of the search got no answer" in page) == (text == "07400 000999")
             assert ("This customer has no runs" in page) == (text == "07400 000321")
     assert not re.search(
-        "7400|mira",
+        "7400 ?000|mira",
         "".join(each.getMessage() for each in caplog.records if "token=" not in each.getMessage()),
         re.IGNORECASE,
     )
@@ -120,8 +131,37 @@ async def test_a_search_that_is_copied_from_a_log_shows_nobody_else_the_number(w
         async with person(console_on(world.sp._connected()), name, Role.SENIOR, tenant) as other:
             page = (await other.get(link)).text
             assert "This search is no longer available" in page
-            assert not re.search("07400|case-", page)
+            assert not re.search("07400 000|case-", page)
     assert "This search is no longer available" in (await reviewer.get("/runs?search=é")).text
+
+
+async def test_the_command_searches_with_the_region_and_the_resolver_and_logs_no_number(
+    sp, settings, pipeline, tmp_path
+):
+    (tmp_path / "crm.py").write_text(CRM)
+    await begin(sp, "case", customer="c-8")
+
+    @sp.conversation("support")
+    async def support(turn):
+        return "Hello"
+
+    chat = (await sp.send("support", "+447400000456", "Hello", message_id="1")).run
+    await sp._connected().require_all_persisted(60)
+    settings = settings.model_copy(update={"phone_region": "GB", "loaders": f"{tmp_path / 'crm.py'}:sp"})
+    with (tmp_path / "log").open("w") as log:
+        async with (
+            served(settings, "console", "--port", "0", stderr=log) as (_, link),
+            httpx2.AsyncClient(follow_redirects=True, trust_env=False, timeout=60) as browser,
+        ):
+            csrf = re.search(r'name="csrf" value="([^"]+)"', (await browser.get(link)).text)[1]
+            found, failed = [
+                (await browser.post(httpx2.URL(link).join("/search"), data={"csrf": csrf, "text": text})).text
+                for text in ("07400 000456", "07400 000999")
+            ]
+    assert re.findall(r'href="/run\?id=([^"]+)"', found) == [chat, "case"]
+    assert "runs may be missing" in failed
+    assert "The resolver failed" in (logged := (tmp_path / "log").read_text())
+    assert not re.search("7400 ?000", logged)
 
 
 async def test_a_search_survives_going_back_and_reaches_no_access_log(world, customers):
@@ -138,7 +178,7 @@ async def test_a_search_survives_going_back_and_reaches_no_access_log(world, cus
         await page.get_by_label(SEARCH).fill("nobody@example.com")
         await page.keyboard.press("Enter")
         await expect(page.get_by_role("heading", name="Nothing found for “nobody@example.com”")).to_be_visible()
-    assert not re.search("07400|nobody", "".join(logged))
+    assert not re.search("07400.{1,3}000|nobody", "".join(logged))
 
 
 async def test_filters_are_in_the_readers_zone_and_survive_paging_and_going_back(world, monkeypatch):

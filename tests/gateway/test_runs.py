@@ -339,3 +339,6 @@ async def test_the_reads_see_every_acknowledged_boundary(world, agent, run_id):
     assert (await agent.get(run_id))["result"] == "The caller hung up."
     await world.start("persister")
     assert [each["id"] for each in (await agent.send("GET", "/v1/runs", status="failed"))["runs"]] == [run_id]
+    [listed] = (await agent.send("GET", "/v1/runs", outcome="failed", since="1h"))["runs"]
+    for other in ({"after": listed["cursor"]}, {"label": "prompt=v2"}, {"until": "1h"}, {"since": "2999-01-01"}):
+        assert await agent.send("GET", "/v1/runs", outcome="failed", **other) == {"runs": []}

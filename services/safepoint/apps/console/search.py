@@ -4,16 +4,19 @@ import asyncio
 import contextlib
 import re
 import unicodedata
+from collections.abc import Awaitable
 from dataclasses import dataclass
 
+from safepoint.common.error_text import describe_error
 from safepoint.core.conversation.ids import ConversationRef
 from safepoint.core.customers.addresses import address_forms, bare_address
 from safepoint.core.customers.links import find_match, links_key
 from safepoint.core.customers.profiles import customer_key
-from safepoint.core.errors import BadRecord, InvalidArgument, Unavailable
+from safepoint.core.errors import BadRecord, ConfigError, InvalidArgument, Unavailable
 from safepoint.core.limits import NAME_BYTES_MAX
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Backend, RunSelection
+from safepoint.pipeline.runtime.logs import log
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.conversation.directory import latest_stored_run
 
@@ -29,24 +32,27 @@ class Found:
 
 
 async def find(connection: Connection, tenant: str, text: str) -> Found:
-    backend, tidy = connection.backend, tidied(text)
+    backend, tidy, failures = connection.backend, tidied(text), []
     ids = _spellings(text, connection.phone_region)
-    customers, is_complete = [], True
-    for look_up in (_address_owners, _contact_customer):
+
+    async def or_nothing(look_up: Awaitable[list[str]]) -> list[str]:
         try:
-            customers += await look_up(connection, tenant, tidy)
-        except Unavailable:
-            is_complete = False
+            return await look_up
+        except (Unavailable, ConfigError) as error:
+            log.warning("part of a search failed", error=describe_error(error))
+            failures.append(error)
+            return []
+
     profiles = await backend.store.profiles([customer_key(tenant, each) for each in ids])
-    customers += [each for each in ids if customer_key(tenant, each) in profiles]
-    keys = [RunRef(tenant, each).key for each in ids]
-    try:
-        keys += await _conversation_runs(backend, tenant, ids)
-    except Unavailable:
-        is_complete = False
-    candidates = sorted({*customers, *ids})
+    customers = [each for each in ids if customer_key(tenant, each) in profiles]
+    customers += await or_nothing(_address_owners(connection, tenant, tidy))
+    _, named = await backend.store.heads([RunRef(tenant, each).key for each in ids])
+    keys = [*named, *await or_nothing(_conversation_runs(backend, tenant, ids))]
+    of_contact = await _contact_customer(connection, tenant, tidy)
+    # A contact's own run would be lost among its customer's others.
+    candidates = sorted({*customers, *ids, *(() if keys else of_contact)})
     selection = RunSelection(keys, candidates, [customer_key(tenant, each) for each in candidates])
-    return Found(selection, sorted(set(customers)), is_complete)
+    return Found(selection, sorted({*customers, *of_contact}), not failures)
 
 
 def tidied(text: str) -> str:
@@ -97,7 +103,7 @@ async def _address_owners(connection: Connection, tenant: str, tidy: str) -> lis
 async def _contact_customer(connection: Connection, tenant: str, tidy: str) -> list[str]:
     """Return the customer of a contact of the last hour. Only Redis has that, and it may lose it at any time."""
     backend = connection.backend
-    with contextlib.suppress(Unavailable, BadRecord):
+    with contextlib.suppress(Unavailable, ConfigError, BadRecord):
         if match := find_match(backend.keys, tenant, tidy, await backend.hot.contexts.linked(links_key(tenant, tidy))):
             return [match.customer]
     return []
