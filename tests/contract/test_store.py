@@ -106,6 +106,20 @@ async def test_a_run_is_loaded_in_log_order_within_its_scope(fill):
     assert (await fill.store.load(key("a"), 1, HEAD_ONLY)).offset == 0
 
 
+async def test_a_load_may_leave_out_what_the_snapshot_has_taken_in_or_what_is_past_a_depth(fill):
+    root, read, unread = fill.add("a", Kind.FENCE), fill.add("a", Kind.SIGNAL), fill.add("a", Kind.SIGNAL)
+    snapshot = fill.add("a", Kind.CHECKPOINT, snapshot=True, snapshot_answers=1)
+    late = fill.add("a", Kind.SIGNAL)
+    await fill.commit()
+    for scope, records in [
+        (LATEST, [unread, snapshot, late]),
+        (replace(LATEST, answers_after=None), [snapshot]),
+        (replace(LATEST, answers_after=2), [snapshot, late]),
+        (replace(EVERYTHING, depth_through=1), [root, read, unread]),
+    ]:
+        assert [entry.record for entry in (await fill.store.load(key("a"), 0, scope)).entries] == records
+
+
 async def test_runs_are_filtered_and_paged(fill):
     fill.add("done", Kind.FENCE, customer="c")
     fill.add("queued", Kind.SUBMIT, agent="x")

@@ -257,3 +257,19 @@ async def test_an_encrypted_run_is_never_archived_in_the_clear(world, folder, ke
         await run.finish(CARD)
     job = await world.client(policy=policy(archive_after_days=0), encryption_keys=keys)
     assert ((await job.apply_retention()).counts[0].unreadable, objects(folder)) == (1, [])
+
+
+async def test_a_long_run_resumes_from_the_archive_with_its_old_results_and_signals(world, operator):
+    sp, job = world.sp, await operator(open={"archive_after_days": 1})
+    async with sp.run("case") as run:
+        for number in range(6):
+            await sp.signal("case", "turn", number)
+            await run.wait_for("turn")
+            await run.effect(str(number), lambda n, idempotency_key: str(n) * 20_000, number)
+        await sp.signal("case", "turn", "unread")
+    await world.advance(2 * DAY)
+    assert (await job.apply_retention()).archived == 1
+    async with sp.run("case") as run:
+        assert (run._opened.journal.effects, (await run.wait_for("turn")).value) == ({}, "unread")
+        for number in range(6):
+            assert await run.effect(str(number), lambda n, idempotency_key: "again", number) == str(number) * 20_000

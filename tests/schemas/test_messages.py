@@ -30,7 +30,21 @@ from tests.schemas import traffic
 
 SAMPLES = sorted(FOLDER.glob("samples/*.jsonl"))
 # The header fields that a writer adds to those of a record's type.
-ENVELOPE = {"id", "v", "kind", "tenant", "run", "at", "digest", "parent", "snapshot", "link", "under", "seen"}
+ENVELOPE = {
+    "id",
+    "v",
+    "kind",
+    "tenant",
+    "run",
+    "at",
+    "digest",
+    "parent",
+    "snapshot",
+    "snapshot_answers",
+    "link",
+    "under",
+    "seen",
+}
 TRACE_FIELDS = {"span", "labels", "turn"}  # And in a conversation.
 CONVERSATION_KINDS = CONVERSATION_INPUTS | {Kind.CONVERSATION, Kind.TURN, Kind.CALL, Kind.PROPOSAL}
 

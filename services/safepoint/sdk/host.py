@@ -41,6 +41,7 @@ def attach(
     """Return the run for one request of the agent that it was delegated to. `stored` must be up to date."""
     writer = Writer(connection.backend, connection.background, ref, lease, stored, request)
     writer.on_record = on_record
+    stored.needed.steps = True  # Each opening over HTTP is told their names.
     state = schema.type.initial() if stored.view.state is None else stored.view.state
     return OpenRun(connection, writer, schema, state, span)
 

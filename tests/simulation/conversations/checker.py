@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 
 from safepoint.core.conversation.history import History
 from safepoint.core.log.codec import decode
+from safepoint.core.log.journal import Journal
+from safepoint.core.log.offloading import offload_as
 from safepoint.core.log.view import view_of
 from safepoint.core.ports import Entry, Topic
 from tests.simulation.conversations.fold import ConversationRun
@@ -144,6 +146,7 @@ class Checker:
             if (each.answer <= journal.get("answers", 0) if each.answer else each.depth <= copy["depth"])
         ]
         for reader in (view_of(entries), History.of(each.record for each in entries)):
+            offload_as(reader.journal, Journal.model_validate(journal))  # A history keeps the id of every signal.
             ours, theirs = _comparable(journal), _comparable(reader.journal.dump())
             differing = {key: (ours.get(key), theirs.get(key)) for key in ours | theirs}
             self._require(ours == theirs, JOURNAL, {key: pair for key, pair in differing.items() if pair[0] != pair[1]})

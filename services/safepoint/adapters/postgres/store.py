@@ -70,7 +70,7 @@ class PostgresStore(Database):
 
     async def load(self, key: str, partition: int, scope: Scope) -> Stored:
         wanted = scope.chain, scope.whole, scope.answers_after, scope.depth_after
-        run, *rows = await self.fetch("load", key, partition, *wanted)
+        run, *rows = await self.fetch("load", key, partition, *wanted, scope.since_snapshot, scope.depth_through)
         head = Head() if run["body"] is None else parse_head(run["body"])
         entries: list[Entry] = []
         for start in range(0, len(rows), _ROWS_BETWEEN_PAUSES):

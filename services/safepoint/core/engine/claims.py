@@ -94,13 +94,29 @@ def repeated_claim(claims: ClaimsById, field: str, claimed: str, caller: Caller,
     way to the later ones: each new verdict would wake a hosted agent, which would make them all yet again.
     """
     ids = list(claims)
-    for index in range(ids.index(caller.claims_reached[field]) if field in caller.claims_reached else 0, len(ids)):
+    reached = caller.claims_reached.get(field, "")
+    for index in range(ids.index(reached) if reached in claims else 0, len(ids)):
         if claims[ids[index]].fingerprint == claimed:
             later = [claims[each] for each in ids[index + 1 :]]
-            is_replay = caller.restarts and all(each.follows and not caller.is_past(each.place, step) for each in later)
-            if is_replay or not later:
+            if all(_is_still_to_come(each, caller, step) for each in later):
                 return ids[index]
     return None
+
+
+def _is_still_to_come(claim: ClaimEntry, caller: Caller, step: str | None) -> bool:
+    return caller.restarts and claim.follows and not caller.is_past(claim.place, step)
+
+
+def needs_offloaded_claims(
+    journal: Journal, on_field: ClaimsById, claimed: str, caller: Caller, step: str | None
+) -> bool:
+    """Whether `repeated_claim` could give another answer if it had the claims that were offloaded."""
+    if journal.offloaded is None or not on_field:
+        return False
+    *earlier, latest = on_field.values()
+    was_made = journal.has_offloaded(("claim", latest.field, claimed))
+    was_made = was_made or any(each.fingerprint == claimed for each in earlier)
+    return was_made and _is_still_to_come(latest, caller, step)
 
 
 def reasons_for_review(earlier: Sequence[ClaimEntry], value: Json) -> list[str]:

@@ -113,9 +113,10 @@ def default_key(namespace: str, ref: RunRef, name: str, after: str | None) -> st
     return key_of(namespace, ref.tenant, ref.id, name, *filter(None, [after]))
 
 
-def next_action(request: EffectRequest, situation: Situation) -> Action:
+def next_action(request: EffectRequest, situation: Situation, recalled: EffectEntry | None = None) -> Action:
+    """Decide. `recalled` is the effect's entry, which must be given if it was offloaded."""
     name = situation.journal.effect_name(request.name)
-    effect = situation.journal.effects.get(name)
+    effect = situation.journal.effects.get(name, recalled)
     if effect is not None:
         if effect.arguments not in (fingerprint(request.arguments), ANY_ARGUMENTS):
             raise EffectConflict(

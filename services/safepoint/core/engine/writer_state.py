@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 import orjson
@@ -15,17 +15,21 @@ from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.head import Head
 from safepoint.core.log.journal import Journal
 from safepoint.core.log.keys import Keyring
+from safepoint.core.log.offloading import Needed, offload_as, offloaded
+from safepoint.core.log.recalled import Recalled
 from safepoint.core.log.records import Content, Kind, Record
-from safepoint.core.log.view import View, chain_of, view_of
+from safepoint.core.log.view import View, chain_of, writers_view_of
 from safepoint.core.names import RunRef
 from safepoint.core.state.patch import make_patch
 from safepoint.core.state.values import Json, thaw
 
 _OWNER = "hot copy"
+# After a snapshot was too large, this many bytes are written before the next try, as each serialises the journal.
+_SNAPSHOT_RETRY_BYTES = 256 * 1024
 
 
 class _HotCopy(BaseModel, defer_build=True):
-    v: Literal[2]  # A copy of version 1 may have another order of keys than its log gives, so it is not used.
+    v: Literal[3]  # An earlier copy does not say where its last snapshot is, so it is not used.
     head: str
     depth: int
     customer: str | None
@@ -52,6 +56,10 @@ class WriterState:
     has_boundary: bool
     view: View
     cursor: ReadCursor  # How far the log has been read for external records. It lags behind `head_id`.
+    # The rest is not in a hot copy.
+    recalled: Recalled = field(default_factory=Recalled)
+    needed: Needed = field(default_factory=Needed)
+    _snapshot_refused_at: int | None = None  # The view's bytes since its snapshot, when another was last too large.
 
     @classmethod
     def unwritten(cls, offset: int = -1) -> Self:
@@ -61,7 +69,7 @@ class WriterState:
     def at(cls, cursor: ReadCursor) -> Self:
         """Return the state that a cursor's entries give. They must begin at a snapshot or at the root."""
         head = cursor.head
-        return cls(head.id, head.depth, head.customer, head.has_boundary, view_of(cursor.entries), cursor)
+        return cls(head.id, head.depth, head.customer, head.has_boundary, writers_view_of(cursor.entries), cursor)
 
     def catch_up(self) -> list[Record]:
         """Apply and clear the cursor's entries. Return the chain records among them that were new to this state."""
@@ -96,7 +104,9 @@ class WriterState:
             progress = progress | {"version": update.version}
 
         def seal(**content: Json) -> Record:
-            header = envelope | {"snapshot": True} if "snapshot" in content else envelope
+            header = envelope
+            if "snapshot" in content:
+                header = envelope | {"snapshot": True, "snapshot_answers": view.journal.answers or None}
             sealed = seal_body(ref, body, at, {"salt": salt, **progress, **content}, keys, header)
             if sealed.size > bytes_max:
                 raise StateTooLarge(sealed.size, bytes_max)
@@ -105,23 +115,33 @@ class WriterState:
         def with_patch(state: Json) -> Record:
             return seal(patch=patch) if (patch := make_patch(view.state, state)) else seal()
 
-        def boundary(state: Json) -> Record:
+        def boundary(state: Json) -> tuple[Record, Journal | None]:
+            """Return the record, and its snapshot's journal if that leaves entries out."""
             if view.state is not None:
                 with contextlib.suppress(StateTooLarge):
                     if not view.needs_snapshot((patched := with_patch(state)).size, bytes_max):
-                        return patched
+                        return patched, None
+                    if self._snapshot_was_just_refused() and len(orjson.dumps(state)) <= bytes_max:
+                        return patched, None
+            lean = offloaded(view.journal, self.needed, max(self.depth - view.patches, 1), self.depth, at)
             try:
-                return seal(snapshot={"state": state, "journal": view.journal.dump()})
+                return seal(snapshot={"state": state, "journal": (lean or view.journal).dump()}), lean
             except StateTooLarge:
                 # The caller cannot shrink the journal, so only a state that is too large by itself is refused.
                 # One that was saved under a higher limit may stay as large, or its run could not even end.
                 if (size := len(orjson.dumps(state))) > bytes_max and size > len(orjson.dumps(view.state)):
                     raise
-                return with_patch(state)
+                self._snapshot_refused_at = view.patch_bytes + view.stale_bytes
+                return with_patch(state), None
 
-        record = boundary(update.state) if update else seal()
+        record, lean = boundary(update.state) if update else (seal(), None)
         if check is not None:
             check(record)
+        if record.header.snapshot:
+            self._snapshot_refused_at = None
+            if lean is not None:
+                self.recalled.add_leaving(view.journal, lean)
+                offload_as(view.journal, lean)
         view.state = update.state if update else view.state
         # Most boundaries change only the state, and tell the journal nothing.
         only_state = body.kind is Kind.CHECKPOINT and not (progress or record.header.subject)
@@ -129,6 +149,10 @@ class WriterState:
         view.apply_to_journal(record, content)
         self._extend(record)
         return record
+
+    def _snapshot_was_just_refused(self) -> bool:
+        refused_at, view = self._snapshot_refused_at, self.view
+        return refused_at is not None and view.patch_bytes + view.stale_bytes - refused_at < _SNAPSHOT_RETRY_BYTES
 
     def _extend(self, record: Record) -> None:
         self.head_id = record.id
@@ -138,7 +162,7 @@ class WriterState:
 
     def to_hot_copy(self, ref: RunRef, keys: Keyring) -> bytes:
         own = {"head": self.head_id, "depth": self.depth, "customer": self.customer, "has_boundary": self.has_boundary}
-        copy = {"v": 2, **own, "view": self.view, "read_head": self.cursor.head, "read_offset": self.cursor.offset}
+        copy = {"v": 3, **own, "view": self.view, "read_head": self.cursor.head, "read_offset": self.cursor.offset}
         return keys.encrypt(orjson.dumps(copy, default=Journal.dump), _OWNER, ref.tenant, ref.id)
 
     @classmethod

@@ -23,7 +23,7 @@ def check(
     `indexes` may build each index only when it is reached. `is_unread` tells the names that are in none of them.
     """
     excerpt = Excerpt.of(quoted)
-    for name in _names_meant(cited):
+    for name in names_meant(cited):
         searched: list[Source] = []
         if found := _search(excerpt, (index.named(name) for index in indexes()), searched):
             return found
@@ -42,9 +42,9 @@ def not_found_words(evidence: Evidence, outcome: EvidenceCheck) -> str:
     return "Not found. The run has no source of this name, and the agent quoted nothing."
 
 
-def _names_meant(cited: str) -> Iterable[str]:
+def names_meant(cited: str, key: Callable[[str], str] = name_key) -> Iterable[str]:
     """Return what a citation may name, most exact first. `transcript:12` is a place in `transcript`."""
-    exact = name_key(cited)
+    exact = key(cited)
     bare = _KIND_PREFIX.sub("", exact)
     return dict.fromkeys([exact, bare, _PLACE.split(bare, maxsplit=1)[0].strip()])
 

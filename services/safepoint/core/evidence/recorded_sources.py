@@ -10,7 +10,10 @@ from safepoint.core.evidence.sources import CONTEXT, INPUT, TRANSCRIPT, Source, 
 from safepoint.core.evidence.texts import Texts, whole_text
 from safepoint.core.log import record_types as types
 from safepoint.core.log.body import Body, read_body
+from safepoint.core.log.entries import EffectEntry
 from safepoint.core.log.journal import Journal
+from safepoint.core.log.offloaded import Key
+from safepoint.core.log.offloading import Recallable
 from safepoint.core.log.records import Kind, Outcome, Record
 from safepoint.core.log.view import data_of
 from safepoint.core.state.values import Json
@@ -51,10 +54,12 @@ def _shown(result: Json) -> Json:
     return result.get("shown") if isinstance(result, dict) and FOR_FRAMEWORK in result else result
 
 
-def effect_sources(journal: Journal, name: str) -> list[Source]:
+def effect_sources(journal: Journal, name: str, recalled: EffectEntry | None = None) -> list[Source]:
     """Return the effect's result, or the reason for which its provider rejected it, if it has either."""
-    effect = journal.effects.get(name)
-    if effect is None or effect.outcome not in _HAS_ANSWER or effect.is_model or is_model_response(effect.value):
+    effect = recalled or journal.effects.get(name)
+    if effect is None or effect.outcome not in _HAS_ANSWER or effect.is_offloaded:
+        return []
+    if effect.is_model or is_model_response(effect.value):
         return []
     if journal.conversation and (action := journal.conversation.actions.get(name)):
         return [Source((name, action.tool, TRANSCRIPT), _shown(effect.value), arguments=arguments_of(journal, name))]
@@ -69,13 +74,15 @@ class JournalSources:
         # By name and by the value's identity. Each entry has its value, which keeps that identity from being reused.
         self._sources: dict[tuple[str, int], tuple[Json, list[Source]]] = {}
 
-    def index(self, journal: Journal) -> SourceIndex:
+    def index(self, journal: Journal, recalled: Iterable[tuple[Key, Recallable]] = ()) -> SourceIndex:
         last, self._sources = self._sources, {}
         for name, value in _values_of(journal):
             self._sources[name, id(value)] = last.get((name, id(value))) or (value, [Source((name,), value)])
-        for name, effect in journal.effects.items():
+        effects = {key[1]: each for key, each in recalled if isinstance(each, EffectEntry)}
+        effects |= {name: each for name, each in journal.effects.items() if not each.is_offloaded}
+        for name, effect in effects.items():
             key = f"{name} {effect.outcome} {len(journal.effect_aliases)}", id(effect.value)
-            self._sources[key] = last.get(key) or (effect.value, effect_sources(journal, name))
+            self._sources[key] = last.get(key) or (effect.value, effect_sources(journal, name, effect))
         return SourceIndex(source for _, sources in self._sources.values() for source in sources)
 
 

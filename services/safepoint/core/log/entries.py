@@ -1,6 +1,6 @@
 """The parts of a run's journal, as a snapshot stores them."""
 
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -42,6 +42,14 @@ class EffectEntry(RecordedResult):
     outcome: Outcome | None = None
     is_model: bool = False  # It was given chat messages, so its result is no evidence.
     settled: bool = False  # The outcome is a person's account, which the effect's own result outranks.
+    is_offloaded: bool = False  # Its result is only in the run's records. The rest stays while the effect is unseen.
+
+    @property
+    def has_final_result(self) -> bool:
+        return self.outcome in (Outcome.APPLIED, Outcome.REJECTED) and not (self.settled or self.is_offloaded)
+
+    def without_result(self) -> Self:
+        return self.model_copy(update={"value": None, "declared": None, "lost_types": [], "is_offloaded": True})
 
 
 class CallIdentity(JournalModel):
@@ -89,7 +97,12 @@ class Inbox(JournalModel):
     """The values of one signal."""
 
     ids: set[str] = Field(default_factory=set)
+    ids_offloaded: int = 0
     values: dict[int, Any] = Field(default_factory=dict)  # By order of arrival. Consumed values are removed.
     sent_at: dict[int, int] = Field(default_factory=dict)
     taken: int = 0
     waits_ended: int = 0
+
+    @property
+    def arrived(self) -> int:
+        return self.ids_offloaded + len(self.ids)

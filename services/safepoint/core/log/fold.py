@@ -210,7 +210,7 @@ def accept(head: Head, record: Record) -> Sequence[Subject]:
     head.customer = head.customer or header.customer
     head.opened = head.opened or header.kind not in (Kind.SUBMIT, Kind.CONVERSATION) or header.outcome is not None
     if header.snapshot:
-        head.snapshot_depth = head.depth
+        head.snapshot_depth, head.snapshot_answers = head.depth, min(header.snapshot_answers or 0, head.answers)
     if header.kind not in _NOT_BOUNDARIES:
         head.has_boundary = True
         head.last_event = header.event

@@ -90,6 +90,7 @@ class Head:
     id: str | None = None
     depth: int = 0  # Records on the chain.
     snapshot_depth: int = 0
+    snapshot_answers: int = 0  # The last snapshot's journal has taken in at least this many external records.
     answers: int = 0  # External records.
     answered: str = ""  # A running hash of the external records, which the chain does not cover.
     customer: str | None = None

@@ -2,6 +2,8 @@
 
 A writer applies its own records at once and reads external records later. So an external record may be applied after
 chain records that follow it in the log, and every rule here gives the same journal in either order.
+
+A long run's snapshots leave its finished entries out (`offloading.py`). `view.whole_journal` has them all.
 """
 
 from typing import Any
@@ -29,6 +31,7 @@ from safepoint.core.log.entries import (
     RequestEntry,
 )
 from safepoint.core.log.facts import UNDECIDED, facts_of, likeness
+from safepoint.core.log.offloaded import Key, Offloaded
 from safepoint.core.log.records import (
     EXTERNAL_KINDS,
     FAILED_TURN,
@@ -41,6 +44,8 @@ from safepoint.core.log.records import (
     StepCall,
 )
 from safepoint.core.state.values import Json, fingerprint, normalised
+
+SLEEP_PREFIX = "sleep:"  # Of a sleep's timer.
 
 _EXTERNAL_WITH_CONTENT = frozenset({Kind.SIGNAL, Kind.VERDICT, Kind.DECISION, Kind.INTERRUPT})
 _ENDS_CALL = frozenset({Kind.RESULT, Kind.DOUBT})
@@ -86,6 +91,7 @@ class Journal(JournalModel):
     source_bytes: int = 0
     span_epoch: int = 0  # Rises when an unfinished step may have used up its span's id (sdk/run/tracing.py).
     conversation: ConversationEntry | None = None
+    offloaded: Offloaded | None = None
 
     @property
     def facts(self) -> dict[str, Json]:
@@ -124,6 +130,16 @@ class Journal(JournalModel):
         """Return the name under which the effect that the code calls `name` is recorded."""
         return self.effect_aliases.get(name, name)
 
+    def has_offloaded(self, key: Key) -> bool:
+        return (index := self.offloaded) is not None and (index.lists(key) or index.locate(key) is not None)
+
+    def has_step(self, name: str) -> bool:
+        return name in self.steps or self.has_offloaded(("step", name))
+
+    def has_signal(self, signal: str, signal_id: str) -> bool:
+        inbox = self.inboxes.get(signal)
+        return inbox is not None and (signal_id in inbox.ids or self.has_offloaded(("signal", signal, signal_id)))
+
     def dump(self) -> Json:
         return self.model_dump(mode="json", exclude_defaults=True)
 
@@ -158,7 +174,8 @@ class Journal(JournalModel):
         for signal, (taken, waits_ended) in (content.waits or {}).items():
             self._consume(signal, taken, waits_ended)
         for name in content.effects_seen or ():
-            self.unseen_effects.pop(name, None)
+            if self.unseen_effects.pop(name, None) and self.effects[name].is_offloaded:
+                del self.effects[name]
         for name in content.handoffs_passed or ():
             self.handoffs[name].passed, self.handoffs[name].interrupted = True, False
 
@@ -323,8 +340,8 @@ class Journal(JournalModel):
                 self.conversation.left_after = max(body.seen, self.conversation.left_after or 0)
             case types.Signalled():
                 inbox = self.inboxes.setdefault(body.signal, Inbox())
-                if body.id not in inbox.ids:
-                    if (index := len(inbox.ids)) >= inbox.taken:
+                if not self.has_signal(body.signal, body.id):
+                    if (index := inbox.arrived) >= inbox.taken:
                         inbox.values[index], inbox.sent_at[index] = body.value, record.header.at
                     inbox.ids.add(body.id)
             case types.Judged() if claim := self.claims.get(body.claim_id):  # A turn's end may have dropped it.

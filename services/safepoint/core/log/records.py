@@ -206,6 +206,9 @@ class Header(BaseModel):
     sample_rate: Confidence | None = Field(None, description="Set on a committed claim's verdict if it was sampled.")
     budget: BudgetEntry | None = Field(None, description="On a verdict under an error budget.")
     snapshot: bool = False
+    snapshot_answers: int | None = Field(
+        None, ge=0, description="With `snapshot`: how many external records its journal has taken in."
+    )
     attributes: dict[str, Any] | None = None
     dropped: list[str] | None = Field(None, description="Attributes that could not be encoded.")
     remote: Remote | None = None

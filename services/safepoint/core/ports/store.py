@@ -37,15 +37,20 @@ class Scope:
     whole: bool = False  # With `chain`: from the root.
     answers_after: int | None = None
     depth_after: int = 0  # With `whole`: leave out this many, which the reader has.
+    since_snapshot: bool = False  # Leave out the external records that the last snapshot's journal has taken in.
+    depth_through: int | None = None  # Leave out every record past this depth.
 
     def covers(self, head: Head, depth: int, answer: int) -> bool:
+        if self.depth_through is not None and depth > self.depth_through:
+            return False
         if answer:
-            return self.answers_after is not None and answer > self.answers_after
+            is_taken_in = self.since_snapshot and answer <= head.snapshot_answers
+            return self.answers_after is not None and answer > self.answers_after and not is_taken_in
         return self.chain and (depth > self.depth_after if self.whole else depth >= head.snapshot_depth)
 
 
 HEAD_ONLY = Scope()
-LATEST = Scope(chain=True, answers_after=0)
+LATEST = Scope(chain=True, answers_after=0, since_snapshot=True)
 EVERYTHING = Scope(chain=True, whole=True, answers_after=0)
 
 

@@ -55,7 +55,7 @@ class RemoteEffects:
     async def _answer(self, body: IntentRequest) -> Intent:
         while True:
             action = await self.run.effects.advance(await self._request(body), self.caller)
-            effect = self.run.journal.effects[action.effect]
+            effect = await self.run.effects.entry(action.effect)
             match action:
                 case Start():
                     return Intent("start", effect.key)
@@ -70,7 +70,7 @@ class RemoteEffects:
 
     async def _request(self, body: IntentRequest) -> EffectRequest:
         journal, arguments = self.run.journal, effect_arguments(body.name, body.args, body.kwargs)
-        recorded = journal.effects.get(journal.effect_name(body.name))
+        recorded = await self.run.recall.effect(journal.effect_name(body.name))
         if recorded and recorded.arguments not in (fingerprint(arguments), ANY_ARGUMENTS):
             arguments = await as_recorded(self.run, recorded.id, "arguments", arguments)
         identity = CallIdentity(function=body.function, call=fingerprint([normalised(arguments), body.key]))
@@ -85,7 +85,7 @@ class RemoteEffects:
 
     async def end(self, body: ResultRequest) -> None:
         name = self.run.journal.effect_name(body.name)
-        effect, value = self.run.journal.effects.get(name), freeze(body.value, "value")
+        effect, value = await self.run.recall.effect(name), freeze(body.value, "value")
         if effect is None:
             raise NotFound(f"Run {self.run.ref.id!r} has no effect {name!r}. Send its intent first.")
         if body.outcome == "in_doubt":

@@ -48,6 +48,11 @@ class Openings:
         run = await OpenRun.open(
             self._connection, ref, schema, mode, customer=customer, labels=labels, wait_seconds=wait
         )
+        try:
+            await run.recall.steps()  # The agent is told their names.
+        except BaseException:
+            await self._connection.background.protect(run.release()).result()
+            raise
         ticket = Ticket(
             tenant=ref.tenant,
             run=ref.id,

@@ -74,7 +74,7 @@ class RemoteRun:
 
     async def propose(self, body: ProposalRequest) -> Decision:
         action, conclusion = freeze(body.action, "action"), freeze(body.conclusion, "conclusion")
-        if made := self.opened.journal.proposals.get(body.name):
+        if made := await self.opened.recall.proposal(body.name):
             if made.fingerprint != fingerprint(action):
                 action = await as_recorded(self.opened, made.id, "action", action)
             elif action is None and made.wording != fingerprint(conclusion):
@@ -96,8 +96,8 @@ class RemoteRun:
         if last := self._session.summaries.get(name):
             self._caller.summaries[name] = wording if last == summary else last
         handoff = await self.run.handoff(body.queue, body.summary, name=name, wait=body.wait)
-        made = self.opened.journal.handoffs[name]
-        if last != summary and (last or made.interrupted or wording != made.wording):
+        made = await self.opened.recall.handoff(name)
+        if made and last != summary and (last or made.interrupted or wording != made.wording):
             await self.opened.mark(HANDOFF_REPEATED, name, {"summary": summary})
         return handoff
 

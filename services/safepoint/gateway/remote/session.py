@@ -157,4 +157,5 @@ def _refuse_if_erased(ticket: Ticket, cursor: ReadCursor) -> None:
 
 
 def _size(session: RemoteSession) -> int:
-    return _OVERHEAD_BYTES + session.stored.view.snapshot_bytes + session.stored.view.patch_bytes
+    view = session.stored.view
+    return _OVERHEAD_BYTES + view.snapshot_bytes + view.patch_bytes + session.stored.recalled.size

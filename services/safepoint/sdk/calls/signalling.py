@@ -15,6 +15,7 @@ from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.connection import Connection
 
 _ANSWERS = Scope(answers_after=0)
+_LATEST_ANSWERS = Scope(answers_after=0, since_snapshot=True)
 
 
 async def send_signal(
@@ -22,7 +23,7 @@ async def send_signal(
 ) -> None:
     """Deliver the value, unless the run already has it under this id. Raise if it has another value there."""
     reader = Reader(connection.backend, ref)
-    cursor = await reader.existing(HEAD_ONLY if id_is_new else _ANSWERS)
+    cursor = await (reader.existing(HEAD_ONLY) if id_is_new else _read_for(reader, name, signal_id))
     if not (stored := _values_under(cursor, name, signal_id)):
         cursor.entries = []
         signal = Signalled(signal=name, after=cursor.head.after, id=signal_id, value=value)
@@ -36,6 +37,15 @@ async def send_signal(
             f"Run {ref.id!r} has a signal {name!r} with this id and another value, so this one was not delivered. "
             "Give each signal its own `signal_id`."
         )
+
+
+async def _read_for(reader: Reader, name: str, signal_id: str) -> ReadCursor:
+    """Read the run, with its signals under this id. Old signals are read only if the journal has the id."""
+    cursor = await reader.existing(_LATEST_ANSWERS)
+    if not cursor.head.snapshot_answers:
+        return cursor
+    cursor = await reader.existing(LATEST)
+    return await reader.existing(_ANSWERS) if view_of(cursor.entries).journal.has_signal(name, signal_id) else cursor
 
 
 def _values_under(cursor: ReadCursor, name: str, signal_id: str) -> list[Json]:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import copy
 from collections.abc import Iterable
+from dataclasses import replace
 
 from safepoint.common.continuity import MOMENT_MICROSECONDS, require_same_log
 from safepoint.core.engine.opening import refuse_if_gone
@@ -43,8 +44,11 @@ class Reader:
         return cursor
 
     async def read(self, scope: Scope) -> ReadCursor:
-        """Read the run, with every record that was acknowledged before the call."""
-        return await self._with_tail(await self.stored(scope), scope)
+        """Read the run, with every record in the scope that was acknowledged before the call."""
+        cursor = await self.stored(scope)
+        if scope.depth_through and isinstance(cursor, ReadCursor) and cursor.head.depth > scope.depth_through:
+            return cursor
+        return await self._with_tail(cursor, scope)
 
     async def _with_tail(self, cursor: ReadCursor | Unavailable, scope: Scope) -> ReadCursor:
         """Fold the log onto what Postgres gave. A skip comes after its record, so meeting one means starting again."""
@@ -85,11 +89,12 @@ class Reader:
         if abs(self._backend.now() - stored.last_at) > MOMENT_MICROSECONDS:
             await require_same_log(self._backend.log, (Topic.CHECKPOINTS, partition), stored.offset, stored.last_at)
         cursor = ReadCursor(stored.head, stored.offset, stored.entries)
-        archived = stored.head.archive
-        if archived and any(scope.covers(stored.head, archived.depth, each) for each in (0, archived.answers)):
-            cursor = await self._with_archive(cursor, scope)
-        if scope.chain and not scope.depth_after:
-            _check_unbroken(self._ref, cursor)
+        if archived := stored.head.archive:
+            onwards = replace(scope, depth_through=None)
+            if any(onwards.covers(stored.head, archived.depth, each) for each in (0, archived.answers)):
+                cursor = await self._with_archive(cursor, scope)
+        if scope.chain and not (scope.depth_after or scope.depth_through):
+            _check_unbroken(self._ref, cursor, scope)
         return cursor
 
     async def _with_archive(self, cursor: ReadCursor, scope: Scope) -> ReadCursor:
@@ -214,12 +219,13 @@ class Reader:
             )
 
 
-def _check_unbroken(ref: RunRef, stored: ReadCursor) -> None:
+def _check_unbroken(ref: RunRef, stored: ReadCursor, scope: Scope) -> None:
     """Raise if Postgres lacks a row, which would otherwise give a wrong state or hide an effect without a sign."""
     chain = chain_of(stored.entries)
     start = chain[0].header.parent if chain and chain[0].header.snapshot else None
     parents = [*(record.header.parent for record in chain), stored.head.id]
-    if parents != [start, *(record.id for record in chain)] or len(stored.entries) - len(chain) != stored.head.answers:
+    answers = stored.head.answers - (stored.head.snapshot_answers if scope.since_snapshot else 0)
+    if parents != [start, *(record.id for record in chain)] or len(stored.entries) - len(chain) != answers:
         raise BadRecord(
             f"broken_chain: Postgres lacks a record of run {ref.id!r}, or has one out of place. "
             "Restore a Postgres snapshot from before the damage: the persister refills it from the log."

@@ -214,6 +214,7 @@ class RunPool(Generic[State, Pooled]):
         opened = await OpenRun.open(
             connection, ref, schema, mode, customer=customer, wait_seconds=wait, load=load, labels=labels
         )
+        opened.stored.needed.requests = True  # A framework may take an answer up long after it came.
         slot.pooled = self._wrap(opened)
         return slot.pooled
 

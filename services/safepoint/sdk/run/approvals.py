@@ -1,7 +1,7 @@
 """Makes a run's proposals and handoffs, and waits for the people who answer them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from safepoint.common.new_records import new_record
 from safepoint.core.confidence import as_confidence
@@ -17,6 +17,7 @@ from safepoint.core.state.declared_types import schema_of_instance
 from safepoint.core.state.values import fingerprint, through_json
 from safepoint.core.times import microseconds
 from safepoint.sdk.chain.reader import Reader
+from safepoint.sdk.chain.recall import Recall
 from safepoint.sdk.chain.writer import Writer
 from safepoint.sdk.run.effect_recorder import EffectRecorder
 from safepoint.sdk.run.sources import Sources
@@ -26,13 +27,20 @@ from safepoint.sdk.run.waits import Waits
 
 class Approvals:
     def __init__(
-        self, writer: Writer, tracker: StateTracker[Any], waits: Waits, effects: EffectRecorder, sources: Sources
+        self,
+        writer: Writer,
+        tracker: StateTracker[Any],
+        waits: Waits,
+        effects: EffectRecorder,
+        sources: Sources,
+        recall: Recall,
     ) -> None:
         self._writer = writer
         self._tracker = tracker
         self._waits = waits
         self._effects = effects
         self._sources = sources
+        self._recall = recall
 
     async def propose(
         self,
@@ -51,9 +59,9 @@ class Approvals:
         conclusion, action = through_json(conclusion, "conclusion"), through_json(action, "action")
         confidence, cited = None if confidence is None else as_confidence(confidence), stored_evidence(evidence)
         await writer.flush_if_stalled()
-        is_new = engine.must_be_asked(writer.journal.proposals.get(key or name))
+        is_new = engine.must_be_asked(await self._recall.proposal(key or name))
         checks = await self._sources.check(cited, caller.states) if is_new else []
-        if engine.must_be_asked(writer.journal.proposals.get(key or name)):
+        if engine.must_be_asked(await self._recall.proposal(key or name)):
             due = None if expires is None else backend.now() + microseconds(expires)
             proposed = Proposed(
                 name=name,
@@ -67,7 +75,7 @@ class Approvals:
                 checks=stored_checks(each if each.found or self._sources.are_expected else None for each in checks),
             )
             await self._tracker.save(proposed)
-        proposal = writer.journal.proposals[key or name]
+        proposal = cast(RequestEntry, await self._recall.proposal(key or name))
         if action is None:
             await self._load_wording(proposal, "conclusion")
         engine.check_same_proposal(name, proposal, conclusion, action)
@@ -90,9 +98,9 @@ class Approvals:
     async def handoff(self, queue: str, summary: str, name: str, wait: float, caller: Caller) -> Handoff:
         journal, summary = self._writer.journal, through_json(summary, "summary")
         await self._writer.flush_if_stalled()
-        if name not in journal.handoffs or journal.handoffs[name].outcome is None:
+        if (made := await self._recall.handoff(name)) is None or made.outcome is None:
             await self._waits.read_log()
-        if engine.must_be_asked(journal.handoffs.get(name)):
+        if engine.must_be_asked(await self._recall.handoff(name)):
             running = [each for each in journal.open_effects if self._effects.is_running(each, caller)]
             briefing = HandedOff(
                 queue=queue,
@@ -104,7 +112,7 @@ class Approvals:
                 in_doubt_effects=[each for each in journal.open_effects if each not in running],
             )
             await self._tracker.save(briefing, self._tracker.place())
-        handoff = journal.handoffs[name]
+        handoff = cast(RequestEntry, await self._recall.handoff(name))
         if handoff.outcome:
             await self._load_wording(handoff, "summary")
         engine.check_same_handoff(name, handoff, queue, summary, caller, self._tracker.place().step)

@@ -13,6 +13,7 @@ from safepoint.core.engine.claims import (
     ClaimsById,
     is_open,
     is_unsettled,
+    needs_offloaded_claims,
     reasons_for_review,
     repeated_claim,
     stored_checks,
@@ -21,13 +22,16 @@ from safepoint.core.engine.claims import (
 )
 from safepoint.core.engine.replies import Verdict
 from safepoint.core.errors import SafepointError, StateTooLarge
+from safepoint.core.log.entries import ClaimEntry
 from safepoint.core.log.facts import DECIDED_BY_A_PERSON
 from safepoint.core.log.journal import claim_fingerprint
+from safepoint.core.log.offloaded import Offloaded
 from safepoint.core.log.record_types import Claimed
 from safepoint.core.log.records import Evidence, Outcome, Place
 from safepoint.core.ports import EVERYTHING, Topic
 from safepoint.core.state.values import freeze
 from safepoint.sdk.chain.reader import Reader
+from safepoint.sdk.chain.recall import Recall
 from safepoint.sdk.chain.writer import Writer
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.run.sources import Sources
@@ -37,14 +41,22 @@ from safepoint.sdk.run.waits import Waits
 
 class Claims:
     def __init__(
-        self, connection: Connection, writer: Writer, tracker: StateTracker[Any], waits: Waits, sources: Sources
+        self,
+        connection: Connection,
+        writer: Writer,
+        tracker: StateTracker[Any],
+        waits: Waits,
+        sources: Sources,
+        recall: Recall,
     ) -> None:
         self._connection = connection
         self._writer = writer
         self._tracker = tracker
         self._waits = waits
         self._sources = sources
+        self._recall = recall
         self._index = ClaimIndex()
+        self._recalled_from: Offloaded | None = None  # The journal has every claim until this index is replaced.
         self._listener: asyncio.Task[None] | None = None
         self._sender: asyncio.Task[None] | None = None
         # Claims that the gate may not have. Their bytes, unless they are an earlier opening's.
@@ -60,6 +72,8 @@ class Claims:
             await self._waits.read_log()  # What the gate or a person has said of the earlier claims bears on this one.
         claimed = claim_fingerprint(frozen, confidence, cited)
         place = Place(step=caller.task) if caller.task else self._tracker.place()
+        if needs_offloaded_claims(self._writer.journal, self._on(field), claimed, caller, place.step):
+            await self._recall_claims()
         repeated, checks = repeated_claim(self._on(field), field, claimed, caller, place.step), []
         if not repeated:
             checks = await self._sources.check(cited, caller.states)
@@ -77,12 +91,15 @@ class Claims:
                 rule=rule,
             )
 
-            def is_judged() -> bool:
+            def with_this() -> ClaimsById:  # Once it is superseded, a snapshot may offload it.
                 claims = self._on(field)
-                return claims[claim_id].outcome is not None or not is_open(claims, claim_id)
+                return claims if claim_id in claims else {claim_id: entry, **claims}
+
+            def is_judged() -> bool:
+                return entry.outcome is not None or not is_open(with_this(), claim_id)
 
             try:
-                claim_id = repeated or await self._record(new, place)
+                claim_id, entry = (repeated, self._on(field)[repeated]) if repeated else await self._record(new, place)
                 await self._writer.flush()
                 await self.send_to_gate()
                 await self._waits.until(is_judged, wait, parks=False, asked=None if repeated else wakeup)
@@ -90,25 +107,30 @@ class Claims:
                 if is_unsettled(self._on(field)):
                     self.keep_facts_current()
         caller.claims_reached[field] = claim_id
-        return verdict_of(self._on(field), claim_id)
+        return verdict_of(with_this(), claim_id)
+
+    async def _recall_claims(self) -> None:
+        if self._recalled_from is not self._writer.journal.offloaded:
+            await self._recall.claims()
+            self._index, self._recalled_from = ClaimIndex(), self._writer.journal.offloaded
 
     def _on(self, field: str) -> ClaimsById:
         return self._index.claims_on(self._writer.journal, field)
 
-    async def _record(self, claim: Claimed, place: Place) -> str:
-        """Make the claim durable, and return its id."""
+    async def _record(self, claim: Claimed, place: Place) -> tuple[str, ClaimEntry]:
+        """Make the claim durable, and return its id and its entry."""
         earlier = list(self._on(claim.field).values())
         supersedes_review = bool(earlier) and earlier[-1].outcome is Outcome.QUEUED_FOR_REVIEW
         reasons = reasons_for_review(earlier, claim.value)
         await self._tracker.capture_for_write()
         record = self._tracker.enqueue_boundary(replace(claim, review_reasons=reasons or None), place)
-        self._unsent[record.id] = record.raw
+        self._unsent[record.id], entry = record.raw, self._writer.journal.claims[record.id]
         await self._tracker.confirm()
         if supersedes_review and not reasons:  # The reviewer's decision may have reached the log just before the claim.
             await self._waits.read_log()
             if earlier[-1].outcome in DECIDED_BY_A_PERSON and reasons_for_review(earlier, claim.value):
                 return await self._record(claim, place)
-        return record.id
+        return record.id, entry
 
     async def read_verdicts(self, fields: Sequence[str]) -> None:
         """Read the log if a verdict or a decision in it may change the fact of one of these fields."""

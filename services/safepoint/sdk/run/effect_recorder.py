@@ -17,6 +17,7 @@ from safepoint.core.log import record_types as types
 from safepoint.core.log.entries import EffectEntry, RecordedResult
 from safepoint.core.log.records import Outcome
 from safepoint.core.state.values import Json, thaw
+from safepoint.sdk.chain.recall import Recall
 from safepoint.sdk.chain.writer import Writer
 from safepoint.sdk.customers.context import invalidate_context
 from safepoint.sdk.run.state_tracker import StateTracker
@@ -30,18 +31,25 @@ _RESULT_EVENTS = {
 
 
 class EffectRecorder:
-    def __init__(self, writer: Writer, tracker: StateTracker[Any], waits: Waits) -> None:
+    def __init__(self, writer: Writer, tracker: StateTracker[Any], waits: Waits, recall: Recall) -> None:
         self.calls: dict[str, asyncio.Event] = {}  # For each effect that is being called, set when the call ends.
         self.tasks: dict[str, asyncio.Task[Any]] = {}  # For each whose function is running, even if its call has ended.
         self._writer = writer
         self._tracker = tracker
         self._waits = waits
+        self._recall = recall
 
     def default_key(self, name: str) -> str:
         return engine.default_key(self._writer.backend.namespace, self._writer.ref, name, self._writer.generation)
 
     def is_running(self, name: str, caller: Caller) -> bool:
         return name in self.calls or name in self.tasks or name in caller.remote_effects
+
+    async def entry(self, name: str) -> EffectEntry:
+        """Return a recorded effect, with its result."""
+        if (effect := await self._recall.effect(name)) is None:
+            raise KeyError(name)
+        return effect
 
     async def advance(
         self,
@@ -58,7 +66,8 @@ class EffectRecorder:
         writer, effects, has_read_log = self._writer, self._writer.journal.effects, False
         await writer.flush_if_stalled()
         while True:
-            action = engine.next_action(request, self._situation(caller))
+            recalled = await self._recall.effect(writer.journal.effect_name(request.name))
+            action = engine.next_action(request, self._situation(caller), recalled)
             if not has_read_log and self._depends_on_log(action, request):
                 await self._catch_up()
                 has_read_log = True
@@ -84,8 +93,9 @@ class EffectRecorder:
                 case engine.WaitFor() | engine.Block():
                     await self._clear_the_way(action, caller, f"effect {request.name!r} may start")
                 case engine.ReportUnseen():
+                    unseen = await self.entry(name)
                     caller.see_effect(name)
-                    raise EffectUnseen(request.name, name, thaw(effects[name].value))
+                    raise EffectUnseen(request.name, name, thaw(unseen.value))
                 case _:
                     return action
 
@@ -195,9 +205,13 @@ class EffectRecorder:
     async def _wait_for_a_person(self, names: list[str]) -> list[str]:
         """Park until the effects are settled, if a worker hosts the run. Return those that are still in doubt."""
         effects = self._writer.journal.effects
+
+        def in_doubt() -> list[str]:  # One that another task has resolved may be offloaded meanwhile.
+            return [name for name in names if name in effects and effects[name].outcome is None]
+
         await self._writer.flush()
-        await self._waits.until(lambda: all(effects[name].outcome for name in names), 0)
-        return [name for name in names if effects[name].outcome is None]
+        await self._waits.until(lambda: not in_doubt(), 0)
+        return in_doubt()
 
     @contextlib.asynccontextmanager
     async def one_call_at_a_time(self, name: str) -> AsyncIterator[None]:

@@ -6,9 +6,9 @@ from typing import Any
 
 from safepoint.common.tasks import Background
 from safepoint.core.engine.caller import Caller
-from safepoint.core.engine.effects import LookUp, Retry, Return, Start, in_doubt
+from safepoint.core.engine.effects import Join, LookUp, Retry, Return, Start, in_doubt
 from safepoint.core.errors import EffectRejected, StateTooLarge, UnstorableValue
-from safepoint.core.log.entries import RecordedResult
+from safepoint.core.log.entries import EffectEntry, RecordedResult
 from safepoint.core.log.records import Outcome
 from safepoint.core.state.values import error_text
 from safepoint.sdk.chain.writer import Writer
@@ -36,19 +36,25 @@ class EffectRunner:
         async with self._effects.one_call_at_a_time(name):
             while name == journal.effect_name(call.name):
                 action = await self._effects.advance(call.request, caller, call.result_type.restore, failure)
-                if isinstance(action, Return):
-                    return await self._recorded(name, call, caller, failure)
+                if isinstance(action, Join):
+                    break
+                effect = await self._effects.entry(
+                    name
+                )  # It gains its result, even if that leaves the journal at once.
                 if isinstance(action, LookUp) and not await self._look_up(name, call):
                     action = Retry(name)  # The provider never got it.
                 if isinstance(action, Retry) and not await self._prepare_retry(name, tries, retry, failure):
                     continue  # A person has settled it meanwhile.
                 if isinstance(action, Start | Retry):
                     tries, failure = tries + 1, await self._attempt_to_the_end(name, call)
+                if isinstance(action, Return) or effect.has_final_result:
+                    return await self._recorded(name, effect, call, caller, failure)
         return await self.run(call, retry, caller)  # The call has joined an earlier effect, and goes on under its name.
 
-    async def _recorded(self, name: str, call: EffectCall, caller: Caller, failure: Exception | None) -> Any:
+    async def _recorded(
+        self, name: str, effect: EffectEntry, call: EffectCall, caller: Caller, failure: Exception | None
+    ) -> Any:
         await self._writer.flush()
-        effect = self._writer.journal.effects[name]
         result = call.result_type.restore(effect) if effect.outcome is Outcome.APPLIED else None
         caller.see_effect(name)
         if effect.outcome is Outcome.REJECTED:

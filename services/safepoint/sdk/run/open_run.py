@@ -32,6 +32,7 @@ from safepoint.core.names import RunRef
 from safepoint.core.state.values import Json, span_attributes, thaw
 from safepoint.sdk.chain.opening import Opening
 from safepoint.sdk.chain.reader import Reader
+from safepoint.sdk.chain.recall import Recall
 from safepoint.sdk.chain.writer import Writer
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.customers.context import invalidate_context
@@ -62,12 +63,13 @@ class OpenRun(Generic[State]):
         self._tracker = tracker = StateTracker(writer, connection.policy, schema, state)
         self.tracing = Tracing(connection.ephemeral, writer, span)
         self._waits = waits = Waits(connection.hints, writer, tracker)
-        self._steps = Steps(connection.policy, writer, tracker, self.tracing)
-        self.effects = effects = EffectRecorder(writer, tracker, waits)
+        self.recall = recall = Recall(writer)
+        self._steps = Steps(connection.policy, writer, tracker, self.tracing, recall)
+        self.effects = effects = EffectRecorder(writer, tracker, waits, recall)
         self.effect_runner = EffectRunner(connection.background, writer, effects, waits, self.tracing)
-        self.sources = sources = Sources(connection, writer, tracker)
-        self.claims = Claims(connection, writer, tracker, waits, sources)
-        self.approvals = Approvals(writer, tracker, waits, effects, sources)
+        self.sources = sources = Sources(connection, writer, tracker, recall)
+        self.claims = Claims(connection, writer, tracker, waits, sources, recall)
+        self.approvals = Approvals(writer, tracker, waits, effects, sources, recall)
         self.signals = Signals(writer, tracker, waits)
         self.caller = Caller(lambda name: name in effects.calls or tracker.has_seen_effect(name), tracker.see_effect)
         self._agent: Coroutine[Any, Any, Any] | None = None

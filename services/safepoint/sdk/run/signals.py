@@ -6,7 +6,7 @@ from safepoint.core.engine.caller import Caller
 from safepoint.core.engine.replies import Signal, Sleep
 from safepoint.core.engine.waits import SignalPosition, end_wait, has_arrived
 from safepoint.core.errors import DuplicateStep, WaitRepeated
-from safepoint.core.log.journal import signal_timer
+from safepoint.core.log.journal import SLEEP_PREFIX, signal_timer
 from safepoint.core.log.record_types import TimerSet
 from safepoint.core.log.records import Outcome
 from safepoint.core.names import key_of
@@ -62,7 +62,7 @@ class Signals:
 
     async def sleep(self, name: str, duration: float, wait: float) -> Sleep:
         within = self._tracker.enclosing_step()
-        timer = f"sleep:{key_of(within.step if within else '', name)}"
+        timer = SLEEP_PREFIX + key_of(within.step if within else "", name)
         if timer in self._slept and self._slept[timer] is within:
             raise DuplicateStep(f"Sleep {name!r} was reached twice in one opening. Give each its own `name=`.")
         self._slept[timer], elapsed = within, False
@@ -76,10 +76,11 @@ class Signals:
 
     async def _deadline(self, timer: str, duration: float, event: str, name: str, outcome: Outcome | None) -> int:
         """Return the timer's stored deadline, and store one first if it has none."""
-        if timer not in self._writer.journal.timers:
+        journal = self._writer.journal
+        if timer not in journal.timers and not journal.has_offloaded(("sleep", timer)):
             due = self._writer.backend.now() + microseconds(duration)
             await self._tracker.save(TimerSet(event=event, name=name, due=due, outcome=outcome, timer=timer))
             return due
-        due = self._writer.journal.timers[timer]
+        due = journal.timers.get(timer, 0)  # Only a sleep that is over is offloaded.
         await self._writer.flush()
         return due

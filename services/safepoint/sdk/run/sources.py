@@ -11,7 +11,7 @@ from typing import Any
 
 from safepoint.core.customers.context import Context
 from safepoint.core.errors import InvalidArgument, StateTooLarge, Unavailable
-from safepoint.core.evidence.checking import check
+from safepoint.core.evidence.checking import check, names_meant
 from safepoint.core.evidence.recorded_sources import (
     ConversationSources,
     JournalSources,
@@ -25,10 +25,12 @@ from safepoint.core.limits import SOURCE_BYTES_MAX, SOURCES_BYTES_MAX, SOURCES_L
 from safepoint.core.log.body import Body
 from safepoint.core.log.record_types import CallEnded, SourceAdded, ToolCalled, TurnStarted
 from safepoint.core.log.records import EvidenceCheck
+from safepoint.core.log.view import whole_journal
 from safepoint.core.names import check_name
 from safepoint.core.ports import EVERYTHING
 from safepoint.core.state.values import Json, fingerprint, thaw, through_json
 from safepoint.sdk.chain.reader import Reader
+from safepoint.sdk.chain.recall import Recall
 from safepoint.sdk.chain.writer import Writer
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.customers.context import read_context
@@ -44,11 +46,11 @@ States = Callable[[], Iterable[Any]]
 
 
 class Sources:
-    def __init__(self, connection: Connection, writer: Writer, tracker: StateTracker[Any]) -> None:
+    def __init__(self, connection: Connection, writer: Writer, tracker: StateTracker[Any], recall: Recall) -> None:
         # A conversation's session replaces these two.
         self.conversation: Callable[[], ConversationSources | None] = lambda: None
         self.read_context: Callable[[], Awaitable[Context]] = self._read_own_context
-        self._connection, self._writer, self._tracker = connection, writer, tracker
+        self._connection, self._writer, self._tracker, self._recall = connection, writer, tracker, recall
         self._is_resumed = writer.stored.has_boundary
         self._journal, self._state = JournalSources(), StateSources()
         self._added, self._digests = SourceIndex(), set[str]()  # In this opening.
@@ -127,7 +129,13 @@ class Sources:
         `states` gives the live state, if that is not the run's own.
         """
         checks = self._check_in_memory(evidence, states)
-        for is_needed, read in (self._lacks_context, self.context), (self._lacks_log, self._read_log):
+        cited = self._offloaded_effects(each["source"] for each in evidence)
+        reads: list[tuple[Callable[[], bool], Callable[[], Awaitable[object]]]] = [
+            (lambda: bool(cited), functools.partial(self._recall_effects, cited)),
+            (self._lacks_context, self.context),
+            (self._lacks_log, self._read_log),
+        ]
+        for is_needed, read in reads:
             if is_needed() and not all(each.found for each in checks):
                 with contextlib.suppress(Unavailable, TimeoutError):
                     async with asyncio.timeout(_READ_SECONDS):
@@ -141,7 +149,9 @@ class Sources:
 
     def _check_in_memory(self, evidence: list[Json], states: States | None) -> list[EvidenceCheck]:
         conversation = self.conversation()
-        in_journal = functools.cache(lambda: self._journal.index(self._writer.journal))
+        in_journal = functools.cache(
+            lambda: self._journal.index(self._writer.journal, self._writer.stored.recalled.items())
+        )
         in_state = functools.cache(
             lambda: self._state.index(states() if states else [self._tracker.state], has_transcript=not conversation)
         )
@@ -155,6 +165,18 @@ class Sources:
 
         return [check(each["source"], each["excerpt"], indexes, self._is_unread) for each in evidence]
 
+    def _offloaded_effects(self, citations: Iterable[str]) -> list[str]:
+        """Return the offloaded effects that the citations may name."""
+        if (journal := self._writer.journal).offloaded is None:
+            return []
+        names = (name for each in citations for key in (str.strip, name_key) for name in names_meant(each, key))
+        recorded = dict.fromkeys(map(journal.effect_name, names))
+        return [name for name in recorded if journal.has_offloaded(("effect", name))]
+
+    async def _recall_effects(self, names: list[str]) -> None:
+        for name in names:
+            await self._recall.effect(name)
+
     def _is_unread(self, name: str) -> bool:
         """Whether the run may have a source of this name that is not in memory."""
         if name == CONTEXT and self._lacks_context():
@@ -165,6 +187,9 @@ class Sources:
             return name in conversation.earlier_calls
         journal = self._writer.journal
         is_listed = name in map(name_key, (*journal.sources.values(), *journal.inboxes))
+        if journal.offloaded and not is_listed:
+            is_listed = name in map(name_key, journal.effect_aliases)
+            is_listed = is_listed or journal.has_offloaded(("effect", name)) or journal.has_offloaded(("source", name))
         return is_listed or len(journal.sources) >= SOURCES_LISTED_MAX
 
     def _lacks_context(self) -> bool:
@@ -183,11 +208,14 @@ class Sources:
             return journal.conversation.turns if journal.conversation and conversation.earlier_calls else None
         taken = sum(inbox.taken for inbox in journal.inboxes.values())
         has_earlier = len(journal.sources) >= SOURCES_LISTED_MAX or not journal.sources.keys() <= self._digests
-        return taken if taken or has_earlier else None
+        offloaded = len(journal.offloaded.located) if journal.offloaded else 0
+        return (taken, offloaded) if taken or has_earlier or offloaded else None
 
     async def _read_log(self) -> None:
         read_at, cursor = self._only_in_log(), await Reader(self._writer.backend, self._writer.ref).read(EVERYTHING)
         self._log, self._log_read_at = sources_in_log(entry.record for entry in cursor.entries), read_at
+        if self._writer.journal.offloaded:
+            self._log.add(JournalSources().index(whole_journal(cursor.entries)).all)
 
 
 def _is_running_in(loop: asyncio.AbstractEventLoop) -> bool:

@@ -135,7 +135,7 @@ class StateTracker(Generic[State]):
         self.consume_signals()
         if state is not None:
             self.state, self._took_in_state = state, True
-        self._unsaved_steps = [step for step in dict.fromkeys(steps) if step not in self._writer.journal.steps]
+        self._unsaved_steps = [step for step in dict.fromkeys(steps) if not self._writer.journal.has_step(step)]
 
     def see_effect(self, name: str) -> None:
         """Note that the effect's outcome has reached the code. If the step is undone, so is this."""

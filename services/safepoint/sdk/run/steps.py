@@ -11,6 +11,7 @@ from safepoint.core.errors import DuplicateStep, EffectInDoubt, InvalidArgument,
 from safepoint.core.log.record_types import Ephemeral, Saved
 from safepoint.core.log.records import StepCall, Tier
 from safepoint.core.policy.model import Policy
+from safepoint.sdk.chain.recall import Recall
 from safepoint.sdk.chain.writer import Writer
 from safepoint.sdk.run.state_tracker import StateTracker, current_step
 from safepoint.sdk.run.tracing import StepSpan, Tracing
@@ -52,11 +53,14 @@ class Step:
 
 
 class Steps:
-    def __init__(self, policy: Policy, writer: Writer, tracker: StateTracker[Any], tracing: Tracing) -> None:
+    def __init__(
+        self, policy: Policy, writer: Writer, tracker: StateTracker[Any], tracing: Tracing, recall: Recall
+    ) -> None:
         self._policy = policy
         self._writer = writer
         self._tracker = tracker
         self._tracing = tracing
+        self._recall = recall
         self._one_at_a_time = asyncio.Lock()
         self._reached: set[str] = set()
 
@@ -69,8 +73,8 @@ class Steps:
             self._writer.check_open()
             if name in self._reached:
                 raise DuplicateStep(f"Step {name!r} was reached twice in one opening. Give each its own `name=`.")
-            if name in self._writer.journal.steps:
-                _refuse_other_arguments(step, self._writer.journal.step_calls.get(name), caller)
+            if self._writer.journal.has_step(name):
+                _refuse_other_arguments(step, await self._recall.step_call(name, step.arguments), caller)
                 if tier is not Tier.EPHEMERAL:
                     await self._writer.flush()
             elif tier is Tier.EPHEMERAL:
