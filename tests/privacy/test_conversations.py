@@ -96,7 +96,7 @@ async def test_a_forwarder_that_stalls_through_an_erasure_brings_nothing_back(wo
         await follow(follower, through)
 
     monkeypatch.setattr(Follower, "follow", stall)
-    monkeypatch.setattr(Hosting, "_has_room", False)  # So nothing else reads the erased run meanwhile.
+    monkeypatch.setattr(Hosting, "has_room", False)  # So nothing else reads the erased run meanwhile.
     desk.may_finish.clear()
     await desk.say("bye", customer="mira", wait=0)
     await desk.say(CARD, wait=0)

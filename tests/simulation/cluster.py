@@ -7,10 +7,11 @@ from safepoint import GatePolicy, Policy
 from safepoint.adapters.memory.servers import MemoryServers
 from safepoint.testing.pump import Pump
 from tests.simulation.ledger import Ledger
-from tests.simulation.network import LEASE_SECONDS, TIMEOUT_SECONDS, FaultyProcess
+from tests.simulation.network import ABSENCE_SECONDS, LEASE_SECONDS, TIMEOUT_SECONDS, FaultyProcess
 from tests.simulation.schedule import Schedule
 
 CALM_SECONDS_MAX = 200  # Outlasts a worker's longest back-off.
+KEEPS_ITS_LEASE = "a blip or a freeze does not end a lease early"
 POLICY = Policy(gate=GatePolicy(verify_excerpts=False))  # The agents' evidence is invented.
 
 
@@ -23,6 +24,8 @@ class Cluster:
         self.ledger = Ledger(self.schedule.note)
         self.random = self.schedule.random
         self.servers = MemoryServers(self.now, partitions=1, page_messages=self.random.choice((2, 5, 500)))
+        self.servers.redis.absence_seconds = ABSENCE_SECONDS
+        self.servers.redis.acquire = partial(self._acquire, self.servers.redis.acquire)
         self.processes = {}
         self.programs = {}
         self.over = False
@@ -85,11 +88,16 @@ class Cluster:
         servers, later = self.servers, partial(self.loop.call_later, self.schedule.stall())
         match event.split(" ", 1):
             case ["crash"]:
-                process.kill()
+                self.crash(process)
             case ["crash", "in mid-append"]:
-                process.during_next_append = process.kill
+                process.during_next_append = partial(self.crash, process)
             case ["redis", "wiped in mid-append"]:
                 process.during_next_append = partial(self.fail_redis_over, process)
+            case ["connection", "reset"]:
+                self.close_connection(process, 0.9 * ABSENCE_SECONDS * self.random.random())
+            case ["connection", "lost"]:  # It is taken for dead, and goes on writing.
+                process.may_seem_dead = True
+                self.close_connection(process, ABSENCE_SECONDS + self.schedule.stall())
             case ["freeze"]:
                 process.freeze()
                 later(process.thaw)
@@ -111,6 +119,30 @@ class Cluster:
                 servers.redis.watches.items.update(watches)
             case ["postgres", "restored"]:
                 servers.postgres.tables, self.old_tables = self.old_tables, servers.postgres.tables.snapshot()
+
+    def crash(self, process):
+        """Mostly the process alone dies, which closes its connection. Otherwise its machine does."""
+        if process.closed_at is None and self.random.random() < 0.7:
+            process.closed_at = self.now()
+        process.kill()
+
+    def close_connection(self, process, seconds):
+        def reconnect():
+            if not process.dead:
+                process.closed_at = None
+
+        if process.closed_at is None:
+            process.closed_at = self.now()
+            process.cut()
+            self.loop.call_later(seconds, reconnect)
+
+    def _acquire(self, acquire, lease, *arguments):
+        former = self.servers.redis.owners.get(lease.key)
+        grant = acquire(lease, *arguments)
+        if grant and grant.is_early:
+            self.schedule.note("EARLY TAKEOVER from", former.name)
+            self.ledger.require(former.dead or former.may_seem_dead, KEEPS_ITS_LEASE, former.name)
+        return grant
 
     def fail_redis_over(self, process):
         """Replace Redis with an empty one, which the process may not find for a while."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import pytest
 
+from safepoint.adapters.memory.hot import MemoryRedis
 from safepoint.core.conversation import succession
 from safepoint.core.conversation.history import History
 from safepoint.core.engine import effects, lease, tools, turns
@@ -25,10 +26,12 @@ from safepoint.sdk.conversation.attempt import Attempt
 from safepoint.sdk.conversation.recorded_calls import RecordedCalls
 from safepoint.sdk.conversation.sending import Sender
 from safepoint.sdk.conversation.tool_calls import ToolCalls
+from safepoint.sdk.due_runs import DueRuns
 from safepoint.sdk.run.effect_recorder import EffectRecorder
 from safepoint.sdk.run.effect_runner import EffectRunner
 from safepoint.sdk.run.open_run import OpenRun
 from safepoint.sdk.run.run import Run
+from tests.simulation.cluster import KEEPS_ITS_LEASE
 from tests.simulation.conversations import checker
 
 DUELS, MIXED, PAYMENTS = ("sdk", "duel"), ("sdk", "mixed"), ("sdk", "payments")
@@ -83,6 +86,22 @@ MUTANTS = {
                 "return Writer(self.backend, self.background, self.ref, lease, state), loaded",
             )
         ]
+    ),
+    "no fence after an owner's death": Mutant(
+        [
+            Edit(
+                Opening._fence,
+                "opened = self._opened(cursor.head)",
+                "opened = self._opened(cursor.head)\n        if self.in_flight_until and cursor.head.id: "
+                "return Writer(self.backend, self.background, self.ref, lease, state), loaded",
+            )
+        ]
+    ),
+    "a closed connection is a death at once": Mutant(
+        [Edit(MemoryRedis.is_owned, "microseconds(self.absence_seconds)", "0")], (KEEPS_ITS_LEASE,)
+    ),
+    "a host reads no running run": Mutant(
+        [Edit(DueRuns._poll, "(*running, *waiting)", "waiting")], ("the call goes on",), MIXED
     ),
     "no lease check after the ack": Mutant([Edit(Writer._confirm, "await self._lease_report()", "LeaseState.OWNED")]),
     "no check before the fence": Mutant([Edit(Opening._fence, "    await self._check(lease)\n", "    pass\n")]),

@@ -8,6 +8,7 @@ from safepoint import Unavailable
 from safepoint.testing.process import Process
 
 LEASE_SECONDS = 0.2
+ABSENCE_SECONDS = 0.03
 TIMEOUT_SECONDS = 0.4
 
 
@@ -18,6 +19,7 @@ class FaultyProcess(Process):
         self.cut_off = set()  # Servers that are down for this process alone.
         self.frozen = False
         self.is_stopping = False
+        self.may_seem_dead = False  # Its connection to Redis has once stayed closed for long.
         self.during_next_append = None  # A fault that strikes once its record has been sent.
         self._held_back = []
         self._schedule = schedule

@@ -14,6 +14,8 @@ EVENTS = (
     "crash",
     "crash in mid-append",
     "freeze",
+    "connection reset",
+    "connection lost",
     "redis down",
     "redis cut off",
     "redis wiped",
@@ -79,6 +81,7 @@ class Schedule:
         if self.duel:
             self._chances["stall"] = draw.choice((0.05, 0.15))
             self._events += draw.choices(("freeze", "redis wiped", "redis wiped in mid-append", "redis cut off"), k=4)
+            self._events += draw.choices(("crash in mid-append", "connection reset", "connection lost"), k=1)
             self._event_chance = draw.choice((0.04, 0.1))
         self._on_event = on_event
         self._loop = asyncio.get_running_loop()

@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.simulation.cluster import KEEPS_ITS_LEASE
 from tests.simulation.conversations import checker
 from tests.simulation.mutants import MUTANTS, mutated
 from tests.simulation.schedule import CALL_FAULTS, EVENTS, SCENARIOS, seeds_of
@@ -27,6 +28,7 @@ PROMISES = {
     "signals once, in order",
     "one decision",
     "the call goes on",
+    KEEPS_ITS_LEASE,
     "Postgres holds the log",
     "no fact that a newer claim contests",
     "each action at most once",

@@ -17,15 +17,16 @@ async def redis_of(settings):
         yield connection
 
 
-async def redis_keys(settings):
-    """Each of the namespace's keys, with its time to live in milliseconds."""
+async def redis_keys(settings, *, with_owners=False):
+    """Each of the namespace's keys, with its time to live in milliseconds. The register of owners is of no run."""
     async with redis_of(settings) as connection:
-        return {key: await connection.pttl(key) async for key in connection.scan_iter(f"{settings.namespace}:*", 1000)}
+        keys = [key async for key in connection.scan_iter(f"{settings.namespace}:*", 1000)]
+        return {key: await connection.pttl(key) for key in keys if with_owners or b"{owners}" not in key}
 
 
 async def wipe_redis(settings):
     async with redis_of(settings) as connection:
-        if keys := await redis_keys(settings):
+        if keys := await redis_keys(settings, with_owners=True):
             await connection.delete(*keys)
 
 

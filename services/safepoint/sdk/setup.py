@@ -16,6 +16,7 @@ from safepoint.sdk.conversation.hosting import Hosting
 from safepoint.sdk.conversation.sessions import Sessions
 from safepoint.sdk.conversation.tool import Tool
 from safepoint.sdk.customers.loaders import Loaders
+from safepoint.sdk.due_runs import DueRuns
 from safepoint.sdk.run.run import Run
 from safepoint.sdk.unanswered import UnansweredCalls
 from safepoint.settings import Settings
@@ -52,6 +53,7 @@ class Setup:
     backend_for: Callable[[Settings], Backend] = field(default_factory=_load_server_backend)
     connections: dict[asyncio.AbstractEventLoop, Connection] = field(default_factory=dict)  # Oldest first.
     sessions: dict[asyncio.AbstractEventLoop, Sessions] = field(default_factory=dict)  # Of each connection.
+    hosting: dict[asyncio.AbstractEventLoop, Hosting] = field(default_factory=dict, init=False)  # Likewise.
     unanswered: UnansweredCalls = field(default_factory=UnansweredCalls)  # It outlasts each connection.
 
     @property
@@ -64,13 +66,10 @@ class Setup:
         backend = self.backend_for(self.settings)
         connection = Connection(backend, self.policy, self.loaders, self.settings.phone_region, self.unanswered)
         self.connections[connection.loop] = connection
-        self.start_sessions(connection)
-        return connection
-
-    def start_sessions(self, connection: Connection) -> None:
-        """Let the connection own conversations' runs: when it is new, and again once a worker on it has stopped."""
-        self.sessions[connection.loop] = Sessions(connection, self.handlers, self.tools)
+        self.sessions[connection.loop] = sessions = Sessions(connection, self.handlers, self.tools)
+        self.hosting[connection.loop] = Hosting(sessions, DueRuns(connection))
         self.start_hosting()
+        return connection
 
     async def disconnect(self) -> int:
         """Close the running loop's connection, if it has one. Return how many ephemeral checkpoints it shed."""
@@ -78,11 +77,12 @@ class Setup:
         if (connection := self.connections.get(loop)) is None:
             return 0
         try:
-            self.sessions[loop].stop()
+            self.hosting[loop].stop()
+            self.sessions[loop].close()
             await connection.background.finish_protected()  # A turn that is ending may still use the client.
         finally:
             if self.connections.get(loop) is connection:
-                del self.connections[loop], self.sessions[loop]
+                del self.connections[loop], self.sessions[loop], self.hosting[loop]
             await connection.close()
         return connection.ephemeral.shed
 
@@ -100,8 +100,12 @@ class Setup:
 
     def start_hosting(self) -> None:
         """Have each connection take up unattended work, if this client is a host and has handlers."""
-        for loop, sessions in self.sessions.copy().items() if self.hosts and self.handlers else ():
-            loop.call_soon_threadsafe(Hosting.start, sessions, self.hosts, context=sessions.context)
+        for loop, hosting in self.hosting.copy().items() if self.hosts and self.handlers else ():
+            loop.call_soon_threadsafe(self._start_host, hosting, context=hosting.sessions.context)
+
+    def _start_host(self, hosting: Hosting) -> None:
+        if self.hosts:  # Or a worker has begun meanwhile, and sets its own limit.
+            hosting.start(self.hosts)
 
     def sessions_here(self) -> Sessions:
         return self.sessions[self.connected_here().loop]

@@ -2,6 +2,7 @@
 
 A lease has no expiry for as long as its owner renews it and can reach the server. So neither a blocked event
 loop nor a clock that jumps by days takes a run from a live owner.
+It ends early once its owner's link has stayed closed.
 """
 
 import asyncio
@@ -10,6 +11,7 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import Context
 
 from safepoint.adapters.memory.contexts import ContextTables, MemoryContexts
 from safepoint.adapters.memory.expiring import Expiring
@@ -17,7 +19,8 @@ from safepoint.adapters.memory.link import Client, Link, Server, remote
 from safepoint.adapters.memory.viewers import MemoryViewers
 from safepoint.core.limits import HOT_COPY_SECONDS, USED_ID_SECONDS
 from safepoint.core.ports import Clock, Grant, Lease, LeaseState
-from safepoint.core.ports.hot import CHUNK_BATCHES_MAX, CHUNK_PAGE_BATCHES, CHUNK_SECONDS
+from safepoint.core.ports.hot import ABSENCE_SECONDS, CHUNK_BATCHES_MAX, CHUNK_PAGE_BATCHES, CHUNK_SECONDS, Loss
+from safepoint.core.times import microseconds
 
 _OWNED = (LeaseState.OWNED, LeaseState.WATCHED)
 
@@ -27,6 +30,9 @@ class MemoryRedis(Server):
 
     def __init__(self, now: Clock) -> None:
         self.leases: Expiring[str] = Expiring(now)
+        self.owners: dict[str, Link] = {}  # Whose death ends each run's lease.
+        self.absence_seconds = ABSENCE_SECONDS
+        self.loss_followers: list[Callable[[Loss], None]] = []
         self.hot_copies: Expiring[bytes] = Expiring(now)
         self.watches: Expiring[bool] = Expiring(now)
         self.watched_leases: dict[str, str] = {}  # The token of each run's lease that is watched until it ends.
@@ -44,20 +50,34 @@ class MemoryRedis(Server):
             table.items.clear()
         self.watched_leases.clear()
         self.viewers.items.clear()
+        self.owners.clear()
         self.context_tables.wipe()
 
     def expire_unrenewed_leases(self) -> None:
         self.leases.items = {key: item for key, item in self.leases.items.items() if item[1] == math.inf}
 
-    def acquire(self, lease: Lease, seconds: float) -> Grant | None:
-        if self.leases.get(lease.key) is not None:
+    def is_owned(self, key: str) -> bool:
+        closed_at = self.owners[key].closed_at if key in self.owners else None
+        has_died = closed_at is not None and self._now() - closed_at >= microseconds(self.absence_seconds)
+        return self.leases.get(key) is not None and not has_died
+
+    def announce_loss(self) -> None:
+        for on_loss in self.loss_followers.copy():
+            on_loss(Loss.OWNER)
+
+    def acquire(self, lease: Lease, seconds: float, owner: Link | None = None) -> Grant | None:
+        if self.is_owned(lease.key):
             return None
+        is_early = self.leases.get(lease.key) is not None
         self.leases.put(lease.key, lease.token, seconds)
+        self.owners.pop(lease.key, None)
+        if owner is not None:
+            self.owners[lease.key] = owner
         hot_copy = self.hot_copies.pop(lease.key)
         if not self.watches.get(lease.key):
-            return Grant(hot_copy)
+            return Grant(hot_copy, is_early)
         self.watched_leases[lease.key] = lease.token
-        return Grant(None)
+        return Grant(None, is_early)
 
     def check(self, lease: Lease) -> LeaseState:
         owner = self.leases.get(lease.key)
@@ -70,8 +90,14 @@ class MemoryRedis(Server):
             self.leases.put(lease.key, lease.token, seconds)
         return state
 
+    def extend_for_remote_owner(self, lease: Lease, seconds: float) -> LeaseState:
+        if (state := self.extend(lease, seconds)) in _OWNED:
+            self.owners.pop(lease.key, None)
+        return state
+
     def release(self, lease: Lease, hot_copy: bytes | None) -> None:
         if (state := self.check(lease)) in _OWNED:
+            self.owners.pop(lease.key, None)
             self.leases.pop(lease.key)
             if hot_copy and state is LeaseState.OWNED:
                 self.hot_copies.put(lease.key, hot_copy, HOT_COPY_SECONDS)
@@ -110,7 +136,7 @@ class MemoryHotTier(Client[MemoryRedis]):
         await self.owned(["ping"])
 
     async def acquire(self, lease: Lease) -> Grant | None:
-        grant = await self._call("acquire", lambda: self._server.acquire(lease, self._lease_seconds))
+        grant = await self._call("acquire", lambda: self._server.acquire(lease, self._lease_seconds, self._link))
         if grant is not None:
             self._renewed[lease] = False
             self._renew(lease)
@@ -121,7 +147,7 @@ class MemoryHotTier(Client[MemoryRedis]):
         return await self._call("check", lambda: self._server.check(lease))
 
     async def renew(self, lease: Lease) -> LeaseState:
-        return await self._call("renew", lambda: self._server.extend(lease, self._lease_seconds))
+        return await self._call("renew", lambda: self._server.extend_for_remote_owner(lease, self._lease_seconds))
 
     @remote
     def retake(self, lease: Lease) -> bool:
@@ -160,10 +186,29 @@ class MemoryHotTier(Client[MemoryRedis]):
             for lease in [lease for lease, renewed in self._renewed.items() if renewed]:
                 self._renewed[lease] = False
                 self._server.extend(lease, self._lease_seconds)
+            self._announce_loss_after(self._lease_seconds)
+        if self._link.closed_at is not None:
+            self._announce_loss_after(self._server.absence_seconds)
+
+    def _announce_loss_after(self, seconds: float) -> None:
+        if self._renewed:
+            # A moment later, and as no process's work, or it would die with this one.
+            asyncio.get_running_loop().call_later(seconds + 1e-5, self._server.announce_loss, context=Context())
 
     async def owned(self, keys: Sequence[str]) -> list[bool]:
-        leases = self._server.leases
-        return await self._call("owned", lambda: [leases.get(key) is not None for key in keys]) if keys else []
+        return await self._call("owned", lambda: list(map(self._server.is_owned, keys))) if keys else []
+
+    @contextlib.contextmanager
+    def following_losses(self, on_loss: Callable[[Loss], None]) -> Iterator[None]:
+        def tell_if_connected(loss: Loss) -> None:
+            if self._link.reaches(self._server):
+                on_loss(loss)
+
+        self._server.loss_followers.append(tell_if_connected)
+        try:
+            yield
+        finally:
+            self._server.loss_followers.remove(tell_if_connected)
 
     @remote
     def watch(self, key: str) -> None:

@@ -21,6 +21,8 @@ class Link:
     def __init__(self) -> None:
         # Called when `reaches` may have turned false.
         self.on_cut: list[Callable[[], None]] = []
+        # Since when Redis has seen this link's connection closed. A link that is only cut off leaves it open.
+        self.closed_at: int | None = None
 
     def reaches(self, server: Server) -> bool:
         return server.up

@@ -1,22 +1,29 @@
 """Key names, and the commands that run the lease scripts."""
 
 import functools
+import secrets
 from collections.abc import Sequence
 from importlib.resources import files
 
 from safepoint.core.limits import HOT_COPY_SECONDS, USED_ID_SECONDS
 from safepoint.core.ports import Lease, LeaseState
-from safepoint.core.ports.hot import CHUNK_BATCHES_MAX, CHUNK_PAGE_BATCHES, CHUNK_SECONDS
+from safepoint.core.ports.hot import ABSENCE_SECONDS, CHUNK_BATCHES_MAX, CHUNK_PAGE_BATCHES, CHUNK_SECONDS
 from safepoint.settings import Settings
 
 Command = tuple[str | bytes | int, ...]
 
+# Keeps each script short, as it delays every other command while it runs.
+LEASES_PER_SCRIPT = 250
 # Redis does nothing else while it moves a value, and leases are waiting.
 HOT_COPY_BYTES_MAX = 4 * 1024 * 1024
 # Hot copies are stored only while Redis uses less than this share of its maxmemory. The rest is for what runs need.
 HOT_COPY_MEMORY_PERCENT = 75
 # The same, for a Redis with no maxmemory.
 HOT_COPY_MEMORY_BYTES = 1024 * 1024 * 1024
+
+# The register of owners is read at most this often, however many ask. It lasts this long after its last use.
+_REGISTER_READING_MS = 40
+_REGISTER_SECONDS = 30
 
 # A script's reply, for a write on a primary that may have been replaced. See scripts/incarnation.lua.
 IN_DOUBT = -1
@@ -28,8 +35,8 @@ _STATES = {ord(state.name[0]): state for state in LeaseState}  # The scripts ans
 def load_script(name: str) -> bytes:
     """Read a Lua file, with each file that an `-- include` line names in its place, and with no comments.
 
-    Scripts are sent whole with EVAL, as a server may forget those it has cached. The first line of each has its flags:
-    Redis refuses a script on a replica, and when it is full too, unless the script says `allow-oom`.
+    The first line of each has its flags: Redis refuses a script on a replica, and when it is full too, unless the
+    script says `allow-oom`.
     """
     lines = (files("safepoint.adapters.redis") / "scripts" / f"{name}.lua").read_text().splitlines()
     return b"\n".join(
@@ -39,8 +46,8 @@ def load_script(name: str) -> bytes:
     )
 
 
-_ACQUIRE, _CHECK, _RELEASE, _WATCH, _ADD_CHUNKS = map(
-    load_script, ("acquire", "check", "release", "watch", "add_chunks")
+_ACQUIRE, _CHECK, _OWNED, _RELEASE, _WATCH, _ADD_CHUNKS, _REGISTER, _FIND_LOSSES = map(
+    load_script, ("acquire", "check", "owned", "release", "watch", "add_chunks", "register", "find_losses")
 )
 
 
@@ -56,6 +63,7 @@ class Commands:
         self._namespace = settings.namespace
         self._lease_ms = round(settings.lease_seconds * 1000)
         self.channel = f"{settings.namespace}:hints"
+        self.owner_channels = f"{settings.namespace}:owner:"  # Each ends with an owner's id.
 
     def key(self, owner: str, part: str) -> str:
         # The braces put a run's keys in one cluster slot.
@@ -64,16 +72,35 @@ class Commands:
     def lease_key(self, lease: Lease) -> str:
         return self.key(lease.key, "lease")
 
-    def acquire(self, lease: Lease, unanswered_token: str = "", gone_token: str = "") -> Command:
+    def acquire(
+        self, lease: Lease, owner: str, unanswered_token: str = "", gone_token: str = "", dead_owner: str = ""
+    ) -> Command:
         keys = self._run_keys(lease.key)
-        return ("EVAL", _ACQUIRE, 3, *keys, lease.token, self._lease_ms, unanswered_token, gone_token)
+        owners = owner, dead_owner, self.owner_channels
+        return ("EVAL", _ACQUIRE, 3, *keys, lease.token, self._lease_ms, unanswered_token, gone_token, *owners)
 
-    def check(self, leases: Sequence[Lease], *, renew: bool) -> Command:
+    def check(self, leases: Sequence[Lease], *, renew: bool, is_remote: bool = False) -> Command:
         keys: list[str] = []
         for lease in leases:
             start = self.key(lease.key, "")
             keys += (start + "lease", start + "watch")
-        return ("EVAL", _CHECK, len(keys), *keys, self._lease_ms if renew else 0, *[lease.token for lease in leases])
+        tokens = [lease.token for lease in leases]
+        return ("EVAL", _CHECK, len(keys), *keys, self._lease_ms if renew else 0, int(is_remote), *tokens)
+
+    def owned(self, lease_keys: Sequence[str]) -> Command:
+        return ("EVAL", _OWNED, len(lease_keys), *lease_keys, self.owner_channels)
+
+    def register(self, owner: str) -> Command:
+        arguments = owner, self.owner_channels + owner, self._lease_ms, _REGISTER_SECONDS
+        return ("EVAL", _REGISTER, 1, self.key("owners", "owners"), *arguments)
+
+    def deregister(self, owner: str) -> Command:
+        return ("HDEL", self.key("owners", "owners"), owner)
+
+    def find_losses(self) -> Command:
+        keys = self.key("owners", "owners"), self.key("owners", "losses")
+        times = round(ABSENCE_SECONDS * 1000), _REGISTER_READING_MS, _REGISTER_SECONDS
+        return ("EVAL", _FIND_LOSSES, 2, *keys, self.owner_channels, secrets.token_hex(8), *times)
 
     def release(self, lease: Lease, hot_copy: bytes | None) -> Command:
         kept = hot_copy if hot_copy and len(hot_copy) <= HOT_COPY_BYTES_MAX else b""

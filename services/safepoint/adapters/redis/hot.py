@@ -1,12 +1,14 @@
 """The HotTier port on Redis."""
 
-import asyncio
 import contextlib
 import secrets
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from typing import Any
 
-from safepoint.adapters.redis.commands import Commands, lease_states
+from safepoint.adapters.redis.commands import LEASES_PER_SCRIPT, Commands, lease_states
 from safepoint.adapters.redis.contexts import RedisContexts
+from safepoint.adapters.redis.losses import Losses
 from safepoint.adapters.redis.problems import Unsuitable
 from safepoint.adapters.redis.renewer import Renewer
 from safepoint.adapters.redis.subscriber import Subscriber
@@ -17,6 +19,7 @@ from safepoint.common.tasks import Batcher, finish_all
 from safepoint.core.errors import ConfigError, Unavailable
 from safepoint.core.limits import USED_ID_SECONDS
 from safepoint.core.ports import Grant, Lease, LeaseState
+from safepoint.core.ports.hot import Loss
 from safepoint.settings import Settings
 
 
@@ -33,6 +36,7 @@ class RedisHotTier:
         self._checks: Batcher[Lease, LeaseState] = Batcher(self._check_together)
         # Apart, so that hints do not queue behind the wake-ups for chunks.
         self._hints, self._chunk_wakeups = Subscriber(self._wire), Subscriber(self._wire)
+        self._losses = Losses(self._commands, self._wire)
         self.contexts = RedisContexts(self._commands, self._wire)
         self.viewers = RedisViewers(self._commands, self._wire)
 
@@ -43,17 +47,23 @@ class RedisHotTier:
             raise ConfigError(str(error)) from None
 
     async def acquire(self, lease: Lease) -> Grant | None:
-        gone = self._renewer.gone_token(lease.key)
+        await self._renewer.start()
+        reply, is_early = await self._try_acquire(lease), False
+        if isinstance(reply, list) and reply[0] in await self._losses.dead_owners():
+            reply, is_early = await self._try_acquire(lease, dead_owner=reply[0].decode()), True
+        if reply == 0 or isinstance(reply, list):
+            return None
+        self._renewer.add(lease)
+        return Grant(reply if isinstance(reply, bytes) else None, is_early)
+
+    async def _try_acquire(self, lease: Lease, dead_owner: str = "") -> Any:
+        owner, gone = self._renewer.owner, self._renewer.gone_token(lease.key)
         try:
-            reply = await self._wire.call_once(self._commands.acquire(lease, "", gone))
+            return await self._wire.call_once(self._commands.acquire(lease, owner, "", gone, dead_owner))
         except Unavailable:
             # Under a new token: the first attempt could yet arrive, and revive a lease that was lost in between.
             unanswered, lease.token = lease.token, secrets.token_hex(16)
-            reply = await self._wire.call_once(self._commands.acquire(lease, unanswered, gone))
-        if reply == 0:
-            return None
-        self._renewer.add(lease)
-        return Grant(reply if isinstance(reply, bytes) else None)
+            return await self._wire.call_once(self._commands.acquire(lease, owner, unanswered, gone, dead_owner))
 
     async def check(self, lease: Lease) -> LeaseState:
         if (self._topology.mode or await self._topology.discover()) is Mode.CLUSTER:
@@ -61,7 +71,7 @@ class RedisHotTier:
             (state,) = lease_states(await self._check_wire.call(self._commands.check([lease], renew=False)))
         else:
             state = await self._checks(lease)
-        if state is LeaseState.GONE and lease.token:
+        if state is LeaseState.GONE:
             self._renewer.note_gone(lease)
             self._wire.note_lease_gone()
             self._check_wire.note_lease_gone()
@@ -71,10 +81,11 @@ class RedisHotTier:
         return lease_states(await self._check_wire.call(self._commands.check(leases, renew=False), is_alone=True))
 
     async def renew(self, lease: Lease) -> LeaseState:
-        return lease_states(await self._call(self._commands.check([lease], renew=True)))[0]
+        return lease_states(await self._call(self._commands.check([lease], renew=True, is_remote=True)))[0]
 
     async def retake(self, lease: Lease) -> bool:
-        return bool(await self._call(self._commands.acquire(lease, lease.token)) != 0)
+        reply = await self._call(self._commands.acquire(lease, "", lease.token))
+        return reply != 0 and not isinstance(reply, list)
 
     async def release(self, lease: Lease, hot_copy: bytes | None = None) -> None:
         self.abandon(lease)
@@ -84,13 +95,15 @@ class RedisHotTier:
         self._renewer.discard(lease)
 
     async def owned(self, keys: Sequence[str]) -> list[bool]:
-        # Nobody has the empty token, so each lease is either taken or gone.
-        leases = [Lease(key, "") for key in keys]
-        if leases and await self._topology.discover() is not Mode.CLUSTER:
-            states = await asyncio.gather(*map(self._checks, leases))
-        else:
-            states = await finish_all(*map(self.check, leases))
-        return [state is LeaseState.TAKEN for state in states]
+        names = [self._commands.key(key, "lease") for key in keys]
+        batches = await self._wire.batches(names, str, LEASES_PER_SCRIPT)
+        replies = await finish_all(*(self._call(self._commands.owned(batch)) for batch in batches))
+        found = dict(zip(chain(*batches), chain(*replies), strict=True))
+        dead = await self._losses.dead_owners() if any(isinstance(each, bytes) for each in found.values()) else ()
+        return [found[name] != 0 and found[name] not in dead for name in names]
+
+    def following_losses(self, on_loss: Callable[[Loss], None]) -> contextlib.AbstractContextManager[None]:
+        return self._losses.following(on_loss)
 
     async def watch(self, key: str) -> None:
         # Outlasts many renewals, each of which tells the lease's owner.
@@ -137,7 +150,8 @@ class RedisHotTier:
         self._hints.add(self._commands.channel, on_message)
 
     async def close(self) -> None:
-        self._renewer.stop()
+        await self._renewer.stop()
+        await self._losses.close()
         await self.contexts.close()
         await self._hints.close()
         await self._chunk_wakeups.close()

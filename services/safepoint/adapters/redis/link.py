@@ -12,6 +12,7 @@ from safepoint.adapters.redis.commands import Command
 from safepoint.adapters.redis.endpoint import Address, Endpoint
 from safepoint.adapters.redis.problems import CONNECTION_ERRORS, failure
 from safepoint.adapters.redis.replies import Replies
+from safepoint.adapters.redis.script_cache import ScriptCache
 from safepoint.common.tasks import Batcher, Breaker, Deadlines
 
 # Short, because everything that Redis does for an open run can be done without it.
@@ -44,12 +45,18 @@ class Link:
         self._reopens = False
         self._replies: Replies | None = None
         self._deadlines = Deadlines(timeout_seconds)
+        self._scripts = ScriptCache()
         self._breaker = Breaker(lambda: self._exchange([]))
 
     async def send(self, commands: Sequence[Command]) -> list[Any]:
         """Return each command's reply, or the error with which Redis refused it. Calls must not overlap."""
         await self._breaker.admit()
-        return await self._exchange(commands)
+        sent = list(map(self._scripts.shorten, commands))
+        replies = await self._exchange(sent)
+        if unrun := self._scripts.to_send_whole(sent, replies):
+            for at, reply in zip(unrun, await self._exchange([commands[at] for at in unrun]), strict=True):
+                replies[at] = reply
+        return replies
 
     def reopen_unless_fresh(self) -> bool:
         """Have the next command follow the address again, as it may lead to another server. Return whether it will."""

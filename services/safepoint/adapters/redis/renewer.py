@@ -1,22 +1,24 @@
-"""Renews leases from a thread, so that a tool that blocks the event loop does not lose its run."""
+"""Renews leases and keeps the process present, from a thread, so that a blocked event loop does not lose its runs."""
 
 import asyncio
 import contextlib
 import logging
+import secrets
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
-from safepoint.adapters.redis.commands import Commands, lease_states
+from safepoint.adapters.redis.commands import LEASES_PER_SCRIPT, Commands, lease_states
+from safepoint.adapters.redis.presence import Presence
 from safepoint.adapters.redis.wire import Wire
 from safepoint.common.tasks import Background
 from safepoint.core.errors import Unavailable
 from safepoint.core.ports import Lease, LeaseState
 from safepoint.settings import Settings
 
-# Keeps each script short, as it delays every other command while it runs.
-_LEASES_PER_SCRIPT = 250
+# How long a client waits for the thread to register it, and to deregister it.
+_THREAD_WAIT_SECONDS = 0.25
 _WARNING_GAP_SECONDS = 60
 
 _logger = logging.getLogger("safepoint")
@@ -26,6 +28,7 @@ class Renewer:
     """The thread has an event loop and connections of its own, and finds the primaries as every other call does."""
 
     def __init__(self, settings: Settings, commands: Commands) -> None:
+        self.owner = secrets.token_hex(8)  # This client's id, which each of its leases names.
         self._settings = settings
         self._commands = commands
         self._interval_seconds = min(settings.lease_seconds / 4, 1)
@@ -33,17 +36,22 @@ class Renewer:
         self._gone: dict[str, Lease] = {}
         self._stopped: Future[None] = Future()
         self._owners_loop: asyncio.AbstractEventLoop | None = None
+        self._registered, self._ended = asyncio.Event(), asyncio.Event()
         # Only the thread uses these.
         self._in_flight: set[Lease] = set()
         self._failing_since: dict[Lease, float] = {}
         self._warn_after = 0.0
 
-    def add(self, lease: Lease) -> None:
-        self._leases.add(lease)
+    async def start(self) -> None:
+        """Start the thread, once. The first lease waits for it, as a death before it has registered goes unnoticed."""
         if self._owners_loop is None:
             self._owners_loop = loop = asyncio.get_running_loop()
-            work = self._keep_renewing
-            threading.Thread(target=lambda: asyncio.run(work(loop)), name="safepoint-leases", daemon=True).start()
+            threading.Thread(target=self._run_thread, args=[loop], name="safepoint-leases", daemon=True).start()
+        if not self._registered.is_set():
+            await _wait_for_thread(self._registered)
+
+    def add(self, lease: Lease) -> None:
+        self._leases.add(lease)
 
     def discard(self, lease: Lease) -> None:
         self._leases.discard(lease)
@@ -58,31 +66,58 @@ class Renewer:
         """Return the token of this process's lease on the run, if that is GONE. A new lease may replace it."""
         return self._gone[key].token if key in self._gone else ""
 
-    def stop(self) -> None:
+    async def stop(self) -> None:
         if not self._stopped.done():
             self._stopped.set_result(None)
+            if self._owners_loop is not None:
+                await _wait_for_thread(self._ended)
 
-    async def _keep_renewing(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _run_thread(self, loop: asyncio.AbstractEventLoop) -> None:
+        # Not uvloop: `forks.py` needs sockets that say when they have closed.
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            runner.run(self._run(loop))
+        _call_on(loop, self._ended.set)
+
+    async def _run(self, loop: asyncio.AbstractEventLoop) -> None:
+        def on_registered() -> None:
+            if not self._registered.is_set():
+                _call_on(loop, self._registered.set)
+
         # A connection that died in silence must be replaced while the lease still lasts.
-        wire, renewals = Wire(self._settings, timeout_seconds=max(self._interval_seconds, 0.25)), Background()
+        wire, tasks = Wire(self._settings, timeout_seconds=max(self._interval_seconds, 0.25)), Background()
+        # Leases are renewed at once when Redis is back, as it may have lost them, and others could then acquire them.
+        renewal_due = asyncio.Event()
+        presence = Presence(self.owner, self._commands, wire, on_connect=renewal_due.set)
+        tasks.start(presence.run(self._interval_seconds, on_registered))
         stopped = asyncio.wrap_future(self._stopped)
+        stopped.add_done_callback(lambda _: renewal_due.set())
         try:
-            while not (await asyncio.wait([stopped], timeout=self._interval_seconds))[0] and not loop.is_closed():
-                leases = self._leases.copy()
-                self._failing_since = {each: at for each, at in self._failing_since.items() if each in leases}
-                due = list(leases - self._in_flight)
-                try:
-                    batches = await wire.batches(due, self._commands.lease_key, _LEASES_PER_SCRIPT)
-                except Unavailable as error:
-                    self._note_failure(due, error)
-                    continue
-                # Not awaited, so that a shard that hangs does not cost the others their leases.
-                self._in_flight.update(due)
-                for batch in batches:
-                    renewals.start(self._renew(wire, batch, loop))
+            while True:
+                await _wait(renewal_due, self._interval_seconds)
+                renewal_due.clear()
+                if stopped.done() or loop.is_closed():
+                    break
+                await self._start_renewals(wire, tasks, loop)
         finally:
-            await renewals.close()
+            await tasks.close()
+            if not self._leases:
+                await presence.deregister()
+            await presence.close()
             await wire.close()
+
+    async def _start_renewals(self, wire: Wire, tasks: Background, loop: asyncio.AbstractEventLoop) -> None:
+        leases = self._leases.copy()
+        self._failing_since = {each: at for each, at in self._failing_since.items() if each in leases}
+        due = list(leases - self._in_flight)
+        try:
+            batches = await wire.batches(due, self._commands.lease_key, LEASES_PER_SCRIPT)
+        except Unavailable as error:
+            return self._note_failure(due, error)
+        # Not awaited, so that a shard that hangs does not cost the others their leases.
+        self._in_flight.update(due)
+        for batch in batches:
+            tasks.start(self._renew(wire, batch, loop))
+        return None
 
     async def _renew(self, wire: Wire, leases: Sequence[Lease], loop: asyncio.AbstractEventLoop) -> None:
         try:
@@ -97,8 +132,7 @@ class Renewer:
             if state is LeaseState.GONE and lease in self._leases:
                 wire.note_lease_gone()
             if state is not LeaseState.OWNED:
-                with contextlib.suppress(RuntimeError):  # The loop has closed.
-                    loop.call_soon_threadsafe(self._report, lease, state)
+                _call_on(loop, self._report, lease, state)
 
     def _report(self, lease: Lease, state: LeaseState) -> None:
         if state is LeaseState.GONE:
@@ -113,3 +147,19 @@ class Renewer:
         if now - since + self._interval_seconds >= self._settings.lease_seconds and now >= self._warn_after:
             self._warn_after = now + _WARNING_GAP_SECONDS
             _logger.warning("Leases could not be renewed, so other processes may take their runs. %s", error)
+
+
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+async def _wait_for_thread(event: asyncio.Event) -> None:
+    await _wait(event, _THREAD_WAIT_SECONDS)
+    event.set()  # Nobody waits a second time.
+
+
+def _call_on(loop: asyncio.AbstractEventLoop, callback: Callable[..., None], *arguments: object) -> None:
+    with contextlib.suppress(RuntimeError):  # The loop has closed.
+        loop.call_soon_threadsafe(callback, *arguments)

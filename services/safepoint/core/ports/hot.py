@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from enum import StrEnum, auto
+from enum import Enum, StrEnum, auto
 from typing import Protocol
 
 from safepoint.core.ports.contexts import Contexts
@@ -14,6 +14,8 @@ CHUNK_BATCHES_MAX = 4096
 CHUNK_SECONDS = 300
 # How many batches one read returns.
 CHUNK_PAGE_BATCHES = 128
+# An owner whose connection stays closed for this long has died. A live one reconnects well within it.
+ABSENCE_SECONDS = 0.2
 
 
 class LeaseState(StrEnum):
@@ -21,6 +23,13 @@ class LeaseState(StrEnum):
     WATCHED = auto()  # Owned, but a cancel or a failover may be under way: each write must be confirmed in the log.
     GONE = auto()  # Expired or wiped, and nobody else has it.
     TAKEN = auto()
+
+
+class Loss(Enum):
+    """Why runs may have lost their owners."""
+
+    OWNER = auto()  # A process has died, or has been silent for as long as its leases last.
+    LEASES = auto()  # Redis was away or was replaced. Live owners are about to acquire their leases again.
 
 
 @dataclass(slots=True, eq=False)
@@ -34,6 +43,7 @@ class Lease:
 @dataclass(slots=True)
 class Grant:
     hot_copy: bytes | None  # Present only after a clean release on this incarnation of the server.
+    is_early: bool = False  # The last owner died a moment ago, and its lease had not yet expired.
 
 
 class HotTier(Protocol):
@@ -47,12 +57,19 @@ class HotTier(Protocol):
         """Raise `ConfigError` if the server cannot keep leases safely, or `Unavailable` if it cannot be used now."""
 
     async def acquire(self, lease: Lease) -> Grant | None:
-        """Acquire the lease, or return None if another owns it. This takes the hot copy, and starts the renewals."""
+        """Acquire the lease, or return None if another owns it. This takes the hot copy, and starts the renewals.
+
+        A lease ends when it expires, or when its process has died: see `ABSENCE_SECONDS`. A death is noticed only while
+        somebody asks. No promise rests on either, as a lease may end at any moment.
+        """
 
     async def check(self, lease: Lease) -> LeaseState: ...
 
     async def renew(self, lease: Lease) -> LeaseState:
-        """Extend the lease once, if it is still owned. This is for an owner in another process."""
+        """Extend the lease once, if it is still owned. This is for an owner in another process.
+
+        From then on the lease outlives the process that acquired it.
+        """
 
     async def retake(self, lease: Lease) -> bool:
         """Acquire a free lease again under the same token. Only an owner that confirms each write in the log may."""
@@ -65,6 +82,9 @@ class HotTier(Protocol):
 
     async def owned(self, keys: Sequence[str]) -> list[bool]:
         """Return, for each run, whether anyone owns its lease."""
+
+    def following_losses(self, on_loss: Callable[[Loss], None]) -> AbstractContextManager[None]:
+        """Inside the block, call `on_loss` when leases may have ended without a release. A call may be missed."""
 
     async def watch(self, key: str) -> None:
         """Drop the run's hot copy and chunks, mark its id as used, and make its lease WATCHED.

@@ -37,13 +37,16 @@ from safepoint.core.log.records import Outcome, Record
 from safepoint.core.log.view import View
 from safepoint.core.names import RunRef, check_labels
 from safepoint.core.ports import LATEST, Backend, Grant, Lease, LeaseState
+from safepoint.core.times import microseconds
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.chain.writer import Writer, append_records, new_lease
 
 Loaded = TypeVar("Loaded")
 
 _POLL_SECONDS_MIN = 0.01
-_POLL_SECONDS_MAX = 0.15
+_POLL_SECONDS_MAX = 0.07  # Each try also looks for a death, which takes several looks to establish.
+# A request that a dead process sent may still be at its provider, who is given this long after an early takeover.
+_IN_FLIGHT_SECONDS = 3
 
 
 def remember_id(backend: Backend, background: Background, ref: RunRef) -> None:
@@ -70,6 +73,8 @@ class Opening(Generic[Loaded]):
     began: int = field(default=0, init=False)
     fence: Record | None = field(default=None, init=False)
     cut_off: list[Subject] = field(default_factory=list, init=False)
+    # Until when a look-up that does not find one of the last owner's effects may have come too soon.
+    in_flight_until: int = field(default=0, init=False)
 
     async def open(self, wait_seconds: float) -> tuple[Writer, Loaded]:
         loop, self.began = asyncio.get_running_loop(), self.backend.now()
@@ -77,6 +82,8 @@ class Opening(Generic[Loaded]):
         while True:
             lease, began = new_lease(self.ref), time.perf_counter()
             if grant := await self._acquire(lease):
+                if grant.is_early:
+                    self.in_flight_until = self.backend.now() + microseconds(_IN_FLIGHT_SECONDS)
                 try:
                     opened = await self._enter(lease, grant, max(deadline, loop.time() + self.backend.timeout_seconds))
                     source = "hot_copy" if grant.hot_copy else "log"

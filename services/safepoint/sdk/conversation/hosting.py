@@ -1,24 +1,24 @@
 """Takes up conversations' unattended work: a dead process's turn, a decision, a timer or an idle ending.
 
-Whoever gives a run work sends a hint that names it. Postgres has the runs that are due, for when a hint is lost or only
-time has passed. A run that is at rest is not among those until it is due, so idle conversations cost a host nothing.
+Whoever gives a run work sends a hint that names it. `sdk/due_runs.py` finds the rest: when a hint is lost, an owner
+has died, or only time has passed.
 """
 
 import asyncio
 import contextlib
 import logging
 import random
+from collections.abc import Collection
 
 from safepoint.common.error_text import describe_error
 from safepoint.core.conversation.ids import ConversationRef, run_of_hint
 from safepoint.core.errors import SafepointError, Unavailable
 from safepoint.core.names import RunRef
-from safepoint.core.ports import HEAD_ONLY
+from safepoint.core.ports import HEAD_ONLY, RunRow
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.conversation.sessions import Sessions
+from safepoint.sdk.due_runs import DueRuns
 
-_POLL_SECONDS = 0.25
-_PAGE = 500
 # A hint may come just before the run's owner lets go, without having read the log again.
 _SECOND_TRY_SECONDS = 0.05
 
@@ -26,66 +26,69 @@ _logger = logging.getLogger("safepoint")
 
 
 class Hosting:
-    def __init__(self, sessions: Sessions, concurrency: int) -> None:
-        """It takes up no work while the process owns `concurrency` conversations' runs."""
-        self._sessions, self._connection, self._concurrency = sessions, sessions.connection, concurrency
+    """A connection's host of conversations. It does nothing until it is started."""
+
+    def __init__(self, sessions: Sessions, due_runs: DueRuns) -> None:
+        self.sessions, self._connection, self.due_runs = sessions, sessions.connection, due_runs
+        self._concurrency = 0
+        self._is_listening = False
         self._taking_up: dict[str, asyncio.Task[None]] = {}
         self._hinted_again: set[str] = set()
-        self._connection.backend.hot.listen(self._on_hint)
-        self._scanning = self._connection.background.start(self._scan_for_ever())
+        sessions.on_abandoned = due_runs.look_for_abandoned
 
-    @classmethod
-    def start(cls, sessions: Sessions, concurrency: int) -> None:
-        """Host until the connection closes, unless that has begun already."""
-        if not (sessions.is_hosting or sessions.is_closing):
-            sessions.is_hosting = True
-            cls(sessions, concurrency)
+    def start(self, concurrency: int) -> None:
+        """Take up work, except while the process owns `concurrency` conversations' runs."""
+        if self.sessions.is_closing:
+            return
+        if not self._is_listening:
+            self._is_listening = True
+            self._connection.backend.hot.listen(self._on_hint)
+        if not self._concurrency:
+            self.due_runs.add(self)
+        self._concurrency = concurrency
+
+    def stop(self) -> None:
+        if self._concurrency:
+            self._concurrency = 0
+            self.due_runs.remove(self)
 
     @property
-    def _has_room(self) -> bool:
+    def names(self) -> Collection[str]:
+        return self.sessions.handlers
+
+    @property
+    def has_room(self) -> bool:
         # A live call keeps its run for minutes, and is mostly at rest.
-        working = sum(each.follower.call is None for each in self._sessions.open.values())
-        is_full = working + len(self._taking_up) >= self._concurrency
-        return not (is_full or self._sessions.is_closing or self._scanning.done())
+        working = sum(each.follower.call is None for each in self.sessions.open.values())
+        return working + len(self._taking_up) < self._concurrency and self.sessions.may_acquire
+
+    def wants(self, run: RunRow) -> bool:
+        return bool(run.head.conversation) and run.ref.key not in self.sessions.open
+
+    async def take(self, runs: list[RunRow]) -> None:
+        for run in random.sample(runs, len(runs)):  # Not in the order in which every other host reaches for them.
+            while self._taking_up and not self.has_room:
+                await asyncio.wait(self._taking_up.values(), return_when=asyncio.FIRST_COMPLETED)
+            self.sessions.context.copy().run(self._start, run.ref, is_hinted=False)
+
+    def report(self, error: Exception | None) -> None:
+        if error is not None and self.names and not isinstance(error, Unavailable):
+            _logger.error("Cannot look for conversations: %s", describe_error(error))
 
     def _on_hint(self, hint: str) -> None:
         with contextlib.suppress(SafepointError):
             if ref := run_of_hint(hint):
                 if ref.key in self._taking_up:
                     self._hinted_again.add(ref.key)
-                self._sessions.context.copy().run(self._start, ref, is_hinted=True)
-
-    async def _scan_for_ever(self) -> None:
-        while True:
-            try:
-                await self._scan()
-            except SafepointError as error:
-                if not isinstance(error, Unavailable):
-                    _logger.error("Cannot look for conversations: %s", describe_error(error))
-            await asyncio.sleep(_POLL_SECONDS)
-
-    async def _scan(self) -> None:
-        backend, after, now = self._connection.backend, None, self._connection.backend.now()
-        while self._has_room and self._sessions.handlers:
-            page = await backend.store.runnable(list(self._sessions.handlers), now, after, _PAGE)
-            due = [run.ref for run in page if run.head.conversation and run.ref.key not in self._sessions.open]
-            owned = await backend.hot.owned([ref.key for ref in due])
-            free = [ref for ref, is_owned in zip(due, owned, strict=True) if not is_owned]
-            for ref in random.sample(free, len(free)):  # Not in the order in which every other host reaches for them.
-                while self._taking_up and not self._has_room:
-                    await asyncio.wait(self._taking_up.values(), return_when=asyncio.FIRST_COMPLETED)
-                self._start(ref, is_hinted=False)
-            if len(page) < _PAGE:
-                return
-            after = (page[-1].head.runnable_at or 0, page[-1].ref.key)
+                self.sessions.context.copy().run(self._start, ref, is_hinted=True)
 
     def _start(self, ref: RunRef, *, is_hinted: bool) -> None:
         found = ConversationRef.of_run(ref)
-        if found and found[0].name in self._sessions.handlers and ref.key not in self._taking_up and self._has_room:
+        if found and found[0].name in self.sessions.handlers and ref.key not in self._taking_up and self.has_room:
             self._taking_up[ref.key] = self._connection.background.start(self._take_up(*found, is_hinted=is_hinted))
 
     async def _take_up(self, conversation: ConversationRef, number: int, *, is_hinted: bool) -> None:
-        ref, sessions = conversation.run(number), self._sessions
+        ref, sessions = conversation.run(number), self.sessions
         try:
             if is_hinted and (session := sessions.open.get(ref.key)):
                 # The session may be about to leave, before its own read of the log has ended.
@@ -113,6 +116,9 @@ class Hosting:
             if isinstance(cursor := await reader.stored(HEAD_ONLY), Unavailable):
                 return True
             await reader.tail(cursor)
-        except SafepointError as error:
-            return not isinstance(error, Unavailable)  # Attending to it reports the error.
+        except Unavailable:
+            self.due_runs.look_for_abandoned()
+            return False
+        except SafepointError:
+            return True  # Attending to it reports the error.
         return (due := cursor.head.runnable_at) is not None and due <= backend.now()

@@ -81,6 +81,7 @@ class Sender:
         with (
             self._waiting(wait_seconds > 0),
             self._connection.hints.wakeup(reply_hint(self._message.conversation)) as wakeup,
+            self._backend.hot.following_losses(lambda _: wakeup.set()),
         ):
             # Protected, so that a caller who is cancelled leaves no run acquired and no message without a host.
             follower = await self._connection.background.protect(self._accept()).result()

@@ -7,7 +7,7 @@ import logging
 import math
 import weakref
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from safepoint.common.error_text import describe_error
 from safepoint.core.conversation.ids import ConversationRef, reply_hint, work_hint
@@ -37,21 +37,38 @@ class Sessions:
         self.directory = Directory(connection)
         self.senders = Counter[str]()  # How many calls in this process wait for the reply to each message.
         self.open: dict[str, Session] = {}  # By run key.
-        self.is_hosting = False
+        self.is_closing = False  # The client is disconnecting.
         self.context = contextvars.copy_context()  # In which the client connected. Unattended work runs in copies.
         self.on_trouble: Callable[[Exception], None] = lambda _: None  # Told why a run cannot be attended to.
+        self.on_abandoned: Callable[[], None] = lambda: None  # Told when an outage may have left work unattended.
         self._tools = tools
         self._sending_locks = weakref.WeakValueDictionary[ConversationRef, asyncio.Lock]()
         self._troubled: dict[str, float] = {}  # Until when each such run is left alone.
-        self._stop_at = math.inf
+        self._drains = 0  # How many workers are stopping.
+        self._release_by = math.inf
 
     @property
-    def is_closing(self) -> bool:
-        return self._stop_at < math.inf
+    def may_acquire(self) -> bool:
+        return not (self.is_closing or self._drains)
 
-    def stop(self) -> None:
-        """Have every run released within a few seconds."""
-        self._stop_at = min(self._stop_at, self.connection.loop.time() + _CLOSING_SECONDS)
+    def close(self) -> None:
+        """Have every run released within a few seconds, and acquire no more."""
+        self._release_all()
+        self.is_closing = True
+
+    @contextlib.contextmanager
+    def draining(self) -> Iterator[None]:
+        """As `close`, but only inside the block. A worker stops so, and its client may then go on."""
+        self._release_all()
+        self._drains += 1
+        try:
+            yield
+        finally:
+            self._drains -= 1
+
+    def _release_all(self) -> None:
+        if self.may_acquire:
+            self._release_by = self.connection.loop.time() + _CLOSING_SECONDS
         for session in self.open.values():
             session.stop(_CLOSING_SECONDS)
 
@@ -71,7 +88,7 @@ class Sessions:
     async def acquire(self, follower: Follower, mode: Converse) -> Session | None:
         """Open the run, and return a session for the caller to `start`. None if it has an owner, or has ended."""
         handler = self.handlers[follower.conversation.name]
-        if self.is_closing or follower.ref.key in self.open:
+        if not self.may_acquire or follower.ref.key in self.open:
             return None
         try:
             reader = SharedReader(self.connection, follower)
@@ -79,8 +96,8 @@ class Sessions:
         except (RunBusy, LeaseLost, RunFinished, RunErased, RunNotFound):
             return None
         session = self.open[follower.ref.key] = Session(opened, follower, handler, self._tools, self.senders)
-        if self.is_closing:
-            session.stop(self._stop_at - self.connection.loop.time())
+        if not self.may_acquire:
+            session.stop(self._release_by - self.connection.loop.time())
         return session
 
     def start(self, session: Session, own_message: str | None = None) -> None:
@@ -139,7 +156,9 @@ class Sessions:
             await self.find_host(successor)
 
     def _note_trouble(self, follower: Follower, error: Exception) -> None:
-        if not isinstance(error, Unavailable):
+        if isinstance(error, Unavailable):
+            self.on_abandoned()
+        else:
             now = self.connection.loop.time()
             self._troubled = {key: until for key, until in self._troubled.items() if until > now}
             self._troubled[follower.ref.key] = now + _TROUBLE_SECONDS

@@ -3,4 +3,4 @@
 ALTER TABLE {schema}.runs ADD COLUMN queue text NOT NULL DEFAULT 'ready';
 CREATE INDEX runs_ready ON {schema}.runs (runnable_at, key) WHERE runnable_at IS NOT NULL AND queue = 'ready';
 CREATE INDEX runs_timed ON {schema}.runs (runnable_at, key) WHERE queue = 'timed';
-CREATE INDEX runs_running ON {schema}.runs (runnable_at, key) WHERE queue = 'running';
+CREATE INDEX runs_running ON {schema}.runs (agent, runnable_at, key) WHERE queue = 'running';

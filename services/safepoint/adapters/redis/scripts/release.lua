@@ -9,8 +9,8 @@ local function has_room()
   return used + #ARGV[2] <= (limit > 0 and limit * ARGV[4] / 100 or tonumber(ARGV[5]))
 end
 
-local owner, is_current, watched = read_lease(redis.call('GET', KEYS[1]))
-if owner ~= ARGV[1] then
+local token, is_current, watched = read_lease(redis.call('GET', KEYS[1]))
+if token ~= ARGV[1] then
   return 0
 end
 redis.call('DEL', KEYS[1])

@@ -5,8 +5,8 @@
 -- include lease
 redis.call('SET', KEYS[3], 1, 'EX', ARGV[1])
 redis.call('DEL', KEYS[2], KEYS[4])
-local owner, _, watched = read_lease(redis.call('GET', KEYS[1]))
-if owner and not watched then
+local token, _, watched = read_lease(redis.call('GET', KEYS[1]))
+if token and not watched then
   redis.call('APPEND', KEYS[1], WATCHED)
 end
 return DONE
