@@ -19,6 +19,8 @@ class Sizes:
     stored_runs: int = 100_000
     history: int = 1000
     parked: int = 100_000
+    running: int = 2000
+    kills: int = 3  # In each repeat.
     idle_seconds: float = 8
     reviews: int = 100_000
     few_reviews: int = 1000
@@ -43,6 +45,7 @@ QUICK = Sizes(
     stored_runs=2000,
     history=200,
     parked=2000,
+    kills=2,
     idle_seconds=3,
     reviews=2000,
     few_reviews=200,
