@@ -11,6 +11,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from playwright.async_api import expect
 
+from safepoint.apps.console.story import newest_part
 from safepoint.apps.console.story import reading as story_reading
 from safepoint.integrations.langgraph import SafepointSaver, current_run
 from safepoint.testing import Crashed
@@ -127,7 +128,7 @@ async def test_a_thread_shows_its_messages_and_none_of_its_checkpoints(chromium,
         assert await story_lines(page) == [
             "Instructions to the agent",
             "Customer My kettle is broken",
-            "Called find order",
+            "Tool: find order",
             "Agent Shall I refund it?",
             "Customer Yes",
             "Action: refund Done",
@@ -135,7 +136,7 @@ async def test_a_thread_shows_its_messages_and_none_of_its_checkpoints(chromium,
         ]
         await expect(page.locator("#summary")).to_contain_text("reference: BK-7")
         assert await page.evaluate("document.documentElement.scrollHeight") < 1200
-        await page.get_by_text("Called find order").click()
+        await page.get_by_text("Tool: find order").click()
         await expect(page.get_by_text("A kettle, delivered")).to_be_visible()
 
 
@@ -184,13 +185,19 @@ async def test_an_agent_that_dies_in_an_order_leaves_it_in_doubt_until_the_retry
 
 async def test_a_long_run_opens_at_its_newest_part_and_pages_back(chromium, world, reviewer, monkeypatch):
     monkeypatch.setattr(story_reading, "PART_ITEMS", 20)
+    monkeypatch.setattr(newest_part, "LONG_RECORDS", 50)
+    monkeypatch.setattr(newest_part, "_CHAIN_RECORDS", 30)
+    monkeypatch.setattr(newest_part, "_EXTERNAL_RECORDS", 5)
     desk = Desk(world.sp)
     await desk.say({"refund": 5})
     for number in range(25):
         run = (await desk.say(f"message {number}.")).run
+    await world.settle()
+    first_view = (await reviewer.get(run_address(run))).text
+    assert ("message 24." in first_view, "message 15." in first_view, "No action" in first_view) == (True, False, False)
     async with reading(chromium, reviewer, run, viewport={"width": 1280, "height": 1000}) as page:
-        await expect(page.get_by_text("You said message 24.")).to_be_in_viewport()
         await expect(page.locator("#summary")).to_contain_text("refunded: 5")
+        await expect(page.get_by_text("You said message 24.")).to_be_in_viewport()
         lines = await story_lines(page)
         while await page.get_by_text("Show earlier").count():
             async with page.expect_navigation():
@@ -198,7 +205,7 @@ async def test_a_long_run_opens_at_its_newest_part_and_pages_back(chromium, worl
             lines = await story_lines(page) + lines
         assert [each for each in lines if "Customer m" in each] == [f"Customer message {n}." for n in range(25)]
         await page.goto(run_address(run))
-        await page.locator("#summary a").click()
+        await page.locator("#summary li a").click()
         await expect(page.get_by_text("Action: refund")).to_be_in_viewport()
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from langgraph.channels import DeltaChannel
 from langgraph.graph import START, MessagesState, StateGraph
 
-from safepoint.apps.console.story import read_story, reading
+from safepoint.apps.console.story import newest_part, read_story, reading
 from safepoint.apps.console.story.chat_forms import Answer, Request, Words, parts_of
 from safepoint.apps.console.story.items import Call, Note, Said
 from safepoint.apps.console.story.state_chat import StateChat
@@ -20,7 +20,7 @@ from safepoint.core.names import RunRef
 from safepoint.core.policy.withholding import WITHHELD
 from safepoint.integrations.langgraph import SafepointSaver, packing
 from safepoint.testing import Crashed
-from tests.console.harness import EVIDENCE, review_of
+from tests.console.harness import EVIDENCE, propose, review_of
 from tests.support.desk import Desk
 
 CALL, ANSWER = Request("c1", "find", {"id": 7}), Answer("c1", {"found": True})
@@ -255,3 +255,17 @@ async def test_a_look_up_has_no_gap_that_shows_what_was_chosen_and_a_fact_does_n
     (call,) = [each for each in story.items.values() if isinstance(each, Call)]
     assert call.result == {"charges": [49, 20], "amount_due": WITHHELD}
     assert story.facts == {"owed": WITHHELD, "plan": "basic"}
+
+
+async def test_a_long_state_opens_from_its_last_snapshot_unless_something_is_withheld(world, reviewer, monkeypatch):
+    monkeypatch.setattr(newest_part, "LONG_RECORDS", 5)
+    async with world.sp.run("case") as run:
+        for number in range(12):
+            run.state["messages"] = [{"role": "assistant", "content": f"Reply {number}. " + "and so on " * 3000}]
+            await run.checkpoint("step_completed")
+    await world.settle()
+    page = (await reviewer.get("/run?id=case")).text
+    assert ("Reply 0." in page, "Reply 11." in page, "Open the whole run" in page) == (False, True, True)
+    await propose(world.sp, "case")
+    page = (await reviewer.get("/run?id=case")).text
+    assert ("Reply 11." in page, "Open the whole run" in page) == (False, False)

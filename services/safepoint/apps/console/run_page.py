@@ -7,6 +7,7 @@ import re
 from starlette.responses import Response
 
 from safepoint.apps.console.story import story_of, withholding_for
+from safepoint.apps.console.story.newest_part import read_for_first_view
 from safepoint.apps.console.timeline import build_timeline
 from safepoint.apps.console.visit import Visit, signed_in
 from safepoint.core.conversation.ids import ConversationRef
@@ -28,11 +29,15 @@ async def show(visit: Visit) -> Response:
         visit.viewer.name,
     )
     page, end, at = _number(visit, "page"), _number(visit, "end"), visit.query("at")
+    on_records = visit.query("tab") == "records" or page or at
     # A single read decides what is withheld and fills the page, so that no claim can slip in between.
-    cursor = await Reader(visit.backend, ref).existing(EVERYTHING)
+    if on_records or end or visit.query("whole"):
+        cursor = await Reader(visit.backend, ref).existing(EVERYTHING)
+    else:
+        cursor = await read_for_first_view(visit.backend, ref, reader)
     earlier, later = await _neighbours(visit.backend, ref, cursor.head)
     shared = {"ref": ref, "head": cursor.head, "earlier_run": earlier, "later_run": later}
-    if visit.query("tab") != "records" and not (page or at):
+    if not on_records:
         story = await story_of(connection, ref, cursor, reader, end=end)
         return visit.render("run.html", 200, story=story, **shared)
     withholding, source_is_known = await withholding_for(connection, cursor, reader)

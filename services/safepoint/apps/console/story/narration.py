@@ -40,11 +40,11 @@ _SILENT_EVENTS = frozenset({"state_saved", "node_wrote", "graph_invoked", "state
 
 
 class Narration:
-    def __init__(self, records: Iterable[Record]) -> None:
+    def __init__(self, records: Iterable[Record], *, is_conversation: bool) -> None:
         self.items: list[Item] = []
         self.conversation_id: str | None = None
         self.crashes = 0
-        self._is_conversation = False
+        self._is_conversation = is_conversation
         self._state: Json = None
         self._chat = StateChat()
         self._unanswered_calls: list[tuple[str | None, Call]] = []  # Of the state's messages, with their ids.
@@ -320,7 +320,7 @@ class Narration:
     def _tell_of_run(self, record: Record, body: Body) -> None:
         match body:
             case types.ConversationStarted():
-                self._is_conversation, self.conversation_id = True, body.conversation_id
+                self.conversation_id = body.conversation_id
             case types.Submitted():
                 self._note("plain", "The run was started for the agent", body.agent, value=body.input)
             case types.Forked():

@@ -16,7 +16,7 @@ from safepoint.core.conversation.readable import readable
 from safepoint.core.conversation.transcript import content_of_value, part_heard
 from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.head import Head, Subject
-from safepoint.core.log.view import data_of, view_of
+from safepoint.core.log.view import View, data_of, view_of
 from safepoint.core.names import RunRef
 from safepoint.core.policy.withholding import Withholding, is_expired, unassessed
 from safepoint.core.ports import EVERYTHING, RunRow
@@ -33,6 +33,7 @@ _PART_CHARS_MAX = 1_000_000
 @dataclass(frozen=True, slots=True)
 class Story:
     run: str
+    is_whole: bool  # If not, only the latest records were read, and the summary covers only those.
     items: dict[int, Item]  # By index, from `start` to `end`, of the `length` that the run has.
     start: int
     end: int
@@ -81,7 +82,7 @@ async def story_of(
     until: str | None = None,
     end: int | None = None,
 ) -> Story:
-    """Return the story of a run that has been read whole. `end` is the index before which its part ends."""
+    """Return the story that the cursor's records tell. `end` is the index before which its part ends."""
     withholding, source_is_known = await withholding_for(connection, cursor, reader)
     (in_doubt,) = await effects_in_doubt(connection.backend, [RunRow(ref, cursor.head)])
     now = connection.backend.now()
@@ -107,7 +108,10 @@ def _story(
     until: str | None,
     end: int | None,
 ) -> Story:
-    head, narration = cursor.head, Narration(each.record for each in cursor.entries)
+    head, narration = (
+        cursor.head,
+        Narration((each.record for each in cursor.entries), is_conversation=cursor.head.conversation is not None),
+    )
     items = narration.items
     _bring_up_to_date(items, head, in_doubt, now)
     withheld = WithheldItems(items, withholding)
@@ -125,9 +129,11 @@ def _story(
     decisions = [index for index, each in enumerate(items) if _is_for_a_person(each, head, withholding)]
     notes = {index: each for index, each in enumerate(items) if isinstance(each, Note)}
     endings = [index for index, each in notes.items() if each.is_end and head.ended]
-    view = view_of(cursor.entries)
+    is_whole = len(cursor.entries) == head.records
+    view = view_of(cursor.entries) if is_whole else View()
     return Story(
         run=ref.id,
+        is_whole=is_whole,
         items=part,
         start=start,
         end=end,
