@@ -16,8 +16,6 @@ from safepoint.tools.demo.stage import Stage
 
 _AGENTS = ("replay-a", "replay-b")
 _AT_ONCE = 16  # Of each agent's conversations.
-# Every kill is followed by a wait for the dead process's leases.
-_LEASE_SECONDS = 1
 # One turn may be cut off by many kills in a row.
 _REPLY_SECONDS = 600
 
@@ -85,7 +83,6 @@ class Replay:
         ids = {each.id for each in share}
         planned = [point for point in kill_points if point.conversation in ids]
         attempts = len(planned) + 1  # Each kill may cost a turn one.
-        settings = self._stage.settings.model_copy(update={"lease_seconds": _LEASE_SECONDS})
         while True:
             job = Share(
                 agent=agent,
@@ -94,7 +91,7 @@ class Replay:
                 conversations=list(share),
                 kill_points=planned,
             )
-            async with running_worker("safepoint.tools.demo.replay_agent", job, settings) as process:
+            async with running_worker("safepoint.tools.demo.replay_agent", job, self._stage.settings) as process:
                 while (event := await process.next_event(_REPLY_SECONDS)) and event["event"] != "kill_point":
                     pass
                 if event is None:

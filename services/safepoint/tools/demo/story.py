@@ -140,7 +140,7 @@ class Story:
 
     async def _take_over(self, agent: Child, killed_at: datetime) -> str:
         """Wait for the reply that the dead process owed, without sending anything, and return it."""
-        with self._screen.console.status("Waiting for the dead process's lease to run out"):
+        with self._screen.console.status("Waiting for another process to take over"):
             await self._until_turns_ended(2, agent)
         await agent.expect("claimed")  # The turn has run again, and this verdict has been shown.
         after = [each for each in await self._sp.history(self.run, everything=True) if each.at > killed_at]
