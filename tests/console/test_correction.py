@@ -62,6 +62,8 @@ def test_each_declared_field_has_an_input_and_optional_ones_may_stay_empty():
     assert form.read({"value-0": "1 High St"}) == {"to": {"street": "1 High St"}}
     with pytest.raises(InvalidArgument, match=r"To: Street must be filled in\. To: Flat must be a whole number"):
         form.read({"value-1": "2b"})
+    with pytest.raises(InvalidArgument, match=r"Type must be filled in\. Amount must be at least 0"):
+        ValueForm("Action", shape_for(None, ACTION), ACTION).read({"value-0": "", "value-1": "-1"})
     assert (ValueForm("Result", {"type": "null"}).inputs, ValueForm("Result", {"type": "null"}).read({})) == ([], None)
 
 

@@ -67,23 +67,26 @@ class ValueForm:
         """Return the value that was posted, or raise `BadFields`."""
         if self.is_fixed:
             return self._root.get("const")
-        is_whole = bool(form.get("whole", "").strip())
+        is_whole, problems = bool(form.get("whole", "").strip()), dict[str, str]()
         try:
-            value = _json(form["whole"]) if is_whole else self._from_inputs(form)
+            value = _json(form["whole"]) if is_whole else self._from_inputs(form, problems)
         except _Unreadable as error:
             raise BadFields({"whole": f"The whole value must be {error}."}) from None
         freeze(value, self._label)
-        problems: dict[str, str] = {}
         for path, rule in misfits(value, self._root).items():
-            name = next((each.name for each in self.inputs if path[: len(each.path)] == each.path), "whole")
-            problems.setdefault("whole" if is_whole else name, f"{self._label_of(path)} must be {rule}.")
+            name = next((each.name for each in self.inputs if path[: len(each.path)] == each.path), None)
+            problem = f"{self._label_of(path)} must be {rule}."
+            if is_whole:
+                problems["whole"] = f"{problems.get('whole', '')} {problem}".strip()
+            elif name or not problems:  # An unreadable input leaves a gap in its object, which is no news.
+                problems.setdefault(name or "whole", problem)
         if problems:
             raise BadFields(problems)
         return value
 
-    def _from_inputs(self, form: Mapping[str, str]) -> Any:
+    def _from_inputs(self, form: Mapping[str, str], problems: dict[str, str]) -> Any:
+        """Return the value without the parts that cannot be read, which are added to `problems`."""
         value: dict[str, Any] = {}
-        problems = {}
         for each in self.inputs:
             try:
                 part = _read(each, form)
@@ -97,8 +100,6 @@ class ValueForm:
                 for name in each.path[:-1]:
                     parent = parent.setdefault(name, {})
                 parent[each.path[-1]] = part
-        if problems:
-            raise BadFields(problems)
         return value
 
     def _parts(

@@ -1,6 +1,7 @@
 """One review's page. What it shows comes from `Reviews.show` and `read_story`, which do the withholding."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from starlette.responses import JSONResponse, Response
 
@@ -47,6 +48,7 @@ async def page(
     if review.evidence_is_transcript or review.kind == ReviewKind.HANDOFF:
         until = None if review.kind == ReviewKind.HANDOFF else review.id
         story = await read_story(visit.site.connection, RunRef(review.tenant, review.run), name, until=until)
+        story = replace(story, decisions={at: each for at, each in story.decisions.items() if each.id != review.id})
     return visit.render(
         "review.html",
         status,

@@ -95,7 +95,7 @@ def _ask_to_sign_in(request: Request) -> Response:
     if is_wanted and len(json.dumps(wanted)) <= _RETURN_CHARS_MAX:
         session["return_to"] = wanted
     if is_answer:
-        raise HTTPException(401, "You are signed out. Sign in, and you will come back to this form.")
+        raise HTTPException(401, "You are signed out. Signing in brings you back to this form.")
     return redirect("/sign-in")
 
 

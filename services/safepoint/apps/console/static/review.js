@@ -61,7 +61,11 @@
     notice.className = `answer notice ${tone}`;
     notice.replaceChildren(text, ...(link ? [" ", link] : []));
     notice.hidden = false;
-    return notice;
+  }
+
+  function warn(text, tone, link) {
+    say(text, tone, link);
+    form().querySelector(".submit").scrollIntoView({ block: "nearest" });
   }
 
   // A sign-in in another tab may have given the session a new token. It is taken only if that was the same person.
@@ -102,7 +106,7 @@
     const verdict = wasInDoubt ? "It is still not known whether your earlier try was saved." : "Nothing was saved.";
     const needsSignIn = [401, 403].includes(response.status);
     const link = Object.assign(document.createElement("a"), { href: "/sign-in", textContent: "Sign in", target: isKept ? "" : "_blank" });
-    say(`${verdict} ${problem.dataset.cause} What you typed is kept.`, "bad", needsSignIn && link).scrollIntoView({ block: "nearest" });
+    warn(`${verdict} ${problem.dataset.cause} What you typed is kept.`, "bad", needsSignIn && link);
   }
 
   // Shows the review as the server has sent it back, with its reason for not saving the form.
@@ -123,7 +127,7 @@
     if (sent.ariaBusy || isLeaving) return;
     sent.ariaBusy = "true";
     say("Saving…", "");
-    await submit().catch(() => say(UNKNOWN, "warn").scrollIntoView({ block: "nearest" }));
+    await submit().catch(() => warn(UNKNOWN, "warn"));
     sent.ariaBusy = null;
   });
 
@@ -163,6 +167,7 @@
     notice.hidden = !colleague;
   }
   setInterval(() => renew().catch(() => {}), RENEW_MS);
+  setTimeout(() => renew().catch(() => {}), 2000); // After a reload, the old page's notice of leaving arrives last.
 
   addEventListener("pagehide", () => {
     if (!isOpen() || isLeaving) return;
