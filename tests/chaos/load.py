@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import itertools
 import random
 import time
 
+from safepoint import Unavailable
 from tests.chaos.customer import Customer
 from tests.chaos.desk import Desk
 from tests.chaos.evidence import POSTGRES_ERRORS, connect
@@ -16,10 +18,12 @@ SHARES = {"call": 71, "refund": 10, "http": 10, "graph": 5, "chat": 4}
 _CONTESTED_SHARE = 0.05  # Given to two writers at once.
 _BACKLOG_SECONDS = 7  # No run begins while this many seconds' worth are unfinished.
 _TICK_SECONDS = 0.05
+_RING_SECONDS = 0.25
 
 
 class Load:
-    def __init__(self, rig, seed, runs_per_second, shares):
+    def __init__(self, rig, seed, runs_per_second, shares, *, extra_contacts=False):
+        self._extra_contacts = extra_contacts
         self.begun = []
         self._rig, self._seed, self._rate = rig, seed, runs_per_second
         self._chance = random.Random(f"{seed} load")
@@ -52,6 +56,8 @@ class Load:
         async with client(self._rig.settings) as sp:
             desk = Desk(sp, self._rig.bank, self._rig.tell)
             self._tasks = [asyncio.create_task(each) for each in (desk.review_for_ever(), self._watch())]
+            if self._extra_contacts:
+                self._tasks.append(asyncio.create_task(self._ring(sp)))
             try:
                 await self._feed(sp, desk, runs, faults_are_done)
             finally:
@@ -73,6 +79,13 @@ class Load:
             if len(self.begun) - self.unfinished > ended:
                 ended, progress_at = len(self.begun) - self.unfinished, now
             await asyncio.sleep(_TICK_SECONDS)
+
+    async def _ring(self, sp):
+        """Send contacts that no run follows, so that each hydrator always has work."""
+        for number in itertools.count():
+            with contextlib.suppress(Unavailable):
+                await sp.contacts.send(f"ring-{number}", customer=f"caller-{number}")
+            await asyncio.sleep(_RING_SECONDS)
 
     def _deal(self, deck):
         """So even a short round has every kind."""

@@ -106,7 +106,7 @@ async def run_scenario(
         if has_silent_host:
             options["kafka"] = f"{held.enter_context(silent_host())},{stack.settings().kafka}"
         rig = await held.enter_async_context(running_rig(stack, ROLES, directory, variables=_VARIABLES, **options))
-        load = Load(rig, seed, rate, _SHARES)
+        load = Load(rig, seed, rate, _SHARES, extra_contacts=True)
 
         async def inject(kind, strike):
             await strike.aim()
