@@ -13,6 +13,7 @@ from tests.support.waiting import until
 
 _ROLES = ("writer", "writer", "persister", "gate", "hydrator", "tracer")
 _FAILOVERS = 5
+_TAKEOVER_SECONDS = 0.5
 _SLOWDOWN_MAX = 0.2
 _OPEN_RUNS = 10
 _BOUNDARY_SECONDS = 0.1  # The mean pause of each open run, and between new runs.
@@ -24,8 +25,7 @@ async def measure(stack, directory, seed, outage_seconds):
         chance = random.Random(f"{seed} measurements")
         outage = await _postgres_outage(rig, chance, outage_seconds)
         seconds = [await _failover(rig, chance, f"failover-{number}") for number in range(_FAILOVERS)]
-        target = rig.settings.lease_seconds + 1
-        failover = {"seconds": seconds, "target_seconds": target, "met": max(seconds) <= target}
+        failover = {"seconds": seconds, "target_seconds": _TAKEOVER_SECONDS, "met": max(seconds) <= _TAKEOVER_SECONDS}
         return {"failover": failover, "postgres_outage": outage}
 
 
