@@ -62,7 +62,7 @@ async def list_runs(visit: Visit) -> Response:
     runs = (
         []
         if is_backwards or is_expired
-        else await listed_runs(visit.backend, replace(where, among=found and found.runs))
+        else await listed_runs(visit.backend, replace(where, among=found.runs if found else None))
     )
     kept = filters | ({"search": token} if token else {})
     return visit.render(
