@@ -228,6 +228,23 @@ async def kill(settings, monkeypatch):
     return kill
 
 
+async def test_a_waiting_opener_has_the_run_and_repeats_no_effect_that_was_still_on_its_way(sp, settings, kill):
+    looks = []
+
+    async def look_up(*, idempotency_key):
+        looks.append(idempotency_key)
+        return "ordered once" if len(looks) > 1 else None
+
+    async def order(*, idempotency_key):
+        return "ordered again"
+
+    async with owner(settings, "effect") as child:
+        await kill(child, sp)
+        async with sp.run("case", wait=60) as run:
+            assert run.state == {"verified": True}
+            assert await run.effect("order", order, in_doubt=look_up) == "ordered once"
+
+
 async def test_an_idle_worker_takes_a_dead_workers_run(sp, settings, kill):
     @sp.agent("a")
     async def agent(run, _):

@@ -23,6 +23,7 @@ class EffectRunner:
     def __init__(
         self, background: Background, writer: Writer, effects: EffectRecorder, waits: Waits, tracing: Tracing
     ) -> None:
+        self.in_flight_until = 0  # Until then, a call that the last owner made may yet reach its provider.
         self._background = background
         self._writer = writer
         self._effects = effects
@@ -106,6 +107,10 @@ class EffectRunner:
             return True
         except Exception as error:
             raise in_doubt(name, "Its look-up failed. Call it again.", error) from error
+        if found is None and effect.inherited and began < self.in_flight_until:
+            await asyncio.sleep((self.in_flight_until - began) / 1_000_000)
+            self.in_flight_until = 0
+            return await self._look_up(name, call)
         if found is None:
             return False
         if found is True and call.result_type.is_nothing:
