@@ -76,6 +76,7 @@ async def idle() -> None:
         asyncio.get_running_loop().add_signal_handler(
             signal.SIGUSR1, lambda: print(f"reading {next(readings)}: {time.process_time()} {asked};")
         )
+        print("idle")
         await Worker(sp).run(asyncio.Event())
 
 

@@ -107,7 +107,7 @@ async def _reading(deployment: Deployment, worker: Child, number: int) -> tuple[
 
 async def _idle_costs(deployment: Deployment, seconds: float) -> list[float]:
     worker = await deployment.spawn("benchmarks.owner", "idle")
-    await worker.says(r"\bready\b")
+    await worker.says("idle")
     await asyncio.sleep(_SETTLING_SECONDS + 2 * STATISTICS_SECONDS)
     before = await _reading(deployment, worker, 1)
     await asyncio.sleep(seconds)
