@@ -20,7 +20,7 @@ from safepoint.pipeline.runtime.logs import log
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.conversation.directory import latest_stored_run
 
-CONVERSATION_NAMES_MAX = 100
+SEARCHED_NAMES_MAX = 100
 CONVERSATION_RUNS_MAX = 1000
 
 
@@ -112,7 +112,7 @@ async def _contact_customer(connection: Connection, tenant: str, tidy: str) -> l
 async def _conversation_runs(backend: Backend, tenant: str, ids: list[str]) -> list[str]:
     """Return the keys of the latest runs of each conversation that has one of these ids, whatever its name."""
     salt, by_first_run = await backend.conversation_salt(), dict[str, ConversationRef]()
-    for name in await backend.store.run_agents(tenant, CONVERSATION_NAMES_MAX):
+    for name in await backend.store.run_agents(tenant, SEARCHED_NAMES_MAX):
         with contextlib.suppress(InvalidArgument):  # An agent may have a name that no conversation can.
             conversations = [ConversationRef.of(salt, tenant, name, each) for each in ids]
             by_first_run |= {each.run(1).key: each for each in conversations}
