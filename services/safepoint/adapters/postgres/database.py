@@ -117,7 +117,9 @@ class Database:
     @contextlib.asynccontextmanager
     async def connection(self, timeout_seconds: float) -> AsyncIterator[Any]:
         if self._pool is None:
-            url, password = parse_url(self._settings.postgres_url), self._settings.postgres_password
+            # Most of a query's deadline, as a busy or sleeping server is slow to connect. The rest is to name the host.
+            url = parse_url(self._settings.postgres_url, 0.9 * self._settings.postgres_timeout_seconds)
+            password = self._settings.postgres_password
             self._pool = Pool(Connector(url, password.get_secret_value() if password else None))
         pool, host = self._pool, None
         try:

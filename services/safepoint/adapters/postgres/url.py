@@ -16,7 +16,6 @@ from urllib.parse import unquote, unquote_plus, urlencode
 
 from safepoint.core.errors import ConfigError
 
-_CONNECT_SECONDS = 2
 _URL = re.compile(
     r"postgres(?:ql)?(?:\+\w+)?://(?:(?P<user>[^/:]*)(?::(?P<password>[^/]*))?@)?"
     r"(?P<host>[^/?]*)(?:/(?P<dbname>[^?@]*))?(?:\?(?P<query>.*))?"
@@ -96,8 +95,11 @@ class PostgresUrl:
     verifies_for_channel_binding: bool
 
 
-def parse_url(url: str) -> PostgresUrl:
-    """Raises `ConfigError`. What the URL leaves out comes from its `service`, and then from libpq's variables."""
+def parse_url(url: str, connect_seconds: float = 0) -> PostgresUrl:
+    """Raises `ConfigError`. What the URL leaves out comes from its `service`, and then from libpq's variables.
+
+    `connect_seconds` is the default of `connect_timeout`, for which 0 means none.
+    """
     variables = {name: value for name, variable in _VARIABLES.items() if (value := os.environ.get(variable))}
     given = _parameters_in(url)
     given = _service(given.get("service") or variables.get("service")) | given
@@ -111,7 +113,9 @@ def parse_url(url: str) -> PostgresUrl:
     for_channel_binding = _choose_tls(given)
     hosts, keepalives = _hosts(given), _keepalives(given)
     role = _choice(given, "target_session_attrs", _ROLES, "any")
-    connect_seconds = _number(given, "connect_timeout", _CONNECT_SECONDS) or float("inf")  # Each call has a deadline.
+    if "connect_timeout" in given:
+        connect_seconds = _number(given, "connect_timeout", 0)
+    connect_seconds = connect_seconds or float("inf")  # Each call has a deadline.
     _refuse_unsupported(given)
     dsn = "postgresql://?" + urlencode(given | {"target_session_attrs": "any"})
     return PostgresUrl(hosts, dsn, role, given["sslmode"], connect_seconds, keepalives, for_channel_binding)
