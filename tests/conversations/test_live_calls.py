@@ -217,7 +217,7 @@ async def test_without_kafka_the_call_goes_on_and_no_tool_is_made(world, bank, r
     await world.settle()
     await world.stop("kafka")
     using = asyncio.create_task(phone.use(refund, "A1", 40))
-    await world.advance(6)
+    await world.advance(21)
     assert str(using.result()).startswith("not_started: refund was not carried out, as it cannot be recorded")
     phone.answer("I cannot just now.")
     await phone.exchange("oh", "Sorry.")

@@ -1,5 +1,6 @@
 """How far a reader has followed one run through its partition of the log."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from safepoint.core.log.fold import Rejection, accept, rejection
@@ -32,6 +33,12 @@ class ReadCursor:
         self.entries = [each for each in self.entries if scope.covers(self.head, each.depth, each.answer)]
         self.rejected = [(replace(record, raw=b"") if record.raw else record, why) for record, why in self.rejected]
         return dropped
+
+    def fold_next(self, records: Iterable[Record]) -> None:
+        """Fold records that are known to have the next offsets."""
+        for record in records:
+            self.fold(record)
+            self.offset += 1
 
     def clear(self) -> None:
         self.entries, self.rejected = [], []

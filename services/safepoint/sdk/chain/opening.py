@@ -39,7 +39,7 @@ from safepoint.core.names import RunRef, check_labels
 from safepoint.core.ports import LATEST, Backend, Grant, Lease, LeaseState
 from safepoint.core.times import microseconds
 from safepoint.sdk.chain.reader import Reader
-from safepoint.sdk.chain.writer import Writer, append_records, new_lease
+from safepoint.sdk.chain.writer import Writer, new_lease
 
 Loaded = TypeVar("Loaded")
 
@@ -164,8 +164,7 @@ class Opening(Generic[Loaded]):
             remember_id(self.backend, self.background, self.ref)
             # After reading the head: an opener that had lost the lease could otherwise fence out its successor.
             await self._check(lease)
-            offset = await append_records(self.backend, self.ref, [self.fence, *self._take_riders()])
-            await reader.tail(cursor, offset)
+            await reader.append_and_fold(cursor, [self.fence, *self._take_riders()])
             if cursor.head.id == self.fence.id:
                 break
             if asyncio.get_running_loop().time() >= deadline:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import copy
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import replace
 
 from safepoint.common.continuity import MOMENT_MICROSECONDS, require_same_log
@@ -13,6 +13,7 @@ from safepoint.core.log.archives import name_of, unpack_run
 from safepoint.core.log.codec import is_from_a_later_release, read_record
 from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.head import Head
+from safepoint.core.log.records import Record
 from safepoint.core.log.skips import Skips
 from safepoint.core.log.view import chain_of, data_of
 from safepoint.core.names import RunRef
@@ -24,6 +25,14 @@ _NEAR_RECORDS = 200
 _SCAN_SECONDS = 30
 # After so much of a tail, a read drops the records that it was not asked for.
 _TAIL_BYTES = 16 * 1024 * 1024
+
+
+def append_records(backend: Backend, ref: RunRef, records: Sequence[Record]) -> Awaitable[int]:
+    """Append a run's records in order, and return the last one's offset."""
+    key = ref.key.encode()
+    if len(records) == 1:
+        return backend.log.append(Topic.CHECKPOINTS, key, records[0].raw)
+    return backend.log.append_all(Topic.CHECKPOINTS, [(key, each.raw) for each in records])
 
 
 class Reader:
@@ -72,6 +81,18 @@ class Reader:
             if isinstance(cursor, Unavailable) and not await self._backend.hot.mark_used(self._ref.key):
                 return None
         return await self._with_tail(cursor, scope)
+
+    def append(self, records: Sequence[Record]) -> Awaitable[int]:
+        """Append the owner's records, and return the last one's offset. A reader that caches may keep them."""
+        return append_records(self._backend, self._ref, records)
+
+    async def append_and_fold(self, cursor: ReadCursor, records: Sequence[Record]) -> None:
+        """Append records, and bring the cursor past them. The log is read only if something else came in between."""
+        offset = await self.append(records)
+        if offset + 1 != cursor.offset + len(records):
+            await self.tail(cursor, offset)
+        else:
+            cursor.fold_next(records)
 
     async def data_of_record(self, record_id: str) -> Json:
         """Return the data of one of the run's records, or None if it has no such record, as a fork may not."""

@@ -9,7 +9,7 @@ import contextlib
 import copy
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from safepoint import metrics
@@ -28,7 +28,7 @@ from safepoint.core.log.record_types import Marker
 from safepoint.core.log.records import Kind, Record, Remote, Status, Tier
 from safepoint.core.log.turn_spans import trace_fields
 from safepoint.core.names import RunRef
-from safepoint.core.ports import Backend, Lease, LeaseState, Topic
+from safepoint.core.ports import Backend, Lease, LeaseState
 from safepoint.sdk.chain.reader import Reader
 
 # A run that is canceled, or being left, still records how its effects in flight came out.
@@ -47,14 +47,6 @@ def new_lease(ref: RunRef) -> Lease:
 
 def lease_lost(ref: RunRef) -> LeaseLost:
     return LeaseLost(f"Run {ref.id!r} has moved to another writer. Stop here, or open it again.")
-
-
-def append_records(backend: Backend, ref: RunRef, records: Sequence[Record]) -> Awaitable[int]:
-    """Append a run's records in order, and return the last one's offset."""
-    key = ref.key.encode()
-    if len(records) == 1:
-        return backend.log.append(Topic.CHECKPOINTS, key, records[0].raw)
-    return backend.log.append_all(Topic.CHECKPOINTS, [(key, each.raw) for each in records])
 
 
 def _refuse_if_large(record: Record) -> None:
@@ -219,7 +211,7 @@ class Writer:
         while self._acknowledged < len(self._unconfirmed):
             records = self._unconfirmed[self._acknowledged : None if together else self._acknowledged + 1]
             try:
-                self.last_offset = await append_records(self.backend, self.ref, records)
+                self.last_offset = await self._reader.append(records)
             except StateTooLarge as refusal:
                 if len(records) == 1:
                     raise self._give_up(refusal) from None

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable, Sequence
 from typing import Protocol
 
 from safepoint.core.conversation.history import EndedTurn, History
@@ -13,12 +14,12 @@ from safepoint.core.log.head import Head
 from safepoint.core.log.records import Kind, Record
 from safepoint.core.names import RunRef
 from safepoint.core.ports import EVERYTHING, Entry, Scope, Topic
-from safepoint.sdk.chain.reader import Reader
-from safepoint.sdk.chain.writer import append_records
+from safepoint.sdk.chain.reader import Reader, append_records
 from safepoint.sdk.connection import Connection
 
 # A long history is folded in slices of this many records, so that other calls are not held up.
 _RECORDS_BETWEEN_PAUSES = 200
+_OWN_RECORDS_MAX = 64  # That wait to be folded. Later ones are fetched.
 
 
 class AttachedCall(Protocol):
@@ -50,6 +51,10 @@ class Follower:
         self._chain: list[Entry] = []
         self._external: list[Entry] = []
         self._any_message: Record | None = None
+        # Records that this process has appended at consecutive offsets from `_own_from`, and need not fetch.
+        self._own: list[Record] = []
+        self._own_from = -1
+        self._is_quiet = False  # Nothing else was written to the partition before the last append.
 
     @property
     def is_loaded(self) -> bool:
@@ -75,6 +80,7 @@ class Follower:
             if self._cursor is None:
                 self._cursor = await self._load()
             else:
+                self._fold_own(self._cursor)
                 await self._reader.follow(self._cursor, through, whole=True)
             await self._apply(self._cursor)
             self._last_finished_read = this_read
@@ -82,21 +88,51 @@ class Follower:
     async def append(self, *records: Record, catch_up: bool = False) -> int:
         """Append records, and read until they are folded. Return the last one's offset.
 
-        `catch_up` reads the log while Kafka takes the record. If nothing else was written meanwhile, that is the
-        only read, and costs no time.
+        `catch_up` does what reading it can while Kafka takes the records. If nothing else was written meanwhile,
+        that is the only read, and costs no time.
         """
-        reading = self._connection.background.protect(self.follow()) if catch_up else None
-        offset = await append_records(self._backend, self.ref, records)
+        reading = self._connection.background.protect(self._catch_up()) if catch_up else None
+        was_read_to = self._end_of_own()
+        offset = await self.send(records)
+        self._is_quiet = offset + 1 == was_read_to + len(records)
         if reading is not None:
             await reading.result()
         async with self._reading:
-            if (cursor := self._cursor) and cursor.offset == offset and len(records) == 1:
-                cursor.offset += 1
-                cursor.fold(records[0])
+            if cursor := self._cursor:
+                self._fold_own(cursor)
+                if cursor.offset == offset and len(records) == 1:
+                    cursor.fold_next(records)
                 await self._apply(cursor)
         if self.offset <= offset:
             await self.follow(offset)
         return offset
+
+    async def send(self, records: Sequence[Record]) -> int:
+        """Append records, and return the last one's offset. If they follow all that is known, they are not fetched."""
+        start = self._end_of_own()
+        offset = await append_records(self._backend, self.ref, records)
+        if start >= 0 and offset + 1 == start + len(records) and len(self._own) < _OWN_RECORDS_MAX:
+            if not self._own or start != self._own_from + len(self._own):
+                self._own, self._own_from = [], start
+            self._own += records
+        return offset
+
+    def _end_of_own(self) -> int:
+        """Return the offset after the last record that this process has read, or has appended right after those."""
+        return max(self.offset, self._own_from + len(self._own))
+
+    def _fold_own(self, cursor: ReadCursor) -> None:
+        if cursor.offset >= self._own_from:
+            cursor.fold_next(self._own[cursor.offset - self._own_from :])
+        self._own, self._own_from = [], -1
+
+    async def _catch_up(self) -> None:
+        if not self._is_quiet or self._cursor is None:
+            return await self.follow()
+        await asyncio.sleep(0)  # So that the append goes out first.
+        async with self._reading:
+            self._fold_own(self._cursor)
+            return await self._apply(self._cursor)
 
     async def prepare_next_run(self) -> None:
         """Tell Redis an offset that no record of the conversation's next run precedes, for when Postgres is down.
@@ -179,6 +215,15 @@ class SharedReader(Reader):
     async def read(self, scope: Scope) -> ReadCursor:
         await self.tail(cursor := ReadCursor(Head(), -1))
         return cursor
+
+    def append(self, records: Sequence[Record]) -> Awaitable[int]:
+        return self._follower.send(records)
+
+    async def append_and_fold(self, cursor: ReadCursor, records: Sequence[Record]) -> None:
+        offset = await self._follower.append(*records)
+        self._follower.copy_to(cursor, with_chain=True)
+        if cursor.offset <= offset:
+            await self.tail(cursor, offset)
 
     async def tail(self, cursor: ReadCursor, through: int | None = None, scope: Scope | None = None) -> list[str]:
         await self.follow(cursor, through, whole=True)
