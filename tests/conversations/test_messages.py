@@ -367,3 +367,24 @@ async def test_bad_input_is_refused_with_its_cause(world, chat):
         world.sp.conversation("other")(lambda turn: None)
     async with world.sp.run(await world.sp.fork(run)) as fork:
         assert fork.state == {"turns": 1}
+
+
+async def test_a_turn_fetches_from_kafka_only_once_another_has_written(world, chat, monkeypatch):
+    echo(world.sp)
+    await chat.say("one")
+    await chat.say("two")
+    kafka, fetched = world._servers.kafka, []
+    read = kafka.read
+
+    def noting(topic, partition, offset, key=None):
+        page = read(topic, partition, offset, key)
+        fetched.extend(page.messages if key else ())  # The consumers read with no key.
+        return page
+
+    monkeypatch.setattr(kafka, "read", noting)
+    assert [(await chat.say(each)).value for each in ("three", "four")] == ["3: three", "4: four"]
+    assert fetched == []
+    echo(other := await world.client())
+    assert (await chat.say("five", sp=other)).value == "5: five"
+    assert (reply := await chat.say("six")).value == "6: six"
+    assert said(await world.sp.transcript(reply.run))[-4::2] == [("user", "five"), ("user", "six")]
