@@ -120,8 +120,14 @@ async def test_the_run_page_has_the_transcript_and_every_record_but_no_attachmen
     await world.settle()
     transcript, timeline = [await text_of(reviewer, "/run", id=run, tab=tab) for tab in ("case", "records")]
     assert len(transcript + timeline) < 50_000 and "QUJD" not in transcript + timeline
-    for shown in (f"{MARKUP}\n[image]", "2,000,000 characters of encoded data", ">refund<", ">appl<", ">Left<"):
+    for shown in (
+        f"{MARKUP}\n[image]",
+        "2,000,000 characters of encoded data",
+        ">refund<",
+        ">appl<",
+        ">Customer left<",
+    ):
         assert shown in transcript
     for shown in ("Message received", "Call ended", "Tool requested", "Turn interrupted", "End requested", "turn 3"):
         assert shown in timeline
-    assert "remembered" not in timeline and ">Left<" in await text_of(reviewer, "/runs")
+    assert "remembered" not in timeline and ">Customer left<" in await text_of(reviewer, "/runs")

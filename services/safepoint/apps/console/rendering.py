@@ -46,6 +46,10 @@ def as_label(name: str) -> str:
     return name.replace("_", " ").replace("-", " ").capitalize()
 
 
+def _outcome(name: str) -> str:
+    return {"idle": "Went quiet", "left": "Customer left"}.get(name) or as_label(name)
+
+
 def _percent(share: float | None) -> str:
     return "n/a" if share is None else f"{share:.1%}"
 
@@ -65,7 +69,7 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.globals.update(url=url)
 _TEMPLATES.filters.update(text=as_text, json=as_json, words=as_label, phrase=as_phrase, percent=_percent)
-_TEMPLATES.filters.update(ago=relative_time, stamp=_stamp, instant=to_datetime)
+_TEMPLATES.filters.update(ago=relative_time, stamp=_stamp, instant=to_datetime, outcome=_outcome)
 
 
 def render(request: Request, template: str, status: int = 200, **context: Any) -> Response:

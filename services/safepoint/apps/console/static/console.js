@@ -71,7 +71,7 @@ if (live) keepFresh(live, document.getElementById("pulse"));
 const unsent = document.getElementById("unsent");
 if (unsent) {
   drafts.reviews().then(([latest] = []) => {
-    unsent.querySelector("a").href = `/reviews/${latest}`;
+    if (latest) unsent.querySelector("a").href = `/reviews/${latest}`;
     unsent.hidden = !latest;
   });
 }
