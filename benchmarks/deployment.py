@@ -24,8 +24,8 @@ from safepoint.settings import Settings
 
 CONSUMERS = ("persister", "tracer", "gate", "hydrator", "notifier")
 PARTITIONS = 12
-# Postgres publishes a connection's counts once a second.
-STATISTICS_SECONDS = 1.5
+# A new host reads the running runs for a while, and a connection that then idles publishes its counts 10 s later.
+HOST_START_SECONDS = 14
 _PAGES_READ = """
 SELECT sum(heap_blks_hit + heap_blks_read + coalesce(idx_blks_hit + idx_blks_read, 0))::bigint
 FROM pg_statio_user_tables WHERE schemaname = current_schema()

@@ -6,7 +6,7 @@ import time
 
 from benchmarks.chat import REFUNDS, Customer, register_support
 from benchmarks.contenders.base import new_id
-from benchmarks.deployment import CONSUMERS, STATISTICS_SECONDS, Deployment
+from benchmarks.deployment import CONSUMERS, HOST_START_SECONDS, Deployment
 from benchmarks.preload import multiply
 from benchmarks.processes import Child
 from benchmarks.results import Section, p99
@@ -75,7 +75,7 @@ async def _processor_seconds(host: Child, reading: int) -> float:
 
 
 async def _idle_costs(deployment: Deployment, host: Child, seconds: float) -> tuple[float, float, float]:
-    await asyncio.sleep(STATISTICS_SECONDS)
+    await asyncio.sleep(HOST_START_SECONDS)
     pages, processor = await deployment.pages_read(), await _processor_seconds(host, 1)
     await asyncio.sleep(seconds)
     pages, processor = await deployment.pages_read() - pages, await _processor_seconds(host, 2) - processor

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from benchmarks.contenders.floor import FLOOR
-from benchmarks.deployment import STATISTICS_SECONDS, Deployment
+from benchmarks.deployment import HOST_START_SECONDS, Deployment
 from benchmarks.preload import multiply
 from benchmarks.processes import Child
 from benchmarks.results import Section
@@ -39,7 +39,7 @@ async def _park(deployment: Deployment, runs: int) -> list[str]:
 async def _idle(deployment: Deployment, seconds: float) -> tuple[float, float]:
     """A fresh worker's megabytes, and the pages that it has Postgres read in a second."""
     worker = await _worker(deployment)
-    await asyncio.sleep(STATISTICS_SECONDS)
+    await asyncio.sleep(HOST_START_SECONDS)
     before = await deployment.pages_read()
     await asyncio.sleep(seconds)
     pages = await deployment.pages_read() - before

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from benchmarks.contenders.base import new_id
-from benchmarks.deployment import STATISTICS_SECONDS, Deployment
+from benchmarks.deployment import HOST_START_SECONDS, Deployment
 from benchmarks.owner import AGENT, CONVERSATION
 from benchmarks.processes import Child
 from benchmarks.results import Section
@@ -108,7 +108,7 @@ async def _reading(deployment: Deployment, worker: Child, number: int) -> tuple[
 async def _idle_costs(deployment: Deployment, seconds: float) -> list[float]:
     worker = await deployment.spawn("benchmarks.owner", "idle")
     await worker.says("idle")
-    await asyncio.sleep(_SETTLING_SECONDS + 2 * STATISTICS_SECONDS)
+    await asyncio.sleep(HOST_START_SECONDS)
     before = await _reading(deployment, worker, 1)
     await asyncio.sleep(seconds)
     after = await _reading(deployment, worker, 2)
@@ -122,6 +122,7 @@ async def running(rig: Rig, section: Section) -> None:
         for deployment, count in zip((small, large), counts, strict=True):
             await _owner(deployment, "many", str(count))
             await deployment.persisted()
+            await deployment.consumers[0].stop()  # Its own reads would count as the worker's.
             await deployment.postgres.execute("VACUUM ANALYZE runs")
         costs = await asyncio.gather(*(_idle_costs(each, rig.sizes.idle_seconds) for each in (small, large)))
     for (what, unit), few, many in zip(_IDLE_COSTS, *costs, strict=True):

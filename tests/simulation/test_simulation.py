@@ -13,7 +13,7 @@ from tests.simulation.simulation import simulate
 # A process that is killed as it starts leaves its coroutines unstarted.
 pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 
-SEEDS = range(312)
+SEEDS = range(360)
 # Tried first, to save time. A change to the product shifts every schedule, and then the search goes on.
 LIKELY_SEEDS = {1, 3, 12, 18, 33, 51, 52, 59, 62, 108, 182, 209, 305, 1324, 3379}
 LIKELY_SEEDS |= {20, 21, 45, 47, 68, 71, 116, 191, 236, 359, 623, 1007}  # Of conversations.
