@@ -2,6 +2,7 @@
 
 import csv
 import io
+import random
 import re
 import tracemalloc
 from types import SimpleNamespace
@@ -9,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from safepoint import InvalidArgument, Unavailable
+from safepoint.adapters.memory.log import MemoryLog
 from safepoint.adapters.memory.store import MemoryStore
 from safepoint.admin.profile_import import storing
 from safepoint.admin.profile_import.columns import Choices, layout_of
@@ -258,6 +260,43 @@ async def test_an_erasure_between_the_imports_read_and_its_write_stands(world, l
     monkeypatch.setattr(MemoryStore, "erasure_statuses", then_erase)
     await load(PLAIN)
     assert [await world.sp.profiles.find(each) for each in ("07700900200", "07700900201")] == [[], ["lee"]]
+
+
+@pytest.mark.parametrize("had_a_profile", [False, True])
+@pytest.mark.parametrize("puts", [1, storing._ATTEMPTS])
+async def test_a_put_between_the_imports_read_and_its_write_stands(world, load, monkeypatch, had_a_profile, puts):
+    profiles, left = MemoryStore.profiles, list(range(puts))
+    if had_a_profile:
+        await world.sp.profiles.put("sam", account_status="active")
+
+    async def then_put(store, keys):
+        found = await profiles(store, keys)
+        if left:
+            await world.sp.profiles.put("sam", account_status="frozen", number=left.pop())
+        return found
+
+    monkeypatch.setattr(MemoryStore, "profiles", then_put)
+    done, put = await load(PLAIN), {"account_status": "frozen", "number": 0}
+    if puts == 1:
+        assert (await profile(world), done.counts, done.problems) == (
+            put | SAM,
+            Counts(rows=2, created=1, updated=1),
+            [],
+        )
+    else:
+        assert (await profile(world), done.counts.updated, places(done)) == (put, 0, [(2, None, "customer")])
+
+
+async def test_a_limit_that_is_lowered_during_an_import_leaves_out_only_what_is_over_it(world, load, monkeypatch):
+    append_all = MemoryLog.append_all
+
+    async def under_a_lower_limit(log, topic, messages):
+        world._servers.kafka.value_bytes_max[Topic.PROFILES] = 10_000
+        return await append_all(log, topic, messages)
+
+    monkeypatch.setattr(MemoryLog, "append_all", under_a_lower_limit)
+    done = await load(f"id,notes\nhuge,{random.Random(0).randbytes(20_000).hex()}\nsam,short\n")
+    assert (places(done), done.counts.created, await profile(world)) == ([(2, None, "customer")], 1, {"notes": "short"})
 
 
 async def test_an_interrupted_import_is_finished_by_running_it_again(world, load, monkeypatch):

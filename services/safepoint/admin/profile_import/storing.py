@@ -1,5 +1,6 @@
 """Writes an export's customers to the log, a batch at a time, at the persister's pace."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from safepoint.admin.profile_import.reading import Export
 from safepoint.admin.profile_import.report import Counts, Problem, Progress
 from safepoint.admin.profile_import.spool import Entry
 from safepoint.core.customers.privacy_events import ErasureStatus
-from safepoint.core.customers.profiles import Profile, ProfileContent, customer_key, profile_content
+from safepoint.core.customers.profiles import Profile, ProfileContent, customer_key, latest_version, profile_content
 from safepoint.core.errors import BadRecord, InvalidArgument, StateTooLarge
 from safepoint.core.log.codec import parse
 from safepoint.core.ports import Topic
@@ -19,6 +20,7 @@ from safepoint.sdk.customers.calls import profile_message
 
 _BATCH_CUSTOMERS_MAX = 1000
 _BATCH_BYTES_MAX = 512 * 1024
+_ATTEMPTS = 5
 _NO_PROFILE = ProfileContent(addresses=[], fields={})
 
 
@@ -29,6 +31,14 @@ class Options:
     replace: bool = False
     include_erased: bool = False
     wait_seconds: float = 60
+
+
+@dataclass(frozen=True, slots=True)
+class _Write:
+    entry: Entry
+    key: str
+    version: str | None
+    is_new: bool
 
 
 class _LeftOut(Exception):
@@ -54,36 +64,70 @@ class Importer:
         for batch in _batches(self._export.customers()):
             await self._store(batch)
             progress(done := done + len(batch))
-        await self._catch_up()
 
     async def _catch_up(self) -> None:
         await self._connection.require_persisted(Topic.PROFILES, None, self._options.wait_seconds)
 
     async def _store(self, batch: list[Entry]) -> None:
-        backend = self._backend
+        """Store the batch. The persister ignores a profile if a `put` got in first. Its row is then merged again."""
         # The profiles bear a time from before the reads, so the persister voids them for any erasure that those miss.
-        at = backend.now()
+        at = self._backend.now()
         await self._catch_up()
+        for _ in range(_ATTEMPTS):
+            writes = await self._write(batch, at)
+            ignored = await self._ignored(writes) if writes and not self._options.dry_run else set()
+            stored = [each for each in writes if each.key not in ignored]
+            self._counts.created += sum(each.is_new for each in stored)
+            self._counts.updated += sum(not each.is_new for each in stored)
+            if not (batch := [each.entry for each in writes if each.key in ignored]):
+                return
+        for entry in batch:
+            self._leave_out(entry, "their profile kept changing while this ran. Run the import again.")
+
+    async def _ignored(self, writes: list[_Write]) -> set[str]:
+        await self._catch_up()
+        versions = await self._backend.store.profile_versions([each.key for each in writes])
+        return {each.key for each in writes if each.version not in versions.get(each.key, {})}
+
+    def _leave_out(self, entry: Entry, cause: str) -> None:
+        self._export.spool.add_problem(Problem(entry.line, entry.row, None, "customer", cause))
+
+    async def _write(self, batch: list[Entry], at: int) -> list[_Write]:
+        store = self._backend.store
         keys = [customer_key(self._options.tenant, entry.customer) for entry in batch]
-        profiles, statuses = await backend.store.profiles(keys), await backend.store.erasure_statuses(keys)
+        versions = await store.profile_versions(keys)  # First, so that no version is newer than the content read.
+        profiles, statuses = await store.profiles(keys), await store.erasure_statuses(keys)
+        writes: list[_Write] = []
         messages: list[tuple[bytes, bytes]] = []
         size = 0
         for key, entry in zip(keys, batch, strict=True):
+            status, replaces = statuses.get(key, ErasureStatus()), latest_version(versions.get(key, {}))
             try:
-                raw = await self._message(entry, profiles.get(key), statuses.get(key, ErasureStatus()), at)
+                raw = await self._message(entry, profiles.get(key), status, at, replaces)
             except _LeftOut as error:
-                self._export.spool.add_problem(Problem(entry.line, entry.row, None, "customer", str(error)))
+                self._leave_out(entry, str(error))
                 continue
-            if raw is not None and not self._options.dry_run:
-                if size + len(raw) > _BATCH_BYTES_MAX:  # What is stored may be far larger than the rows.
-                    await backend.log.append_all(Topic.PROFILES, messages)
-                    messages, size = [], 0
-                messages.append((key.encode(), raw))
-                size += len(raw)
-        await backend.log.append_all(Topic.PROFILES, messages)
+            if raw is None:
+                continue
+            writes.append(_Write(entry, key, orjson.loads(raw)["id"], key not in profiles))
+            if size + len(raw) > _BATCH_BYTES_MAX:  # What is stored may be far larger than the rows.
+                await self._append(messages)
+                messages, size = [], 0
+            messages.append((key.encode(), raw))
+            size += len(raw)
+        await self._append(messages)
+        return writes
 
-    async def _message(self, entry: Entry, profile: bytes | None, status: ErasureStatus, at: int) -> bytes | None:
-        """Count the customer, and return their new profile, or None if it would not change."""
+    async def _append(self, messages: list[tuple[bytes, bytes]]) -> None:
+        if not self._options.dry_run:
+            # The topic's limit was lowered. The next attempt knows it, and leaves out only what is over it.
+            with contextlib.suppress(StateTooLarge):
+                await self._backend.log.append_all(Topic.PROFILES, messages)
+
+    async def _message(
+        self, entry: Entry, profile: bytes | None, status: ErasureStatus, at: int, replaces: str
+    ) -> bytes | None:
+        """Return the customer's new profile, or None if it would not change."""
         options, counts = self._options, self._counts
         if status.erased_at is not None and profile is None and not options.include_erased:
             counts.erased += 1
@@ -100,14 +144,13 @@ class Importer:
             counts.unchanged += 1
             return None
         try:
-            raw = await profile_message(self._backend, options.tenant, entry.customer, at, new.addresses, new.fields)
+            return await profile_message(
+                self._backend, options.tenant, entry.customer, at, new.addresses, new.fields, replaces
+            )
         except StateTooLarge as error:
             raise _LeftOut(f"the profile needs {error.size:,} bytes. Leave its long columns out with --skip.") from None
         except InvalidArgument:
             raise _LeftOut("they have more addresses than a profile may. Check that --id names one person.") from None
-        counts.created += profile is None
-        counts.updated += profile is not None
-        return raw
 
     def _content(self, profile: bytes | None) -> ProfileContent | None:
         try:

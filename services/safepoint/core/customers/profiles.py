@@ -15,6 +15,7 @@ from safepoint.core.ports import ProfileRow
 
 # How many of a customer's profiles the persister knows by id. It knows a copy of an earlier one by its time.
 _VERSIONS_KEPT = 32
+_NO_VERSION = "0" * 32
 
 
 class ProfileContent(BaseModel):
@@ -27,6 +28,9 @@ class Profile(BaseModel):
 
     v: Literal[1]
     id: Hash | None = Field(None, description="Unique to this version of the profile, so that a late copy is ignored.")
+    replaces: Hash | None = Field(
+        None, description="The id of the version that this was made from. It is ignored if another has come since."
+    )
     tenant: Name
     customer: Name
     at: Instant
@@ -53,19 +57,35 @@ def lookup_keys(keys: Keyring, tenant: str, address: str | None, region: str | N
 
 
 def seal_profile(
-    keys: Keyring, tenant: str, customer: str, at: int, addresses: Sequence[str], fields: dict[str, Any]
+    keys: Keyring,
+    tenant: str,
+    customer: str,
+    at: int,
+    addresses: Sequence[str],
+    fields: dict[str, Any],
+    replaces: str | None = None,
 ) -> bytes:
     hashes = [address_keys(keys, tenant, address)[0] for address in addresses]
     encrypted = keys.encrypt(orjson.dumps({"addresses": addresses, "fields": fields}), "profile", tenant, customer)
     content = orjson.Fragment(encrypted)
     header = {"v": 1, "tenant": tenant, "customer": customer, "at": at, "address_keys": hashes}
+    if replaces is not None:
+        header["replaces"] = replaces
     version = hash_of(orjson.dumps([header, content]))
     return orjson.dumps(header | {"id": version, "content": content})
 
 
+def latest_version(versions: Mapping[str, int]) -> str:
+    """Return what a profile that is made from the stored one `replaces`."""
+    return next(reversed(list(versions)), _NO_VERSION)
+
+
 def is_late_copy(profile: Profile, versions: Mapping[str, int]) -> bool:
-    """Whether the profile was stored before. Time decides only where ids cannot, as senders' clocks differ."""
-    if profile.id in versions:
+    """Whether the profile was stored before, or was made from a version that has been replaced.
+
+    Time decides only where ids cannot, as senders' clocks differ.
+    """
+    if profile.id in versions or (versions and profile.replaces not in (None, latest_version(versions))):
         return True
     may_be_unlisted = profile.id is None or len(versions) >= _VERSIONS_KEPT
     return may_be_unlisted and profile.at < min(versions.values(), default=0)

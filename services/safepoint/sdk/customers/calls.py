@@ -151,11 +151,17 @@ async def replace_profile(
 
 
 async def profile_message(
-    backend: Backend, tenant: str, customer: str, at: int, addresses: Sequence[str], fields: dict[str, Any]
+    backend: Backend,
+    tenant: str,
+    customer: str,
+    at: int,
+    addresses: Sequence[str],
+    fields: dict[str, Any],
+    replaces: str | None = None,
 ) -> bytes:
     """Return a profile as the log takes it, or raise if it is too large. The addresses are normalised already."""
     _check_address_count(addresses)
-    raw = seal_profile(backend.keys, tenant, customer, at, addresses, fields)
+    raw = seal_profile(backend.keys, tenant, customer, at, addresses, fields, replaces)
     if len(raw) > LARGE_RECORD_BYTES and not backend.log.has_fresh_limits():
         await backend.log.refresh_limits()
     if len(raw) > (limit := min(RECORD_BYTES_MAX, backend.log.value_bytes_max(Topic.PROFILES))):
