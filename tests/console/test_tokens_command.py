@@ -3,9 +3,11 @@
 import json
 
 import pytest
+from aiokafka.admin import NewTopic
 
 from safepoint import InvalidArgument
-from safepoint.adapters.kafka.topics import trim_topic
+from safepoint.adapters.kafka.common import topic_name
+from safepoint.adapters.kafka.topics import admin_client, trim_topic
 from safepoint.admin import access
 from safepoint.admin.migrate import migrate
 from safepoint.admin.recovery.loss import accept_loss
@@ -18,6 +20,7 @@ from tests.gateway import copies as gateway
 from tests.recovery.test_losses import lose_kafka
 from tests.support.pipeline import client, consumers
 from tests.support.stores import wipe_redis
+from tests.support.waiting import until
 
 SECRETS = {"SAFEPOINT_CONSOLE_SECRET": SECRET, "SAFEPOINT_GATEWAY_SECRET": gateway.SECRET}
 
@@ -111,3 +114,24 @@ async def test_no_revoked_token_comes_back_with_a_new_log(settings):
     async with client(settings) as sp:
         copy = gateway.Copy(sp)
         assert [await status(copy, each) for each in (token, gateway.token())] == [401, 200]
+
+
+@pytest.mark.parametrize("made_by", ["migrate", "another tool"])
+async def test_no_revoked_token_comes_back_with_a_new_access_topic(settings, made_by):
+    token = gateway.token() if made_by == "migrate" else await issue(settings, "bot", "--role", "agent")
+    await tokens(settings, "revoke", token)
+    name = topic_name(settings, Topic.ACCESS)
+    async with admin_client(settings) as admin:
+        await admin.delete_topics([name])
+
+        async def is_gone():
+            return name not in await admin.list_topics()
+
+        await until(is_gone)
+        if made_by == "another tool":
+            await admin.create_topics([NewTopic(name, 1, 1)])
+    await migrate(settings, partitions=3, sync=False)
+    later = await issue(settings, "bot", "--role", "agent")
+    async with client(settings) as sp:
+        copy = gateway.Copy(sp)
+        assert [await status(copy, each) for each in (token, later)] == [401, 200]

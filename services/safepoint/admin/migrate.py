@@ -6,10 +6,12 @@ from safepoint.adapters.kafka.common import topic_name
 from safepoint.adapters.kafka.creation import Warn, create_topics
 from safepoint.adapters.kafka.log import KafkaLog
 from safepoint.adapters.kafka.markers import declare, read_declared
+from safepoint.adapters.kafka.partition_counts import recorded_counts
 from safepoint.adapters.kafka.topics import list_topics
 from safepoint.adapters.key_check import LogTail, labels_in_postgres
 from safepoint.adapters.postgres.database import Database, lacks_tables
 from safepoint.adapters.postgres.schema import migrate_schema
+from safepoint.admin.access import revoke_all
 from safepoint.admin.id_secret import store_id_secret
 from safepoint.common.keyring import load_keyring
 from safepoint.core.errors import ConfigError, Unavailable
@@ -30,14 +32,28 @@ async def migrate(
     """
     # A new namespace declares its encryption before anything can be written. An older one's log is read to find its
     # keys, which takes this release's topics.
-    has_log = topic_name(settings, Topic.CHECKPOINTS) in await list_topics(settings)
+    existing = await list_topics(settings)
+    has_log = topic_name(settings, Topic.CHECKPOINTS) in existing
     markers = [] if has_log else await declare_encryption(settings)
     topics, counts = await create_topics(settings, partitions, await _stored_counts(settings), sync=sync, warn=warn)
+    if Topic.ACCESS in recorded_counts(settings, existing) and topic_name(settings, Topic.ACCESS) not in existing:
+        await _revoke_all(settings)
+        warn(
+            "The topic `access` was gone, with its revocations, so every token and session is revoked. Issue new ones."
+        )
     if has_log:
         markers = await declare_encryption(settings)
     migrations = await migrate_schema(settings, counts)
     markers += await store_id_secret(settings)
     return [*topics, *(f"topic {name}" for name in markers), *(f"migration {name}" for name in migrations)]
+
+
+async def _revoke_all(settings: Settings) -> None:
+    log = KafkaLog(settings)
+    try:
+        await revoke_all(log, None)
+    finally:
+        await log.close()
 
 
 async def _stored_counts(settings: Settings) -> dict[Topic, int]:

@@ -34,6 +34,7 @@ _PERSON_HOURS = 12
 _AGENT_HOURS = 30 * 24
 
 TokenRole = Literal["read-only", "reviewer", "senior", "agent"]
+_Sign = Callable[[bool], str]  # Returns one token, which says whether it is recorded. Its id is the same either way.
 
 
 @app.command()
@@ -57,15 +58,17 @@ def issue(
     """Print a token, signed with SAFEPOINT_CONSOLE_SECRET or, for an agent, SAFEPOINT_GATEWAY_SECRET."""
     who = _issuer(actor)
     if role != "agent":
-        issued = _for_person(Viewer.lasting(_PERSON_HOURS if hours is None else hours, name, Role(role), tenant), link)
+        sign = _for_person(Viewer.lasting(_PERSON_HOURS if hours is None else hours, name, Role(role), tenant), link)
     elif link:
         raise InvalidArgument("An agent cannot sign in to the console. Leave out --link.")
     else:
-        issued = _for_agent(name, tenant, _AGENT_HOURS if hours is None else hours)
+        sign = _for_agent(name, tenant, _AGENT_HOURS if hours is None else hours)
+    issued = sign(True)
     event = event_about(_described(issued), AccessEventKind.TOKEN_ISSUED, who)
     try:
         _with_kafka(lambda log: append_event(log, event))
     except SafepointError as error:  # The secret is all that it takes to make a token, so refusing would stop nobody.
+        issued = sign(False)
         errors.print(
             "Warning: the token is not recorded, so `tokens list` and the audit trail lack it. It can still be "
             f"revoked, by itself or by its name. {error}"
@@ -201,21 +204,27 @@ def _fields(credential: Credential) -> dict[str, Any]:
     }
 
 
-def _for_person(viewer: Viewer, link: bool) -> str:
+def _for_person(viewer: Viewer, link: bool) -> _Sign:
     console = load_console_settings()
     if console.secret is None:
         raise _no_secret("console")
-    token = issue_token(console.secret.get_secret_value(), viewer)
-    return sign_in_link(console.address(console.listen_port), token) if link else token
+    secret = console.secret.get_secret_value()
+
+    def sign(recorded: bool) -> str:
+        token = issue_token(secret, viewer.model_copy(update={"recorded": recorded}))
+        return sign_in_link(console.address(console.listen_port), token) if link else token
+
+    return sign
 
 
-def _for_agent(name: str, tenant: str, hours: float) -> str:
+def _for_agent(name: str, tenant: str, hours: float) -> _Sign:
     from safepoint.gateway import identity  # Loads the web framework.
 
     gateway = GatewaySettings.load()
     if gateway.secret is None:
         raise _no_secret("gateway")
-    return identity.issue_token(gateway, name, tenant, hours)
+    caller = identity.Caller.lasting(hours, name, tenant)
+    return lambda recorded: identity.token_of(gateway, caller.model_copy(update={"recorded": recorded}))
 
 
 def _no_secret(service: str) -> ConfigError:

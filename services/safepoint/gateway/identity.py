@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable
+from typing import Self
 
 from pydantic import BaseModel
 
@@ -23,15 +24,26 @@ class Caller(BaseModel, frozen=True):
     tenant: str
     expires: float  # Seconds since 1970.
     issued: float = 0
+    recorded: bool = False
 
     @property
     def credential(self) -> Credential:
-        return Credential.of_token(self.tenant, self.name, AGENT_ROLE, self.issued, self.expires)
+        return Credential.of_token(
+            self.tenant, self.name, AGENT_ROLE, self.issued, self.expires, has_record=self.recorded
+        )
+
+    @classmethod
+    def lasting(cls, hours: float, name: str, tenant: str) -> Self:
+        name, tenant = check_name(name, "name"), check_name(tenant, "tenant")
+        return cls(name=name, tenant=tenant, expires=expiry(hours), issued=time.time())
 
 
 def issue_token(settings: GatewaySettings, name: str, tenant: str, hours: float) -> str:
-    name, tenant = check_name(name, "name"), check_name(tenant, "tenant")
-    return _tokens(settings).issue(Caller(name=name, tenant=tenant, expires=expiry(hours), issued=time.time()))
+    return token_of(settings, Caller.lasting(hours, name, tenant))
+
+
+def token_of(settings: GatewaySettings, caller: Caller) -> str:
+    return _tokens(settings).issue(caller)
 
 
 def _tokens(settings: GatewaySettings) -> Tokens[Caller]:
@@ -63,7 +75,7 @@ class Callers:
         if access.ledger.is_revoked(credential):
             raise _unauthorized(f"The token has been revoked. {_ISSUE_ANOTHER}")
         raise _unauthorized(
-            "The topic `access` has no record of the token, and may have dropped its revocation. "
+            "The topic `access` has no record of the token, so it was made again or has dropped records. "
             f"{_ISSUE_ANOTHER} Keep that topic for 400 days."
         )
 

@@ -17,10 +17,13 @@ class Viewer(BaseModel, frozen=True):
     tenant: str
     expires: float  # Seconds since 1970.
     issued: float = 0
+    recorded: bool = False
 
     @property
     def credential(self) -> Credential:
-        return Credential.of_token(self.tenant, self.name, self.role.value, self.issued, self.expires)
+        return Credential.of_token(
+            self.tenant, self.name, self.role.value, self.issued, self.expires, has_record=self.recorded
+        )
 
     @classmethod
     def lasting(cls, hours: float, name: str, role: Role, tenant: str) -> Self:

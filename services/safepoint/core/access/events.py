@@ -1,6 +1,6 @@
 """Credentials, and the messages on the `access` topic that record and revoke them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal, Self
 
@@ -30,9 +30,13 @@ class Credential:
     issued: int  # 0 for a token that does not say.
     expires: int
     token: str | None = None  # The id of the token that opened a session. None after single sign-on.
+    # The token says that it was recorded. A topic that lacks that record may lack its revocation too.
+    has_record: bool = field(default=False, compare=False)
 
     @classmethod
-    def of_token(cls, tenant: str, name: str, role: str, issued: float, expires: float) -> Self:
+    def of_token(
+        cls, tenant: str, name: str, role: str, issued: float, expires: float, *, has_record: bool = False
+    ) -> Self:
         """Describe a token from its fields, whose times are in seconds.
 
         The id is a hash of the fields that every release's tokens have, so it is a stored format. A hash of the text
@@ -40,7 +44,7 @@ class Credential:
         """
         until = microseconds(expires)
         id = key_of("token", tenant, name, role, str(until))
-        return cls(id, "token", tenant, name, role, microseconds(issued), until)
+        return cls(id, "token", tenant, name, role, microseconds(issued), until, has_record=has_record)
 
 
 class AccessEventKind(StrEnum):

@@ -50,11 +50,13 @@ class AccessList:
         """Return whether the credential counts. Its signature and its expiry are the caller's to check.
 
         Kafka drops the oldest records first, so no revocation is missing of a credential whose own record is there.
-        Every session has a record. A token needs one only if the topic is not kept for as long as tokens last.
+        Every session has a record, and so has a token that says so. A topic that was made again has none of them.
+        Any other token needs one only if the topic is not kept for as long as tokens last.
         """
         if await self.is_revoked(credential):
             return False
-        if credential.id in self.ledger.recorded or not (credential.kind == "session" or self._may_lack_revocations):
+        needs_record = credential.kind == "session" or credential.has_record or self._may_lack_revocations
+        if credential.id in self.ledger.recorded or not needs_record:
             return True
         await self._catch_up()  # It may have been recorded since the last read.
         return credential.id in self.ledger.recorded and not self.ledger.is_revoked(credential)
