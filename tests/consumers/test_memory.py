@@ -2,6 +2,7 @@
 
 import pytest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
+from aiokafka.record.legacy_records import LegacyRecordBatchBuilder
 
 from safepoint.adapters.kafka import consuming, inflating, reader
 from safepoint.adapters.kafka.batches import Allowance, Fetched
@@ -43,6 +44,43 @@ def test_a_batch_of_any_codec_is_read_whole_within_the_bound_and_refused_over_it
         assert (found[0].key, found[0].headers, found[0].at) == (b"key", [("name", b"value")], 7000)
     (refused,), end = read([b"a" * MIB] * 4)
     assert (type(refused), refused.offset, end) == (Unreadable, 3, 4)
+
+
+def taken_from(data, allowance=1):
+    fetched = Fetched((Topic.CONTACTS, 0), 0, bytes(data), ())
+    return list(fetched.messages(Allowance(allowance), check_crcs=True)), fetched.next_fetch_offset
+
+
+@pytest.mark.parametrize(("version", "codec"), [(0, "gzip"), (1, "gzip"), (1, "snappy"), (1, "lz4")])
+def test_a_batch_in_a_legacy_format_has_the_same_bound(monkeypatch, version, codec):
+    monkeypatch.setattr(inflating, "BATCH_BYTES_MAX", 3 * MIB)
+
+    def read(values):
+        builder = LegacyRecordBatchBuilder(version, CODECS[codec], 2**30)
+        for offset, value in enumerate(values):
+            builder.append(offset, 7, b"key", value)
+        return taken_from((len(values) - 1).to_bytes(8) + builder.build()[8:])  # A broker sets the last offset.
+
+    found, end = read([b"a" * MIB, b"b"])
+    assert ([each.value for each in found], end) == ([b"a" * MIB, b"b"], 2)
+    (refused,), end = read([b"a" * MIB] * 4)
+    assert (type(refused), refused.offset, end) == (Unreadable, 3, 4)
+
+
+@pytest.mark.parametrize("codec", [0, CODECS["zstd"]])
+def test_headers_count_against_a_batchs_bound_and_a_polls(monkeypatch, codec):
+    monkeypatch.setattr(inflating, "BATCH_PARTS_MAX", 1000)
+
+    def batch(offset, *header_counts):
+        builder = DefaultRecordBatchBuilder(2, codec, 0, -1, -1, -1, 2**30)
+        for number, count in enumerate(header_counts):
+            builder.append(number, 7, None, b"a" * 300, [("", None)] * count)
+        return offset.to_bytes(8) + builder.build()[8:]
+
+    assert [len(each.headers) for each in taken_from(batch(0, 499, 499))[0]] == [499, 499]
+    for counts in ([499, 500], [0] * 1001):
+        assert [type(each) for each in taken_from(batch(0, *counts))[0]] == [Unreadable]
+    assert taken_from(batch(0, 900) + batch(1, 900), allowance=50_000)[1] == 1
 
 
 async def test_a_backlog_that_compresses_well_comes_in_bounded_polls_and_pages(sp, settings, monkeypatch):

@@ -9,7 +9,15 @@ from aiokafka import errors
 from aiokafka.record.default_records import DefaultRecordBatch
 from aiokafka.record.memory_records import MemoryRecords
 
-from safepoint.adapters.kafka.inflating import BATCH_BYTES_MAX, CODEC_AT, inflated
+from safepoint.adapters.kafka.inflating import (
+    BATCH_BYTES_MAX,
+    BATCH_PARTS_MAX,
+    CODEC_AT,
+    LEGACY_CODEC_AT,
+    has_too_many_parts,
+    inflated,
+    legacy_size,
+)
 from safepoint.core.log.unreadable import Unreadable
 from safepoint.core.ports import Message, Partition
 
@@ -18,6 +26,8 @@ READ_COMMITTED = 1
 _PREFIX_BYTES = 12  # A batch's offset and length.
 _layout_at = struct.Struct(f">8xi4xb{CODEC_AT - 17}xB").unpack_from  # Its length, format and codec.
 _CODEC_MASK = DefaultRecordBatch.CODEC_MASK
+_LEGACY_TIME = struct.Struct(f">{LEGACY_CODEC_AT + 1}xq")
+_HEADER_OBJECT_BYTES = 100
 
 
 @dataclass(slots=True)
@@ -78,30 +88,51 @@ class Fetched:
             if batch.is_transactional and not self._aborted.is_data(batch):
                 self.skipped.append(range(batch.base_offset, next_offset))
                 records = ()
-            elif attributes & _CODEC_MASK and format_version >= 2 and next_offset > self.next_fetch_offset:
-                if (plain := inflated(memoryview(data)[start:end])) is None:
-                    allowance.taken += BATCH_BYTES_MAX
-                    yield from self._in_place_of(batch, keys)
-                    continue
-                records, size = DefaultRecordBatch(plain), len(plain)
+            elif next_offset <= self.next_fetch_offset:
+                continue
+            elif opened := _opened(batch, whole := memoryview(data)[start:end], format_version, attributes):
+                records, size = opened
+            else:
+                allowance.taken += BATCH_BYTES_MAX
+                yield from self._in_place_of(batch, whole, format_version, keys)
+                continue
             for record in records:
                 if (offset := record.offset) >= self.next_fetch_offset:
                     allowance.taken, size = allowance.taken + size, 0
                     self.next_fetch_offset = offset + 1
                     if keys is None or record.key in keys:
-                        at = (record.timestamp or 0) * 1000
-                        yield Message(topic, number, offset, record.key, record.value, record.headers, at)
+                        at, headers = (record.timestamp or 0) * 1000, record.headers
+                        allowance.taken += _HEADER_OBJECT_BYTES * len(headers)
+                        yield Message(topic, number, offset, record.key, record.value, headers, at)
             self.next_fetch_offset = next_offset
 
-    def _in_place_of(self, batch: Any, keys: Container[bytes | None] | None) -> Iterator[Message]:
+    def _in_place_of(
+        self, batch: Any, whole: memoryview, format_version: int, keys: Container[bytes | None] | None
+    ) -> Iterator[Message]:
         """Yield one message for a whole batch that cannot be read, which may have millions of offsets."""
-        first, last = batch.base_offset, batch.next_offset - 1
+        last = batch.next_offset - 1
+        if format_version >= 2:
+            first, milliseconds = batch.base_offset, batch.max_timestamp
+        else:  # Its header has only its last offset, and in format 0 no time.
+            first, milliseconds = self.next_fetch_offset, _LEGACY_TIME.unpack_from(whole)[0] if format_version else 0
         if max(first, self.next_fetch_offset) < last:
             self.skipped.append(range(first, last))
         self.next_fetch_offset = last + 1
         if keys is None:
             cause = (
                 f"batch_too_large: the batch of offsets {first} to {last} is over {BATCH_BYTES_MAX >> 20} MiB once "
-                "decompressed, or is damaged. Its sender must send smaller batches"
+                f"decompressed, has over {BATCH_PARTS_MAX:,} records and headers, or is damaged. "
+                "Its sender must send smaller batches"
             )
-            yield Unreadable(*self._partition, last, None, None, (), batch.max_timestamp * 1000, cause)
+            yield Unreadable(*self._partition, last, None, None, (), milliseconds * 1000, cause)
+
+
+def _opened(batch: Any, whole: memoryview, format_version: int, attributes: int) -> tuple[Any, int] | None:
+    """Return a batch's records and their size, or None if they are over a bound."""
+    if format_version < 2:
+        size = legacy_size(whole, format_version) if whole[LEGACY_CODEC_AT] & _CODEC_MASK else len(whole)
+        return None if size is None else (batch, size)
+    if not attributes & _CODEC_MASK:
+        return None if has_too_many_parts(whole) else (batch, len(whole))
+    plain = inflated(whole)
+    return None if plain is None or has_too_many_parts(plain) else (DefaultRecordBatch(plain), len(plain))
