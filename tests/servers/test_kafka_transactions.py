@@ -7,7 +7,8 @@ import pytest
 
 from safepoint.adapters.kafka.common import topic_name
 from safepoint.adapters.kafka.lag import LagReader
-from safepoint.common.continuity import find_gaps
+from safepoint.admin.recovery.loss import _restart_of
+from safepoint.common.continuity import Gap, find_gaps
 from safepoint.common.dead_letters import read_dead_letters
 from safepoint.common.scanning import covered_until, whole_topic
 from safepoint.core.customers.profiles import customer_key, seal_profile
@@ -58,6 +59,15 @@ async def test_a_reader_gets_only_committed_records_from_any_offset(backend, tra
         assert [each.value for each in (await log.read(topic, 0, offset)).messages] == [b"last"]
     assert await covered_until(log, (topic, 0), 0, {0, 5}, 7) == 7
     assert await covered_until(log, (topic, 0), 3, (), 7) == 5, "A record that is missing is not passed."
+
+
+async def test_accepting_a_loss_finds_where_to_restart_among_markers(backend, transact):
+    log, place = backend.log, (Topic.PROFILES, 0)
+    for value, end in (b"stored", "commit"), (b"aborted", "abort"), (b"new", "commit"):
+        await transact(Topic.PROFILES, value, end=end)
+    stored, new = (await log.read(*place, 0)).messages
+    for last in stored, new:
+        assert await _restart_of(log, Gap(place, 100, last.at, 0, 6)) == (last.offset + 1, last.at)
 
 
 async def test_the_hydrator_is_given_no_aborted_record_and_has_no_lag(settings, backend, transact):

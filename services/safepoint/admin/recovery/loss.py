@@ -102,10 +102,10 @@ async def _restart_of(log: Log, gap: Gap) -> tuple[int, int]:
     low, high, last_at = gap.first, gap.first if gap.expired else gap.end, gap.last_at
     while low < high:
         middle = (low + high) // 2
-        async with contextlib.aclosing(pages(log, gap.partition, middle, middle + 1)) as found:
-            at = (await anext(found))[0].at
-        if at <= gap.last_at:
-            low, last_at = middle + 1, at
+        async with contextlib.aclosing(pages(log, gap.partition, middle, high)) as found:
+            page = await anext(found, None)  # A transaction's marker has an offset, and is no message.
+        if page and page[0].at <= gap.last_at:
+            low, last_at = page[0].offset + 1, page[0].at
         else:
             high = middle
     return low, last_at
