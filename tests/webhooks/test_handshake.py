@@ -38,7 +38,7 @@ async def test_a_sender_is_given_consent_and_a_rate_only_while_the_source_is_on(
     refused = [await http.options(PATH), await http.options("/v1/contacts/genesys", headers=ORIGIN)]
     monkeypatch.delenv("SAFEPOINT_GATEWAY_CLOUDEVENTS_SECRET")
     refused.append(await client(world).options(PATH, headers=ORIGIN))
-    assert [each.status_code for each in refused] == [422, 405, 404]
+    assert [each.status_code for each in refused] == [422, 404, 404]
     assert not any("webhook-allowed-origin" in each.headers for each in refused)
 
 

@@ -98,15 +98,19 @@ def webhook_router() -> APIRouter:
             answer.headers[UNKNOWN_KEYWORDS_HEADER] = delivery.keywords.as_header()
         return answer
 
-    @router.options("/v1/contacts/cloudevents", response_class=Response)
+    @router.options("/v1/contacts/{source}", response_class=Response)
     async def consent_to_cloudevents(
-        origin: Annotated[str, Header(alias="WebHook-Request-Origin", pattern=r"^[!-~]{1,253}$")], gateway: Serving
+        source: Annotated[str, Path(json_schema_extra={"enum": ["cloudevents"]})],
+        origin: Annotated[str, Header(alias="WebHook-Request-Origin", pattern=r"^[!-~]{1,253}$")],
+        gateway: Serving,
     ) -> Response:
         """The handshake of CloudEvents' webhooks, which Azure Event Grid makes before it delivers.
 
         It needs no token and grants nothing: each delivery still needs one. `WebHook-Request-Callback` is never called.
         """
-        _require_on(sources["cloudevents"])
+        if source != "cloudevents":
+            raise Refused(404, "not_found", "Only /v1/contacts/cloudevents has a handshake.")
+        _require_on(sources[source])
         per_minute = str(60 * gateway.settings.requests_per_second)
         consent = {"WebHook-Allowed-Origin": origin, "WebHook-Allowed-Rate": per_minute, "Allow": "OPTIONS, POST"}
         return Response(headers=consent)
