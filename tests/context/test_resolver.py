@@ -5,6 +5,8 @@ import uuid
 import pytest
 
 from safepoint import InvalidArgument, Safepoint, Unavailable
+from safepoint.common.dead_letters import read_dead_letters
+from safepoint.core.ports import Topic
 from safepoint.pipeline.hydrator import lookups
 from safepoint.sdk.importing import configured_loaders
 from safepoint.settings import load_settings
@@ -229,3 +231,19 @@ def test_the_setting_may_name_a_client_with_only_a_resolver(tmp_path, monkeypatc
     source = "import safepoint\nsp = safepoint.Safepoint()\n@sp.profiles.resolver\nasync def owner(address): ...\n"
     (tmp_path / "only_resolver.py").write_text(source)
     assert configured_loaders(load_settings(loaders="only_resolver:sp")).resolver.fn.__name__ == "owner"
+
+
+async def test_an_erasure_finds_the_dead_letters_of_a_customer_whom_only_the_resolver_knows(world, crm):
+    crm.answers |= {"sam@example.com": "sam", LEE: "lee"}
+    backend = world.sp._connected().backend
+    theirs = [f"from {SAM}.", '{"customer_address": "07700 900200"', '"Hello,\\nSam@example.com"', "+44 7700 900200"]
+    others = [f"from {LEE}", f'{{"tenant": "other", "from": "{SAM}"', f"{SAM}5", "not.sam@example.com"]
+    for value in theirs + others:
+        await backend.log.append(Topic.CONTACTS, b"k", value.encode())
+    await world.settle()
+    crm.answers[LEE] = ConnectionError()
+    with pytest.raises(Unavailable, match="resolver"):
+        await world.sp.erase("sam")
+    crm.answers[LEE] = "lee"
+    assert (await world.sp.erase("sam")).dead_letters == len(theirs)
+    assert [each.value.decode() for each in await read_dead_letters(backend)] == others

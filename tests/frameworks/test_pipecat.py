@@ -70,6 +70,24 @@ async def test_the_context_is_there_at_the_first_word_of_a_verified_caller_only(
     assert [each["role"] for each in model.shown[1]] == ["system", "assistant", "tool", "user"]
 
 
+async def test_a_tool_finds_the_caller_by_their_number_with_the_resolver(world, ring, model):
+    @world.sp.profiles.resolver
+    async def owner(address):
+        return {"+447700900456": "c-8"}.get(address)
+
+    @world.sp.tool(read_only=True)
+    async def verify(pin: str) -> str:
+        hint = await world.sp.contacts.context("call-1", address="sip:+447700900456@pbx")
+        await current_call().identify(hint.customer)
+        return "verified"
+
+    await world.sp.profiles.put("c-8", flags=["vip"])
+    model.script = lambda shown: [Call("verify", {"pin": "1"})] if shown[-1]["content"] == "pin" else ["Thank you."]
+    phone = await ring(tools=[verify])
+    await asks(world, phone, "pin", "Thank you.")
+    assert (phone.call.customer, phone.call.context.profile) == ("c-8", {"flags": ["vip"]})
+
+
 async def test_a_caller_who_rings_back_is_verified_in_a_tool_and_takes_over(world, ring, model, bank):
     @world.sp.tool(read_only=True)
     async def verify(pin: str) -> str:

@@ -298,6 +298,22 @@ async def test_contracts_hold_over_http():
         assert await events(world) == ["account_verified"]
 
 
+async def test_an_address_is_looked_up_in_the_profiles_and_then_with_the_resolver(world):
+    @world.sp.profiles.resolver
+    async def owner(address):
+        return {"+14155552671": "c-1", "+14155552672": None}[address]
+
+    async def find(address, tenant="default"):
+        agent = Agent([Copy(world.sp)], token(tenant))
+        return (await agent.send("POST", "/v1/customers/find", {"address": address}))["customers"]
+
+    await world.sp.profiles.put("c-2", addresses=["lee@example.com"])
+    found = [await find(each) for each in ("tel:+1 415 555 2671", "Lee@example.com", "+14155552672")]
+    assert (found, await find("+14155552671", "other")) == ([["c-1"], ["c-2"], []], [])
+    with refused(503, "unavailable"):
+        await find("+14155552673")
+
+
 async def test_profiles_and_context(world, agent):
     fields = {"account_status": "active", "tenant": "a field like any other"}
     await agent.send("PUT", "/v1/profiles/c%2F42", {"addresses": ["+1 415 555 2671"], "fields": fields})

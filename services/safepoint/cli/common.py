@@ -16,6 +16,7 @@ from safepoint.core.errors import InvalidArgument, Unavailable
 from safepoint.core.ports import Topic
 from safepoint.sdk.client import Safepoint, setup_of
 from safepoint.sdk.connection import Connection
+from safepoint.sdk.importing import configured_loaders
 from safepoint.settings import Settings, load_settings
 
 Result = TypeVar("Result")
@@ -54,6 +55,17 @@ def with_client(call: Callable[[Safepoint], Awaitable[Result]], tenant: str | No
             return await call(sp)
 
     return asyncio.run(connected())
+
+
+def with_resolver(call: Callable[[Safepoint], Awaitable[Result]], tenant: str) -> Result:
+    """Run `call` on a new client that has the resolver of SAFEPOINT_LOADERS, if there is one."""
+    resolver = configured_loaders(load_settings()).resolver
+
+    def resolving(sp: Safepoint) -> Awaitable[Result]:
+        setup_of(sp).loaders.resolver = resolver
+        return call(sp)
+
+    return with_client(resolving, tenant)
 
 
 def with_connection(call: Callable[[Connection, Settings], Awaitable[Result]]) -> Result:

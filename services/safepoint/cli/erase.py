@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from safepoint.cli.common import Actor, Tenant, Yes, actor_or_user, confirm, with_client
+from safepoint.cli.common import Actor, Tenant, Yes, actor_or_user, confirm, with_resolver
 from safepoint.cli.output import JsonFlag, errors, report
 from safepoint.core.names import DEFAULT_TENANT
 from safepoint.sdk.removal.erasure import Receipt
@@ -20,7 +20,7 @@ def erase(
     """Remove everything about a customer, for good, and print a receipt. If it is stopped, run it again."""
 
     def call(dry_run: bool) -> Receipt:
-        return with_client(
+        return with_resolver(
             lambda sp: sp.erase(customer, dry_run=dry_run, actor=actor_or_user(actor), wait=wait), tenant
         )
 

@@ -18,7 +18,7 @@ from safepoint.admin.profile_import.report import Counts, Problem, Progress
 from safepoint.admin.profile_import.spool import open_spool
 from safepoint.admin.profile_import.storing import Importer, Options
 from safepoint.admin.table import open_table
-from safepoint.cli.common import Tenant, with_client, with_connection
+from safepoint.cli.common import Tenant, with_connection, with_resolver
 from safepoint.cli.output import JsonFlag, cell, console, errors, print_fields, print_json, report
 from safepoint.core.control_codes import escape_csv_cell
 from safepoint.core.customers.addresses import check_region
@@ -91,8 +91,8 @@ def find(
     tenant: Tenant = DEFAULT_TENANT,
     as_json: JsonFlag = False,
 ) -> None:
-    """Print the customers whose profile has an address."""
-    found = with_client(lambda sp: sp.profiles.find(address), tenant)
+    """Print the customers who have an address, by their profiles or else by the resolver of SAFEPOINT_LOADERS."""
+    found = with_resolver(lambda sp: sp.profiles.find(address), tenant)
     report({"customers": found}, ", ".join(found) or "No profile has this address.", as_json)
 
 

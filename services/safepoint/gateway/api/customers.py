@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import Query
 
 from safepoint.core.customers.context import Context
-from safepoint.gateway.api.replies import Done
-from safepoint.gateway.api.requests import WAIT_SECONDS_MAX, ProfileRequest
+from safepoint.gateway.api.replies import Done, Found
+from safepoint.gateway.api.requests import WAIT_SECONDS_MAX, FindRequest, ProfileRequest
 from safepoint.gateway.api.routing import Id, Tenant, agent_router
 from safepoint.gateway.serving import Serving
 from safepoint.sdk.customers.calls import Contacts, replace_profile
@@ -19,6 +19,15 @@ async def put_profile(gateway: Serving, tenant: Tenant, customer: Id, body: Prof
     """Replace the customer's profile."""
     await replace_profile(gateway.connection, tenant, customer, body.fields, body.addresses)
     return Done()
+
+
+@router.post("/customers/find")
+async def find_customers(gateway: Serving, tenant: Tenant, body: FindRequest) -> Found:
+    """The customers who have an address, by their profiles or else by the resolver. It changes nothing.
+
+    The address is in the body because proxies log URLs.
+    """
+    return Found(customers=await gateway.connection.finder.find(tenant, body.address))
 
 
 @router.get("/contexts/{contact_id:name}")

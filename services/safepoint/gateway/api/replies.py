@@ -39,6 +39,10 @@ class Transcript(BaseModel):
     transcript: list[dict[str, Any]] = Field(description="As OpenAI chat messages.")
 
 
+class Found(BaseModel):
+    customers: list[str] = Field(description="Hints: an address is no proof of who is calling.")
+
+
 class Renewed(BaseModel):
     lease_seconds: float
 

@@ -165,6 +165,10 @@ class SignalRequest(Body):
     value: Any = None
 
 
+class FindRequest(Body):
+    address: Name = Field(description="A phone number or an e-mail address, in any spelling.")
+
+
 class ProfileRequest(Body):
     addresses: list[Name] = Field([], description="A contact from one of them stages this customer's context.")
     fields: dict[str, Any] = Field({}, description="`account_status`, `flags`, `last_resolution` and any others.")

@@ -18,7 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from safepoint.common.dead_letters import read_dead_letters, with_message
 from safepoint.common.listing import all_runs, anonymous_forks
 from safepoint.common.tasks import batched, finish_all
-from safepoint.core.customers.mentions import Mentions
+from safepoint.core.customers.mentions import Mentions, addresses_in
 from safepoint.core.customers.privacy_events import ErasureStatus, PrivacyEventKind
 from safepoint.core.customers.profiles import Profile, customer_key, profile_content
 from safepoint.core.errors import BadRecord, OnHold
@@ -143,10 +143,26 @@ class Erasure:
         addresses: list[str] = []
         with contextlib.suppress(BadRecord):  # A malformed profile must go too.
             addresses = profile_content(keys, parse(Profile, profile)).addresses if profile else []
+        addresses += await self._resolved_addresses(letters)
         mentions = Mentions(self._tenant, self._customer, [run.ref for run in runs], addresses)
         return [
             each for each in letters if mentions.found_in((await with_message(self._backend, each)).decrypted(keys))
         ]
+
+    async def _resolved_addresses(self, letters: list[DeadLetter]) -> list[str]:
+        """Return the addresses in the letters that the resolver gives to the customer. No profile need have them."""
+        backend, finder, resolver = self._backend, self._connection.finder, self._connection.loaders.resolver
+        if resolver is None or not finder.has_resolver(self._tenant):
+            return []
+        found: set[str] = set()
+        for letter in letters:
+            found |= addresses_in((await with_message(backend, letter)).decrypted(backend.keys), self._tenant)
+        theirs = []
+        # Half of the resolver's turns, as one address may take two calls.
+        for batch in batched(sorted(found), max(1, resolver.concurrency // 2)):
+            owners = await finish_all(*(finder.resolve(self._tenant, each) for each in batch))
+            theirs += [address for address, its in zip(batch, owners, strict=True) if self._customer in its]
+        return theirs
 
     async def _remove(self, generations: list[list[RunRow]]) -> None:
         remove = partial(remove_run, self._connection, outcome=Outcome.ERASED, actor=self._actor, receipt=self._id)
