@@ -26,6 +26,8 @@ EPHEMERAL_QUEUE_BYTES_MAX = 32 * 1024 * 1024
 SNAPSHOT_AFTER_BYTES_MIN = 8 * 1024
 # Providers commonly forget an idempotency key after a day; past that a retry could act twice.
 IDEMPOTENCY_KEY_SECONDS = 24 * 3600
+# A request that a dead process sent may still be at its provider, who is given this long after an early takeover.
+IN_FLIGHT_SECONDS = 3
 # How long a released run reopens from Redis. After that it opens from Postgres and the log.
 HOT_COPY_SECONDS = 3600
 # How long Redis remembers that a run's id is in use, for when Postgres is down. Requests are redelivered within days.

@@ -37,6 +37,7 @@ class EffectEntry(RecordedResult):
     key: str
     since: int
     inherited: bool = False  # An earlier opening started it, and recorded no result.
+    in_flight_until: int = 0  # Until then, a dead owner's call may yet reach the provider.
     held: bool = False  # Only a person may resolve its doubt.
     in_review: bool = False  # A person was asked, and the code may still resolve the doubt first.
     outcome: Outcome | None = None

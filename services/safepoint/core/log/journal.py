@@ -203,6 +203,9 @@ class Journal(JournalModel):
                 self.input = body.input
             case types.Opened():
                 self.begin_opening()
+                if body.in_flight_until:
+                    for name in self.open_effects:
+                        self.effects[name].in_flight_until = body.in_flight_until
             case types.EffectStarted():
                 arguments, since = fingerprint(body.arguments), record.header.at
                 self.effects[body.effect] = EffectEntry(
@@ -213,7 +216,7 @@ class Journal(JournalModel):
             case types.EffectEnded():
                 effect = self.effects[body.effect]
                 effect.outcome, effect.settled, effect.inherited = body.outcome, False, False
-                effect.value, effect.declared = body.value, body.declared
+                effect.value, effect.declared, effect.in_flight_until = body.value, body.declared, 0
                 effect.lost_types = [LostType.model_validate(each) for each in body.lost_types or ()]
                 if body.outcome is Outcome.NOT_APPLIED:
                     self.unseen_effects.pop(body.effect, None)

@@ -29,6 +29,7 @@ from safepoint.core.engine.opening import (
 )
 from safepoint.core.engine.writer_state import WriterState
 from safepoint.core.errors import RunBusy, RunNotFound, Unavailable
+from safepoint.core.limits import IN_FLIGHT_SECONDS
 from safepoint.core.log.body import Body
 from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.head import Head, Stage, Subject
@@ -45,8 +46,6 @@ Loaded = TypeVar("Loaded")
 
 _POLL_SECONDS_MIN = 0.01
 _POLL_SECONDS_MAX = 0.07  # Each try also looks for a death, which takes several looks to establish.
-# A request that a dead process sent may still be at its provider, who is given this long after an early takeover.
-_IN_FLIGHT_SECONDS = 3
 
 
 def remember_id(backend: Backend, background: Background, ref: RunRef) -> None:
@@ -83,7 +82,7 @@ class Opening(Generic[Loaded]):
             lease, began = new_lease(self.ref), time.perf_counter()
             if grant := await self._acquire(lease):
                 if grant.is_early:
-                    self.in_flight_until = self.backend.now() + microseconds(_IN_FLIGHT_SECONDS)
+                    self.in_flight_until = self.backend.now() + microseconds(IN_FLIGHT_SECONDS)
                 try:
                     opened = await self._enter(lease, grant, max(deadline, loop.time() + self.backend.timeout_seconds))
                     source = "hot_copy" if grant.hot_copy else "log"
@@ -195,6 +194,7 @@ class Opening(Generic[Loaded]):
             outcome=Outcome.ADOPTED if adopting else None,
             due=adopting.check(head) if adopting else None,
             labels=self.labels or None,
+            in_flight_until=self.in_flight_until or None,
         )
 
     def _remote(self) -> dict[str, str] | None:

@@ -8,6 +8,7 @@ from safepoint.common.tasks import Background
 from safepoint.core.engine.caller import Caller
 from safepoint.core.engine.effects import Join, LookUp, Retry, Return, Start, in_doubt
 from safepoint.core.errors import EffectRejected, StateTooLarge, UnstorableValue
+from safepoint.core.limits import IN_FLIGHT_SECONDS
 from safepoint.core.log.entries import EffectEntry, RecordedResult
 from safepoint.core.log.records import Outcome
 from safepoint.core.state.values import error_text
@@ -23,7 +24,6 @@ class EffectRunner:
     def __init__(
         self, background: Background, writer: Writer, effects: EffectRecorder, waits: Waits, tracing: Tracing
     ) -> None:
-        self.in_flight_until = 0  # Until then, a call that the last owner made may yet reach its provider.
         self._background = background
         self._writer = writer
         self._effects = effects
@@ -96,7 +96,7 @@ class EffectRunner:
             await self._record_result(name, call, result, began)
         return None
 
-    async def _look_up(self, name: str, call: EffectCall) -> bool:
+    async def _look_up(self, name: str, call: EffectCall, *, has_waited: bool = False) -> bool:
         """Ask the provider how the effect ended, and record that. Return False if it did not happen."""
         effect, began = self._writer.journal.effects[name], self._writer.backend.now()
         try:
@@ -107,10 +107,10 @@ class EffectRunner:
             return True
         except Exception as error:
             raise in_doubt(name, "Its look-up failed. Call it again.", error) from error
-        if found is None and effect.inherited and began < self.in_flight_until:
-            await asyncio.sleep((self.in_flight_until - began) / 1_000_000)
-            self.in_flight_until = 0
-            return await self._look_up(name, call)
+        if found is None and began < effect.in_flight_until and not has_waited:
+            # Another host's clock may have set the time.
+            await asyncio.sleep(min((effect.in_flight_until - began) / 1_000_000, IN_FLIGHT_SECONDS))
+            return await self._look_up(name, call, has_waited=True)
         if found is None:
             return False
         if found is True and call.result_type.is_nothing:

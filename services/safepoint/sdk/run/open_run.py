@@ -105,7 +105,6 @@ class OpenRun(Generic[State]):
         try:
             run = cls(connection, writer, schema, state)
             run.took_over = opening.fence is not None and opening.fence.header.event == "run_resumed"
-            run.effect_runner.in_flight_until = opening.in_flight_until
             run.tracing.opened(opening.began, opening.fence, opening.cut_off)
             if writer.journal.unsettled_fields:  # A verdict or a decision may have come while nobody had the run.
                 await run._waits.read_log()

@@ -71,7 +71,7 @@ class Narration:
         elif header.kind is Kind.TURN:
             (self._end_turn if header.outcome else self._start_turn)(record)
         elif header.kind is Kind.FENCE:
-            self._open(header)
+            self._open(record)
         elif header.event != "call_ended" or header.kind is not Kind.CALL:
             content = content_of(record)
             if not self._is_conversation and header.kind not in EXTERNAL_KINDS:
@@ -117,8 +117,9 @@ class Narration:
         elif reply and interruption.turn == turn and interruption.heard is not None:
             reply.is_cut_off, reply.heard = True, interruption.heard
 
-    def _open(self, header: Header) -> None:
+    def _open(self, record: Record) -> None:
         """Tell a crash from a wake-up: after a crash, the last owner has left work in hand and has not parked."""
+        header = record.header
         if header.subject:
             if header.error and header.name:
                 self._note("warn", "A step failed:", header.name, is_step=True)
@@ -127,6 +128,8 @@ class Narration:
             last = self._last
             in_a_graph = last and last.event in _MID_GRAPH and not last.outcome and is_a_thread(self._state)
             in_hand = self._in_turn if self._is_conversation else self._is_adopted
+            if not (self._is_conversation or is_a_thread(self._state)):  # Their hosts keep a lease while idle.
+                in_hand = in_hand or _follows_a_death(record)
             if not self._is_parked and (self._running or in_hand or (in_a_graph and has_next_node(self._state))):
                 self._tell_of_crash()
             elif not self._is_conversation and not is_a_thread(self._state):
@@ -366,6 +369,11 @@ class Narration:
         elif saved.event not in _SILENT_EVENTS:
             tone: Tone = "quiet" if self._is_conversation or self._chat.has_messages else "plain"
             self._note(tone, "Step:", saved.step or saved.event, is_step=True)
+
+
+def _follows_a_death(fence: Record) -> bool:
+    opened = read_body(fence.header, content_of(fence).data)
+    return isinstance(opened, types.Opened) and opened.in_flight_until is not None
 
 
 def _shown(result: Json) -> Json:
