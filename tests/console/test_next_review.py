@@ -8,6 +8,7 @@ import pytest
 from safepoint import EffectInDoubt
 from safepoint.apps.console import freshness, viewers
 from safepoint.core.policy.reviewing import Role
+from safepoint.core.ports import Topic
 from tests.console.harness import EVIDENCE, Browser, console_on, person, propose, review_of, token_for
 from tests.support.pipeline import consumers
 from tests.support.waiting import until
@@ -103,10 +104,10 @@ async def test_without_scripts_a_signed_out_form_gives_its_text_back(world):
         assert returned.url.raw_path.decode() == f"/reviews/{review}?kind=proposal"
 
 
-async def test_the_watch_tells_when_no_gate_is_running(settings, monkeypatch):
+async def test_the_watch_tells_when_no_gate_is_running(sp, settings, monkeypatch):
     monkeypatch.setattr(freshness, "_GATE_CHECK_SECONDS", 0.1)
     watch = freshness.Freshness()
-    watching = asyncio.create_task(watch.watch_gate(settings))
+    watching = asyncio.create_task(watch.watch_gate(settings, sp._connected().backend))
     try:
         await until(lambda: watch.gate_is_down)
         async with consumers(settings, "gate"):
@@ -114,3 +115,31 @@ async def test_the_watch_tells_when_no_gate_is_running(settings, monkeypatch):
     finally:
         watching.cancel()
         await asyncio.gather(watching, return_exceptions=True)
+
+
+async def test_the_watch_tells_when_a_running_gate_takes_no_claims(sp, settings, monkeypatch):
+    async def one_copy(*_):
+        return {"gate": 1}
+
+    monkeypatch.setattr(freshness, "_GATE_CHECK_SECONDS", 0.1)
+    monkeypatch.setattr(freshness, "running_copies", one_copy)
+    watch, backend = freshness.Freshness(), sp._connected().backend
+    assert await freshness._waiting_claims(settings, backend) == set()
+    await backend.log.append(Topic.CLAIMS, b"run", b"{}")
+    watching = asyncio.create_task(watch.watch_gate(settings, backend))
+    try:
+        await until(lambda: watch.gate_is_down)
+        async with consumers(settings, "gate"):
+            await until(lambda: not watch.gate_is_down)
+    finally:
+        watching.cancel()
+        await asyncio.gather(watching, return_exceptions=True)
+
+
+async def test_a_second_escalation_with_another_note_is_not_reported_as_saved(world, reviewer):
+    review = await propose(world.sp, "case")
+    await reviewer.assess(review)
+    for _ in range(2):
+        assert (await reviewer.decide(review, "escalate", note="Looks odd")).status_code == 200
+    other = await reviewer.decide(review, "escalate", note="The card is stolen")
+    assert other.status_code == 403 and "Nothing was saved" in other.text

@@ -82,3 +82,13 @@ async def running_copies(settings: Settings, consumers: Iterable[str]) -> dict[s
             raise_for_code(group["error_code"])
             copies[consumer] = len(group["members"])
     return copies
+
+
+async def committed_offsets(
+    settings: Settings, consumer: str, topic: Topic, partitions: Iterable[int]
+) -> dict[int, int]:
+    """Return the next offset that the consumer has to handle in each partition, or -1 if it has committed none."""
+    asked = [TopicPartition(topic_name(settings, topic), each) for each in partitions]
+    async with admin_client(settings, settings.timeout_seconds) as admin:
+        found = await admin.list_consumer_group_offsets(group_name(settings, consumer), partitions=asked)
+    return {place.partition: each.offset for place, each in found.items()}

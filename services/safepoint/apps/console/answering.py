@@ -11,10 +11,16 @@ from safepoint.apps.console.review import load, own_assessment, page, value_form
 from safepoint.apps.console.settling import is_correctable, settle_from_form
 from safepoint.apps.console.visit import Visit, signed_in
 from safepoint.core.errors import AlreadyDecided, AssessmentRequired, InvalidArgument, RunBusy
+from safepoint.core.log.body import read_body
 from safepoint.core.log.head import ReviewKind
 from safepoint.core.log.outcome_words import as_phrase
-from safepoint.core.names import find_person
+from safepoint.core.log.record_types import Decided
+from safepoint.core.log.records import Outcome
+from safepoint.core.log.view import data_of
+from safepoint.core.names import RunRef, find_person
+from safepoint.core.ports import Scope
 from safepoint.sdk.calls.reports import ReviewDetails
+from safepoint.sdk.chain.reader import Reader
 
 
 @signed_in
@@ -26,7 +32,7 @@ async def back_to_review(visit: Visit) -> Response:
 async def _submit(save: Callable[[Visit, ReviewDetails], Awaitable[None]], visit: Visit) -> Response:
     """Save a posted form and lead to the review, or show the page again with the reason for the refusal."""
     review, name = await load(visit), visit.viewer.name
-    if visit.form.get("decision") == "escalate" and find_person(name, review.escalated_by):
+    if visit.form.get("decision") == "escalate" and await _repeats_an_escalation(visit, review):
         return _saved(visit, review)
     if why_not := why_viewer_is_barred(visit, review):
         return await page(visit, review, 403, f"Nothing was saved. {why_not}")
@@ -45,6 +51,22 @@ async def _submit(save: Callable[[Visit, ReviewDetails], Awaitable[None]], visit
         review = await load(visit)
         return await page(visit, review, 409, _already_decided(review, name))
     return _saved(visit, review)
+
+
+async def _repeats_an_escalation(visit: Visit, review: ReviewDetails) -> bool:
+    """Whether the viewer has made this escalation already. That takes the records, as the review is withheld again."""
+    name, note = visit.viewer.name, visit.form.get("note", "").strip() or None
+    if not find_person(name, review.escalated_by):
+        return False
+    cursor = await Reader(visit.backend, RunRef(review.tenant, review.run)).existing(Scope(answers_after=0))
+    answers = (each.record for each in cursor.entries if each.answer and each.record.header.subject == review.id)
+    return any(
+        isinstance(body := read_body(each.header, data_of(each)), Decided)
+        and find_person(body.actor, [name])
+        and note in (None, body.note)
+        for each in answers
+        if each.header.outcome is Outcome.ESCALATED
+    )
 
 
 def _saved(visit: Visit, review: ReviewDetails) -> Response:

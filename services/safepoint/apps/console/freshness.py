@@ -1,8 +1,9 @@
 """Watches the persister and the gate in the background, so that a page can say what it lacks at no cost."""
 
 import asyncio
+import contextlib
 
-from safepoint.adapters.kafka.topics import running_copies
+from safepoint.adapters.kafka.topics import committed_offsets, running_copies
 from safepoint.common.error_text import describe_error
 from safepoint.common.scanning import unstored_records
 from safepoint.core.ports import Backend, Topic
@@ -11,6 +12,7 @@ from safepoint.settings import Settings
 
 _PATIENCE_SECONDS = 3
 _GATE_CHECK_SECONDS = 5
+_STUCK_CHECKS = 4
 
 
 class Freshness:
@@ -26,16 +28,32 @@ class Freshness:
                 log.info("lists are current again")
             self.stale = problem is not None
 
-    async def watch_gate(self, settings: Settings) -> None:
-        """It takes two checks in a row to find the gate down, as one that is starting has yet to join its group."""
-        was_missing = False
+    async def watch_gate(self, settings: Settings, backend: Backend) -> None:
+        """The gate is down if no copy runs, or if it is stuck at a claim. One that is only behind is not.
+
+        It takes several checks in a row to find either, as a gate that is starting has yet to join its group.
+        """
+        was_missing, checks_waited = False, dict[tuple[int, int], int]()
         while True:
-            try:
+            is_missing, waiting = False, set[tuple[int, int]]()
+            with contextlib.suppress(Exception):  # Kafka's own outage is reported by `watch`.
                 is_missing = not (await running_copies(settings, ["gate"]))["gate"]
-            except Exception:  # Kafka's own outage is reported by `watch`.
-                is_missing = False
-            self.gate_is_down, was_missing = is_missing and was_missing, is_missing
+                waiting = await _waiting_claims(settings, backend)
+            checks_waited = {each: checks_waited.get(each, 0) + 1 for each in waiting}
+            is_stuck = any(checks >= _STUCK_CHECKS for checks in checks_waited.values())
+            self.gate_is_down, was_missing = is_stuck or (is_missing and was_missing), is_missing
             await asyncio.sleep(_GATE_CHECK_SECONDS)
+
+
+async def _waiting_claims(settings: Settings, backend: Backend) -> set[tuple[int, int]]:
+    """Return the partition and offset of each partition's first claim that the gate has not handled."""
+    ends, waiting = await backend.log.ends(Topic.CLAIMS), set()
+    for partition, offset in (await committed_offsets(settings, "gate", Topic.CLAIMS, ends)).items():
+        if max(offset, 0) < ends[partition]:
+            first, _ = await backend.log.bounds(Topic.CLAIMS, partition)  # Retention may have removed them.
+            if first < ends[partition]:
+                waiting.add((partition, max(offset, first)))
+    return waiting
 
 
 async def _problem(backend: Backend) -> str | None:

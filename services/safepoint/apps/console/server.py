@@ -43,7 +43,7 @@ async def serve_console(
         try:
             site = Site(connection, console, secret, address, tenant, await _sessions(connection, console))
             connection.background.start(site.freshness.watch(connection.backend))
-            connection.background.start(site.freshness.watch_gate(settings))
+            connection.background.start(site.freshness.watch_gate(settings, connection.backend))
             app = build_app(site)
             if console.secret is None:
                 owner = Viewer.lasting(_LOCAL_LINK_HOURS, os.environ.get("USER") or "local", Role.SENIOR, tenant)
