@@ -43,7 +43,7 @@ class _Floor(Contender):
 
 
 @contextlib.asynccontextmanager
-async def bare_producer(settings: Settings) -> AsyncIterator[tuple[AIOKafkaProducer, str]]:
+async def _bare_producer(settings: Settings) -> AsyncIterator[tuple[AIOKafkaProducer, str]]:
     """Yields a producer, and a topic of its own with the replicas and the settings of the namespace's checkpoints."""
     topic, ours = f"floor-{new_id()}", topic_name(settings, Topic.CHECKPOINTS)
     async with kafka_admin(settings) as admin:
@@ -57,5 +57,5 @@ async def bare_producer(settings: Settings) -> AsyncIterator[tuple[AIOKafkaProdu
 
 @contextlib.asynccontextmanager
 async def open_floor(settings: Settings) -> AsyncIterator[Contender]:
-    async with bare_producer(settings) as (producer, topic), Redis.from_url(settings.redis_url) as redis:
+    async with _bare_producer(settings) as (producer, topic), Redis.from_url(settings.redis_url) as redis:
         yield _Floor(producer, topic, redis)

@@ -1,24 +1,23 @@
 """What a conversation's turn costs its sender: early, late, and in a process that has not seen the conversation."""
 
 import contextlib
+import operator
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 from unittest import mock
 
 from benchmarks.chat import Customer, register_support
-from benchmarks.contenders.floor import bare_producer
+from benchmarks.contenders.floor import FLOOR
 from benchmarks.deployment import CONSUMERS, Deployment
 from benchmarks.results import Repeats, Section, p99
 from benchmarks.rig import Rig
 from benchmarks.sizes import Sizes
-from benchmarks.timing import Trial, check, interleave, repeated, timed
-from benchmarks.workload import MESSAGE_CHARS, text
+from benchmarks.timing import Trial, check, interleave
 from safepoint import Safepoint
 from safepoint.adapters.kafka.cluster import Cluster
 from safepoint.adapters.kafka.produce_request import ProduceRequest
 
-_ACK = "a bare ack"
 _EARLY_TURN = 10
 _TURNS_AROUND = 10
 # Long enough for a record that is written before the call to need a request of its own.
@@ -62,17 +61,20 @@ def conversations(new_customer: Callable[[], Customer], sizes: Sizes, settle: Ca
 
 
 async def turn(rig: Rig, section: Section) -> None:
-    sizes, message = rig.sizes, text(0, MESSAGE_CHARS).encode()
-    main, restate = await rig.main(), await rig.peer("Restate")
+    sizes, main, restate, steps = rig.sizes, await rig.main(), await rig.peer("Restate"), await rig.floor_trial()
     register_support(main.sp)
-    async with bare_producer(main.settings) as (producer, topic):
-        calls = sizes.conversations * sizes.turns
-        trials = {
-            _ACK: repeated(lambda: timed(producer.send_and_wait(topic, message, b"key")), calls),
-            "safepoint": conversations(lambda: Customer.of(main.sp), sizes, main.persisted),
-            restate.name: conversations(restate.customer, sizes, restate.settle),
-        }
-        found = await interleave(trials, sizes.repeats)
+
+    async def floor() -> list[float]:
+        """Two of the floor's steps: the message is in the log before the turn, and the reply before it is given."""
+        seconds = await steps()
+        return list(map(operator.add, seconds[::2], seconds[1::2]))
+
+    trials = {
+        FLOOR: floor,
+        "safepoint": conversations(lambda: Customer.of(main.sp), sizes, main.persisted),
+        restate.name: conversations(restate.customer, sizes, restate.settle),
+    }
+    found = await interleave(trials, sizes.repeats)
     medians = {name: section.add(name, "ms", repeats) for name, repeats in found.items()}
     for name in ("safepoint", restate.name):
         section.add(f"{name}, p99", "ms", found[name], p99)
