@@ -49,7 +49,10 @@ class Stack:
 
     @cached_property
     def brokers(self) -> list[Broker]:
-        return [Broker(index, self.directory, self._plan, self.tools) for index in range(len(self._plan.brokers))]
+        brokers = [Broker(index, self.directory, self._plan, self.tools) for index in range(len(self._plan.brokers))]
+        for broker in brokers:
+            broker.full_jit = self.directory == default_home()  # Only that stack lives long enough to gain by it.
+        return brokers
 
     @cached_property
     def redis(self) -> Redis:

@@ -22,7 +22,7 @@ from safepoint.core.ports import Partition, Topic
 _CONNECTIONS = 2
 _REQUEST_BYTES = 1024 * 1024  # A larger message goes alone.
 # On less, zstd takes longer, here and in the broker, than the bytes that it saves.
-_COMPRESS_FROM_BYTES = 8 * 1024
+_COMPRESS_FROM_BYTES = 32 * 1024
 # What a request needs for one more message at most: its topic's name, its batch's header and its own.
 _FRAMING_BYTES = 200
 

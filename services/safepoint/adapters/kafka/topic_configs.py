@@ -22,6 +22,8 @@ RETENTION_DAYS = {
 # An acknowledgement by one replica means only its page cache, unless the topic syncs. Steps may be lost by design.
 SYNCED_TOPICS = frozenset(Topic) - {Topic.STEPS}
 SYNC_EACH_WRITE = {"flush.messages": "1"}
+# Each new index entry makes a write sync two more files. By default nearly every batch has one.
+_FEWER_INDEX_ENTRIES = {"index.interval.bytes": str(64 * 1024)}
 
 _PROMISED = ("cleanup.policy", "min.insync.replicas", "unclean.leader.election.enable", "flush.messages")
 # Kafka does not say what a policy would allow, so these are tried in turn. They are the usual caps.
@@ -48,7 +50,7 @@ def wanted_config(topic: Topic, replicas: int, *, sync: bool) -> dict[str, str]:
         # Kafka deletes a segment once its newest record has expired, so a record can outlive retention by this.
         "segment.ms": str(DAY_MS),
         "unclean.leader.election.enable": "false",
-        **(SYNC_EACH_WRITE if sync and one_may_acknowledge and topic in SYNCED_TOPICS else {}),
+        **(SYNC_EACH_WRITE | _FEWER_INDEX_ENTRIES if sync and one_may_acknowledge and topic in SYNCED_TOPICS else {}),
     }
 
 
@@ -94,6 +96,7 @@ def consequence(key: str, wanted: str, actual: str | None) -> str:
         return f"Kafka does not say what value applies.{risk}"
     follows = {
         "max.message.bytes": "A larger state or record raises StateTooLarge. `safepoint doctor` gives the limit.",
+        "index.interval.bytes": "Writes are a little slower.",
         "message.timestamp.type": "Records expire by their writers' clocks, so keep those right.",
         "retention.bytes": "A partition that outgrows this drops its oldest records early.",
         "retention.ms": "That bounds the longest outage of a consumer, and how soon erased content leaves the log.",
