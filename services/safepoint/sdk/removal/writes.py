@@ -83,6 +83,6 @@ async def write_privacy_event(
 
 
 async def longest_lifetime(backend: Backend) -> float | None:
-    """Return the seconds until all that is in Kafka now has expired, or None if a topic keeps messages for ever."""
-    lifetimes = await asyncio.gather(*map(backend.log.lifetime, Topic))
+    """Return the seconds until all content in Kafka now has expired, or None if a topic keeps messages for ever."""
+    lifetimes = await asyncio.gather(*(backend.log.lifetime(each) for each in Topic if each is not Topic.ACCESS))
     return None if None in lifetimes else max(each or 0 for each in lifetimes)
