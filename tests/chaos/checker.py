@@ -167,6 +167,9 @@ def _facts(history, told):
                 yield "fact_without_verdict", f"a claim was {line['status']}, and the log has no verdict on it"
 
 
+_STORED_AS = {"refused": "overridden"}
+
+
 def _answers(history, told):
     signals = list({data_of(each)["id"]: data_of(each)["value"] for each in history.of_kind("signal")}.values())
     if history.end and (taken := history.state.get("documents", [])) != signals:
@@ -176,7 +179,7 @@ def _answers(history, told):
             yield "lost_boundary", f"the acknowledged signal {line['value']!r} is not in the log"
         if line["what"] in ("decision", "decided"):
             decision = history.decisions.get(line["id"])
-            if decision is None or decision["outcome"] != line["status"]:
+            if decision is None or decision["outcome"] != _STORED_AS.get(line["status"], line["status"]):
                 yield "wrong_answer", f"a caller was told {line['status']!r}, which is not the decision in the log"
             elif line["what"] == "decision" and line["action"] != _decided_action(history, decision):
                 yield "wrong_answer", f"the run was given {line['action']}, which is not what was decided"

@@ -87,7 +87,7 @@ class Player:
         await run.claim(self._name("field"), value, confidence=confidence, evidence=EVIDENCE, wait=0)
 
     async def propose(self, run):
-        await run.propose(self._name("proposal"), "owed", action=5, confidence=0.9, evidence=EVIDENCE)
+        await run.propose(self._name("proposal"), "owed", action="B", confidence=0.9, evidence=EVIDENCE)
 
     async def hand_off(self, run):
         await run.handoff(self._name("queue"), self._random.choice(("Angry.", "Angry.", "Lost.")))

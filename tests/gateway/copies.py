@@ -37,21 +37,22 @@ class Copy(httpx2.AsyncClient):
 
     @contextlib.contextmanager
     def dying(self, *, landed):
-        """Its next record is never acknowledged. Yields a function that makes the record reach Kafka late."""
+        """Its next write is never acknowledged. Yields a function that makes the write reach Kafka late."""
         log, held = self.backend.log, []
 
-        async def append(topic, *message):
+        async def append_all(topic, messages):
             assert topic is Topic.CHECKPOINTS
-            held.append(message)
+            held.append(messages)
             if landed:
                 await land()
             raise Unavailable("The copy died.")
 
         async def land():
-            await type(log).append(log, Topic.CHECKPOINTS, *held[0])
+            await type(log).append_all(log, Topic.CHECKPOINTS, held[0])
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(log, "append", append)
+            patch.setattr(log, "append", lambda topic, *message: append_all(topic, [message]))
+            patch.setattr(log, "append_all", append_all)
             yield land
         assert len(held) == 1
 

@@ -144,8 +144,9 @@ async def test_uvloops_error_for_a_closed_connection_is_an_outage_like_any_other
 
     backend = sp._connected().backend
     async with sp.run("case") as run:
-        closed_once(backend.log._writes._client, "send")
+        for connection in backend.log._writes._client._connections:
+            closed_once(connection, "produce")
         (link,) = backend.hot._check_wire._links.values()
-        closed_once(link._connection, "send_packed_command")
+        closed_once(link._replies, "exchange")
         await run.checkpoint("account_verified")
     assert [each.event for each in await sp.history("case")] == ["account_verified"]

@@ -291,9 +291,10 @@ async def test_a_handoff_shows_an_effect_that_starts_beside_it_as_running(world,
         handoff = asyncio.create_task(run.handoff("billing", "Wants a refund."))
         paying = asyncio.create_task(run.effect("pay", bank.pay, 5))
         review = (await handoff).id
+        await world.settle()
+        briefing = (await world.sp.reviews.show(review)).details
         bank.may_answer.set()
         await paying
-    briefing = (await world.sp.reviews.show(review)).details
     assert (briefing["open_effects"], briefing["in_doubt_effects"]) == (["pay"], [])
 
 

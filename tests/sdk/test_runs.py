@@ -319,17 +319,21 @@ async def test_a_lost_run_is_reported_once_by_the_end_of_its_block(sp, settings,
 
 
 async def test_a_lease_whose_reply_was_lost_is_not_taken_for_anothers(sp, monkeypatch):
-    hot = sp._connected().backend.hot
-    pipeline = hot._pipeline
+    wire = sp._connected().backend.hot._wire
+    call_once = wire.call_once
 
-    async def lose_one_reply(command):
-        monkeypatch.undo()
-        await pipeline(command)
-        raise Unavailable
+    async def lose_one_reply(command, **options):
+        reply = await call_once(command, **options)
+        if any(str(each).endswith(":lease") for each in command):
+            monkeypatch.undo()
+            lost.append(reply)
+            raise Unavailable
+        return reply
 
-    monkeypatch.setattr(hot, "_pipeline", lose_one_reply)
+    lost = []
+    monkeypatch.setattr(wire, "call_once", lose_one_reply)
     async with sp.run("case", new=True, wait=0) as run:
-        assert not run.resumed
+        assert (run.resumed, len(lost)) == (False, 1)
 
 
 async def test_a_state_given_to_start_from_is_saved_even_if_nothing_changes_it(sp):

@@ -96,7 +96,9 @@ async def test_a_handoff_briefs_the_contact_centre_and_comes_back(sp, settings, 
             "in_doubt_effects": ["block card"],
         }
         assert told == {"id": told["id"], "tenant": "default", "run": "r", "queue": "fraud", **briefing}
-        assert (await sp.reviews.show(told["id"])).details == briefing
+        shown = (await sp.reviews.show(told["id"])).details  # As things stand, so the text has been sent.
+        assert [each["name"] for each in shown.pop("done")] == ["text"]
+        assert shown == briefing | {"open_effects": []}
 
         await sp.settle("r", "block card", "applied", None)
         back = ["--reviewer", "fraud desk", "--value", '{"reissue": true}', "--note", "Checked."]
