@@ -1,4 +1,4 @@
-# Everything on one machine, with every port on loopback. See docs/deploy.md.
+# Everything on one machine, with every port on loopback. See docs/operations/deploy.md.
 #
 #   (umask 077; set -C; infra/new-secrets.sh > .env)
 #   docker compose up --build --detach --scale persister=3

@@ -1,4 +1,4 @@
-# Posts the commit status `pr-gate`. It blocks nothing until that is a required check: see docs/pr-gate.md.
+# Posts the commit status `pr-gate`. It blocks nothing until that is a required check: see docs/guides/pr-gate.md.
 # Its token can write, so it never checks out or runs a pull request's code.
 name: PR gate
 

@@ -1,4 +1,4 @@
-# docs/runbook.md has an entry for each alert. Several processes report the same lag and backlog, hence `max`.
+# docs/operations/runbook.md has an entry for each alert. Several processes report the same lag and backlog, hence `max`.
 # `namespace` keeps deployments apart where a Prometheus adds that label, and does nothing where it does not.
 groups:
   - name: safepoint-pipeline
@@ -9,7 +9,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The {{ $labels.consumer }} is {{ $value | humanizeDuration }} behind on {{ $labels.topic }}."
-          runbook: docs/runbook.md#safepointconsumerlagging
+          runbook: docs/operations/runbook.md#safepointconsumerlagging
 
       - alert: SafepointLagNearRetention
         expr: |
@@ -19,7 +19,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The {{ $labels.consumer }} has used {{ $value | humanizePercentage }} of the retention of {{ $labels.topic }}."
-          runbook: docs/runbook.md#safepointlagnearretention
+          runbook: docs/operations/runbook.md#safepointlagnearretention
 
       - alert: SafepointLagUnknown
         expr: |
@@ -29,7 +29,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No process reports lag, so the lag alerts cannot fire."
-          runbook: docs/runbook.md#safepointlagunknown
+          runbook: docs/operations/runbook.md#safepointlagunknown
 
       - alert: SafepointConsumerMissing
         expr: |
@@ -39,7 +39,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No copy of the {{ $labels.consumer }} is running."
-          runbook: docs/runbook.md#safepointconsumermissing
+          runbook: docs/operations/runbook.md#safepointconsumermissing
 
       - alert: SafepointServiceDown
         expr: up{job="safepoint"} == 0
@@ -47,7 +47,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} does not answer scrapes."
-          runbook: docs/runbook.md#safepointservicedown
+          runbook: docs/operations/runbook.md#safepointservicedown
 
       - alert: SafepointServiceUnready
         expr: safepoint_ready == 0
@@ -55,7 +55,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The {{ $labels.component }} at {{ $labels.instance }} is not ready."
-          runbook: docs/runbook.md#safepointserviceunready
+          runbook: docs/operations/runbook.md#safepointserviceunready
 
       - alert: SafepointServerUnreachable
         expr: avg by (namespace, server) (safepoint_server_up) <= 0.5
@@ -63,14 +63,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Half of the services or more cannot use {{ $labels.server }}."
-          runbook: docs/runbook.md#safepointserverunreachable
+          runbook: docs/operations/runbook.md#safepointserverunreachable
 
       - alert: SafepointDeadLetters
         expr: sum by (namespace, consumer) (increase(safepoint_dead_letters_total[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: "The {{ $labels.consumer }} could not use some records."
-          runbook: docs/runbook.md#safepointdeadletters
+          runbook: docs/operations/runbook.md#safepointdeadletters
 
       - alert: SafepointPartitionPaused
         expr: sum by (namespace, consumer) (safepoint_paused_partitions) > 0
@@ -78,14 +78,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The {{ $labels.consumer }} waits at a record that it cannot use."
-          runbook: docs/runbook.md#safepointpartitionpaused
+          runbook: docs/operations/runbook.md#safepointpartitionpaused
 
       - alert: SafepointSpansRejected
         expr: sum by (namespace) (increase(safepoint_spans_total{result="rejected"}[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: "The collector rejects spans."
-          runbook: docs/runbook.md#safepointspansrejected
+          runbook: docs/operations/runbook.md#safepointspansrejected
 
   - name: safepoint-agents
     rules:
@@ -95,7 +95,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Agents cannot save their checkpoints."
-          runbook: docs/runbook.md#safepointboundariesfailing
+          runbook: docs/operations/runbook.md#safepointboundariesfailing
 
       - alert: SafepointBoundariesSlow
         expr: histogram_quantile(0.99, sum by (namespace, le) (rate(safepoint_boundary_seconds_bucket[5m]))) > 0.25
@@ -103,14 +103,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "One boundary in a hundred takes {{ $value | humanizeDuration }} or more."
-          runbook: docs/runbook.md#safepointboundariesslow
+          runbook: docs/operations/runbook.md#safepointboundariesslow
 
       - alert: SafepointEventsShed
         expr: sum by (namespace) (increase(safepoint_ephemeral_shed_total[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: "Agents are dropping ephemeral checkpoints."
-          runbook: docs/runbook.md#safepointeventsshed
+          runbook: docs/operations/runbook.md#safepointeventsshed
 
       - alert: SafepointRunsFailing
         expr: |
@@ -121,7 +121,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "More than 5% of runs end in failure."
-          runbook: docs/runbook.md#safepointrunsfailing
+          runbook: docs/operations/runbook.md#safepointrunsfailing
 
       - alert: SafepointWorkersFull
         expr: |
@@ -131,7 +131,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The workers have no room, so new runs wait."
-          runbook: docs/runbook.md#safepointworkersfull
+          runbook: docs/operations/runbook.md#safepointworkersfull
 
       - alert: SafepointContextMisses
         expr: |
@@ -142,7 +142,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value | humanizePercentage }} of context reads find nothing staged."
-          runbook: docs/runbook.md#safepointcontextmisses
+          runbook: docs/operations/runbook.md#safepointcontextmisses
 
       - alert: SafepointGatewayErrors
         expr: |
@@ -152,7 +152,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The gateway fails {{ $value | humanizePercentage }} of its requests."
-          runbook: docs/runbook.md#safepointgatewayerrors
+          runbook: docs/operations/runbook.md#safepointgatewayerrors
 
       - alert: SafepointWebhooksRefused
         expr: |
@@ -162,7 +162,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Most webhooks from {{ $labels.source }} are refused."
-          runbook: docs/runbook.md#safepointwebhooksrefused
+          runbook: docs/operations/runbook.md#safepointwebhooksrefused
 
   - name: safepoint-conversations
     rules:
@@ -172,7 +172,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A message to {{ $labels.conversation }} has waited {{ $value | humanizeDuration }} for its reply."
-          runbook: docs/runbook.md#safepointmessagesunanswered
+          runbook: docs/operations/runbook.md#safepointmessagesunanswered
 
       - alert: SafepointTurnsFailing
         expr: |
@@ -183,7 +183,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "More than 5% of the turns of {{ $labels.conversation }} fail."
-          runbook: docs/runbook.md#safepointturnsfailing
+          runbook: docs/operations/runbook.md#safepointturnsfailing
 
   - name: safepoint-decisions
     rules:
@@ -193,7 +193,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Effects in doubt wait for a {{ $labels.waits_for }}: {{ $value }}."
-          runbook: docs/runbook.md#safepointeffectsindoubt
+          runbook: docs/operations/runbook.md#safepointeffectsindoubt
 
       - alert: SafepointReviewsWaiting
         expr: max by (namespace, kind) (safepoint_review_age_seconds{kind!="sample"}) > 3600
@@ -201,7 +201,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The oldest {{ $labels.kind }} review has waited {{ $value | humanizeDuration }}."
-          runbook: docs/runbook.md#safepointreviewswaiting
+          runbook: docs/operations/runbook.md#safepointreviewswaiting
 
       - alert: SafepointCommittedClaimsWrong
         expr: |
@@ -213,14 +213,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Reviewers override more than 10% of the committed claims that they sample."
-          runbook: docs/runbook.md#safepointcommittedclaimswrong
+          runbook: docs/operations/runbook.md#safepointcommittedclaimswrong
 
       - alert: SafepointErrorBudgetAlarm
         expr: sum by (namespace, cause) (increase(safepoint_budget_alarms_total[1h])) > 0
         labels: {severity: warning}
         annotations:
           summary: "An error budget has dropped its threshold ({{ $labels.cause }}), and holds its field's claims."
-          runbook: docs/runbook.md#safepointerrorbudgetalarm
+          runbook: docs/operations/runbook.md#safepointerrorbudgetalarm
 
       - alert: SafepointErrorBudgetStuck
         expr: |
@@ -229,4 +229,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The gate holds claims that it has no error budget for ({{ $labels.reason }})."
-          runbook: docs/runbook.md#safepointerrorbudgetstuck
+          runbook: docs/operations/runbook.md#safepointerrorbudgetstuck

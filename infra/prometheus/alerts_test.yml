@@ -20,7 +20,7 @@ tests:
           - exp_labels: {severity: warning, consumer: gate, topic: claims}
             exp_annotations:
               summary: "The gate is 2m 55s behind on claims."
-              runbook: docs/runbook.md#safepointconsumerlagging
+              runbook: docs/operations/runbook.md#safepointconsumerlagging
 
   - name: LagNearRetention
     interval: 1m
@@ -41,7 +41,7 @@ tests:
           - exp_labels: {severity: critical, consumer: persister, topic: checkpoints}
             exp_annotations:
               summary: "The persister has used 30% of the retention of checkpoints."
-              runbook: docs/runbook.md#safepointlagnearretention
+              runbook: docs/operations/runbook.md#safepointlagnearretention
 
   - name: LagUnknown
     interval: 1m
@@ -56,7 +56,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "No process reports lag, so the lag alerts cannot fire."
-              runbook: docs/runbook.md#safepointlagunknown
+              runbook: docs/operations/runbook.md#safepointlagunknown
 
   - name: ConsumerMissing
     interval: 1m
@@ -75,7 +75,7 @@ tests:
           - exp_labels: {severity: critical, consumer: gate}
             exp_annotations:
               summary: "No copy of the gate is running."
-              runbook: docs/runbook.md#safepointconsumermissing
+              runbook: docs/operations/runbook.md#safepointconsumermissing
 
   - name: ServiceDown
     interval: 1m
@@ -92,7 +92,7 @@ tests:
           - exp_labels: {severity: warning, job: safepoint, instance: a}
             exp_annotations:
               summary: "a does not answer scrapes."
-              runbook: docs/runbook.md#safepointservicedown
+              runbook: docs/operations/runbook.md#safepointservicedown
 
   - name: ServiceUnready
     interval: 1m
@@ -107,7 +107,7 @@ tests:
           - exp_labels: {severity: warning, component: gate, instance: a}
             exp_annotations:
               summary: "The gate at a is not ready."
-              runbook: docs/runbook.md#safepointserviceunready
+              runbook: docs/operations/runbook.md#safepointserviceunready
 
   - name: ServerUnreachable
     interval: 1m
@@ -126,7 +126,7 @@ tests:
           - exp_labels: {severity: critical, server: redis}
             exp_annotations:
               summary: "Half of the services or more cannot use redis."
-              runbook: docs/runbook.md#safepointserverunreachable
+              runbook: docs/operations/runbook.md#safepointserverunreachable
 
   - name: DeadLetters
     interval: 1m
@@ -141,7 +141,7 @@ tests:
           - exp_labels: {severity: warning, consumer: gate}
             exp_annotations:
               summary: "The gate could not use some records."
-              runbook: docs/runbook.md#safepointdeadletters
+              runbook: docs/operations/runbook.md#safepointdeadletters
 
   - name: PartitionPaused
     interval: 1m
@@ -156,7 +156,7 @@ tests:
           - exp_labels: {severity: critical, consumer: persister}
             exp_annotations:
               summary: "The persister waits at a record that it cannot use."
-              runbook: docs/runbook.md#safepointpartitionpaused
+              runbook: docs/operations/runbook.md#safepointpartitionpaused
 
   - name: SpansRejected
     interval: 1m
@@ -173,7 +173,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "The collector rejects spans."
-              runbook: docs/runbook.md#safepointspansrejected
+              runbook: docs/operations/runbook.md#safepointspansrejected
 
   - name: BoundariesFailing
     interval: 1m
@@ -188,7 +188,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "Agents cannot save their checkpoints."
-              runbook: docs/runbook.md#safepointboundariesfailing
+              runbook: docs/operations/runbook.md#safepointboundariesfailing
 
   - name: BoundariesSlow
     interval: 1m
@@ -207,7 +207,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "One boundary in a hundred takes 992.5ms or more."
-              runbook: docs/runbook.md#safepointboundariesslow
+              runbook: docs/operations/runbook.md#safepointboundariesslow
 
   - name: EventsShed
     interval: 1m
@@ -222,7 +222,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "Agents are dropping ephemeral checkpoints."
-              runbook: docs/runbook.md#safepointeventsshed
+              runbook: docs/operations/runbook.md#safepointeventsshed
 
   - name: RunsFailing
     interval: 1m
@@ -239,7 +239,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "More than 5% of runs end in failure."
-              runbook: docs/runbook.md#safepointrunsfailing
+              runbook: docs/operations/runbook.md#safepointrunsfailing
 
   - name: WorkersFull
     interval: 1m
@@ -256,7 +256,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "The workers have no room, so new runs wait."
-              runbook: docs/runbook.md#safepointworkersfull
+              runbook: docs/operations/runbook.md#safepointworkersfull
 
   - name: ContextMisses
     interval: 1m
@@ -275,7 +275,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "100% of context reads find nothing staged."
-              runbook: docs/runbook.md#safepointcontextmisses
+              runbook: docs/operations/runbook.md#safepointcontextmisses
 
   - name: GatewayErrors
     interval: 1m
@@ -292,7 +292,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "The gateway fails 10% of its requests."
-              runbook: docs/runbook.md#safepointgatewayerrors
+              runbook: docs/operations/runbook.md#safepointgatewayerrors
 
   - name: WebhooksRefused
     interval: 1m
@@ -309,7 +309,7 @@ tests:
           - exp_labels: {severity: warning, source: twilio}
             exp_annotations:
               summary: "Most webhooks from twilio are refused."
-              runbook: docs/runbook.md#safepointwebhooksrefused
+              runbook: docs/operations/runbook.md#safepointwebhooksrefused
 
   - name: MessagesUnanswered
     interval: 1m
@@ -328,7 +328,7 @@ tests:
           - exp_labels: {severity: critical, conversation: support}
             exp_annotations:
               summary: "A message to support has waited 5m 0s for its reply."
-              runbook: docs/runbook.md#safepointmessagesunanswered
+              runbook: docs/operations/runbook.md#safepointmessagesunanswered
 
   - name: TurnsFailing
     interval: 1m
@@ -347,7 +347,7 @@ tests:
           - exp_labels: {severity: warning, conversation: support}
             exp_annotations:
               summary: "More than 5% of the turns of support fail."
-              runbook: docs/runbook.md#safepointturnsfailing
+              runbook: docs/operations/runbook.md#safepointturnsfailing
 
   - name: EffectsInDoubt
     interval: 1m
@@ -364,7 +364,7 @@ tests:
           - exp_labels: {severity: warning, waits_for: person}
             exp_annotations:
               summary: "Effects in doubt wait for a person: 2."
-              runbook: docs/runbook.md#safepointeffectsindoubt
+              runbook: docs/operations/runbook.md#safepointeffectsindoubt
 
   - name: ReviewsWaiting
     interval: 1m
@@ -381,7 +381,7 @@ tests:
           - exp_labels: {severity: warning, kind: proposal}
             exp_annotations:
               summary: "The oldest proposal review has waited 1h 10m 0s."
-              runbook: docs/runbook.md#safepointreviewswaiting
+              runbook: docs/operations/runbook.md#safepointreviewswaiting
 
   - name: CommittedClaimsWrong
     interval: 1m
@@ -400,7 +400,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "Reviewers override more than 10% of the committed claims that they sample."
-              runbook: docs/runbook.md#safepointcommittedclaimswrong
+              runbook: docs/operations/runbook.md#safepointcommittedclaimswrong
 
   - name: ErrorBudgetAlarm
     interval: 1m
@@ -417,7 +417,7 @@ tests:
           - exp_labels: {severity: warning, cause: error_rose}
             exp_annotations:
               summary: "An error budget has dropped its threshold (error_rose), and holds its field's claims."
-              runbook: docs/runbook.md#safepointerrorbudgetalarm
+              runbook: docs/operations/runbook.md#safepointerrorbudgetalarm
       - {alertname: SafepointErrorBudgetAlarm, eval_time: 80m}
 
   - name: ErrorBudgetStuck
@@ -435,4 +435,4 @@ tests:
           - exp_labels: {severity: warning, reason: budget_unavailable}
             exp_annotations:
               summary: "The gate holds claims that it has no error budget for (budget_unavailable)."
-              runbook: docs/runbook.md#safepointerrorbudgetstuck
+              runbook: docs/operations/runbook.md#safepointerrorbudgetstuck

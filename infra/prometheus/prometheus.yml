@@ -1,4 +1,4 @@
-# For docker-compose.yml. docs/monitoring.md says what another Prometheus needs.
+# For docker-compose.yml. docs/operations/monitoring.md says what another Prometheus needs.
 global:
   scrape_interval: 10s
   evaluation_interval: 10s

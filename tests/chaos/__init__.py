@@ -1,1 +1,1 @@
-"""Runs under injected faults, judged by an independent checker. docs/chaos.md has the method."""
+"""Runs under injected faults, judged by an independent checker. docs/design/chaos.md has the method."""

@@ -106,7 +106,7 @@ def choose(scenarios, kinds):
         if not scenarios or name in scenarios
     }
     if unknown := [name for name in kinds if not any(name in own for own in chosen.values())]:
-        raise typer.BadParameter(f"No fault {unknown[0]!r} in {', '.join(chosen)}. See docs/chaos.md.")
+        raise typer.BadParameter(f"No fault {unknown[0]!r} in {', '.join(chosen)}. See docs/design/chaos.md.")
     return {name: own for name, own in chosen.items() if own or not kinds}
 
 

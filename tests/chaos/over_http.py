@@ -1,4 +1,4 @@
-"""The card replacement's way to the gateway: the client of docs/http-api.md, behind a load balancer."""
+"""The card replacement's way to the gateway: the client of docs/reference/http-api.md, behind a load balancer."""
 
 import contextlib
 import random

@@ -87,4 +87,6 @@ def test_a_round_runs_what_is_chosen_and_by_default_all():
 
 def test_no_two_kinds_share_a_name_and_each_scenarios_kinds_are_documented():
     assert len(KINDS | FAULTS) == len(FAULTS) + sum(len(each.kinds) for each in SCENARIOS.values())
-    assert set(KINDS) <= set(re.findall("`([a-z-]+)`", (Path(__file__).parents[2] / "docs/chaos.md").read_text()))
+    assert set(KINDS) <= set(
+        re.findall("`([a-z-]+)`", (Path(__file__).parents[2] / "docs/design/chaos.md").read_text())
+    )

@@ -1,4 +1,4 @@
-"""Real nginx on loopback, with the configuration that docs/security.md gives and a certificate of its own."""
+"""Real nginx on loopback, configured as docs/operations/security.md says, with a certificate of its own."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from tests.support.pipeline import spawned
 from tests.support.programs import debian_program
 from tests.support.waiting import until
 
-_PAGE = (Path(__file__).parents[2] / "docs" / "security.md").read_text()
+_PAGE = (Path(__file__).parents[2] / "docs/operations/security.md").read_text()
 
 
 @contextlib.asynccontextmanager

@@ -11,7 +11,7 @@ from tests.support.tools import manifest_tool, output_of
 
 ROOT = Path(__file__).parents[2]
 INFRA = ROOT / "infra"
-GUIDE = (ROOT / "docs/deploy.md").read_text()
+GUIDE = (ROOT / "docs/operations/deploy.md").read_text()
 CONSUMERS = {"persister", "gate", "hydrator", "tracer", "notifier"}
 SERVICES = CONSUMERS | {"gateway", "console", "worker"}
 

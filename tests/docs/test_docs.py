@@ -14,7 +14,8 @@ from tests.support.waiting import until
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "services/safepoint"
 README, QUICKSTART = ROOT / "README.md", ROOT / "docs/quickstart.md"
-GUIDES = sorted(ROOT.glob("docs/*.md"))
+GENERATED = {ROOT / f"docs/reference/{name}.md" for name in ("cli", "errors", "metrics", "python", "settings")}
+GUIDES = sorted(set(ROOT.glob("docs/**/*.md")) - GENERATED)
 SLOW_PAGES = {"local-stack.md", "testing.md"}  # They start servers, or pytest, of their own.
 MANUAL = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = [README, ROOT / "CONTRIBUTING.md", *MANUAL, *sorted(ROOT.glob("[bes]*/README.md"))]
@@ -74,7 +75,7 @@ def anchors(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
@@ -93,7 +94,7 @@ def test_the_pages_that_the_code_cites_exist():
 
 
 def test_the_design_names_real_files_and_functions_and_every_package():
-    design = (ROOT / "docs/design.md").read_text()
+    design = (ROOT / "docs/design/architecture.md").read_text()
     paths = set(re.findall(r"`([\w/]+(?:/|\.py))`", design))
     assert [path for path in paths if not (PACKAGE / path).exists()] == []
     assert {f"{file.parent.name}/" for file in PACKAGE.glob("*/__init__.py")} <= paths
@@ -104,7 +105,7 @@ def test_the_design_names_real_files_and_functions_and_every_package():
 
 def test_the_tests_that_the_guarantees_name_exist():
     defined = set(re.findall(r"def (test_\w+)", "".join(path.read_text() for path in ROOT.glob("tests/**/*.py"))))
-    named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/guarantees.md").read_text()))
+    named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/design/guarantees.md").read_text()))
     assert len(named) >= 8
     assert named <= defined
 

@@ -1,4 +1,4 @@
-"""Each figure in docs/limits.md that is followed by `<!-- NAME -->` or `<!-- module.NAME -->` is that constant."""
+"""Each figure in docs/reference/limits.md before `<!-- NAME -->` or `<!-- module.NAME -->` is that constant."""
 
 import re
 from importlib import import_module
@@ -9,7 +9,7 @@ from safepoint.core import limits
 ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "services"
 UNITS = {"": 1, "bytes": 1, "KiB": 2**10, "MiB": 2**20, "s": 1, "hour": 3600, "hours": 3600, "years": 365 * 86_400}
-FIGURES = re.findall(r"([\d,]+) (\w*) ?<!-- (?:(\w+)\.)?(\w+) -->", (ROOT / "docs/limits.md").read_text())
+FIGURES = re.findall(r"([\d,]+) (\w*) ?<!-- (?:(\w+)\.)?(\w+) -->", (ROOT / "docs/reference/limits.md").read_text())
 NOT_MET_BY_USERS = {"SNAPSHOT_AFTER_BYTES_MIN", "OPEN_SESSIONS"}
 
 

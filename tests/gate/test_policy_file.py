@@ -7,7 +7,7 @@ from safepoint.common.policy_file import load_policy
 from safepoint.core.errors import ConfigError
 from safepoint.core.policy.model import DEFAULT_MARKERS, DEFAULT_TIERS, GatePolicy
 
-REFERENCE = Path(__file__).parents[2] / "docs" / "policy.md"
+REFERENCE = Path(__file__).parents[2] / "docs/reference/policy.md"
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""An agent's side of the HTTP API, as docs/http-api.md describes it. It uses nothing of the SDK."""
+"""An agent's side of the HTTP API, as docs/reference/http-api.md describes it. It uses nothing of the SDK."""
 
 import asyncio
 import contextlib

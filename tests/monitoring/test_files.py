@@ -32,13 +32,15 @@ def test_promtool_accepts_the_configuration_and_each_alert_fires_when_it_should(
 
 def test_each_alert_links_to_its_runbook_entry():
     rules = alert_rules()
-    entries = re.findall(r"^### (\w+)$", (ROOT / "docs" / "runbook.md").read_text(), re.MULTILINE)
+    entries = re.findall(r"^### (\w+)$", (ROOT / "docs/operations/runbook.md").read_text(), re.MULTILINE)
     assert entries == [rule["alert"] for rule in rules]
-    assert [rule["annotations"]["runbook"] for rule in rules] == [f"docs/runbook.md#{each.lower()}" for each in entries]
+    assert [rule["annotations"]["runbook"] for rule in rules] == [
+        f"docs/operations/runbook.md#{each.lower()}" for each in entries
+    ]
 
 
 def test_the_reference_lists_every_metric_with_its_type_and_labels():
-    page = (ROOT / "docs" / "monitoring.md").read_text()
+    page = (ROOT / "docs/operations/monitoring.md").read_text()
     rows = re.findall(r"^\| `(safepoint_\w+)` \| (\w+) \|([^|]*)\|", page, re.MULTILINE)
     assert {name: (kind, set(re.findall(r"`(\w+)`", labels))) for name, kind, labels in rows} == DEFINED
 

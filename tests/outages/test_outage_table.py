@@ -1,4 +1,4 @@
-"""The rows of the outage table in docs/guarantees.md that are about a server."""
+"""The rows of the outage table in docs/design/guarantees.md that are about a server."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""Runs the commands of docs/recovery.md, as they are written there."""
+"""Runs the commands of docs/operations/recovery.md, as they are written there."""
 
 import asyncio
 import json
@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from safepoint import SafepointError
 from safepoint.cli.main import app
 
-_PAGE = (Path(__file__).parents[2] / "docs" / "recovery.md").read_text()
+_PAGE = (Path(__file__).parents[2] / "docs/operations/recovery.md").read_text()
 
 
 class Operator:

@@ -10,7 +10,7 @@ from tests.secure.servers import Secured
 
 @pytest.fixture(scope="module")
 def secured(tmp_path_factory):
-    """Servers with TLS and passwords, the users of docs/security.md, and the namespace `safepoint`."""
+    """Servers with TLS and passwords, the users of docs/operations/security.md, and the namespace `safepoint`."""
     with temporary_stack(start=False) as stack:
         servers = Secured(stack, tmp_path_factory.mktemp("certificates"))
         stack.up()

@@ -1,4 +1,4 @@
-"""Grants what docs/security.md lists, by reading that page."""
+"""Grants what docs/operations/security.md lists, by reading that page."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,7 @@ from tests.secure.servers import password_of
 
 CONSUMERS = ("persister", "gate", "hydrator", "tracer", "notifier")
 USERS = ("agent", *CONSUMERS, "console", "operator")
-_PAGE = (Path(__file__).parents[2] / "docs" / "security.md").read_text()
+_PAGE = (Path(__file__).parents[2] / "docs/operations/security.md").read_text()
 _TOPIC, _GROUP = admin.ResourceType.TOPIC, admin.ResourceType.GROUP
 
 

@@ -1,4 +1,4 @@
-"""Real Kafka, Redis and Postgres, with TLS, passwords and the rights of docs/security.md."""
+"""Real Kafka, Redis and Postgres, with TLS, passwords and the rights of docs/operations/security.md."""
 
 import asyncio
 import base64

@@ -1,4 +1,4 @@
-"""A client of the HTTP API that follows docs/http-api.md. It has the SDK's calls, so the same agents can use it."""
+"""A client of the HTTP API that follows docs/reference/http-api.md. It has the SDK's calls, so agents can use it."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-# The services, without Kafka, Redis or Postgres. Your overlay gives the image and the addresses: see docs/deploy.md.
+# The services, without Kafka, Redis or Postgres. Your overlay gives the image and the addresses: see docs/operations/deploy.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: safepoint

@@ -27,7 +27,8 @@ async def require_same_log(log: Log, partition: Partition, offset: int, last_at:
     if not await is_same_log(log, partition, offset, last_at):
         raise LogGap(
             f"Partition {partition[1]} of the {partition[0]} topic is not the one that Postgres was filled from, so "
-            "going on would skip records. Check SAFEPOINT_KAFKA. If Kafka lost its data, see docs/recovery.md."
+            "going on would skip records. Check SAFEPOINT_KAFKA. If Kafka lost its data, "
+            "see docs/operations/recovery.md."
         )
 
 

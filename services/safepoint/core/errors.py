@@ -67,7 +67,7 @@ class Unavailable(SafepointError):
 
 
 class LogGap(Unavailable):
-    """Postgres and the log no longer meet, so a history may not be whole. An operator must follow docs/recovery.md."""
+    """Postgres and the log no longer meet, so a history may not be whole. Follow docs/operations/recovery.md."""
 
 
 class BadRecord(SafepointError):

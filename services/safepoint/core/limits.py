@@ -1,4 +1,4 @@
-"""The bounds that several modules share, with their reasons. docs/limits.md lists all that users meet."""
+"""The bounds that several modules share, with their reasons. docs/reference/limits.md lists all that users meet."""
 
 # Ids and names are indexed in Postgres, which refuses index rows over about 2,700 bytes.
 NAME_BYTES_MAX = 512

@@ -17,7 +17,8 @@ async def serve_gateway(servers: Settings, given: dict[str, Any], stopping: asyn
     if not gateway_is_configured():
         raise ConfigError(
             "The gateway would refuse every request. For agents, set SAFEPOINT_GATEWAY_SECRET "
-            "(`openssl rand -hex 32` makes a good one). For webhooks, set a source's secret: docs/contact-centres.md."
+            "(`openssl rand -hex 32` makes a good one). For webhooks, set a source's secret: "
+            "docs/guides/contact-centres.md."
         )
     with listen(settings.host, settings.port, "gateway") as listener:
         async with connected(servers) as connection:

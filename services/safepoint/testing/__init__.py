@@ -1,4 +1,4 @@
-"""Test agents without servers. See docs/testing.md."""
+"""Test agents without servers. See docs/guides/testing.md."""
 
 from safepoint.testing.crashes import CrashReport, Problem, crash_test
 from safepoint.testing.process import Crashed

@@ -14,7 +14,7 @@ HTTP. Its message names the cause and the next step, holds no customer content, 
 `EffectRejected` is your own. Over HTTP, the attributes are in `details`."""
 _ONLY_HTTP = """## Only over HTTP
 
-The [HTTP API](../http-api.md#errors) says what to do about these. An unknown path or method gets `not_found` or
+The [HTTP API](http-api.md#errors) says what to do about these. An unknown path or method gets `not_found` or
 `method_not_allowed`, and a failure of the gateway itself gets `internal`."""
 
 

@@ -56,7 +56,7 @@ def describe(settings: Settings, error: BaseException) -> str:
     if isinstance(error, BrokerFailure):
         return _describe_connection(settings, error)
     if isinstance(error, DENIALS):
-        advice = "Grant the rights that docs/security.md lists."
+        advice = "Grant the rights that docs/operations/security.md lists."
         return f"{kafka} denied this user a request ({type(error).__name__}). {advice}"
     if isinstance(error, Throttled):
         return (
@@ -69,7 +69,7 @@ def describe(settings: Settings, error: BaseException) -> str:
     if isinstance(error, OSError | errors.KafkaConnectionError | errors.KafkaTimeoutError | errors.NodeNotReadyError):
         return f"{kafka} did not answer ({type(error).__name__}). {_how_to_reach(settings)}"
     if isinstance(error, errors.IncompatibleBrokerVersion | NotImplementedError):
-        return f"{kafka} lacks a request that safepoint needs{_said(error)}. See docs/servers.md."
+        return f"{kafka} lacks a request that safepoint needs{_said(error)}. See docs/operations/servers.md."
     return f"{kafka} gave a reply that cannot be used ({type(error).__name__}). See the broker's log."
 
 

@@ -57,6 +57,6 @@ def count_problem(settings: Settings, recorded: Counts, actual: Counts) -> Confi
         if count < recorded[topic]:
             return ConfigError(
                 f"{topic_name(settings, topic)} has {count} partitions, and began with {recorded[topic]}, so it was "
-                f"made again. Nothing was written. Give it {recorded[topic]}, and see docs/recovery.md."
+                f"made again. Nothing was written. Give it {recorded[topic]}, and see docs/operations/recovery.md."
             )
     return None

@@ -76,8 +76,8 @@ class PageReader:
             raise LogGap(
                 f"Offset {offset} of {name}, partition {partition}, is not in the log: Kafka has dropped records "
                 "that Postgres never stored, or the topic was made again. Restore a Postgres snapshot younger "
-                "than the topic's retention, or see docs/recovery.md. Until then these runs are refused, as they "
-                "could repeat their effects."
+                "than the topic's retention, or see docs/operations/recovery.md. Until then these runs are "
+                "refused, as they could repeat their effects."
             ) from None
         fetched = Fetched((topic, partition), offset, reply[-1], aborted_in(reply))
         messages = fetched.messages(Allowance(PAGE_BYTES_DECOMPRESSED), None if None in keys else keys)

@@ -26,7 +26,7 @@ _ADVICE = {
     "28P01": ("refused the user name or password", f"Check {_URL} and SAFEPOINT_POSTGRES_PASSWORD."),
     "3D000": (f"has no database of the name in {_URL}", "Create it, then run `safepoint migrate`."),
     "40": ("rolled a transaction back", "Try again."),
-    "42501": ("denied this user a query", "Grant the rights that docs/security.md lists."),
+    "42501": ("denied this user a query", "Grant the rights that docs/operations/security.md lists."),
     "42703": ("has the tables of another version of safepoint", "Run `safepoint migrate` with the newest."),
     "53": ("is short of resources", "See its log."),
     "53100": ("has a full disk", "Free some space, or grow the volume."),

@@ -102,7 +102,7 @@ class Presence:
                 self._has_warned = True
                 _logger.warning(
                     "Redis at %s denied this user the channels %s*, so if this process dies, its runs wait for their "
-                    "leases. Grant the rights that docs/security.md lists.",
+                    "leases. Grant the rights that docs/operations/security.md lists.",
                     describe(address),
                     self._commands.owner_channels,
                 )

@@ -19,8 +19,8 @@ _IS_REPLICA = (
     "is a replica, so it is read-only (READONLY). A failover mends this within seconds; "
     "otherwise point SAFEPOINT_REDIS_URL at the primary."
 )
-_RIGHTS = "Grant the rights that docs/security.md lists."
-_OTHER_SERVER = "Use a Redis that allows it: docs/redis.md says what is needed."
+_RIGHTS = "Grant the rights that docs/operations/security.md lists."
+_OTHER_SERVER = "Use a Redis that allows it: docs/operations/servers.md says what is needed."
 _NEEDED_FOR_LEASES = ("EVAL", "INFO", "CLUSTER|INFO", "CLUSTER|SLOTS")
 _MOVING = "is moving the key's slot to another node ({}). If this lasts, finish that with `redis-cli --cluster fix`."
 _BY_CLASS: dict[type[Exception], str] = {

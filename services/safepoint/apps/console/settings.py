@@ -55,4 +55,4 @@ def load_console_settings(**given: Any) -> ConsoleSettings:
 
 def _require(console: ConsoleSettings, purpose: str, *names: str) -> None:
     if missing := [_PREFIX + name.upper() for name in names if getattr(console, name) is None]:
-        raise ConfigError(f"{purpose}, the console needs {' and '.join(missing)}. See docs/console.md.")
+        raise ConfigError(f"{purpose}, the console needs {' and '.join(missing)}. See docs/guides/console.md.")

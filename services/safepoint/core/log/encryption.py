@@ -56,7 +56,8 @@ def write_refusal(keys: Keyring, encryption: Encryption) -> KeyMissing | None:
         )
     return KeyMissing(
         f"{cause} {'has encryption set to `off`' if keys.is_off else 'has no key'}, so it may not write. Put the "
-        "namespace's key first in SAFEPOINT_ENCRYPTION_KEYS, or see docs/encryption.md for how to turn encryption off."
+        "namespace's key first in SAFEPOINT_ENCRYPTION_KEYS, or see docs/operations/encryption.md for how to turn "
+        "encryption off."
     )
 
 

@@ -71,7 +71,8 @@ class NotifierSettings(Variables):
                     )
         if not routes:
             raise ConfigError(
-                "The notifier has no endpoint. Set SAFEPOINT_HANDOFF_URL or SAFEPOINT_WEBHOOKS: see docs/webhooks.md."
+                "The notifier has no endpoint. Set SAFEPOINT_HANDOFF_URL or SAFEPOINT_WEBHOOKS: "
+                "see docs/guides/webhooks.md."
             )
         return routes
 

@@ -59,7 +59,7 @@ class PersisterConsumer(Consumer):
                 raise LogGap(
                     f"Postgres has {place.topic}, partition {place.partition}, up to offset {stored}, but the log "
                     f"holds {first} to {end}. Nothing more is stored, as it would have holes. Restore a Postgres "
-                    "snapshot younger than the topic's retention, or see docs/recovery.md."
+                    "snapshot younger than the topic's retention, or see docs/operations/recovery.md."
                 )
             with contextlib.suppress(errors.IllegalStateError):  # The partition has gone to another copy.
                 self._subscriber.consumer.seek(place, stored)

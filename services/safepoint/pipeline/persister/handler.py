@@ -147,7 +147,7 @@ class Persister(Handler):
             if partition not in stored:
                 raise Unusable(
                     f"Partition {partition[1]} of {partition[0]} was added after the namespace was made, so no run or "
-                    "customer belongs in it. Find what wrote there: see docs/operations.md."
+                    "customer belongs in it. Find what wrote there: see docs/operations/running.md."
                 )
             end = await covered_until(self.backend.log, partition, stored[partition], present, max(present) + 1)
             if last := max((each + 1 for each in present if stored[partition] <= each < end), default=0):

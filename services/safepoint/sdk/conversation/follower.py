@@ -179,7 +179,9 @@ class Follower:
         finally:
             cursor.entries, cursor.rejected = cursor.entries[applied:], []
         if self.history.head.records != cursor.head.records:
-            raise BadRecord(f"broken_chain: Postgres lacks a record of run {self.ref.id!r}. See docs/recovery.md.")
+            raise BadRecord(
+                f"broken_chain: Postgres lacks a record of run {self.ref.id!r}. See docs/operations/recovery.md."
+            )
         return None
 
     def _keep(self, entry: Entry) -> None:

@@ -28,7 +28,7 @@ _CONSEQUENCES = {
 async def check_offsets(settings: Settings, backend: Backend) -> list[Finding]:
     stored, findings = await backend.store.offsets(), []
     if is_frozen(stored):
-        return [Finding("offsets", "problem", READ_ONLY, "See docs/recovery.md.")]
+        return [Finding("offsets", "problem", READ_ONLY, "See docs/operations/recovery.md.")]
     found, topics = await find_gaps(backend), (await survey(settings)).topics
     for topic in Topic:
         name, offsets = topic_name(settings, topic), {each: at for (of, each), at in stored.items() if of is topic}
@@ -36,7 +36,7 @@ async def check_offsets(settings: Settings, backend: Backend) -> list[Finding]:
             continue
         if (count := await backend.log.partitions(topic)) != len(offsets):
             message = f"{name} was made with {count} partitions, and this Postgres for {len(offsets)}."
-            fix = "Check that both are this namespace's. If the topic was made again, see docs/recovery.md."
+            fix = "Check that both are this namespace's. If the topic was made again, see docs/operations/recovery.md."
             findings.append(Finding("offsets", "problem", message, fix))
             continue
         added = range(count, topics[topic].partitions)
