@@ -38,6 +38,7 @@ async def large_records(strike):
 
 
 async def huge_claim(strike):
+    """Make claims of 7 MB, which Unicode normalisation would make 18 times as long."""
     strike.seen["runs"] = [strike.load.new_call("huge") for _ in range(2)]
     await _have_finished(strike.rig, strike.seen["runs"])
 

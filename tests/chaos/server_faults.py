@@ -60,6 +60,7 @@ async def drop_connections(strike):
 
 
 async def rolling_restart(strike):
+    """Stop and start each broker in turn."""
     await topics.rolling_restart(strike.rig.stack, strike.rig.settings)
 
 
@@ -145,6 +146,7 @@ async def reshard(strike):
 
 
 async def fill_redis(strike):
+    """Put Redis over its `maxmemory`."""
     primary = strike.rig.redis.primary
 
     def refusals():

@@ -37,14 +37,14 @@ class WrongClaim(BaseModel):
 
 
 class Report(BaseModel):
-    group: str
+    group: str  # The field, or the value of `--by`.
     rows: int
     accuracy: float
     mean_confidence: float
-    ece: float
-    brier: float
-    threshold: float
-    coverage: float
+    ece: float  # The gap between mean confidence and accuracy in each bin, averaged by the bins' shares.
+    brier: float  # The mean of (1 - confidence)² for right claims and confidence² for wrong ones.
+    threshold: float  # The policy's, an error budget's or `--threshold`. It is 1 if a budget has none.
+    coverage: float  # The share at or above the threshold. The gate's other checks are not counted.
     error_rate: float | None  # None if nothing reaches the threshold.
     max_error: float | None
     recommended_threshold: float | None  # None if none was asked for, or the data cannot support one.

@@ -91,6 +91,7 @@ def _weighted(known: list[ClaimRow], made: int | None) -> list[Observation]:
 
     A reported outcome may have been reported because it was wrong, so it stands only for itself, and the reviewed
     claims stand for all the rest. Only where nothing else was reviewed must reported outcomes stand for the rest.
+    This assumes that reviewers do not choose which reviews to finish by whether the claim is right.
     """
     weights = {each.id: 1 / (each.sample_rate or 1) if each.observed is None else 1.0 for each in known}
     if known and made is not None:

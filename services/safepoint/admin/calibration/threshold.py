@@ -74,7 +74,11 @@ def _candidates(observations: Sequence[Observation]) -> Iterator[_Candidate]:
 
 
 def uniform_sample(observations: list[Observation]) -> list[Observation]:
-    """Return a part of the observations in which every claim that they stand for had the same chance to be."""
+    """Return a part of the observations in which every claim that they stand for had the same chance to be.
+
+    A weight is not evidence: 50 samples of 5,000 claims are 50 trials. So each is kept with the chance of its weight
+    over the largest.
+    """
     return _thinned(observations, max((each.weight for each in observations), default=1.0))
 
 
