@@ -9,7 +9,7 @@ from safepoint.core.log.span_ids import span_of
 from safepoint.core.policy.model import Policy
 from safepoint.core.ports import EVERYTHING
 from safepoint.testing import World
-from tests.gateway.agent import Agent
+from tests.gateway.agent import Agent, Refusal
 from tests.gateway.copies import Copy, refused, token
 
 GROUNDS = {
@@ -358,3 +358,28 @@ async def test_the_reads_see_every_acknowledged_boundary(world, agent, run_id):
     [listed] = (await agent.send("GET", "/v1/runs", outcome="failed", since="1h"))["runs"]
     for other in ({"after": listed["cursor"]}, {"label": "prompt=v2"}, {"until": "1h"}, {"since": "2999-01-01"}):
         assert await agent.send("GET", "/v1/runs", outcome="failed", **other) == {"runs": []}
+
+
+async def test_usage_counts_once_for_a_request_that_is_sent_again_and_an_outcome_is_kept(world, agent):
+    used = [{"model": "small", "input_tokens": 10, "output_tokens": 2, "cost": 0.5}]
+    run = await agent.open("case")
+    for seq, route, body in [
+        (1, "checkpoint", {"event": "tool_called"}),
+        (2, "checkpoint", {"state": {"a": 1}}),
+        (3, "effects/intent", {"name": "order"}),
+        (4, "effects/result", {"name": "order"}),
+        (5, "effects/intent", {"name": "order"}),
+        (7, "finish", {"outcome": "resolved"}),
+    ]:
+        for _ in range(2):
+            await run.post(route, seq=seq, usage=used, **body)
+        if seq == 5:
+            for bad in ({"outcome": "All fine"}, {"usage": [{"model": "small", "input_tokens": -1}]}):
+                with pytest.raises(Refusal, match="invalid_argument"):
+                    await run.post("finish", seq=6, **bad)
+
+    shown = await agent.get("case")
+    assert shown["outcome"] == "resolved"
+    assert shown["usage"] == {
+        "small": {"calls": 6, "input_tokens": 60, "output_tokens": 12, "cached_tokens": 0, "cost": 3.0}
+    }

@@ -31,6 +31,7 @@ from safepoint.core.log.fold import accept, rejection
 from safepoint.core.log.head import Head
 from safepoint.core.log.journal import Journal
 from safepoint.core.log.records import CONVERSATION_INPUTS, Kind, Outcome, Record, Status
+from safepoint.core.log.usage import ModelUsage
 from safepoint.core.state.values import Json, fingerprint, thaw
 
 _WITH_SOURCES = frozenset({Kind.FENCE, Kind.SIGNAL, Kind.DECISION})
@@ -119,6 +120,7 @@ class History:
         self.calls: dict[CallKey, types.CallEnded] = {}
         self.tool_calls: list[types.ToolCalled] = []
         self.checkpoints = Counter[str]()  # By event.
+        self.usage: list[ModelUsage] = []
         self.interruption: types.Interrupted | None = None
         self._opening: list[ChatMessage] = []
         self._parts: list[_Part] = []  # One for each turn that has ended.
@@ -217,6 +219,10 @@ class History:
                 self.live_call = body
         if header.kind is Kind.CHECKPOINT and self.journal.conversation and self.journal.conversation.turn:
             self.checkpoints[header.event] += 1
+        if isinstance(body, types.TurnEnded):
+            self.usage = []
+        elif header.usage and self.journal.conversation and self.journal.conversation.turn:
+            self.usage += header.usage
         if header.kind in _ABOUT_ACTIONS and self._open_answers:
             self._update_open_answers()
         if not (isinstance(body, types.CallEnded) or header.snapshot):

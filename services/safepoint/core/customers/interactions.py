@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from safepoint.core.limits import RECENT_INTERACTIONS
 from safepoint.core.log.head import Head
 from safepoint.core.log.records import Record, Status
+from safepoint.core.log.run_outcomes import was_finished
 from safepoint.core.log.view import data_of
 from safepoint.core.ports import RunRow
 from safepoint.core.times import to_datetime
@@ -18,7 +19,10 @@ RESOLUTION_RUNS = 20
 
 
 class Interaction(BaseModel):
-    """A run of the customer's that has ended. Its `outcome` is `completed`, `idle`, `left`, `failed` or `canceled`."""
+    """A run of the customer's that has ended.
+
+    Its `outcome` is the one given to `finish`, or else `completed`, `idle`, `left`, `failed` or `canceled`.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -50,11 +54,11 @@ def interaction_candidates(runs: Iterable[RunRow]) -> list[RunRow]:
     for rank, run in enumerate(ended[:RESOLUTION_RUNS]):
         if rank < RECENT_INTERACTIONS or (run.head.ended is Status.COMPLETED and not has_finished):
             chosen.append(run)
-        has_finished |= run.head.outcome == Status.COMPLETED
+        has_finished |= was_finished(run.head.outcome)
     return chosen
 
 
 def last_resolution(interactions: Iterable[Interaction]) -> Any:
     """Return the summary, or else the result, of the first run that its code finished or that has a summary."""
-    resolved = (each for each in interactions if each.summary or each.outcome == Status.COMPLETED)
+    resolved = (each for each in interactions if each.summary or was_finished(each.outcome))
     return next((each.summary or each.result for each in resolved), None)

@@ -11,12 +11,14 @@ from typing import Literal
 from safepoint.core.engine.approvals import decision_of
 from safepoint.core.engine.claims import verdict_of
 from safepoint.core.engine.tools import Situation, arguments_of, conversation_of, is_final, status_of
+from safepoint.core.errors import InvalidArgument
 from safepoint.core.log.conversation_entries import Cause, Finish, TurnChanges
 from safepoint.core.log.entries import RequestEntry
 from safepoint.core.log.facts import UNDECIDED, claims_without_bearing
 from safepoint.core.log.journal import Journal
 from safepoint.core.log.records import Outcome
-from safepoint.core.state.values import Json
+from safepoint.core.log.run_outcomes import check_outcome
+from safepoint.core.state.values import Json, through_json
 
 Overlap = Literal["queue", "interrupt"]
 _APPROVED = "approved"
@@ -64,6 +66,15 @@ class OnCall:
 
     is_quiet: bool  # Nobody is speaking, or about to, so an event may be told.
     wanted: Cause | None  # A turn with no message.
+
+
+def checked_finish(result: object, summary: object, outcome: object) -> Finish:
+    """Check the arguments of any `finish`."""
+    if summary is not None and not isinstance(summary, str):
+        raise InvalidArgument("`summary` must be a string.")
+    return Finish(
+        result=through_json(result, "result"), summary=through_json(summary, "summary"), outcome=check_outcome(outcome)
+    )
 
 
 def next_step(

@@ -63,6 +63,7 @@ class ActionEntry(JournalModel):
 class Finish(JournalModel):
     result: Any = None
     summary: str | None = None
+    outcome: str | None = None
 
 
 class TurnChanges(JournalModel):

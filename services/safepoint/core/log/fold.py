@@ -33,6 +33,7 @@ from safepoint.core.log.records import (
     Status,
     Tier,
 )
+from safepoint.core.log.usage import add_usage
 from safepoint.core.names import hash_of
 
 # These have no open subject, so only `after` tells that one was meant for a run since deleted.
@@ -207,6 +208,8 @@ def accept(head: Head, record: Record) -> Sequence[Subject]:
         head.link_customers(header.linked_customers, header.at)
     if header.labels and header.kind in _GIVE_LABELS and not head.conversation:
         _add_labels(head, header.labels)
+    if header.usage:
+        add_usage(head.usage, header.usage)
     head.customer = head.customer or header.customer
     head.opened = head.opened or header.kind not in (Kind.SUBMIT, Kind.CONVERSATION) or header.outcome is not None
     if header.snapshot:

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Self
 
 from safepoint.core.log.records import Kind, Outcome, Status
+from safepoint.core.log.usage import Usage
 
 
 class Stage(StrEnum):
@@ -129,7 +130,8 @@ class Head:
     linked_customers: dict[str, int] = field(default_factory=dict)
     conversation: ConversationHead | None = None
     labels: dict[str, str] = field(default_factory=dict)
-    end_cause: str | None = None  # What ended the run, if its code did not.
+    end_cause: str | None = None  # `idle`, `left`, or the outcome that the code gave `finish`.
+    usage: dict[str, Usage] = field(default_factory=dict)  # By model.
     # Of a conversation's run that is gone for good: its `recent_ids`, so that no redelivery is answered again.
     former_message_ids: list[str] = field(default_factory=list)
     resumer: Resumer | None = None
@@ -137,6 +139,7 @@ class Head:
     def copy(self) -> Self:
         """Return a deep copy, much sooner than `copy.deepcopy` does."""
         new = replace(self, linked_customers=dict(self.linked_customers), labels=dict(self.labels))
+        new.usage = dict(self.usage)
         new.subjects = copy.deepcopy(self.subjects) if self.subjects else {}
         new.unused_settlements = copy.deepcopy(self.unused_settlements) if self.unused_settlements else {}
         if (old := self.conversation) is not None:
@@ -145,7 +148,7 @@ class Head:
 
     @property
     def outcome(self) -> str | None:
-        """How the run ended: `completed`, `failed` or `canceled`, or for a conversation also `idle` or `left`."""
+        """How the run ended: the outcome given to `finish`, or `completed`, `failed`, `canceled`, `idle` or `left`."""
         return self.ended and (self.end_cause or self.ended.value)
 
     def link_customers(self, keys: Iterable[str], at: int) -> None:

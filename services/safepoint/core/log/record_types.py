@@ -40,7 +40,7 @@ class Forked(Body, kind=Kind.FORK, event="run_forked", snapshot=True):
 
 
 class Ended(Body, kind=Kind.END):
-    """The run completed with `result`, or failed for that reason. `cause` is what ended it, if its code did not."""
+    """The run completed with `result`, or failed for that reason. `cause` is the run's outcome, if it has its own."""
 
     event: InHeader[str]
     outcome: InHeader[Outcome]

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from safepoint.core.limits import NAME_BYTES_MAX
 from safepoint.core.log.keys import NO_KEYS, Keyring, key_label_of
+from safepoint.core.log.usage import ModelUsage
 
 Name = Annotated[str, StringConstraints(min_length=1, max_length=NAME_BYTES_MAX, pattern=r"^[^\x00]*$")]
 Hash = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
@@ -196,6 +197,7 @@ class Header(BaseModel):
     )
     turn: int | None = Field(None, ge=0, description="The number of a conversation's turn, from 1 in each run.")
     labels: dict[Name, Name] | None = Field(None, description="The run's labels, or those that the record gives it.")
+    usage: list[ModelUsage] | None = Field(None, description="On the chain: the model calls made since its parent.")
     notify: bool = Field(False, description="On a turn's end: no sender waits for its reply, so the notifier posts it.")
     withdraws: bool = Field(
         False,

@@ -1,4 +1,4 @@
-"""The contents of safepoint.toml: each event's tier and contract, what the gate asks of a claim, and retention."""
+"""The contents of safepoint.toml: each event's tier and contract, the gate's rules, retention and prices."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
@@ -20,6 +20,7 @@ from safepoint.core.errors import InvalidArgument
 from safepoint.core.log.records import Confidence, Name, Status, Tier
 from safepoint.core.policy import contracts
 from safepoint.core.policy.contracts import Contract, Facts
+from safepoint.core.policy.prices import Price
 from safepoint.core.state.values import Json, fingerprint
 
 DEFAULT_TIERS = {
@@ -193,6 +194,7 @@ class Policy(Section):
     gate: GatePolicy = GatePolicy()
     contracts: dict[Name, Contract] = Field(default_factory=dict)
     retention: RetentionPolicy = RetentionPolicy()
+    prices: dict[Name, Price] = Field(default_factory=dict)
 
     def tier_of(self, event: str, *, ends_step: bool = False) -> Tier:
         return self.tiers.get(event) or DEFAULT_TIERS.get(event, Tier.DURABLE if ends_step else Tier.EPHEMERAL)
@@ -212,4 +214,4 @@ class Policy(Section):
             raise InvalidArgument(f"{'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
         for event, contract in checked.items():
             merged[event] = (*contracts.requirements(merged.get(event, ())), *contracts.requirements(contract))
-        return Policy(tiers=self.tiers, gate=self.gate, contracts=merged, retention=self.retention)
+        return Policy(tiers=self.tiers, gate=self.gate, contracts=merged, retention=self.retention, prices=self.prices)

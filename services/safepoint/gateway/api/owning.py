@@ -13,7 +13,9 @@ from safepoint.core.engine.replies import Decision, Handoff
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.log.record_types import Ephemeral
 from safepoint.core.log.records import Status, Tier
+from safepoint.core.log.run_outcomes import check_outcome
 from safepoint.core.names import RunRef, check_labels, key_of
+from safepoint.core.policy.prices import stated_usage
 from safepoint.core.state.values import span_attributes
 from safepoint.gateway.api import requests
 from safepoint.gateway.api.replies import Done, Judged, Marked, Opened, Received, Renewed
@@ -42,12 +44,16 @@ class _Target:
 
     async def serve(self, body: requests.NumberedRequest, work: Callable[[RemoteRun], Awaitable[Reply]]) -> Reply:
         ticket = self.ticket(body)
-        asked = json.dumps(vars(body) | {"wait": None}, sort_keys=True, default=repr)
+        # An unused `usage` or `outcome` is left out, so that a gateway of the last release gives the same hash.
+        given = {name: value for name, value in vars(body).items() if value or name not in ("usage", "outcome")}
+        asked = json.dumps(given | {"wait": None}, sort_keys=True, default=repr)
+        prices = self.gateway.connection.policy.prices
+        usage = [stated_usage(prices, **vars(each)) for each in body.usage]
         # Keyed by the lease, as the header that holds it is not encrypted.
-        request = Submission(body.seq, key_of(ticket.token, type(body).__name__, asked))
+        request = Submission(body.seq, key_of(ticket.token, type(body).__name__, asked), usage)
         if isinstance(body, requests.SavingRequest):
             acks = [self._ack(ticket, each) for each in body.acks]
-            request = Submission(body.seq, request.digest, body.state, body.steps, acks)
+            request = Submission(body.seq, request.digest, usage, body.state, body.steps, acks)
         return await self.gateway.openings.serve(ticket, request, work)
 
     def _ack(self, ticket: Ticket, signed: str) -> Ack:
@@ -130,7 +136,7 @@ async def checkpoint(target: Target, body: requests.CheckpointRequest) -> Marked
         remote.refuse_unless_open()
         await remote.checkpoint(body.event, body.attributes)
 
-    if tier is not Tier.EPHEMERAL or body.event in connection.policy.contracts:
+    if tier is not Tier.EPHEMERAL or body.event in connection.policy.contracts or body.usage:
         await target.serve(body, mark)
     else:
         kept, dropped, size = span_attributes(body.attributes)
@@ -203,7 +209,8 @@ async def identify(target: Target, body: requests.IdentifyRequest) -> Done:
 @router.post("/runs/{id:name}/finish")
 async def finish(target: Target, body: requests.FinishRequest) -> Done:
     """End the run as completed, and let go of it."""
-    await target.serve(body, lambda remote: remote.end(Status.COMPLETED, body.result, body.summary))
+    outcome = check_outcome(body.outcome)
+    await target.serve(body, lambda remote: remote.end(Status.COMPLETED, body.result, body.summary, outcome))
     return Done()
 
 

@@ -13,6 +13,8 @@ from safepoint.core.names import check_name
 
 # Below the idle timeouts of common load balancers.
 WAIT_SECONDS_MAX = 30
+# In one request's `usage`.
+MODEL_CALLS_MAX = 1000
 
 Name = Annotated[events.Name, AfterValidator(lambda name: check_name(name, "name"))]
 Wait = Annotated[float, Field(ge=0, le=WAIT_SECONDS_MAX, description="How long the request may wait, in seconds.")]
@@ -62,8 +64,21 @@ class LeaseRequest(Body):
     lease: str = Field(description="From the opening.")
 
 
+class ModelCall(Body):
+    """What one call of a model used. It is not encrypted, or treated as customer content."""
+
+    model: Name
+    input_tokens: int = Field(0, description="With the cached ones.")
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost: float | None = Field(None, description="Left out, the policy's `[prices]` give it, or it stays unknown.")
+
+
 class NumberedRequest(LeaseRequest):
     seq: int = Field(ge=1, lt=2**53, description="Higher for each new request of the lease, and the same for a retry.")
+    usage: list[ModelCall] = Field(
+        [], max_length=MODEL_CALLS_MAX, description="The model calls since the last request. A retry counts them once."
+    )
 
 
 class SavingRequest(NumberedRequest):
@@ -153,6 +168,7 @@ class IdentifyRequest(SavingRequest):
 class FinishRequest(SavingRequest):
     result: Any = None
     summary: str | None = Field(None, description="With the result, the customer's latest interaction.")
+    outcome: str | None = Field(None, description='A short name for reports, such as "resolved". It is not encrypted.')
 
 
 class FailRequest(NumberedRequest):

@@ -98,6 +98,7 @@ class Openings:
                 if not _is_over(session):
                     await self._keep(ticket, await self._renewed(ticket))
                 reply = await work(run)
+                await run.opened.save_usage()
                 if not run.opened.is_lost:
                     return reply
             except SafepointError:

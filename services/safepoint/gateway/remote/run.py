@@ -46,6 +46,8 @@ class RemoteRun:
             on_record=session.apply,
         )
         opened.take_in(request.state, request.steps, ((ack.signal, ack.cursor) for ack in request.acks))
+        if not (self._is_retry or session.is_released or opened.head.ended not in (None, Status.CANCELED)):
+            opened.add_usage(*request.usage)
         running = {each.name for each in opened.head.open_effects if each.stage is Stage.PENDING}
         told = {name for name, seq in session.outcomes_told.items() if seq < request.seq}
         for name in told if request.saves_work else ():
@@ -105,12 +107,12 @@ class RemoteRun:
         signal = await self.run.wait_for(name, timeout=timeout, wait=wait)
         return signal, Ack(opening=self._session.ticket.opening, signal=name, cursor=self.opened.signals.position(name))
 
-    async def end(self, status: Status, result: Json, summary: str | None) -> None:
+    async def end(self, status: Status, result: Json, summary: str | None, outcome: str | None = None) -> None:
         if self._is_retry and self.opened.head.ended is status:
             await self.opened.announce_end(status)  # The copy that wrote the end may have died before doing so.
         else:
             self.refuse_unless_open()
-            await self.opened.end(status, freeze(result, "result"), summary, self._caller)
+            await self.opened.end(status, freeze(result, "result"), summary, self._caller, outcome)
 
     async def release(self) -> None:
         """Give the run back. Raise if the request brought work that came too late to be saved."""

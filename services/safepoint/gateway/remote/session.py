@@ -14,6 +14,7 @@ from safepoint.core.engine.opening import erased
 from safepoint.core.engine.writer_state import WriterState
 from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.records import Header, Kind, Outcome, Record, Remote
+from safepoint.core.log.usage import ModelUsage
 from safepoint.core.log.view import chain_of
 from safepoint.core.ports import EVERYTHING, LATEST, Backend, Topic
 from safepoint.gateway.problems import Refused
@@ -39,6 +40,7 @@ class Submission:
 
     seq: int
     digest: str
+    usage: Sequence[ModelUsage] = ()
     state: dict[str, Any] | None = None
     steps: Sequence[str] = ()
     acks: Sequence[Ack] = ()

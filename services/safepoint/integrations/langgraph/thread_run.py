@@ -152,9 +152,9 @@ class ThreadRun:
     async def identify(self, customer: str) -> None:
         await self._call(lambda thread, _: thread.run.identify(customer))
 
-    async def finish(self, result: Any = None, *, summary: str | None = None) -> None:
+    async def finish(self, result: Any = None, *, summary: str | None = None, outcome: str | None = None) -> None:
         """End the thread, once the graph has returned. It can still be read, and takes no more turns."""
-        await self._call(lambda thread, _: thread.run.finish(result, summary=summary))
+        await self._call(lambda thread, _: thread.run.finish(result, summary=summary, outcome=outcome))
 
     async def _call(self, call: Callable[[OpenThread, ReadSet], Awaitable[Result]]) -> Result:
         async def on_thread(threads: Threads) -> Result:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from safepoint.core.log.head import Head
 from safepoint.core.log.outcome_words import outcome_of
 from safepoint.core.log.records import Evidence, EvidenceCheck, Record, Status, Tier
+from safepoint.core.log.usage import Usage
 from safepoint.core.names import RunRef
 from safepoint.core.times import to_datetime
 
@@ -43,6 +44,26 @@ class Checkpoint(Report):
         )
 
 
+class UsageReport(Report):
+    """What a run's calls of one model used. `cost` is None if some call had no price."""
+
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    cost: float | None
+
+    @classmethod
+    def of(cls, usage: Usage) -> Self:
+        return cls(
+            calls=usage.calls,
+            input_tokens=usage.input_tokens,
+            output_tokens=usage.output_tokens,
+            cached_tokens=usage.cached_tokens,
+            cost=usage.known_cost,
+        )
+
+
 class RunSummary(Report):
     """A line of a list of runs. `in_doubt` names the effects whose outcome nobody knows.
 
@@ -66,6 +87,7 @@ class RunSummary(Report):
     in_doubt: list[str]
     outcome: str | None
     labels: dict[str, str]
+    usage: dict[str, UsageReport]
     cursor: str
 
     @classmethod
@@ -86,6 +108,7 @@ class RunSummary(Report):
             in_doubt=in_doubt,
             outcome=head.outcome,
             labels=head.labels,
+            usage={model: UsageReport.of(each) for model, each in head.usage.items()},
             cursor=f"{head.created_at}-{ref.key}",
             **more,
         )

@@ -29,6 +29,7 @@ from safepoint.core.log.records import Kind, Record, Remote, Status, Tier
 from safepoint.core.log.turn_spans import trace_fields
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Backend, Lease, LeaseState
+from safepoint.sdk.chain.pending_usage import PendingUsage
 from safepoint.sdk.chain.reader import Reader
 
 # A run that is canceled, or being left, still records how its effects in flight came out.
@@ -76,6 +77,7 @@ class Writer:
         self.on_interrupt: Callable[[], None] = lambda: None  # Called when the run is lost or canceled.
         self.on_record: Callable[[Record], None] = lambda _: None
         self.stalled = False  # The last flush failed.
+        self.usage = PendingUsage()
         self._closing = False  # The run's block has ended, and only its effects in flight may still write.
         self._ownership = Ownership(Phase.REMOTE if remote else Phase.OWNED)
         self._remote = remote and remote.model_dump(exclude_defaults=True)
@@ -152,12 +154,22 @@ class Writer:
         if body.kind is Kind.CLAIM and self.head.labels:
             envelope["labels"] = self.head.labels
         limit, check = backend.record_bytes_max(), _refuse_if_large if self._checks_limit else None
-        record = self.stored.append(
-            self.ref, body, update, backend.now(), new_salt(), backend.keys, envelope, limit, check
-        )
+        usage = envelope["usage"] = self.usage.take() if self.usage else None
+        try:
+            record = self.stored.append(
+                self.ref, body, update, backend.now(), new_salt(), backend.keys, envelope, limit, check
+            )
+        except BaseException:
+            self.usage.add(*usage or ())
+            raise
         self._unconfirmed.append(record)
         self.on_record(record)
         return record
+
+    def enqueue_usage(self) -> None:
+        """Enqueue the usage that no record has taken, as none may follow."""
+        if self.usage and self.closed_by is None:
+            self.enqueue_unchecked(Marker(event="usage_reported", head=self.stored.head_id))
 
     async def try_enqueue(self, enqueue: Callable[[], object]) -> bool:
         """Call `enqueue`, which enqueues one record. Return False if it did not, and should now be called again.

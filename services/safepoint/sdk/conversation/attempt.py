@@ -23,6 +23,7 @@ from safepoint.sdk.conversation.chunks import ChunkSender
 from safepoint.sdk.conversation.context import context_of
 from safepoint.sdk.conversation.follower import Follower
 from safepoint.sdk.conversation.handler import Registration
+from safepoint.sdk.conversation.turn_usage import TurnUsage
 from safepoint.sdk.conversation.unread_reports import UnreadReports
 from safepoint.sdk.run.open_run import OpenRun
 from safepoint.sdk.run.tracing import error_type
@@ -72,6 +73,7 @@ class Attempt:
         self.caller = replace(opened.caller, restarts=True, task=self.span, claims_reached={}, summaries={})
         self.caller.states = lambda: [opened.state if self.state is None else self.state]
         self.progress = engine.Progress(seen={cause.key: cause.status} if cause and cause.type == "action" else {})
+        self.usage = TurnUsage(opened, history.usage)
         self.unread_reports = UnreadReports()
         self.undecided_claims: set[str] = set()
         self.unanswered_calls = 0  # Of tools: those under way, and those that the handler has dropped.

@@ -5,13 +5,16 @@ The attributes go in a header and a span, so they hold only counts and models' n
 
 import functools
 import re
+from collections.abc import Mapping
 from typing import Any
 
+from safepoint.core.log.usage import ModelUsage
+from safepoint.core.policy.prices import TOKENS_MAX, Price
 from safepoint.core.state.callables import underlying
 from safepoint.core.state.values import Json
 
 _MODEL_NAME = re.compile(r"[A-Za-z0-9_.:/@+-]{1,200}")
-_TOKENS_MAX = 10**12
+_UNNAMED_MODEL = "unknown"
 _CLIENT_MODULE = re.compile(r"(openai|anthropic)\.resources\.(beta\.)?(chat|responses|messages)\b")
 
 
@@ -76,6 +79,31 @@ def response_attributes(result: Json) -> dict[str, Json]:
     )
 
 
+def usage_of(
+    attributes: Mapping[str, Json], prices: Mapping[str, Price], *, returned: bool = True
+) -> ModelUsage | None:
+    """Return what the call with these attributes used, or None if it asked no model or failed with no counts.
+
+    It goes under the name that was asked for, and the name that answered has the first say on its price. A call that
+    returned no counts, as a stream may, has no known cost.
+    """
+    asked, answered = attributes.get("gen_ai.request.model"), attributes.get("gen_ai.response.model")
+    parts = ("input_tokens", "output_tokens", "cache_read.input_tokens", "cache_creation.input_tokens")
+    read, written, cached, cache_written = (attributes.get(f"gen_ai.usage.{part}", 0) for part in parts)
+    if "gen_ai.operation.name" not in attributes or not (read or written or returned):
+        return None
+    price = (prices.get(answered or "") or prices.get(asked or "")) if read or written else None
+    return ModelUsage(
+        model=asked or answered or _UNNAMED_MODEL,
+        calls=1,
+        input_tokens=read,
+        output_tokens=written,
+        cached_tokens=cached,
+        cost=price.of(read, written, cached, cache_written) if price else 0.0,
+        priced_calls=int(price is not None),
+    )
+
+
 def _get(value: Json, *path: str) -> Json:
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
@@ -91,4 +119,4 @@ def _name(value: object) -> str | None:
 
 
 def _count(value: object) -> int | None:
-    return value if type(value) is int and 0 <= value <= _TOKENS_MAX else None
+    return value if type(value) is int and 0 <= value <= TOKENS_MAX else None

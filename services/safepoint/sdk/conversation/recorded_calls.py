@@ -47,9 +47,12 @@ class RecordedCalls:
         key = name, branch, self._counts[name, branch]
         if (recorded := self._recorded.get(key)) and recorded.result is not None and not self._is_stale(recorded):
             try:
-                return result_type.restore(recorded.result)
+                restored = result_type.restore(recorded.result)
             except StateMismatch:
                 pass  # The code has changed its return type since. The function is safe to call again.
+            else:
+                attempt.usage.result_returned_again()
+                return restored
         attributes = request_attributes(call) if attributes is None else attributes
         with attempt.call_spans.of(name, attributes or None) as span:
             return await self._make(call, key, result_type, span, attributes)
@@ -85,10 +88,11 @@ class RecordedCalls:
             unanswered=attempt.unanswered_calls > 0,
         )
         try:
-            with attempt.owned.opened.tracing.within(span.id):
+            with attempt.owned.opened.tracing.within(span.id), attempt.usage.calling() as calling:
                 returned = await call_anywhere(call)
             result, restored = result_type.capture(returned)
         except BaseException as error:
+            attempt.usage.call_ended(calling, attributes, returned=False)
             if self._counts[name, branch] == count:  # So that code which tries again makes the same call.
                 self._counts[name, branch] -= 1
             if not attempt.is_over:
@@ -96,8 +100,9 @@ class RecordedCalls:
                 self._record(ended)
                 span.is_recorded = True
             raise
-        attempt.check_running()
         ended.attributes = attributes | response_attributes(result.get("value")) or None
+        attempt.usage.call_ended(calling, ended.attributes or {}, returned=True)
+        attempt.check_running()
         self._record_result(key, ended, result)
         return restored
 

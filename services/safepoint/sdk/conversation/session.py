@@ -411,7 +411,9 @@ class Session:
         if self._next_step(self._connection.backend.now()) != step:
             return False
         self.is_leaving = True
-        await opened.end(Status.COMPLETED, step.finish.result, summary, opened.caller, step.cause)
+        await opened.end(
+            Status.COMPLETED, step.finish.result, summary, opened.caller, step.cause or step.finish.outcome
+        )
         return True
 
     async def _summarize(self, summarize: Callable[[Turn[Any]], Any], step: engine.End) -> str | None:

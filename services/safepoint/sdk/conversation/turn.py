@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections import Counter
-from collections.abc import Awaitable, Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
@@ -13,11 +13,12 @@ from safepoint.core.conversation.tool_results import action_result
 from safepoint.core.conversation.transcript import ChatMessage, ReadOnlyList
 from safepoint.core.customers.context import Context
 from safepoint.core.engine.replies import Decision, Handoff, Verdict
+from safepoint.core.engine.turns import checked_finish
 from safepoint.core.errors import InvalidArgument, OutsideTurn
-from safepoint.core.log.conversation_entries import Finish
 from safepoint.core.log.journal import in_turn
 from safepoint.core.log.records import FAILED_TURN, Evidence
 from safepoint.core.names import check_name
+from safepoint.core.policy.prices import stated_usage
 from safepoint.core.state.values import thaw, through_json
 from safepoint.core.times import Duration, microseconds, optional_seconds, seconds
 from safepoint.sdk.conversation.attempt import Attempt, Owned
@@ -26,6 +27,7 @@ from safepoint.sdk.conversation.model_calls import asks_a_model
 from safepoint.sdk.conversation.recorded_calls import RecordedCalls
 from safepoint.sdk.conversation.tool import Tool
 from safepoint.sdk.conversation.tool_calls import ToolCalls
+from safepoint.sdk.run.done import Done
 from safepoint.sdk.run.effect_call import call_anywhere, check_function
 from safepoint.sdk.run.run import Run
 
@@ -82,13 +84,6 @@ async def call_tool(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) 
             "Call it inside an `@sp.conversation` handler. A test of the function alone can call its `__wrapped__`."
         )
     return await calls.call(tool, args, kwargs)
-
-
-class _Done:
-    """What `emit` and `source` return, so that they may be awaited or not."""
-
-    def __await__(self) -> Generator[None, None, None]:
-        yield from ()
 
 
 class Turn(Generic[State]):
@@ -195,7 +190,7 @@ class Turn(Generic[State]):
     def emit(self, chunk: Any) -> Awaitable[None]:
         """Send part of the reply to `sp.listen`, without waiting. Chunks are not stored: return the whole reply too."""
         self._running().chunks.add(through_json(chunk, "the chunk"))
-        return _Done()
+        return Done()
 
     def preface(self, text: str | None) -> None:
         """Keep what the model said beside its next call of a tool, such as "Let me check", in the transcript."""
@@ -242,7 +237,7 @@ class Turn(Generic[State]):
     def source(self, id: str, text: str) -> Awaitable[None]:
         """Give the run a text that evidence may quote, citing `id`. It is stored with the turn, awaited or not."""
         self._opened.sources.add(id, text)
-        return _Done()
+        return Done()
 
     async def claim(
         self, field: str, value: Any, *, confidence: float, evidence: Sequence[Evidence], wait: Duration = 2
@@ -301,13 +296,34 @@ class Turn(Generic[State]):
             raise InvalidArgument(f"A conversation may have {_TIMERS_MAX} timers at once. Use a name again.")
         timers[name] = None if delay is None else self._opened.connection.backend.now() + microseconds(delay)
 
-    async def finish(self, result: Any = None, *, summary: str | None = None) -> None:
+    def usage(
+        self,
+        *,
+        model: str,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        cached_tokens: int = 0,
+        cost: float | None = None,
+    ) -> Awaitable[None]:
+        """Add one model call to the run's tokens and cost. It waits for nothing, and is stored with the next write.
+
+        The adapters report their own calls, as does `turn.call` for a response of OpenAI's or Anthropic's. A call
+        counts once, however often a crash returns its recorded result, and also if its attempt fails or is interrupted.
+        `input_tokens` includes `cached_tokens`. Without `cost`, the policy's `[prices]` give it, or it stays unknown.
+        Usage is not encrypted or treated as customer content.
+        """
+        usage = stated_usage(
+            self._opened.connection.policy.prices, model, input_tokens, output_tokens, cached_tokens, cost
+        )
+        (self._attempt.usage.report if self._attempt else self._opened.add_usage)(usage)
+        return Done()
+
+    async def finish(self, result: Any = None, *, summary: str | None = None, outcome: str | None = None) -> None:
         """End the run once this turn has returned its reply. The conversation's next message starts a new run.
 
+        `outcome` is a short name for reports, such as "resolved". It is not encrypted: keep customer content out of it.
         Open proposals and handoffs are withdrawn. A tool that awaits approval or is in doubt keeps the run open until
         it has its outcome.
         """
-        if summary is not None and not isinstance(summary, str):
-            raise InvalidArgument("`summary` must be a string.")
-        finish = Finish(result=through_json(result, "result"), summary=through_json(summary, "summary"))
+        finish = checked_finish(result, summary, outcome)
         self._running().progress.finish = finish

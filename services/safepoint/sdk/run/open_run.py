@@ -27,6 +27,7 @@ from safepoint.core.log.head import Head
 from safepoint.core.log.journal import Journal
 from safepoint.core.log.record_types import Ended, Ephemeral, Marker, Parked, Saved, SignalsUnread
 from safepoint.core.log.records import Outcome, Status, Tier
+from safepoint.core.log.usage import ModelUsage
 from safepoint.core.log.view import View
 from safepoint.core.names import RunRef
 from safepoint.core.state.values import Json, span_attributes, thaw
@@ -208,6 +209,16 @@ class OpenRun(Generic[State]):
         """Identify the calling `wait_for`, if it is in a hosted agent and in no step or loop."""
         return straight_line_site(self._agent, signal) if self._agent and not self._tracker.enclosing_step() else None
 
+    def add_usage(self, *usage: ModelUsage) -> None:
+        """Have the run's next record, or its release, store this. Any thread may call it."""
+        self._writer.usage.add(*usage)
+
+    async def save_usage(self) -> None:
+        """Write the usage that no record has taken, if there is any."""
+        if self._writer.usage and not self.is_closed:
+            self._writer.enqueue_usage()
+            await self._writer.flush()
+
     async def identify(self, customer: str) -> None:
         with self.call():
             if self.stored.customer is None:
@@ -326,6 +337,10 @@ class OpenRun(Generic[State]):
         await (self._writer.check_owned() if ask_redis else self._writer.flush_if_stalled())
         self._writer.check_open()
 
+    def raise_if_closed(self) -> None:
+        if self.is_closed:
+            self._writer.check_open()
+
     def close(self, reason: SafepointError | None = None) -> None:
         """Refuse every later write, with this error or `RunClosed`."""
         self._writer.close(reason)
@@ -406,7 +421,12 @@ class OpenRun(Generic[State]):
 
     async def release(self, *, keep_hot: bool = False) -> None:
         self.claims.stop_listening()
-        await self._writer.release(keep_hot=keep_hot)
+        try:
+            with contextlib.suppress(SafepointError):
+                if not self.is_stalled:
+                    await self.save_usage()
+        finally:
+            await self._writer.release(keep_hot=keep_hot)
 
     async def leave(self, error: BaseException | None) -> None:
         """Save what may be saved, let the effects in flight end, and release the run. Cancelling cannot stop this.
@@ -458,3 +478,4 @@ class OpenRun(Generic[State]):
             await self.effects.wait_for_tasks()
         if not self.is_closed:
             self.effects.enqueue_reviews()
+            self._writer.enqueue_usage()

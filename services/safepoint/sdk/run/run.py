@@ -10,12 +10,15 @@ from safepoint.core.customers.context import Context
 from safepoint.core.engine.caller import Caller
 from safepoint.core.engine.claims import required_fields
 from safepoint.core.engine.replies import Decision, Handoff, Signal, Sleep, Verdict
+from safepoint.core.engine.turns import checked_finish
 from safepoint.core.errors import CustomerMismatch, InvalidArgument
 from safepoint.core.log.records import Evidence, Status
 from safepoint.core.names import check_name
+from safepoint.core.policy.prices import stated_usage
 from safepoint.core.state.callables import step_fingerprint
 from safepoint.core.state.values import thaw, through_json
 from safepoint.core.times import Duration, optional_seconds, seconds
+from safepoint.sdk.run.done import Done
 from safepoint.sdk.run.effect_call import EffectCall, InDoubt, check_function
 from safepoint.sdk.run.open_run import OpenRun
 from safepoint.sdk.run.steps import Step, check_retry
@@ -236,15 +239,36 @@ class Run(Generic[State]):
             raise CustomerMismatch(f"Run {self.id!r} belongs to another customer. Start a new run for this one.")
         await self._opened.identify(customer)
 
-    async def finish(self, result: Any = None, *, summary: str | None = None) -> None:
+    def usage(
+        self,
+        *,
+        model: str,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        cached_tokens: int = 0,
+        cost: float | None = None,
+    ) -> Awaitable[None]:
+        """Add one model call to the run's tokens and cost. It waits for nothing, and is stored with the next write.
+
+        `input_tokens` includes `cached_tokens`. Without `cost`, the policy's `[prices]` give it, or it stays unknown.
+        Call it in the step or effect that asks the model, so that a resume skips both. Usage is not encrypted or
+        treated as customer content.
+        """
+        usage = stated_usage(
+            self._opened.connection.policy.prices, model, input_tokens, output_tokens, cached_tokens, cost
+        )
+        self._opened.raise_if_closed()
+        self._opened.add_usage(usage)
+        return Done()
+
+    async def finish(self, result: Any = None, *, summary: str | None = None, outcome: str | None = None) -> None:
         """End the run. The result and summary become the customer's latest interaction.
 
+        `outcome` is a short name for reports, such as "resolved". It is not encrypted: keep customer content out of it.
         Open proposals and handoffs are withdrawn, and unread signals go to a person. An effect in doubt stops it.
         """
-        if summary is not None and not isinstance(summary, str):
-            raise InvalidArgument("`summary` must be a string.")
-        result, summary = through_json(result, "result"), through_json(summary, "summary")
-        await self._opened.end(Status.COMPLETED, result, summary, self._caller)
+        finish = checked_finish(result, summary, outcome)
+        await self._opened.end(Status.COMPLETED, finish.result, finish.summary, self._caller, finish.outcome)
 
     async def fail(self, reason: str) -> None:
         """End the run as failed, with the state as it was last saved."""

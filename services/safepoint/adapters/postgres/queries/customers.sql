@@ -21,7 +21,7 @@ SELECT (SELECT body FROM {schema}.profiles WHERE key = asked.key) AS profile,
                                 ORDER BY depth DESC LIMIT 1))
              FROM (SELECT key, id, head, status, ended_at, row_number() OVER newest_first AS rank,
                           count(*) FILTER (WHERE status = 'completed'
-                                             AND convert_from(head, 'UTF8')::jsonb ->> 'end_cause' IS NULL)
+                                             AND coalesce(convert_from(head, 'UTF8')::jsonb ->> 'end_cause', '') NOT IN ('idle', 'left'))
                               OVER (newest_first ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS finished_since
                    FROM (SELECT key, id, head, status, ended_at FROM {schema}.runs
                          WHERE tenant = asked.tenant AND customer = asked.customer AND ended_at IS NOT NULL AND NOT fork

@@ -16,11 +16,14 @@ from safepoint.common.error_text import describe_error
 from safepoint.core.conversation.results import ToolResult, as_text
 from safepoint.core.conversation.transcript import ChatMessage, plain, tool_exchange
 from safepoint.core.customers.profiles import customer_key
-from safepoint.core.errors import CustomerMismatch, InvalidArgument, OutsideTurn
+from safepoint.core.engine.turns import checked_finish
+from safepoint.core.errors import CustomerMismatch, OutsideTurn
 from safepoint.core.log.conversation_entries import Finish
 from safepoint.core.names import RunRef, check_labels, check_name
-from safepoint.core.state.values import thaw, through_json
+from safepoint.core.policy.prices import stated_usage
+from safepoint.core.state.values import Json, thaw
 from safepoint.sdk.client import Safepoint, setup_of
+from safepoint.sdk.conversation.model_calls import usage_of
 from safepoint.sdk.conversation.turn import attempt_of, current_turn, follower_of, inside, tool_route
 from safepoint.sdk.customers.context import read_context
 from safepoint.sdk.hosting.agent_turn import AgentTurn
@@ -115,10 +118,23 @@ class AttachedCall(LiveCall[State]):
             self.notify()
         await self.ready()
 
-    def finish(self, result: Any = None, *, summary: str | None = None) -> None:
-        if summary is not None and not isinstance(summary, str):
-            raise InvalidArgument("`summary` must be a string.")
-        self.finished = Finish(result=through_json(result, "result"), summary=through_json(summary, "summary"))
+    def usage(
+        self,
+        *,
+        model: str,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        cached_tokens: int = 0,
+        cost: float | None = None,
+    ) -> None:
+        self.recorder.usage.add(
+            stated_usage(
+                self.sessions.connection.policy.prices, model, input_tokens, output_tokens, cached_tokens, cost
+            )
+        )
+
+    def finish(self, result: Any = None, *, summary: str | None = None, outcome: str | None = None) -> None:
+        self.finished = checked_finish(result, summary, outcome)
 
     async def close(self) -> None:
         self.hang_up()
@@ -138,6 +154,11 @@ class AttachedCall(LiveCall[State]):
         if self.customer is not None:
             await self.until(is_ready, _RESTORE_SECONDS)
         return self
+
+    def model_answered(self, attributes: dict[str, Json]) -> None:
+        """Count the model call that has these `chat_attributes`."""
+        if usage := usage_of(attributes, self.sessions.connection.policy.prices):
+            self.recorder.usage.add(usage)
 
     def hang_up(self) -> None:
         """Note that the line has dropped. An anonymous call's run ends, and a verified one's waits for `idle`."""

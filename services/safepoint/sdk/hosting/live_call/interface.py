@@ -32,8 +32,23 @@ class LiveCall(ABC, Generic[State]):
         """Say who the caller is, once you have verified them. The call joins that customer's conversation."""
 
     @abstractmethod
-    def finish(self, result: Any = None, *, summary: str | None = None) -> None:
-        """Complete the run when the call ends. The customer's next call then starts a new one."""
+    def usage(
+        self,
+        *,
+        model: str,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        cached_tokens: int = 0,
+        cost: float | None = None,
+    ) -> None:
+        """Add one model call to the run's tokens and cost, as `Turn.usage` does. The adapters report the LLM's."""
+
+    @abstractmethod
+    def finish(self, result: Any = None, *, summary: str | None = None, outcome: str | None = None) -> None:
+        """Complete the run when the call ends. The customer's next call then starts a new one.
+
+        `outcome` is a short name for reports, such as "resolved". It is not encrypted: keep customer content out of it.
+        """
 
     @abstractmethod
     async def close(self) -> None:

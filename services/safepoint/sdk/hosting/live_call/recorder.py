@@ -35,6 +35,7 @@ from safepoint.core.log.view import view_of
 from safepoint.core.names import RunRef
 from safepoint.core.ports import LATEST
 from safepoint.core.state.values import through_json
+from safepoint.sdk.chain.pending_usage import PendingUsage
 from safepoint.sdk.conversation.attempt import Attempt
 from safepoint.sdk.conversation.follower import Follower
 from safepoint.sdk.conversation.interrupting import request_end
@@ -84,6 +85,7 @@ class Recorder:
     def __init__(self, call: "AttachedCall[Any]", conversation_id: str, customer: str | None) -> None:
         self.call, self.customer = call, customer
         self.waiting = deque[PendingTurn]()
+        self.usage = PendingUsage()  # Until the call owns a run that can take it.
         self.follower: Follower | None = None  # Of the run that the call is attached to.
         self.session: Session | None = None  # The latest.
         self.is_restored = False  # The call has the run's earlier transcript and its state.
@@ -179,6 +181,7 @@ class Recorder:
 
     def _end_turn(self, pending: PendingTurn, attempt: Attempt) -> None:
         attempt.check_running()
+        attempt.owned.opened.add_usage(*self.usage.take())
         is_present, is_whole = self is self.call.recorder, pending.exchange.is_whole
         spoken = through_json(" ".join(pending.exchange.spoken), "the reply") if pending.has_reply else ""
         if is_present:
@@ -357,6 +360,8 @@ class Recorder:
         self.call.notify()
 
     def _detach(self) -> None:
+        if self.session is not None and self._owns_run:
+            self.session.opened.add_usage(*self.usage.take())
         if self.follower is not None and self.follower.call is self:
             self.follower.call = None
         self.notify()
