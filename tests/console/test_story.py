@@ -11,10 +11,10 @@ from langgraph.channels import DeltaChannel
 from langgraph.graph import START, MessagesState, StateGraph
 
 from safepoint.apps.console.story import newest_part, read_story, reading
-from safepoint.apps.console.story.chat_forms import Answer, Request, Words, parts_of
 from safepoint.apps.console.story.items import Call, Note, Said
-from safepoint.apps.console.story.state_chat import StateChat
-from safepoint.apps.console.story.thread_state import channels_of
+from safepoint.core.chat.chat_forms import Answer, Request, Words, parts_of
+from safepoint.core.chat.state_chat import StateChat
+from safepoint.core.chat.thread_state import channels_of
 from safepoint.core.log import codec
 from safepoint.core.names import RunRef
 from safepoint.core.policy.withholding import WITHHELD

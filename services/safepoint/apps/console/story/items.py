@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+from safepoint.core.chat.chat_forms import Speaker
 from safepoint.core.log.records import Record
 from safepoint.core.state.values import Json
 
-Speaker = Literal["customer", "agent", "instructions"]
 Tone = Literal["quiet", "plain", "person", "good", "warn", "crash"]
 
 

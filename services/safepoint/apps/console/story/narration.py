@@ -6,10 +6,10 @@ only those on the page are ever decoded.
 
 from collections.abc import Iterable
 
-from safepoint.apps.console.story.chat_forms import Answer, Request, Words, parsed
 from safepoint.apps.console.story.items import Call, Item, Note, Question, Said, Tone
-from safepoint.apps.console.story.state_chat import StateChat
-from safepoint.apps.console.story.thread_state import has_next_node, is_a_thread
+from safepoint.core.chat.chat_forms import Answer, Request, Words, parsed
+from safepoint.core.chat.state_chat import StateChat
+from safepoint.core.chat.thread_state import has_next_node, is_a_thread
 from safepoint.core.conversation.results import as_text
 from safepoint.core.conversation.tool_results import FOR_FRAMEWORK
 from safepoint.core.log import record_types as types

@@ -6,12 +6,12 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from safepoint.apps.console.fork_sources import sources_of
-from safepoint.apps.console.story.chat_forms import text_of
 from safepoint.apps.console.story.fields import brief, fields_of
 from safepoint.apps.console.story.items import Call, Item, Note, Question, Said
 from safepoint.apps.console.story.narration import Narration
-from safepoint.apps.console.story.thread_state import is_a_thread, values_of
 from safepoint.apps.console.story.withheld import WithheldItems
+from safepoint.core.chat.chat_forms import text_of
+from safepoint.core.chat.thread_state import is_a_thread, values_of
 from safepoint.core.conversation.readable import readable
 from safepoint.core.conversation.transcript import content_of_value, part_heard
 from safepoint.core.log.cursor import ReadCursor

@@ -1,4 +1,4 @@
-"""Reads a LangGraph thread's stored state as plain JSON. The console needs neither LangGraph nor the graph's classes.
+"""Reads a LangGraph thread's stored state as plain JSON. A reader needs neither LangGraph nor the graph's classes.
 
 integrations/langgraph/codec.py and packing.py describe the stored form.
 """

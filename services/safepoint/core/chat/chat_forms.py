@@ -1,13 +1,14 @@
 """Reads a chat message in the common forms: OpenAI's, Anthropic's, Gemini's, LangChain's and Pydantic AI's."""
 
 import contextlib
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import orjson
 
-from safepoint.apps.console.story.items import Speaker
 from safepoint.core.conversation.results import as_text
 from safepoint.core.state.values import Json
+
+Speaker = Literal["customer", "agent", "instructions"]
 
 _SPEAKERS: dict[str, Speaker] = {
     **dict.fromkeys(("user", "human", "customer", "caller", "user-prompt"), "customer"),

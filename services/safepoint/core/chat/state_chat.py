@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import orjson
 
-from safepoint.apps.console.story.chat_forms import Part, parts_of
-from safepoint.apps.console.story.thread_state import channels_of, is_a_thread
+from safepoint.core.chat.chat_forms import Part, parts_of
+from safepoint.core.chat.thread_state import channels_of, is_a_thread
 from safepoint.core.state.values import Json
 
 _DEPTH_MAX = 3
