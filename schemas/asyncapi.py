@@ -44,7 +44,10 @@ CHANNELS = {
     ),
     Topic.DEAD_LETTERS: Channel("What a consumer could not read.", ("deadLetter",), ("consumers",), ()),
     Topic.ACCESS: Channel(
-        "Tokens, console sessions and their revocations.", ("access",), ("operator", "console"), ("gateway", "console")
+        "Tokens, console sessions and their revocations, and who exported which runs.",
+        ("access", "export"),
+        ("operator", "console"),
+        ("gateway", "console"),
     ),
 }
 
@@ -86,6 +89,7 @@ MESSAGES = {
     "mark": _message("mark.v1.json", _CUSTOMER_KEY),
     "deadLetter": _message("dead-letter.v1.json", "TOPIC:PARTITION:OFFSET of the message that was refused."),
     "access": _message("access.v1.json", "`tokens` or `sessions`."),
+    "export": _message("export.v1.json", "`exports`."),
 }
 
 

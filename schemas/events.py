@@ -11,9 +11,11 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_jso
 from pydantic_core import core_schema
 
 from safepoint.core.access.events import AccessEvent
+from safepoint.core.access.exports import ExportEvent
 from safepoint.core.customers import contacts, privacy_events, profiles
 from safepoint.core.log import dead_letters, notices, references, skips
 from safepoint.core.log import records as events
+from safepoint.core.log.exported import ExportedRun
 from safepoint.core.log.journal import Journal
 from safepoint.core.log.keys import KEY_ID_PATTERN
 from safepoint.core.log.records import Hash, Header, Kind
@@ -101,6 +103,10 @@ def _record_schema() -> JsonSchemaValue:
     return schema
 
 
+def exported_run_schema() -> JsonSchemaValue:
+    return _schema(ExportedRun)
+
+
 def event_schemas() -> dict[str, JsonSchemaValue]:
     return {
         "record.v1": _record_schema(),
@@ -112,4 +118,5 @@ def event_schemas() -> dict[str, JsonSchemaValue]:
         "mark.v1": _schema(privacy_events.PrivacyEvent),
         "dead-letter.v1": _schema(dead_letters.DeadLetter),
         "access.v1": _schema(AccessEvent),
+        "export.v1": _schema(ExportEvent),
     }

@@ -11,6 +11,8 @@ from pydantic import BaseModel
 from safepoint.adapters.frozen import is_detached
 from safepoint.adapters.postgres.database import FIRST_KEY, Database
 from safepoint.admin.access import access_events
+from safepoint.admin.export.trail import export_events
+from safepoint.common.listing import all_runs
 from safepoint.core.customers.privacy_events import PrivacyEventKind
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.errors import RunErased, RunNotFound
@@ -20,7 +22,7 @@ from safepoint.core.log.history import chain_problem
 from safepoint.core.log.outcome_words import outcome_of
 from safepoint.core.log.records import Header, Kind
 from safepoint.core.names import RunRef
-from safepoint.core.ports import EVERYTHING, Backend
+from safepoint.core.ports import EVERYTHING, Backend, RunFilter, RunSelection
 from safepoint.core.times import to_datetime
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.connection import Connection
@@ -68,7 +70,10 @@ class Selection:
 
 
 async def audit_trail(connection: Connection, settings: Settings, wanted: Selection) -> AsyncIterator[AuditEntry]:
-    """Yield the runs' records, oldest run first and in log order; then removals, privacy events, skips and access."""
+    """Yield the runs' records, oldest run first and in log order; then removals, privacy events, skips and exports.
+
+    Tokens and sign-ins come last.
+    """
     await connection.require_all_persisted(_CATCH_UP_SECONDS)
     tenant = wanted.tenant
     ref = None if wanted.run is None else RunRef(tenant, wanted.run)
@@ -121,9 +126,52 @@ async def audit_trail(connection: Connection, settings: Settings, wanted: Select
                 run_key=run_key and run_key.hex,
                 reason=reason,
             )
-    if ref is None and customer is None and not is_detached(connection.backend):
+        if is_detached(connection.backend):
+            return
+        async for entry in _export_entries(connection.backend, database, wanted):
+            yield entry
+    if ref is None and customer is None:
         async for entry in _access_entries(connection.backend, wanted):
             yield entry
+
+
+async def _export_entries(backend: Backend, database: Database, wanted: Selection) -> AsyncIterator[AuditEntry]:
+    """Yield a row for each export or replay, and one for each run that it read."""
+    only = await _keys_of_wanted_runs(backend, database, wanted)
+    async for event in export_events(backend.log):
+        if event.tenant != wanted.tenant or not wanted.since <= event.at < wanted.until:
+            continue
+        entry = AuditEntry(
+            at=to_datetime(event.at),
+            tenant=event.tenant,
+            event=f"{event.event}_started",
+            kind="export",
+            name=event.selection,
+            role="operator",
+            actor=event.actor,
+            id=event.id,
+        )
+        if only is None and not event.runs:
+            yield entry
+        if keys := [key for key in event.runs if only is None or key in only]:
+            rows = await backend.store.runs(RunFilter(event.tenant, among=RunSelection(keys, [], []), limit=len(keys)))
+            names = {row.ref.key: {"run": row.ref.id, "customer": row.head.customer} for row in rows}
+            for key in keys:
+                about = names.get(key, {"run": wanted.run, "customer": wanted.customer})
+                fields = {"event": f"run_{event.event}ed", "subject": event.export, "run_key": key}
+                yield entry.model_copy(update=about | fields)
+
+
+async def _keys_of_wanted_runs(backend: Backend, database: Database, wanted: Selection) -> set[str] | None:
+    """Return the key of the run, or those of all the runs that the customer has had. None if neither is asked for."""
+    if wanted.run is not None:
+        return {RunRef(wanted.tenant, wanted.run).key}
+    if wanted.customer is None:
+        return None
+    key = customer_key(wanted.tenant, wanted.customer)
+    runs = await all_runs(backend, RunFilter(wanted.tenant, among=RunSelection([], [wanted.customer], [key])))
+    removals = _rows(database, "audit_removals", Selection(wanted.tenant), None, key)
+    return {run.ref.key for run in runs} | {run_key.hex async for _, _, run_key, *_ in removals}
 
 
 async def _access_entries(backend: Backend, wanted: Selection) -> AsyncIterator[AuditEntry]:

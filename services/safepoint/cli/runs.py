@@ -14,6 +14,7 @@ from safepoint.cli.common import (
     with_client,
     with_stale_warning,
 )
+from safepoint.cli.export import export
 from safepoint.cli.output import (
     JsonFlag,
     console,
@@ -35,6 +36,8 @@ from safepoint.sdk.calls.run_filters import labels_of
 from safepoint.sdk.calls.settling import Settlement
 
 app = typer.Typer(no_args_is_help=True, help="Read runs, travel through their history, and put stuck ones right.")
+
+app.command()(export)
 
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 _CHECKPOINT_HELP = "A checkpoint: the start of its id, or an ISO 8601 time."

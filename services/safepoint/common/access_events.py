@@ -6,6 +6,7 @@ import time
 from pydantic import ValidationError
 
 from safepoint.core.access.events import CREDENTIAL_HOURS_MAX, AccessEvent, AccessEventKind, Credential
+from safepoint.core.access.exports import ExportEvent
 from safepoint.core.errors import ConfigError
 from safepoint.core.ports import Log, Message, Topic
 from safepoint.core.times import microseconds
@@ -39,7 +40,7 @@ def longest_revocation(kind: AccessEventKind, actor: str | None, **fields: str) 
     return AccessEvent(event=kind, v=1, id=secrets.token_hex(16), at=at, expires=expires, actor=actor, **fields)
 
 
-async def append_event(log: Log, event: AccessEvent) -> None:
+async def append_event(log: Log, event: AccessEvent | ExportEvent) -> None:
     if (count := await log.partitions(Topic.ACCESS)) != 1:
         raise ConfigError(
             f"The topic `access` has {count} partitions, and only the first is read. Delete it, run "

@@ -11,6 +11,7 @@ from tests.compatibility.surface.listing import ROOT
 
 _FROZEN = (
     "schemas/samples/*.jsonl",
+    "schemas/samples/exported-runs/*.jsonl",
     "services/safepoint/adapters/postgres/migrations/*.sql",
     "tests/compatibility/namespaces/*/*.json",
 )

@@ -144,6 +144,11 @@ def reencrypt(record: Record) -> Record:
     return replace(record, raw=record.raw[: _content_start(record)] + stored + b"}")
 
 
+def unencrypted(record: Record) -> bytes:
+    """Return the record's bytes as they would be without a key. Its hashes stay the same."""
+    return record.raw[: _content_start(record)] + _plain_body(record) + b"}"
+
+
 def _content_start(record: Record) -> int:
     return record.raw.index(CONTENT_PREFIX) + len(CONTENT_PREFIX)
 

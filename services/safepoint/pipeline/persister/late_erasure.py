@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from safepoint.common.listing import anonymous_forks
 from safepoint.common.new_records import erasure_record
-from safepoint.core.customers.owners import named_owners
+from safepoint.core.customers.owners import named_owners, owners_since
 from safepoint.core.customers.privacy_events import ErasureStatus
-from safepoint.core.customers.profiles import customer_key
 from safepoint.core.log.records import Outcome
 from safepoint.core.ports import Backend, RunRow, Topic
 from safepoint.pipeline.persister.redis_updates import RedisUpdates
@@ -30,9 +29,7 @@ async def erase_late_runs(
 
 def _erasure_of(run: RunRow, statuses: Mapping[str, ErasureStatus]) -> ErasureStatus | None:
     """Return the status of a customer who was erased at a time when the run may have had their data."""
-    since = dict(run.head.linked_customers)
-    if run.head.customer:
-        since[customer_key(run.ref.tenant, run.head.customer)] = run.head.created_at
+    since = owners_since(run.ref.tenant, run.head)
     return next((statuses[key] for key, at in since.items() if key in statuses and statuses[key].forgets(at)), None)
 
 

@@ -14,6 +14,7 @@ from safepoint.common.access_events import append_event, now, read_event
 from safepoint.common.error_text import describe_error
 from safepoint.common.tasks import Background, Batcher
 from safepoint.core.access.events import CREDENTIAL_HOURS_MAX, TOKENS_KEY, AccessEvent, Credential
+from safepoint.core.access.exports import EXPORTS_KEY
 from safepoint.core.access.ledger import Ledger
 from safepoint.core.errors import LogGap, SafepointError, Unavailable
 from safepoint.core.ports import Log, Topic
@@ -155,7 +156,7 @@ class AccessList:
         while True:
             asked_at, offset = time.monotonic(), self._offset
             page = await self._kafka.read(Topic.ACCESS, 0, offset, self._key)
-            for message in page.messages:
+            for message in (each for each in page.messages if each.key != EXPORTS_KEY):
                 if event := read_event(message):
                     self.ledger.apply(event, now())
                 else:
