@@ -2,6 +2,12 @@
 #
 #   (umask 077; set -C; infra/new-secrets.sh > .env)
 #   docker compose up --build --detach --scale persister=3
+#
+# To post to your webhooks, add SAFEPOINT_WEBHOOKS (or SAFEPOINT_HANDOFF_URL) and COMPOSE_PROFILES=handoffs to .env.
+# To take contact centres' webhooks, put their variables in .env.webhooks.
+# To change the policy, edit infra/kubernetes/base/safepoint.toml, then run `docker compose restart`.
+# To apply retention, run `docker compose run --rm retention` from cron.
+# To archive, put SAFEPOINT_ARCHIVE_URL and the store's credentials in .env.archive.
 name: safepoint
 
 x-environment: &environment

@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "services"
 UNITS = {"": 1, "bytes": 1, "KiB": 2**10, "MiB": 2**20, "s": 1, "hour": 3600, "hours": 3600, "years": 365 * 86_400}
 FIGURES = re.findall(r"([\d,]+) (\w*) ?<!-- (?:(\w+)\.)?(\w+) -->", (ROOT / "docs/reference/limits.md").read_text())
-NOT_MET_BY_USERS = {"SNAPSHOT_AFTER_BYTES_MIN", "OPEN_SESSIONS"}
+NOT_MET_BY_USERS = {"SNAPSHOT_AFTER_BYTES_MIN", "OPEN_SESSIONS", "LARGE_RECORD_BYTES", "SOURCES_LISTED_MAX"}
 
 
 def test_each_figure_is_its_constant():

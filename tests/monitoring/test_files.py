@@ -10,6 +10,8 @@ from safepoint import metrics
 from safepoint.adapters.kafka.lag import CONSUMER_TOPICS
 from safepoint.pipeline import consumers
 from safepoint.pipeline.runtime.handler import Handler
+from tests.compatibility.surface import metrics as reference
+from tests.compatibility.surface.listing import Listing
 from tests.monitoring.reading import PROMETHEUS, ROOT, alert_rules, dashboard_queries
 from tests.support.programs import debian_program
 
@@ -40,8 +42,10 @@ def test_each_alert_links_to_its_runbook_entry():
 
 
 def test_the_reference_lists_every_metric_with_its_type_and_labels():
-    page = (ROOT / "docs/operations/monitoring.md").read_text()
-    rows = re.findall(r"^\| `(safepoint_\w+)` \| (\w+) \|([^|]*)\|", page, re.MULTILINE)
+    listing = Listing()
+    reference.add_to(listing)
+    page = listing.pages["metrics.md"]
+    rows = re.findall(r"^\| `(safepoint_\w+)` \| (\w+) \|(?:([^|]*)\|)?[^|]*\|$", page, re.MULTILINE)
     assert {name: (kind, set(re.findall(r"`(\w+)`", labels))) for name, kind, labels in rows} == DEFINED
 
 

@@ -80,7 +80,7 @@ async def test_an_empty_database_is_rebuilt_and_a_run_without_its_beginning_is_r
         await sp.profiles.put("recent", tier="gold")
     await sql(settings, f'DROP SCHEMA "{settings.namespace}" CASCADE')
     await operator.run("safepoint migrate")
-    with pytest.raises(LogGap, match=r"docs/recovery\.md"):
+    with pytest.raises(LogGap, match=r"docs/operations/recovery\.md"):
         await sp.state("cut")
 
     untouched = await contents(settings), await messages_of(settings, Topic.CHECKPOINTS)

@@ -1,4 +1,8 @@
 # A VolumeSnapshotClass has no schedule and prunes nothing. This does both, with snapshot.py.
+#
+# To take a snapshot now, and keep it from being pruned:
+#   kubectl -n safepoint create job --from=cronjob/snapshot before-upgrade
+#   kubectl -n safepoint label volumesnapshot before-upgrade safepoint-scheduled-
 apiVersion: batch/v1
 kind: CronJob
 metadata:

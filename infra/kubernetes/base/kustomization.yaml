@@ -1,4 +1,17 @@
 # The services, without Kafka, Redis or Postgres. Your overlay gives the image and the addresses: see docs/operations/deploy.md.
+#
+# The pods read these objects:
+#   ConfigMap settings   Every setting that is no secret. A change restarts the services.
+#   ConfigMap policy     safepoint.toml. Give yours with `behavior: replace`.
+#   Secret safepoint     What new-secrets.sh prints, and SAFEPOINT_REDIS_PASSWORD and SAFEPOINT_KAFKA_PASSWORD if you
+#                        need them. With your own Postgres, put its password in. Each pod gets only the keys that it
+#                        needs. After a change, run `kubectl -n safepoint rollout restart deployment`.
+#   Secret webhooks      Optional: contact centres' variables, for the gateway.
+#   Secret archive       Optional: SAFEPOINT_ARCHIVE_URL and the store's credentials. No pod mounts a folder for one.
+#   Secret certificates  Optional: files, which are mounted in /etc/safepoint-certificates.
+#
+# Pods run as the ServiceAccount `default`. Associate your IAM role with it, or patch in a `serviceAccountName`.
+# If you have no webhook, remove the notifier's Deployment, ScaledObject and disruption budget with `$patch: delete`.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: safepoint

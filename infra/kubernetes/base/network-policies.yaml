@@ -1,4 +1,6 @@
 # Everything is denied but what is listed. The servers may be anywhere, so the ways to them are by port alone.
+# A load balancer that targets pods directly needs an `ipBlock` rule of your own. If Kafka's sign-in asks a token
+# endpoint, add `persister`, `gate` and `migrate` to the policy `to-https`.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -3,6 +3,15 @@
 # Groups and topics start with SAFEPOINT_NAMESPACE. `lagThreshold` is the lag allowed for each copy. Offsets are
 # committed once a second, so a copy that keeps up still shows up to a second's records. Lag that stands still is left
 # out: it means that Postgres or a receiver is down, which more copies would not cure.
+#
+# What your overlay may have to change:
+# - KEDA resolves SAFEPOINT_KAFKA from its own namespace, so give a name that works there too.
+# - For another SAFEPOINT_NAMESPACE, put that prefix in each trigger's `consumerGroup` and `topic`.
+# - For more than 12 partitions, patch the migration's `--partitions` and each `maxReplicaCount` before the first apply.
+# - For TLS or SASL, add KEDA_KAFKA_TLS=enable and KEDA_KAFKA_SASL=scram_sha512 (or scram_sha256, plaintext) to the
+#   ConfigMap `settings`. For a private CA or a client certificate, add `ca`, `cert` and `key` to the
+#   TriggerAuthentication `kafka`. For OAuth or MSK IAM, give it KEDA's own parameters.
+# - The gateway, the console and the worker are not scaled. Set their `replicas`.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:

@@ -1,11 +1,8 @@
-"""What has its reference elsewhere: routes, topics and metrics. And the files that may never change."""
+"""What has its reference elsewhere: routes and topics. And the files that may never change."""
 
 import hashlib
 import json
 
-from prometheus_client import Counter, Gauge, Histogram
-
-from safepoint import metrics
 from safepoint.core.ports import Topic
 from tests.compatibility.surface.listing import ROOT
 
@@ -21,13 +18,6 @@ def add_to(listing):
     _routes(listing)
     for topic in Topic:
         listing.fact("topic", topic.value)
-    for metric in vars(metrics).values():
-        if isinstance(metric, Counter | Gauge | Histogram):
-            (family,) = metric.describe()
-            listing.fact("metric", family.name, family.type, "by", sorted(metric._labelnames))
-    for metric, values in (each for owned in metrics._known.values() for each in owned):
-        for label, value in zip(metric._labelnames, values, strict=True):
-            listing.fact("metric", metric.describe()[0].name, f"{label}={value}")
     for path in (path for pattern in _FROZEN for path in ROOT.glob(pattern)):
         digest = hashlib.sha256(path.read_text(encoding="utf-8").encode()).hexdigest()[:32]
         listing.fact("file", path.relative_to(ROOT).as_posix(), digest)

@@ -1,4 +1,13 @@
-"""Knows how large a message each topic takes. It asks a broker on connecting, and again as the answer ages."""
+"""Knows how large a message each topic takes. It asks a broker on connecting, and again as the answer ages.
+
+A live process follows a change within about a minute. When the limit is lowered, some things no longer fit:
+
+- A state that is already saved may stay or shrink, but not grow.
+- A record that is already queued raises `StateTooLarge`, and its run is released, to be opened again.
+- A waiting message that must move to its conversation's next run is replaced by a note that names the run with it.
+- A claim whose copy does not fit stays `pending`.
+- A handoff or a reply is read by the notifier from Postgres. If its run has been archived by then, it is a dead letter.
+"""
 
 import asyncio
 import contextlib

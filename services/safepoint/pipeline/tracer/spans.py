@@ -1,6 +1,14 @@
 """Makes a span from a record's header.
 
 The OTLP messages are filled directly, which is several times faster than going through the SDK's spans.
+
+A span is exported once and never changed. So the root, an opening and `effect_started` are short, and their children
+outlast them, which gives every span of a killed or open run a parent. The tracer does not fold the log, so:
+
+- A fenced-out writer's records have spans, and two callers that start one id at once may give the root twice.
+- A cancel that races a turn's end may share that turn's span id.
+- A turn whose run is removed before the turn ends has no span, so its calls have no parent.
+- A run that is deleted and started again under its id continues the same trace.
 """
 
 from collections.abc import Iterator
