@@ -1,4 +1,8 @@
-"""Amazon Connect: contact events through EventBridge, and a flow's Lambda event through a forwarder."""
+"""Amazon Connect: contact events through EventBridge, and a flow's Lambda event through a forwarder.
+
+Assumed, as Amazon's documentation does not say: a contact event may have `customerEndpoint.address`, an end has
+`disconnectTimestamp`, and a withheld number arrives as `anonymous`.
+"""
 
 import re
 from typing import Any

@@ -1,4 +1,8 @@
-"""Genesys Cloud: conversation detail events, through EventBridge."""
+"""Genesys Cloud: conversation detail events, through EventBridge.
+
+Assumed, as Genesys's documentation does not say: numbers start with `tel:`, a withheld number is a word such as
+`anonymous`, and an outbound call's customer is in `dnis`.
+"""
 
 import re
 

@@ -1,4 +1,8 @@
-"""Twilio: Voice, Conversations and TaskRouter."""
+"""Twilio: Voice, Conversations and TaskRouter.
+
+Assumed, as Twilio's documentation does not say: a call's first request says `ringing`, tasks have the attributes
+`call_sid`, `from` and `direction`, and some carriers send a withheld number as a word's keypad digits.
+"""
 
 import hashlib
 import re

@@ -1,4 +1,8 @@
-"""Zendesk: ticket events, which are signed, and messaging events, which carry the secret itself."""
+"""Zendesk: ticket events, which are signed, and messaging events, which carry the secret itself.
+
+Assumed, as Zendesk's documentation does not say: it waits 10 s and retries a 503, ticket events name channels as its
+reference of via types does, and a new status is in `event.current` or else `detail.status`.
+"""
 
 import re
 from typing import Any

@@ -66,7 +66,11 @@ class SafepointSaver(BaseCheckpointSaver[Any]):
         new: bool = False,
         labels: Mapping[str, str] | None = None,
     ) -> ThreadBlock:
-        """Own the thread for a block, so that a second worker gets `RunBusy` before it runs any node."""
+        """Own the thread for a block, so that a second worker gets `RunBusy` before it runs any node.
+
+        `wait` is how long to wait for another owner: by default a second more than a lease, and at least 5 s. With
+        `new`, an id that has been used raises `RunExists`.
+        """
         return ThreadBlock(self._bridge, str(id), customer, wait, new, labels)
 
     async def on_decision(
@@ -172,7 +176,11 @@ class SafepointSaver(BaseCheckpointSaver[Any]):
         await self._bridge.call(maintenance.copy, str(source_thread_id), str(target_thread_id))
 
     async def acopy_from(self, source: BaseCheckpointSaver[Any], thread_ids: Iterable[str] | None = None) -> int:
-        """Copy these threads, or all, from another saver, and return how many checkpoints were new."""
+        """Copy these threads, or all, from another saver, and return how many checkpoints were new.
+
+        A thread that has gone on here is left alone, or raises `RunExists` if its source has gone on too. Metadata
+        whose name suggests a secret is dropped. Without `thread_ids`, the source's whole listing is read into memory.
+        """
 
         async def listed(config: RunnableConfig | None) -> _Found:
             return [each async for each in source.alist(config)]

@@ -1,4 +1,8 @@
-"""The capability that ties one run of an agent to the turn: its model's calls, its tools and their approvals."""
+"""The capability that ties one run of an agent to the turn: its model's calls, its tools and their approvals.
+
+It is not a `durable_exec` engine. An engine demands a name for every agent and toolset, and replays a tool's recorded
+result without the call that tells safepoint that the model has seen it.
+"""
 
 import asyncio
 import contextlib

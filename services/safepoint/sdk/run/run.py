@@ -87,7 +87,10 @@ class Run(Generic[State]):
     ) -> None:
         """Run `fn(run, *args)` as a transaction on the state, unless a step of this name is already done.
 
-        If it raises or passes `timeout`, the state is as before it. `retry` is the number of further tries.
+        If it raises or passes `timeout`, the state is as before it. `retry` is the number of further tries, with
+        a pause that doubles from 0.1 s to 10 s. Undoing a step also undoes what other tasks changed meanwhile, and a
+        boundary inside a step saves the state as it was at the step's start. If the policy lists `event` as ephemeral,
+        the step is saved only by the next boundary, and runs again after a crash before that.
         """
         check_function(fn, "a step")
         if name is None and not (name := getattr(fn, "__name__", "")).isidentifier():
@@ -149,6 +152,9 @@ class Run(Generic[State]):
         again under the same key, and a function looks the outcome up and returns None if it did not happen. The
         default is "review", unless `retry` is given. Retry only where the provider honours the key.
 
+        A look-up takes `idempotency_key`, alone or after the effect's arguments. An answer that does not fit the return
+        annotation of `fn` leaves the effect in doubt. A plain `fn` runs in a thread.
+
         With `requires=["facts.amount"]`, it raises `ContractViolation` rather than start without that fact.
         """
         check_name(name, "effect's name")
@@ -208,7 +214,11 @@ class Run(Generic[State]):
             )
 
     async def wait_for(self, signal: str, *, timeout: Duration | None = None, wait: Duration = 0) -> Signal:
-        """Take the next value sent with `Safepoint.signal`. `timeout` is a deadline that survives a resume."""
+        """Take the next value sent with `Safepoint.signal`. `timeout` is a deadline that survives a resume.
+
+        The value is consumed once a change of the state, a step or a durable checkpoint has followed it and is saved.
+        Until then a resume delivers it again. A value that is sent after the deadline is left for the next wait.
+        """
         check_name(signal, "signal's name")
         limit, wait_seconds = optional_seconds(timeout, "timeout"), seconds(wait, "wait")
         site = None if limit == 0 else self._opened.wait_site(signal)  # A wait of no length only looks for a value.

@@ -1,4 +1,15 @@
-"""Compares a replay's results with its input. Each `compare_` function returns a sentence for every difference."""
+"""Compares a replay's results with its input. Each `compare_` function returns a sentence for every difference.
+
+A transcript must have exactly its recording's messages, in order, apart from these differences of form:
+
+- System and developer prompts, empty replies, and fields such as a tool message's `name` are left out.
+- Calls have safepoint's ids, and their arguments are compared as JSON. Any but an object become `{"input": ...}`.
+- Several calls in one message become a message for each, followed by its answer. The text goes with the first.
+- A write's answer `X` becomes `applied: TOOL was carried out. Its result: X`. A call with no answer gets `null`.
+- An agent that speaks unasked does so after an empty message, which starts its turn.
+- Content parts stay as they are in a customer's message or a reply, and become their text beside a call. Any other
+  content that is not text becomes JSON text.
+"""
 
 import json
 from collections import Counter, defaultdict
