@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from safepoint.core.evidence.inference import Inference
     from safepoint.core.log.records import Evidence, EvidenceCheck, Status, Tier
     from safepoint.core.policy.model import FieldPolicy, GatePolicy, Periods, Policy, RetentionPolicy, TenantRetention
+    from safepoint.core.reports.results import Comparison, Figures, Report, Share
     from safepoint.sdk.calls.reports import (
         Checkpoint,
         EffectReport,
@@ -44,6 +45,7 @@ else:
         "core.log.records",
         "core.policy.model",
         "core.customers.context",
+        "core.reports.results",
         "sdk.calls.reports",
         "core.engine.replies",
         "core.evidence.inference",
@@ -73,6 +75,7 @@ __all__ = [
     "AssessmentRequired",
     "BadRecord",
     "Checkpoint",
+    "Comparison",
     "ConfigError",
     "Context",
     "ContractViolation",
@@ -89,6 +92,7 @@ __all__ = [
     "Evidence",
     "EvidenceCheck",
     "FieldPolicy",
+    "Figures",
     "ForkIsInert",
     "GatePolicy",
     "Handler",
@@ -111,6 +115,7 @@ __all__ = [
     "ProposalConflict",
     "Receipt",
     "Reply",
+    "Report",
     "ResultPending",
     "RetentionCounts",
     "RetentionPolicy",
@@ -130,6 +135,7 @@ __all__ = [
     "Safepoint",
     "SafepointError",
     "Session",
+    "Share",
     "Signal",
     "SignalConflict",
     "Sleep",

@@ -38,12 +38,12 @@ class Filler:
     def __init__(self, store):
         self.store, self.at, self.heads, self.changes = store, 0, {}, Changes()
 
-    def add(self, run_id, kind, tenant="t", **fields):
+    def add(self, run_id, kind, tenant="t", event="event", **fields):
         self.at += 1
         ref = RunRef(tenant, run_id)
         head = self.heads.setdefault(ref.key, Head())
         parent = None if kind in EXTERNAL_KINDS else head.id
-        record = seal(ref, kind, "event", self.at, {"salt": ""}, **{"parent": parent} | fields)
+        record = seal(ref, kind, event, self.at, {"salt": ""}, **{"parent": parent} | fields)
         add_record(self.changes, self.heads, ref.key, record)
         return record
 
@@ -56,7 +56,7 @@ class Filler:
         return self.add(run_id, Kind.DECISION, subject=subject.id, actor="reviewer", outcome=outcome)
 
     async def commit(self):
-        changes, self.changes = self.changes, Changes()
+        changes, self.changes = self.changes, Changes(tallies=self.changes.tallies)
         changes.offsets[FIRST] = ((await self.store.offsets())[FIRST], self.at)
         assert await self.store.commit(changes)
 

@@ -26,6 +26,7 @@ from safepoint.cli import (
     pr_gate,
     profiles,
     recover,
+    report,
     retention,
     reviews,
     runs,
@@ -67,6 +68,7 @@ app.command()(migrate.migrate)
 app.command()(doctor.doctor)
 app.command()(serve.serve)
 app.command()(worker.worker)
+app.command()(report.report)
 app.command()(calibrate.calibrate)
 app.command()(audit.audit)
 app.command()(erase.erase)

@@ -31,6 +31,7 @@ from safepoint.core.errors import InvalidArgument
 from safepoint.core.log.forks import set_paths
 from safepoint.core.log.records import Status
 from safepoint.core.names import DEFAULT_TENANT
+from safepoint.core.reports.traits import Trait
 from safepoint.sdk.calls.reports import RunSummary
 from safepoint.sdk.calls.run_filters import labels_of
 from safepoint.sdk.calls.settling import Settlement
@@ -65,6 +66,15 @@ def list_runs(
     until: Annotated[str | None, typer.Option(help="Begun before this time, or by the end of this day.")] = None,
     after: Annotated[str | None, typer.Option(metavar="CURSOR", help="Go on from an earlier page.")] = None,
     in_doubt: Annotated[bool, typer.Option("--in-doubt", help="Only runs with an effect in doubt.")] = False,
+    having: Annotated[Trait | None, typer.Option(case_sensitive=False, help="Only the runs behind a figure.")] = None,
+    tool: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only runs that called it, or had the trouble in --having.")
+    ] = None,
+    slower_than: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Only runs with a reply that took at least this long.")
+    ] = None,
+    without_label: Annotated[str | None, typer.Option(metavar="NAME", help="Only runs that lack this label.")] = None,
+    forks: Annotated[bool, typer.Option(help="List forks too. Reports leave them out.")] = True,
     limit: Limit = 100,
     tenant: Tenant = DEFAULT_TENANT,
     as_json: JsonFlag = False,
@@ -81,6 +91,11 @@ def list_runs(
             since=since,
             until=until,
             in_doubt=in_doubt,
+            having=having,
+            tool=tool,
+            slower_than=slower_than,
+            without_label=without_label,
+            forks=forks,
             after=after,
             limit=limit,
         ),

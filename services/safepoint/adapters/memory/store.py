@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from safepoint.adapters.memory import budgets
+import orjson
+
+from safepoint.adapters.memory import budgets, reports
 from safepoint.adapters.memory.link import Client, Link, Result, Server, remote
 from safepoint.adapters.memory.tables import Tables, copied_review, copied_run
 from safepoint.core.customers.interactions import interaction_candidates
@@ -37,6 +39,8 @@ from safepoint.core.ports import (
     SweepFilter,
     Topic,
 )
+from safepoint.core.reports.tally import Tally
+from safepoint.core.reports.traits import ReportedRun
 
 _NEVER = 2**63 - 1
 _ABOUT_CLAIMS = (Kind.CLAIM, Kind.VERDICT, Kind.DECISION)
@@ -84,7 +88,30 @@ class MemoryStore(Client[MemoryPostgres]):
         return dict(self._tables.offsets), {key: head for key in keys if (head := self._tables.head(key))}
 
     @remote
+    def heads_and_tallies(self, keys: Sequence[str]) -> tuple[dict[Partition, int], dict[str, Head], dict[str, Tally]]:
+        heads = {key: head for key in keys if (head := self._tables.head(key))}
+        return dict(self._tables.offsets), heads, {key: tally for key in keys if (tally := self._tables.tally(key))}
+
+    @remote
     def runs(self, where: RunFilter) -> list[RunRow]:
+        return list(map(copied_run, self._find_runs(where)))
+
+    @remote
+    def reported_runs(self, where: RunFilter, by: str | None) -> list[ReportedRun]:
+        return [reports.reported(self._tables, run, by) for run in self._find_runs(replace(where, forks=False))]
+
+    @remote
+    def runs_to_count(self, limit: int) -> dict[str, bytes]:
+        keys = [key for key in self._tables.runs if key not in self._tables.tallies][:limit]
+        return {key: orjson.dumps(self._tables.runs[key].head) for key in keys}
+
+    @remote
+    def save_tallies(self, tallies: Sequence[tuple[str, bytes, Tally | None]]) -> None:
+        for key, version, tally in tallies:
+            if (run := self._tables.runs.get(key)) and orjson.dumps(run.head) == version:
+                self._tables.tallies.setdefault(key, tally.to_json() if tally else None)
+
+    def _find_runs(self, where: RunFilter) -> list[RunRow]:
         found = [
             run
             for run in self._runs_of(where.tenant)
@@ -101,9 +128,12 @@ class MemoryStore(Client[MemoryPostgres]):
             and (where.until is None or run.head.created_at < where.until)
             and (where.among is None or _is_among(run, where.among))
             and (where.before is None or (run.head.created_at, run.ref.key) < where.before)
+            and (where.forks or not run.head.fork)
+            and where.without_label not in run.head.labels
+            and reports.has_figures(self._tables, run, where)
         ]
         found.sort(key=lambda run: (run.head.created_at, run.ref.key), reverse=True)
-        return list(map(copied_run, found[: where.limit]))
+        return found[: where.limit]
 
     @remote
     def run_agents(self, tenant: str, limit: int) -> list[str]:

@@ -23,12 +23,14 @@ from safepoint.core.ports import (
     RunRow,
     Sweep,
 )
+from safepoint.core.reports.tally import Tally
 
 
 @dataclass(slots=True)
 class Tables:
     offsets: dict[Partition, int]
     runs: dict[str, RunRow] = field(default_factory=dict)
+    tallies: dict[str, str | None] = field(default_factory=dict)  # As JSON. A run with no entry waits to be counted.
     entries: dict[str, tuple[Entry, ...]] = field(default_factory=dict)
     rejected: dict[tuple[str, str], tuple[Record, str]] = field(default_factory=dict)
     reviews: dict[str, ReviewRow] = field(default_factory=dict)
@@ -49,6 +51,9 @@ class Tables:
     def head(self, key: str) -> Head | None:
         return copied_run(self.runs[key]).head if key in self.runs else copy.deepcopy(self.removed.get(key))
 
+    def tally(self, key: str) -> Tally | None:
+        return Tally.from_json(stored) if (stored := self.tallies.get(key)) else None
+
     def commit(self, changes: Changes) -> bool:
         if any(self.offsets.get(partition) != start for partition, (start, _) in changes.offsets.items()):
             return False
@@ -64,6 +69,11 @@ class Tables:
             if mark.mark is PrivacyEventKind.ERASED:
                 self.profiles.pop(mark.customer_key, None)
         self.runs |= {key: copied_run(run) for key, run in changes.runs.items()}
+        for key in changes.runs:
+            if tally := changes.tallies.get(key):
+                self.tallies[key] = tally.to_json()
+            else:
+                self.tallies.pop(key, None)
         for key, entry in changes.entries:
             self.entries[key] = (*self.entries.get(key, ()), entry)
         for key, (last, kept) in changes.archived.items():
@@ -100,6 +110,7 @@ class Tables:
     def _remove(self, key: str, head: Head) -> None:
         self.removed[key] = head
         self.runs.pop(key, None)
+        self.tallies.pop(key, None)
         self.entries.pop(key, None)
         self.rejected = {place: each for place, each in self.rejected.items() if place[0] != key}
         self.reviews = {name: each for name, each in self.reviews.items() if each.ref.key != key}

@@ -17,6 +17,7 @@ from safepoint.core.log.run_queues import queue_of
 from safepoint.core.log.skips import Skipped
 from safepoint.core.names import RunRef
 from safepoint.core.ports import BudgetClaimRow, BudgetRow, Changes, ClaimRow, Entry, ProfileRow, Removal, ReviewRow
+from safepoint.core.reports.tally import Tally
 
 _NEVER = 2**63 - 1
 
@@ -28,7 +29,7 @@ def rows_of(changes: Changes) -> Iterator[tuple[str, list[tuple[Any, ...]]]]:
     yield "delete_profiles", erased
     yield "save_privacy_events", list({each.id: _privacy_event_row(each) for each in changes.marks}.values())
     yield "save_key_uses", [(key_label, *partition, at) for (key_label, partition), at in changes.key_uses.items()]
-    yield "save_runs", [_run_row(run.ref, run.head) for run in changes.runs.values()]
+    yield "save_runs", [_run_row(run.ref, run.head, changes.tallies.get(key)) for key, run in changes.runs.items()]
     yield "save_records", [_record_row(key, entry) for key, entry in changes.entries]
     archived = changes.archived.items()
     yield "drop_archived", [(key, entry.depth, entry.answer, ",".join(kept)) for key, (entry, kept) in archived]
@@ -47,7 +48,7 @@ def rows_of(changes: Changes) -> Iterator[tuple[str, list[tuple[Any, ...]]]]:
     yield "save_skips", list(map(_skip_row, changes.skipped))
 
 
-def _run_row(ref: RunRef, head: Head) -> tuple[Any, ...]:
+def _run_row(ref: RunRef, head: Head, tally: Tally | None) -> tuple[Any, ...]:
     names = (ref.key, ref.tenant, ref.id, head.customer, head.runnable_by)
     times = (head.created_at, head.updated_at, head.ended_at, head.runnable_at, head.origin)
     progress = (head.fork, head.status, bool(head.open_effects), head.snapshot_depth)
@@ -65,6 +66,7 @@ def _run_row(ref: RunRef, head: Head) -> tuple[Any, ...]:
         waiting or None,
         queue_of(head),
         *for_lists,
+        tally and tally.to_json(),
     )
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import secrets
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from pydantic import TypeAdapter
 from safepoint.adapters.postgres.database import FIRST_KEY, Database
 from safepoint.adapters.postgres.joining import joined
 from safepoint.adapters.postgres.rows import rows_of, unpack
-from safepoint.adapters.postgres.run_queries import runs_query
+from safepoint.adapters.postgres.run_queries import period_left, runs_query
 from safepoint.core.customers.interactions import RESOLUTION_RUNS
 from safepoint.core.customers.privacy_events import ErasureStatus, PrivacyEvent, statuses_after
 from safepoint.core.customers.profiles import customer_key
@@ -44,6 +45,8 @@ from safepoint.core.ports import (
     SweepFilter,
     Topic,
 )
+from safepoint.core.reports.tally import Tally
+from safepoint.core.reports.traits import ReportedRun
 from safepoint.settings import Settings
 
 _SUBJECT = TypeAdapter(Subject)
@@ -87,13 +90,25 @@ class PostgresStore(Database):
         return {(Topic(topic), partition): (offset, at) for topic, partition, offset, at in rows}
 
     async def heads(self, keys: Sequence[str]) -> tuple[dict[Partition, int], dict[str, Head]]:
-        offsets, heads = {}, {}
-        for topic, partition, next_offset, key, head in await self.fetch("heads", keys):
+        return (await self._heads(keys, with_tallies=False))[:2]
+
+    async def heads_and_tallies(
+        self, keys: Sequence[str]
+    ) -> tuple[dict[Partition, int], dict[str, Head], dict[str, Tally]]:
+        return await self._heads(keys, with_tallies=True)
+
+    async def _heads(
+        self, keys: Sequence[str], *, with_tallies: bool
+    ) -> tuple[dict[Partition, int], dict[str, Head], dict[str, Tally]]:
+        offsets, heads, tallies = {}, {}, {}
+        for topic, partition, next_offset, key, head, tally in await self.fetch("heads", keys, with_tallies):
             if key is None:
                 offsets[Topic(topic), partition] = next_offset
             else:
                 heads[key.hex] = parse_head(head)
-        return offsets, heads
+                if tally:
+                    tallies[key.hex] = Tally.from_json(tally)
+        return offsets, heads, tallies
 
     async def commit(self, changes: Changes) -> bool:
         moves = [(*each, *span, changes.last_at.get(each, 0)) for each, span in sorted(changes.offsets.items())]
@@ -127,6 +142,23 @@ class PostgresStore(Database):
     async def runs(self, where: RunFilter) -> list[RunRow]:
         name, arguments = runs_query(where)
         return list(map(_run, await self.fetch(name, *arguments)))
+
+    async def reported_runs(self, where: RunFilter, by: str | None) -> list[ReportedRun]:
+        labels = orjson.dumps(dict(where.labels)).decode() if where.labels else None
+        rows = await self.fetch(
+            "reported_runs", where.tenant, *period_left(where), where.agent, labels, by, where.limit
+        )
+        return [
+            ReportedRun(at, key.hex, group, outcome, has_customer, repeats, came_back, tally and Tally.from_json(tally))
+            for at, key, group, outcome, has_customer, repeats, came_back, tally in rows
+        ]
+
+    async def runs_to_count(self, limit: int) -> dict[str, bytes]:
+        return {key.hex: head for key, head in await self.fetch("runs_to_count", secrets.token_hex(16), limit)}
+
+    async def save_tallies(self, tallies: Sequence[tuple[str, bytes, Tally | None]]) -> None:
+        if rows := [(key, head, tally and tally.to_json()) for key, head, tally in tallies]:
+            await self.fetch("save_tallies", *zip(*rows, strict=True))
 
     async def run_agents(self, tenant: str, limit: int) -> list[str]:
         return [agent for (agent,) in await self.fetch("run_agents", tenant, limit)]

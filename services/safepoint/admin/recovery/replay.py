@@ -127,7 +127,7 @@ async def _advance(backend: Backend, position: _Position, until: int) -> int:
             changes = Changes(
                 {position.partition: (~position.offset, ~(last.offset + 1))}, {position.partition: last.at}
             )
-            _, heads = await backend.store.heads(run_keys(parsed))
+            _, heads, changes.tallies = await backend.store.heads_and_tallies(run_keys(parsed))
             await fold_batch(backend.store, parsed, heads, changes)
             await _commit(backend, changes)
             position.offset, position.last_at = last.offset + 1, last.at

@@ -13,6 +13,8 @@ from safepoint.core.log.skips import Skipped
 from safepoint.core.names import RunRef
 from safepoint.core.policy.budget_bounds import Trial
 from safepoint.core.ports.log import Partition
+from safepoint.core.reports.tally import Tally
+from safepoint.core.reports.traits import ReportedRun, Trait
 
 
 @dataclass(slots=True)
@@ -168,6 +170,8 @@ class Changes:
     offsets: dict[Partition, tuple[int, int]] = field(default_factory=dict)  # From, to.
     last_at: dict[Partition, int] = field(default_factory=dict)  # When Kafka took the last record of each.
     runs: dict[str, RunRow] = field(default_factory=dict)
+    # Begins as the stored tallies. Those of `runs` are stored again, and a run that has none is left to be counted.
+    tallies: dict[str, Tally] = field(default_factory=dict)
     notices: list[ReviewNotice] = field(default_factory=list)  # For the notifier. They are not stored.
     entries: list[tuple[str, Entry]] = field(default_factory=list)
     rejected: list[tuple[str, Record, str]] = field(default_factory=list)
@@ -218,6 +222,11 @@ class RunFilter:
     since: int | None = None  # Created at this time or later.
     until: int | None = None  # Created before this time.
     among: RunSelection | None = None
+    having: Trait | None = None
+    tool: str | None = None  # Runs that called it. A trait that is about tools must then be true of this one.
+    reply_ms_min: int | None = None  # Runs with a reply that took at least this long.
+    without_label: str | None = None
+    forks: bool = True
     before: tuple[int, str] | None = None  # The creation time and key of the previous page's last run.
     limit: int = 100
 
@@ -299,11 +308,25 @@ class Store(Protocol):
     async def heads(self, keys: Sequence[str]) -> tuple[dict[Partition, int], dict[str, Head]]:
         """Return the offsets and these runs' heads, from one snapshot."""
 
+    async def heads_and_tallies(
+        self, keys: Sequence[str]
+    ) -> tuple[dict[Partition, int], dict[str, Head], dict[str, Tally]]:
+        """As `heads`, with the tallies of the runs that have one."""
+
     async def commit(self, changes: Changes) -> bool:
         """Store the changes. Return False, with nothing stored, if any offset has moved from where they start."""
 
     async def runs(self, where: RunFilter) -> list[RunRow]:
         """Return a page of runs, newest first."""
+
+    async def reported_runs(self, where: RunFilter, by: str | None) -> list[ReportedRun]:
+        """Return a page of runs other than forks, newest first. Of the filters: tenant, period, agent and labels."""
+
+    async def runs_to_count(self, limit: int) -> dict[str, bytes]:
+        """Return the keys of some runs that wait for a tally, each with a version that its next record changes."""
+
+    async def save_tallies(self, tallies: Sequence[tuple[str, bytes, Tally | None]]) -> None:
+        """Store each run's tally, if the run still has that version. None says that it cannot be counted."""
 
     async def run_agents(self, tenant: str, limit: int) -> list[str]:
         """Return the first names of the agents and conversations that have a run."""

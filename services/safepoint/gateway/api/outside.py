@@ -6,6 +6,7 @@ from fastapi import Query
 
 from safepoint.core.limits import LIST_ROWS_MAX
 from safepoint.core.log.records import Status
+from safepoint.core.reports.traits import Trait
 from safepoint.gateway.api.replies import Done, History, Runs, RunStatus, State
 from safepoint.gateway.api.requests import SignalRequest
 from safepoint.gateway.api.routing import Id, Tenant, agent_router
@@ -33,6 +34,11 @@ async def list_runs(
     since: Annotated[str | None, Query(description="Begun since `7d` ago, a day, or an ISO 8601 time.")] = None,
     until: Annotated[str | None, Query(description="Begun before this time, or by the end of this day.")] = None,
     in_doubt: bool = False,
+    having: Annotated[Trait | None, Query(description="The runs behind one of a report's figures.")] = None,
+    tool: Annotated[str | None, Query(description="Runs that called it, or had the trouble in `having`.")] = None,
+    slower_than: Annotated[float | None, Query(description="A reply took at least so many seconds.")] = None,
+    without_label: str | None = None,
+    forks: Annotated[bool, Query(description="Reports leave forks out.")] = True,
     after: Annotated[str | None, Query(description="The `cursor` of the previous page's last run.")] = None,
     limit: Annotated[int, Query(ge=1, le=LIST_ROWS_MAX)] = 100,
 ) -> Runs:
@@ -46,6 +52,11 @@ async def list_runs(
         since=since,
         until=until,
         in_doubt=in_doubt,
+        having=having,
+        tool=tool,
+        slower_than=slower_than,
+        without_label=without_label,
+        forks=forks,
         after=after,
         limit=limit,
     )

@@ -11,10 +11,13 @@ from aiokafka import TopicPartition, errors
 from faststream import AckPolicy
 
 from safepoint.adapters.kafka.common import topic_name
+from safepoint.common.tasks import Background
 from safepoint.core.errors import LogGap
 from safepoint.core.ports import Message, Partition
 from safepoint.pipeline.persister.handler import Persister
+from safepoint.pipeline.persister.recounting import keep_recounting
 from safepoint.pipeline.runtime.consumer import Consumer
+from safepoint.pipeline.runtime.middleware import Retrier
 
 _POSITION_SECONDS = 0.2
 
@@ -22,6 +25,14 @@ _POSITION_SECONDS = 0.2
 class PersisterConsumer(Consumer):
     _ACK_POLICY = AckPolicy.MANUAL
     _handler: Persister
+
+    async def _supervise(self, retrier: Retrier, stopping: asyncio.Event) -> None:
+        background = Background()
+        background.start(keep_recounting(self._handler.backend.store))
+        try:
+            await super()._supervise(retrier, stopping)
+        finally:
+            await background.close()
 
     async def _handle(self, messages: Sequence[Message]) -> None:
         stored = await self._handler.handle(messages)

@@ -21,6 +21,7 @@ from safepoint.pipeline.persister.announcing import announce
 from safepoint.pipeline.persister.batch import Item, Parsed, fold_batch, read_item, run_key, run_keys
 from safepoint.pipeline.persister.batch_metrics import BatchMetrics
 from safepoint.pipeline.persister.late_erasure import erase_late_runs
+from safepoint.pipeline.persister.recounting import recount_before_archiving
 from safepoint.pipeline.persister.redis_updates import RedisUpdates
 from safepoint.pipeline.persister.routine import has_only_routine_records
 from safepoint.pipeline.persister.skip_search import SkipSearch
@@ -109,14 +110,15 @@ class Persister(Handler):
         parsed = await self.parse(messages, self._read_unless_skipped if self._skips.found else read_item)
         keys = run_keys(parsed)
         while True:
-            stored, heads = await self.backend.store.heads(keys)
+            stored, heads, tallies = await self.backend.store.heads_and_tallies(keys)
             await self._check_log(stored, self._partitions_to_check(firsts, stored), self._last_commit)
-            changes, counts = Changes(offsets=await self._ranges_to_store(messages, stored)), BatchMetrics()
+            changes, counts = Changes(await self._ranges_to_store(messages, stored), tallies=tallies), BatchMetrics()
             if not changes.offsets:
                 return stored
             changes.last_at = {(each.topic, each.partition): each.at for each in messages if _is_next(each, changes)}
             in_order = [(message, item) for message, item in parsed if _is_next(message, changes)]
             is_routine = has_only_routine_records(in_order, heads)
+            await recount_before_archiving(self.backend.store, in_order, changes)
             statuses = await fold_batch(self.backend.store, in_order, heads, changes, counts)
             await erase_late_runs(self.backend, self._redis, list(changes.runs.values()), statuses)
             await announce(self.backend, changes)

@@ -23,6 +23,7 @@ from safepoint.core.ports import (
     Sweep,
     entry_at,
 )
+from safepoint.core.reports.tally import Tally, accept_and_count
 
 _BUDGET_NUMBERS = range(1, 2**63)
 _NO_IDS = frozenset[str]()
@@ -63,7 +64,10 @@ def add_record(changes: Changes, heads: dict[str, Head], key: str, record: Recor
         return
     replaced = head.archive
     were_in_review = {each.id for each in head.in_review} if head.subjects else _NO_IDS
-    subjects = accept(head, record)
+    if head.id is None:
+        changes.tallies[key] = Tally()
+    tally = changes.tallies.get(key)
+    subjects = accept_and_count(head, record, tally) if tally else accept(head, record)
     if subjects and not head.fork:
         changes.notices += review_notices(record, subjects, were_in_review)
     if head.archive and record.header.kind is Kind.ARCHIVE:

@@ -17,7 +17,10 @@ from safepoint.core.log.records import EXTERNAL_KINDS, Kind, Outcome, Record, St
 from safepoint.core.log.view import data_of, view_of
 from safepoint.core.periods import Moment
 from safepoint.core.ports import EVERYTHING, HEAD_ONLY, LATEST, Backend, Entry, RunFilter, RunRow, Scope, Topic
+from safepoint.core.reports.results import Report
+from safepoint.core.reports.traits import Trait
 from safepoint.core.state.patch import Patch, make_patch
+from safepoint.sdk.calls.reporting import read_report
 from safepoint.sdk.calls.reports import Checkpoint, EffectReport, RunDetails, RunSummary
 from safepoint.sdk.calls.run_filters import run_filter
 from safepoint.sdk.chain.reader import Reader
@@ -175,6 +178,11 @@ class Inspection(Calls):
         since: Moment | None = None,
         until: Moment | None = None,
         in_doubt: bool = False,
+        having: Trait | str | None = None,
+        tool: str | None = None,
+        slower_than: float | None = None,
+        without_label: str | None = None,
+        forks: bool = True,
         after: str | None = None,
         limit: int = 100,
         tenant: str | None = None,
@@ -183,6 +191,11 @@ class Inspection(Calls):
 
         `since` and `until` bound when a run began: a datetime, a timedelta ago, or text such as "7d" or "2026-03-31".
         For the next page, pass the last run's `cursor` as `after`.
+
+        These lead from a figure of `report` to its runs, along with `forks=False`. `having` is one of `no_person`,
+        `person`, `handoff`, `approval`, `crash`, `failed_turn`, `repeat_contact`, `came_back`, `open`, `uncounted`,
+        `failed_tool`, `doubt` and `tool_trouble` (either of the last two). `tool` keeps the runs that called it, or had
+        that trouble with it. `slower_than` keeps those with a reply that took at least so many seconds.
         """
         connection = self._connected()
         where = run_filter(
@@ -196,11 +209,47 @@ class Inspection(Calls):
             since=since,
             until=until,
             in_doubt=in_doubt,
+            having=having,
+            tool=tool,
+            slower_than=slower_than,
+            without_label=without_label,
+            forks=forks,
             after=after,
             limit=limit,
         )
         await connection.persisted(Topic.CHECKPOINTS)
         return await listed_runs(connection.backend, where)
+
+    async def report(
+        self,
+        *,
+        since: Moment = "7d",
+        until: Moment | None = None,
+        by: str | None = None,
+        agent: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        every: str | None = None,
+        timezone: str = "UTC",
+        tenant: str | None = None,
+    ) -> Report:
+        """How the runs that began in a period have gone, as Postgres has them. Forks are left out.
+
+        `by` names a label, whose values are compared. `every` is "hour", "day" or "week" in `timezone`, and adds a
+        series for plots. The other arguments are as for `runs`.
+        """
+        connection, tenant = self._connected(), self._tenant(tenant)
+        await connection.persisted(Topic.CHECKPOINTS)
+        return await read_report(
+            connection.backend,
+            tenant,
+            since=since,
+            until=until,
+            by=by,
+            agent=agent,
+            labels=labels,
+            every=every,
+            timezone=timezone,
+        )
 
     async def _in_doubt(self, runs: list[RunRow]) -> list[list[str]]:
         return await effects_in_doubt(self._connected().backend, runs)

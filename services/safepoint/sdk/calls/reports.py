@@ -13,11 +13,11 @@ from safepoint.core.names import RunRef
 from safepoint.core.times import to_datetime
 
 
-class Report(BaseModel):
+class _Result(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class Checkpoint(Report):
+class Checkpoint(_Result):
     """One entry of a run's history."""
 
     id: str
@@ -44,7 +44,7 @@ class Checkpoint(Report):
         )
 
 
-class UsageReport(Report):
+class UsageReport(_Result):
     """What a run's calls of one model used. `cost` is None if some call had no price."""
 
     calls: int
@@ -64,7 +64,7 @@ class UsageReport(Report):
         )
 
 
-class RunSummary(Report):
+class RunSummary(_Result):
     """A line of a list of runs. `in_doubt` names the effects whose outcome nobody knows.
 
     `on_hold` is the run's own legal hold. One on its customer protects it too, and does not show here. The `outcome` of
@@ -114,7 +114,7 @@ class RunSummary(Report):
         )
 
 
-class EffectReport(Report):
+class EffectReport(_Result):
     """An effect of a run. Its `status` is `applied`, `rejected`, `not_applied`, `running` or `in_doubt`."""
 
     name: str
@@ -123,7 +123,7 @@ class EffectReport(Report):
     result: Any
 
 
-class Origin(Report):
+class Origin(_Result):
     """What a fork was copied from."""
 
     run: str
@@ -147,7 +147,7 @@ class RunDetails(RunSummary):
     forked_from: Origin | None
 
 
-class Review(Report):
+class Review(_Result):
     """A line of the queue. It holds nothing of the agent's conclusion.
 
     Its `status` is `open`, `expired`, `superseded`, `withdrawn`, or how it was decided, such as `refused`.
@@ -164,7 +164,7 @@ class Review(Report):
     escalations: int
 
 
-class ReviewEvent(Report):
+class ReviewEvent(_Result):
     """An assessment or a decision."""
 
     what: str

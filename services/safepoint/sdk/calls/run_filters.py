@@ -8,6 +8,7 @@ from safepoint.core.log.records import Status
 from safepoint.core.names import check_labels, check_limit, check_name
 from safepoint.core.periods import Moment, period
 from safepoint.core.ports import RunFilter
+from safepoint.core.reports.traits import WEEK_MICROSECONDS, Trait
 
 _CURSOR = re.compile(r"([0-9]{1,18})-([0-9a-f]{32})")
 
@@ -24,12 +25,23 @@ def run_filter(
     since: Moment | None = None,
     until: Moment | None = None,
     in_doubt: bool = False,
+    having: Trait | str | None = None,
+    tool: str | None = None,
+    slower_than: float | None = None,
+    without_label: str | None = None,
+    forks: bool = True,
     after: str | None = None,
     limit: int,
 ) -> RunFilter:
     if status is not None and status not in tuple(Status):
         raise InvalidArgument(f"`status` must be one of {', '.join(Status)}.")
+    if having is not None and having not in tuple(Trait):
+        raise InvalidArgument(f"`having` must be one of {', '.join(Trait)}.")
+    if slower_than is not None and not (isinstance(slower_than, int | float) and 0 <= slower_than < 1e9):
+        raise InvalidArgument("`slower_than` must be a number of seconds, such as 2.5.")
     start, end = period(since, until, now)
+    if having == Trait.CAME_BACK:  # A report counts only the runs whose week is over.
+        end = now - WEEK_MICROSECONDS if end is None else min(end, now - WEEK_MICROSECONDS)
     return RunFilter(
         tenant=tenant,
         status=None if status is None else Status(status),
@@ -40,6 +52,11 @@ def run_filter(
         since=start,
         until=end,
         with_open_effects=in_doubt,
+        having=None if having is None else Trait(having),
+        tool=None if tool is None else check_name(tool, "tool's name"),
+        reply_ms_min=None if slower_than is None else round(slower_than * 1000),
+        without_label=None if without_label is None else check_name(without_label, "label"),
+        forks=forks,
         before=None if after is None else _position(after),
         limit=check_limit(limit),
     )

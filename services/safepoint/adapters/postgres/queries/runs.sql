@@ -15,5 +15,14 @@ WHERE ($1::text IS NULL OR tenant = $1)
   AND ($15::jsonb IS NULL OR labels @> $15)
   AND ($16::uuid[] IS NULL OR key = ANY($16) OR (customer IS NOT NULL AND customer = ANY($17::text[]))
        OR (linked_customers IS NOT NULL AND linked_customers && $18::uuid[]))
+  AND ($19 OR NOT fork)
+  AND ($20::text IS NULL OR labels->>$20 IS NULL)
+  AND ($21::text IS NULL OR tally @? $21::jsonpath)
+  AND ($22::text IS NULL OR CASE $22
+       WHEN 'uncounted' THEN tally IS NULL
+       WHEN 'repeat_contact' THEN (SELECT repeat_contact FROM {schema}.reported_runs WHERE key = runs.key)
+       WHEN 'came_back' THEN (SELECT came_back FROM {schema}.reported_runs WHERE key = runs.key)
+       ELSE true END)
+  AND ($23::bigint IS NULL OR EXISTS (SELECT FROM jsonb_object_keys(tally->'reply_ms') AS ms WHERE ms::bigint >= $23))
 ORDER BY created_at DESC, key DESC
 LIMIT $9
