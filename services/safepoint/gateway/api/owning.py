@@ -30,6 +30,18 @@ Reply = TypeVar("Reply")
 
 router = agent_router("Owning a run")
 
+# A request's hash is stored, and its retry may reach a gateway of another release. So a field that 0.1.0 lacks is
+# hashed only where it is used. Add each new field of a numbered request here.
+_HASHED_IF_USED = frozenset({"function", "outcome", "requires", "result_schema", "unseen", "usage"})
+
+
+def _as_hashed(body: requests.NumberedRequest) -> str:
+    """Return the text that tells a retry from another request with the same number."""
+    fields = {name: value for name, value in vars(body).items() if value or name not in _HASHED_IF_USED}
+    if "in_doubt" in fields.keys() - body.model_fields_set:
+        fields["in_doubt"] = "retry"  # The default of 0.1.0.
+    return json.dumps(fields | {"wait": None}, sort_keys=True, default=repr)
+
 
 @dataclass(frozen=True, slots=True)
 class _Target:
@@ -44,13 +56,10 @@ class _Target:
 
     async def serve(self, body: requests.NumberedRequest, work: Callable[[RemoteRun], Awaitable[Reply]]) -> Reply:
         ticket = self.ticket(body)
-        # An unused `usage` or `outcome` is left out, so that a gateway of the last release gives the same hash.
-        given = {name: value for name, value in vars(body).items() if value or name not in ("usage", "outcome")}
-        asked = json.dumps(given | {"wait": None}, sort_keys=True, default=repr)
         prices = self.gateway.connection.policy.prices
         usage = [stated_usage(prices, **vars(each)) for each in body.usage]
         # Keyed by the lease, as the header that holds it is not encrypted.
-        request = Submission(body.seq, key_of(ticket.token, type(body).__name__, asked), usage)
+        request = Submission(body.seq, key_of(ticket.token, type(body).__name__, _as_hashed(body)), usage)
         if isinstance(body, requests.SavingRequest):
             acks = [self._ack(ticket, each) for each in body.acks]
             request = Submission(body.seq, request.digest, usage, body.state, body.steps, acks)
