@@ -119,7 +119,8 @@ def test_every_pod_is_admitted_as_restricted(cluster, manifests):
 
 def test_an_upgrade_is_accepted_once_the_migration_is_gone(cluster, overlay):
     newer = shutil.copytree(overlay, overlay.with_name("newer"))
-    (newer / "kustomization.yaml").write_text((overlay / "kustomization.yaml").read_text().replace("0.1.0", "0.2.0"))
+    kustomization = newer / "kustomization.yaml"
+    kustomization.write_text(kustomization.read_text().replace("newTag: ", "newTag: after-"))
     with pytest.raises(AssertionError, match="immutable"):
         cluster.kubectl("apply", "-k", newer)
     cluster.kubectl("delete", "job", "migrate")
