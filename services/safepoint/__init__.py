@@ -42,10 +42,10 @@ if TYPE_CHECKING:
 else:
     # The modules above, lightest first.
     _MODULES = (
+        "core.reports.results",
         "core.log.records",
         "core.policy.model",
         "core.customers.context",
-        "core.reports.results",
         "sdk.calls.reports",
         "core.engine.replies",
         "core.evidence.inference",
