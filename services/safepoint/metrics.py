@@ -1,7 +1,7 @@
 """Defines every Prometheus metric in the default registry, so that an application's /metrics has the SDK's too.
 
-A label takes its values from a short list in the code: never a run, a customer or a tenant. The one name that
-a user chooses is a conversation's, and their number is capped.
+A label takes its values from a short list in the code: never a run, a customer or a tenant. The names that
+a user chooses are those of conversations, outcomes and models, and their number is capped.
 `outcome` is what a record in the log says; `result` is how a service's own work went.
 """
 
@@ -23,6 +23,7 @@ _CALL_SECONDS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5
 _REVIEW_SECONDS = (10, 30, 60, 300, 900, 1800, 3600, 4 * 3600, 24 * 3600, 7 * 24 * 3600)
 _REPLY_SECONDS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 900, 3600)
 _CONFIDENCES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1)
+_RUN_OUTCOMES = ("completed", "failed", "canceled", "idle", "left")
 _TURN_OUTCOMES = ("answered", "interrupted", "failed")
 _TOOL_OUTCOMES = (
     "applied",
@@ -36,9 +37,13 @@ _TOOL_OUTCOMES = (
 )
 
 CONVERSATION_NAMES_MAX = 100
-_OTHER_CONVERSATIONS = "(other)"  # No conversation can have this name.
+OUTCOME_NAMES_MAX = 50
+MODEL_NAMES_MAX = 50
+_OTHER = "(other)"  # No conversation or outcome can have this name.
 
 _conversations: set[str] = set()
+_outcomes: set[str] = set()
+_models: set[str] = set()
 _known = defaultdict[str, list[tuple[Counter | Histogram, tuple[str, ...]]]](list)
 
 
@@ -50,7 +55,7 @@ def start_at_zero(owner: str) -> None:
 
 def conversation_label(name: str) -> str:
     """Return the label for a conversation's name, and start its series at zero."""
-    label = name if name in _conversations or len(_conversations) < CONVERSATION_NAMES_MAX else _OTHER_CONVERSATIONS
+    label = _capped(name, _conversations, CONVERSATION_NAMES_MAX)
     if label not in _conversations:
         _conversations.add(label)
         for metric, values in (
@@ -62,6 +67,23 @@ def conversation_label(name: str) -> str:
             for value in values:
                 metric.labels(label, value)
     return label
+
+
+def outcome_label(name: str) -> str:
+    """Return the label for a run's outcome. The built-in ones never count towards the cap."""
+    if name in _RUN_OUTCOMES:
+        return name
+    _outcomes.add(label := _capped(name, _outcomes, OUTCOME_NAMES_MAX))
+    return label
+
+
+def model_label(name: str) -> str:
+    _models.add(label := _capped(name, _models, MODEL_NAMES_MAX))
+    return label
+
+
+def _capped(name: str, seen: set[str], count_max: int) -> str:
+    return name if name in seen or len(seen) < count_max else _OTHER
 
 
 def _declare(metric: Metric, owner: str, labels: dict[str, Iterable[str]]) -> Metric:
@@ -113,7 +135,7 @@ PAUSED_PARTITIONS = _gauge(
     "paused_partitions", "Partitions that wait at a record that a consumer cannot use.", "consumer"
 )
 
-# Every consumer and the console report the lag of all consumers, because a stopped consumer cannot report its own.
+# Lag. Every consumer and the console report that of all consumers, because a stopped consumer cannot report its own.
 LAG_RECORDS = _gauge("consumer_lag_records", "Records that a consumer has yet to deal with.", "consumer", "topic")
 LAG_SECONDS = _gauge("consumer_lag_seconds", "The age of the oldest such record.", "consumer", "topic")
 RETENTION_SECONDS = _gauge("topic_retention_seconds", "How long Kafka keeps a topic's records.", "topic")
@@ -122,6 +144,14 @@ RETENTION_SECONDS = _gauge("topic_retention_seconds", "How long Kafka keeps a to
 TAKEOVERS = _counter("persister", "takeovers", "Runs resumed after an owner that neither parked nor left a hot copy.")
 REJECTED = _counter("persister", "rejected_records", "Records that the fold did not accept.", reason=Rejection)
 RUNS_ENDED = _counter("persister", "runs_ended", "Runs that ended.", status=("completed", "failed", "canceled"))
+RUN_OUTCOMES = _counter("persister", "run_outcomes", "Runs that ended, by their outcome.", outcome=_RUN_OUTCOMES)
+HANDOFFS = _counter("persister", "handoffs", "Cases that passed to a person.", cause=("asked", "failed_turn"))
+APPROVALS = _counter("persister", "approvals_requested", "Proposals and calls of tools that were put to a person.")
+MODEL_TOKENS = _counter(
+    "persister", "model_tokens", "Tokens used, of the type input (with the cached ones) or output.", model=(), type=()
+)
+MODEL_COST = _counter("persister", "model_cost", "The cost of the model calls that had a price.", model=())
+UNPRICED_CALLS = _counter("persister", "unpriced_model_calls", "Model calls that had no price.", model=())
 EFFECTS = _counter(
     "persister",
     "effects",
@@ -147,15 +177,37 @@ CLAIM_OUTCOMES = _counter(
 )
 REVIEWS_OPEN = _gauge("reviews_open", "Reviews that wait for a person.", "kind")
 REVIEW_AGE_SECONDS = _gauge("review_age_seconds", "The age of the oldest open review.", "kind")
-EFFECTS_IN_DOUBT = _gauge("effects_in_doubt", "Effects whose outcome nobody knows yet.", "waits_for")
+EFFECTS_IN_DOUBT = _gauge(
+    "effects_in_doubt", "Effects whose outcome nobody knows yet. Each waits for a retry or a person.", "waits_for"
+)
 
 # Conversations, also from the persister. `conversation_label` starts a name's series.
-TURNS = _counter("persister", "turns", "Turns that ended.", conversation=(), outcome=())
-REPLY_SECONDS = _histogram(
-    "persister", "reply_seconds", "From a message to the end of its turn.", _REPLY_SECONDS, conversation=(), outcome=()
+TURNS = _counter(
+    "persister", "turns", "Turns that ended: answered, interrupted or failed.", conversation=(), outcome=()
 )
-FAILED_ATTEMPTS = _counter("persister", "failed_attempts", "Attempts at turns that failed.", conversation=(), cause=())
-TOOL_CALLS = _counter("persister", "tool_calls", "How calls of tools came out.", conversation=(), outcome=())
+REPLY_SECONDS = _histogram(
+    "persister",
+    "reply_seconds",
+    "From a message to the end of its turn, with any wait behind other turns.",
+    _REPLY_SECONDS,
+    conversation=(),
+    outcome=(),
+)
+FAILED_ATTEMPTS = _counter(
+    "persister",
+    "failed_attempts",
+    "Attempts at turns that failed, with the cause raised or process_died.",
+    conversation=(),
+    cause=(),
+)
+TOOL_CALLS = _counter(
+    "persister",
+    "tool_calls",
+    f"How calls of tools came out: {', '.join(_TOOL_OUTCOMES)}. "
+    "A call that waits for approval or is in doubt counts again when it gets its outcome.",
+    conversation=(),
+    outcome=(),
+)
 MESSAGES_WAITING = _gauge("messages_waiting", "Messages whose turn has not ended.", "conversation")
 MESSAGE_AGE_SECONDS = _gauge("message_age_seconds", "The age of the oldest such message.", "conversation")
 
@@ -197,7 +249,13 @@ HANDOFF_POSTS = _counter("notifier", "handoff_posts", "Posts to webhooks.", resu
 # The gateway. `route` is a template such as /v1/runs/{id}, or "other".
 GATEWAY_REQUESTS = _counter("gateway", "gateway_requests", "HTTP requests answered.", route=(), status=())
 GATEWAY_SECONDS = _histogram("gateway", "gateway_request_seconds", "The time to answer.", _CALL_SECONDS, route=())
-WEBHOOKS = _counter("gateway", "webhooks", "Contact-centre webhooks received.", source=(), result=())
+WEBHOOKS = _counter(
+    "gateway",
+    "webhooks",
+    "Contact-centre webhooks received: accepted, ignored, unauthorized, invalid or unavailable.",
+    source=(),
+    result=(),
+)
 UNKNOWN_KEYWORDS = _counter(
     "gateway",
     "unknown_keywords",
@@ -207,7 +265,7 @@ UNKNOWN_KEYWORDS = _counter(
 )
 
 # The worker.
-WORKER_RUNS = _gauge("worker_runs", "Runs that a worker owns, and its limit.", "state")
+WORKER_RUNS = _gauge("worker_runs", "Runs that a worker owns (state=held), and its limit (state=limit).", "state")
 AGENT_CRASHES = _counter("worker", "agent_crashes", "Attempts in which the agent raised.")
 
 start_at_zero("sdk")

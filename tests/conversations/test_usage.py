@@ -185,3 +185,16 @@ async def test_an_outcome_is_in_lists_and_in_the_customers_context(world):
         context = await run.context()
     assert [each.outcome for each in context.recent] == ["resolved", "not-eligible"]
     assert context.profile["last_resolution"] == "card replaced"
+
+
+async def test_usage_read_from_an_effects_recorded_result_counts_once(world):
+    async def ask(idempotency_key):
+        return await completion()
+
+    for _ in range(2):
+        async with world.sp.run("r") as run:
+            usage = (await run.effect("ask", ask))["usage"]
+            run.usage(model="small", input_tokens=usage["prompt_tokens"], output_tokens=usage["completion_tokens"])
+            run.usage(model="asked-each-time", input_tokens=3, cost=0)
+
+    assert await usage_of(world, "r") == {"small": (1, 1000, 100, 0.003), "asked-each-time": (2, 6, 0, 0)}

@@ -34,6 +34,8 @@ class _Answer(llm.LLMStream):
             else:
                 delta = llm.ChoiceDelta(role="assistant", content=part)
             self._event_ch.send_nowait(llm.ChatChunk(id="answer", delta=delta))
+        usage = llm.CompletionUsage(prompt_tokens=7, completion_tokens=3, total_tokens=10)
+        self._event_ch.send_nowait(llm.ChatChunk(id="answer", usage=usage))
 
 
 class Recognizer(stt.STT):

@@ -48,7 +48,8 @@ class StreamingModel(PlainModel):
             else:
                 text += part
                 yield ResponseTextDeltaEvent.construct(type="response.output_text.delta", delta=part)
-        response = Response.construct(output=[each.model_dump() for each in output(text, calls)])
+        usage = {"input_tokens": 7, "output_tokens": 3, "total_tokens": 10}
+        response = Response.construct(output=[each.model_dump() for each in output(text, calls)], usage=usage)
         yield ResponseCompletedEvent.construct(type="response.completed", response=response)
 
 

@@ -6,6 +6,7 @@ import json
 
 from loguru import logger
 from pipecat.frames import frames
+from pipecat.metrics.metrics import LLMTokenUsage
 from pipecat.pipeline.pipeline import Pipeline
 from pipecat.pipeline.worker import PipelineWorker
 from pipecat.processors.aggregators.llm_context import LLMContext
@@ -46,6 +47,7 @@ class Model(LLMService):
                 calls.append(frames.FunctionCallFromLLM(part.name, part.id, part.arguments, frame.context))
             else:
                 await self.push_frame(frames.LLMTextFrame(part))
+        await self.start_llm_usage_metrics(LLMTokenUsage(prompt_tokens=7, completion_tokens=3, total_tokens=10))
         await self.run_function_calls(calls)
         return await self.push_frame(frames.LLMFullResponseEndFrame())
 

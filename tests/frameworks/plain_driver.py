@@ -16,6 +16,7 @@ class Driver(TextDriver):
                 else:
                     text += part
                     turn.emit(part)
+            turn.usage(model="scripted-1", input_tokens=7, output_tokens=3)
             return text, calls
 
         @sp.conversation("support")

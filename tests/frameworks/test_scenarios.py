@@ -226,3 +226,23 @@ def test_the_scripted_model_refuses_what_an_endpoint_would():
     assert problem_with([user, call, answer, user]) is None
     for history in [call], [call, user, answer], [user, answer], [call, answer, answer], [call, answer, call, answer]:
         assert problem_with(history)
+
+
+async def test_each_call_of_the_model_is_counted_once(world, connect, model):
+    customer = await connect()
+    await customer.say("refund 40")
+    await hears(customer, "Your refund is applied.")
+    await world.advance(1)
+    await customer.crash()
+    await customer.say("thanks")
+    await hears(customer, "You said thanks.")
+
+    async def counted():
+        await world.advance(1)
+        return [each for run in await world.sp.runs() for each in run.usage.values() if each.calls >= 3]
+
+    (usage,) = await until(counted, 20)
+    assert usage.calls == len(model.shown) == 3
+    assert usage.cost is None
+    if "pydantic" not in type(customer).__module__:  # Its test model estimates its tokens.
+        assert (usage.input_tokens, usage.output_tokens) == (21, 9)

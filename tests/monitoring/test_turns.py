@@ -123,3 +123,23 @@ async def test_only_unanswered_messages_are_in_the_backlog(sp, settings):
         for chat in "ab":
             await sp.send("support", chat, "Hello?", message_id="last")
         await until(lambda: counts_are({}))
+
+
+async def test_outcomes_handoffs_approvals_and_usage_are_counted_under_capped_names(world, monkeypatch):
+    for name, value_ in {"_outcomes": set(), "_models": set(), "OUTCOME_NAMES_MAX": 1, "MODEL_NAMES_MAX": 1}.items():
+        monkeypatch.setattr(metrics, name, value_)
+    grown = from_now()
+
+    for outcome, model, cost in (("resolved", "small", 0.5), ("another", "large", None), (None, "small", 0.25)):
+        async with world.sp.run() as run:
+            run.usage(model=model, input_tokens=10, output_tokens=1, cost=cost)
+            await run.propose("refund", "Fair")
+            await run.handoff("desk", "Help")
+            await run.finish(outcome=outcome)
+        await world.settle()
+
+    assert [grown("run_outcomes_total", outcome=each) for each in ("resolved", "(other)", "completed")] == [1, 1, 1]
+    assert (grown("handoffs_total", cause="asked"), grown("approvals_requested_total")) == (3, 3)
+    assert grown("model_tokens_total", model="small", type="input") == 20
+    assert grown("model_cost_total", model="small") == pytest.approx(0.75)
+    assert grown("unpriced_model_calls_total", model="(other)") == 1

@@ -11,8 +11,10 @@ from safepoint.core.engine.schema import Schema
 from safepoint.core.errors import SafepointError, StateTooLarge
 from safepoint.core.log.record_types import Saved
 from safepoint.core.log.records import Outcome
+from safepoint.core.state.values import Json
 from safepoint.integrations.langgraph.codec import Codec
 from safepoint.integrations.langgraph.latest import ROOT, LatestCheckpoints, LatestCheckpointsAsState
+from safepoint.sdk.conversation.model_calls import usage_of
 from safepoint.sdk.host import OpenRun
 from safepoint.sdk.hosting.cross_loop import wake
 from safepoint.sdk.hosting.pool import PooledRun
@@ -38,6 +40,12 @@ class OpenThread(PooledRun[LatestCheckpoints]):
 
     def link_customer_keys(self, keys: Iterable[str]) -> None:
         self._unsaved_links |= set(keys) - self.opened.head.linked_customers.keys()
+
+    def count_model_calls(self, calls: Iterable[dict[str, Json]]) -> None:
+        """Have the next record count the model calls that have these attributes."""
+        for attributes in calls:
+            if usage := usage_of(attributes, self.opened.connection.policy.prices):
+                self.opened.add_usage(usage)
 
     def enqueue(self, event: str, **fields: Any) -> None:
         """Enqueue a record of whatever is unsaved. `fields` are those of `Saved`."""

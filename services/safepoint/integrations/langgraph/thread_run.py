@@ -152,6 +152,28 @@ class ThreadRun:
     async def identify(self, customer: str) -> None:
         await self._call(lambda thread, _: thread.run.identify(customer))
 
+    async def usage(
+        self,
+        *,
+        model: str,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        cached_tokens: int = 0,
+        cost: float | None = None,
+    ) -> None:
+        """Add one model call to the thread's tokens and cost, as `Run.usage` does.
+
+        The saver itself counts each model's message that a node writes to the state, so report only other calls.
+        """
+        counts = {"input_tokens": input_tokens, "output_tokens": output_tokens, "cached_tokens": cached_tokens}
+
+        async def add(threads: Threads) -> None:
+            read_set = threads.read_sets.of(self.id, self._task or {})
+            async with threads.use(self.id, read_set.check_before_opening) as thread:
+                await thread.run.usage(model=model, cost=cost, **counts)
+
+        await self._bridge.call(add)
+
     async def finish(self, result: Any = None, *, summary: str | None = None, outcome: str | None = None) -> None:
         """End the thread, once the graph has returned. It can still be read, and takes no more turns."""
         await self._call(lambda thread, _: thread.run.finish(result, summary=summary, outcome=outcome))

@@ -31,6 +31,7 @@ from safepoint.integrations.langgraph.address import Address
 from safepoint.integrations.langgraph.codec import Codec
 from safepoint.integrations.langgraph.invocation import in_a_node
 from safepoint.integrations.langgraph.latest import ROOT, LatestCheckpoints
+from safepoint.integrations.langgraph.message_usage import new_answers
 from safepoint.integrations.langgraph.open_thread import OpenThread
 from safepoint.integrations.langgraph.read_sets import ReadSet
 from safepoint.integrations.langgraph.secret_names import is_a_plain_setting
@@ -112,10 +113,13 @@ async def put_checkpoint(
         read_set.check_parent(latest, ns, parent_id, checkpoint["id"], source)
         parent = latest.at(ns, parent_id)
         codec = _codec_for(threads, thread, read_set, is_input=ns == ROOT and source == "input")
+        values = checkpoint["channel_values"]
+        answers = new_answers(latest, map(values.get, changed)) if source == "loop" else []
         stored = checkpoints.store(codec, latest.lists, checkpoint, metadata, changed, parent_id, parent)
         previous = latest.graphs.get(ns)
         with read_set.writing(latest):
             latest.add(ns, stored)
+        thread.count_model_calls(answers)
         # What a node does to its own thread does not end the node's step.
         ends_step = latest.awaited and latest.graphs.get(ROOT) is stored and not (in_a_node() and read_set.related())
         has_breakpoints = read_set.caller is None or read_set.caller.has_breakpoints
@@ -161,9 +165,12 @@ async def put_writes(
             read_set.check_conflict(latest)
         node, channels = checkpoints.node_of(task_path, latest.at(ns, checkpoint_id)), dict(writes)
         codec = _codec_for(threads, thread, read_set, is_input=ns == ROOT and node == START)
+        # Input, and what `update_state` writes, may hold a model's messages from anywhere.
+        answers = new_answers(latest, (value for _, value in writes)) if read_set.invocation and node != START else []
         encoded = encode_writes(codec, latest, writes, task_id, task_path)
         with read_set.writing(latest):
             latest.add_writes(ns, checkpoint_id, encoded)
+        thread.count_model_calls(answers)
         thread.link_customers(address.customers)
         name = _name(node or "")
         if ERROR in channels or INTERRUPT in channels:

@@ -9,7 +9,15 @@ import weakref
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Mapping
 from typing import Any
 
-from livekit.agents import Agent, AgentSession, ConversationItemAddedEvent, ModelSettings, get_job_context, llm
+from livekit.agents import (
+    Agent,
+    AgentSession,
+    ConversationItemAddedEvent,
+    ModelSettings,
+    SessionUsageUpdatedEvent,
+    get_job_context,
+    llm,
+)
 
 from safepoint.core.conversation.results import as_text
 from safepoint.core.conversation.transcript import ChatMessage
@@ -17,6 +25,7 @@ from safepoint.core.errors import InvalidArgument
 from safepoint.integrations.livekit.speech import SpeechReporter
 from safepoint.integrations.livekit.tools import Tools, check_declared_tools
 from safepoint.sdk.client import Safepoint
+from safepoint.sdk.conversation.model_calls import chat_attributes
 from safepoint.sdk.hosting.live_call import AttachedCall, LiveCall
 
 _attached = weakref.WeakSet[AgentSession[Any]]()
@@ -68,11 +77,13 @@ class _Attachment:
         self._restored: list[llm.ChatItem] = []
         self._earlier_tool_calls = 0  # How many of those items are calls that the customer's earlier calls made.
         self._closed = asyncio.Event()
+        self._counted: dict[tuple[str, str], dict[str, int]] = {}  # Tokens, by provider and model.
 
     def start(self, exits: contextlib.AsyncExitStack) -> None:
         """Follow the session until it closes, and then close the call and `exits`."""
         exits.callback(self._reporter.close)
         self._session.on("conversation_item_added", self._on_item)
+        self._session.on("session_usage_updated", self._on_usage)
         self._session.on("close", self._hang_up)
         for name in ("start", "update_agent"):
             vars(self._session)[name] = functools.partial(self._with_checked_agent, getattr(self._session, name))
@@ -88,6 +99,22 @@ class _Attachment:
 
         if (job := get_job_context(required=False)) is not None:
             job.add_shutdown_callback(close_safepoint_call)
+
+    def _on_usage(self, event: SessionUsageUpdatedEvent) -> None:
+        """Count what each LLM has used since the last event, as LiveKit gives the session's totals after each call."""
+        for each in event.usage.model_usage:
+            if each.type != "llm_usage":
+                continue
+            totals = {
+                "input_tokens": each.input_tokens,
+                "output_tokens": each.output_tokens,
+                "cache_read_tokens": each.input_cached_tokens,
+                "cache_creation_tokens": each.input_cache_creation_tokens,
+            }
+            if totals != (before := self._counted.get((each.provider, each.model), {})):
+                self._counted[each.provider, each.model] = totals
+                added: dict[str, Any] = {name: count - before.get(name, 0) for name, count in totals.items()}
+                self.call.model_answered(chat_attributes(request_model=each.model, **added))
 
     def _hang_up(self) -> None:
         self.call.hang_up()

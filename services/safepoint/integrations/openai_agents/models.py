@@ -69,11 +69,11 @@ class ModelCalls(agents.ModelProvider):
 
         async def ask_model() -> Json:
             answer = await self._ask(model, request, streams=streams)
-            _check_final_output(answer, request["output_schema"])
             usage = _usage_of(answer)
             counts = {name: usage.get(name) for name in ("input_tokens", "output_tokens")}
             cached = usage.get("input_tokens_details", {}).get("cached_tokens")
             attributes.update(chat_attributes(**counts, cache_read_tokens=cached))
+            _check_final_output(answer, request["output_schema"])
             output = [item.model_dump(mode="json", exclude_unset=True, by_alias=True) for item in answer.output]
             return {"output": _with_new_call_ids(output, request["input"]), "tokens": usage}
 

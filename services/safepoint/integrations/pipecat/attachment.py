@@ -1,10 +1,12 @@
 """Reports a pipeline's frames to a live call, from the hooks of its processors. It adds no processor, and no wait."""
 
 import asyncio
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from pipecat.frames import frames
+from pipecat.metrics.metrics import LLMTokenUsage
 from pipecat.pipeline.worker import PipelineWorker
 from pipecat.processors.aggregators.llm_response_universal import LLMAssistantAggregator, LLMUserAggregator
 from pipecat.processors.frame_processor import FrameProcessor
@@ -14,6 +16,7 @@ from safepoint.core.conversation.transcript import ChatMessage
 from safepoint.core.errors import InvalidArgument
 from safepoint.integrations.pipecat.functions import Functions
 from safepoint.sdk.client import Safepoint
+from safepoint.sdk.conversation.model_calls import chat_attributes
 from safepoint.sdk.hosting.live_call import AttachedCall, LiveCall
 
 Processor = TypeVar("Processor")
@@ -87,6 +90,7 @@ class _Attachment:
         for llm in self._llms:
             llm.add_event_handler("on_before_process_frame", self._on_request)
             llm.add_event_handler("on_before_push_frame", self._on_models_frame)
+            vars(llm)["start_llm_usage_metrics"] = functools.partial(self._on_usage, llm, llm.start_llm_usage_metrics)
         self._assistant.add_event_handler("on_before_process_frame", self._before_agents_frame)
         self._assistant.add_event_handler("on_before_push_frame", self._on_spoken)
         self._assistant.add_event_handler("on_after_process_frame", self._after_agents_frame)
@@ -155,6 +159,19 @@ class _Attachment:
                 self._calls.update(each.tool_call_id for each in frame.function_calls)
             case frames.FunctionCallInProgressFrame():
                 self._functions.intercept(llm, frame.function_name, self._call)
+
+    async def _on_usage(self, llm: LLMService[Any], report: Callable[..., Any], tokens: LLMTokenUsage) -> None:
+        """Count a response's tokens. Pipecat pushes a frame for them only if its usage metrics are turned on."""
+        attributes = chat_attributes(
+            request_model=llm._settings.model,  # noqa: SLF001
+            # Only the total includes the cached tokens for every service.
+            input_tokens=max(tokens.prompt_tokens, tokens.total_tokens - tokens.completion_tokens),
+            output_tokens=tokens.completion_tokens,
+            cache_read_tokens=tokens.cache_read_input_tokens,
+            cache_creation_tokens=tokens.cache_creation_input_tokens,
+        )
+        self._call.model_answered(attributes)
+        await report(tokens)
 
     def _before_agents_frame(self, _: FrameProcessor, frame: frames.Frame) -> None:
         if self._starting is not None:

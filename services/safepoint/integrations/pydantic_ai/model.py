@@ -60,6 +60,7 @@ class RecordedModel(WrapperModel):
             if not outlives(turn):
                 raise
             (response,) = load(await ask_model())
+            turn.count_unrecorded_call(attributes)
         assert isinstance(response, ai.ModelResponse)
         if speaks and response.text and not has_streamed:
             turn.turn.emit(response.text)

@@ -1,4 +1,4 @@
-"""Counts a batch's takeovers, effects, decisions and turns. Only the fold knows which records were accepted."""
+"""Counts a batch's takeovers, effects, decisions, turns and usage. Only the fold knows which records were accepted."""
 
 import functools
 from collections.abc import Callable
@@ -8,10 +8,14 @@ from prometheus_client import Counter
 from safepoint import metrics
 from safepoint.core.log.fold import rejection
 from safepoint.core.log.head import ConversationHead, Head, Stage
-from safepoint.core.log.records import Header, Kind, Outcome
+from safepoint.core.log.records import FAILED_TURN, Header, Kind, Outcome
+from safepoint.core.log.usage import ModelUsage
 from safepoint.core.ports import Changes
 
-_COUNTED = frozenset({Kind.FENCE, Kind.END, Kind.CANCEL, Kind.RESULT, Kind.DOUBT, Kind.DECISION, Kind.OUTCOME})
+_COUNTED = frozenset(
+    {Kind.FENCE, Kind.END, Kind.CANCEL, Kind.RESULT, Kind.DOUBT, Kind.DECISION, Kind.OUTCOME}
+    | {Kind.HANDOFF, Kind.PROPOSAL}
+)
 _COUNTED_IN_CONVERSATIONS = frozenset({Kind.TURN, Kind.CALL, Kind.PARK, Kind.PROPOSAL})
 _SETTLED = (Outcome.APPLIED, Outcome.NOT_APPLIED, Outcome.REJECTED)
 
@@ -31,6 +35,8 @@ class BatchMetrics:
         kind = header.kind
         if head and head.conversation and kind in _COUNTED_IN_CONVERSATIONS and not rejection(head, header):
             self._add_turn(head, head.conversation, header)
+        if header.usage and head and not head.fork and not rejection(head, header):
+            self._add_usage(header.usage)
         if kind not in _COUNTED or head is None or head.fork or rejection(head, header):
             return
         count, subject = self._counts.append, head.subjects.get(header.subject or "")
@@ -43,7 +49,13 @@ class BatchMetrics:
                     self._add_effect(head, "in_doubt")
         if kind in (Kind.END, Kind.CANCEL) and not head.ended:
             ended = "failed" if header.outcome is Outcome.FAILED else "completed"
-            count(metrics.RUNS_ENDED.labels("canceled" if kind is Kind.CANCEL else ended).inc)
+            status = "canceled" if kind is Kind.CANCEL else ended
+            count(metrics.RUNS_ENDED.labels(status).inc)
+            count(metrics.RUN_OUTCOMES.labels(metrics.outcome_label(header.name or status)).inc)
+        elif kind is Kind.HANDOFF:
+            count(metrics.HANDOFFS.labels(FAILED_TURN if header.name == FAILED_TURN else "asked").inc)
+        elif kind is Kind.PROPOSAL:
+            count(metrics.APPROVALS.inc)
         elif kind is Kind.OUTCOME:
             count(metrics.CLAIM_OUTCOMES.labels("correct" if header.outcome is Outcome.CORRECT else "incorrect").inc)
         elif subject is not None:
@@ -58,6 +70,17 @@ class BatchMetrics:
                 if header.outcome not in (Outcome.ESCALATED, Outcome.EXPIRED):
                     waited = metrics.REVIEW_SECONDS.labels(subject.review_kind)
                     count(functools.partial(waited.observe, max(0, header.at - subject.since) / 1e6))
+
+    def _add_usage(self, usage: list[ModelUsage]) -> None:
+        for each in usage:
+            model = metrics.model_label(each.model)
+            amounts = [
+                (metrics.MODEL_TOKENS.labels(model, "input"), each.input_tokens),
+                (metrics.MODEL_TOKENS.labels(model, "output"), each.output_tokens),
+                *([(metrics.MODEL_COST.labels(model), each.cost)] if each.priced_calls else []),
+                (metrics.UNPRICED_CALLS.labels(model), each.unpriced_calls),
+            ]
+            self._counts += [functools.partial(counter.inc, amount) for counter, amount in amounts]
 
     def _add_effect(self, head: Head, outcome: str) -> None:
         self._counts.append(metrics.EFFECTS.labels(outcome).inc)

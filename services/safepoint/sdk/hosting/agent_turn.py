@@ -15,6 +15,7 @@ from safepoint.core.conversation.transcript import call_id
 from safepoint.core.errors import EffectRejected
 from safepoint.core.state.values import Json, thaw, through_json
 from safepoint.sdk.conversation.messaging import Messaging
+from safepoint.sdk.conversation.model_calls import usage_of
 from safepoint.sdk.conversation.tool import Tool, current_key, rejection_rules
 from safepoint.sdk.conversation.tool_calls import framework_asks_approval, framework_fixes_arguments
 from safepoint.sdk.conversation.turn import Turn, attempt_of, call_tool, recorded_calls_of
@@ -126,6 +127,12 @@ class AgentTurn:
         """
         self._attempt.unread_reports.model_asked(delegate)
         return await recorded_calls_of(self.turn).call(functools.partial(ask), branch, attributes)
+
+    def count_unrecorded_call(self, attributes: dict[str, Json]) -> None:
+        """Count the usage of a model call that a tool made after the turn was over."""
+        opened = self._attempt.owned.opened
+        if usage := usage_of(attributes, opened.connection.policy.prices):
+            opened.add_usage(usage)
 
     def find_evidence_in(self, state: Callable[[], object]) -> None:
         """Have evidence looked for in the framework's live state, and not in the form that `turn.state` stores."""

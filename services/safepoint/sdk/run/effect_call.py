@@ -51,6 +51,7 @@ class EffectCall:
                 "accept. Give it a keyword parameter `idempotency_key`, and check the other arguments."
             )
         self.name = name
+        self.was_made = False  # Its function has been called, as opposed to its result being read from the record.
         self.result_type = ResultType(fn, f"effect {name!r}")
         self.request = EffectRequest(
             name,
@@ -66,6 +67,7 @@ class EffectCall:
             self._look_up_call(key)
 
     async def invoke(self, key: str, intent_id: str) -> Any:
+        self.was_made = True
         running = self._run(self._bind(key))
         return await (observe(self, intent_id, running) if (observe := observer.get()) else running)
 

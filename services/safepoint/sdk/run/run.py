@@ -21,6 +21,7 @@ from safepoint.core.times import Duration, optional_seconds, seconds
 from safepoint.sdk.run.done import Done
 from safepoint.sdk.run.effect_call import EffectCall, InDoubt, check_function
 from safepoint.sdk.run.open_run import OpenRun
+from safepoint.sdk.run.returned_again import repeats
 from safepoint.sdk.run.steps import Step, check_retry
 
 State = TypeVar("State")
@@ -33,6 +34,7 @@ class Run(Generic[State]):
     def __init__(self, opened: OpenRun[State], caller: Caller | None = None) -> None:
         self._opened = opened
         self._caller = caller or opened.caller
+        self._recorded_result: Any = None  # Of the last effect, if its function was not called.
 
     @property
     def id(self) -> str:
@@ -173,7 +175,9 @@ class Run(Generic[State]):
             requires=required_fields(requires),
         )
         with self._opened.call():
-            return await self._opened.effect_runner.run(call, check_retry(retry), self._caller)
+            result = await self._opened.effect_runner.run(call, check_retry(retry), self._caller)
+        self._recorded_result = None if call.was_made else result
+        return result
 
     def source(self, id: str, text: str) -> Awaitable[None]:
         """Give the run a text that evidence may quote, citing `id`. The same source again stores nothing.
@@ -268,7 +272,8 @@ class Run(Generic[State]):
             self._opened.connection.policy.prices, model, input_tokens, output_tokens, cached_tokens, cost
         )
         self._opened.raise_if_closed()
-        self._opened.add_usage(usage)
+        if not repeats(usage, self._recorded_result):
+            self._opened.add_usage(usage)
         return Done()
 
     async def finish(self, result: Any = None, *, summary: str | None = None, outcome: str | None = None) -> None:

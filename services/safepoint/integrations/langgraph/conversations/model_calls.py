@@ -22,6 +22,7 @@ from safepoint.integrations.langgraph.conversations.interception import (
     within,
 )
 from safepoint.integrations.langgraph.conversations.messages import encode
+from safepoint.integrations.langgraph.message_usage import attributes_of
 from safepoint.sdk.conversation.model_calls import chat_attributes
 
 _NAMESPACE = "langgraph_checkpoint_ns"
@@ -115,7 +116,7 @@ async def _generate(
         with within(None):  # The model may be a wrapper of another.
             made.append(await original(model, messages, stop, callbacks, **options))
         answers: list[list[Any]] = made[0].generations
-        attributes.update(_usage(answers[0][0].message) if answers else {})
+        attributes.update(attributes_of(answers[0][0].message) if answers else {})
         return [[encode(scope.codec, each.message) for each in choices] for choices in answers]
 
     delegate = str(metadata.get("lc_tool_call_id")) if scope.is_in_tool else None
@@ -125,7 +126,10 @@ async def _generate(
         # A tool that has started outlives its turn. So do its calls of a model, which are then not recorded.
         if not (scope.action and scope.agent.is_over) or ((task := asyncio.current_task()) and task.cancelling()):
             raise
-        return made[0] if made else await original(model, messages, stop, callbacks, **options)
+        if not made:
+            await chat()
+            scope.agent.count_unrecorded_call(attributes)
+        return made[0]
     if not made:
         replayed = scope.codec.decode(stored, {})
         made.append(LLMResult(generations=[[ChatGeneration(message=each) for each in choices] for choices in replayed]))
@@ -143,15 +147,3 @@ def _branch(scope: Scope, metadata: dict[str, Any], prompts: list[list[BaseMessa
     tasks = [scope.tasks.get("|".join(parts[: index + 1])) for index in range(len(parts))]
     last = [next((ascii(each.text) for each in reversed(prompt) if each.type != "system"), "") for prompt in prompts]
     return fingerprint([tasks, metadata.get("lc_tool_call_id"), last])[:_BRANCH_CHARS]
-
-
-def _usage(message: AIMessage) -> dict[str, Json]:
-    usage: dict[str, Any] = dict(getattr(message, "usage_metadata", None) or {})
-    details = usage.get("input_token_details", {})
-    return chat_attributes(
-        response_model=message.response_metadata.get("model_name"),
-        input_tokens=usage.get("input_tokens"),
-        output_tokens=usage.get("output_tokens"),
-        cache_read_tokens=details.get("cache_read"),
-        cache_creation_tokens=details.get("cache_creation"),
-    )
