@@ -56,6 +56,14 @@ async def test_a_conversation_has_its_transcript_and_a_log_that_folds_to_it(worl
     assert answers(line.messages) == ["applied"]
 
 
+async def test_a_line_has_the_outcome_and_the_usage(world):
+    async with world.sp.run("case") as run:
+        run.usage(model="small", input_tokens=10, output_tokens=2, cost=0.5)
+        await run.finish(outcome="resolved")
+    (line,) = await lines(world.sp, outcome="resolved")
+    assert (line.outcome, line.usage["small"].input_tokens, line.usage["small"].cost) == ("resolved", 10, 0.5)
+
+
 async def test_a_thread_and_a_state_have_their_chat_as_messages(world):
     call = {"role": "assistant", "content": "", "tool_calls": [{"id": "c1", "name": "find", "args": {"id": 7}}]}
     said = [call, {"role": "tool", "tool_call_id": "c1", "content": "Found"}, ("ai", "It is on its way")]

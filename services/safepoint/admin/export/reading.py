@@ -55,13 +55,13 @@ def _run_of(line: bytes) -> ExportedRun | None:
 
 
 def _problem(error: ValidationError) -> str:
-    first = error.errors(include_input=False, include_url=False)[0]
+    first = error.errors(include_url=False)[0]
     if first["type"] == "json_invalid":
         return (
             f"it is not one whole JSON object ({first['msg'].removeprefix('Invalid JSON: ').replace('line 1 ', '')}). "
             f"The file needs a run on each line, in UTF-8, and may have been cut short. {_AGAIN}"
         )
-    if first["loc"] == ("v",) and first["type"] == "literal_error":
-        return f"its `v` is not {VERSION}, so a later release may have written it. Upgrade safepoint here."
+    if first["loc"] == ("v",) and isinstance(first["input"], int) and first["input"] > VERSION:
+        return f"its `v` is not {VERSION}, so a later release wrote it. Upgrade safepoint here."
     field = ".".join(map(str, first["loc"]))
     return f"it is not an exported run ({f'`{field}`: ' if field else ''}{first['msg']}). {_AGAIN}"

@@ -3,6 +3,7 @@
 People keep these files, so this is a stored format. A release may add fields. Any other change needs a new `v`.
 """
 
+from dataclasses import asdict
 from datetime import datetime
 from typing import Any, Literal, Self
 
@@ -16,6 +17,7 @@ from safepoint.core.log.codec import decode, unencrypted
 from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.head import Head
 from safepoint.core.log.records import Name, Record, Status
+from safepoint.core.log.usage import Usage
 from safepoint.core.log.view import chain_of, view_of
 from safepoint.core.names import RunRef
 from safepoint.core.policy.withholding import WITHHELD
@@ -23,6 +25,20 @@ from safepoint.core.ports import Entry
 from safepoint.core.times import to_datetime
 
 VERSION: Literal[1] = 1
+
+
+class ExportedUsage(BaseModel):
+    """What the run's calls of one model used."""
+
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int = Field(description="These are among the input tokens.")
+    cost: float | None = Field(description="Null if some call had no price.")
+
+    @classmethod
+    def of(cls, usage: Usage) -> Self:
+        return cls.model_validate(asdict(usage) | {"cost": usage.known_cost})
 
 
 class ExportedRun(BaseModel):
@@ -40,6 +56,7 @@ class ExportedRun(BaseModel):
     labels: dict[str, str] = {}
     created_at: AwareDatetime
     ended_at: AwareDatetime | None = None
+    usage: dict[str, ExportedUsage] = Field({}, description="By model.")
     withheld: bool = Field(
         False,
         description="The run has an open claim, proposal or approval that the exporter has not assessed. "
@@ -78,6 +95,7 @@ class ExportedRun(BaseModel):
             labels=head.labels,
             created_at=to_datetime(head.created_at),
             ended_at=_time(head.ended_at),
+            usage={model: ExportedUsage.of(each) for model, each in head.usage.items()},
             withheld=withheld,
             messages=_customers_side(messages) if withheld else messages,
             facts={} if withheld else journal.facts,
