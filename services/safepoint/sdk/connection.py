@@ -32,6 +32,7 @@ class Connection:
         self.loaders = loaders or Loaders()
         self.phone_region = phone_region
         self.unanswered = unanswered or UnansweredCalls()
+        self.is_in_replay = False  # Its servers are in memory, are empty, and last for one replayed turn.
         self.loop = asyncio.get_running_loop()
         self.ephemeral = EphemeralQueue(backend)
         self.hints = Hints(backend.hot)

@@ -1,7 +1,9 @@
 """A client's settings, agents and connections. A host reaches them through `setup_of`."""
 
 import asyncio
+import threading
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +33,9 @@ def _load_server_backend() -> Callable[[Settings], Backend]:
 
 AgentFunction = Callable[[Run[Any], Any], Awaitable[Any]]
 
+# Set while `safepoint replay` runs a turn. Every client then uses these sessions and their connection, not its own.
+replay_sessions: ContextVar[Sessions | None] = ContextVar("safepoint_replay_sessions", default=None)
+
 
 @dataclass(frozen=True, slots=True)
 class Agent:
@@ -55,14 +60,23 @@ class Setup:
     sessions: dict[asyncio.AbstractEventLoop, Sessions] = field(default_factory=dict)  # Of each connection.
     hosting: dict[asyncio.AbstractEventLoop, Hosting] = field(default_factory=dict, init=False)  # Likewise.
     unanswered: UnansweredCalls = field(default_factory=UnansweredCalls)  # It outlasts each connection.
+    # The thread of each replay that is running this client's handlers, if the client was unconnected at its start.
+    replay_threads: list[int] = field(default_factory=list)
 
     @property
     def live(self) -> Connection | None:
         """The oldest connection, on whichever event loop it is."""
+        if replayed := replay_sessions.get():
+            return replayed.connection
         return next(iter(self.connections.copy().values()), None)
 
     def connect(self) -> Connection:
         """Make a connection on the running loop. It replaces any that the loop has, which is the caller's to close."""
+        if self.replay_threads and threading.get_ident() not in self.replay_threads:
+            raise ConfigError(
+                "This Safepoint's handlers are being replayed, so no other thread may connect it. "
+                "In a handler, start a thread with `asyncio.to_thread`, which keeps it inside the replay."
+            )
         backend = self.backend_for(self.settings)
         connection = Connection(backend, self.policy, self.loaders, self.settings.phone_region, self.unanswered)
         self.connections[connection.loop] = connection
@@ -108,7 +122,7 @@ class Setup:
             hosting.start(self.hosts)
 
     def sessions_here(self) -> Sessions:
-        return self.sessions[self.connected_here().loop]
+        return replay_sessions.get() or self.sessions[self.connected_here().loop]
 
     def connected(self) -> Connection:
         if (connection := self.live) is None:
@@ -117,6 +131,8 @@ class Setup:
 
     def connected_here(self) -> Connection:
         """Return the running event loop's own connection."""
+        if replayed := replay_sessions.get():
+            return replayed.connection
         if (connection := self.connections.get(asyncio.get_running_loop())) is None:
             self.connected()
             raise ConfigError(

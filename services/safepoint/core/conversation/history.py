@@ -4,6 +4,7 @@ This is the part that grows with each turn. It is never written anywhere: a proc
 only the new records. So the journal and the hot copy stay small, and a late turn costs what an early one does.
 """
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -115,6 +116,7 @@ class History:
         self.sources = ConversationSources()
         self.size = 0  # In bytes, of the records that the transcript comes from.
         self.live_call: types.CallAttached | None = None  # The latest. It may have hung up.
+        self.contexts: dict[str | None, Json] = {}  # The latest that a turn has read, by the customer that it names.
         # Of the turn in hand.
         self.attempt = 0  # The depth of the record that started its latest attempt.
         self.calls: dict[CallKey, types.CallEnded] = {}
@@ -133,6 +135,17 @@ class History:
         for record in records:
             history.apply(record)
         return history
+
+    def copy_for_next_attempt(self) -> "History":
+        """Return what the attempt that starts now reads, in a copy that later records leave alone.
+
+        The copy has none of the turn's calls. It shares `messages`, which only grows, and `sources`.
+        """
+        new = copy.copy(self)
+        new.head, new.journal = self.head.copy(), self.journal.model_copy(deep=True)
+        new.turns, new.transcript, new._parts = self.turns.copy(), self.transcript.copy(), self._parts.copy()  # noqa: SLF001
+        new.calls, new.tool_calls, new.usage, new.checkpoints = {}, [], [], self.checkpoints.copy()
+        return new
 
     @property
     def is_over(self) -> bool:
@@ -250,6 +263,7 @@ class History:
 
     def _end_turn(self, ended: types.TurnEnded) -> None:
         self.turns.append(EndedTurn.of(ended, self.attempt))
+        self.contexts |= {each.get("customer"): each for each in ended.contexts or ()}
         if ended.message_id is not None:
             self.by_id[ended.message_id].turn = self.turns[-1]
         turn = conversation_of(self.journal).turn

@@ -66,6 +66,11 @@ def call_result(journal: Journal, call: ToolCalled, status: ToolStatus | None = 
     return ToolResult(status, thaw(value), f"{status}: {words}")
 
 
+def unmade_result(tool: str, status: ToolStatus) -> ToolResult:
+    """Return the result of a call that has this status, and no action in any journal."""
+    return ToolResult(status, None, f"{status}: {_WORDS[status].format(tool=tool, value=None)}")
+
+
 def says_only_applied(tool: str, result: ToolResult) -> bool:
     """Whether the result's words add nothing to the tool's value: no approval, and no earlier call."""
     return result.text == "applied: " + _WORDS["applied"].format(tool=tool, value=_shown(result.value))

@@ -348,6 +348,9 @@ class TurnEnded(Body, kind=Kind.TURN, event="turn_ended"):
     replaces: bool = False
     changes: dict[str, Json] | None = None  # A `TurnChanges`.
     chunks: int | None = None  # How many its last attempt sent to listeners, who get them before the reply.
+    # For `safepoint replay`, which runs no tool and reads no server.
+    in_tools: dict[str, str] | None = None  # For each thing that a tool's function asked of the turn, that tool.
+    contexts: list[Json] | None = None  # What `turn.context()` returned, unless an earlier turn has stored the same.
 
 
 class CallEnded(Body, kind=Kind.CALL, event="call_ended"):

@@ -49,6 +49,8 @@ class Control(Inspection):
         connection, ref = self._connected(), self._ref(id, tenant)
         check_name(signal, "signal's name")
         frozen = freeze(value, "the signal's value")
+        if connection.is_in_replay:
+            return
         if signal_id is not None:
             await send_signal(connection, ref, signal, check_name(signal_id, "signal's id"), frozen, id_is_new=False)
             return
@@ -62,6 +64,8 @@ class Control(Inspection):
         if reason is not None and not isinstance(reason, str):
             raise InvalidArgument("`reason` must be a string.")
         connection, ref = self._connected(), self._ref(id, tenant)
+        if connection.is_in_replay:
+            return
         cursor = await self._read(id, tenant, HEAD_ONLY)
         canceled = Canceled(actor=check_actor(actor), after=cursor.head.after, reason=through_json(reason, "reason"))
         canceled.span = cancel_span(ref.key, cursor.head)

@@ -1,16 +1,20 @@
 """One attempt at one turn: calls the handler, and writes the turn's end."""
 
 import asyncio
+import contextlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
+import orjson
+
 from safepoint.core.conversation.history import EndedTurn
 from safepoint.core.conversation.transcript import ChatMessage, part_heard
+from safepoint.core.customers.context import Context
 from safepoint.core.engine import turns as engine
 from safepoint.core.engine.tools import conversation_of
-from safepoint.core.errors import InvalidArgument, OutsideTurn, SafepointError
+from safepoint.core.errors import InvalidArgument, OutsideTurn, SafepointError, UnstorableValue
 from safepoint.core.log.conversation_entries import Cause
 from safepoint.core.log.journal import in_turn
 from safepoint.core.log.record_types import HandedOff, TurnEnded, TurnStarted
@@ -23,6 +27,7 @@ from safepoint.sdk.conversation.chunks import ChunkSender
 from safepoint.sdk.conversation.context import context_of
 from safepoint.sdk.conversation.follower import Follower
 from safepoint.sdk.conversation.handler import Registration
+from safepoint.sdk.conversation.tool import running_tool
 from safepoint.sdk.conversation.turn_usage import TurnUsage
 from safepoint.sdk.conversation.unread_reports import UnreadReports
 from safepoint.sdk.run.open_run import OpenRun
@@ -30,6 +35,8 @@ from safepoint.sdk.run.tracing import error_type
 
 # A sender whose deadline is this near may have gone before the reply reaches it.
 _REPLY_MARGIN_MICROSECONDS = 1_000_000
+# A larger context is not stored, so that it cannot take the room that a turn's state and reply need.
+_CONTEXT_BYTES_MAX = 256 * 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +93,8 @@ class Attempt:
         self.error: BaseException | None = None  # What the handler raised.
         self.was_stopped = False  # The error is from a write, and not from the handler.
         self.task: asyncio.Task[None] | None = None
+        self._in_tools: dict[str, str] = {}
+        self._contexts: dict[str | None, Json] = {}
         self._is_cancelled = False
         self._was_spoken = False  # In a live call, so no webhook has to deliver the reply.
 
@@ -103,6 +112,19 @@ class Attempt:
             raise asyncio.CancelledError
         if self.is_over:
             raise OutsideTurn("This turn has ended. Await every task that a turn starts before it returns.")
+
+    def note_caller(self, kind: str, name: object = "") -> None:
+        """Note that the turn is asked for something, if a tool's function asks. A replay does not run that function."""
+        if (tool := running_tool.get()) is not None:
+            self._in_tools[f"{kind}:{name}"] = tool
+
+    def note_context(self, context: Context) -> None:
+        """Have the turn's end store the context that the handler was given, so that a replay can give it the same."""
+        with contextlib.suppress(UnstorableValue):
+            stored = through_json(context.model_copy(update={"staged": False}), "the context")
+            is_new = stored != self.owned.follower.history.contexts.get(context.customer)
+            if is_new and len(orjson.dumps(stored)) <= _CONTEXT_BYTES_MAX:
+                self._contexts.setdefault(context.customer, stored)
 
     def take_preface(self) -> str | None:
         preface, self.preface = self.preface, ""
@@ -126,6 +148,7 @@ class Attempt:
         raise asyncio.CancelledError
 
     async def run(self, turn: Any) -> None:
+        running_tool.set(None)  # A tool of another conversation may have sent this turn's message.
         try:
             with self.owned.opened.tracing.within(self.span):
                 reply = await self.owned.handler.fn(turn)
@@ -236,6 +259,8 @@ class Attempt:
             error=error,
             conversation_id=history.conversation_id if notifies else None,
             chunks=self.chunks.count or None,
+            in_tools=self._in_tools.copy() or None,
+            contexts=list(self._contexts.values()) or None,
             kept=progress.kept,
             replaces=progress.replaces,
             answers=self.answers.copy() or None,

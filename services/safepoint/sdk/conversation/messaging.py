@@ -70,7 +70,7 @@ class Messaging(Calls, ABC):
             check_labels(labels),
             sessions.connection.backend.now() + microseconds(wait_seconds) if wait_seconds else None,
         )
-        return await Sender(sessions, outgoing).send(wait_seconds)
+        return await Sender(sessions, outgoing).send(0 if sessions.connection.is_in_replay else wait_seconds)
 
     def listen(
         self, name: str, id: str, after: str | None = None, *, tenant: str | None = None

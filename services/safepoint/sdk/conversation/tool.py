@@ -1,5 +1,6 @@
 """A function that `@sp.tool` has registered: its options, and its arguments as they are stored and restored."""
 
+import contextlib
 import copy
 import dis
 import functools
@@ -33,6 +34,8 @@ _FRAMEWORKS = ("agents", "langchain", "langchain_core", "langgraph", "livekit", 
 
 # Set while a tool's function or its look-up runs.
 current_key: ContextVar[str | None] = ContextVar("safepoint_idempotency_key", default=None)
+# The name of the tool whose function is running, even if that tool only reads.
+running_tool: ContextVar[str | None] = ContextVar("safepoint_running_tool", default=None)
 # From the frameworks' adapters. Each returns a reason, if an exception is its framework's way to reject a call.
 rejection_rules: set[Callable[[Exception], str | None]] = set()
 
@@ -208,7 +211,7 @@ class Tool:
         ]
         if not accepts(self.fn, tuple(args), live):
             raise BadArguments("its arguments do not fit the tool's parameters")
-        return functools.partial(_with_rejection_rules, functools.partial(self.fn, *args, **live))
+        return functools.partial(_run_function, self.name, functools.partial(self.fn, *args, **live))
 
     @functools.cached_property
     def arguments_schema(self) -> Json:
@@ -316,7 +319,9 @@ async def _with_key(key: str, call: functools.partial[Any]) -> Any:
         current_key.reset(token)
 
 
-async def _with_rejection_rules(call: functools.partial[Any]) -> Any:
+async def _run_function(tool: str, call: functools.partial[Any]) -> Any:
+    """Call a tool's function. An exception that a framework's rule counts as a rejection becomes `EffectRejected`."""
+    token = running_tool.set(tool)
     try:
         return await call_anywhere(call)
     except Exception as error:
@@ -324,3 +329,6 @@ async def _with_rejection_rules(call: functools.partial[Any]) -> Any:
             if (reason := rule(error)) is not None:
                 raise EffectRejected(reason) from error
         raise
+    finally:
+        with contextlib.suppress(ValueError):  # An abandoned coroutine is closed in another context.
+            running_tool.reset(token)

@@ -72,6 +72,7 @@ class ToolCalls:
         reported = self._reports_beside[this_call := object()] = set(+self._reporting) | attempt.unread_reports.actions
         try:
             index, call = await self._route(tool, args, kwargs, reported)
+            attempt.note_caller("tool", index)
             if tell := on_routed.get():
                 tell(call)
             if call.action and call.route == "resume" and self._actions.situation.may_make_approved(call.action):
@@ -93,7 +94,7 @@ class ToolCalls:
     ) -> tuple[int, ToolCalled]:
         """Return the call's record and its place in the turn: an earlier attempt's if one matches, or a new one."""
         try:
-            arguments = self._as_approved(tool, _checked_arguments(tool, args, kwargs))
+            arguments = self._as_approved(tool, checked_arguments(tool, args, kwargs))
         except BadArguments as error:
             return self._match(tool, {}) or self._record(tool, {}, "reject", reason=str(error))
         matched = self._match(tool, arguments)
@@ -109,7 +110,7 @@ class ToolCalls:
         ):
             with self._attempt.call_spans.of(tool.name, {"gen_ai.operation.name": "execute_tool"}) as span:
                 return await self._read(tool, arguments, span)
-        needs_approval, tried, has_yielded = await _needs_approval(tool, arguments), set[str](), False
+        needs_approval, tried, has_yielded = await approval_is_needed(tool, arguments), set[str](), False
         while True:
             self._attempt.check_running()
             knowledge = engine.Knowledge(self._attempt.progress.seen, +self._awaited, self._announced, tried, reported)
@@ -190,8 +191,7 @@ class ToolCalls:
     ) -> tuple[int, ToolCalled]:
         """Start an action. `unmade` is an earlier attempt's record of this call, whose action has not been made."""
         if missing := engine.missing_facts(tool.requires, self._opened.journal):
-            reason = f"it needs the fact {', '.join(missing)}, which is not established or is contested"
-            return self._record(tool, arguments, "refuse", reason=reason)
+            return self._record(tool, arguments, "refuse", reason=why_refused(missing))
         if unmade and not needs_approval and (key := unmade[1].action) and key not in self._opened.journal.effects:
             # Its process died before the intent. A second record would put the call in the transcript twice.
             self._attempt.take_preface()
@@ -271,7 +271,11 @@ class ToolCalls:
         return result
 
 
-def _checked_arguments(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Json]:
+def why_refused(missing_facts: list[str]) -> str:
+    return f"it needs the fact {', '.join(missing_facts)}, which is not established or is contested"
+
+
+def checked_arguments(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Json]:
     arguments = tool.stored_arguments(args, kwargs)
     if len(orjson.dumps(arguments)) > TOOL_ARGUMENTS_BYTES_MAX:
         raise BadArguments(f"its arguments are over the limit of {TOOL_ARGUMENTS_BYTES_MAX:,} bytes")
@@ -279,7 +283,7 @@ def _checked_arguments(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any
     return arguments
 
 
-async def _needs_approval(tool: Tool, arguments: dict[str, Json]) -> bool:
+async def approval_is_needed(tool: Tool, arguments: dict[str, Json]) -> bool:
     """Apply the tool's rule. One that raises or times out has not waived the approval."""
     if framework_asks_approval.get():
         return True

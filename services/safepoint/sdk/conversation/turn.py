@@ -183,7 +183,10 @@ class Turn(Generic[State]):
 
     async def context(self) -> Context:
         """The customer's profile, recent interactions and open session: as staged, or else read now."""
-        return await self._opened.sources.context()
+        context = await self._opened.sources.context()
+        if self._attempt is not None:
+            self._attempt.note_context(context)
+        return context
 
     # --- What the turn does ---
 
@@ -232,6 +235,7 @@ class Turn(Generic[State]):
 
     async def identify(self, customer: str) -> None:
         """Say whose run this is, once the caller is verified. It cannot be changed, and lasts until the run ends."""
+        self._running().note_caller("identify")
         await Run(self._opened, self._running().caller).identify(customer)
 
     def source(self, id: str, text: str) -> Awaitable[None]:
@@ -244,6 +248,7 @@ class Turn(Generic[State]):
     ) -> Verdict:
         """Put a model's inference to the gate. A verdict that is not final by `wait` comes as a later turn's event."""
         attempt = self._running()
+        attempt.note_caller("claim", field)
         run = Run(self._opened, attempt.caller)
         verdict = await run.claim(field, value, confidence=confidence, evidence=evidence, wait=wait)
         if verdict.status in ("pending", "queued_for_review"):
@@ -267,6 +272,7 @@ class Turn(Generic[State]):
         """Ask a person to decide on `action`. A decision that is not in by `wait` comes as a later turn's event."""
         attempt = self._running()
         key, expiry = in_turn(check_name(name, "proposal's name"), attempt.turn), optional_seconds(expires, "expires")
+        attempt.note_caller("proposal", name)
         decision = await self._opened.approvals.propose(
             name, conclusion, action, confidence, evidence, seconds(wait, "wait"), expiry, attempt.caller, key
         )
@@ -280,6 +286,7 @@ class Turn(Generic[State]):
         if FAILED_TURN in (queue, name):
             raise InvalidArgument(f"The name {FAILED_TURN!r} is kept for turns that fail. Use another.")
         key = in_turn(check_name(queue if name is None else name, "handoff's name"), attempt.turn)
+        attempt.note_caller("handoff", queue)
         handoff = await Run(self._opened, attempt.caller).handoff(queue, summary, name=key, wait=wait)
         if handoff.status != "pending":
             attempt.progress.answered.add(key)
@@ -294,6 +301,7 @@ class Turn(Generic[State]):
         already = self._opened.journal.conversation.timers if self._opened.journal.conversation else {}
         if delay is not None and len({*already, *timers, check_name(name, "timer's name")}) > _TIMERS_MAX:
             raise InvalidArgument(f"A conversation may have {_TIMERS_MAX} timers at once. Use a name again.")
+        self._running().note_caller("timer", name)
         timers[name] = None if delay is None else self._opened.connection.backend.now() + microseconds(delay)
 
     def usage(
@@ -326,4 +334,5 @@ class Turn(Generic[State]):
         it has its outcome.
         """
         finish = checked_finish(result, summary, outcome)
+        self._running().note_caller("finish")
         self._running().progress.finish = finish

@@ -92,6 +92,11 @@ class OpenRun(Generic[State]):
         reader: Reader | None = None,
     ) -> Self:
         """Acquire the run. `load` replaces the schema's own, and may refuse the run before anything is written."""
+        if connection.is_in_replay:
+            raise InvalidArgument(
+                "A replayed turn cannot open another run, whose effects would be made a second time. "
+                "Open it inside an `@sp.tool` function, which a replay does not run."
+            )
         backend = connection.backend
         reader = reader or Reader(backend, ref)
         opening = Opening(
