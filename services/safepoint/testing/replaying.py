@@ -1,0 +1,31 @@
+"""`safepoint replay` as an assertion."""
+
+from collections.abc import AsyncIterable, Iterable
+from os import PathLike
+from pathlib import Path
+
+from safepoint.admin.export.reading import read_export
+from safepoint.core.log.exported import ExportedRun
+from safepoint.core.times import Duration
+from safepoint.replay import ReplayReport, replay_runs
+from safepoint.sdk.client import Safepoint
+
+
+async def assert_replays_same(
+    sp: Safepoint,
+    runs: str | PathLike[str] | Iterable[ExportedRun] | AsyncIterable[ExportedRun],
+    *,
+    recorded: bool = False,
+    parallel: int = 8,
+    timeout: Duration | None = None,
+) -> ReplayReport:
+    """Replay a file from `safepoint runs export`, and raise `AssertionError` with the differences if an action differs.
+
+    It also raises if no run could be replayed. It needs no servers, and with `recorded` it asks no model.
+    """
+    __tracebackhide__ = True  # pytest then points at the caller's line.
+    given = read_export(Path(runs)) if isinstance(runs, str | PathLike) else runs
+    report = await replay_runs(sp, given, recorded=recorded, parallel=parallel, timeout=timeout)
+    if not report.passed:
+        raise AssertionError(str(report) if report.different else f"No run could be replayed. {report}")
+    return report
