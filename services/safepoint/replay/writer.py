@@ -26,6 +26,7 @@ _NOT_THE_VERDICT = {"field", "fingerprint", "follows", "place", "must_be_reviewe
 class ReplayWriter(Writer):
     def __init__(self, connection: Connection, ref: RunRef, recorded: RecordedTurn) -> None:
         head, view = recorded.history.head.copy(), View(recorded.state, recorded.history.journal.model_copy(deep=True))
+        head.ended = None  # A cancellation may have reached the log just before the turn began.
         stored = WriterState(head.id, head.depth, head.customer, head.has_boundary, view, ReadCursor(head, 0))
         super().__init__(connection.backend, connection.background, ref, new_lease(ref), stored)
         self.records: list[Record] = []
