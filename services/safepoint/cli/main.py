@@ -26,6 +26,7 @@ from safepoint.cli import (
     pr_gate,
     profiles,
     recover,
+    replay,
     report,
     retention,
     reviews,
@@ -68,6 +69,7 @@ app.command()(migrate.migrate)
 app.command()(doctor.doctor)
 app.command()(serve.serve)
 app.command()(worker.worker)
+app.command()(replay.replay)
 app.command()(report.report)
 app.command()(calibrate.calibrate)
 app.command()(audit.audit)
