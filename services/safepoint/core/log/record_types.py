@@ -71,6 +71,7 @@ class Opened(Body, kind=Kind.FENCE, subject=None):
     outcome: InHeader[Outcome | None] = None
     due: InHeader[int | None] = None
     labels: InHeader[dict[str, str] | None] = None
+    attributes: InHeader[dict[str, Json] | None] = None  # Has `OWNER_DIED` with `in_flight_until`, for reports.
     # Only if the last owner has just died: until when a call that it made may yet reach its provider.
     in_flight_until: int | None = None
 

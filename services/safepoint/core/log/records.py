@@ -88,6 +88,8 @@ EXTERNAL_KINDS = CONVERSATION_INPUTS | frozenset(
 FAILED_TURN = "failed_turn"
 # A refusal is stored as an override without a value. This is its name for people, and the attribute that marks it.
 REFUSED = "refused"
+# The attribute of a fence whose writer knows that the last owner died.
+OWNER_DIED = "owner_died"
 
 
 class Outcome(StrEnum):

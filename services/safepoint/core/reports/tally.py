@@ -13,7 +13,7 @@ import orjson
 
 from safepoint.core.log.fold import accept
 from safepoint.core.log.head import Head, Stage, Subject
-from safepoint.core.log.records import REFUSED, Header, Kind, Outcome, Record, Tier, says_refused
+from safepoint.core.log.records import OWNER_DIED, REFUSED, Header, Kind, Outcome, Record, Tier, says_refused
 from safepoint.core.log.usage import TOTAL_MAX
 
 # A run may give every effect a name of its own, and its tally is written again with each batch.
@@ -102,7 +102,8 @@ def _follows_a_crash(head: Head, header: Header) -> bool:
     if header.kind is not Kind.FENCE or header.subject is not None:
         return False
     was_hosted = head.agent is not None and head.attended and header.outcome is Outcome.ADOPTED
-    return was_hosted or any(each.stage is Stage.PENDING for each in head.open_effects)
+    is_known = head.attended and OWNER_DIED in (header.attributes or ())
+    return was_hosted or is_known or any(each.stage is Stage.PENDING for each in head.open_effects)
 
 
 def _count_tool_call(tally: Tally, head: Head, header: Header) -> None:

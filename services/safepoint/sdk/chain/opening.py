@@ -34,7 +34,7 @@ from safepoint.core.log.body import Body
 from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.head import Head, Stage, Subject
 from safepoint.core.log.record_types import Opened
-from safepoint.core.log.records import Outcome, Record
+from safepoint.core.log.records import OWNER_DIED, Outcome, Record
 from safepoint.core.log.view import View
 from safepoint.core.names import RunRef, check_labels
 from safepoint.core.ports import LATEST, Backend, Grant, Lease, LeaseState
@@ -194,6 +194,7 @@ class Opening(Generic[Loaded]):
             outcome=Outcome.ADOPTED if adopting else None,
             due=adopting.check(head) if adopting else None,
             labels=self.labels or None,
+            attributes={OWNER_DIED: True} if self.in_flight_until else None,
             in_flight_until=self.in_flight_until or None,
         )
 
