@@ -13,6 +13,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from safepoint.apps.console import answering, calibration, next_review, queue, review, run_page, runs, sign_in
+from safepoint.apps.console.overview import page as overview
 from safepoint.apps.console.rendering import render
 from safepoint.apps.console.security import SecurityMiddleware
 from safepoint.apps.console.sessions import ViewerMiddleware
@@ -40,6 +41,7 @@ def build_app(site: Site) -> ASGIApp:
         Route("/reviews/{id}/decide", answering.decide, methods=["POST"]),
         Route("/reviews/{id}/viewer", review.note_viewer, methods=["POST"]),
         *(Route(f"/reviews/{{id}}/{form}", answering.back_to_review) for form in ("assess", "decide", "viewer")),
+        Route("/overview", overview.show),
         Route("/runs", runs.list_runs),
         Route("/search", runs.search, methods=["GET", "POST"]),
         Route("/run", run_page.show),  # The id is in the query, as it may hold any character.

@@ -15,6 +15,7 @@ from starlette.responses import HTMLResponse, Response
 from safepoint.apps.console.identity import Viewer
 from safepoint.core.log.outcome_words import as_phrase
 from safepoint.core.names import key_of
+from safepoint.core.reports.wording import cost_text
 from safepoint.core.times import to_datetime
 
 
@@ -46,7 +47,7 @@ def as_label(name: str) -> str:
     return name.replace("_", " ").replace("-", " ").capitalize()
 
 
-def _outcome(name: str) -> str:
+def outcome_name(name: str) -> str:
     return {"idle": "Went quiet", "left": "Customer left"}.get(name) or as_label(name)
 
 
@@ -67,9 +68,9 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals.update(url=url)
+_TEMPLATES.globals.update(url=url, cost_text=cost_text)
 _TEMPLATES.filters.update(text=as_text, json=as_json, words=as_label, phrase=as_phrase, percent=_percent)
-_TEMPLATES.filters.update(ago=relative_time, stamp=_stamp, instant=to_datetime, outcome=_outcome)
+_TEMPLATES.filters.update(ago=relative_time, stamp=_stamp, instant=to_datetime, outcome=outcome_name)
 
 
 def render(request: Request, template: str, status: int = 200, **context: Any) -> Response:

@@ -1,6 +1,8 @@
 """The list of runs, with its search and its filters. They are in the page's address, so going back keeps them."""
 
+import contextlib
 from dataclasses import replace
+from datetime import datetime, timedelta
 from urllib.parse import urlencode
 
 from starlette.responses import Response
@@ -10,6 +12,9 @@ from safepoint.apps.console.search_tokens import decrypt_search, encrypt_search
 from safepoint.apps.console.visit import Visit, redirect, signed_in
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.limits import NAME_BYTES_MAX
+from safepoint.core.ports import RunFilter
+from safepoint.core.reports.traits import Trait
+from safepoint.core.reports.wording import seconds_text
 from safepoint.sdk.calls.inspection import listed_runs
 from safepoint.sdk.calls.run_filters import run_filter
 
@@ -19,6 +24,23 @@ CHOICES_MAX = 50
 
 _LABEL = "label."
 _FILTERS = ("since", "until", "outcome", "status", "in_doubt", "customer", "agent")
+# The filters that only the Overview's links set.
+_FIGURE_FILTERS = ("having", "tool", "slower_than", "without_label", "forks")
+_TRAIT_WORDS = {
+    Trait.NO_PERSON: "No person involved",
+    Trait.PERSON: "A person was involved",
+    Trait.HANDOFF: "Handed off",
+    Trait.APPROVAL: "Asked for approval",
+    Trait.CRASH: "Survived a crash",
+    Trait.FAILED_TURN: "A turn failed",
+    Trait.TOOL_TROUBLE: "A tool failed or was in doubt",
+    Trait.FAILED_TOOL: "A tool failed",
+    Trait.DOUBT: "A tool was in doubt",
+    Trait.REPEAT_CONTACT: "Repeat contact",
+    Trait.CAME_BACK: "Came back within a week",
+    Trait.OPEN: "Still open",
+    Trait.UNCOUNTED: "Not counted yet",
+}
 
 
 @signed_in
@@ -53,6 +75,11 @@ async def list_runs(visit: Visit) -> Response:
         since=since,
         until=None if is_backwards else until,
         in_doubt="in_doubt" in filters,
+        having=filters.get("having"),
+        tool=filters.get("tool"),
+        slower_than=_seconds(filters.get("slower_than")),
+        without_label=filters.get("without_label"),
+        forks=filters.get("forks") != "no",
         after=visit.query("after"),
         limit=PAGE_ROWS + 1,
     )
@@ -69,6 +96,12 @@ async def list_runs(visit: Visit) -> Response:
         "runs.html",
         runs=runs[:PAGE_ROWS],
         chosen=filters,
+        last_day=_last_day(until or ""),
+        figure_filters=[
+            (name, filters[name], _in_words(name, where), _address({key: kept[key] for key in kept if key != name}))
+            for name in _FIGURE_FILTERS
+            if name in filters
+        ],
         labels=labels,
         outcomes=await store.run_outcomes(tenant, CHOICES_MAX),
         label_choices={name: [] for name in labels} | await store.run_labels(tenant, CHOICES_MAX + 1),
@@ -85,7 +118,33 @@ async def list_runs(visit: Visit) -> Response:
 
 
 def _filters(given: dict[str, str]) -> dict[str, str]:
-    return {name: value for name, value in given.items() if value and (name in _FILTERS or name.startswith(_LABEL))}
+    known = (*_FILTERS, *_FIGURE_FILTERS)
+    return {name: value for name, value in given.items() if value and (name in known or name.startswith(_LABEL))}
+
+
+def _seconds(text: str | None) -> float | None:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        raise InvalidArgument("`slower_than` must be a number of seconds, such as 2.5.") from None
+
+
+def _last_day(until: str) -> str:
+    """Return the day for the "To" field. A period that stops at midnight has none of the day that starts then."""
+    with contextlib.suppress(ValueError, OverflowError):
+        if "T" in until:
+            return (datetime.fromisoformat(until) - timedelta(microseconds=1)).date().isoformat()
+    return until[:10]
+
+
+def _in_words(name: str, where: RunFilter) -> str:
+    return {
+        "having": _TRAIT_WORDS[where.having] if where.having else "",
+        "tool": f"Tool: {where.tool}",
+        "slower_than": f"A reply took {seconds_text((where.reply_ms_min or 0) / 1000)} or more",
+        "without_label": f"No label “{where.without_label}”",
+        "forks": "With forks" if where.forks else "No forks",
+    }[name]
 
 
 def _address(query: dict[str, str]) -> str:

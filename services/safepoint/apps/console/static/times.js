@@ -18,6 +18,10 @@
     }
   }
 
+  // The Overview cuts its period into days on the server, which so needs the reader's zone.
+  const overview = document.querySelector('nav a[href="/overview"]');
+  if (overview) overview.search = new URLSearchParams({ timezone: formats.short.resolvedOptions().timeZone });
+
   localise();
   new MutationObserver(localise).observe(document.body, { childList: true, subtree: true });
 })();

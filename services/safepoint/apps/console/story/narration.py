@@ -352,7 +352,8 @@ class Narration:
                 self._note("person", "canceled the run.", who=who, text=body.reason or "", is_end=True)
             case types.Ended():
                 tone: Tone = "crash" if body.outcome is Outcome.FAILED else "good"
-                words = _ENDINGS.get(body.cause or "", f"The run {body.outcome}.")
+                named = f", with the outcome “{body.cause}”" if body.cause else ""
+                words = _ENDINGS.get(body.cause or "", f"The run {body.outcome}{named}.")
                 self._note(tone, words, text=body.summary or "", value=body.result, is_end=True)
             case types.Forwarded():
                 self._note("quiet", "Unanswered messages passed from one run of the conversation to the next.")
