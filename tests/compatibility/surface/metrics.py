@@ -12,8 +12,8 @@ from tests.compatibility.surface.listing import code, table
 _INTRODUCTION = f"""# Metrics
 
 [Monitoring](../operations/monitoring.md) says how to collect these. No label names a run, a customer or a tenant. The
-label `conversation` is the name that you gave to `@sp.conversation`. Past {metrics.CONVERSATION_NAMES_MAX} names, the
-counters put the rest under `(other)`.
+names that you choose are capped at {metrics.CONVERSATION_NAMES_MAX} conversations, {metrics.OUTCOME_NAMES_MAX} outcomes
+and {metrics.MODEL_NAMES_MAX} models. The counters put any further names under `(other)`.
 
 Counters start again with their process, and work that is repeated after a crash or a restore is counted again."""
 
