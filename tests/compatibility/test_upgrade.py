@@ -188,6 +188,10 @@ async def test_an_upgrade_in_the_wrong_order_says_so_and_loses_nothing(live):
         await reviews_of(sp, "asked", 2)
         assert await new("approve", "asked") == 2
         assert await new("ask", "asked", 30) == APPROVED
+        async with sp.run("labelled", labels={"prompt": "b"}) as run:
+            await run.usage(model="small", input_tokens=100)
+            await run.finish(outcome="resolved")
+        await story.caught_up(sp)
         reply = await sp.send("support", "chat-1", "hello", message_id="m1")
         assert reply.value == "You said hello."
         await live.old.logged("persister", "later release")
@@ -196,6 +200,9 @@ async def test_an_upgrade_in_the_wrong_order_says_so_and_loses_nothing(live):
         async with consumers(live.settings, "persister", "gate"):
             await story.caught_up(sp)
             assert [each["content"] for each in await sp.transcript(reply.run)] == ["hello", "You said hello."]
+            # The old persister dropped these, and the new one finds them in the records.
+            (labelled,) = await until(lambda: sp.runs(labels={"prompt": "b"}, outcome="resolved"), 60)
+            assert (await sp.show(labelled.id)).usage["small"].input_tokens == 100
             assert await old("turn", "open", 5) == paid("open", 5)
             assert live.payments() == sorted([*entries("open", 5), "asked:1"])
 

@@ -6,6 +6,7 @@ import pytest
 
 from safepoint.core.log.records import Kind, Outcome, Tier
 from safepoint.core.names import key_of
+from safepoint.core.ports import RunFilter
 from safepoint.core.reports.traits import WEEK_MICROSECONDS as WEEK
 from safepoint.pipeline.persister.recounting import recount_page
 from safepoint.sdk.calls import reporting
@@ -154,6 +155,25 @@ async def test_a_run_without_a_tally_is_shown_as_such_until_it_is_counted(backen
     assert (await recount_page(backend.store), await recount_page(backend.store)) == (2, 0)
     found = await figures(backend)
     assert (found.uncounted, found.handoffs) == (0, 3)
+
+
+async def test_what_an_earlier_persister_dropped_from_a_head_is_restored(backend, fill):
+    new = {"labels": {"prompt": "b"}, "linked_customers": [key_of("c")], "usage": [{"model": "small", "calls": 1}]}
+    fill.add("a", Kind.FENCE, **new)
+    fill.add("a", Kind.CHECKPOINT, resumer="graph", due=5)
+    head = fill.heads[key("a")]
+    whole = head.copy()
+    head.labels, head.linked_customers, head.usage, head.resumer = {}, {}, {}, None
+    fill.changes.tallies.clear()
+    await fill.commit()
+    await backend.store.restore_head(key("a"), b"another version", whole)
+    assert await listed(backend, labels={"prompt": "b"}) == ""
+
+    assert [await recount_page(backend.store) for _ in range(3)] == [1, 1, 0]
+    assert (await backend.store.heads([key("a")]))[1] == {key("a"): whole}
+    assert await listed(backend, labels={"prompt": "b"}) == "a"
+    assert [each.ref.id for each in await backend.store.runs(RunFilter("t", linked_to=key_of("c")))] == ["a"]
+    assert [each.ref.id for each in await backend.store.runnable(["graph"], 9, None, 9)] == ["a"]
 
 
 async def test_a_run_that_was_archived_without_a_tally_is_never_counted_in_part(backend, fill):

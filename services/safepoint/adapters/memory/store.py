@@ -111,6 +111,11 @@ class MemoryStore(Client[MemoryPostgres]):
             if (run := self._tables.runs.get(key)) and orjson.dumps(run.head) == version:
                 self._tables.tallies.setdefault(key, tally.to_json() if tally else None)
 
+    @remote
+    def restore_head(self, key: str, version: bytes, head: Head) -> None:
+        if (run := self._tables.runs.get(key)) and orjson.dumps(run.head) == version:
+            self._tables.runs[key] = replace(run, head=head.copy())
+
     def _find_runs(self, where: RunFilter) -> list[RunRow]:
         found = [
             run

@@ -23,7 +23,7 @@ from safepoint.core.log.codec import parse, parse_head
 from safepoint.core.log.head import Head, ReviewKind, Subject
 from safepoint.core.log.keys import NO_KEYS, Keyring
 from safepoint.core.log.records import Header, Kind, Outcome
-from safepoint.core.log.run_queues import RunQueue
+from safepoint.core.log.run_queues import RunQueue, queue_of
 from safepoint.core.names import RunRef
 from safepoint.core.policy.budget_bounds import Trial
 from safepoint.core.ports import (
@@ -159,6 +159,12 @@ class PostgresStore(Database):
     async def save_tallies(self, tallies: Sequence[tuple[str, bytes, Tally | None]]) -> None:
         if rows := [(key, head, tally and tally.to_json()) for key, head, tally in tallies]:
             await self.fetch("save_tallies", *zip(*rows, strict=True))
+
+    async def restore_head(self, key: str, version: bytes, head: Head) -> None:
+        labels = orjson.dumps(head.labels).decode() if head.labels else None
+        for_hosts = head.runnable_by, head.runnable_at, queue_of(head)
+        for_lists = list(head.linked_customers) or None, head.end_cause, labels
+        await self.fetch("restore_head", key, version, orjson.dumps(head), *for_hosts, *for_lists)
 
     async def run_agents(self, tenant: str, limit: int) -> list[str]:
         return [agent for (agent,) in await self.fetch("run_agents", tenant, limit)]

@@ -328,6 +328,9 @@ class Store(Protocol):
     async def save_tallies(self, tallies: Sequence[tuple[str, bytes, Tally | None]]) -> None:
         """Store each run's tally, if the run still has that version. None says that it cannot be counted."""
 
+    async def restore_head(self, key: str, version: bytes, head: Head) -> None:
+        """Give the run the labels, usage, linked customers, resumer and outcome in `head`, if it has that version."""
+
     async def run_agents(self, tenant: str, limit: int) -> list[str]:
         """Return the first names of the agents and conversations that have a run."""
 
