@@ -174,7 +174,6 @@ def with_password_of(settings, secrets):
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.slow
 async def test_a_run_passes_through_the_services_of_the_compose_file(stack, manifests, secrets, centre, folder):
     settings = stack.settings(namespace=f"test_{randomness.token_hex(6)}")
     containers = from_compose(compose(with_password_of(settings, secrets), folder))

@@ -1,4 +1,4 @@
-"""The wheel as a stranger meets it: no checkout, no development packages and no servers of their own."""
+"""safepoint as a stranger installs it: no checkout, no development packages and no servers of their own."""
 
 import os
 import re
@@ -20,8 +20,15 @@ def home():
         yield Path(directory)
 
 
-def test_the_wheel_installs_its_servers_and_runs_the_demo(wheel, home, install):
-    python = install(home / "venv", wheel)
+@pytest.fixture
+def git_url(pytestconfig):
+    """The last commit of this checkout, which pip clones as it would a remote one."""
+    return f"safepoint @ git+{pytestconfig.rootpath.as_uri()}"
+
+
+@pytest.mark.parametrize("source", ["wheel", "git_url"])
+def test_an_install_gets_its_servers_and_runs_the_demo(request, source, home, install):
+    python = install(home / "venv", request.getfixturevalue(source))
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("SAFEPOINT_", "PYTHON"))}
 
     def run(*command):

@@ -39,7 +39,6 @@ def contents(store):
     return [bytes(cramjam.zstd.decompress(bytes(store.get(path).bytes()))).decode() for path in paths]
 
 
-@pytest.mark.slow
 async def test_runs_are_archived_to_s3_read_from_it_and_removed(bucket, settings, pipeline, tmp_path, monkeypatch):
     settings = changed(settings, archive_url=f"s3://{BUCKET}/cold", config=tmp_path / "safepoint.toml", **PATIENT)
     settings.config.write_text("[retention]\narchive_after_days = 0\n")

@@ -74,7 +74,6 @@ def no_password_is_logged(caplog):
     assert not [each.name for each in caplog.get_records("call") if SECRET in each.getMessage()]
 
 
-@pytest.mark.slow
 async def test_the_pipeline_works_with_the_least_rights(secured, monkeypatch):
     delivered = []
 
