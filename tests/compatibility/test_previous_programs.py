@@ -6,7 +6,9 @@ import shlex
 import pytest
 import typer
 
+from safepoint import Policy
 from safepoint.cli.main import app
+from safepoint.common.policy_file import load_policy
 from tests.support.pipeline import python
 
 PAGES = [
@@ -56,6 +58,14 @@ def test_the_documented_commands_and_flags_exist(previous_tree):
             command = command.commands[words.pop(0)]
         flags = {flag for each in command.params for flag in (*each.opts, *each.secondary_opts)}
         assert {word for word in words if word.startswith("--")} <= flags, line
+
+
+def test_the_documented_policies_load(previous_tree, tmp_path):
+    policies = [block for page in pages_of(previous_tree) for block in blocks(page, "toml")]
+    assert len(policies) == 2
+    for text in policies:
+        (path := tmp_path / "safepoint.toml").write_text(text)
+        assert load_policy(path) != Policy()
 
 
 @pytest.mark.slow

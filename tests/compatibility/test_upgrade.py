@@ -208,6 +208,38 @@ async def test_an_upgrade_in_the_wrong_order_says_so_and_loses_nothing(live):
 
 
 @pytest.mark.slow
+async def test_the_consumers_can_be_rolled_back_before_the_agents_are_upgraded(live):
+    await live.migrate()
+    old = await live.old.agent()
+    async with live.sp as sp:
+        async with consumers(live.settings, "persister", "gate"):
+            assert await old("turn", "open", 1) == paid("open", 1)
+            assert await old("ask", "asked") == ASKED
+            await old("start", "parked")
+            await story.caught_up(sp)
+        output = await live.old.command("migrate")
+        assert output.status == 0, output.err
+        for service in ("persister", "gate", "worker"):
+            await live.old.start(service)
+        assert await old("turn", "open", 2) == paid("open", 2)
+        assert await old("approve", "asked") == 2
+        assert await old("ask", "asked", 30) == APPROVED
+        await old("signal", "parked")
+        await sp.result("parked")
+        await live.check_stored([*entries("open", 2), *entries("parked", 2), "asked:1"])
+
+        # When the upgrade is made again, the reports take in what the old persister stored.
+        await live.old.stop("persister")
+        async with consumers(live.settings, "persister"):
+
+            async def is_counted():
+                return (await sp.report()).total.uncounted == 0
+
+            await until(is_counted, 60)
+            assert (await sp.report()).total.approvals.approved >= 1
+
+
+@pytest.mark.slow
 async def test_a_run_passes_between_old_and_new_owners(live):
     await live.migrate()
     sp, new = live.sp, functools.partial(agents.call, live.sp)
