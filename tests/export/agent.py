@@ -1,4 +1,4 @@
-"""An agent for the command line's tests. APPROVE_ABOVE and GREETING change it, as a deploy would."""
+"""An agent for the command line's tests. APPROVE_ABOVE, ORDER and GREETING change it, as a deploy would."""
 
 import os
 import sys
@@ -25,4 +25,4 @@ async def support(turn):
     answer = await turn.call(model, turn.message)
     if "text" in answer:
         return f"{answer['text']}. You said {turn.message}"
-    return (await refund("A1", answer["amount"])).status
+    return (await refund(os.environ.get("ORDER", "A1"), answer["amount"])).status

@@ -74,7 +74,15 @@ async def test_a_file_gives_exactly_the_conversations_that_a_changed_rule_touche
     shown = await replay()
     assert shown.status == 1 and f"Different: {runs['medium']}" in shown.out and "1 different, 2 same" in shown.out
     assert "Turn 2" in shown.out and "awaiting_approval" in shown.out and "Debugging" not in shown.out
+    assert "! changed: tool refund\n      made → approval asked\n" in shown.out
     assert (await replay("--label", "size=small")).status == (await replay(runs["talk"])).status == 0
+
+
+async def test_only_the_arguments_that_changed_are_named(offline, monkeypatch):
+    replay, runs = offline
+    monkeypatch.setenv("ORDER", "B\x1b2")
+    shown = await replay(runs["small"])
+    assert shown.status == 1 and '      order: "A1" → "B\\u001b2"\n' in shown.out and "amount:" not in shown.out
 
 
 async def test_new_wording_is_shown_as_text_and_passes(offline, monkeypatch):

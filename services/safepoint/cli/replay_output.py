@@ -1,8 +1,9 @@
 """Prints what a replay found, by conversation. What customers and models wrote is printed as text."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+from pydantic_core import to_json
 from rich import box
 from rich.padding import Padding
 from rich.table import Table
@@ -14,12 +15,13 @@ from safepoint.core.control_codes import escape_text
 from safepoint.core.conversation.readable import readable
 from safepoint.core.conversation.transcript import content_of_value
 from safepoint.core.state.values import Json
-from safepoint.replay import Action, ReplayReport, RunResult, Tokens, TurnResult
+from safepoint.replay import Action, Difference, ReplayReport, RunResult, Tokens, TurnResult
 
 # A model that is called afresh rewords nearly every reply, and that would bury the differences in actions.
 _REWORDED_RUNS_SHOWN = 3
 _SKIPPED_RUNS_SHOWN = 3  # For each reason.
 _SHOWN_CHARS_MAX = 2000  # Of a message or a reply. `--json` has them whole.
+_ABSENT = object()
 _WITHHELD = "Its turns are withheld, as it has an open review that you have not assessed."
 
 
@@ -81,7 +83,8 @@ def _print_turn(turn: TurnResult) -> None:
     cause = f"event: {turn.event}" if turn.event else f"customer: {_words(turn.message)}"
     console.print(Padding(cell(f"Turn {turn.number}, {cause}"), (0, 0, 0, 2), expand=False))
     for each in turn.differences:
-        _line(f"  ! {each.text}", "red")
+        for line in _difference_lines(each):
+            _line(f"  {readable(line, _SHOWN_CHARS_MAX)}", "red")
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, expand=True)
     table.add_column("", style="dim", no_wrap=True)
     for title in ("Recorded", "Now"):
@@ -94,8 +97,44 @@ def _print_turn(turn: TurnResult) -> None:
     console.print(Padding(table, (0, 0, 1, 2)))
 
 
+def _difference_lines(difference: Difference) -> Iterator[str]:
+    """Say what differs. Of an action that has changed, name only the changed arguments, as it may have dozens."""
+    old, new = difference.recorded, difference.new
+    if old is None or new is None:
+        yield f"! {difference.text}"
+        return
+    yield f"! changed: {new.kind} {new.name}".rstrip()
+    if old.treatment != new.treatment:
+        yield f"    {old.treatment} → {new.treatment}"
+    for path, before, after in _changes(old.arguments, new.arguments, ""):
+        yield f"    {path.removeprefix('.') or 'value'}: {before} → {after}"
+
+
+def _changes(old: Json, new: Json, path: str) -> Iterator[tuple[str, str, str]]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _changes(old.get(key, _ABSENT), new.get(key, _ABSENT), f"{path}.{key}")
+    elif isinstance(old, list) and isinstance(new, list):
+        for index, (before, after) in enumerate(itertools.zip_longest(old, new, fillvalue=_ABSENT)):
+            yield from _changes(before, after, f"{path}[{index}]")
+    elif old != new or isinstance(old, bool) != isinstance(new, bool):
+        yield path, _value(old), _value(new)
+
+
+def _value(value: Json) -> str:
+    return "(absent)" if value is _ABSENT else to_json(value).decode()
+
+
 def _actions(actions: Iterable[Action]) -> Text:
-    return Text("\n").join(cell(str(each)) for each in actions) or Text("(none)")
+    """Return a line for each action, cut to its column. The lines above the table have what differs in full."""
+    lines = Text("\n", no_wrap=True, overflow="ellipsis")
+    return lines.join(map(_action, actions)) or Text("(none)")
+
+
+def _action(action: Action) -> Text:
+    name = action.name if action.kind == "tool" else f"{action.kind} {action.name}".rstrip()
+    arguments = "" if action.arguments is None else _value(action.arguments)
+    return cell(" ".join(filter(None, (name, action.treatment and f"({action.treatment})", arguments))))
 
 
 def _words(value: Json) -> str:
