@@ -13,6 +13,7 @@ from tests.console.browsing import office_on
 from tests.console.harness import console_on, person
 from tests.console.reading import PHONE
 from tests.support.programs import debian_program
+from tests.support.waiting import until
 
 MARKUP = '<b id="from-label">new'
 
@@ -125,3 +126,17 @@ async def test_a_period_is_shown_or_refused_beside_its_form(reviewer, query, sta
     assert response.status_code == status
     assert shown in response.text
     assert "Compare by label" in response.text
+
+
+async def test_outcome_and_usage_reach_the_page_and_the_customers_context_through_real_servers(sp, sign_in):
+    async with sp.run("case", customer="c-1") as run:
+        run.usage(model="small", input_tokens=1200, cost=1.5)
+        await run.finish("card replaced", outcome="resolved")
+    await until(lambda: sp.runs(outcome="resolved"))
+
+    page = (await (await sign_in("lead")).get("/overview")).text
+    assert "<bdi>Resolved</bdi> <b>1</b>" in page
+    assert "<td>1,200</td><td>0</td><td>1.50</td>" in page
+    async with sp.run(customer="c-1") as run:
+        context = await run.context()
+    assert (context.recent[0].outcome, context.profile["last_resolution"]) == ("resolved", "card replaced")

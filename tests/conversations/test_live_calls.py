@@ -191,6 +191,21 @@ async def test_an_action_from_before_verification_is_neither_asked_twice_nor_lef
     assert said(await phone.transcript())[-1] == ("assistant", "It is approved.")
 
 
+async def test_a_calls_labels_outcome_and_usage_are_its_runs_also_after_its_last_turn(world):
+    conversation(world.sp, "support")
+    phone = await Phone.ring(world, customer="c-1", labels={"channel": "voice"})
+    phone.call.usage(model="small", input_tokens=1)
+    phone.call.finish(outcome="resolved")
+    await phone.exchange("thanks", "Goodbye")
+    await world.settle()
+    phone.call.usage(model="small", input_tokens=2)
+    await phone.call.close()
+    await world.settle()
+
+    (run,) = await world.sp.runs(outcome="resolved", labels={"channel": "voice"})
+    assert run.usage["small"].input_tokens == 3
+
+
 async def test_finish_outlasts_later_words_and_the_next_call_starts_afresh(world):
     class State(BaseModel):
         order: str = ""

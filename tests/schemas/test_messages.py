@@ -44,6 +44,7 @@ ENVELOPE = {
     "link",
     "under",
     "seen",
+    "usage",
 }
 TRACE_FIELDS = {"span", "labels", "turn"}  # And in a conversation.
 CONVERSATION_KINDS = CONVERSATION_INPUTS | {Kind.CONVERSATION, Kind.TURN, Kind.CALL, Kind.PROPOSAL}

@@ -13,6 +13,7 @@ from safepoint.core.engine.writer_state import WriterState
 from safepoint.core.log.records import Record, Remote
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Lease
+from safepoint.sdk.chain.pending_usage import PendingUsage
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.chain.writer import Writer, lease_lost, new_lease
 from safepoint.sdk.connection import Connection
@@ -20,7 +21,7 @@ from safepoint.sdk.run.effect_call import InDoubt
 from safepoint.sdk.run.open_run import OpenRun
 from safepoint.sdk.run.run import Run
 
-__all__ = ["InDoubt", "OpenRun", "Reader", "Run", "attach", "lease_lost", "read_hot_copy"]
+__all__ = ["InDoubt", "OpenRun", "PendingUsage", "Reader", "Run", "attach", "lease_lost", "read_hot_copy"]
 
 State = TypeVar("State")
 

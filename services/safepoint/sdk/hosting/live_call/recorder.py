@@ -35,14 +35,13 @@ from safepoint.core.log.view import view_of
 from safepoint.core.names import RunRef
 from safepoint.core.ports import LATEST
 from safepoint.core.state.values import through_json
-from safepoint.sdk.chain.pending_usage import PendingUsage
 from safepoint.sdk.conversation.attempt import Attempt
 from safepoint.sdk.conversation.follower import Follower
 from safepoint.sdk.conversation.interrupting import request_end
 from safepoint.sdk.conversation.sending import start_of_run
 from safepoint.sdk.conversation.session import Session
 from safepoint.sdk.conversation.turn import Turn, attempt_of
-from safepoint.sdk.host import Reader
+from safepoint.sdk.host import PendingUsage, Reader
 from safepoint.sdk.hosting.live_call.speech import Exchange
 
 if TYPE_CHECKING:
