@@ -1,11 +1,16 @@
 """An agent of each framework is replayed, with its model asked afresh and with its model's answers from the record."""
 
 import pytest
+from langchain.agents import create_agent
+from langchain_core.tools import tool
+from langgraph.types import interrupt
 
 from safepoint import Policy, Safepoint
+from safepoint.integrations.langgraph import conversation
 from safepoint.replay import Tokens, replay_runs
 from tests.conversations.desk import Bank, Chat, decide
 from tests.frameworks.drivers import driver_class
+from tests.frameworks.langgraph_driver import ChatModel
 from tests.frameworks.model import ScriptedModel, support_script
 from tests.support.exported import differences, exported
 
@@ -46,3 +51,23 @@ async def test_an_agent_replays_the_same_until_its_rule_or_its_model_changes(nam
 
     report, _ = await replay(recorded=False, script=lambda shown: ["I cannot help."])
     assert [each.partition(":")[0] for each in differences(report)] == ["missing"] * 3
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+async def test_a_graphs_own_tool_is_not_run_and_pauses_with_its_recorded_questions(world, model, recorded):
+    ran = []
+
+    @tool
+    async def refund(order: str, amount: int) -> str:
+        """Refund an order."""
+        ran.append(amount)
+        return interrupt("Which card?") + interrupt("Are you sure?")
+
+    conversation(world.sp, "support", create_agent(ChatModel(scripted=model), [refund]), interrupts="customer")
+    chat = Chat(world.sp)
+    replies = [(await chat.say(message)).value for message in ("refund 40", "Visa", "!")]
+
+    report = await replay_runs(world.sp, await exported(world), recorded=recorded, timeout=20)
+
+    assert replies == ["Which card?", "Are you sure?", "The tool said Visa!"]
+    assert (report.same, report.reworded, ran) == (1, 0, [40] * 3), report

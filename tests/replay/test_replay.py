@@ -434,7 +434,7 @@ async def test_the_assertion_reads_a_file_and_shows_each_difference(world, tmp_p
         await assert_replays_same(sp := Desk(new_client(), approve=True).sp, path)
 
     assert str(failure.value).splitlines() == [
-        "1 different, 0 same (0 reworded), 0 skipped, in 1 turns.",
+        "1 different, 0 same (0 reworded), 0 skipped. Turns replayed: 1.",
         "Tokens: 20 in and 4 out recorded; 20 in and 4 out new.",
         f"{run.id}: different",
         r"  Turn 1: refund 60 \x1b[2J",

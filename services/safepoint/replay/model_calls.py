@@ -37,13 +37,13 @@ class CallsFromRecord(RecordedCalls):
         attributes: dict[str, Json],
     ) -> Any:
         (name, branch, count), span.is_recorded = key, True
-        await asyncio.sleep(0)
         if outcomes := self._outcomes.get(key):
             ended, seconds = outcomes.pop(0) if len(outcomes) > 1 else outcomes[0]
             if ended.result is None:
                 if self._counts[name, branch] == count:  # As after a real failure, the next call is this one again.
                     self._counts[name, branch] -= 1
                 if ended.error_type != "CancelledError":
+                    await asyncio.sleep(0)  # So that the deadline can end a handler that tries again for ever.
                     raise _error_named(ended.error_type or "Exception")
                 await asyncio.sleep(seconds + GIVE_UP_MARGIN_SECONDS)  # The handler's own time-out cancels this.
             else:

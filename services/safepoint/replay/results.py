@@ -168,7 +168,7 @@ class ReplayReport:
         return "\n".join(
             [
                 f"{self.different:,} different, {self.same:,} same ({self.reworded:,} reworded), "
-                f"{self.skipped:,} skipped, in {self.turns:,} turns.",
+                f"{self.skipped:,} skipped. Turns replayed: {self.turns:,}.",
                 f"Tokens: {self.recorded_tokens} recorded; {self.new_tokens} new.",
                 *map(str, shown),
                 *([f"{more:,} more different or skipped runs are not shown."] if more else []),

@@ -119,6 +119,7 @@ class TurnReplay:
         owned = Owned(opened, self._follower, self._handler, actions, Counter(), self._on_change)
         opened.sources.conversation, opened.sources.read_context = functools.cache(recorded.sources), self._context
         attempt = self._attempt = _ReplayedAttempt(owned, recorded.cause, recorded.started.attempt)
+        attempt.questions |= (recorded.ended and recorded.ended.questions) or {}
         self._tools = ReplayedToolCalls(attempt, writer, recorded, self._on_change)
         calls = CallsFromRecord(attempt, recorded, self._on_unrecorded_call) if calls_from_record else None
         turn = _ReplayedTurn(owned, attempt, self._tools, calls)

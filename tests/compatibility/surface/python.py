@@ -15,7 +15,12 @@ from tests.compatibility.surface.listing import code, prose, table
 from tests.compatibility.surface.source import definition, types_of
 
 FRAMEWORKS = ("langgraph", "livekit", "openai_agents", "pipecat", "pydantic_ai")
-MODULES = ("safepoint", "safepoint.testing", *(f"safepoint.integrations.{each}" for each in FRAMEWORKS))
+MODULES = (
+    "safepoint",
+    "safepoint.replay",
+    "safepoint.testing",
+    *(f"safepoint.integrations.{each}" for each in FRAMEWORKS),
+)
 # Reached through an attribute, and never imported.
 GROUPS = {"Safepoint.contacts": Contacts, "Safepoint.profiles": Profiles, "Safepoint.reviews": Reviews}
 _MADE_BY_USERS = ("Safepoint", "SafepointSaver", "World")

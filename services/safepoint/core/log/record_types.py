@@ -352,6 +352,7 @@ class TurnEnded(Body, kind=Kind.TURN, event="turn_ended"):
     # For `safepoint replay`, which runs no tool and reads no server.
     in_tools: dict[str, str] | None = None  # For each thing that a tool's function asked of the turn, that tool.
     contexts: list[Json] | None = None  # What `turn.context()` returned, unless an earlier turn has stored the same.
+    questions: dict[str, Json] | None = None  # With which a framework's own tools paused, by their adapter's keys.
 
 
 class CallEnded(Body, kind=Kind.CALL, event="call_ended"):

@@ -93,6 +93,7 @@ class Attempt:
         self.error: BaseException | None = None  # What the handler raised.
         self.was_stopped = False  # The error is from a write, and not from the handler.
         self.task: asyncio.Task[None] | None = None
+        self.questions: dict[str, Json] = {}  # As `TurnEnded` has them. A replay begins with the recorded ones.
         self._in_tools: dict[str, str] = {}
         self._contexts: dict[str | None, Json] = {}
         self._is_cancelled = False
@@ -261,6 +262,7 @@ class Attempt:
             chunks=self.chunks.count or None,
             in_tools=self._in_tools.copy() or None,
             contexts=list(self._contexts.values()) or None,
+            questions=self.questions.copy() or None,
             kept=progress.kept,
             replaces=progress.replaces,
             answers=self.answers.copy() or None,

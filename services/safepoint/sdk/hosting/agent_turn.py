@@ -134,6 +134,16 @@ class AgentTurn:
         if usage := usage_of(attributes, opened.connection.policy.prices):
             opened.add_usage(usage)
 
+    @property
+    def is_replayed(self) -> bool:
+        """Whether `safepoint replay` is running the turn, so that each tool's outcome comes from the record."""
+        return self._attempt.owned.opened.connection.is_in_replay
+
+    @property
+    def questions(self) -> dict[str, Json]:
+        """What each tool that paused its framework has asked. The adapter adds to it, and reads it in a replay."""
+        return self._attempt.questions
+
     def find_evidence_in(self, state: Callable[[], object]) -> None:
         """Have evidence looked for in the framework's live state, and not in the form that `turn.state` stores."""
         self._attempt.caller.states = lambda: [state()]

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import itertools
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,14 +12,14 @@ from langchain_core.messages import RemoveMessage, ToolMessage
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 from pydantic_core import to_jsonable_python
 
 from safepoint.core.conversation.results import ToolResult
 from safepoint.core.conversation.tool_results import FOR_FRAMEWORK, says_only_applied
 from safepoint.core.errors import EffectRejected, InvalidArgument, UnstorableValue
 from safepoint.core.log.journal import arguments_fingerprint
-from safepoint.core.state.values import Json, fingerprint
+from safepoint.core.state.values import Json, fingerprint, thaw, through_json
 from safepoint.integrations.langgraph.conversations.interception import (
     BLOCKS_LOOP,
     Action,
@@ -129,11 +130,18 @@ async def as_action(
         outputs.append(output)
         return _stored(scope, output, call_id)
 
-    while True:
+    for number in itertools.count():  # A pause that leaves no output was an earlier attempt's, or is being replayed.
         result = await scope.agent.call_other_tool(name, arguments, perform, schema)
-        if outputs or (result.status, result.value) != ("rejected", _PAUSED):  # Else it was an earlier attempt's pause.
+        key = f"{name} {number} {arguments_fingerprint(arguments)}"
+        if outputs or (result.status, result.value) != ("rejected", _PAUSED):
             break
+        while scope.agent.is_replayed and key in scope.agent.questions:
+            interrupt(thaw(scope.agent.questions[key]))  # It returns each answer that the tool has had, then raises.
     output = outputs[-1] if outputs else _restored(scope, result, name, call_id)
+    if isinstance(output, GraphInterrupt) and output.args[0]:
+        with contextlib.suppress(UnstorableValue):
+            question = to_jsonable_python(output.args[0][0].value, fallback=str)
+            scope.agent.questions[key] = through_json(question, "the tool's question")
     if isinstance(output, GraphBubbleUp):
         raise output
     if isinstance(output, ToolMessage) and isinstance(output.content, str) and not _is_plain(result):
