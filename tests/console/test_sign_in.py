@@ -12,7 +12,7 @@ from safepoint.core.policy.reviewing import Role
 from tests.console.harness import SECRET, Browser, command, console_app, person, token_for
 
 REVIEW = "0" * 32
-PAGES = ["/", "/next", "/runs", "/run?id=a", "/calibration", f"/reviews/{REVIEW}"]
+PAGES = ["/", "/next", "/overview", "/runs", "/run?id=a", "/calibration", f"/reviews/{REVIEW}"]
 FORMS = [f"/reviews/{REVIEW}/assess", f"/reviews/{REVIEW}/decide", "/sign-out"]
 
 
