@@ -59,11 +59,11 @@ async def _days_report(deployment: Deployment, runs_a_day: int, days: int) -> Tr
         check(found.total.turns == 3 * copies_a_day * _REAL_RUNS, "the report has the day's turns, and no others")
         return seconds
 
-    return repeated(report, 3)
+    return repeated(report, 10)
 
 
 async def report(rig: Rig, section: Section) -> None:
-    runs_a_day, trials = max(rig.sizes.stored_runs // _DAYS[1], _REAL_RUNS), {}
+    runs_a_day, trials = max(rig.sizes.stored_runs // 2 // _DAYS[1], _REAL_RUNS), {}
     async with contextlib.AsyncExitStack() as exits:
         for days in _DAYS:
             deployment = await exits.enter_async_context(rig.deploy("persister", bulk=True))

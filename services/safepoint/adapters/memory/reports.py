@@ -33,15 +33,17 @@ def has_figures(tables: Tables, run: RunRow, where: RunFilter) -> bool:
     found = reported(tables, run, None)
     tally = found.tally or Tally()
     tools = [counts for name, counts in tally.tools.items() if where.tool in (None, name)]
-    traits = {
+    traits: dict[Trait | None, bool] = {
         None: True,
         Trait.OPEN: found.outcome is None,
         Trait.UNCOUNTED: found.tally is None,
         Trait.NO_PERSON: found.tally is not None and "person" not in tally.counts,
         Trait.REPEAT_CONTACT: found.repeat_contact,
         Trait.CAME_BACK: found.came_back,
-        **{trait: name in tally.counts for trait, name in RUN_COUNTS.items()},
-        **{trait: any(each.get(name) for each in tools for name in names) for trait, names in TOOL_COUNTS.items()},
     }
+    for trait, name in RUN_COUNTS.items():
+        traits[trait] = name in tally.counts
+    for trait, names in TOOL_COUNTS.items():
+        traits[trait] = any(each.get(name) for each in tools for name in names)
     is_slow = where.reply_ms_min is None or any(int(each) >= where.reply_ms_min for each in tally.reply_ms)
     return traits[where.having] and is_slow and (where.tool is None or bool(tools))
