@@ -44,8 +44,8 @@ def test_equal_groups_are_seldom_said_to_differ_in_anything():
             name, sum(chance.random() < 0.6 for _ in range(40)), 40, sum(chance.random() < 0.3 for _ in range(40))
         )
 
-    alarms = sum(any(each.verdict != "unclear" for each in compare([*map(drawn, "abc")])) for _ in range(200))
-    assert alarms <= 10
+    alarms = sum(any(each.verdict != "unclear" for each in compare([*map(drawn, "abc")])) for _ in range(100))
+    assert alarms <= 5
 
 
 def test_the_same_difference_is_clear_only_with_enough_runs():

@@ -13,7 +13,7 @@ import orjson
 
 from safepoint.core.log.fold import accept
 from safepoint.core.log.head import Head, Stage, Subject
-from safepoint.core.log.records import OWNER_DIED, REFUSED, Header, Kind, Outcome, Record, Tier, says_refused
+from safepoint.core.log.records import OWNER_DIED, REFUSED, Header, Kind, Outcome, Record, says_refused
 from safepoint.core.log.usage import TOTAL_MAX
 
 # A run may give every effect a name of its own, and its tally is written again with each batch.
@@ -22,7 +22,6 @@ OTHER = "(other)"
 
 # What tells one call of a tool from the next: "refund#2", "refund:A-17", "refund-2".
 _CALL_SUFFIX = re.compile(r"(?<=.)([#:/].*|[-_ ][0-9]+)\Z", re.DOTALL)
-_PLAIN_KINDS = frozenset({Kind.CHECKPOINT, Kind.MESSAGE, Kind.PARK, Kind.TIMER, Kind.SIGNAL})
 _USAGE_FIELDS = ("calls", "priced_calls", "input_tokens", "output_tokens", "cost")
 
 Counts = dict[str, int]
@@ -46,7 +45,10 @@ class Tally:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
-        return cls(**{name: value for name, value in orjson.loads(text).items() if name in cls.__dataclass_fields__})
+        stored = orjson.loads(text)
+        for name in stored.keys() - cls.__dataclass_fields__.keys():  # A later release's.
+            del stored[name]
+        return cls(**stored)
 
     def to_json(self) -> str:
         return orjson.dumps({name: value for name, value in vars(self).items() if value}).decode()
@@ -73,12 +75,8 @@ def accept_and_count(head: Head, record: Record, tally: Tally) -> Sequence[Subje
         sums = tally.models.setdefault(_name_within_limit(tally.models, usage.model), {})
         for name in _USAGE_FIELDS:
             sums[name] = min(sums.get(name, 0) + getattr(usage, name), TOTAL_MAX)
-    if header.kind in _PLAIN_KINDS and header.tier is Tier.DURABLE and not header.withdraws:
-        return accept(head, record)
-    _count_turn(tally, head, header)
-    _count_tool_call(tally, head, header)
-    if _follows_a_crash(head, header):
-        _add(tally.counts, "crashes")
+    if count := _COUNTERS.get(header.kind):
+        count(tally, head, header)
     subjects = accept(head, record)
     for subject in subjects:
         _count_review(tally, record, subject)
@@ -86,7 +84,11 @@ def accept_and_count(head: Head, record: Record, tally: Tally) -> Sequence[Subje
 
 
 def _count_turn(tally: Tally, head: Head, header: Header) -> None:
-    if header.kind is not Kind.TURN or header.outcome is None or head.conversation is None:
+    if head.conversation is None:
+        return
+    if header.outcome is None:  # An attempt begins. It has an error if the last one's process died.
+        if header.error:
+            _add(tally.counts, "crashes")
         return
     _add(tally.counts, "turns")
     if header.outcome is Outcome.FAILED:
@@ -95,36 +97,59 @@ def _count_turn(tally: Tally, head: Head, header: Header) -> None:
         _add_wait(tally.reply_ms, header.at - head.conversation.waiting[0])
 
 
-def _follows_a_crash(head: Head, header: Header) -> bool:
-    """Whether the record carries on work that a dead process had in hand. Opening a run again is not enough."""
-    if head.conversation:
-        return header.kind is Kind.TURN and header.outcome is None and header.error is not None
-    if header.kind is not Kind.FENCE or header.subject is not None:
-        return False
-    was_hosted = head.agent is not None and head.attended and header.outcome is Outcome.ADOPTED
-    is_known = head.attended and OWNER_DIED in (header.attributes or ())
-    return was_hosted or is_known or any(each.stage is Stage.PENDING for each in head.open_effects)
+def _count_opening(tally: Tally, head: Head, header: Header) -> None:
+    """Count a crash if a dead process had work in hand. A run may also be opened again after a clean release."""
+    if header.subject is not None:  # The same writer carries on.
+        return
+    was_hosted = head.agent is not None and header.outcome is Outcome.ADOPTED
+    has_died = head.attended and (was_hosted or OWNER_DIED in (header.attributes or ()))
+    was_calling = any(each.stage is Stage.PENDING for each in head.open_effects)
+    if (has_died or was_calling) and not head.conversation:  # A conversation's next attempt tells of its crash.
+        _add(tally.counts, "crashes")
+    _count_open_effects(tally, head, header)
 
 
-def _count_tool_call(tally: Tally, head: Head, header: Header) -> None:
-    kind, effect = header.kind, head.subjects.get(header.subject or "")
-    if kind is Kind.INTENT and header.subject is None:
-        _add_to_tool(tally, header.name, "calls")
-    elif kind is Kind.CALL and header.event == "tool_requested" and header.began:  # A tool that only reads.
+def _count_open_effects(tally: Tally, head: Head, header: Header) -> None:
+    for each in head.open_effects:
+        _count_doubt(tally, each)
+
+
+def _count_read(tally: Tally, head: Head, header: Header) -> None:
+    """Count a call of a tool that only reads. Any other tool's call counts by its intent, if it gets that far."""
+    if header.event == "tool_requested" and header.began:
         _add_to_tool(tally, header.name, "calls")
         _add_to_tool(tally, header.name, "failed", header.error is not None)
-    elif kind is Kind.END or (kind is Kind.FENCE and header.subject is None):
-        for each in head.open_effects:
-            _count_doubt(tally, each)
-    elif kind is Kind.DECISION and (settled := head.unused_settlements.get(header.subject or "")):  # A correction.
+
+
+def _count_intent(tally: Tally, head: Head, header: Header) -> None:
+    if header.subject is None:  # Otherwise the same call is sent again.
+        _add_to_tool(tally, header.name, "calls")
+
+
+def _count_effect_outcome(tally: Tally, head: Head, header: Header) -> None:
+    kind, effect = header.kind, head.subjects.get(header.subject or "")
+    if kind is Kind.DECISION and (settled := head.unused_settlements.get(header.subject or "")):  # A correction.
         change = (header.outcome is Outcome.REJECTED) - (settled.closed_as == Outcome.REJECTED)
         _add_to_tool(tally, settled.name, "failed", change)
-    elif effect and effect.kind is Kind.INTENT and kind in (Kind.DOUBT, Kind.RESULT, Kind.DECISION):
+    elif effect and effect.kind is Kind.INTENT:
         if kind is not Kind.RESULT:
             _count_doubt(tally, effect)
         if kind is not Kind.DOUBT and header.outcome is not Outcome.ESCALATED:
             tally.doubted.pop(effect.id, None)
             _add_to_tool(tally, effect.name, "failed", header.outcome is Outcome.REJECTED)
+
+
+# Each is given the head as it was before the record.
+_COUNTERS = {
+    Kind.TURN: _count_turn,
+    Kind.FENCE: _count_opening,
+    Kind.END: _count_open_effects,
+    Kind.CALL: _count_read,
+    Kind.INTENT: _count_intent,
+    Kind.DOUBT: _count_effect_outcome,
+    Kind.RESULT: _count_effect_outcome,
+    Kind.DECISION: _count_effect_outcome,
+}
 
 
 def _count_doubt(tally: Tally, effect: Subject) -> None:
