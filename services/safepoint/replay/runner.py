@@ -5,7 +5,10 @@ import contextlib
 import threading
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
 
+from safepoint.admin.export.reading import read_export
 from safepoint.core.conversation.ids import ConversationRef
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.log.exported import ExportedRun
@@ -23,7 +26,7 @@ PARALLEL_MAX = 1000
 
 async def replay_runs(
     sp: Safepoint,
-    runs: Iterable[ExportedRun] | AsyncIterable[ExportedRun],
+    runs: str | PathLike[str] | Iterable[ExportedRun] | AsyncIterable[ExportedRun],
     *,
     recorded: bool = False,
     parallel: int = 8,
@@ -33,6 +36,7 @@ async def replay_runs(
 ) -> ReplayReport:
     """Run each recorded turn through the handlers of `sp`, and compare what it does. `sp` need not be connected.
 
+    `runs` is the path of a file from `safepoint runs export`, or a stream of its runs.
     Each turn starts from its recorded state and transcript. No tool runs: a call that matches the record gets its
     recorded result. Each `turn.call`, and each adapter's call of a model, is made afresh, or with `recorded` is
     answered from the record. Up to `parallel` turns run at once, each for `timeout`, by default its conversation's.
@@ -50,7 +54,7 @@ async def replay_runs(
     try:
         with _unconnected(setup):
             async with asyncio.TaskGroup() as tasks:
-                async for run in _each(runs):
+                async for run in _each(read_export(Path(runs)) if isinstance(runs, str | PathLike) else runs):
                     await replay.start(run, tasks)
     except BaseExceptionGroup as group:  # From reading the runs, or from a callback.
         raise group.exceptions[0] from group.exceptions[0].__cause__
@@ -93,7 +97,7 @@ class _Replay:
     async def start(self, run: ExportedRun, tasks: asyncio.TaskGroup) -> None:
         """Start the run's turns, and return once the last one has started."""
         if not isinstance(run, ExportedRun):
-            raise InvalidArgument("`runs` must give exported runs, as `read_export(path)` does.")
+            raise InvalidArgument("`runs` must be the path of one file from `safepoint runs export`, or its runs.")
         records, result = run.log(), RunResult(run.id, run.tenant, run.agent, run.labels)
         place = ConversationRef.of_run(RunRef(run.tenant, run.id))
         if (reason := self._why_skipped(run, records)) or place is None:

@@ -2,9 +2,7 @@
 
 from collections.abc import AsyncIterable, Iterable
 from os import PathLike
-from pathlib import Path
 
-from safepoint.admin.export.reading import read_export
 from safepoint.core.log.exported import ExportedRun
 from safepoint.core.times import Duration
 from safepoint.replay import ReplayReport, replay_runs
@@ -24,8 +22,7 @@ async def assert_replays_same(
     It also raises if no run could be replayed. It needs no servers, and with `recorded` it asks no model.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line.
-    given = read_export(Path(runs)) if isinstance(runs, str | PathLike) else runs
-    report = await replay_runs(sp, given, recorded=recorded, parallel=parallel, timeout=timeout)
+    report = await replay_runs(sp, runs, recorded=recorded, parallel=parallel, timeout=timeout)
     if not report.passed:
         raise AssertionError(str(report) if report.different else f"No run could be replayed. {report}")
     return report
