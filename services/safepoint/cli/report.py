@@ -1,12 +1,14 @@
 from collections.abc import Callable, Iterator, Sequence
-from typing import Annotated
+from operator import attrgetter
+from typing import Annotated, Any
 
 import typer
 
 from safepoint.cli.common import Tenant, with_stale_warning
 from safepoint.cli.output import JsonFlag, cell, console, print_json, print_table
 from safepoint.core.names import DEFAULT_TENANT
-from safepoint.core.reports.results import Approvals, Figures, Report, Times
+from safepoint.core.reports.results import Figures, Report, Share
+from safepoint.core.reports.shares import share
 from safepoint.core.reports.wording import NO_FIGURE, SHARE_NAMES, cost_text, seconds_text, share_text
 from safepoint.sdk.calls.run_filters import labels_of
 
@@ -19,6 +21,9 @@ _FILTERS = {
     "repeat_contacts": "repeat_contact",
     "came_back": "came_back",
 }
+
+# A figure's title, its text for a group, and the filter that lists its runs.
+Line = tuple[str, Callable[[Figures], str], str]
 
 
 def report(
@@ -79,53 +84,61 @@ def _print_figures(found: Report) -> None:
     names = [f"no {found.by}" if each.group is None else each.group for each in groups]
     rows = [(title, *map(text_of, groups), option) for title, text_of, option in _lines(found)]
     _print(["", *names, "Filter"], rows)
+    if found.by:
+        _say("In brackets: the share's 95% confidence interval.")
     if len(found.groups) > len(groups):
         _say(f"{len(found.groups) - len(groups):,} more groups are in --json.")
 
 
-def _lines(found: Report) -> Iterator[tuple[str, Callable[[Figures], str], str]]:
-    """Yield each figure's title, its text for a group, and the filter that lists its runs."""
+def _lines(found: Report) -> Iterator[Line]:
+    total, text_of = found.total, _with_interval if found.by else share_text
 
-    def share_of(name: str) -> Callable[[Figures], str]:
-        def text(figures: Figures) -> str:
-            share = getattr(figures, name) if name in SHARE_NAMES else figures.outcomes.get(name.removeprefix("="))
-            return share_text(share, with_interval=found.by is not None) if share else "0"
+    def outcome_line(name: str) -> Line:
+        def text(each: Figures) -> str:
+            return text_of(each.outcomes.get(name) or share(0, each.runs - each.open))
 
-        return text
+        return f"  {name}", text, f"--outcome {name}"
 
-    yield "Runs", lambda each: f"{each.runs:,}", ""
-    for outcome in list(found.total.outcomes)[:_ROWS_MAX]:
-        yield f"  {outcome}", share_of(f"={outcome}"), f"--outcome {outcome}"
-    yield "  still open", lambda each: f"{each.open:,}", "--having open"
+    yield _line("Runs", "runs", _number)
+    yield from map(outcome_line, list(total.outcomes)[:_ROWS_MAX])
+    yield _line("  still open", "open", _number, "--having open")
     for name, title in SHARE_NAMES.items():
-        yield title, share_of(name), f"--having {_FILTERS[name]}"
-    yield "Turns", lambda each: f"{each.turns:,}" + (f" ({each.turns_per_run:.1f} a run)" if each.turns else ""), ""
-    yield "  failed", lambda each: f"{each.failed_turns:,}", "--having failed_turn"
-    yield "Time to reply", lambda each: _times(each.reply_seconds), "--slower-than SECONDS"
-    yield "Approvals", lambda each: _approvals(each.approvals), "--having approval"
-    yield "  wait", lambda each: _times(each.approvals.wait_seconds), ""
-    yield "Crashes survived", lambda each: f"{each.crashes:,}", "--having crash"
-    yield (
-        "Tokens",
-        lambda each: f"{each.input_tokens:,} in, {each.output_tokens:,} out" if each.models else NO_FIGURE,
-        "",
-    )
-    yield "Cost", _cost, ""
+        yield _line(title, name, text_of, f"--having {_FILTERS[name]}")
+    yield _line("Turns", "turns", _number)
+    if total.turns:
+        yield _line("  for each run", "turns_per_run", lambda turns: f"{turns:.1f}" if turns else NO_FIGURE)
+        yield _line("  failed", "failed_turns", _number, "--having failed_turn")
+        yield _line("Time to reply, median", "reply_seconds.median", seconds_text)
+        yield _line("  95th percentile", "reply_seconds.p95", seconds_text, "--slower-than SECONDS")
+        yield _line("  99th percentile", "reply_seconds.p99", seconds_text)
+    yield _line("Approvals", "approvals.asked", _number, "--having approval")
+    for name, count in total.approvals:
+        if count and name not in ("asked", "wait_seconds"):
+            yield _line(f"  {name}", f"approvals.{name}", _number)
+    if total.approvals.wait_seconds.count:
+        yield _line("  wait, median", "approvals.wait_seconds.median", seconds_text)
+        yield _line("  wait, 95th percentile", "approvals.wait_seconds.p95", seconds_text)
+    yield _line("Crashes survived", "crashes", _number, "--having crash")
+    if total.models:
+        yield _line("Tokens in", "input_tokens", _number)
+        yield _line("Tokens out", "output_tokens", _number)
+    yield "Cost", lambda each: cost_text(each.cost, each.unpriced_calls), ""
+    if total.cost is not None:
+        yield "  for each run", _cost_per_run, ""
 
 
-def _times(times: Times) -> str:
-    median, p95, p99 = map(seconds_text, (times.median, times.p95, times.p99))
-    return f"median {median}, p95 {p95}, p99 {p99}" if times.count else NO_FIGURE
+def _line(title: str, path: str, text_of: Callable[[Any], str], option: str = "") -> Line:
+    return title, lambda figures: text_of(attrgetter(path)(figures)), option
 
 
-def _approvals(approvals: Approvals) -> str:
-    ends = [f"{count:,} {name}" for name, count in approvals if name not in ("asked", "wait_seconds") and count]
-    return f"{approvals.asked:,} ({', '.join(ends)})" if ends else "0"
+def _with_interval(found: Share) -> str:
+    if found.share is None or found.low is None or found.high is None:
+        return NO_FIGURE
+    return f"{found.share:.0%} ({100 * found.low:.0f}-{100 * found.high:.0f})"
 
 
-def _cost(figures: Figures) -> str:
-    text, counted = cost_text(figures.cost, figures.unpriced_calls), figures.runs - figures.uncounted
-    return text if figures.cost is None else f"{text} ({cost_text(figures.cost / counted, 0)} a run)"
+def _cost_per_run(figures: Figures) -> str:
+    return cost_text(figures.cost and figures.cost / (figures.runs - figures.uncounted), figures.unpriced_calls)
 
 
 def _print_details(found: Report) -> None:
@@ -155,8 +168,12 @@ def _print_details(found: Report) -> None:
         _print(["From", "Runs", "Handoffs", "Turns", SHARE_NAMES["no_person"], "Median reply", "Cost"], rows)
 
 
+def _number(count: int) -> str:
+    return f"{count:,}"
+
+
 def _numbers(*counts: int) -> list[str]:
-    return [f"{each:,}" for each in counts]
+    return list(map(_number, counts))
 
 
 def _print(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
