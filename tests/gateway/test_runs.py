@@ -358,6 +358,9 @@ async def test_the_reads_see_every_acknowledged_boundary(world, agent, run_id):
     [listed] = (await agent.send("GET", "/v1/runs", outcome="failed", since="1h"))["runs"]
     for other in ({"after": listed["cursor"]}, {"label": "prompt=v2"}, {"until": "1h"}, {"since": "2999-01-01"}):
         assert await agent.send("GET", "/v1/runs", outcome="failed", **other) == {"runs": []}
+    assert await agent.send("GET", "/v1/runs", having="no_person", forks=False) == {"runs": [listed]}
+    for other in ({"having": "handoff"}, {"tool": "unused"}, {"slower_than": 0.5}):
+        assert await agent.send("GET", "/v1/runs", **other) == {"runs": []}
 
 
 async def test_usage_counts_once_for_a_request_that_is_sent_again_and_an_outcome_is_kept(world, agent):

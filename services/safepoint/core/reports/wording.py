@@ -16,11 +16,10 @@ def percent(share: float) -> str:
     return f"{share:.1%}".replace(".0%", "%")
 
 
-def share_text(share: Share, *, with_interval: bool = False) -> str:
-    if share.share is None or share.low is None or share.high is None:
+def share_text(share: Share) -> str:
+    if share.share is None:
         return NO_FIGURE
-    text = f"{percent(share.share)} ({share.count:,} of {share.of:,}"
-    return f"{text}; {share.low:.0%} to {share.high:.0%})" if with_interval else f"{text})"
+    return f"{percent(share.share)} ({share.count:,} of {share.of:,})"
 
 
 def seconds_text(seconds: float | None) -> str:
