@@ -12,7 +12,10 @@ from safepoint.adapters.kafka.log import KafkaLog
 from safepoint.adapters.postgres import database
 from safepoint.adapters.redis.commands import Commands
 from safepoint.adapters.redis.hot import RedisHotTier
+from safepoint.admin.id_secret import store_id_secret
 from safepoint.admin.migrate import migrate
+from safepoint.common.keyring import load_keyring
+from safepoint.core.conversation.id_secret import _masked, unwrap_id_secret
 from safepoint.core.names import RunRef
 from safepoint.core.ports import STORED_TOPICS, Lease, Topic
 from safepoint.local import Stack
@@ -40,6 +43,7 @@ async def save(settings):
         hot_copy = await redis.hget(Commands(settings).key(_HOT, "hot"), "copy")
     objects = _objects_of(settings)
     return {
+        "namespace": settings.namespace,
         "messages": [
             {
                 "topic": topic.value,
@@ -94,6 +98,8 @@ async def load_rows(settings, stored):
             await connection.execute(f'DROP SCHEMA "{settings.namespace}" CASCADE')
             for script in scripts:
                 await connection.execute(database.sql(settings.namespace, script))
+            # As in a restore, the rows that a trigger made are among those loaded.
+            await connection.execute("SET session_replication_role = replica")
             for name, content in rows.items():
                 table = f'"{settings.namespace}".{name}'
                 source = f"SELECT * FROM json_populate_recordset(NULL::{table}, $1)"
@@ -107,6 +113,16 @@ async def load_rows(settings, stored):
             await sql(
                 settings, "UPDATE offsets SET last_at = $3 WHERE (topic, partition) = ($1, $2)", topic, partition, at
             )
+
+
+async def load_id_secret(settings, stored):
+    """The secret that hashes conversations' ids is wrapped for one namespace's name, so wrap it for this one's."""
+    keys = load_keyring(settings)
+    if keys and (rows := stored["rows"].get("id_secrets")):
+        secret = unwrap_id_secret(keys, stored["namespace"], [row["wrapped"] for row in rows])
+        wrapped = f"{keys.label}.{_masked(keys, keys.label, settings.namespace, secret)}"
+        await sql(settings, "UPDATE id_secrets SET wrapped = $1", wrapped)
+        await store_id_secret(settings)
 
 
 async def load_hot_copy(settings, stored):

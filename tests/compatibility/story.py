@@ -2,12 +2,13 @@
 
 import base64
 import contextlib
+from datetime import timedelta
 
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 from pydantic_core import to_jsonable_python
 
-from safepoint import EffectInDoubt, Evidence, Policy, RetentionPolicy, RunErased
+from safepoint import EffectInDoubt, Evidence, Policy, RetentionPolicy, RunErased, current_turn
 from safepoint.common.dead_letters import read_dead_letters
 from safepoint.core.ports import Topic
 from safepoint.integrations.langgraph import SafepointSaver
@@ -20,6 +21,9 @@ KEYS = {"plain": None, "encrypted": "stored:" + base64.b64encode(b"safepoint sto
 PARTITIONS = 3
 THREAD = {"configurable": {"thread_id": "thread"}}
 _EVIDENCE = [Evidence(source="transcript:3", excerpt="I lost my card")]
+CHATS = ("answered", "waiting", "awaiting-approval", "in-doubt", "left", "resolved")
+LABELS = {"prompt": "v2"}
+STATEMENTS = 12  # Of 2 KB each, which is more than a snapshot keeps.
 _TENANTS = ("default", "other")
 
 
@@ -42,6 +46,38 @@ class Bank:
     async def replace_card(self, run):
         await run.step(self.verify, event="account_verified")
         run.state["order"] = await run.effect("order", self.order, "card-1")
+
+    def statement(self, month, idempotency_key):
+        self.calls.append(f"statement {month}")
+        return f"{month:02}" * 1000
+
+    async def send_statements(self, run):
+        return [await run.effect(f"statement-{month}", self.statement, month) for month in range(STATEMENTS)]
+
+    def converse(self, sp):
+        @sp.tool(approve=lambda amount: amount > 100)
+        async def refund(amount: int) -> dict:
+            self.calls.append(f"refund {amount}")
+            if amount == 13:
+                raise TimeoutError
+            return {"refunded": amount}
+
+        def ask_model(text):
+            self.calls.append("model")
+            current_turn().usage(model="small", input_tokens=100, output_tokens=10, cost=0.25)
+            return int(text) if text.isdigit() else None
+
+        # The longest idle time that is allowed, as the stored conversations must not end by themselves.
+        @sp.conversation("support", idle=timedelta(days=3650))
+        async def support(turn):
+            turn.state["turns"] = turn.state.get("turns", 0) + 1
+            if turn.event:
+                return f"{turn.event.kind}: {turn.event.status}"
+            if turn.message == "Goodbye":
+                await turn.finish("done", outcome="resolved")
+            await turn.context()
+            amount = await turn.call(ask_model, turn.message)
+            return f"turn {turn.state['turns']}" + (f": {(await refund(amount)).status}" if amount else "")
 
     def host(self, sp):
         @sp.agent("cards")
@@ -74,6 +110,8 @@ async def play(settings):
         await sp.place_hold(run="finished", actor="counsel")
         await sp.place_hold(customer="c-3", actor="counsel")
         await _open_runs(sp, bank)
+        await _long_run(sp, bank)
+        await _conversations(settings, sp, bank)
         await graph_on(sp).ainvoke({"messages": [("user", "I lost my card")]}, THREAD, durability="sync")
         await sp._connected().backend.log.append(Topic.CONTACTS, b"stray", b"not JSON")
         await until(lambda: read_dead_letters(sp._connected().backend))
@@ -120,6 +158,33 @@ async def _open_runs(sp, bank):
         await parked(sp, "parked")
 
 
+async def _long_run(sp, bank):
+    async with sp.run("long", labels=LABELS) as run:
+        await bank.send_statements(run)
+        await run.checkpoint("intent_confirmed")
+        for letter in "ab":  # Large changes bring on a snapshot, which leaves the results out.
+            run.state["notes"] = letter * 20_000
+            await run.checkpoint("intent_confirmed")
+
+
+def say(sp, chat, text, **options):
+    return sp.send("support", chat, text, message_id=text, labels=LABELS, customer="c-4", **options)
+
+
+async def _conversations(settings, sp, bank):
+    """One for each of CHATS. `sp` has no handler, so the message that it sends at the end stays unanswered."""
+    host = patient_client(settings)
+    bank.converse(host)
+    async with host:
+        runs = {}
+        for chat, text in zip(CHATS, ("20", "Hello", "500", "13", "Hello", "Goodbye"), strict=True):
+            runs[chat] = (await say(host, chat, text)).run
+        await host.end_conversation("support", "left")
+        for chat in ("left", "resolved"):
+            await host.result(runs[chat])
+    assert (await say(sp, "waiting", "30", wait=0)).status == "pending"
+
+
 async def caught_up(sp):
     await sp._connected().require_all_persisted(60)
 
@@ -137,6 +202,8 @@ async def look(sp):
             "verified": await sp.verify(run, **tenant),
             "changes": await sp.diff(run, history[0], **tenant),
         }
+        if summary.agent == "support":
+            runs[f"{summary.tenant}/{run}"]["transcript"] = await sp.transcript(run)
     try:
         erased = await sp.status("erased")
     except RunErased as error:
