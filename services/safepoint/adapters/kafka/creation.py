@@ -25,7 +25,7 @@ from safepoint.adapters.kafka.topic_configs import (
     threats,
     wanted_config,
 )
-from safepoint.adapters.kafka.topics import admin_client, create, creation_refused, replica_count
+from safepoint.adapters.kafka.topics import admin_client, create, creation_refused, delete, replica_count
 from safepoint.core.errors import ConfigError
 from safepoint.core.ports import Topic
 from safepoint.settings import Settings
@@ -197,8 +197,6 @@ class _Creation:
             marker = NewTopic(wanted, 1, await replica_count(admin, self._settings))
             self.made += [f"topic {name}" for name in await create(admin, [marker])]
         stale = sorted(found - {wanted})
-        for name, code in (await admin.delete_topics(stale)).topic_error_codes if stale else ():
-            if code not in (errors.NoError.errno, errors.UnknownTopicOrPartitionError.errno):
-                raise ConfigError(f"Kafka would not delete {name}: {errors.for_code(code).__name__}. Delete it.")
+        await delete(admin, stale)
         while wanted not in (found := await markers()) or found.intersection(stale):
             await asyncio.sleep(_POLL_SECONDS)

@@ -10,11 +10,9 @@ A name never expires, needs no right but `Describe`, and comes with the metadata
 import asyncio
 from collections.abc import Collection, Iterable
 
-from aiokafka import errors
 from aiokafka.admin import NewTopic
 
-from safepoint.adapters.kafka.topics import admin_client, create, replica_count
-from safepoint.core.errors import ConfigError
+from safepoint.adapters.kafka.topics import admin_client, create, delete, replica_count
 from safepoint.core.log.encryption import Encryption, Mode
 from safepoint.settings import Settings
 
@@ -78,9 +76,7 @@ async def declare(settings: Settings, mode: Mode, labels: Iterable[str] = ()) ->
         missing = sorted(wanted - found)
         created = await create(admin, [NewTopic(name, 1, replicas) for name in missing])
         stale = sorted(found - wanted)
-        for name, code in (await admin.delete_topics(stale)).topic_error_codes if stale else ():
-            if code not in (errors.NoError.errno, errors.UnknownTopicOrPartitionError.errno):
-                raise ConfigError(f"Kafka would not delete {name}: {errors.for_code(code).__name__}. Delete it.")
+        await delete(admin, stale)
         while not wanted <= (found := await existing()) or found.intersection(stale):
             await asyncio.sleep(_POLL_SECONDS)
         return created

@@ -63,6 +63,13 @@ async def create(admin: AIOKafkaAdminClient, topics: list[NewTopic]) -> list[str
     return created
 
 
+async def delete(admin: AIOKafkaAdminClient, names: list[str]) -> None:
+    """Delete those of these topics that exist."""
+    for name, code in (await admin.delete_topics(names)).topic_error_codes if names else ():
+        if code not in (errors.NoError.errno, errors.UnknownTopicOrPartitionError.errno):
+            raise ConfigError(f"Kafka would not delete {name}: {errors.for_code(code).__name__}. Delete it.")
+
+
 def creation_refused(name: str, code: int, detail: Sequence[str | None]) -> ConfigError:
     error, said = errors.for_code(code), "".join(f" ({each})" for each in detail if each)
     advice = {
