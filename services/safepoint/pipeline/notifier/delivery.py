@@ -8,23 +8,21 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Mapping
 
-from safepoint import metrics
-from safepoint.common.error_text import describe_error
 from safepoint.common.tasks import finish_all
-from safepoint.core.errors import BadRecord, KeyMissing, LogGap
+from safepoint.core.errors import BadRecord, LogGap
 from safepoint.core.ports import Topic
 from safepoint.pipeline.notifier.posts import Post, read_post
 from safepoint.pipeline.notifier.progress import Progress
 from safepoint.pipeline.notifier.sending import Sender
 from safepoint.pipeline.notifier.settings import Route
+from safepoint.pipeline.runtime.backoff import back_off
 from safepoint.pipeline.runtime.handler import Handler
 from safepoint.pipeline.runtime.logs import log
 
 _POSTS_AT_ONCE = 20
 # A page is bounded in compressed bytes, and is kept for as long as an endpoint is down.
 _KEPT_BYTES_MAX = 512 * 1024
-_BACKOFF_SECONDS = (0.05, 0.1, 0.2, 0.4, 0.8, 1)
-_RETRIES_PER_LOG_LINE = 30
+_EMPTY_PAGE_SECONDS = 0.05
 
 
 class Delivery:
@@ -97,7 +95,7 @@ class Delivery:
                     posts[message.offset] = post
                     size += len(message.value or b"")
         if end == start:  # A new leader does not yet know all that is acknowledged.
-            await asyncio.sleep(_BACKOFF_SECONDS[0])
+            await asyncio.sleep(_EMPTY_PAGE_SECONDS)
         return posts, end
 
     async def _deliver_some(self, posts: dict[int, Post]) -> None:
@@ -127,9 +125,5 @@ class Delivery:
         return None
 
     async def _back_off(self, error: Exception) -> None:
-        metrics.RETRIES.labels(self._handler.name).inc()
-        if self._failures % _RETRIES_PER_LOG_LINE == 0:
-            is_grave = isinstance(error, LogGap | KeyMissing)
-            (log.error if is_grave else log.warning)("retrying", error=describe_error(error))
         self.failure, self._failures = error, self._failures + 1
-        await asyncio.sleep(_BACKOFF_SECONDS[min(self._failures, len(_BACKOFF_SECONDS)) - 1])
+        await back_off(self._handler.name, error, self._failures - 1)

@@ -10,15 +10,11 @@ from faststream.exceptions import NackMessage
 
 from safepoint import metrics
 from safepoint.common.error_text import describe_error
-from safepoint.core.errors import KeyMissing, LogGap
+from safepoint.pipeline.runtime.backoff import back_off
 from safepoint.pipeline.runtime.handler import Halt
 from safepoint.pipeline.runtime.health import Health
-from safepoint.pipeline.runtime.logs import log
 
 _PAUSE_MS_PER_RECORD = 5
-_BACKOFF_SECONDS = (0.05, 0.1, 0.2, 0.4, 0.8, 1)
-# With the longest back-off, an outage is logged about twice a minute.
-_RETRIES_PER_LOG_LINE = 30
 # Every call in an attempt has a deadline of seconds, so an attempt that takes this long is stuck, whatever is down.
 _ATTEMPT_SECONDS_MAX = 300
 
@@ -30,7 +26,8 @@ class Retrier:
         self.batch_seconds = metrics.BATCH_SECONDS.labels(consumer)
         self.halt: Halt | None = None
         self.busy = asyncio.Lock()
-        self._retries = metrics.RETRIES.labels(consumer)
+        metrics.RETRIES.labels(consumer)  # The series must exist at 0, or `rate` would miss the first failure.
+        self._consumer = consumer
         self._health = health
         self._stopping = stopping
 
@@ -48,19 +45,13 @@ class Retrier:
                         self.halt = halt
                         self._stopping.set()
                     except Exception as error:
-                        self._report(error, failures)
-                        await asyncio.sleep(_BACKOFF_SECONDS[min(failures, len(_BACKOFF_SECONDS) - 1)])
+                        self._health.report("work", describe_error(error))
+                        await back_off(self._consumer, error, failures)
                         failures += 1
                 return False
             finally:
                 self._health.clear_beat("work")
                 self._health.report("work", None)
-
-    def _report(self, error: Exception, earlier_failures: int) -> None:
-        self._retries.inc()
-        self._health.report("work", problem := describe_error(error))
-        if earlier_failures % _RETRIES_PER_LOG_LINE == 0:
-            (log.error if isinstance(error, LogGap | KeyMissing) else log.warning)("retrying", error=problem)
 
 
 class RetryMiddleware(BaseMiddleware):
