@@ -8,7 +8,7 @@ from safepoint.cli.common import Tenant, with_connection
 from safepoint.cli.output import print_csv_row, print_json
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.names import DEFAULT_TENANT, check_name
-from safepoint.core.times import microseconds
+from safepoint.core.times import from_datetime
 from safepoint.sdk.connection import Connection
 from safepoint.settings import Settings
 
@@ -54,4 +54,4 @@ def _instant(text: str, option: str) -> int:
             moment = datetime.combine(date.fromisoformat(text.strip()), time()) + timedelta(days=option == "until")
     except (ValueError, OverflowError):
         raise InvalidArgument(f"Write --{option} with the year first: 2026-03-31, or 2026-03-31T09:00+01:00.") from None
-    return microseconds(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+    return from_datetime(moment.replace(tzinfo=moment.tzinfo or UTC))

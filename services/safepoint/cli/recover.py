@@ -1,7 +1,7 @@
 import asyncio
 import re
 from collections import Counter
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
@@ -11,7 +11,7 @@ from safepoint.cli.common import Actor, Limit, Yes, actor_or_user, confirm
 from safepoint.cli.output import JsonFlag, cell, console, print_json, report, report_table
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.names import check_limit, check_name
-from safepoint.core.times import to_datetime
+from safepoint.core.times import from_datetime
 from safepoint.settings import Settings, load_settings
 
 app = typer.Typer(no_args_is_help=True, help="Look at the store as it was, or go on after records were lost.")
@@ -36,7 +36,7 @@ def _instant(text: str) -> int:
         raise InvalidArgument("Write --until with the year first, and a time of day: 2026-03-02T09:40:00Z.")
     try:
         moment = datetime.fromisoformat(text.strip().upper())
-        return (moment.replace(tzinfo=moment.tzinfo or UTC) - to_datetime(0)) // timedelta(microseconds=1)
+        return from_datetime(moment.replace(tzinfo=moment.tzinfo or UTC))
     except (ValueError, OverflowError):
         raise InvalidArgument("Write --until with the year first: 2026-03-02T09:40:00Z.") from None
 

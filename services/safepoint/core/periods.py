@@ -4,7 +4,7 @@ import re
 from datetime import UTC, date, datetime, time, timedelta
 
 from safepoint.core.errors import InvalidArgument
-from safepoint.core.times import to_datetime
+from safepoint.core.times import from_datetime, to_datetime
 
 # A time, or how long ago. As text: "7d", "2026-03-31" or "2026-03-31T09:00+01:00".
 Moment = datetime | timedelta | str
@@ -29,7 +29,7 @@ def _instant(given: Moment, what: str, now: int) -> int:
         if isinstance(moment, timedelta) and moment >= timedelta():
             moment = to_datetime(now) - moment
         if isinstance(moment, datetime) and moment.utcoffset() is not None:
-            return (moment - to_datetime(0)) // timedelta(microseconds=1)
+            return from_datetime(moment)
     except (ValueError, OverflowError):
         pass
     raise InvalidArgument(

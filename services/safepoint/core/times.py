@@ -24,5 +24,10 @@ def microseconds(duration_seconds: float) -> int:
     return round(duration_seconds * 1_000_000)
 
 
+def from_datetime(moment: datetime) -> int:
+    """Return the instant of a datetime that has a time zone. Unlike `timestamp`, this never rounds."""
+    return (moment - _EPOCH) // timedelta(microseconds=1)
+
+
 def to_datetime(at_us: int) -> datetime:
     return _EPOCH + timedelta(microseconds=at_us)

@@ -1,10 +1,10 @@
 """Cuts a report's period into hours, days or weeks of a time zone."""
 
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
 from safepoint.core.errors import InvalidArgument
-from safepoint.core.times import to_datetime
+from safepoint.core.times import from_datetime, to_datetime
 
 INTERVALS_MAX = 2000
 _STEPS = {"hour": timedelta(hours=1), "day": timedelta(days=1), "week": timedelta(weeks=1)}
@@ -29,10 +29,6 @@ def interval_starts(since: int, until: int, every: str, zone: tzinfo) -> list[in
     if every == "week":
         edge -= timedelta(days=edge.weekday())
     starts = [since]
-    while (start := _instant(edge := edge + step)) < until:
+    while (start := from_datetime(edge := edge + step)) < until:
         starts.append(start)
     return starts
-
-
-def _instant(moment: datetime) -> int:
-    return (moment - to_datetime(0)) // timedelta(microseconds=1)
