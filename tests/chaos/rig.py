@@ -15,7 +15,6 @@ from safepoint.gateway.identity import issue_token
 from safepoint.gateway.settings import GatewaySettings
 from safepoint.local import Stack, free_ports, temporary_stack
 from safepoint.local.ports import HOST
-from safepoint.local.redis_groups import RedisGroup, ReplicatedRedis
 from safepoint.settings import Settings
 from safepoint.tools.demo.bank import Bank, running_bank
 from safepoint.tools.demo.collector import Collector, running_collector
@@ -27,6 +26,7 @@ from tests.chaos.mutants import MUTANT_VARIABLE
 from tests.chaos.over_http import GATEWAYS_VARIABLE, TOKEN_VARIABLE
 from tests.chaos.proxy import Proxy, running_proxy
 from tests.chaos.told import FILE_VARIABLE, Teller, Told
+from tests.support.redis_groups import RedisGroup, ReplicatedRedis
 from tests.support.waiting import until
 
 PATIENCE_SECONDS = 120

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from safepoint.local.kafka import STOCK_TIMEOUTS
-from safepoint.local.redis_groups import ClusteredRedis, ReplicatedRedis
 from tests.chaos import input_faults, server_faults
 from tests.chaos.faults import Strike
 from tests.chaos.load import Load
@@ -16,6 +15,7 @@ from tests.chaos.recovery import watch
 from tests.chaos.rig import PATIENCE_SECONDS, proxied_stack, running_rig
 from tests.chaos.storm import ROLES, Storm, note_fault, run_under_faults
 from tests.support.network import silent_host
+from tests.support.redis_groups import ClusteredRedis, ReplicatedRedis
 
 RUNS_PER_SECOND = 8
 

@@ -5,7 +5,7 @@ import pytest
 from safepoint.adapters.memory.servers import MemoryServers
 from safepoint.adapters.servers import server_backend, system_clock
 from safepoint.local import temporary_stack
-from safepoint.local.redis_groups import ClusteredRedis
+from tests.support.redis_groups import ClusteredRedis
 
 _OF_REDIS = ("test_hot_tier.py", "test_contexts.py")
 

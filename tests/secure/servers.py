@@ -73,11 +73,11 @@ class Secured:
         *kafka_ports, self.redis_port = free_ports(4)
         self.listeners = dict(zip(("SASL", "MUTUAL", "CLEAR"), kafka_ports, strict=True))
 
-        broker = SecuredBroker(0, stack.directory, stack._plan, stack.tools)
+        broker = SecuredBroker(0, stack.directory, stack.plan, stack.tools)
         broker.listeners, broker.truststore, broker.keystore = self.listeners, self.authority.file, folder / "both.pem"
         broker.keystore.write_bytes(key.read_bytes() + certificate.read_bytes())
         stack.brokers = [broker]
-        stack.redis = SecuredRedis("redis", [stack.redis.port], stack.directory, stack._plan, stack.tools)
+        stack.redis = SecuredRedis("redis", [stack.redis.port], stack.directory, stack.plan, stack.tools)
         stack.redis.options = {
             "--tls-port": self.redis_port,
             "--tls-cert-file": certificate,
@@ -85,7 +85,7 @@ class Secured:
             "--tls-ca-cert-file": self.authority.file,
             "--tls-auth-clients": "no",
         }
-        stack.postgres = SecuredPostgres("postgres", [stack.postgres.port], stack.directory, stack._plan, stack.tools)
+        stack.postgres = SecuredPostgres("postgres", [stack.postgres.port], stack.directory, stack.plan, stack.tools)
         stack.postgres.identity = certificate, key
 
     def kafka(self, listener):

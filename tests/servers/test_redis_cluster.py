@@ -14,10 +14,10 @@ from safepoint.core.names import RunRef
 from safepoint.core.ports import Grant, LeaseState, Topic
 from safepoint.core.ports.contexts import ContactLink, ContextChange
 from safepoint.local import temporary_stack
-from safepoint.local.redis_groups import ClusteredRedis
 from safepoint.tools.doctor.examine import examine
 from tests.support.pipeline import client
 from tests.support.redis import eventually, hears_hints, hot_tiers, key_name, lease_on, leave_hot_copy, new_tls, stage
+from tests.support.redis_groups import ClusteredRedis
 from tests.support.waiting import until
 
 

@@ -8,7 +8,6 @@ from safepoint.adapters.redis.topology import Mode
 from safepoint.core.errors import ConfigError, LeaseLost, RunBusy, Unavailable
 from safepoint.core.ports import Grant, LeaseState
 from safepoint.local import temporary_stack
-from safepoint.local.redis_groups import ReplicatedRedis
 from safepoint.tools.doctor.examine import examine
 from tests.support.pipeline import client
 from tests.support.redis import (
@@ -22,6 +21,7 @@ from tests.support.redis import (
     new_tls,
     stage,
 )
+from tests.support.redis_groups import ReplicatedRedis
 from tests.support.waiting import until
 
 

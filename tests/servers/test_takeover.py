@@ -14,7 +14,6 @@ from safepoint.adapters.redis import commands
 from safepoint.core.ports import Grant, LeaseState
 from safepoint.core.ports.hot import Loss
 from safepoint.local import temporary_stack
-from safepoint.local.redis_groups import ClusteredRedis, ReplicatedRedis
 from safepoint.sdk import due_runs
 from safepoint.sdk.client import setup_of
 from safepoint.settings import Settings
@@ -23,6 +22,7 @@ from tests.secure.servers import password_of
 from tests.support.owner import RUNS
 from tests.support.pipeline import client, consumers, process
 from tests.support.redis import eventually, hot_tiers, key_name, lease_on
+from tests.support.redis_groups import ClusteredRedis, ReplicatedRedis
 from tests.support.waiting import until
 from tests.workers.hosting import hosting
 

@@ -7,9 +7,9 @@ import secrets
 from safepoint.adapters.redis.hot import RedisHotTier
 from safepoint.core.errors import Unavailable
 from safepoint.core.ports import Lease
-from safepoint.local.redis_groups import Tls
 from safepoint.settings import Settings
 from tests.secure.certificates import Authority
+from tests.support.redis_groups import Tls
 from tests.support.waiting import until
 
 

@@ -49,18 +49,18 @@ class Stack:
 
     @cached_property
     def brokers(self) -> list[Broker]:
-        brokers = [Broker(index, self.directory, self._plan, self.tools) for index in range(len(self._plan.brokers))]
+        brokers = [Broker(index, self.directory, self.plan, self.tools) for index in range(len(self.plan.brokers))]
         for broker in brokers:
             broker.full_jit = self.directory == default_home()  # Only that stack lives long enough to gain by it.
         return brokers
 
     @cached_property
     def redis(self) -> Redis:
-        return Redis("redis", [self._plan.redis_port], self.directory, self._plan, self.tools)
+        return Redis("redis", [self.plan.redis_port], self.directory, self.plan, self.tools)
 
     @cached_property
     def postgres(self) -> Postgres:
-        return Postgres("postgres", [self._plan.postgres_port], self.directory, self._plan, self.tools)
+        return Postgres("postgres", [self.plan.postgres_port], self.directory, self.plan, self.tools)
 
     @property
     def servers(self) -> list[Server]:
@@ -135,7 +135,7 @@ class Stack:
         return read_if_present(self._plan_file) is not None
 
     @cached_property
-    def _plan(self) -> Plan:
+    def plan(self) -> Plan:
         """Read the plan, or create it on first use, so that the ports are known before the servers start."""
         plan = read_plan(self._plan_file)
         if plan is None:

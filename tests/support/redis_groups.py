@@ -38,7 +38,7 @@ class RedisNode(Server):
     """One server of a group. It keeps its configuration file, in which Redis records its role, over a restart."""
 
     def __init__(self, stack: Stack, name: str, tls: Tls | None, *, is_sentinel: bool = False) -> None:
-        plan = stack._plan  # noqa: SLF001
+        plan = stack.plan
         super().__init__(name, free_ports(2), stack.directory, plan, stack.tools)
         self.bus_port = self._ports[1]  # Used only in a cluster.
         self.password = plan.redis_password
@@ -61,7 +61,7 @@ class RedisNode(Server):
         if self._client is None:
             options: dict[str, Any] = self._tls_options | {"password": self.password, "retry": Retry(NoBackoff(), 1)}
             self._client = redis.Redis(HOST, self.port, protocol=2, socket_timeout=10, **options)
-        return self._client.execute_command(*words)  # type: ignore[no-untyped-call]
+        return self._client.execute_command(*words)
 
     def replication(self) -> Mapping[str, Any]:
         """Return INFO's section on replication, which is empty while the server does not answer."""
@@ -288,7 +288,7 @@ class ClusteredRedis(RedisGroup):
                 node.command("CLUSTER", "MEET", HOST, other.port, other.bus_port)
         for number, node in enumerate(self.nodes[self._shards :]):
             primary_id = self.nodes[number % self._shards].command("CLUSTER", "MYID")
-            _wait(lambda n=node, i=primary_id: n.command("CLUSTER", "REPLICATE", i), "meet")  # type: ignore[misc]
+            _wait(lambda n=node, i=primary_id: n.command("CLUSTER", "REPLICATE", i), "meet")
 
     def _is_settled(self) -> bool:
         running = [node for node in self.nodes if node.pid]
