@@ -134,6 +134,58 @@ async def test_a_recorded_call_counts_once_when_its_turn_runs_again(world, ask, 
         assert await usage_of(world, reply.run) == {"small": (number, 1000 * number, 100 * number, 0.0026 * number)}
 
 
+async def another_model(turn):
+    await turn.call(completion)
+    turn.usage(model="judge", input_tokens=1000, output_tokens=100)
+
+
+async def twice_inside_a_call(turn):
+    def vote():
+        for _ in range(2):
+            turn.usage(model="small", input_tokens=1000, output_tokens=100)
+
+    await turn.call(completion)
+    await turn.call(vote)
+
+
+async def outside_any_call(turn):
+    await turn.call(completion)
+    turn.usage(model="small", input_tokens=7, output_tokens=1)
+
+
+async def estimated_and_outside(turn):
+    await after_the_call(turn)
+    turn.usage(model="small", input_tokens=1000, output_tokens=100)
+
+
+async def under_a_dated_name(turn):
+    await turn.call(completion, "small-2026-01-01")
+    turn.usage(model="small", input_tokens=1000, output_tokens=100)
+
+
+@pytest.mark.parametrize(
+    ("ask", "calls"),
+    [
+        (another_model, 3),
+        (twice_inside_a_call, 3),
+        (outside_any_call, 3),
+        (estimated_and_outside, 3),
+        (under_a_dated_name, 1),
+    ],
+)
+async def test_separate_calls_with_the_same_counts_all_count_over_two_attempts(world, ask, calls):
+    @world.sp.conversation("support")
+    async def support(turn):
+        await ask(turn)
+        if turn.attempt == 1:
+            raise ValueError
+
+    reply = await world.sp.send("support", "chat", "Hello", message_id="m1", wait=0)
+    await world.advance(60)
+
+    assert sum(each[0] for each in (await usage_of(world, reply.run)).values()) == calls
+
+
 async def test_a_model_that_is_asked_again_counts_again_even_if_the_turn_is_interrupted(world):
     asked_twice = asyncio.Event()
 
@@ -195,6 +247,6 @@ async def test_usage_read_from_an_effects_recorded_result_counts_once(world):
         async with world.sp.run("r") as run:
             usage = (await run.effect("ask", ask))["usage"]
             run.usage(model="small", input_tokens=usage["prompt_tokens"], output_tokens=usage["completion_tokens"])
-            run.usage(model="asked-each-time", input_tokens=3, cost=0)
+            run.usage(model="asked-each-time", input_tokens=1000, output_tokens=100, cost=0)
 
-    assert await usage_of(world, "r") == {"small": (1, 1000, 100, 0.003), "asked-each-time": (2, 6, 0, 0)}
+    assert await usage_of(world, "r") == {"small": (1, 1000, 100, 0.003), "asked-each-time": (2, 2000, 200, 0)}

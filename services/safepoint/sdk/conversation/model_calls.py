@@ -14,7 +14,7 @@ from safepoint.core.state.callables import underlying
 from safepoint.core.state.values import Json
 
 _MODEL_NAME = re.compile(r"[A-Za-z0-9_.:/@+-]{1,200}")
-_UNNAMED_MODEL = "unknown"
+UNNAMED_MODEL = "unknown"
 _CLIENT_MODULE = re.compile(r"(openai|anthropic)\.resources\.(beta\.)?(chat|responses|messages)\b")
 
 
@@ -94,7 +94,7 @@ def usage_of(
         return None
     price = (prices.get(answered or "") or prices.get(asked or "")) if read or written else None
     return ModelUsage(
-        model=asked or answered or _UNNAMED_MODEL,
+        model=asked or answered or UNNAMED_MODEL,
         calls=1,
         input_tokens=read,
         output_tokens=written,

@@ -51,7 +51,7 @@ class RecordedCalls:
             except StateMismatch:
                 pass  # The code has changed its return type since. The function is safe to call again.
             else:
-                attempt.usage.result_returned_again()
+                attempt.usage.result_returned_again(recorded)
                 return restored
         attributes = request_attributes(call) if attributes is None else attributes
         with attempt.call_spans.of(name, attributes or None) as span:

@@ -317,6 +317,7 @@ class Turn(Generic[State]):
 
         The adapters report their own calls, as does `turn.call` for a response of OpenAI's or Anthropic's. A call
         counts once, however often a crash returns its recorded result, and also if its attempt fails or is interrupted.
+        Report inside the function that `turn.call` runs: there, a report is never taken for a repeat of another call.
         `input_tokens` includes `cached_tokens`. Without `cost`, the policy's `[prices]` give it, or it stays unknown.
         Usage is not encrypted or treated as customer content.
         """

@@ -1,74 +1,101 @@
 """Counts each model call of a turn once, whether safepoint saw its tokens or the handler reports them.
 
 A call that is made counts, also in an attempt that fails or is interrupted. A recorded result that is returned again
-does not. The handler cannot tell the two apart, so its report is dropped when it repeats the token counts of a call
-that is already counted: one whose response safepoint has read, or, once a recorded result has been returned, one of an
-earlier attempt.
+does not. The handler cannot tell the two apart, so each `turn.call` that has returned may be reported once more without
+effect: by the code that was given its result, for the same model and with the same counts. Every other report counts,
+and so does each one that a function of `turn.call` makes about its own work.
 """
 
 import contextlib
-from collections import Counter
 from collections.abc import Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from safepoint.core.log.record_types import CallEnded
 from safepoint.core.log.usage import ModelUsage
 from safepoint.core.state.values import Json
-from safepoint.sdk.conversation.model_calls import usage_of
+from safepoint.sdk.conversation.model_calls import UNNAMED_MODEL, usage_of
 from safepoint.sdk.run.open_run import OpenRun
+from safepoint.sdk.run.returned_again import ReturnedAgain
 
 
 @dataclass(slots=True)
-class CallInProgress:
-    outer: "CallInProgress | None"
-    has_reported: bool = False  # Its function has, so its response's own counts would be a repeat.
+class Scope:
+    """The handler, or a function of `turn.call` while it runs."""
+
+    outer: "Scope | None" = None
+    has_reported: bool = False  # So its response's own counts would be a repeat.
+    # The counted calls whose results it was given, until it reports them.
+    given: list[ModelUsage] = field(default_factory=list)
+    # How many recorded results it was given that hold no counts. An earlier attempt may have estimated those.
+    given_without_counts: int = 0
 
 
-_call: ContextVar[CallInProgress | None] = ContextVar("safepoint_recorded_call", default=None)
+_scope: ContextVar[Scope | None] = ContextVar("safepoint_recorded_call", default=None)
 
 
 class TurnUsage:
     def __init__(self, opened: OpenRun[Any], earlier: list[ModelUsage]) -> None:
         """`earlier` is what the turn's earlier attempts have reported."""
-        self._opened, self._earlier = opened, earlier.copy()
-        self._repeatable = Counter[tuple[int, int]]()  # By input and output tokens.
-        self._unpriced: dict[tuple[int, int], str] = {}  # The models of those that this attempt could not price.
+        self._opened, self._earlier, self._handler = opened, earlier.copy(), Scope()
+        self._unpriced: list[ModelUsage] = []  # The calls that this attempt has read and could not price.
+
+    @property
+    def _caller(self) -> Scope:
+        return _scope.get() or self._handler
 
     @contextlib.contextmanager
-    def calling(self) -> Iterator[CallInProgress]:
+    def calling(self) -> Iterator[Scope]:
         """Run a function of `turn.call` in this block."""
-        token = _call.set(call := CallInProgress(_call.get()))
+        caller = self._caller
+        token = _scope.set(call := Scope(caller))
         try:
             yield call
         finally:
-            _call.reset(token)
+            _scope.reset(token)
+            caller.given += call.given
+            caller.given_without_counts += call.given_without_counts
 
-    def call_ended(self, call: CallInProgress, attributes: dict[str, Json], *, returned: bool) -> None:
+    def call_ended(self, call: Scope, attributes: dict[str, Json], *, returned: bool) -> None:
         """Count a call that was made, if its attributes show that it asked a model."""
         usage = usage_of(attributes, self._opened.connection.policy.prices, returned=returned)
         if usage is not None and not call.has_reported:
             self._add(usage)
-            self._repeatable[usage.tokens] += 1
+            self._caller.given.append(usage)
             if usage.unpriced_calls:
-                self._unpriced[usage.tokens] = usage.model
+                self._unpriced.append(usage)
 
-    def result_returned_again(self) -> None:
-        self._repeatable.update(each.tokens for each in self._earlier)
-        self._earlier = []
+    def result_returned_again(self, recorded: CallEnded) -> None:
+        read, result = usage_of(recorded.attributes or {}, {}), ReturnedAgain(recorded.result)
+        its_own = [read] if read and any(read.tokens) else [each for each in self._earlier if result.take(each)]
+        for each in its_own:
+            _take_same(self._earlier, each)
+        self._caller.given += its_own
+        self._caller.given_without_counts += not its_own
 
     def report(self, usage: ModelUsage) -> None:
         """Count the handler's own report, unless it repeats one. It may still give that call its cost."""
-        is_made_now = (call := _call.get()) is not None and not call.has_reported
-        if is_made_now or not self._repeatable[usage.tokens]:
-            return self._add(usage)
-        self._repeatable[usage.tokens] -= 1
-        if usage.priced_calls and (model := self._unpriced.pop(usage.tokens, None)):
-            self._add(ModelUsage(model=model, cost=usage.cost, priced_calls=1))
-        return None
+        caller = self._caller
+        if _take_same(caller.given, usage):
+            if usage.priced_calls and (unpriced := _take_same(self._unpriced, usage)):
+                self._add(ModelUsage(model=unpriced.model, cost=usage.cost, priced_calls=1))
+        elif caller.given_without_counts and _take_same(self._earlier, usage):
+            caller.given_without_counts -= 1
+        else:
+            self._add(usage)
 
     def _add(self, usage: ModelUsage) -> None:
         self._opened.add_usage(usage)
-        call = _call.get()
-        while call is not None:
-            call.has_reported, call = True, call.outer
+        scope = _scope.get()
+        while scope is not None:
+            scope.has_reported, scope = True, scope.outer
+
+
+def _take_same(calls: list[ModelUsage], report: ModelUsage) -> ModelUsage | None:
+    """Remove and return a call of the report's model and counts. A response may add a date or a provider to a name."""
+    for index, each in enumerate(calls):
+        is_its_model = each.model == UNNAMED_MODEL or each.model in report.model or report.model in each.model
+        if each.calls and each.tokens == report.tokens and is_its_model:
+            return calls.pop(index)
+    return None

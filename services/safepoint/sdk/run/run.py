@@ -21,7 +21,7 @@ from safepoint.core.times import Duration, optional_seconds, seconds
 from safepoint.sdk.run.done import Done
 from safepoint.sdk.run.effect_call import EffectCall, InDoubt, check_function
 from safepoint.sdk.run.open_run import OpenRun
-from safepoint.sdk.run.returned_again import repeats
+from safepoint.sdk.run.returned_again import ReturnedAgain
 from safepoint.sdk.run.steps import Step, check_retry
 
 State = TypeVar("State")
@@ -34,7 +34,7 @@ class Run(Generic[State]):
     def __init__(self, opened: OpenRun[State], caller: Caller | None = None) -> None:
         self._opened = opened
         self._caller = caller or opened.caller
-        self._recorded_result: Any = None  # Of the last effect, if its function was not called.
+        self._returned_again: ReturnedAgain | None = None  # The last effect's result, if its function was not called.
 
     @property
     def id(self) -> str:
@@ -176,7 +176,7 @@ class Run(Generic[State]):
         )
         with self._opened.call():
             result = await self._opened.effect_runner.run(call, check_retry(retry), self._caller)
-        self._recorded_result = None if call.was_made else result
+        self._returned_again = None if call.was_made else ReturnedAgain(result)
         return result
 
     def source(self, id: str, text: str) -> Awaitable[None]:
@@ -272,7 +272,7 @@ class Run(Generic[State]):
             self._opened.connection.policy.prices, model, input_tokens, output_tokens, cached_tokens, cost
         )
         self._opened.raise_if_closed()
-        if not repeats(usage, self._recorded_result):
+        if not (self._returned_again and self._returned_again.take(usage)):
             self._opened.add_usage(usage)
         return Done()
 
