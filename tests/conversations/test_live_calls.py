@@ -206,6 +206,22 @@ async def test_a_calls_labels_outcome_and_usage_are_its_runs_also_after_its_last
     assert run.usage["small"].input_tokens == 3
 
 
+async def test_a_silent_call_has_its_labels_and_too_many_cost_no_words(world, caplog):
+    conversation(world.sp, "support")
+    labels = dict.fromkeys("abcdefgh", "1")
+    silent = await Phone.ring(world, customer="c-1", labels=labels)
+    silent.answer("Hello?")
+    await silent.call.close()
+    await world.settle()
+    assert [each.labels for each in await world.sp.runs()] == [labels]
+
+    phone = await Phone.ring(world, customer="c-1", labels={"a": "2", "ninth": "1"})
+    await phone.exchange("help", "Yes.")
+    await world.settle()
+    assert [each.labels for each in await world.sp.runs()] == [labels | {"a": "2"}]
+    assert ("user", "help") in said(await phone.transcript()) and "lacks ['ninth']" in caplog.text
+
+
 async def test_finish_outlasts_later_words_and_the_next_call_starts_afresh(world):
     class State(BaseModel):
         order: str = ""

@@ -305,6 +305,16 @@ async def test_no_header_or_span_has_the_conversations_id_or_a_messages(world):
     assert (await world.sp.show(reply.run)).labels == {"channel": "sms"}
 
 
+async def test_a_message_that_would_give_its_run_a_ninth_label_is_refused(world, chat):
+    echo(world.sp)
+    labels = dict.fromkeys("abcdefgh", "1")
+    run = (await chat.say("one", labels=labels)).run
+    with pytest.raises(InvalidArgument, match="8 labels over all its messages"):
+        await chat.say("two", message_id="m", labels={"prompt": "v2"}, sp=await world.client())
+    assert (await chat.say("two", message_id="m", labels={"a": "2"})).status == "answered"
+    assert (await world.sp.show(run)).labels == labels | {"a": "2"}
+
+
 async def test_another_customer_can_neither_write_nor_read_a_reply(world, chat):
     echo(world.sp)
     await chat.say("anonymous")

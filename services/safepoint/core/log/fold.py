@@ -323,13 +323,13 @@ def _withdraw_requests(head: Head, *, all_of_them: bool = True) -> list[Subject]
 
 
 def _accept_input(head: Head, conversation: ConversationHead, header: Header) -> None:
+    if header.labels:
+        _add_labels(head, header.labels)
     if header.kind is Kind.MESSAGE:
         conversation.messages += 1
         conversation.waiting.append(header.at)
         conversation.recent_ids = [*conversation.recent_ids[1 - _RECENT_IDS :], header.subject or ""]
         head.customer = head.customer or header.customer
-        if header.labels:
-            _add_labels(head, header.labels)
     elif header.kind is Kind.FORWARD:
         conversation.owed = 0
         if head.ended:

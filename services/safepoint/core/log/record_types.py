@@ -434,6 +434,7 @@ class CallAttached(Body, kind=Kind.INTERRUPT, event="call_attached"):
 
     call: str
     call_began: int
+    labels: InHeader[dict[str, str] | None] = None
 
 
 class Forwarded(Body, kind=Kind.FORWARD, event="messages_forwarded"):

@@ -11,8 +11,8 @@ from safepoint.core.conversation.ids import ConversationRef, reply_hint, work_hi
 from safepoint.core.conversation.results import Reply
 from safepoint.core.conversation.succession import first_record
 from safepoint.core.engine.opening import Converse, erased
-from safepoint.core.errors import ConversationFull, CustomerMismatch, MessageConflict, Unavailable
-from safepoint.core.limits import MESSAGES_WAITING_MAX, TRANSCRIPT_BYTES_MAX
+from safepoint.core.errors import ConversationFull, CustomerMismatch, InvalidArgument, MessageConflict, Unavailable
+from safepoint.core.limits import LABELS_MAX, MESSAGES_WAITING_MAX, TRANSCRIPT_BYTES_MAX
 from safepoint.core.log.record_types import ConversationStarted, MessageReceived
 from safepoint.core.log.records import Outcome, Record, Status
 from safepoint.core.state.values import Json
@@ -213,7 +213,14 @@ class Sender:
                 f"This conversation's transcript would pass the limit of {TRANSCRIPT_BYTES_MAX:,} bytes. The message "
                 "was not accepted. End the run with `sp.end_conversation`, and send it again."
             )
-        return self._other_customer(history)
+        if refusal := self._other_customer(history):
+            return refusal
+        if len(history.head.labels | (self._message.labels or {})) > LABELS_MAX:
+            return InvalidArgument(
+                f"A run may have {LABELS_MAX} labels over all its messages, and this one has "
+                f"{', '.join(map(repr, history.head.labels))}. The message was not accepted. Send it with fewer."
+            )
+        return None
 
     async def _write(self, follower: Follower, first: ConversationStarted | None) -> None:
         """Write the message. If this process has the handler and the run is free, acquire the run on the way."""

@@ -286,7 +286,6 @@ class Recorder:
                 pending.message,
                 message_id=pending.id,
                 customer=self.customer,
-                labels=call.labels,
                 wait=0,
                 tenant=call.tenant,
             )
@@ -329,7 +328,8 @@ class Recorder:
             self._is_replaced = True  # The customer rang again while this call could not write.
             return self.call.on_replaced()
         async with follower.writing:
-            records = [new_record(backend, follower.ref, CallAttached(call=self.call.id, call_began=self.call.began))]
+            attached = CallAttached(call=self.call.id, call_began=self.call.began, labels=self.call.labels)
+            records = [new_record(backend, follower.ref, attached)]
             if history.head.id is None or history.is_owed_messages:
                 if (first := await start_of_run(self._sessions, follower, self._id, self.customer)) is None:
                     return None
@@ -340,6 +340,8 @@ class Recorder:
             self._connection.background.protect(self._sessions.directory.remember_start(follower, offset))
         if follower.history.is_over or follower.history.live_call is None:
             return None
+        if left_out := (self.call.labels or {}).keys() - follower.history.head.labels.keys():  # The call must go on.
+            _logger.error("Run %r has as many labels as it may, so it lacks %s.", follower.ref.id, sorted(left_out))
         earlier, self.follower, follower.call = follower.call, follower, self
         if earlier is not None:
             earlier.on_read()
