@@ -19,7 +19,7 @@ from safepoint.integrations.openai_agents import conversation
 
 MESSAGES = ["The espresso machine from order 1042 arrived broken. Please refund the 240.", "How long will that take?"]
 
-set_tracing_disabled(True)  # The SDK would send the conversation to OpenAI, whichever model answers.
+set_tracing_disabled(True)  # The SDK would send its traces to OpenAI, whichever model answers.
 sp = Safepoint()
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+from unittest.mock import Mock
 
 import agents
 import httpx
@@ -12,6 +13,7 @@ from agents import Agent, GuardrailFunctionOutput, RunConfig, RunContextWrapper,
 from agents.extensions.handoff_filters import remove_all_tools
 from agents.mcp import MCPServer
 from agents.testing import ScriptedModel as SdkModel
+from agents.tracing.provider import DefaultTraceProvider
 from openai import AsyncOpenAI
 from openai.types.responses import ResponseCustomToolCall
 from pydantic import BaseModel
@@ -408,6 +410,25 @@ async def test_an_agent_as_a_tool_may_itself_need_approval(world, chat, agent, b
     assert bank.paid == []
     await decide(world.sp)
     assert (answers(await transcript(world)), bank.paid) == (["awaiting_approval", "applied", "applied"], [400])
+
+
+@pytest.mark.parametrize("is_asked_for", [False, True])
+async def test_the_sdks_traces_have_content_only_if_asked_for(world, chat, agent, bank, monkeypatch, is_asked_for):
+    provider, processor = DefaultTraceProvider(), Mock(agents.TracingProcessor)
+    provider.set_processors([processor])  # The only one, so nothing is exported.
+    provider.set_disabled(False)
+    monkeypatch.setattr("agents.tracing.setup.GLOBAL_TRACE_PROVIDER", provider)
+    monkeypatch.setenv("OPENAI_AGENTS_TRACE_INCLUDE_SENSITIVE_DATA", "true")
+    if not is_asked_for:
+        monkeypatch.delenv("OPENAI_AGENTS_TRACE_INCLUDE_SENSITIVE_DATA")
+    billing = agent("Billing", tools=[world.sp.tool(bank.refund)]).as_tool("ask", "Refunds.", run_config=RunConfig())
+    conversation(world.sp, "support", agent(tools=[billing]), run_config=RunConfig(workflow_name="Desk"))
+    await chat.say("call ask")
+    spans = [call.args[0].span_data.export() for call in processor.on_span_end.call_args_list]
+    has_content = {each["name"]: bool(each["input"] or each["output"]) for each in spans if each["type"] == "function"}
+    assert has_content == {"ask": is_asked_for, "refund": is_asked_for}
+    assert ("refund 400" in repr(spans)) == is_asked_for
+    assert "chat-1" not in repr(processor.on_trace_end.call_args.args[0].export())
 
 
 # --- Guardrails ---

@@ -1,6 +1,7 @@
 """Runs the user's agents through copies of them, whose models and tools are recorded. The originals never change."""
 
 import copy
+import os
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import replace
@@ -14,6 +15,10 @@ from safepoint.core.errors import InvalidArgument
 from safepoint.integrations.openai_agents.models import ModelCalls
 from safepoint.integrations.openai_agents.team import LocalTool, agent_in, server_of, tools_of
 from safepoint.integrations.openai_agents.tools import ToolCalls
+
+# The SDK traces content unless told not to, and a `RunConfig` does not show whether its user chose that. By default the
+# traces go to OpenAI, where no erasure reaches them. So content is traced only if the SDK's own variable is set.
+_TRACE_CONTENT = "OPENAI_AGENTS_TRACE_INCLUDE_SENSITIVE_DATA"
 
 # While a tool that `Agent.as_tool` made is called: the run that calls it, the call's id, and the tool's agent.
 _delegation: ContextVar["tuple[AgentRun, str, Agent[Any]] | None"] = ContextVar("safepoint_delegation", default=None)
@@ -34,6 +39,7 @@ class AgentRun:
             config,
             model=self.models.recorded(config.model),
             model_provider=self.models,
+            trace_include_sensitive_data=config.trace_include_sensitive_data and _TRACE_CONTENT in os.environ,
             input_guardrails=before_the_model(config.input_guardrails or []),
             tool_not_found_behavior="return_error_to_model",  # An error would come again with the recorded answer.
         )
