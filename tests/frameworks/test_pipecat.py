@@ -9,7 +9,11 @@ import pytest
 from pipecat.frames import frames
 from pipecat.pipeline.pipeline import Pipeline
 from pipecat.pipeline.worker import PipelineWorker
+from pipecat.processors.aggregators.llm_context import LLMContext
+from pipecat.processors.aggregators.llm_response_universal import LLMContextAggregatorPair
 from pipecat.services.llm_service import FunctionCallParams
+from pipecat.services.openai.live.llm import OpenAILiveLLMService
+from pipecat.services.openai.realtime.llm import OpenAIRealtimeLLMService
 
 from safepoint import InvalidArgument
 from safepoint.integrations.pipecat import attach, current_call
@@ -218,7 +222,12 @@ async def test_what_cannot_work_is_refused_at_attachment(world, model):
     @world.sp.tool
     async def untyped(params, amount: float) -> None: ...
 
+    pair = LLMContextAggregatorPair(LLMContext())
     for worker, tools, cause in [
+        *[  # Neither connects until its pipeline starts.
+            (PipelineWorker(Pipeline([pair.user(), service(api_key="none"), pair.assistant()])), [], "speech-to-speech")
+            for service in (OpenAIRealtimeLLMService, OpenAILiveLLMService)
+        ],
         (Phone(model, [refund]).worker, [], "after the call has ended"),
         (Phone(model, [untyped]).worker, [], "Annotate the first parameter"),
         (Phone(model).worker, [asyncio.sleep], "takes `@sp.tool` functions"),

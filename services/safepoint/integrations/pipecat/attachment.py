@@ -54,6 +54,12 @@ def _find(processor: FrameProcessor, kind: type[Processor]) -> Iterator[Processo
         yield from _find(each, kind)
 
 
+def _is_speech_to_speech(llm: LLMService[Any]) -> bool:
+    # OpenAI's Live service does not declare itself, and importing it needs packages that may not be installed.
+    is_live = any(each.__name__ == "OpenAILiveLLMService" for each in type(llm).__mro__)
+    return is_live or llm.service_metadata_frame().is_realtime_service
+
+
 def _broadcast_id(frame: frames.Frame) -> int:
     """Return a number that rises with each frame, and that both directions of a broadcast share."""
     return min(frame.id, frame.broadcast_sibling_id or frame.id)
@@ -66,6 +72,11 @@ class _Attachment:
         if len(users) != 1 or len(assistants) != 1 or not self._llms:
             raise InvalidArgument(
                 "The pipeline must have an LLM service, and both halves of one LLMContextAggregatorPair."
+            )
+        if any(map(_is_speech_to_speech, self._llms)):
+            raise InvalidArgument(
+                "A speech-to-speech service keeps the conversation on its own server, where safepoint cannot record "
+                "or restore it. Use a pipeline of an STT, an LLM and a TTS service."
             )
         if getattr(worker, "has_safepoint_call", False):
             raise InvalidArgument("This worker is attached already. Make a worker for each call.")
