@@ -25,7 +25,8 @@ from tests.webhooks.events import CALLER
 
 SECRET = "a secret"
 PUBLIC = "https://cc.example.test"
-TWILIO = "/v1/contacts/twilio"
+WITHOUT_NEXT = "/v1/contacts/twilio"
+TWILIO = f"{WITHOUT_NEXT}?next=/menu"
 BEARER = {"authorization": f"Bearer {SECRET}"}
 
 
@@ -64,12 +65,13 @@ def zendesk_headers(body, timestamp="2026-01-01T00:00:00Z"):
 
 def deliver(http, source, event, headers=None):
     headers = twilio_headers(event) if source == "twilio" else BEARER if headers is None else headers
-    return http.post(f"/v1/contacts/{source}", content=events.encoded(source, event), headers=headers)
+    path = TWILIO if source == "twilio" else f"/v1/contacts/{source}"
+    return http.post(path, content=events.encoded(source, event), headers=headers)
 
 
 ARRIVALS = [
     ("amazon-connect", events.connect_flow(), 200, "application/json", '{"status":"accepted"}'),
-    ("twilio", events.call(), 200, "text/xml", "<Response />"),
+    ("twilio", events.call(), 200, "text/xml", "/menu</Redirect></Response>"),
     ("twilio", events.conversation(), 200, "application/json", "{}"),
     ("twilio", events.task({"from": CALLER}), 204, "application/json", ""),
     ("genesys", events.genesys(), 200, "application/json", "{}"),
@@ -113,7 +115,7 @@ async def test_twilios_sdk_signs_what_is_accepted_and_every_changed_byte_is_refu
         changed = body[:index] + bytes([body[index] ^ 1]) + body[index + 1 :]
         assert (await http.post(TWILIO, content=changed, headers=headers)).status_code == 401, changed
     for url, sent in (
-        (f"{TWILIO}?next=/elsewhere", headers),
+        (f"{WITHOUT_NEXT}?next=/elsewhere", headers),
         (TWILIO, {}),
         (TWILIO, BEARER),
         (TWILIO, {"x-twilio-signature": b"\xff"}),
@@ -126,7 +128,7 @@ async def test_twilios_sdk_signs_what_is_accepted_and_every_changed_byte_is_refu
 
 
 async def test_twilios_json_is_signed_through_its_hash(world):
-    path, http = f"{TWILIO}?bodySHA256={RequestValidator(SECRET).compute_hash('[1]')}", client(world)
+    path, http = f"{WITHOUT_NEXT}?bodySHA256={RequestValidator(SECRET).compute_hash('[1]')}", client(world)
     headers = twilio_headers({}, PUBLIC + path) | {"content-type": "application/json"}
     assert [(await http.post(path, content=body, headers=headers)).status_code for body in ("[1]", "[2]")] == [200, 401]
 
@@ -152,10 +154,20 @@ async def test_behind_a_proxy(world, monkeypatch, signed_base, setting, forwarde
 
 
 async def test_a_call_is_sent_on_to_the_next_url(world):
-    path = f"{TWILIO}?next={quote('https://ivr.example.test/menu?a=1&b=<2>', safe='')}"
+    path = f"{WITHOUT_NEXT}?next={quote('https://ivr.example.test/menu?a=1&b=<2>', safe='')}"
     answer = await client(world).post(path, data=events.call(), headers=twilio_headers(events.call(), PUBLIC + path))
     (redirect,) = ElementTree.fromstring(answer.content)
     assert (redirect.tag, redirect.text) == ("Redirect", dict(parse_qsl(answer.url.query.decode()))["next"])
+
+
+async def test_an_incoming_call_with_nowhere_to_go_gets_an_error_and_not_an_answer_that_ends_it(world):
+    def send(form):
+        return client(world).post(WITHOUT_NEXT, data=form, headers=twilio_headers(form, PUBLIC + WITHOUT_NEXT))
+
+    answer = await send(events.call())
+    assert (answer.is_client_error, "?next=" in answer.text, len(await published(world))) == (True, True, 1)
+    for report in (events.call(Timestamp="Mon, 02 Mar 2026 09:40:00 +0000"), events.call(CallStatus="completed")):
+        assert (await send(report)).text.endswith("<Response />")
 
 
 async def test_zendesks_signature_covers_the_timestamp_and_the_body(world):

@@ -90,10 +90,11 @@ def webhook_router() -> APIRouter:
                 unknown_keywords.report(source, unknown.field)
             result = "unavailable"
             await _publish(gateway.connection, source, settings.tenant, events, late)
+            result = "invalid"
+            answer = vendor.answer(delivery)  # Last, so that a call that goes to its fallback URL has its context.
             result = "accepted" if events else "ignored"
         finally:
             metrics.WEBHOOKS.labels(source, result).inc()
-        answer = vendor.answer(delivery)
         if delivery.keywords.unknown:  # Not a refusal: that would end a call, or have the vendor retry for a day.
             answer.headers[UNKNOWN_KEYWORDS_HEADER] = delivery.keywords.as_header()
         return answer

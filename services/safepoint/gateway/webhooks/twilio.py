@@ -146,6 +146,12 @@ def _callback_time(form: dict[str, str]) -> datetime | None:
     return at if at.tzinfo else at.replace(tzinfo=UTC)
 
 
+def _is_incoming_call(form: dict[str, str]) -> bool:
+    """Whether the request asks what to do with a new call. A status callback only reports, and has a `Timestamp`."""
+    status, direction = (form.get(name, "").strip().lower() for name in ("CallStatus", "Direction"))
+    return (status, direction) == ("ringing", "inbound") and "Timestamp" not in form
+
+
 def answer(delivery: Delivery) -> Response:
     form = _form(delivery)
     if _is_taskrouter(form):
@@ -156,6 +162,12 @@ def answer(delivery: Delivery) -> Response:
     twiml = ElementTree.Element("Response")
     if following := _query(delivery).get("next"):
         ElementTree.SubElement(twiml, "Redirect", method="POST").text = following
+    elif _is_incoming_call(form):
+        # After an error, Twilio raises an alert and asks the number's fallback URL.
+        raise InvalidArgument(
+            "An incoming call needs somewhere to go, or this answer would end it. Add `?next=` and the URL of your "
+            "own TwiML to the number's webhook."
+        )
     return Response(ElementTree.tostring(twiml, "utf-8", xml_declaration=True), media_type="text/xml")
 
 
