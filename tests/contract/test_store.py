@@ -288,3 +288,16 @@ async def test_a_profiles_versions_keep_their_order(fill):
     await fill.commit()
     found = await fill.store.profile_versions([customer, key_of("unknown")])
     assert [(each, list(stored.items())) for each, stored in found.items()] == [(customer, list(versions.items()))]
+
+
+async def test_a_removal_is_seen_by_other_processes_until_it_ends(backend, other):
+    with pytest.raises(OSError, match="its own"):
+        async with backend.store.removing("t"):
+            first = await other.store.removals_under_way("t")
+            async with other.store.removing("t"):
+                assert first < await other.store.removals_under_way("t")
+            assert (len(first), await other.store.removals_under_way("another")) == (1, set())
+            raise OSError("its own")
+    assert await other.store.removals_under_way("t") == set()
+    async with backend.store.removing("t"):
+        assert first.isdisjoint(await other.store.removals_under_way("t"))

@@ -3,7 +3,7 @@ import contextlib
 
 import pytest
 
-from safepoint import ConfigError, EffectInDoubt, RunErased
+from safepoint import ConfigError, EffectInDoubt, OnHold, RunErased, Unavailable
 from safepoint.core.ports import Topic
 from safepoint.sdk.removal import retention
 from tests.privacy.common import CARD, EVIDENCE, time_out
@@ -163,3 +163,38 @@ async def test_two_passes_at_once_share_the_work_in_bounded_batches(world, opera
         log.append_all = lambda topic, batch, send=log.append_all: sizes.append(len(batch)) or send(topic, batch)
     reports = await asyncio.gather(*(job.apply_retention() for job in jobs))
     assert (sum(each.purged for each in reports), max(sizes), await ids(world.sp)) == (9, 3, {"run-0"})
+
+
+@pytest.mark.parametrize("removal", ["purge", "erase", "delete"])
+async def test_nothing_is_removed_after_a_customers_hold_has_returned(world, operator, removal):
+    sp, job = world.sp, await operator(purge_after_days=0)
+    await finish(sp, "case")
+    log, method = job._connected().backend.log, "append_all" if removal == "purge" else "append"
+    send, holds = getattr(log, method), []
+
+    async def hold():
+        await sp.place_hold(customer="mira")
+        return await ids(sp)
+
+    async def send_late(topic, *arguments):
+        if topic is Topic.CHECKPOINTS:
+            holds.append(asyncio.create_task(hold()))
+            await world.advance(1)
+        return await send(topic, *arguments)
+
+    setattr(log, method, send_late)
+    with contextlib.suppress(OnHold):
+        await {"purge": job.apply_retention, "erase": lambda: job.erase("mira"), "delete": lambda: job.delete("case")}[
+            removal
+        ]()
+    await world.settle()
+    assert await holds[0] == await ids(sp) == set()
+
+
+async def test_a_hold_says_so_if_an_earlier_removal_does_not_end(world):
+    await finish(world.sp, "case")
+    async with world.sp._connected().backend.store.removing("default"):
+        with pytest.raises(Unavailable, match="The hold is stored, but"):
+            await world.sp.place_hold(customer="mira")
+    with pytest.raises(OnHold):
+        await world.sp.delete("case")

@@ -1,7 +1,9 @@
 """The Store port in memory."""
 
+import contextlib
+import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import replace
 
 import orjson
@@ -51,6 +53,7 @@ class MemoryPostgres(Server):
 
     def __init__(self, partitions: int) -> None:
         self.tables = Tables({(t, n): 0 for t in STORED_TOPICS for n in range(partitions)})
+        self.removals_under_way: dict[str, str] = {}  # The tenant of each, by id.
 
 
 class MemoryStore(Client[MemoryPostgres]):
@@ -295,6 +298,18 @@ class MemoryStore(Client[MemoryPostgres]):
     @remote
     def has_skip(self, skip_id: str) -> bool:
         return skip_id in self._tables.skips
+
+    @contextlib.asynccontextmanager
+    async def removing(self, tenant: str) -> AsyncIterator[None]:
+        self._server.removals_under_way[removal := uuid.uuid4().hex] = tenant
+        try:
+            yield
+        finally:
+            del self._server.removals_under_way[removal]
+
+    @remote
+    def removals_under_way(self, tenant: str) -> set[str]:
+        return {removal for removal, its in self._server.removals_under_way.items() if its == tenant}
 
     @remote
     def has_archives(self) -> bool:

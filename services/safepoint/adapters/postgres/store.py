@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 import asyncpg
@@ -55,6 +55,9 @@ _COMMIT_SECONDS = 20
 _ROWS_BETWEEN_PAUSES = 200
 # A frozen persister would otherwise hold its partitions' locks for as long as it is frozen.
 _BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'"
+# Each removal keeps one of the pool's connections, and needs others for its queries.
+_REMOVALS_AT_ONCE = 4
+_REMOVAL_SECONDS = 3600
 # None of these reads what another writes, so they can be one statement.
 _INDEPENDENT_WRITES = frozenset({"save_key_uses", "save_runs", "save_records"})
 # These are no outage: the same rows would be refused again.
@@ -70,6 +73,7 @@ class PostgresStore(Database):
     def __init__(self, settings: Settings, keys: Keyring = NO_KEYS) -> None:
         super().__init__(settings)
         self._keys = keys
+        self._removal_slots = asyncio.Semaphore(_REMOVALS_AT_ONCE)
 
     async def load(self, key: str, partition: int, scope: Scope) -> Stored:
         wanted = scope.chain, scope.whole, scope.answers_after, scope.depth_after
@@ -280,6 +284,23 @@ class PostgresStore(Database):
 
     async def has_skip(self, skip_id: str) -> bool:
         return bool(await self.value("has_skip", skip_id))
+
+    @contextlib.asynccontextmanager
+    async def removing(self, tenant: str) -> AsyncIterator[None]:
+        failure, seconds = None, self._settings.postgres_timeout_seconds
+        async with self._removal_slots, self.connection(_REMOVAL_SECONDS) as connection:
+            await connection.execute("BEGIN", timeout=seconds)
+            await connection.execute(self.query("begin_removal"), tenant, f"{_REMOVAL_SECONDS}s", timeout=seconds)
+            try:
+                yield
+            except Exception as error:  # `connection` would report it as a failure of Postgres.
+                failure = error
+            await connection.execute("ROLLBACK", timeout=seconds)
+        if failure:
+            raise failure
+
+    async def removals_under_way(self, tenant: str) -> set[str]:
+        return {transaction for (transaction,) in await self.fetch("removals_under_way", tenant)}
 
     async def has_archives(self) -> bool:
         return bool(await self.value("has_archives"))

@@ -1,6 +1,7 @@
 """The Store port: Postgres."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
@@ -411,6 +412,16 @@ class Store(Protocol):
         """Return the keys of the latest runs that were erased, each with its customer's."""
 
     async def has_skip(self, skip_id: str) -> bool: ...
+
+    def removing(self, tenant: str) -> AbstractAsyncContextManager[None]:
+        """Count as a removal under way until the block ends, or its process dies. Do not nest these.
+
+        A removal reads the customers' legal holds and writes its records in one block. So a new hold is either read by
+        that removal, or finds the removal under way and can wait for it.
+        """
+
+    async def removals_under_way(self, tenant: str) -> set[str]:
+        """Return an id for each `removing` block of the tenant that is open now, in any process."""
 
     async def has_archives(self) -> bool:
         """Whether any object is known to be in the archive."""

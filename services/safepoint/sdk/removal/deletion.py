@@ -1,5 +1,7 @@
 """Deletes one run, and frees the id of a removed run."""
 
+import contextlib
+
 from safepoint.common.listing import anonymous_forks
 from safepoint.common.new_records import id_freed_record
 from safepoint.core.customers.owners import depends_on_origin
@@ -8,7 +10,7 @@ from safepoint.core.errors import InvalidArgument
 from safepoint.core.log.archives import folder_of
 from safepoint.core.log.records import Outcome
 from safepoint.core.names import RunRef
-from safepoint.core.ports import HEAD_ONLY, RunRow, Topic
+from safepoint.core.ports import HEAD_ONLY, Backend, RunRow, Topic
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.removal.archiving import reach_archive
@@ -29,10 +31,13 @@ async def delete_run(connection: Connection, ref: RunRef, actor: str | None, wai
         return
     if run.head.archive:
         await reach_archive(backend, f"Run {ref.id!r}")
-    if run.head.customer or run.head.linked_customers or run.head.fork:
-        await _refuse_for_its_customers(connection, run, wait)
-    # The fold of every release keeps the tombstone of an erased run, and frees the id of a deleted one.
-    await remove_run(connection, run, Outcome.DELETED if free_id else Outcome.ERASED, actor=actor)
+    async with contextlib.AsyncExitStack() as stack:
+        if run.head.customer or run.head.linked_customers or run.head.fork:
+            await connection.require_all_persisted(wait)
+            await stack.enter_async_context(backend.store.removing(ref.tenant))
+            await _refuse_for_its_customers(backend, run)
+        # The fold of every release keeps the tombstone of an erased run, and frees the id of a deleted one.
+        await remove_run(connection, run, Outcome.DELETED if free_id else Outcome.ERASED, actor=actor)
 
 
 async def _free_id(connection: Connection, tombstone: RunRow, actor: str | None, wait: float) -> None:
@@ -43,9 +48,7 @@ async def _free_id(connection: Connection, tombstone: RunRow, actor: str | None,
     refuse_if_gone(ref, (await Reader(backend, ref).read(HEAD_ONLY)).head)
 
 
-async def _refuse_for_its_customers(connection: Connection, run: RunRow, wait: float) -> None:
-    backend = connection.backend
-    await connection.require_all_persisted(wait)
+async def _refuse_for_its_customers(backend: Backend, run: RunRow) -> None:
     if await held_through_customers(backend, [run]):
         raise customer_held(run)
     generations = await anonymous_forks(backend, [run])

@@ -67,8 +67,10 @@ class Erasure:
         planned, generations, letters = await self._plan()
         if dry_run:
             return planned
-        await self._refuse_if_held()
-        await self._backend.log.append_all(Topic.DEAD_LETTERS, [each.closed("erased").as_message() for each in letters])
+        async with self._backend.store.removing(self._tenant):
+            await self._refuse_if_held()
+            closed = [each.closed("erased").as_message() for each in letters]
+            await self._backend.log.append_all(Topic.DEAD_LETTERS, closed)
         await self._remove(generations)
         names = self._tenant, self._customer, self._actor
         await write_privacy_event(self._connection, PrivacyEventKind.ERASED, self._id, *names, self._wait, _refuse_hold)
@@ -168,9 +170,10 @@ class Erasure:
         remove = partial(remove_run, self._connection, outcome=Outcome.ERASED, actor=self._actor, receipt=self._id)
         for runs in reversed(generations):
             for batch in batched(runs, _RUNS_AT_ONCE):
-                await self._refuse_if_held()
-                await self._refuse_if_shared_and_held(batch)
-                await finish_all(*map(remove, batch))
+                async with self._backend.store.removing(self._tenant):
+                    await self._refuse_if_held()
+                    await self._refuse_if_shared_and_held(batch)
+                    await finish_all(*map(remove, batch))
 
 
 def _refuse_hold(status: ErasureStatus) -> None:

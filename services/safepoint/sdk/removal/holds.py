@@ -1,11 +1,12 @@
 """Places and lifts legal holds, and finds the runs that customers' holds cover."""
 
+import asyncio
 import uuid
 from collections.abc import Iterable
 
 from safepoint.core.customers.owners import named_owners
 from safepoint.core.customers.privacy_events import ErasureStatus, PrivacyEventKind
-from safepoint.core.errors import InvalidArgument
+from safepoint.core.errors import InvalidArgument, Unavailable
 from safepoint.core.log.cursor import ReadCursor
 from safepoint.core.log.head import Head
 from safepoint.core.log.record_types import HoldChanged
@@ -16,6 +17,8 @@ from safepoint.sdk.chain.external import submit_in_order
 from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.removal.writes import write_privacy_event
+
+_POLL_SECONDS = 0.05
 
 
 async def set_run_hold(connection: Connection, ref: RunRef, outcome: Outcome, actor: str | None) -> None:
@@ -43,6 +46,26 @@ async def set_customer_hold(
     await write_privacy_event(
         connection, PrivacyEventKind(f"hold_{outcome}"), uuid.uuid4().hex, tenant, customer, actor, wait, check
     )
+    if outcome is Outcome.PLACED:
+        await _wait_for_removals(connection.backend, tenant, wait)
+
+
+async def _wait_for_removals(backend: Backend, tenant: str, seconds: float) -> None:
+    """Wait for the removals that may have read the holds before this one was stored. Later removals will see it.
+
+    The fold orders a run's own hold against its removal. A customer's hold is in another topic, and has no such order.
+    """
+    earlier = await backend.store.removals_under_way(tenant)
+    try:
+        async with asyncio.timeout(seconds):
+            while earlier:
+                await asyncio.sleep(_POLL_SECONDS)
+                earlier &= await backend.store.removals_under_way(tenant)
+    except TimeoutError:
+        raise Unavailable(
+            f"The hold is stored, but a batch of removals that began before it has not ended in {seconds:g} s, and may "
+            "still remove runs of this customer. Stop that retention pass or erasure, or place the hold again to wait."
+        ) from None
 
 
 def _has_named_hold(cursor: ReadCursor) -> bool:

@@ -116,7 +116,8 @@ class Retention:
         tally = Counter[str]()
         for archived, since in ((True, purge_by), (False, max(archive_by, purge_by))):
             async for runs in self._batches(InactiveFilter(tenant, status, archived, since, BATCH_RUNS)):
-                tally += await self._apply_to_batch(runs, -1 if archived else archive_by, purge_by)
+                async with self._backend.store.removing(tenant):
+                    tally += await self._apply_to_batch(runs, -1 if archived else archive_by, purge_by)
         return tally
 
     async def _batches(self, where: InactiveFilter) -> AsyncIterator[list[RunRow]]:
