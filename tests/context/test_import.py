@@ -15,7 +15,7 @@ from safepoint.adapters.memory.store import MemoryStore
 from safepoint.admin.profile_import import storing
 from safepoint.admin.profile_import.columns import Choices, layout_of
 from safepoint.admin.profile_import.dates import DateOrder
-from safepoint.admin.profile_import.reading import Export
+from safepoint.admin.profile_import.reading import CrmExport
 from safepoint.admin.profile_import.report import Counts, Note
 from safepoint.admin.profile_import.spool import open_spool
 from safepoint.admin.profile_import.storing import Importer, Options
@@ -33,7 +33,7 @@ def load(world, tmp_path):
     async def run(text, choices=BY_HEADING, region="GB", dates=None, tenant="default", **options):
         (path := tmp_path / "crm.csv").write_bytes(text.encode())
         with open_table(path, "utf-8-sig", choices.score) as table, open_spool() as spool:
-            export = Export(layout_of(table, choices), spool, region, dates)
+            export = CrmExport(layout_of(table, choices), spool, region, dates)
             counts = Counts(rows=export.read(table, lambda _: None))
             await Importer(setup_of(world.sp).connected(), export, Options(tenant, **options), counts).run(
                 lambda _: None
@@ -320,7 +320,7 @@ def test_reading_holds_no_more_in_memory_for_a_longer_file(tmp_path):
         (path := tmp_path / "long.csv").write_text("id,notes\n" + "".join(f"{n},{'x' * 2000}\n" for n in range(rows)))
         tracemalloc.start()
         with open_table(path, "utf-8", BY_HEADING.score) as table, open_spool() as spool:
-            export = Export(layout_of(table, BY_HEADING), spool, None)
+            export = CrmExport(layout_of(table, BY_HEADING), spool, None)
             assert export.read(table, lambda _: None) == sum(1 for _ in export.customers()) == rows
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()

@@ -13,7 +13,7 @@ from rich.progress import Progress as ProgressBar
 
 from safepoint.admin.profile_import.columns import Choices, layout_of
 from safepoint.admin.profile_import.dates import DateOrder
-from safepoint.admin.profile_import.reading import Export
+from safepoint.admin.profile_import.reading import CrmExport
 from safepoint.admin.profile_import.report import Counts, Problem, Progress
 from safepoint.admin.profile_import.spool import open_spool
 from safepoint.admin.profile_import.storing import Importer, Options
@@ -71,7 +71,7 @@ def import_(
     options = Options(check_name(tenant, "tenant"), dry_run, replace, include_erased, seconds(wait, "wait"))
     region = _region(region)
     with open_table(file, encoding, choices.score) as table, open_spool() as spool:
-        export = Export(layout_of(table, choices), spool, region, dates)
+        export = CrmExport(layout_of(table, choices), spool, region, dates)
         with _problems_file(problems, file) as problems_file:
             # A server that is down is reported before a long file is read.
             with_connection(lambda connection, _: connection.require_persisted(Topic.PROFILES, None, wait))
@@ -107,7 +107,7 @@ def _region(given: str | None) -> str | None:
     return given.upper()
 
 
-def _store(export: Export, options: Options, counts: Counts) -> None:
+def _store(export: CrmExport, options: Options, counts: Counts) -> None:
     try:
         with _progress("Customers done", export.spool.customer_count()) as progress:
             with_connection(lambda connection, _: Importer(connection, export, options, counts).run(progress))
@@ -154,7 +154,7 @@ def _write_problems(file: TextIO, problems: Iterator[Problem]) -> None:
     writer.writerows([escape_csv_cell(str(value or "")) for value in astuple(each)] for each in problems)
 
 
-def _print_as_json(export: Export, options: Options, counts: Counts) -> None:
+def _print_as_json(export: CrmExport, options: Options, counts: Counts) -> None:
     layout = export.layout
     columns = [{"column": each.heading, "kind": each.kind, "field": each.field} for each in layout.columns]
     print_json(
@@ -166,7 +166,7 @@ def _print_as_json(export: Export, options: Options, counts: Counts) -> None:
     )
 
 
-def _print_as_text(export: Export, options: Options, counts: Counts) -> None:
+def _print_as_text(export: CrmExport, options: Options, counts: Counts) -> None:
     layout, problem_count = export.layout, export.spool.problem_count()
 
     def headings(kind: str) -> str | None:

@@ -50,7 +50,7 @@ async def append_event(log: Log, event: AccessEvent | ExportEvent) -> None:
 
 
 def read_event(message: Message) -> AccessEvent | None:
-    """Return None for a message that is no event. To stop at it would lock everyone out for as long as it is kept."""
+    """Parse an event, or return None for any other message. To raise would lock everyone out until it expired."""
     try:
         return AccessEvent.model_validate_json(message.value or b"")
     except ValidationError:

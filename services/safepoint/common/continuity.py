@@ -15,7 +15,10 @@ MOMENT_MICROSECONDS = 250_000
 
 
 async def is_same_log(log: Log, partition: Partition, offset: int, last_at: int) -> bool:
-    """Return False if the record before `offset` was not appended at `last_at`. A marker or none proves nothing."""
+    """Return False if the record before `offset` was not appended at `last_at`.
+
+    If that record has expired, or is a transaction's marker, nothing can be told, and this returns True.
+    """
     if offset > 0 and last_at:
         with contextlib.suppress(LogGap):
             page = await log.read(*partition, offset - 1)

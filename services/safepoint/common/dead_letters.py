@@ -16,7 +16,7 @@ from safepoint.core.log.records import Outcome
 from safepoint.core.names import RunRef
 from safepoint.core.ports import Backend, Topic
 
-# The letters that are read after so many bytes leave their messages in the log, until `with_message` is called.
+# Once this many bytes have been read, later letters are kept without their messages. `with_message` reads one again.
 _KEPT_BYTES_MAX = 16 * 1024 * 1024
 _KEY_LABEL_CHARS = 64
 

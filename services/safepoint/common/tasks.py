@@ -169,7 +169,7 @@ def _fail(futures: Iterable[asyncio.Future[Any]], error: Exception | None = None
 
 
 class Breaker:
-    """After a timeout, fails calls quickly until a probe gets through, so a hung server costs one wait."""
+    """A circuit breaker. After a timeout, calls fail fast until a probe succeeds, so a hung server costs one wait."""
 
     # Long enough for a probe to clear a timeout that a blocked event loop caused.
     _PROBE_WAIT_SECONDS = 0.05

@@ -37,19 +37,19 @@ _Position = tuple[int, str]
 class Host(Protocol):
     @property
     def names(self) -> Collection[str]:
-        """Its agents or its conversations."""
+        """The names of the host's agents or conversations."""
 
     @property
     def has_room(self) -> bool: ...
 
     def wants(self, run: RunRow) -> bool:
-        """Whether it would take this run of one of its names, if the run were free."""
+        """Whether the host would take this run, which is of one of its `names`, if no process owned it."""
 
     async def take(self, runs: list[RunRow]) -> None:
-        """Start on as many as it has room for. They are due and free, and the oldest is first."""
+        """Start as many of these runs as there is room for. They are due and have no owner, and come oldest first."""
 
     def report(self, error: Exception | None) -> None:
-        """Hear how a poll ended."""
+        """Called after each poll, with the poll's error or None."""
 
 
 class DueRuns:

@@ -62,7 +62,7 @@ fetcher.MemoryRecords, fetcher.PartitionRecords = _Reply, _unpack
 
 
 class FetchDelay:
-    """Keeps a consumer's next fetch back. That costs less than pausing and resuming each of its partitions."""
+    """Delays a consumer's next fetch. That costs less than pausing and resuming each of its partitions."""
 
     def __init__(self) -> None:
         self._until = 0.0

@@ -47,7 +47,7 @@ def counts_to_record(actual: Counts, recorded: Counts, in_postgres: Counts) -> d
 
 
 def count_problem(settings: Settings, recorded: Counts, actual: Counts) -> ConfigError | None:
-    """Return why a key's partition cannot be told, if that is so."""
+    """Return the error to raise if a key's partition cannot be worked out, and otherwise None."""
     for topic, count in actual.items():
         if topic not in recorded:
             return ConfigError(

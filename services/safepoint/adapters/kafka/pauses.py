@@ -1,4 +1,4 @@
-"""Where consumers are paused. Each says so beside its group's offset, so any process can ask Kafka."""
+"""Finds paused consumers. Each writes its pause into its commit's metadata, which any process can read."""
 
 import re
 from dataclasses import dataclass
@@ -13,8 +13,8 @@ from safepoint.settings import Settings
 
 METADATA_CHARS_MAX = 4096  # Kafka's own limit.
 
-# It ends a commit's metadata. It has the record's offset, as the notifier commits an earlier one.
-_NOTE = re.compile(r"^paused at (\d+): (.*)", re.MULTILINE | re.DOTALL)
+# The last part of a commit's metadata. It gives the record's offset, as the notifier commits an earlier offset.
+_PAUSE = re.compile(r"^paused at (\d+): (.*)", re.MULTILINE | re.DOTALL)
 _CAUSE_CHARS_MAX = 1000
 
 
@@ -44,6 +44,6 @@ async def paused_partitions(settings: Settings, log: Log) -> list[Paused]:
             }
             commits = await admin.list_consumer_group_offsets(group_name(settings, consumer), partitions=list(places))
             for place, (_, metadata) in sorted(commits.items()):
-                if note := _NOTE.search(metadata or ""):
-                    found.append(Paused(consumer, places[place], int(note[1]), note[2]))
+                if pause := _PAUSE.search(metadata or ""):
+                    found.append(Paused(consumer, places[place], int(pause[1]), pause[2]))
     return found

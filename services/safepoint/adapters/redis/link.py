@@ -26,7 +26,10 @@ _HELLO = ("HELLO", 2)  # Unlike INFO and ROLE, every user may send it.
 
 
 class Link:
-    """It leaves a server that has become a replica, so that its next connection follows the address to the primary."""
+    """A connection to one Redis address, which sends commands in batches.
+
+    It disconnects from a server that has become a replica, so that the next connection reaches the new primary.
+    """
 
     def __init__(
         self,

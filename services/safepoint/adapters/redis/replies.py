@@ -14,7 +14,7 @@ _INCOMPLETE = object()
 
 
 class Replies(asyncio.Protocol):
-    """It serves one exchange at a time."""
+    """Parses the replies on one connection, for one batch of commands at a time."""
 
     def __init__(self, connection: Any) -> None:
         self._transport: asyncio.Transport = connection._writer.transport  # noqa: SLF001

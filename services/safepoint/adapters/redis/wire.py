@@ -34,7 +34,7 @@ class OutOfMemory(Unavailable):
 
 
 class Wire:
-    """It has one connection to each primary, so a shard that hangs delays only its own keys."""
+    """Routes commands over one connection to each primary, so a shard that hangs delays only its own keys."""
 
     def __init__(
         self, settings: Settings, shared: Topology | None = None, timeout_seconds: float = TIMEOUT_SECONDS

@@ -33,7 +33,7 @@ Notice = Callable[[Note], None]
 
 
 class BadCell(ValueError):
-    """Its text gives the cause and the next step, and never quotes the cell."""
+    """A cell that cannot be imported. The message gives the cause and the next step, and never quotes the cell."""
 
 
 def read_id(cell: str) -> str:

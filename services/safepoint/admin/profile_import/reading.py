@@ -19,7 +19,7 @@ _ROWS_PER_REPORT = 1000
 _FOOTER = re.compile(r"(?:grand |sub)?totals?(?::| \(.*\))?|# .*", re.IGNORECASE)
 
 
-class Export:
+class CrmExport:
     """A file's customers. Nothing is stored until all of it has been read, as any row may repeat an id."""
 
     def __init__(self, layout: Layout, spool: Spool, region: str | None, dates: DateOrder | None = None) -> None:

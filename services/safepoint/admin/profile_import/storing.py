@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import orjson
 
 from safepoint.admin.profile_import.merging import merged
-from safepoint.admin.profile_import.reading import Export
+from safepoint.admin.profile_import.reading import CrmExport
 from safepoint.admin.profile_import.report import Counts, Problem, Progress
 from safepoint.admin.profile_import.spool import Entry
 from safepoint.core.customers.privacy_events import ErasureStatus
@@ -46,12 +46,12 @@ class _LeftOut(Exception):
 
 
 class Importer:
-    """It writes only the profiles that would change, so an import that is repeated or resumed does only what is left.
+    """Writes the profiles that would change, and no others, so a repeated or resumed import does only what is left.
 
     The persister drops each customer's staged context as it stores their profile.
     """
 
-    def __init__(self, connection: Connection, export: Export, options: Options, counts: Counts) -> None:
+    def __init__(self, connection: Connection, export: CrmExport, options: Options, counts: Counts) -> None:
         self._connection, self._backend = connection, connection.backend
         self._export = export
         self._options = options

@@ -28,7 +28,7 @@ async def find_skips(log: Log, partition: Partition, offset: int) -> Skips:
     if partition[0] in STORED_TOPICS:
         async for messages in pages(log, partition, offset, (await log.bounds(*partition))[1]):
             for message in messages:
-                skips.note(message)
+                skips.remember(message)
     return skips
 
 

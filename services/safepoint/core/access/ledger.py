@@ -12,7 +12,10 @@ _Holder = tuple[str, str] | None  # A tenant and a name, or None for everyone.
 
 
 class Ledger:
-    """No event undoes a revocation, and a repeated event changes nothing. So the topic may be read again."""
+    """The credentials that have been issued, and those that are revoked.
+
+    No event undoes a revocation, and a repeated event changes nothing. So the topic may be read again.
+    """
 
     def __init__(self) -> None:
         self.recorded: dict[str, Credential] = {}  # Revoked ones too, until they expire.

@@ -20,7 +20,10 @@ class StateSources:
         self._texts: dict[tuple[str, bytes], list[_Key]] = {}  # By a key of the state, and its value as JSON.
 
     def index(self, states: Iterable[Any], *, has_transcript: bool) -> SourceIndex:
-        """With `has_transcript`, the chat messages are the run's transcript, as it is not a conversation's."""
+        """Index the text in these states as sources, reusing the last call's work for values that have not changed.
+
+        With `has_transcript`, chat messages in a state count as the transcript. That is for a run with no conversation.
+        """
         last_texts, last_sources, keys = self._texts, self._sources, list[_Key]()
         self._texts = {}
         for field, value in (each for state in states for each in _fields(state)):

@@ -33,7 +33,10 @@ class Texts:
     """A value written out like JSON, as `text`. Its chat messages are set apart, in `messages`, oldest first."""
 
     def __init__(self, value: Any, *, is_state: bool = False) -> None:
-        """In a state, whatever has the fields of `Evidence` is an earlier claim's. From a tool it is a search's hit."""
+        """With `is_state`, an object with the fields of `Evidence` is taken for an earlier claim's evidence.
+
+        In a tool's result, such an object is taken for a search result.
+        """
         self.messages: list[Message] = []
         self._is_state = is_state
         self._agent_messages: list[Mapping[str, Any]] = []

@@ -114,7 +114,7 @@ def format_key(name: str, key: bytes) -> str:
 
 
 def parse_keys(text: str) -> dict[str, bytes]:
-    """From `id:base64key` pairs with commas between them. No error repeats any of the text."""
+    """Parse `id:base64key` pairs with commas between them. No error repeats any of the text."""
     keys: dict[str, bytes] = {}
     for number, pair in enumerate(filter(None, map(str.strip, re.split(r"[,\n]", text))), start=1):
         name, colon, encoded = (part.strip() for part in pair.partition(":"))

@@ -54,7 +54,7 @@ def read_skip(message: "Message") -> Skip | None:
 class Skips(dict[tuple[int, str], Skip]):
     """The skips that were found in one partition."""
 
-    def note(self, message: "Message") -> Skip | None:
+    def remember(self, message: "Message") -> Skip | None:
         """Remember the message if it is a skip, and return it if it is new. Of two alike, the first stands."""
         if (skip := read_skip(message)) is None or (skip.skip, skip.digest) in self:
             return None

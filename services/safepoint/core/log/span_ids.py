@@ -15,5 +15,5 @@ def is_root(record: Record) -> bool:
 
 
 def span_of(record: Record) -> str:
-    """Of any record but a root."""
+    """Return the span id of a record that is not its run's root."""
     return record.header.span or short(record.id)

@@ -7,6 +7,6 @@ from safepoint.core.ports import Message
 
 @dataclass(slots=True)
 class Unreadable(Message):
-    """It has the batch's last offset, and no key or value, so every reader takes it for a bad record."""
+    """A message with the batch's last offset and no key or value, so that every reader takes it for a bad record."""
 
     cause: str = ""

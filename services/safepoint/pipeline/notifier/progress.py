@@ -19,7 +19,7 @@ _ID_CHARS = 8
 
 
 class _Metadata(BaseModel):
-    """Its offsets count from the committed one."""
+    """What a commit's metadata stores. Each offset in it is relative to the committed offset."""
 
     routes: str  # A hash of them all.
     read: NonNegativeInt

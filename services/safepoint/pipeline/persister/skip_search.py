@@ -32,7 +32,7 @@ class SkipSearch:
                 del self._searched[partition]
                 raise
             for message in page.messages:
-                if skips.note(message):
+                if skips.remember(message):
                     self.found[partition] = skips
             self._searched[partition] = range(searched.start, page.next)
             if page.next >= page.end or page.next == searched.stop:

@@ -36,7 +36,10 @@ class _Upload:
 
 
 class Uploads:
-    """When there is no room, the slow uploads that have kept the most memory for longest are refused first."""
+    """ASGI middleware that bounds the memory of request bodies that are still arriving.
+
+    When there is no room, the slow uploads that have kept the most memory for longest are refused first.
+    """
 
     def __init__(self, app: ASGIApp, seconds: float | None, refusal: Refusal = _plain_refusal) -> None:
         self._app = app

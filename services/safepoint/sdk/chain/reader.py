@@ -195,7 +195,7 @@ class Reader:
             try:
                 record = read_record(message, self._backend.keys)
             except BadRecord as refusal:
-                self._skips.note(message)
+                self._skips.remember(message)
                 if is_from_a_later_release(message.value or b"", refusal):
                     cursor.offset = message.offset
                     if not await self._is_skipped(message):
@@ -214,7 +214,7 @@ class Reader:
                 while not self._skips.of(message):
                     page = await self._backend.log.read(message.topic, message.partition, offset, message.key)
                     for each in page.messages:
-                        self._skips.note(each)
+                        self._skips.remember(each)
                     if page.next in (offset, page.end):
                         break
                     offset = page.next
