@@ -3,7 +3,7 @@
 import os
 import sys
 
-from safepoint import Safepoint
+from safepoint import Safepoint, current_turn
 
 sp = Safepoint()
 paid = []
@@ -16,6 +16,7 @@ async def refund(order: str, amount: float) -> dict:
 
 
 async def model(message):
+    current_turn().usage(model="small", input_tokens=1200, output_tokens=30)
     return {"amount": sum(message)} if isinstance(message, list) else {"text": os.environ.get("GREETING", "Hello")}
 
 

@@ -20,6 +20,12 @@ MODULE, TARGET = "tests.export.agent", "tests.export.agent:sp"
 HOSTILE = "hi \x1b[2J\u202e [bold]x"
 # A list is a refund of its sum, which the customer's own words then do not give away.
 CHATS = {"small": [HOSTILE, [15, 5]], "medium": ["hi", [55, 5], [1]], "talk": ["hi"], "large": [[1000, 234]]}
+# The command line, in a process that ends at once if it tries to connect to anything.
+WITHOUT_NETWORK = """
+import os, runpy, sys
+sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and os._exit(99))
+runpy.run_module("safepoint", run_name="__main__")
+"""
 
 
 @pytest.fixture
@@ -95,8 +101,29 @@ async def test_new_wording_is_shown_as_text_and_passes(offline, monkeypatch):
     assert (await replay("--recorded", "--json")).json()["reworded"] == 0
 
 
+async def test_a_file_is_replayed_with_no_settings_and_shows_its_tokens(offline, tmp_path):
+    environment = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "APPROVE_ABOVE": "50"}
+    arguments = "replay", TARGET, "--file", "runs.jsonl"
+    child = await asyncio.create_subprocess_exec(
+        sys.executable,
+        "-c",
+        WITHOUT_NETWORK,
+        *arguments,
+        cwd=tmp_path,
+        env=environment | {"HOME": str(tmp_path)},
+        stdout=asyncio.subprocess.PIPE,
+    )
+    out = " ".join((await asyncio.wait_for(child.communicate(), 120))[0].decode().split())
+
+    assert child.returncode == 1
+    assert "tokens 1,200 in and 30 out 1,200 in and 30 out" in out
+    assert "Tokens: 7,200 in and 180 out as recorded, and 7,200 in and 180 out now." in out
+
+
 async def test_a_gate_never_passes_on_nothing(offline, tmp_path, monkeypatch):
     replay, runs = offline
+    found = (tmp_path / "runs.jsonl").read_text().splitlines(keepends=True)
+    (tmp_path / "withheld").write_text("".join(each * 4 if runs["large"] in each else each for each in found))
     (tmp_path / "empty").touch()
     (tmp_path / "cut").write_bytes(SAMPLE.read_bytes()[:-20])
     (tmp_path / "exits.py").write_text("raise SystemExit(0)")
@@ -105,6 +132,7 @@ async def test_a_gate_never_passes_on_nothing(offline, tmp_path, monkeypatch):
         (await replay(file=tmp_path / "empty"), "No run matches"),
         (await replay("--until", "2001-01-01"), "No run matches"),
         (await replay(runs["large"]), "Every run was skipped"),
+        (await replay(file=tmp_path / "withheld"), "Most conversations were skipped"),
         (await replay(runs["talk"], "typo"), "has no run 'typo'"),
         (await replay(file=tmp_path / "cut"), "line 3"),
         (await replay(target="nowhere:sp"), "no module"),

@@ -256,6 +256,34 @@ async def test_what_a_tool_asked_of_the_turn_is_not_missed(world):
     assert ran == ["verify", "transfer"]
 
 
+async def test_a_request_that_has_the_name_of_a_tools_own_is_still_compared(world):
+    def agent(sp, intent, outcome=None):
+        evidence = [Evidence(source="transcript", excerpt="card")]
+
+        @sp.tool
+        async def close() -> None:
+            await current_turn().claim("intent", "close", confidence=1, evidence=evidence)
+            await current_turn().finish(outcome="resolved")
+
+        @sp.conversation("support")
+        async def support(turn):
+            await turn.claim("intent", intent, confidence=1, evidence=evidence)
+            await close()
+            if outcome:
+                await turn.finish(outcome=outcome)
+
+        return sp
+
+    agent(world.sp, "lost")
+    runs = await talk(world, ["my card"])
+
+    await replay_same(agent(new_client(), "lost"), runs)
+    assert differences(await replay_runs(agent(new_client(), "stolen", "fraud"), runs)) == [
+        'added: claim intent "stolen" (committed)',
+        'added: finish {"outcome":"fraud"}',
+    ]
+
+
 async def test_each_turn_starts_from_its_recorded_state_migrated_and_its_recorded_context(world):
     @world.sp.conversation("support")
     async def support(turn):
@@ -399,6 +427,23 @@ async def test_runs_that_cannot_be_replayed_are_named_and_never_pass(world):
     assert "this code has no conversation named 'billing'" in report.skip_reasons
     with pytest.raises(AssertionError, match="No run could be replayed"):
         await assert_replays_same(sp, runs)
+
+
+async def test_a_replay_that_skips_most_conversations_does_not_pass(world):
+    @world.sp.conversation("billing")
+    async def billing(turn):
+        return "Hello."
+
+    Desk(world.sp)
+    for name in "ab":
+        async with world.sp.run(name) as run:  # No change of a handler can affect it.
+            await run.checkpoint("started")
+    await world.sp.send("billing", "chat-1", "hello", message_id="m1")
+    assert (await assert_replays_same(Desk(new_client()).sp, await talk(world, ["hello"]))).skipped == 3
+
+    await world.sp.send("billing", "chat-2", "hello", message_id="m1")
+    with pytest.raises(AssertionError, match="Most conversations were skipped"):
+        await assert_replays_same(Desk(new_client()).sp, await exported(world))
 
 
 async def test_turns_run_side_by_side_up_to_the_limit_and_runs_are_read_as_needed(world):

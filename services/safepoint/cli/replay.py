@@ -46,7 +46,7 @@ def replay(
 ) -> None:
     """Run recorded conversations through your code, and show what it does differently. No tool is ever run.
 
-    Exits 1 if an action differs, and 0 if at most the wording does. Exits 2 if nothing was replayed, or on an error.
+    Exits 1 if an action differs, and 0 if at most the wording does. Exits 2 if most were skipped, or on an error.
     """
 
     async def run(sp: Safepoint, choice: RunChoice) -> ReplayReport:
@@ -79,6 +79,9 @@ def replay(
     if not report.same:
         why = "Every run was skipped." if report.skipped else "No run matches. Check the filter and the tenant."
         errors.print(f"Nothing was replayed. {why}")
+        raise typer.Exit(NOT_REPLAYED)
+    if not report.passed:
+        errors.print("Most conversations were skipped. Choose those that this code answers, with --agent or --label.")
         raise typer.Exit(NOT_REPLAYED)
 
 

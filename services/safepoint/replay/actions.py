@@ -5,7 +5,7 @@ are gathered run in no fixed one.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -67,9 +67,7 @@ def tool_action(call: types.ToolCalled) -> Action:
     return Action("tool", call.tool, call.arguments, _TREATMENTS["read" if has_raised else call.route])
 
 
-def request_actions(
-    bodies: Iterable[tuple[str, Body]], verdicts: Mapping[str, types.Judged], in_tools: Mapping[str, str]
-) -> list[Action]:
+def request_actions(bodies: Iterable[tuple[str, Body]], verdicts: Mapping[str, types.Judged]) -> list[Action]:
     """Return the claims, proposals, handoffs and identifications among records, each given with its id."""
     found = []
     for record_id, body in bodies:
@@ -83,28 +81,28 @@ def request_actions(
                 found.append(Action("handoff", body.queue))
             case types.Saved(customer=str()):
                 found.append(Action("identify", arguments=body.customer))
-    return _by_handler(found, in_tools)
+    return found
 
 
-def ending_actions(
-    ended: types.TurnEnded, timers: Mapping[str, int], cause: Cause | None, in_tools: Mapping[str, str]
-) -> list[Action]:
+def ending_actions(ended: types.TurnEnded, timers: Mapping[str, int], cause: Cause | None) -> list[Action]:
     """Return the `finish` or the timers that a turn's end has stored. `timers` are those from before the turn."""
     changes = TurnChanges.model_validate(ended.changes or {})
-    if "finish:" in in_tools:  # It has also dropped every timer.
-        return []
     if changes.finish is not None:
         arguments = changes.finish.model_dump(mode="json", exclude={"summary"}, exclude_none=True)
         return [Action("finish", arguments=arguments or None)]
     fired = cause.key if cause and cause.type == "timer" else None
     found = [Action("timer", name, None, "set") for name, due in changes.timers.items() if timers.get(name) != due]
     found += [Action("timer", name, None, "canceled") for name in timers if name not in (*changes.timers, fired)]
-    return _by_handler(found, in_tools)
+    return found
 
 
-def _by_handler(actions: list[Action], in_tools: Mapping[str, str]) -> list[Action]:
-    """Leave out what a tool's function asked for. It follows from the tool's call, which is compared."""
-    return [each for each in actions if f"{each.kind}:{each.name}" not in in_tools]
+def by_handler(recorded: list[Action], in_tools: Mapping[str, str], new: Sequence[Action] = ()) -> list[Action]:
+    """Leave out what a tool's function asked for. It follows from the tool's call, which is compared.
+
+    The handler may have asked for the same kind of thing under the same name, so one that is in `new` is kept.
+    """
+    again = set(map(_key, new))
+    return [each for each in recorded if f"{each.kind}:{each.name}" not in in_tools or _key(each) in again]
 
 
 def compare(recorded: list[Action], new: list[Action]) -> list[Difference]:

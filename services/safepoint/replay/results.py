@@ -18,6 +18,13 @@ RUNS_KEPT_MAX = 1000
 _RUNS_SHOWN_MAX = 20
 _SHOWN_CHARS_MAX = 300
 
+# A run that is skipped for one of these reasons has no turn that a change could affect.
+NOT_A_CONVERSATION = "it is not a conversation"
+A_FORK = "it is a fork"
+NO_TURN_YET = "it has no turn yet"
+NO_TURN_ACTED = "none of its turns was answered or did anything"
+_NOTHING_TO_CHECK = (NOT_A_CONVERSATION, A_FORK, NO_TURN_YET, NO_TURN_ACTED)
+
 
 @dataclass(frozen=True, slots=True)
 class Tokens:
@@ -121,8 +128,13 @@ class ReplayReport:
 
     @property
     def passed(self) -> bool:
-        """Whether no action differs. A replay that compared nothing has not passed."""
-        return self.same > 0 and self.different == 0
+        """Whether no action differs. A replay that compared nothing, or skipped most conversations, has not passed."""
+        return self.same > 0 and self.different == 0 and self.unchecked <= self.same
+
+    @property
+    def unchecked(self) -> int:
+        """How many of the skipped runs have turns, which a change may affect."""
+        return sum(count for reason, count in self.skip_reasons.items() if reason not in _NOTHING_TO_CHECK)
 
     @property
     def runs(self) -> list[RunResult]:

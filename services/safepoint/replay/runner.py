@@ -16,7 +16,15 @@ from safepoint.core.log.records import Kind, Record
 from safepoint.core.names import RunRef
 from safepoint.core.times import Duration, optional_seconds
 from safepoint.replay.recorded_turns import recorded_turns
-from safepoint.replay.results import ReplayReport, RunResult, TurnResult
+from safepoint.replay.results import (
+    A_FORK,
+    NO_TURN_ACTED,
+    NO_TURN_YET,
+    NOT_A_CONVERSATION,
+    ReplayReport,
+    RunResult,
+    TurnResult,
+)
 from safepoint.replay.turn import TurnReplay
 from safepoint.sdk.client import Safepoint, setup_of
 from safepoint.sdk.setup import Setup
@@ -114,13 +122,13 @@ class _Replay:
         if run.withheld:
             return "it waits for a review that its exporter has not assessed, so its records were withheld"
         if records[0].header.kind is not Kind.CONVERSATION:
-            return "it is a fork" if records[0].header.kind is Kind.FORK else "it is not a conversation"
+            return A_FORK if records[0].header.kind is Kind.FORK else NOT_A_CONVERSATION
         if any(each.header.event == "call_attached" and each.header.kind is Kind.INTERRUPT for each in records):
             return "it is a live call, whose turns a voice framework took"
         if run.agent not in self.setup.handlers:
             return f"this code has no conversation named {run.agent!r}"
         if not any(each.header.kind is Kind.TURN for each in records):
-            return "it has no turn yet"
+            return NO_TURN_YET
         return None
 
     async def _take(self, replay: TurnReplay, timeout: float) -> TurnResult:
@@ -137,7 +145,7 @@ class _Replay:
     async def _finish(self, result: RunResult, tasks: list[asyncio.Task[TurnResult]]) -> None:
         turns = [await each for each in tasks]
         has_record = any(each.ended == "answered" or each.recorded_actions or each.differences for each in turns)
-        reason = None if has_record else "none of its turns was answered or did anything"
+        reason = None if has_record else NO_TURN_ACTED
         self._add(replace(result, turns=turns, reason=reason))
 
     def _add(self, result: RunResult) -> None:

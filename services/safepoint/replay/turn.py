@@ -16,7 +16,15 @@ from safepoint.core.log.record_types import TurnEnded
 from safepoint.core.log.records import Evidence
 from safepoint.core.state.values import error_text, thaw
 from safepoint.core.times import Duration, seconds
-from safepoint.replay.actions import Action, Difference, compare, ending_actions, request_actions, tool_action
+from safepoint.replay.actions import (
+    Action,
+    Difference,
+    by_handler,
+    compare,
+    ending_actions,
+    request_actions,
+    tool_action,
+)
 from safepoint.replay.model_calls import CallsFromRecord
 from safepoint.replay.recorded_turns import RecordedTurn
 from safepoint.replay.results import Tokens, TurnResult
@@ -91,7 +99,7 @@ class TurnReplay:
         self._follower = Follower(self._connection, *run)
         self._follower.history = recorded.history
         self._writer = ReplayWriter(self._connection, self._follower.ref, recorded)
-        self._recorded_requests = request_actions(recorded.bodies, recorded.verdicts, recorded.in_tools)
+        self._recorded_requests = request_actions(recorded.bodies, recorded.verdicts)
         self._attempt: Attempt | None = None
         self._tools: ReplayedToolCalls | None = None
         self._event: str | None = None
@@ -173,7 +181,10 @@ class TurnReplay:
         if self._is_whole:
             return False
         expected = {each.index for each in self._recorded.tool_calls if not each.is_in_tool}
-        return expected <= self._matched() and len(self._new_requests()) >= len(self._recorded_requests)
+        new = self._new_requests()
+        return expected <= self._matched() and len(new) >= len(
+            by_handler(self._recorded_requests, self._recorded.in_tools, new)
+        )
 
     def _matched(self) -> set[int]:
         return {match.index for _, match in self._tools.made if match} if self._tools else set()
@@ -181,7 +192,7 @@ class TurnReplay:
     # --- The comparison ---
 
     def _new_requests(self) -> list[Action]:
-        return request_actions(self._writer.bodies, self._writer.verdicts, self._recorded.in_tools)
+        return request_actions(self._writer.bodies, self._writer.verdicts)
 
     def _result(self, new_tokens: Tokens) -> TurnResult:
         recorded, matched = self._recorded, self._matched()
@@ -189,12 +200,14 @@ class TurnReplay:
         made = self._tools.made if self._tools else []
         # A tool that only reads is recorded when it ends, so a turn that was cut off may lack the record of one.
         new_calls = [call for call, match in made if match or self._is_whole or call.route != "read"]
-        old = [*map(tool_action, old_calls), *self._recorded_requests]
-        new = [*map(tool_action, new_calls), *self._new_requests()]
+        old, new = self._recorded_requests.copy(), self._new_requests()
         ended = next((body for _, body in self._writer.bodies if isinstance(body, TurnEnded)), None)
         if self._is_whole:
             old += self._ending_actions(recorded.ended)
-            new += self._ending_actions(ended)
+            is_finished_by_tool = "finish:" in recorded.in_tools  # That drops every timer.
+            new += [each for each in self._ending_actions(ended) if each.kind == "finish" or not is_finished_by_tool]
+        old = [*map(tool_action, old_calls), *by_handler(old, recorded.in_tools, new)]
+        new = [*map(tool_action, new_calls), *new]
         old_reply, new_reply = recorded.ended and recorded.ended.reply, ended and ended.reply
         return TurnResult(
             number=recorded.started.turn,
@@ -223,7 +236,7 @@ class TurnReplay:
     def _ending_actions(self, ended: TurnEnded | None) -> list[Action]:
         recorded = self._recorded
         timers = conversation_of(recorded.history.journal).timers
-        return ending_actions(ended, timers, recorded.cause, recorded.in_tools) if ended else []
+        return ending_actions(ended, timers, recorded.cause) if ended else []
 
     def _message(self) -> Any:
         history = self._recorded.history

@@ -19,10 +19,11 @@ async def assert_replays_same(
 ) -> ReplayReport:
     """Replay a file from `safepoint runs export`, and raise `AssertionError` with the differences if an action differs.
 
-    It also raises if no run could be replayed. It needs no servers, and with `recorded` it asks no model.
+    It also raises if most conversations were skipped. It needs no servers, and with `recorded` it asks no model.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line.
     report = await replay_runs(sp, runs, recorded=recorded, parallel=parallel, timeout=timeout)
     if not report.passed:
-        raise AssertionError(str(report) if report.different else f"No run could be replayed. {report}")
+        why = "Most conversations were skipped." if report.same else "No run could be replayed."
+        raise AssertionError(str(report) if report.different else f"{why} {report}")
     return report
