@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from safepoint.core.log.records import Kind, Outcome, Tier
+from safepoint.core.log.records import ANONYMOUS_CALL, Kind, Outcome, Tier
 from safepoint.core.names import key_of
 from safepoint.core.ports import RunFilter
 from safepoint.core.reports.traits import WEEK_MICROSECONDS as WEEK
@@ -136,6 +136,24 @@ async def test_a_contact_repeats_one_of_the_same_customer_within_a_week(backend,
     assert (found.came_back.count, found.came_back.of) == (2, 5)
     assert (await listed(backend, having="repeat_contact"), await listed(backend, having="came_back")) == ("bch", "ab")
     assert (await figures(backend, since="1970-01-08", until="1970-01-08")).repeat_contacts.count == 2
+
+
+async def test_a_call_that_moved_to_its_callers_run_is_one_contact_with_the_sums_of_both(backend, fill):
+    for run in "abc":  # The call in `a` moves to `b`. The caller in `c` is never verified.
+        fill.add(run, Kind.CONVERSATION, agent="support", customer="c1" if run == "b" else None)
+        fill.add(run, Kind.INTERRUPT, labels={"line": "1"}, attributes=None if run == "b" else {ANONYMOUS_CALL: True})
+        turn(fill, run, 0, 100, usage=[{"model": "m", "calls": 1, "input_tokens": 10}])
+    fill.add("a", Kind.CALL, event="tool_requested", name="verify", began=1, customer="c1")
+    fill.add("b", Kind.HANDOFF)
+    for run in "abc":
+        fill.add(run, Kind.END, outcome=Outcome.COMPLETED, name="resolved" if run == "b" else "left")
+    await fill.commit()
+
+    found = await figures(backend)
+    assert (found.runs, found.turns, found.input_tokens, found.outcomes["resolved"].share) == (2, 3, 30, 0.5)
+    assert (found.repeat_contacts.count, found.repeat_contacts.of, found.no_person.share) == (0, 1, 0.5)
+    filters = [{}, {"labels": {"line": "1"}}, {"outcome": "left"}, {"having": "no_person"}, {"tool": "verify"}]
+    assert [await listed(backend, **each) for each in filters] == ["bc", "bc", "c", "c", "a"]
 
 
 async def test_a_run_without_a_tally_is_shown_as_such_until_it_is_counted(backend, fill):

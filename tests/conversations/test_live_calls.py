@@ -172,6 +172,8 @@ async def test_a_caller_who_is_verified_midway_joins_their_conversation(world, b
         anonymous: ("c-1", "left"),
         first.call.run: ("c-1", None),
     }
+    total = (await world.sp.report()).total
+    assert (total.runs, total.outcomes, total.repeat_contacts.count) == (1, {}, 0)
 
 
 async def test_an_action_from_before_verification_is_neither_asked_twice_nor_left_untold(world, bank, refund):

@@ -22,7 +22,7 @@ def group(name, resolved, of, handed_off=0):
     for number in range(of):
         tally = Tally(counts={"handoffs": 1, "person": 1} if number < handed_off else {})
         outcome = "resolved" if number < resolved else "idle"
-        sums.add(ReportedRun(0, "", name, outcome, False, False, False, tally), is_a_week_old=False)
+        sums.add(ReportedRun(0, "", name, outcome, False, False, False, False, tally), is_a_week_old=False)
     return Group(group=name, **dict(sums.figures()))
 
 

@@ -138,7 +138,7 @@ def _with_interval(found: Share) -> str:
 
 
 def _cost_per_run(figures: Figures) -> str:
-    return cost_text(figures.cost and figures.cost / (figures.runs - figures.uncounted), figures.unpriced_calls)
+    return cost_text(figures.cost and figures.cost / max(figures.runs - figures.uncounted, 1), figures.unpriced_calls)
 
 
 def _print_details(found: Report) -> None:

@@ -1,6 +1,7 @@
 """The queries behind reports, in memory."""
 
 from safepoint.adapters.memory.tables import Tables
+from safepoint.core.log.records import ANONYMOUS_CALL
 from safepoint.core.ports import RunFilter, RunRow
 from safepoint.core.reports.tally import Tally
 from safepoint.core.reports.traits import RUN_COUNTS, TOOL_COUNTS, WEEK_MICROSECONDS, ReportedRun, Trait
@@ -13,6 +14,7 @@ def reported(tables: Tables, run: RunRow, by: str | None) -> ReportedRun:
         for other in (tables.runs.values() if head.customer and not head.fork else ())
         if (other.ref.tenant, other.head.customer, other.head.fork) == (run.ref.tenant, head.customer, False)
         and abs(other.head.created_at - head.created_at) <= WEEK_MICROSECONDS
+        and not has_moved(tables, other)
     ]
     return ReportedRun(
         created_at=head.created_at,
@@ -22,8 +24,14 @@ def reported(tables: Tables, run: RunRow, by: str | None) -> ReportedRun:
         has_customer=head.customer is not None,
         repeat_contact=any(each < (head.created_at, key) for each in near),
         came_back=any(each > (head.created_at, key) for each in near),
+        moved=has_moved(tables, run),
         tally=tables.tally(key),
     )
+
+
+def has_moved(tables: Tables, run: RunRow) -> bool:
+    tally = tables.tally(run.ref.key) if run.head.customer else None
+    return tally is not None and ANONYMOUS_CALL in tally.counts
 
 
 def has_figures(tables: Tables, run: RunRow, where: RunFilter) -> bool:

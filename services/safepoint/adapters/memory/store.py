@@ -137,6 +137,7 @@ class MemoryStore(Client[MemoryPostgres]):
             and (where.among is None or _is_among(run, where.among))
             and (where.before is None or (run.head.created_at, run.ref.key) < where.before)
             and (where.forks or not run.head.fork)
+            and (where.moved or not reports.has_moved(self._tables, run))
             and where.without_label not in run.head.labels
             and reports.has_figures(self._tables, run, where)
         ]

@@ -22,11 +22,22 @@ def runs_query(where: RunFilter) -> tuple[str, tuple[Any, ...]]:
     figures = (where.without_label, _tally_path(where), where.having, where.reply_ms_min)
     is_intersection = not any(narrow) and where.origins is None and all(each is None for each in figures)
     if where.tenant and (labels or sum(map(bool, broad)) > 1) and is_intersection:
-        return "intersected_runs", (where.tenant, *broad, labels, *period_left(where), where.limit, where.forks)
+        kinds = (where.forks, where.moved)
+        return "intersected_runs", (where.tenant, *broad, labels, *period_left(where), where.limit, *kinds)
     filters = (where.tenant, where.status, where.customer, where.agent, open_only, where.with_open_effects)
     page, period = (*(where.before or (None, None)), where.limit), (where.since, where.until)
     among = (where.among.keys, where.among.customers, where.among.customer_keys) if where.among else (None,) * 3
-    others = (where.origins, where.linked_to, *period, where.outcome, labels, *among, where.forks, *figures)
+    others = (
+        where.origins,
+        where.linked_to,
+        *period,
+        where.outcome,
+        labels,
+        *among,
+        where.forks,
+        *figures,
+        where.moved,
+    )
     return "runs", (*filters, *page, *others)
 
 

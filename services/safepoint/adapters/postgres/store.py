@@ -153,8 +153,10 @@ class PostgresStore(Database):
             "reported_runs", where.tenant, *period_left(where), where.agent, labels, by, where.limit
         )
         return [
-            ReportedRun(at, key.hex, group, outcome, has_customer, repeats, came_back, tally and Tally.from_json(tally))
-            for at, key, group, outcome, has_customer, repeats, came_back, tally in rows
+            ReportedRun(
+                at, key.hex, group, outcome, is_known, repeats, came_back, moved, tally and Tally.from_json(tally)
+            )
+            for at, key, group, outcome, is_known, repeats, came_back, moved, tally in rows
         ]
 
     async def runs_to_count(self, limit: int) -> dict[str, bytes]:

@@ -435,6 +435,7 @@ class CallAttached(Body, kind=Kind.INTERRUPT, event="call_attached"):
     call: str
     call_began: int
     labels: InHeader[dict[str, str] | None] = None
+    attributes: InHeader[dict[str, Json] | None] = None  # May have `ANONYMOUS_CALL`, for reports.
 
 
 class Forwarded(Body, kind=Kind.FORWARD, event="messages_forwarded"):

@@ -90,6 +90,8 @@ FAILED_TURN = "failed_turn"
 REFUSED = "refused"
 # The attribute of a fence whose writer knows that the last owner died.
 OWNER_DIED = "owner_died"
+# An attribute of the record that attaches a live call to a run of its own, as its caller has not been verified.
+ANONYMOUS_CALL = "anonymous_call"
 
 
 class Outcome(StrEnum):

@@ -228,6 +228,7 @@ class RunFilter:
     reply_ms_min: int | None = None  # Runs with a reply that took at least this long.
     without_label: str | None = None
     forks: bool = True
+    moved: bool = True  # With the anonymous runs of live calls that moved to a customer's run.
     before: tuple[int, str] | None = None  # The creation time and key of the previous page's last run.
     limit: int = 100
 

@@ -26,6 +26,10 @@ class Sums:
         self._models: ByName = defaultdict(lambda: defaultdict(int))
 
     def add(self, run: ReportedRun, *, is_a_week_old: bool) -> None:
+        if run.tally:
+            self._add_sums(run.tally)
+        if run.moved:  # Its call is one contact, which counts by the run that it moved to.
+            return
         runs = self._runs
         runs["all"] += 1
         if run.outcome:
@@ -37,14 +41,17 @@ class Sums:
                 runs["week_old"] += 1
                 runs["came_back"] += run.came_back
         if run.tally:
-            self._add_tally(run.tally)
+            self._add_shares(run.tally)
 
-    def _add_tally(self, tally: Tally) -> None:
+    def _add_shares(self, tally: Tally) -> None:
         runs = self._runs
         runs["counted"] += 1
+        runs["no_person"] += "person" not in tally.counts
         runs["with_turns"] += "turns" in tally.counts
         runs["handed_off"] += "handoffs" in tally.counts
         runs["tool_trouble"] += any(each.get("failed") or each.get("in_doubt") for each in tally.tools.values())
+
+    def _add_sums(self, tally: Tally) -> None:
         _add_all(self._counts, tally.counts)
         _add_all(self._reply_ms, tally.reply_ms)
         _add_all(self._approval_ms, tally.approval_ms)
@@ -66,7 +73,7 @@ class Sums:
             open=runs["all"] - ended,
             uncounted=runs["all"] - runs["counted"],
             outcomes={name: share(count, ended) for name, count in outcomes},
-            no_person=share(runs["counted"] - counts["person"], runs["counted"]),
+            no_person=share(runs["no_person"], runs["counted"]),
             handed_off=share(runs["handed_off"], runs["counted"]),
             tool_trouble=share(runs["tool_trouble"], runs["counted"]),
             repeat_contacts=share(runs["repeats"], runs["with_customer"]),

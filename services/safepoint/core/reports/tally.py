@@ -13,7 +13,7 @@ import orjson
 
 from safepoint.core.log.fold import accept
 from safepoint.core.log.head import Head, Stage, Subject
-from safepoint.core.log.records import OWNER_DIED, REFUSED, Header, Kind, Outcome, Record, says_refused
+from safepoint.core.log.records import ANONYMOUS_CALL, OWNER_DIED, REFUSED, Header, Kind, Outcome, Record, says_refused
 from safepoint.core.log.usage import TOTAL_MAX
 
 # A run may give every effect a name of its own, and its tally is written again with each batch.
@@ -97,6 +97,11 @@ def _count_turn(tally: Tally, head: Head, header: Header) -> None:
         _add_wait(tally.reply_ms, header.at - head.conversation.waiting[0])
 
 
+def _count_live_call(tally: Tally, head: Head, header: Header) -> None:
+    if ANONYMOUS_CALL in (header.attributes or ()):
+        tally.counts[ANONYMOUS_CALL] = 1
+
+
 def _count_opening(tally: Tally, head: Head, header: Header) -> None:
     """Count a crash if a dead process had work in hand. A run may also be opened again after a clean release."""
     if header.subject is not None:  # The same writer carries on.
@@ -142,6 +147,7 @@ def _count_effect_outcome(tally: Tally, head: Head, header: Header) -> None:
 # Each is given the head as it was before the record.
 _COUNTERS = {
     Kind.TURN: _count_turn,
+    Kind.INTERRUPT: _count_live_call,
     Kind.FENCE: _count_opening,
     Kind.END: _count_open_effects,
     Kind.CALL: _count_read,

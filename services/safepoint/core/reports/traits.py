@@ -35,6 +35,8 @@ RUN_COUNTS = {
     Trait.FAILED_TURN: "failed_turns",
 }
 TOOL_COUNTS = {Trait.TOOL_TROUBLE: ("failed", "in_doubt"), Trait.FAILED_TOOL: ("failed",), Trait.DOUBT: ("in_doubt",)}
+# The traits behind a sum, which a moved run adds to. The others are behind a count of runs, which leaves it out.
+SUM_TRAITS = (Trait.APPROVAL, Trait.CRASH, Trait.FAILED_TURN, Trait.FAILED_TOOL, Trait.DOUBT)
 
 
 @dataclass(slots=True)
@@ -46,4 +48,5 @@ class ReportedRun:
     has_customer: bool
     repeat_contact: bool  # Another run of its customer began in the week before it.
     came_back: bool  # Another began in the week after it.
+    moved: bool  # It is the anonymous start of a live call that went on in its verified caller's run.
     tally: Tally | None  # None if an earlier release stored the run, and it has not been counted since.

@@ -196,6 +196,7 @@ class Inspection(Calls):
         `person`, `handoff`, `approval`, `crash`, `failed_turn`, `repeat_contact`, `came_back`, `open`, `uncounted`,
         `failed_tool`, `doubt` and `tool_trouble` (either of the last two). `tool` keeps the runs that called it, or had
         that trouble with it. `slower_than` keeps those with a reply that took at least so many seconds.
+        Like a report's counts of runs, `forks=False` also leaves out the anonymous run of a live call that has moved.
         """
         connection = self._connected()
         where = run_filter(

@@ -8,7 +8,7 @@ from safepoint.core.log.records import Status
 from safepoint.core.names import check_labels, check_limit, check_name
 from safepoint.core.periods import Moment, period
 from safepoint.core.ports import RunFilter
-from safepoint.core.reports.traits import WEEK_MICROSECONDS, Trait
+from safepoint.core.reports.traits import SUM_TRAITS, WEEK_MICROSECONDS, Trait
 
 _CURSOR = re.compile(r"([0-9]{1,18})-([0-9a-f]{32})")
 
@@ -57,6 +57,7 @@ def run_filter(
         reply_ms_min=None if slower_than is None else round(slower_than * 1000),
         without_label=None if without_label is None else check_name(without_label, "label"),
         forks=forks,
+        moved=forks or having in SUM_TRAITS or tool is not None or slower_than is not None,
         before=None if after is None else _position(after),
         limit=check_limit(limit),
     )

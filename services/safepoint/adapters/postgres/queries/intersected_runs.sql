@@ -34,7 +34,7 @@ WITH RECURSIVE walk (at, run) AS (
 )
 SELECT tenant, id, head FROM (
     SELECT * FROM walk, LATERAL (
-        SELECT tenant, id, head, status, agent, ended_at, end_cause, labels, fork FROM {schema}.runs
+        SELECT tenant, id, head, status, agent, ended_at, end_cause, labels, fork, customer, tally FROM {schema}.runs
         WHERE key = walk.run OFFSET 0) AS found  -- OFFSET 0 keeps this a look-up for each step.
     WHERE (at, run) < ($7, $8)
       AND ($2 IS NULL OR status = $2)
@@ -42,6 +42,7 @@ SELECT tenant, id, head FROM (
       AND ($4 IS NULL OR (ended_at IS NOT NULL AND coalesce(end_cause, status) = $4))
       AND ($5 IS NULL OR labels @> $5)
       AND ($10 OR NOT fork)
+      AND ($11 OR NOT {schema}.has_moved(customer, tally))
     LIMIT $9
 ) AS page
 ORDER BY at DESC, run DESC

@@ -24,5 +24,6 @@ WHERE ($1::text IS NULL OR tenant = $1)
        WHEN 'came_back' THEN (SELECT came_back FROM {schema}.reported_runs WHERE key = runs.key)
        ELSE true END)
   AND ($23::bigint IS NULL OR EXISTS (SELECT FROM jsonb_object_keys(tally->'reply_ms') AS ms WHERE ms::bigint >= $23))
+  AND ($24 OR NOT {schema}.has_moved(customer, tally))
 ORDER BY created_at DESC, key DESC
 LIMIT $9

@@ -31,6 +31,7 @@ from safepoint.core.errors import (
 )
 from safepoint.core.log.conversation_entries import Cause
 from safepoint.core.log.record_types import CallAttached
+from safepoint.core.log.records import ANONYMOUS_CALL
 from safepoint.core.log.view import view_of
 from safepoint.core.names import RunRef
 from safepoint.core.ports import LATEST
@@ -329,6 +330,7 @@ class Recorder:
             return self.call.on_replaced()
         async with follower.writing:
             attached = CallAttached(call=self.call.id, call_began=self.call.began, labels=self.call.labels)
+            attached.attributes = {ANONYMOUS_CALL: True} if self._is_anonymous else None
             records = [new_record(backend, follower.ref, attached)]
             if history.head.id is None or history.is_owed_messages:
                 if (first := await start_of_run(self._sessions, follower, self._id, self.customer)) is None:
