@@ -273,14 +273,14 @@ async def test_a_model_that_was_asked_before_the_earlier_call_was_restored_canno
 async def test_the_call_acquires_its_run_again_and_tells_a_decision_that_it_missed(world, bank, refund):
     phone = await Phone.ring(world, customer="c-1")
     await phone.exchange("refund", "I have asked.", refund, "A1", 400)
-    acquire, phone.call.sessions.acquire = phone.call.sessions.acquire, lambda *_: asyncio.sleep(0)
+    acquire, phone.call.owners.acquire = phone.call.owners.acquire, lambda *_: asyncio.sleep(0)
     await world.stop("redis")
     await world.start("redis")
     await world.advance(10)
     await decide(world.sp)
     await world.advance(10)
     assert (bank.paid, phone.announced) == ([400], [])  # The worker made it.
-    phone.call.sessions.acquire = acquire
+    phone.call.owners.acquire = acquire
     await world.advance(2)
     await until(lambda: phone.announced)
     phone.answer("It is approved.")

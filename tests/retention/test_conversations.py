@@ -42,7 +42,7 @@ async def test_a_run_is_kept_until_its_messages_are_forwarded(world, desk, opera
 
     sweeper = await operator(purge_after_days=0)
     with monkeypatch.context() as patch:
-        patch.setattr("safepoint.sdk.conversation.sessions.forward_messages", cut_off)
+        patch.setattr("safepoint.sdk.conversation.owners.forward_messages", cut_off)
         desk.may_finish.clear()
         for message in ("bye", ASKED):
             run = (await desk.say(message, wait=0)).run

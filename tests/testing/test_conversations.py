@@ -154,7 +154,7 @@ async def test_the_worker_can_be_crashed_from_its_own_turn(world):
             await world.crash("worker")
         return turn.attempt
 
-    world.sp._setup.sessions_here().handlers = {}
+    world.sp._setup.owners_here().handlers = {}
     assert (await Chat(world.sp).say("Hello")).value == 2
 
 

@@ -49,7 +49,7 @@ async def test_sigterm_hands_a_turn_and_a_tool_over_at_no_cost_in_attempts(sp, s
 async def test_a_tool_that_hangs_through_a_shutdown_is_left_in_doubt_at_no_cost_in_attempts():
     async with World() as world:
         desk, gateway = Desk(world.sp), await world.client()
-        setup_of(world.sp).sessions_here().close()  # So that only the worker hosts.
+        setup_of(world.sp).owners_here().close()  # So that only the worker hosts.
         desk.bank.answers.clear()
         sent = desk.start({"refund": 5}, sp=gateway, wait=600)
         await desk.bank.reached.wait()

@@ -114,11 +114,11 @@ async def test_a_stopping_worker_leaves_its_client_connected_and_able_to_take_tu
         await may_end.wait()
         return turn.message
 
-    connection, sessions = setup_of(sp).connected(), setup_of(sp).sessions_here()
+    connection, owners = setup_of(sp).connected(), setup_of(sp).owners_here()
     working = asyncio.create_task(Worker(sp).run(stopping))
     await sp.send("support", "c", "first", message_id="1", wait=0)
     stopping.set()
-    await until(lambda: not sessions.may_acquire)
+    await until(lambda: not owners.may_acquire)
     async with sp:
         assert setup_of(sp).connected() is connection
     may_end.set()

@@ -15,7 +15,7 @@ from safepoint.gateway.settings import GatewaySettings
 from safepoint.gateway.streams import Streams
 from safepoint.pipeline.runtime.tokens import Tokens
 from safepoint.sdk.connection import Connection
-from safepoint.sdk.conversation.sessions import Sessions
+from safepoint.sdk.conversation.owners import Owners
 
 
 class Gateway:
@@ -27,7 +27,7 @@ class Gateway:
         self.tickets = Tokens(Ticket, "gateway.lease", settings.secrets)
         self.acks = Tokens(Ack, "gateway.ack", settings.secrets)
         self.openings = Openings(connection)
-        self.sessions = Sessions(connection, handlers={}, tools={})
+        self.owners = Owners(connection, handlers={}, tools={})
         self.streams = Streams(settings.streams_at_once)
         self._rate = RateLimitItemPerSecond(settings.requests_per_second)
         self._limiter = FixedWindowRateLimiter(MemoryStorage())

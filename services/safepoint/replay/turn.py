@@ -35,12 +35,12 @@ from safepoint.sdk.conversation.actions import Actions
 from safepoint.sdk.conversation.attempt import Attempt, Owned
 from safepoint.sdk.conversation.follower import Follower
 from safepoint.sdk.conversation.handler import Registration
+from safepoint.sdk.conversation.owners import Owners
 from safepoint.sdk.conversation.recorded_calls import RecordedCalls
-from safepoint.sdk.conversation.sessions import Sessions
 from safepoint.sdk.conversation.tool_calls import ToolCalls
 from safepoint.sdk.conversation.turn import Turn, inside, tool_route
 from safepoint.sdk.run.open_run import OpenRun
-from safepoint.sdk.setup import Setup, replay_sessions
+from safepoint.sdk.setup import Setup, replay_owners
 
 # A model that is given no result may ask again and again. After this many such calls, the turn is stopped.
 _UNMATCHED_CALLS_MAX = 20
@@ -108,7 +108,7 @@ class TurnReplay:
 
     async def run(self, *, calls_from_record: bool, timeout: float) -> TurnResult:
         """Replay the turn. Run this in a task of its own, as it sets context variables."""
-        replay_sessions.set(Sessions(self._connection, {}, {}))
+        replay_owners.set(Owners(self._connection, {}, {}))
         tool_route.set(None)
         try:
             turn = self._start(calls_from_record)

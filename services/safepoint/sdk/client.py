@@ -31,7 +31,7 @@ from safepoint.sdk.customers.calls import Contacts, Profiles
 from safepoint.sdk.removal.calls import Erasing
 from safepoint.sdk.run.open_run import OpenRun
 from safepoint.sdk.run.run import Run
-from safepoint.sdk.setup import Agent, AgentFunction, Setup, replay_sessions
+from safepoint.sdk.setup import Agent, AgentFunction, Setup, replay_owners
 from safepoint.sdk.unanswered import UnansweredCalls
 from safepoint.settings import load_settings
 
@@ -93,10 +93,10 @@ class Safepoint(Conversations, Control, Erasing):
         self._shed_before = 0
 
     async def __aenter__(self) -> Self:
-        if replay_sessions.get():
+        if replay_owners.get():
             return self
         loop = asyncio.get_running_loop()
-        is_connected = loop in self._setup.connections and not self._setup.sessions[loop].is_closing
+        is_connected = loop in self._setup.connections and not self._setup.owners[loop].is_closing
         connection = self._setup.connections[loop] if is_connected else self._setup.connect()
         self._blocks[connection.loop] += 1
         if self._blocks[connection.loop] == 1:
@@ -108,7 +108,7 @@ class Safepoint(Conversations, Control, Erasing):
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        if replay_sessions.get():
+        if replay_owners.get():
             return
         loop = asyncio.get_running_loop()
         self._blocks[loop] -= 1
@@ -240,7 +240,7 @@ def setup_of(sp: Safepoint) -> Setup:
 def twin_of(sp: Safepoint) -> Safepoint:
     """Return a client like `sp`, with its loaders but no agents or conversations, to connect apart from it."""
     twin = Safepoint.__new__(Safepoint)
-    twin._begin(replace(sp._setup, agents={}, handlers={}, connections={}, sessions={}, unanswered=UnansweredCalls()))
+    twin._begin(replace(sp._setup, agents={}, handlers={}, connections={}, owners={}, unanswered=UnansweredCalls()))
     return twin
 
 

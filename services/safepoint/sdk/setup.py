@@ -15,7 +15,7 @@ from safepoint.core.ports import Backend
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.conversation.handler import Registration
 from safepoint.sdk.conversation.hosting import Hosting
-from safepoint.sdk.conversation.sessions import Sessions
+from safepoint.sdk.conversation.owners import Owners
 from safepoint.sdk.conversation.tool import Tool
 from safepoint.sdk.customers.loaders import Loaders
 from safepoint.sdk.due_runs import DueRuns
@@ -33,8 +33,8 @@ def _load_server_backend() -> Callable[[Settings], Backend]:
 
 AgentFunction = Callable[[Run[Any], Any], Awaitable[Any]]
 
-# Set while `safepoint replay` runs a turn. Every client then uses these sessions and their connection, not its own.
-replay_sessions: ContextVar[Sessions | None] = ContextVar("safepoint_replay_sessions", default=None)
+# Set while `safepoint replay` runs a turn. Every client then uses these owners and their connection, not its own.
+replay_owners: ContextVar[Owners | None] = ContextVar("safepoint_replay_owners", default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +57,7 @@ class Setup:
     loaders: Loaders = field(default_factory=Loaders)
     backend_for: Callable[[Settings], Backend] = field(default_factory=_load_server_backend)
     connections: dict[asyncio.AbstractEventLoop, Connection] = field(default_factory=dict)  # Oldest first.
-    sessions: dict[asyncio.AbstractEventLoop, Sessions] = field(default_factory=dict)  # Of each connection.
+    owners: dict[asyncio.AbstractEventLoop, Owners] = field(default_factory=dict)  # Of each connection.
     hosting: dict[asyncio.AbstractEventLoop, Hosting] = field(default_factory=dict, init=False)  # Likewise.
     unanswered: UnansweredCalls = field(default_factory=UnansweredCalls)  # It outlasts each connection.
     # The thread of each replay that is running this client's handlers, if the client was unconnected at its start.
@@ -66,7 +66,7 @@ class Setup:
     @property
     def live(self) -> Connection | None:
         """The oldest connection, on whichever event loop it is."""
-        if replayed := replay_sessions.get():
+        if replayed := replay_owners.get():
             return replayed.connection
         return next(iter(self.connections.copy().values()), None)
 
@@ -80,8 +80,8 @@ class Setup:
         backend = self.backend_for(self.settings)
         connection = Connection(backend, self.policy, self.loaders, self.settings.phone_region, self.unanswered)
         self.connections[connection.loop] = connection
-        self.sessions[connection.loop] = sessions = Sessions(connection, self.handlers, self.tools)
-        self.hosting[connection.loop] = Hosting(sessions, DueRuns(connection))
+        self.owners[connection.loop] = owners = Owners(connection, self.handlers, self.tools)
+        self.hosting[connection.loop] = Hosting(owners, DueRuns(connection))
         self.start_hosting()
         return connection
 
@@ -92,11 +92,11 @@ class Setup:
             return 0
         try:
             self.hosting[loop].stop()
-            self.sessions[loop].close()
+            self.owners[loop].close()
             await connection.background.finish_protected()  # A turn that is ending may still use the client.
         finally:
             if self.connections.get(loop) is connection:
-                del self.connections[loop], self.sessions[loop], self.hosting[loop]
+                del self.connections[loop], self.owners[loop], self.hosting[loop]
             await connection.close()
         return connection.ephemeral.shed
 
@@ -115,14 +115,14 @@ class Setup:
     def start_hosting(self) -> None:
         """Have each connection take up unattended work, if this client is a host and has handlers."""
         for loop, hosting in self.hosting.copy().items() if self.hosts and self.handlers else ():
-            loop.call_soon_threadsafe(self._start_host, hosting, context=hosting.sessions.context)
+            loop.call_soon_threadsafe(self._start_host, hosting, context=hosting.owners.context)
 
     def _start_host(self, hosting: Hosting) -> None:
         if self.hosts:  # Or a worker has begun meanwhile, and sets its own limit.
             hosting.start(self.hosts)
 
-    def sessions_here(self) -> Sessions:
-        return replay_sessions.get() or self.sessions[self.connected_here().loop]
+    def owners_here(self) -> Owners:
+        return replay_owners.get() or self.owners[self.connected_here().loop]
 
     def connected(self) -> Connection:
         if (connection := self.live) is None:
@@ -131,7 +131,7 @@ class Setup:
 
     def connected_here(self) -> Connection:
         """Return the running event loop's own connection."""
-        if replayed := replay_sessions.get():
+        if replayed := replay_owners.get():
             return replayed.connection
         if (connection := self.connections.get(asyncio.get_running_loop())) is None:
             self.connected()

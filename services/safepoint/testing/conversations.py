@@ -13,7 +13,7 @@ from safepoint.core.conversation.results import Reply
 from safepoint.core.names import RunRef
 from safepoint.core.times import seconds
 from safepoint.sdk.client import Safepoint, setup_of
-from safepoint.sdk.conversation.session import Session
+from safepoint.sdk.conversation.owner import Owner
 from safepoint.testing.process import Process
 
 _LOOK_SECONDS = 0.005
@@ -30,16 +30,16 @@ class Conversations:
         self._orphaned |= {lease for lease in self._servers.redis.leases.items.values() if lease[1] < math.inf}
 
     @property
-    def sessions(self) -> list[Session]:
-        """Those of every live process."""
-        owners = (each for sp in self._clients() for each in setup_of(sp).sessions.values())
-        return [session for each in owners for session in each.open.values()]
+    def owners(self) -> list[Owner]:
+        """The owners of runs, in every live process."""
+        per_loop = (each for sp in self._clients() for each in setup_of(sp).owners.values())
+        return [owner for each in per_loop for owner in each.open.values()]
 
     def seconds_until_due(self) -> float:
         """Return the time until an attempt, a back-off, a timer, an idle time or a dead process's lease ends."""
         now = self._servers.now()
         moments = [max(due, self._owned_until(ref)) for ref, due in self._runs()]
-        back_offs = [at - self._loop.time() for each in self.sessions for at in (each.retry_at, each.times_out_at)]
+        back_offs = [at - self._loop.time() for each in self.owners for at in (each.retry_at, each.times_out_at)]
         return min((each for each in (*back_offs, *((at - now) / 1e6 for at in moments)) if each > 0), default=math.inf)
 
     def call_hosts(self) -> bool:
@@ -94,10 +94,10 @@ class Conversations:
             return 0
         tenant = arguments["tenant"] or setup.settings.tenant
         conversation = ConversationRef.of(connection.backend.namespace, tenant, arguments["name"], arguments["id"])
-        for session in self.sessions:
-            if session.follower.conversation == conversation and 0 < (left := session.retry_at - now) < seconds_max:
-                session.retry_at = now
-                session.notify()
+        for owner in self.owners:
+            if owner.follower.conversation == conversation and 0 < (left := owner.retry_at - now) < seconds_max:
+                owner.retry_at = now
+                owner.notify()
                 return left
         for ref, _ in self._runs():
             if self._servers.redis.leases.items.get(ref.key) not in self._orphaned:

@@ -135,13 +135,13 @@ class _Trial(World):
 
     async def attach(self, sp: Safepoint) -> Safepoint:
         await super().attach(sp)
-        setup_of(sp).sessions_here().handlers = {}
+        setup_of(sp).owners_here().handlers = {}
         return sp
 
     def _adopt(self, sp: Safepoint) -> None:
         super()._adopt(sp)
         if sp is self.sp:
-            setup_of(sp).sessions_here().handlers = {}  # It leaves every turn to the worker.
+            setup_of(sp).owners_here().handlers = {}  # It leaves every turn to the worker.
 
     async def _play_through(self) -> None:
         client, deadline = self._clients[self.sp], time.monotonic() + self._timeout_seconds

@@ -98,7 +98,7 @@ class World:
                 for name in list(self._services):
                     await self._kill_service(name)
                 for sp in self._clients:
-                    if any(each.open for each in setup_of(sp).sessions.values()):
+                    if any(each.open for each in setup_of(sp).owners.values()):
                         await self._replace_connection(sp)  # Closing it would wait for its turns.
                 self._servers.kafka.up = True  # Or each client would wait to send its ephemeral checkpoints.
 
@@ -146,7 +146,7 @@ class World:
         # It stops wherever a conversation has something due, as that may set the next timer.
         for _ in range(_STEPS_MAX):
             step = min(
-                self._conversations.seconds_until_due(), step_seconds if self._conversations.sessions else math.inf
+                self._conversations.seconds_until_due(), step_seconds if self._conversations.owners else math.inf
             )
             left, written = end - loop.time(), self._written()
             self._clock.jump(max(0, min(step, left)))

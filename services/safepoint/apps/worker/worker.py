@@ -17,7 +17,7 @@ from safepoint.pipeline.runtime.health import Health
 from safepoint.pipeline.runtime.logs import log
 from safepoint.sdk.client import Safepoint, setup_of
 from safepoint.sdk.connection import Connection
-from safepoint.sdk.conversation.sessions import Sessions
+from safepoint.sdk.conversation.owners import Owners
 from safepoint.sdk.due_runs import DueRuns
 
 # Postgres can list a run as runnable for a moment after the log has moved on.
@@ -63,12 +63,12 @@ class Worker:
         async with self._sp:
             self._connection = connection = setup.connected_here()
             hosting = setup.hosting[connection.loop]
-            sessions, self._due_runs = hosting.sessions, hosting.due_runs
-            sessions.on_trouble = self._report_missing_key
+            owners, self._due_runs = hosting.owners, hosting.due_runs
+            owners.on_trouble = self._report_missing_key
             self._due_runs.add(self)
             hosting.start(self._concurrency)
             # The limit applies to agents' runs and to conversations' separately, so the fuller of the two is reported.
-            metrics.WORKER_RUNS.labels("held").set_function(lambda: max(len(self._attempts), len(sessions.open)))
+            metrics.WORKER_RUNS.labels("held").set_function(lambda: max(len(self._attempts), len(owners.open)))
             metrics.WORKER_RUNS.labels("limit").set(self._concurrency)
             log.info("ready", agents=sorted({*self._agents, *setup.handlers}), concurrency=self._concurrency)
             try:
@@ -78,8 +78,8 @@ class Worker:
                 stopping.set()
                 self._due_runs.remove(self)
                 hosting.stop()
-                with sessions.draining():
-                    await self._release_runs(sessions)
+                with owners.draining():
+                    await self._release_runs(owners)
                     connection.background.cancel_protected()  # Effects of runs that another worker may now have.
         if self._failure is not None:
             raise self._failure
@@ -166,8 +166,8 @@ class Worker:
             self._key_missing_until = self._connection.backend.now() + microseconds(2 * _UNLOADABLE_SECONDS)
             self._health.report("keys", str(error))
 
-    async def _release_runs(self, sessions: Sessions) -> None:
-        tasks: list[asyncio.Task[Any]] = [asyncio.create_task(each.left.wait()) for each in sessions.open.values()]
+    async def _release_runs(self, owners: Owners) -> None:
+        tasks: list[asyncio.Task[Any]] = [asyncio.create_task(each.left.wait()) for each in owners.open.values()]
         tasks += [task for _, task in self._attempts.values()]
         for attempt, _ in self._attempts.values():
             attempt.stop()

@@ -16,7 +16,7 @@ from safepoint.gateway.problems import problem_response
 from safepoint.gateway.serving import Gateway, Serving
 from safepoint.sdk.conversation.listening import Listener
 from safepoint.sdk.conversation.messaging import Messaging
-from safepoint.sdk.conversation.sessions import Sessions
+from safepoint.sdk.conversation.owners import Owners
 
 router = agent_router("Conversations")
 
@@ -28,8 +28,8 @@ class _Messaging(Messaging):
         super().__init__(lambda: gateway.connection, tenant)
         self._gateway = gateway
 
-    def _sessions(self) -> Sessions:
-        return self._gateway.sessions
+    def _owners(self) -> Owners:
+        return self._gateway.owners
 
     def listener(self, name: str, id: str, after: str | None) -> Listener:
         return self._listener(name, id, after, None)

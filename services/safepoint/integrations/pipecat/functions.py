@@ -90,7 +90,7 @@ class Functions:
 
     async def _call(self, call: AttachedCall[Any], handler: Any, params: FunctionCallParams) -> None:
         fn, arguments = _function_of(handler), dict(params.arguments)
-        tool, relay = self._tool_of(fn), _Relay(params, call.sessions.connection.background.start)
+        tool, relay = self._tool_of(fn), _Relay(params, call.owners.connection.background.start)
         name = tool.name if tool else params.function_name
 
         async def perform(given: dict[str, Json]) -> Any:

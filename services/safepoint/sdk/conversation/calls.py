@@ -14,7 +14,7 @@ from safepoint.core.errors import InvalidArgument
 from safepoint.core.times import Duration, microseconds, seconds
 from safepoint.sdk.conversation.handler import Handler, Registration
 from safepoint.sdk.conversation.messaging import Messaging
-from safepoint.sdk.conversation.sessions import Sessions
+from safepoint.sdk.conversation.owners import Owners
 from safepoint.sdk.conversation.tool import Tool
 from safepoint.sdk.conversation.turn import Turn, call_tool
 from safepoint.sdk.run.effect_call import accepts, check_function
@@ -128,5 +128,5 @@ class Conversations(Messaging):
 
         return _ToolDecorator(register) if fn is None else register(fn)
 
-    def _sessions(self) -> Sessions:
-        return self._setup.sessions_here()
+    def _owners(self) -> Owners:
+        return self._setup.owners_here()

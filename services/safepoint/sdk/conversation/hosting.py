@@ -16,7 +16,7 @@ from safepoint.core.errors import SafepointError, Unavailable
 from safepoint.core.names import RunRef
 from safepoint.core.ports import HEAD_ONLY, RunRow
 from safepoint.sdk.chain.reader import Reader
-from safepoint.sdk.conversation.sessions import Sessions
+from safepoint.sdk.conversation.owners import Owners
 from safepoint.sdk.due_runs import DueRuns
 
 # A hint may come just before the run's owner lets go, without having read the log again.
@@ -28,17 +28,17 @@ _logger = logging.getLogger("safepoint")
 class Hosting:
     """A connection's host of conversations. It does nothing until it is started."""
 
-    def __init__(self, sessions: Sessions, due_runs: DueRuns) -> None:
-        self.sessions, self._connection, self.due_runs = sessions, sessions.connection, due_runs
+    def __init__(self, owners: Owners, due_runs: DueRuns) -> None:
+        self.owners, self._connection, self.due_runs = owners, owners.connection, due_runs
         self._concurrency = 0
         self._is_listening = False
         self._taking_up: dict[str, asyncio.Task[None]] = {}
         self._hinted_again: set[str] = set()
-        sessions.on_abandoned = due_runs.look_for_abandoned
+        owners.on_abandoned = due_runs.look_for_abandoned
 
     def start(self, concurrency: int) -> None:
         """Take up work, except while the process owns `concurrency` conversations' runs."""
-        if self.sessions.is_closing:
+        if self.owners.is_closing:
             return
         if not self._is_listening:
             self._is_listening = True
@@ -54,22 +54,22 @@ class Hosting:
 
     @property
     def names(self) -> Collection[str]:
-        return self.sessions.handlers
+        return self.owners.handlers
 
     @property
     def has_room(self) -> bool:
         # A live call keeps its run for minutes, and is mostly at rest.
-        working = sum(each.follower.call is None for each in self.sessions.open.values())
-        return working + len(self._taking_up) < self._concurrency and self.sessions.may_acquire
+        working = sum(each.follower.call is None for each in self.owners.open.values())
+        return working + len(self._taking_up) < self._concurrency and self.owners.may_acquire
 
     def wants(self, run: RunRow) -> bool:
-        return bool(run.head.conversation) and run.ref.key not in self.sessions.open
+        return bool(run.head.conversation) and run.ref.key not in self.owners.open
 
     async def take(self, runs: list[RunRow]) -> None:
         for run in random.sample(runs, len(runs)):  # Not in the order in which every other host reaches for them.
             while self._taking_up and not self.has_room:
                 await asyncio.wait(self._taking_up.values(), return_when=asyncio.FIRST_COMPLETED)
-            self.sessions.context.copy().run(self._start, run.ref, is_hinted=False)
+            self.owners.context.copy().run(self._start, run.ref, is_hinted=False)
 
     def report(self, error: Exception | None) -> None:
         if error is not None and self.names and not isinstance(error, Unavailable):
@@ -80,26 +80,26 @@ class Hosting:
             if ref := run_of_hint(hint):
                 if ref.key in self._taking_up:
                     self._hinted_again.add(ref.key)
-                self.sessions.context.copy().run(self._start, ref, is_hinted=True)
+                self.owners.context.copy().run(self._start, ref, is_hinted=True)
 
     def _start(self, ref: RunRef, *, is_hinted: bool) -> None:
         found = ConversationRef.of_run(ref)
-        if found and found[0].name in self.sessions.handlers and ref.key not in self._taking_up and self.has_room:
+        if found and found[0].name in self.owners.handlers and ref.key not in self._taking_up and self.has_room:
             self._taking_up[ref.key] = self._connection.background.start(self._take_up(*found, is_hinted=is_hinted))
 
     async def _take_up(self, conversation: ConversationRef, number: int, *, is_hinted: bool) -> None:
-        ref, sessions = conversation.run(number), self.sessions
+        ref, owners = conversation.run(number), self.owners
         try:
-            if is_hinted and (session := sessions.open.get(ref.key)):
-                # The session may be about to leave, before its own read of the log has ended.
+            if is_hinted and (owner := owners.open.get(ref.key)):
+                # The owner may be about to leave, before its own read of the log has ended.
                 with contextlib.suppress(SafepointError):
-                    await session.follower.follow()
-            if is_hinted and await sessions.attend(sessions.directory.follower(conversation, number)):
+                    await owner.follower.follow()
+            if is_hinted and await owners.attend(owners.directory.follower(conversation, number)):
                 return
             await asyncio.sleep(_SECOND_TRY_SECONDS if is_hinted else 0)
             if not await self._is_due(ref):
                 return
-            await sessions.attend(sessions.directory.follower(conversation, number))
+            await owners.attend(owners.directory.follower(conversation, number))
         finally:
             del self._taking_up[ref.key]
             if ref.key in self._hinted_again:

@@ -9,8 +9,8 @@ from safepoint.core.conversation.ids import ConversationRef, reply_hint
 from safepoint.core.conversation.utterances import Place, Utterance
 from safepoint.core.errors import Unavailable
 from safepoint.sdk.conversation.follower import Follower
+from safepoint.sdk.conversation.owners import Owners
 from safepoint.sdk.conversation.run_listener import RunListener
-from safepoint.sdk.conversation.sessions import Sessions
 
 # A hint may be lost, so the log is also polled: soon at first, and seldom while no turn is expected.
 _POLL_SECONDS_MIN = 0.02
@@ -23,9 +23,9 @@ _logger = logging.getLogger("safepoint")
 class Listener:
     """One call of `listen`. Without a cursor it starts with the run that is open when it is made."""
 
-    def __init__(self, sessions: Sessions, find: Callable[[], Awaitable[ConversationRef]], after: str | None) -> None:
-        self._sessions, self._find, self._after = sessions, find, after
-        self._connection, self._loop = sessions.connection, sessions.connection.loop
+    def __init__(self, owners: Owners, find: Callable[[], Awaitable[ConversationRef]], after: str | None) -> None:
+        self._owners, self._find, self._after = owners, find, after
+        self._connection, self._loop = owners.connection, owners.connection.loop
         self._began = self._connection.backend.now()
         self._place: Place | None = None
         self._woken = asyncio.Event()
@@ -64,8 +64,8 @@ class Listener:
         with self._until_the_client_closes(), hints.calling(reply_hint(conversation), self._poll_now):
             while self._place is not None and not self._is_closed:
                 number = self._place.run
-                self._follower = self._sessions.directory.follower(conversation, number, only_to_read=True)
-                run = RunListener(self._sessions, self._follower, self._place, self._began, self._woken)
+                self._follower = self._owners.directory.follower(conversation, number, only_to_read=True)
+                run = RunListener(self._owners, self._follower, self._place, self._began, self._woken)
                 with (
                     hints.calling(self._follower.ref.key, self._poll_now),  # The run's end is hinted so.
                     hot.subscribe_to_chunks(self._follower.ref.key, run.expect_chunks),
@@ -77,7 +77,7 @@ class Listener:
 
     async def _first_run(self) -> int:
         """Return the number of the first run that had not ended when this listener was made."""
-        directory = self._sessions.directory
+        directory = self._owners.directory
         follower = await directory.present(self._conversation, fresh=True)
         while follower.history.head.id is None or follower.history.head.created_at >= self._began:
             last = await directory.before(follower)
@@ -137,7 +137,7 @@ class Listener:
         def close(_: object) -> None:
             self.close()
 
-        self._is_closed |= self._sessions.is_closing
+        self._is_closed |= self._owners.is_closing
         watcher = self._connection.background.start(asyncio.Event().wait())
         watcher.add_done_callback(close)
         try:

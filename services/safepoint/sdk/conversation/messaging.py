@@ -21,15 +21,15 @@ from safepoint.sdk.chain.reader import Reader
 from safepoint.sdk.connection import Calls
 from safepoint.sdk.conversation.interrupting import interrupt, request_end
 from safepoint.sdk.conversation.listening import Listener
+from safepoint.sdk.conversation.owners import Owners
 from safepoint.sdk.conversation.sending import Outgoing, Sender
-from safepoint.sdk.conversation.sessions import Sessions
 
 _HEARD_CHARS_MAX = 1_000_000
 
 
 class Messaging(Calls, ABC):
     @abstractmethod
-    def _sessions(self) -> Sessions: ...
+    def _owners(self) -> Owners: ...
 
     async def send(
         self,
@@ -48,11 +48,11 @@ class Messaging(Calls, ABC):
         The message is in the log before its turn runs, and is answered even if this call is cancelled. The same
         `message_id` again gives the same reply. `labels` go in headers and spans, so keep customer content out of them.
         """
-        sessions, conversation = await self._conversation(name, id, tenant)
+        owners, conversation = await self._conversation(name, id, tenant)
         if message is None:
             raise InvalidArgument("A message cannot be None. To start a turn without one, use `sp.signal`.")
         value, wait_seconds = through_json(message, "the message"), seconds(wait, "wait")
-        size, backend = len(orjson.dumps(value)), sessions.connection.backend
+        size, backend = len(orjson.dumps(value)), owners.connection.backend
         if size > LARGE_RECORD_BYTES and not backend.log.has_fresh_limits():
             await backend.log.refresh_limits()
         if size > (limit := min(CUSTOMER_MESSAGE_BYTES_MAX, backend.record_bytes_max() - MESSAGE_HEADER_BYTES)):
@@ -68,9 +68,9 @@ class Messaging(Calls, ABC):
             size,
             None if customer is None else check_name(customer, "customer"),
             check_labels(labels),
-            sessions.connection.backend.now() + microseconds(wait_seconds) if wait_seconds else None,
+            owners.connection.backend.now() + microseconds(wait_seconds) if wait_seconds else None,
         )
-        return await Sender(sessions, outgoing).send(0 if sessions.connection.is_in_replay else wait_seconds)
+        return await Sender(owners, outgoing).send(0 if owners.connection.is_in_replay else wait_seconds)
 
     def listen(
         self, name: str, id: str, after: str | None = None, *, tenant: str | None = None
@@ -110,7 +110,7 @@ class Messaging(Calls, ABC):
     async def _history(self, run: str, tenant: str | None) -> History:
         ref = self._ref(run, tenant)
         if found := ConversationRef.of_run(ref):
-            follower = self._sessions().directory.follower(*found, only_to_read=True)
+            follower = self._owners().directory.follower(*found, only_to_read=True)
             await follower.follow()
             if follower.history.head.conversation:
                 return follower.history
@@ -118,25 +118,23 @@ class Messaging(Calls, ABC):
         raise InvalidArgument(f"Run {run!r} is not a conversation's, so it has no transcript. See `sp.state`.")
 
     def _listener(self, name: str, id: str, after: str | None, tenant: str | None) -> Listener:
-        sessions, find = self._finder(name, id, tenant)
-        return Listener(sessions, find, after)
+        owners, find = self._finder(name, id, tenant)
+        return Listener(owners, find, after)
 
-    async def _conversation(self, name: str, id: str, tenant: str | None) -> tuple[Sessions, ConversationRef]:
-        sessions, find = self._finder(name, id, tenant)
-        return sessions, await find()
+    async def _conversation(self, name: str, id: str, tenant: str | None) -> tuple[Owners, ConversationRef]:
+        owners, find = self._finder(name, id, tenant)
+        return owners, await find()
 
     def _finder(
         self, name: str, id: str, tenant: str | None
-    ) -> tuple[Sessions, Callable[[], Awaitable[ConversationRef]]]:
+    ) -> tuple[Owners, Callable[[], Awaitable[ConversationRef]]]:
         """Check the names. A client that has handlers reaches only their conversations, which catches a misspelling."""
-        sessions = self._sessions()
+        owners = self._owners()
         names = self._tenant(tenant), check_conversation_name(name), check_name(id, "conversation's id")
-        if sessions.handlers and name not in sessions.handlers:
-            raise NotFound(
-                f"There is no conversation {name!r}. This client has: {', '.join(sorted(sessions.handlers))}."
-            )
+        if owners.handlers and name not in owners.handlers:
+            raise NotFound(f"There is no conversation {name!r}. This client has: {', '.join(sorted(owners.handlers))}.")
 
         async def find() -> ConversationRef:
-            return ConversationRef.of(await sessions.connection.backend.conversation_salt(), *names)
+            return ConversationRef.of(await owners.connection.backend.conversation_salt(), *names)
 
-        return sessions, find
+        return owners, find

@@ -10,19 +10,19 @@ from safepoint.core.errors import Unavailable
 from safepoint.core.state.values import Json, thaw
 from safepoint.sdk.conversation.chunks import Chunk, ChunkReader
 from safepoint.sdk.conversation.follower import Follower
-from safepoint.sdk.conversation.sessions import Sessions
+from safepoint.sdk.conversation.owners import Owners
 
 # A turn's end may overtake its last chunks. Its reply waits this long for them, in case they were lost.
 _LATE_CHUNKS_SECONDS = 2
 
 
 class RunListener:
-    """It goes on from `place`. Turns that had ended by the time `began` give only their replies."""
+    """Listens to one run from `place`. A turn that had ended by the time `began` gives its reply, and no chunks."""
 
-    def __init__(self, sessions: Sessions, follower: Follower, place: Place, began: int, woken: asyncio.Event) -> None:
+    def __init__(self, owners: Owners, follower: Follower, place: Place, began: int, woken: asyncio.Event) -> None:
         self._follower, self._place, self._began, self._woken = follower, place, began, woken
-        self._loop = sessions.connection.loop
-        self._reader = ChunkReader(sessions.connection.backend, follower.ref)
+        self._loop = owners.connection.loop
+        self._reader = ChunkReader(owners.connection.backend, follower.ref)
         self._chunks: deque[Chunk] = deque()  # At most a page.
         self._may_have_chunks, self._redis_is_down = True, False
         self._attempt_with_gap = 0

@@ -18,7 +18,7 @@ from safepoint.core.log.records import Outcome, Record, Status
 from safepoint.core.state.values import Json
 from safepoint.sdk.conversation.follower import Follower
 from safepoint.sdk.conversation.forwarding import forward_messages
-from safepoint.sdk.conversation.sessions import Sessions
+from safepoint.sdk.conversation.owners import Owners
 
 _CONTENTION_SECONDS = 30
 _CONTENDED = "Other messages of this conversation kept getting in first. Send this one again."
@@ -41,14 +41,14 @@ class Outgoing:
 
 
 async def start_of_run(
-    sessions: Sessions, follower: Follower, conversation_id: str, customer: str | None
+    owners: Owners, follower: Follower, conversation_id: str, customer: str | None
 ) -> ConversationStarted | None:
     """Return the record that begins the follower's run, or None if the last run's messages had to be forwarded."""
-    connection, directory = sessions.connection, sessions.directory
+    connection, directory = owners.connection, owners.directory
     last = await directory.before(follower)
     if last is not None and (last.history.to_forward or follower.history.is_owed_messages):
         await forward_messages(connection, directory, last)
-        connection.background.protect(sessions.find_host(follower))
+        connection.background.protect(owners.find_host(follower))
         return None
     names = follower.conversation, conversation_id, follower.number
     previous, earlier = (last.history, await directory.behind_removed(last)) if last else (History(), [])
@@ -70,10 +70,10 @@ async def _locked(lock: asyncio.Lock, deadline: float) -> AsyncIterator[None]:
 
 
 class Sender:
-    def __init__(self, sessions: Sessions, message: Outgoing) -> None:
-        self._sessions, self._message = sessions, message
-        self._connection, self._backend = sessions.connection, sessions.connection.backend
-        self._directory = sessions.directory
+    def __init__(self, owners: Owners, message: Outgoing) -> None:
+        self._owners, self._message = owners, message
+        self._connection, self._backend = owners.connection, owners.connection.backend
+        self._directory = owners.directory
         self._has_read = False  # The last try ended by reading the log, so what it shows can be trusted.
 
     async def send(self, wait_seconds: float) -> Reply:
@@ -89,7 +89,7 @@ class Sender:
                 if (left := deadline - self._connection.loop.time()) <= 0:
                     return Reply("pending", None, follower.ref.id)
                 await wakeup.wait(left)
-                if not follower.turn_of(self._message.id) and follower.ref.key not in self._sessions.open:
+                if not follower.turn_of(self._message.id) and follower.ref.key not in self._owners.open:
                     with contextlib.suppress(Unavailable, TimeoutError):
                         async with asyncio.timeout_at(deadline):
                             follower = await self._connection.background.protect(self._look_again(follower)).result()
@@ -97,7 +97,7 @@ class Sender:
 
     @contextlib.contextmanager
     def _waiting(self, waits: bool) -> Iterator[None]:
-        senders, message_id = self._sessions.senders, self._message.id
+        senders, message_id = self._owners.senders, self._message.id
         senders[message_id] += waits
         try:
             yield
@@ -121,7 +121,7 @@ class Sender:
         if not follower.turn_of(self._message.id) and follower.history.to_forward:
             follower = await forward_messages(self._connection, self._directory, follower)
         if not follower.turn_of(self._message.id) and not (await self._backend.hot.owned([follower.ref.key]))[0]:
-            await self._sessions.find_host(follower)
+            await self._owners.find_host(follower)
         return follower
 
     async def _accept(self) -> Follower:
@@ -129,7 +129,7 @@ class Sender:
         deadline = self._connection.loop.time() + _CONTENTION_SECONDS
         self._has_read = self._message.size > _READ_FIRST_BYTES
         # Held through every try, or a message that has to try again would fall behind one that was sent after it.
-        async with _locked(self._sessions.sending_lock(self._message.conversation), deadline):
+        async with _locked(self._owners.sending_lock(self._message.conversation), deadline):
             while self._connection.loop.time() < deadline:
                 follower = await self._directory.present(self._message.conversation, fresh=self._has_read)
                 async with _locked(follower.writing, deadline):
@@ -144,7 +144,7 @@ class Sender:
         if history.is_over:
             return None
         if history.head.id is None or history.is_owed_messages:
-            first = await start_of_run(self._sessions, follower, message.conversation_id, message.customer)
+            first = await start_of_run(self._owners, follower, message.conversation_id, message.customer)
             if first is None:
                 return None
         remembered = first.remembered if first else history.remembered
@@ -185,7 +185,7 @@ class Sender:
         if (stored := follower.history.by_id.get(message.id)) is not None:
             self._check_same(follower.history, stored.fingerprint)
             if not follower.turn_of(message.id):
-                self._connection.background.protect(self._sessions.find_host(follower))
+                self._connection.background.protect(self._owners.find_host(follower))
         return follower
 
     def _check_same(self, history: History, fingerprint: str) -> None:
@@ -224,22 +224,20 @@ class Sender:
 
     async def _write(self, follower: Follower, first: ConversationStarted | None) -> None:
         """Write the message. If this process has the handler and the run is free, acquire the run on the way."""
-        sessions = self._sessions
-        session = await sessions.working_on(follower)
+        owners = self._owners
+        owner = await owners.working_on(follower)
         if (
-            session is None
-            and self._message.conversation.name in sessions.handlers
+            owner is None
+            and self._message.conversation.name in owners.handlers
             and await self._write_as_owner(follower, first)
         ):
             return
         records = [new_record(self._backend, follower.ref, first)] if first else []
-        await follower.append(
-            *records, self._record(follower, is_owner=session is not None), catch_up=not self._has_read
-        )
-        if session is not None and not session.is_leaving:
-            session.notify()
-        elif session is not None:
-            self._connection.background.protect(sessions.find_host(follower))
+        await follower.append(*records, self._record(follower, is_owner=owner is not None), catch_up=not self._has_read)
+        if owner is not None and not owner.is_leaving:
+            owner.notify()
+        elif owner is not None:
+            self._connection.background.protect(owners.find_host(follower))
         elif self._message.id in follower.history.by_id:
             await self._connection.hints.send(follower.ref.key, work_hint(follower.ref))
 
@@ -248,14 +246,14 @@ class Sender:
         record = self._record(follower, is_owner=True, starts_turn=True)
         mode = Converse(first, [record])
         try:
-            session = await self._sessions.acquire(follower, mode)
+            owner = await self._owners.acquire(follower, mode)
         except Unavailable:
             if not mode.riders:
                 raise
             return False  # Without Redis no run opens, but the message can wait in the log.
-        if session is None:
+        if owner is None:
             if not mode.riders:
-                self._connection.background.protect(self._sessions.find_host(follower))
+                self._connection.background.protect(self._owners.find_host(follower))
             return not mode.riders
         own_message = None
         try:
@@ -263,7 +261,7 @@ class Sender:
                 await follower.append(record, catch_up=True)
             own_message = self._message.id
         finally:
-            self._sessions.start(session, own_message)
+            self._owners.start(owner, own_message)
         return True
 
     def _record(self, follower: Follower, *, is_owner: bool, starts_turn: bool = False) -> Record:

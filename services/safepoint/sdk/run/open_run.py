@@ -355,7 +355,7 @@ class OpenRun(Generic[State]):
         self.claims.stop_listening()
         return self._writer.hand_over()
 
-    # --- For a conversation's session ---
+    # --- For a conversation's owner ---
 
     @property
     def is_stalled(self) -> bool:

@@ -47,7 +47,7 @@ States = Callable[[], Iterable[Any]]
 
 class Sources:
     def __init__(self, connection: Connection, writer: Writer, tracker: StateTracker[Any], recall: Recall) -> None:
-        # A conversation's session replaces these two.
+        # A conversation's owner replaces these two.
         self.conversation: Callable[[], ConversationSources | None] = lambda: None
         self.read_context: Callable[[], Awaitable[Context]] = self._read_own_context
         self._connection, self._writer, self._tracker, self._recall = connection, writer, tracker, recall

@@ -83,10 +83,10 @@ class AttachedCall(LiveCall[State]):
     ) -> None:
         """Begin the call, without waiting. `customer` is one who has been verified, and never a caller ID."""
         setup = setup_of(sp)
-        self.sp, self.sessions, self.handler = sp, setup.sessions_here(), handler_for(sp, name)
+        self.sp, self.owners, self.handler = sp, setup.owners_here(), handler_for(sp, name)
         self.tenant = setup.settings.tenant if tenant is None else check_name(tenant, "tenant")
         self.labels = check_labels(labels)
-        self.id, self.began = secrets.token_hex(16), self.sessions.connection.backend.now()
+        self.id, self.began = secrets.token_hex(16), self.owners.connection.backend.now()
         verified = None if customer is None else check_name(customer, "customer")
         super().__init__(verified, self.handler.schema.type.initial())
         self.finished: Finish | None = None
@@ -128,9 +128,7 @@ class AttachedCall(LiveCall[State]):
         cost: float | None = None,
     ) -> None:
         self.recorder.usage.add(
-            stated_usage(
-                self.sessions.connection.policy.prices, model, input_tokens, output_tokens, cached_tokens, cost
-            )
+            stated_usage(self.owners.connection.policy.prices, model, input_tokens, output_tokens, cached_tokens, cost)
         )
 
     def finish(self, result: Any = None, *, summary: str | None = None, outcome: str | None = None) -> None:
@@ -157,7 +155,7 @@ class AttachedCall(LiveCall[State]):
 
     def model_answered(self, attributes: dict[str, Json]) -> None:
         """Count the model call that has these `chat_attributes`."""
-        if usage := usage_of(attributes, self.sessions.connection.policy.prices):
+        if usage := usage_of(attributes, self.owners.connection.policy.prices):
             self.recorder.usage.add(usage)
 
     def hang_up(self) -> None:
@@ -240,7 +238,7 @@ class AttachedCall(LiveCall[State]):
 
     @property
     def _timeout_seconds(self) -> float:
-        return self.sessions.connection.backend.timeout_seconds
+        return self.owners.connection.backend.timeout_seconds
 
     def notify(self) -> None:
         self._changed.set()
@@ -277,7 +275,7 @@ class AttachedCall(LiveCall[State]):
     def on_replaced(self) -> None:
         if not self.speech.has_ended:
             self.speech.end()
-            self.sessions.connection.background.start(self._framework.disconnect())
+            self.owners.connection.background.start(self._framework.disconnect())
         self.notify()
 
     def _begin_conversation(self) -> None:
@@ -285,12 +283,12 @@ class AttachedCall(LiveCall[State]):
             self._recorders.append(Recorder(self, f"call:{self.id}", None))
             return
         self._recorders.append(Recorder(self, f"customer:{customer_key(self.tenant, self.customer)}", self.customer))
-        self._briefing = self.sessions.connection.background.start(self._brief(self.customer))
+        self._briefing = self.owners.connection.background.start(self._brief(self.customer))
         self._briefing.add_done_callback(lambda _: self.notify())
 
     async def _brief(self, customer: str) -> None:
         """Give the model what is known of the customer: as a tool's answer, since a summary may quote the customer."""
-        context = await read_context(self.sessions.connection, self.tenant, customer)
+        context = await read_context(self.owners.connection, self.tenant, customer)
         session = RunRef(self.tenant, context.session.id) if context.session else None
         is_own = session is not None and any(each.has_run(session) for each in self._recorders)
         self.context = context.model_copy(update={"session": None}) if is_own else context

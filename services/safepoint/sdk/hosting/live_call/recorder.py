@@ -39,8 +39,8 @@ from safepoint.core.state.values import through_json
 from safepoint.sdk.conversation.attempt import Attempt
 from safepoint.sdk.conversation.follower import Follower
 from safepoint.sdk.conversation.interrupting import request_end
+from safepoint.sdk.conversation.owner import Owner
 from safepoint.sdk.conversation.sending import start_of_run
-from safepoint.sdk.conversation.session import Session
 from safepoint.sdk.conversation.turn import Turn, attempt_of
 from safepoint.sdk.host import PendingUsage, Reader
 from safepoint.sdk.hosting.live_call.speech import Exchange
@@ -87,9 +87,9 @@ class Recorder:
         self.waiting = deque[PendingTurn]()
         self.usage = PendingUsage()  # Until the call owns a run that can take it.
         self.follower: Follower | None = None  # Of the run that the call is attached to.
-        self.session: Session | None = None  # The latest.
+        self.owner: Owner | None = None  # The latest.
         self.is_restored = False  # The call has the run's earlier transcript and its state.
-        self._sessions, self._connection = call.sessions, call.sessions.connection
+        self._owners, self._connection = call.owners, call.owners.connection
         self._id, self._is_anonymous = conversation_id, customer is None
         self._conversation = ConversationRef.of(
             self._connection.backend.namespace, call.tenant, call.handler.name, conversation_id
@@ -102,15 +102,15 @@ class Recorder:
         self._give_up_at = math.inf
         self._changed = asyncio.Event()
         # Not in the caller's context, which may be a tool's.
-        self.task = self._sessions.context.copy().run(self._connection.background.protect, self._run()).task
+        self.task = self._owners.context.copy().run(self._connection.background.protect, self._run()).task
 
     def has_run(self, run: RunRef) -> bool:
         return (found := ConversationRef.of_run(run)) is not None and found[0] == self._conversation
 
     def notify(self) -> None:
         self._changed.set()
-        if self.session is not None:
-            self.session.notify()
+        if self.owner is not None:
+            self.owner.notify()
 
     def pending_turn(self, exchange: Exchange, message: str | None = None) -> PendingTurn:
         """Return the exchange's turn in this conversation, having queued it if it has none."""
@@ -209,7 +209,7 @@ class Recorder:
                     self._has_failed = True
                     await asyncio.sleep(pause)
                     pause = min(pause * 2, _RETRY_SECONDS_MAX)
-                    if self._sessions.is_closing and (self.session is None or self.session.is_leaving):
+                    if self._owners.is_closing and (self.owner is None or self.owner.is_leaving):
                         break
                 if self.call.speech.has_ended:
                     self._give_up_at = min(self._give_up_at, loop.time() + _DRAIN_SECONDS)
@@ -222,7 +222,7 @@ class Recorder:
             _logger.error("The last %d exchange(s) of a live call were not written.", lost)
         if self._is_anonymous and self.follower is not None:
             with contextlib.suppress(Unavailable):  # It then ends when it has been idle.
-                await request_end(self._sessions, self._conversation)
+                await request_end(self._owners, self._conversation)
 
     def _is_done(self) -> bool:
         while self.waiting and self.waiting[0].is_stored:
@@ -235,7 +235,7 @@ class Recorder:
             return not self.waiting or not (is_attached or (self._owns_run and self.waiting[0].turn))
         if not call.speech.has_ended or self.waiting or (self.follower and not self.is_identified):
             return False
-        if is_attached and self.session and self.session.opened.has_running_effect:
+        if is_attached and self.owner and self.owner.opened.has_running_effect:
             return False  # The tool may yet change the state, or verify the caller.
         if self is call.recorder and not self._has_last_turn and call.saved != (call.state, call.finished):
             self._has_last_turn = True
@@ -249,14 +249,14 @@ class Recorder:
 
     @property
     def _owns_run(self) -> bool:
-        return self.session is not None and not self.session.is_leaving
+        return self.owner is not None and not self.owner.is_leaving
 
     async def _advance(self) -> None:
         """Take the next step towards storing the first waiting exchange, or wait for a change."""
         self._changed.clear()
-        if self.follower is None or self.session is None or not self._owns_run:
+        if self.follower is None or self.owner is None or not self._owns_run:
             return await self._acquire()
-        first, opened = self.waiting[0] if self.waiting else None, self.session.opened
+        first, opened = self.waiting[0] if self.waiting else None, self.owner.opened
         if self.customer is not None and not self.is_identified:
             await opened.identify(self.customer)
             await self.follower.follow()
@@ -273,7 +273,7 @@ class Recorder:
             missed, self._missed = self._missed, []
             await self.call.announce(missed)
         else:
-            with contextlib.suppress(TimeoutError):  # The session does not say when it has lost its lease.
+            with contextlib.suppress(TimeoutError):  # The owner does not say when it has lost its lease.
                 async with asyncio.timeout(_RETRY_SECONDS_MAX):
                     await self._changed.wait()
         return None
@@ -304,13 +304,13 @@ class Recorder:
             await self._attach()
         if (follower := self.follower) is None or self._is_replaced:
             return
-        await self._sessions.attend(follower)
-        session = self._sessions.open.get(follower.ref.key)
+        await self._owners.attend(follower)
+        owner = self._owners.open.get(follower.ref.key)
         if not self.is_restored:
-            await self._restore(follower, session)
-        if session is None or session.is_leaving:
+            await self._restore(follower, owner)
+        if owner is None or owner.is_leaving:
             raise Unavailable("Another process owns the run.")
-        self.session = session
+        self.owner = owner
         self._missed += follower.history.events_after(self._turns_known)
         self._turns_known = len(follower.history.turns)
         self.call.notify()
@@ -318,9 +318,9 @@ class Recorder:
     async def _attach(self) -> None:
         if self.follower is not None:  # The run was canceled or erased, and the next one takes nothing of it.
             self._detach()
-            self.follower, self.session, self._turns_known = None, None, 0
+            self.follower, self.owner, self._turns_known = None, None, 0
             self.call.state = self.call.handler.schema.type.initial()
-        follower = await self._sessions.directory.present(self._conversation, fresh=True)
+        follower = await self._owners.directory.present(self._conversation, fresh=True)
         history, backend = follower.history, self._connection.backend
         if history.head.customer not in (None, self.customer):
             raise CustomerMismatch("The call's conversation belongs to another customer.")
@@ -333,13 +333,13 @@ class Recorder:
             attached.attributes = {ANONYMOUS_CALL: True} if self._is_anonymous else None
             records = [new_record(backend, follower.ref, attached)]
             if history.head.id is None or history.is_owed_messages:
-                if (first := await start_of_run(self._sessions, follower, self._id, self.customer)) is None:
+                if (first := await start_of_run(self._owners, follower, self._id, self.customer)) is None:
                     return None
                 records.insert(0, new_record(backend, follower.ref, first))
             offset = follower.offset
             await follower.append(*records)
         if len(records) > 1:
-            self._connection.background.protect(self._sessions.directory.remember_start(follower, offset))
+            self._connection.background.protect(self._owners.directory.remember_start(follower, offset))
         if follower.history.is_over or follower.history.live_call is None:
             return None
         if left_out := (self.call.labels or {}).keys() - follower.history.head.labels.keys():  # The call must go on.
@@ -350,10 +350,10 @@ class Recorder:
         self.on_read()
         return await self._connection.hints.send(follower.ref.key)  # An earlier call's process then releases the run.
 
-    async def _restore(self, follower: Follower, session: Session | None) -> None:
+    async def _restore(self, follower: Follower, owner: Owner | None) -> None:
         history, state = follower.history, None
-        if history.turns and session is not None:
-            state = session.opened.copy_of_state()
+        if history.turns and owner is not None:
+            state = owner.opened.copy_of_state()
         elif history.turns:  # The caller does not wait for a dead process's lease to lapse.
             cursor = await Reader(self._connection.backend, follower.ref).read(LATEST)
             state = self.call.handler.schema.load(view_of(cursor.entries))
@@ -363,8 +363,8 @@ class Recorder:
         self.call.notify()
 
     def _detach(self) -> None:
-        if self.session is not None and self._owns_run:
-            self.session.opened.add_usage(*self.usage.take())
+        if self.owner is not None and self._owns_run:
+            self.owner.opened.add_usage(*self.usage.take())
         if self.follower is not None and self.follower.call is self:
             self.follower.call = None
         self.notify()

@@ -41,9 +41,9 @@ def in_words(words: str, tool: str, status: ToolStatus = "not_started") -> ToolR
 
 def has_open_action(recorder: Recorder, tool: str) -> bool:
     """Whether the recorder's run has an action of this tool that has no outcome, or one that no model has seen."""
-    if recorder.session is None:
+    if recorder.owner is None:
         return False
-    journal = recorder.session.opened.journal
+    journal = recorder.owner.opened.journal
     seen = next((each.attempt.progress.seen for each in recorder.waiting if each.turn and each.attempt), {})
     statuses = {
         key: status_of(journal, key) for key, each in conversation_of(journal).actions.items() if each.tool == tool

@@ -18,7 +18,7 @@ from safepoint.sdk.conversation.directory import Directory
 from safepoint.sdk.conversation.follower import Follower, SharedReader
 from safepoint.sdk.conversation.forwarding import forward_messages
 from safepoint.sdk.conversation.handler import Registration
-from safepoint.sdk.conversation.session import Session
+from safepoint.sdk.conversation.owner import Owner
 from safepoint.sdk.conversation.tool import Tool, current_key
 from safepoint.sdk.conversation.turn import current_turn
 from safepoint.sdk.run.open_run import OpenRun
@@ -31,12 +31,14 @@ _TROUBLE_SECONDS = 30
 _logger = logging.getLogger("safepoint")
 
 
-class Sessions:
+class Owners:
+    """The `Owner` of each run that one connection has open, and what its senders and listeners share."""
+
     def __init__(self, connection: Connection, handlers: Mapping[str, Registration], tools: Mapping[str, Tool]) -> None:
         self.connection, self.handlers = connection, handlers
         self.directory = Directory(connection)
         self.senders = Counter[str]()  # How many calls in this process wait for the reply to each message.
-        self.open: dict[str, Session] = {}  # By run key.
+        self.open: dict[str, Owner] = {}  # By run key.
         self.is_closing = False  # The client is disconnecting.
         self.context = contextvars.copy_context()  # In which the client connected. Unattended work runs in copies.
         self.on_trouble: Callable[[Exception], None] = lambda _: None  # Told why a run cannot be attended to.
@@ -58,7 +60,7 @@ class Sessions:
 
     @contextlib.contextmanager
     def draining(self) -> Iterator[None]:
-        """As `close`, but only inside the block. A worker stops so, and its client may then go on."""
+        """Release every run, and acquire none until the block ends. This stops a worker and leaves its client open."""
         self._release_all()
         self._drains += 1
         try:
@@ -69,24 +71,24 @@ class Sessions:
     def _release_all(self) -> None:
         if self.may_acquire:
             self._release_by = self.connection.loop.time() + _CLOSING_SECONDS
-        for session in self.open.values():
-            session.stop(_CLOSING_SECONDS)
+        for owner in self.open.values():
+            owner.stop(_CLOSING_SECONDS)
 
     def sending_lock(self, conversation: ConversationRef) -> asyncio.Lock:
         """Return the lock that has this process's messages accepted in the order in which they were sent."""
         return self._sending_locks.setdefault(conversation, asyncio.Lock())
 
-    async def working_on(self, follower: Follower) -> Session | None:
-        """Return this process's session of the run, if it has one that still takes work."""
-        session = self.open.get(follower.ref.key)
-        if session is not None and session.is_leaving:
+    async def working_on(self, follower: Follower) -> Owner | None:
+        """Return the run's owner, if it is in this process and still takes work."""
+        owner = self.open.get(follower.ref.key)
+        if owner is not None and owner.is_leaving:
             with contextlib.suppress(TimeoutError):  # It may be waiting for a tool.
-                await asyncio.wait_for(session.left.wait(), self.connection.backend.timeout_seconds)
+                await asyncio.wait_for(owner.left.wait(), self.connection.backend.timeout_seconds)
             return None
-        return session
+        return owner
 
-    async def acquire(self, follower: Follower, mode: Converse) -> Session | None:
-        """Open the run, and return a session for the caller to `start`. None if it has an owner, or has ended."""
+    async def acquire(self, follower: Follower, mode: Converse) -> Owner | None:
+        """Open the run, and return its new owner for the caller to `start`. None if the run is owned, or has ended."""
         handler = self.handlers[follower.conversation.name]
         if not self.may_acquire or follower.ref.key in self.open:
             return None
@@ -95,32 +97,32 @@ class Sessions:
             opened = await OpenRun.open(self.connection, follower.ref, handler.schema, mode, reader=reader)
         except (RunBusy, LeaseLost, RunFinished, RunErased, RunNotFound):
             return None
-        session = self.open[follower.ref.key] = Session(opened, follower, handler, self._tools, self.senders)
+        owner = self.open[follower.ref.key] = Owner(opened, follower, handler, self._tools, self.senders)
         if not self.may_acquire:
-            session.stop(self._release_by - self.connection.loop.time())
-        return session
+            owner.stop(self._release_by - self.connection.loop.time())
+        return owner
 
-    def start(self, session: Session, own_message: str | None = None) -> None:
+    def start(self, owner: Owner, own_message: str | None = None) -> None:
         context = contextvars.copy_context()
         with contextlib.suppress(OutsideTurn):
             current_turn()
             # The sender is another conversation's turn, whose framework's settings must not apply to this one's tools.
             context = self.context.copy()
         context.run(current_key.set, None)  # The client may have been connected inside a tool.
-        context.run(self.connection.background.protect, self._run(session, own_message))
+        context.run(self.connection.background.protect, self._run(owner, own_message))
 
-    async def _run(self, session: Session, own_message: str | None) -> None:
-        follower, is_sound = session.follower, False
+    async def _run(self, owner: Owner, own_message: str | None) -> None:
+        follower, is_sound = owner.follower, False
         try:
-            await session.run(own_message)
+            await owner.run(own_message)
             is_sound = True
         except Exception as error:
             self._note_trouble(follower, error)
         finally:
             del self.open[follower.ref.key]
-            session.report()
-            session.left.set()
-        if is_sound and session.may_have_left_work:
+            owner.ended_turns.report()
+            owner.left.set()
+        if is_sound and owner.may_have_left_work:
             await self.find_host(follower)
 
     async def find_host(self, follower: Follower) -> None:
@@ -135,11 +137,11 @@ class Sessions:
             return False
         try:
             async with follower.writing:
-                if session := await self.working_on(follower):
-                    session.notify()
+                if owner := await self.working_on(follower):
+                    owner.notify()
                     return True
-                if not follower.history.is_owed_messages and (session := await self.acquire(follower, Converse())):
-                    self.start(session)
+                if not follower.history.is_owed_messages and (owner := await self.acquire(follower, Converse())):
+                    self.start(owner)
                     return True
             await self._finish_forwarding(follower)
         except Exception as error:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import logging
 import math
 from collections import Counter
@@ -10,7 +9,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from safepoint.common.error_text import describe_error
-from safepoint.core.conversation.ids import reply_hint
 from safepoint.core.engine import turns as engine
 from safepoint.core.engine.tools import conversation_of
 from safepoint.core.errors import KeyMissing, LeaseLost, RunErased, RunFinished, SafepointError, Unavailable
@@ -18,15 +16,16 @@ from safepoint.core.log.codec import asks_for_an_upgrade
 from safepoint.core.log.conversation_entries import Cause
 from safepoint.core.log.record_types import Parked
 from safepoint.core.log.records import Outcome, Status
-from safepoint.core.state.values import error_text, through_json
+from safepoint.core.state.values import error_text
 from safepoint.core.times import microseconds
 from safepoint.sdk.conversation.actions import Actions
 from safepoint.sdk.conversation.attempt import Attempt, Owned
+from safepoint.sdk.conversation.ended_turns import EndedTurns
 from safepoint.sdk.conversation.follower import Follower
 from safepoint.sdk.conversation.handler import Registration
+from safepoint.sdk.conversation.summary import summary_of
 from safepoint.sdk.conversation.tool import Tool
 from safepoint.sdk.conversation.turn import Turn, inside
-from safepoint.sdk.run.effect_call import call_anywhere
 from safepoint.sdk.run.open_run import OpenRun
 
 _BACKOFF_SECONDS = 0.25
@@ -38,7 +37,6 @@ _UNWIND_SECONDS = 1
 _SUMMARY_SECONDS = 60
 # Through an outage the run is kept this long, so that a finished turn or tool is not lost with its unsent records.
 _OUTAGE_SECONDS = 600
-_SUMMARY_CHARS_MAX = 100_000
 
 _logger = logging.getLogger("safepoint")
 
@@ -47,7 +45,9 @@ class _Stopped(Exception):
     """The process is closing, and the time for its turn in hand has run out."""
 
 
-class Session:
+class Owner:
+    """Works on one run under its lease. `engine.next_step` decides what comes next, and this class carries it out."""
+
     def __init__(
         self,
         opened: OpenRun[Any],
@@ -57,6 +57,7 @@ class Session:
         senders: Counter[str],
     ) -> None:
         self.follower = follower
+        self.ended_turns = EndedTurns(opened.connection, follower)
         self.is_leaving = False  # It takes no more work, and is releasing the run.
         self.left = asyncio.Event()
         self.retry_at = -math.inf  # When a failed attempt's back-off ends, on the event loop's clock.
@@ -66,8 +67,6 @@ class Session:
         self._actions = Actions(opened, tools, self._on_action_done)
         self._owned = Owned(opened, follower, handler, self._actions, senders, self._changed.set)
         self._attempt: Attempt | None = None
-        self._unreported: list[Attempt] = []  # Their turns have ended, and their senders have not been told.
-        self._has_unannounced_end = False
         self._failure: SafepointError | None = None  # Why an action could not be written.
         self._own_message: str | None = None
         self._stop_at = math.inf  # On the event loop's clock.
@@ -75,7 +74,7 @@ class Session:
 
     @property
     def may_have_left_work(self) -> bool:
-        """Whether, now that it has left, the run has a message or an event that this session did not deal with."""
+        """Whether, now that it has left, the run has a message or an event that this owner did not deal with."""
         journal, history = self._opened.journal, self.follower.history
         is_unfinished = self._stop_at < math.inf and (conversation_of(journal).parked or (None,))[0] != journal.answers
         has_unread = history.head.answers > journal.answers or self._changed.is_set()
@@ -89,7 +88,7 @@ class Session:
         return self._opened
 
     def notify(self) -> None:
-        """Have the session look at what its follower has read."""
+        """Wake the owner, to apply what its follower has read."""
         self._changed.set()
 
     def stop(self, grace_seconds: float) -> None:
@@ -131,20 +130,11 @@ class Session:
         finally:
             await self._opened.release(keep_hot=not self._opened.is_closed)
 
-    def report(self) -> None:
-        """Give the senders in this process the replies that are confirmed."""
-        if self._unreported and not self._has_unannounced_end:
-            for attempt in self._unreported:
-                if attempt.message and attempt.ended and not attempt.message.turn:
-                    self.follower.ended_here[attempt.message.received.message_id] = attempt.ended
-            self._unreported = []
-            self._connection.hints.wake(reply_hint(self.follower.conversation))
-
     async def _watch(self) -> None:
         with self._connection.hints.wakeup(self.follower.ref.key, _POLL_SECONDS) as wakeup:
             while True:
                 await wakeup.wait()
-                with contextlib.suppress(SafepointError):  # The session meets the same error, if it lasts.
+                with contextlib.suppress(SafepointError):  # The owner meets the same error, if it lasts.
                     await self._opened.read_log()
                 self._changed.set()
 
@@ -166,7 +156,7 @@ class Session:
 
     async def _work(self) -> None:
         while True:
-            self._look()
+            self._apply_changes()
             if self.follower.history.is_owed_messages:  # They are forwarded first, or an ending here would lose them.
                 return await self._confirm()
             now = self._connection.backend.now()
@@ -182,7 +172,7 @@ class Session:
                     raise _Stopped
                 case engine.Rest():
                     await self._confirm()
-                    self.report()
+                    self.ended_turns.report()
                     if self.follower.call is not None:  # It may write nothing for minutes, and must notice a loss.
                         await self._opened.check_open()
                     await self._wait(math.inf if step.due is None else (step.due - now) / 1_000_000)
@@ -201,8 +191,8 @@ class Session:
             self._actions.situation, messages, self._handler.rules, now, call.needs() if call else None
         )
 
-    def _look(self) -> None:
-        """Take in what has been read, and start the actions that no call is attending to."""
+    def _apply_changes(self) -> None:
+        """Apply what has been read from the log, and start the actions that no call is attending to."""
         self._changed.clear()
         self.follower.copy_to(self._opened.stored.cursor)
         self._opened.apply_read()
@@ -242,10 +232,7 @@ class Session:
     async def _confirm(self) -> None:
         """Confirm what is enqueued, and tell other processes of any turn that has ended."""
         await self._opened.flush()
-        if self._has_unannounced_end:
-            self._has_unannounced_end = False
-            await self._unreported[-1].chunks.drain()
-            self._connection.background.protect(self._connection.hints.send(reply_hint(self.follower.conversation)))
+        await self.ended_turns.announce()
 
     async def _catch_up(self) -> bool:
         """Bring the history up to the run's last record. Return False if that took a read, which may bring news."""
@@ -259,7 +246,7 @@ class Session:
 
     async def _take_turn(self, cause: Cause | None) -> None:
         await self._confirm()
-        self.report()
+        self.ended_turns.report()
         if not await self._catch_up():
             return
         number, is_own = self._attempt_number(cause)
@@ -275,11 +262,10 @@ class Session:
             await self._run_handler(attempt)
         self._attempt = None
         if attempt.ended is not None:
-            self._unreported.append(attempt)
-            self._has_unannounced_end = True
+            self.ended_turns.add(attempt)
         if attempt.task is not None and not attempt.task.done():
             await self._confirm()
-            self.report()
+            self.ended_turns.report()
             await asyncio.wait([attempt.task], timeout=_UNWIND_SECONDS)
 
     def _attempt_number(self, cause: Cause | None) -> tuple[int, bool]:
@@ -348,7 +334,7 @@ class Session:
         loop = self._connection.loop
         while True:
             if attempt.ended is None:
-                self._look()
+                self._apply_changes()
             if attempt.ended is not None or is_done() or self._apply_interruption(attempt):
                 return
             if loop.time() >= self._stop_at:
@@ -375,8 +361,7 @@ class Session:
         """Cancel the attempt in hand so that it does not count, as an outage or a shutdown has cut it off."""
         attempt, self._attempt = self._attempt, None
         if attempt is not None and attempt.ended is not None:
-            self._unreported.append(attempt)
-            self._has_unannounced_end = True
+            self.ended_turns.add(attempt)
         elif attempt is not None:
             attempt.cancel()
             now = self._connection.backend.now()
@@ -404,10 +389,10 @@ class Session:
             return False
         await self.follower.prepare_next_run()
         if summary is None and self._handler.summarize is not None:
-            self.report()
+            self.ended_turns.report()
             summary = await self._summarize(self._handler.summarize, step)
             await opened.read_log()
-        self._look()
+        self._apply_changes()
         if self._next_step(self._connection.backend.now()) != step:
             return False
         self.is_leaving = True
@@ -424,26 +409,17 @@ class Session:
         loop, backend = self._connection.loop, self._connection.backend
         deadline = loop.time() + _SUMMARY_SECONDS
         with inside(turn := Turn[Any](self._owned)):
-            task = self._connection.background.start(_summary_of(summarize, turn))
+            task = self._connection.background.start(summary_of(summarize, turn))
         task.add_done_callback(lambda _: self._changed.set())
         try:
             while not task.done():
                 if loop.time() >= min(deadline, self._stop_at):
                     _logger.warning("The summary of run %r took too long.", self._opened.ref.id)
                     return None
-                self._look()
+                self._apply_changes()
                 if self._next_step(backend.now()) != step:
                     return None
                 await self._wait(deadline - loop.time())
             return None if task.cancelled() else task.result()
         finally:
             task.cancel()
-
-
-async def _summary_of(summarize: Callable[[Turn[Any]], Any], turn: Turn[Any]) -> str | None:
-    try:
-        summary = await call_anywhere(functools.partial(summarize, turn))
-        return None if summary is None else str(through_json(str(summary)[:_SUMMARY_CHARS_MAX], "summary"))
-    except (Exception, SystemExit) as error:
-        _logger.warning("The summary of run %r raised %s", turn.run, describe_error(error))
-        return None
