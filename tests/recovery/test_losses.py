@@ -1,16 +1,19 @@
 """Postgres and the log no longer meet: the log has dropped records, or is a new one."""
 
 import itertools
+from unittest.mock import AsyncMock
 
 import pytest
 from aiokafka.admin import AIOKafkaAdminClient
 
-from safepoint import ConfigError, LogGap, RunErased, RunFinished, Unavailable
+from safepoint import ConfigError, LogGap, OnHold, RunErased, RunFinished, Unavailable
 from safepoint.adapters.kafka.log import partition_for
 from safepoint.core.log.codec import read_record
 from safepoint.core.names import RunRef
+from safepoint.core.policy.model import Policy
 from safepoint.core.ports import STORED_TOPICS, Topic
 from safepoint.local.ports import HOST, free_ports
+from safepoint.pipeline.persister.handler import Persister
 from tests.recovery.common import Provider, contents, stored, turn
 from tests.recovery.runbook import Operator
 from tests.support.pipeline import client, consumers
@@ -113,6 +116,48 @@ async def test_an_empty_database_is_rebuilt_and_a_run_without_its_beginning_is_r
     assert (await operator.json(f"{ACCEPT} --yes"))["gaps"] == []
 
 
+async def test_an_erasure_finds_the_archived_objects_of_lost_runs(settings, tmp_path):
+    settings = settings.model_copy(update={"archive_url": str(tmp_path)})
+    operator, policy = Operator(settings), Policy.model_validate({"retention": {"archive_after_days": 0}})
+
+    async def archive(sp, **customers):
+        for name, customer in customers.items():
+            async with sp.run(name, customer=customer) as run:
+                await run.finish()
+        await sp.apply_retention()
+
+    def objects():
+        return {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*.zst")}
+
+    async with client(settings, policy=policy) as sp:
+        async with consumers(settings, "persister"):
+            async with sp.run("hers") as run:
+                await run.checkpoint("step_completed")
+                await sp.cancel(await sp.fork("hers", new_id="fork"))
+                await run.identify("noor")
+                await run.finish()
+            await archive(sp, his="omar", nobodys=None)
+        for topic in STORED_TOPICS:
+            await trim_log(settings, topic)
+        await sql(settings, f'DROP SCHEMA "{settings.namespace}" CASCADE')
+        assert "recover archives" in (await operator.follow("Rebuild from the log"))[-1]
+        async with consumers(settings, "persister"):
+            await archive(sp, later="omar")
+            found = {each["run"]: each for each in await operator.json("safepoint recover archives")}
+            whose = {name: (each["customer"], each["erasable"]) for name, each in found.items()}
+            noor = ("noor", True)
+            assert whose == {"hers": noor, "fork": noor, "his": ("omar", True), "nobodys": (None, False)}
+            assert "omar" in (await operator.run("safepoint recover archives")).output
+            before = objects()
+            await sp.place_hold(customer="noor")
+            with pytest.raises(OnHold):
+                await sp.erase("noor")
+            await sp.lift_hold(customer="noor")
+            assert ((await sp.erase("noor", dry_run=True)).archived, len(objects())) == (2, 5)
+            assert [(await sp.erase("noor")).archived for _ in range(2)] == [2, 0]
+    assert before - objects() == {found["hers"]["object"], found["fork"]["object"]}
+
+
 async def test_with_a_snapshot_older_than_the_log_runs_in_doubt_wait_for_a_person(settings, sp, monkeypatch):
     refund, operator = Provider(), Operator(settings)
     moved, silent, straight, done = (in_partition(0, stem) for stem in ("moved", "silent", "straight", "done"))
@@ -206,7 +251,7 @@ async def test_service_returns_after_kafka_is_lost(settings):
 
 
 @pytest.mark.parametrize("turns", [1, 4], ids=["to the old offset", "past it"])
-async def test_a_new_log_that_has_grown_is_never_skipped(settings, caplog, turns):
+async def test_a_new_log_that_has_grown_is_never_skipped(settings, caplog, monkeypatch, turns):
     old, new, operator = in_partition(0, "old"), in_partition(0, "new"), Operator(settings)
     async with client(settings, timeout_seconds=20) as sp, consumers(settings, "persister"):
         await turn(sp, old, turns=1)
@@ -226,7 +271,15 @@ async def test_a_new_log_that_has_grown_is_never_skipped(settings, caplog, turns
         assert await contents(settings) == before
         assert "accept-loss" in (await operator.run("safepoint doctor")).output
 
-        await operator.run(f"{ACCEPT} --yes")
+        if turns == 1:
+            await operator.run(f"{ACCEPT} --yes")
+        else:  # It is killed once Postgres has accepted the gap.
+            with monkeypatch.context() as patch, pytest.raises(Unavailable):
+                patch.setattr(Persister, "handle", AsyncMock(side_effect=Unavailable("Killed.")))
+                await operator.run(f"{ACCEPT} --yes")
+            assert "without --dry-run" in " ".join((await operator.run(f"{ACCEPT} --dry-run")).output.split())
+            assert "finished now" in " ".join((await operator.run(ACCEPT)).output.split())
+        assert "nothing to accept" in (await operator.run(ACCEPT)).output
         async with consumers(settings, "persister"):
             await turn(sp, old, turns=2)
             await stored(sp)

@@ -7,11 +7,12 @@ from typing import Annotated
 import typer
 
 from safepoint.admin.recovery import differences, loss, replay
-from safepoint.cli.common import Actor, Limit, Yes, actor_or_user, confirm
+from safepoint.cli.common import Actor, Limit, Yes, actor_or_user, confirm, with_client
 from safepoint.cli.output import JsonFlag, cell, console, print_json, report, report_table
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.names import check_limit, check_name
-from safepoint.core.times import from_datetime
+from safepoint.core.times import from_datetime, seconds
+from safepoint.sdk.removal.orphans import survey_orphans
 from safepoint.settings import Settings, load_settings
 
 app = typer.Typer(no_args_is_help=True, help="Look at the store as it was, or go on after records were lost.")
@@ -94,17 +95,34 @@ def accept_loss(
     settings, who = load_settings(), check_name(actor_or_user(actor), "actor")
     found = asyncio.run(loss.accept_loss(settings, dry_run=dry_run or not yes, actor=who))
     already_shown = bool(found.gaps) and not (dry_run or yes)
+    if found.finishes_earlier and not (found.gaps or dry_run or yes):  # It was agreed to then.
+        found = asyncio.run(loss.accept_loss(settings, dry_run=False, actor=who, only_finish=True))
     if already_shown:
         confirm(f"{_describe_loss(found)}\n", "Nothing was changed.")
         agreed, found = found, asyncio.run(loss.accept_loss(settings, dry_run=False, actor=who))
         already_shown = _describe_loss(found) == _describe_loss(agreed)
     if as_json:
         print_json(found)
+    elif found.finishes_earlier and not found.gaps:
+        ending = "Run this without --dry-run to finish it." if dry_run else "It is finished now."
+        console.print(f"An earlier attempt accepted the loss, and was interrupted. {ending}")
     elif not found.gaps:
         console.print("The log carries on from where Postgres is, so there is nothing to accept.")
     else:
         ending = "Nothing was changed." if dry_run else "Accepted. Start the services, and take a snapshot."
         console.print(ending if already_shown else f"{_describe_loss(found)}\n{ending}", soft_wrap=True)
+
+
+@app.command()
+def archives(
+    wait: Annotated[float, typer.Option(help="Seconds that the persister may take to catch up.")] = 60,
+    as_json: JsonFlag = False,
+) -> None:
+    """List the archived objects of lost runs, and let their customers' erasures find them. It deletes nothing."""
+    found = with_client(lambda sp: survey_orphans(sp._connected(), seconds(wait, "wait")))  # noqa: SLF001
+    rows = [(each.object, each.tenant, each.run, each.customer, "yes" if each.erasable else "no") for each in found]
+    columns = ["Object", "Tenant", "Run", "Customer", "Erasure finds it"]
+    report_table(found, columns, rows, "Every archived object belongs to a run that Postgres has.", as_json)
 
 
 def _describe_loss(found: loss.Loss) -> str:
@@ -135,5 +153,6 @@ def _describe_loss(found: loss.Loss) -> str:
         lines.append("Revocations may be lost too, so every token and session is revoked. Issue new tokens afterwards.")
     known = f" Redis shows {found.unknown_runs:,} such run(s)." if found.unknown_runs else ""
     lines.append(f"A run of which nothing is left opens as new, and repeats its effects.{known}")
+    lines.append("If you archive runs, run `safepoint recover archives` afterwards, so that erasures find lost ones.")
     lines.append("Profiles, decisions, holds and erasures among the missing records must be made again.")
     return "\n".join(lines)

@@ -16,6 +16,7 @@ class RedisSweeper(Wire):
         super().__init__(settings)
         self._namespace = settings.namespace
         self._key = Commands(settings).key
+        self._untrimmed = f"{self._namespace}:untrimmed"
 
     async def hot_runs(self) -> set[str]:
         """Return the keys of the runs that have a hot copy."""
@@ -26,9 +27,18 @@ class RedisSweeper(Wire):
         copy: bytes | None = await self.call(("HGET", self._key(key, "hot"), "copy"))
         return copy
 
+    async def untrimmed(self) -> set[int]:
+        """Return the partitions that an interrupted recovery had yet to trim."""
+        return set(map(int, (await self.call(("HGET", self._untrimmed, "partitions")) or b"").split()))
+
+    async def set_untrimmed(self, partitions: set[int]) -> None:
+        listed = " ".join(map(str, partitions))
+        await self.call(("HSET", self._untrimmed, "partitions", listed) if listed else ("UNLINK", self._untrimmed))
+
     async def wipe(self) -> None:
+        """Delete every key but the list of untrimmed partitions."""
         async for page in self._scan(f"{self._namespace}:*"):
-            together = await self.batches(page, str, _KEYS_AT_ONCE)
+            together = await self.batches([name for name in page if name != self._untrimmed], str, _KEYS_AT_ONCE)
             await finish_all(*(self.call(("UNLINK", *keys)) for keys in together))
 
     async def _scan(self, pattern: str) -> AsyncIterator[Sequence[str]]:

@@ -2,7 +2,7 @@
 
 What makes that safe goes into the log first: a run with no beginning is marked lost, and one that may have got further
 than Postgres knows is marked failed. The offsets move last, so until then every such run is still refused, and an
-interrupted attempt can be repeated.
+interrupted attempt can be repeated. A trim may have to follow the move, so Redis has a note of it until it is done.
 """
 
 import contextlib
@@ -64,21 +64,28 @@ class Loss(BaseModel):
     claims_resent: int = 0
     handoffs_resent: int = 0
     revokes_access: bool = Field(False, description="Kafka may have lost revocations, so every token and session ends.")
+    finishes_earlier: bool = Field(False, description="An earlier attempt was interrupted in its last step.")
 
 
-async def accept_loss(settings: Settings, *, dry_run: bool, actor: str | None = None) -> Loss:
+async def accept_loss(
+    settings: Settings, *, dry_run: bool, actor: str | None = None, only_finish: bool = False
+) -> Loss:
+    """Accept every gap or, with `only_finish`, accept none and only finish an interrupted attempt."""
     redis = RedisSweeper(settings)
     try:
         async with connected(settings) as backend:
             if is_frozen(await backend.store.offsets()):
                 raise ConfigError(READ_ONLY)
             await check_partition_counts(backend)
-            plan = _Plan(settings, backend, redis, await _gaps(backend), actor)
+            plan = _Plan(settings, backend, redis, [] if only_finish else await _gaps(backend), actor)
+            finishes_earlier = bool(await redis.untrimmed())
             if plan.gaps:
                 await plan.survey()
-                if not dry_run:
+            if not dry_run:
+                if plan.gaps:
                     await plan.carry_out()
-            return plan.report(dry_run)
+                await plan.store_and_trim()
+            return plan.report(dry_run, finishes_earlier)
     finally:
         await redis.close()
 
@@ -206,9 +213,9 @@ class _Plan:
             offset, changes.last_at[gap.partition] = self._restarts[gap.partition]
             is_trimmed = gap.partition[0] is Topic.CHECKPOINTS and gap.partition[1] in empty
             changes.offsets[gap.partition] = gap.stored, 1 if is_trimmed else offset
+        await self._redis.set_untrimmed((await self._redis.untrimmed() | set(new)) - set(empty))
         if not await backend.store.commit(changes):
             raise ConfigError("Postgres changed meanwhile, so the gap was not accepted. Run this again.")
-        await self._store_and_trim([number for number in new if number not in empty])
 
     async def _skip_offset_zero(self, numbers: list[int]) -> None:
         count = await self._backend.log.partitions(Topic.CHECKPOINTS)
@@ -218,15 +225,18 @@ class _Plan:
                 raise ConfigError("Something is writing to the new topics. Stop every agent, and run this again.")
         await trim_topic(self._settings, Topic.CHECKPOINTS, dict.fromkeys(numbers, 1))
 
-    async def _store_and_trim(self, numbers: list[int]) -> None:
+    async def store_and_trim(self) -> None:
         """Store, and then trim, the first record of each new partition that an agent has already written to."""
+        log, noted = self._backend.log, sorted(await self._redis.untrimmed())
+        numbers = [number for number in noted if (await log.bounds(Topic.CHECKPOINTS, number))[0] == 0]
         persister = Persister(self._backend)
         try:
             for number in numbers:
-                await persister.handle((await self._backend.log.read(Topic.CHECKPOINTS, number, 0)).messages)
+                await persister.handle((await log.read(Topic.CHECKPOINTS, number, 0)).messages)
         finally:
             await persister.close()
         await trim_topic(self._settings, Topic.CHECKPOINTS, dict.fromkeys(numbers, 1))
+        await self._redis.set_untrimmed(set())
 
     def _failure(self, run: RunRow) -> list[Record]:
         if run.head.conversation:
@@ -241,7 +251,7 @@ class _Plan:
     async def _partition_of(self, key: str) -> int:
         return await self._backend.log.partition_of(Topic.CHECKPOINTS, key.encode())
 
-    def report(self, dry_run: bool) -> Loss:
+    def report(self, dry_run: bool, finishes_earlier: bool) -> Loss:
         return Loss(
             dry_run=dry_run,
             gaps=list(map(_missing, self.gaps)),
@@ -252,6 +262,7 @@ class _Plan:
             claims_resent=len(self._copies[Topic.CLAIMS]),
             handoffs_resent=len(self._copies[Topic.HANDOFFS]),
             revokes_access=self._revokes_access,
+            finishes_earlier=finishes_earlier,
         )
 
 

@@ -58,11 +58,16 @@ def pack_run(records: Sequence[Record]) -> bytes:
     return bytes(cramjam.zstd.compress(b"".join(b"%b%b\n" % (_SEPARATOR, each.raw) for each in records), level=6))
 
 
-def unpack_run(packed: bytes, archived: Archived, keys: Keyring) -> list[Entry]:
+def records_of(packed: bytes, keys: Keyring) -> list[Record]:
+    """Return an object's records, or none if it is damaged."""
     try:
-        records = [decode(raw[:-1], keys) for raw in bytes(cramjam.zstd.decompress(packed)).split(_SEPARATOR)[1:]]
+        return [decode(raw[:-1], keys) for raw in bytes(cramjam.zstd.decompress(packed)).split(_SEPARATOR)[1:]]
     except (cramjam.DecompressionError, BadRecord):
-        records = []
+        return []
+
+
+def unpack_run(packed: bytes, archived: Archived, keys: Keyring) -> list[Entry]:
+    records = records_of(packed, keys)
     if digest_of(records) != archived.digest:
         raise BadRecord(
             f"damaged_archive: a record in the object {name_of(archived)} was changed or is missing. "

@@ -31,6 +31,7 @@ from safepoint.core.times import to_datetime
 from safepoint.sdk.connection import Connection
 from safepoint.sdk.removal.archiving import delete_swept, pages_of_sweeps, reach_archive
 from safepoint.sdk.removal.holds import held_through_customers
+from safepoint.sdk.removal.orphans import erase_orphans, orphans_of
 from safepoint.sdk.removal.writes import customer_held, held, longest_lifetime, remove_run, write_privacy_event
 
 _RUNS_AT_ONCE = 32
@@ -62,6 +63,7 @@ class Erasure:
         self._tenant, self._customer, self._key = tenant, customer, customer_key(tenant, customer)
         self._actor, self._wait = actor, wait
         self._id = uuid.uuid4().hex
+        self._orphans = 0
 
     async def run(self, *, dry_run: bool) -> Receipt:
         planned, generations, letters = await self._plan()
@@ -72,6 +74,8 @@ class Erasure:
             closed = [each.closed("erased").as_message() for each in letters]
             await self._backend.log.append_all(Topic.DEAD_LETTERS, closed)
         await self._remove(generations)
+        if self._orphans:
+            await erase_orphans(self._backend, self._tenant, self._key)
         names = self._tenant, self._customer, self._actor
         await write_privacy_event(self._connection, PrivacyEventKind.ERASED, self._id, *names, self._wait, _refuse_hold)
         if late := await self._runs():
@@ -84,7 +88,7 @@ class Erasure:
         now = to_datetime(self._backend.now())
         expiry = planned.kafka_expires_by and planned.kafka_expires_by + (now - planned.at)
         done = {"id": self._id, "dry_run": False, "at": now, "kafka_expires_by": expiry}
-        return planned.model_copy(update=done | _counts(generations + late))
+        return planned.model_copy(update=done | _counts(generations + late, self._orphans))
 
     async def _plan(self) -> tuple[Receipt, list[list[RunRow]], list[DeadLetter]]:
         """Find what there is to remove. Every reason to refuse is raised here, before anything is removed."""
@@ -99,6 +103,7 @@ class Erasure:
         unswept = await backend.store.sweeps(SweepFilter(erased_in=self._tenant, limit=1))
         if backend.archive or unswept or any(run.head.archive for run in runs):
             await reach_archive(backend, "This erasure")
+        self._orphans = len(await orphans_of(backend, self._key))
         (stored,) = await backend.store.customers([(self._tenant, self._customer)])
         letters = await self._dead_letters(runs, stored.profile)
         lifetime = await longest_lifetime(backend)
@@ -112,7 +117,7 @@ class Erasure:
             dead_letters=len(letters),
             anonymous_runs=await backend.store.anonymous_count(self._tenant, LIST_ROWS_MAX),
             kafka_expires_by=None if lifetime is None else now + timedelta(seconds=lifetime),
-            **_counts(generations),
+            **_counts(generations, self._orphans),
         )
         return receipt, generations, letters
 
@@ -181,7 +186,8 @@ def _refuse_hold(status: ErasureStatus) -> None:
         raise OnHold("The customer is under a legal hold, which stops the erasure. `safepoint holds lift` ends it.")
 
 
-def _counts(generations: list[list[RunRow]]) -> dict[str, int]:
+def _counts(generations: list[list[RunRow]], orphans: int) -> dict[str, int]:
     heads = [run.head for run in itertools.chain(*generations)]
     forks = sum(head.fork for head in heads)
-    return {"runs": len(heads) - forks, "forks": forks, "archived": sum(head.archive is not None for head in heads)}
+    archived = sum(head.archive is not None for head in heads)
+    return {"runs": len(heads) - forks + orphans, "forks": forks, "archived": archived + orphans}
