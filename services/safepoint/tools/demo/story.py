@@ -44,8 +44,10 @@ class Story:
             await self._screen.says("Customer", _MESSAGES["stolen"])
             await self._send("stolen", wait=0)
             await self._show_verdict(first)
-            killed_at = await self._kill(first)
+            await first.expect("kill_point")
+            # Started any earlier, the standby might take the turn first. Any later, its start would count as delay.
             second = await stack.enter_async_context(self._agent(to_kill=False))
+            killed_at = await self._kill(first)
             await self._repeat_message(await self._take_over(second, killed_at))
             await self._ask_for_refund(second)
             await self._approve_late()
@@ -127,13 +129,13 @@ class Story:
             await self._screen.note("Gate", f"{claim}: {why}", "yellow")
 
     async def _kill(self, agent: Child) -> datetime:
-        await agent.expect("kill_point")
         for call in await self._stage.bank.ledger():
             await self._screen.note("Bank", f"takes {call.operation}: {call.result['reference']}")
+        effects, killed_at = (await self._sp.show(self.run)).effects, datetime.now(UTC)
         await agent.kill()
-        killed_at, status = datetime.now(UTC), agent.process.returncode
+        status = agent.process.returncode
         await self._screen.note("kill -9", f"The agent's process, {agent.pid}, ends with status {status}", "bold red")
-        for effect in (await self._sp.show(self.run)).effects:
+        for effect in effects:
             if effect.result is None:
                 await self._screen.note("Log", f"{effect.name.partition('#')[0]} was started, and has no result", "red")
         return killed_at
@@ -145,7 +147,7 @@ class Story:
         await agent.expect("claimed")  # The turn has run again, and this verdict has been shown.
         after = [each for each in await self._sp.history(self.run, everything=True) if each.at > killed_at]
         seconds = (after[0].at - killed_at).total_seconds()
-        await self._screen.note("Takeover", f"Process {agent.pid} takes up the turn by itself, {seconds:.1f} s later")
+        await self._screen.note("Takeover", f"The standby, {agent.pid}, takes up the turn, {seconds:.1f} s later")
         for each in after:
             if each.event == "effect_looked_up" and each.name:
                 await self._screen.note(
