@@ -65,7 +65,7 @@ async def test_replies_keep_their_order_when_the_persister_comes_to_a_later_run_
     backend = world.sp._connected().backend
 
     async def partitions():
-        conversation = ConversationRef.of(backend.namespace, "default", "support", chat.id)
+        conversation = ConversationRef.of(await backend.conversation_salt(), "default", "support", chat.id)
         return [await backend.log.partition_of(Topic.CHECKPOINTS, conversation.run(n).key.encode()) for n in (1, 2, 3)]
 
     while (places := await partitions())[2] in places[:2]:

@@ -74,7 +74,7 @@ class Conversations:
                 while not (await asyncio.wait([sending], timeout=_LOOK_SECONDS * self._sends))[0]:
                     (call := inspect.signature(send).bind(*args, **kwargs)).apply_defaults()
                     left = seconds(call.arguments["wait"], "wait") - (self._loop.time() - began) - skipped
-                    skipped += self._skip_pause(sp, call.arguments, left)
+                    skipped += await self._skip_pause(sp, call.arguments, left)
             finally:
                 self._sends -= 1
                 sending.cancel()
@@ -84,7 +84,7 @@ class Conversations:
 
         return hurried
 
-    def _skip_pause(self, sp: Safepoint, arguments: dict[str, Any], seconds_max: float) -> float:
+    async def _skip_pause(self, sp: Safepoint, arguments: dict[str, Any], seconds_max: float) -> float:
         """End the conversation's back-off or its dead owner's lease, and return the seconds that it had left.
 
         The clock stays where it is, as a jump would also time out whatever else the test has running.
@@ -93,7 +93,8 @@ class Conversations:
         if (connection := setup.live) is None:
             return 0
         tenant = arguments["tenant"] or setup.settings.tenant
-        conversation = ConversationRef.of(connection.backend.namespace, tenant, arguments["name"], arguments["id"])
+        salt = await connection.backend.conversation_salt()
+        conversation = ConversationRef.of(salt, tenant, arguments["name"], arguments["id"])
         for owner in self.owners:
             if owner.follower.conversation == conversation and 0 < (left := owner.retry_at - now) < seconds_max:
                 owner.retry_at = now

@@ -56,7 +56,7 @@ class MemoryKeyCheck:
             raise refusal
 
     async def id_secret(self) -> str:
-        return ""  # Nothing in memory is left to be stolen.
+        return "memory"  # Not secret, but not empty, so that code which leaves it out of an id fails in tests too.
 
     async def close(self) -> None:
         """There is no connection to close."""

@@ -290,7 +290,7 @@ class AttachedCall(LiveCall[State]):
         """Give the model what is known of the customer: as a tool's answer, since a summary may quote the customer."""
         context = await read_context(self.owners.connection, self.tenant, customer)
         session = RunRef(self.tenant, context.session.id) if context.session else None
-        is_own = session is not None and any(each.has_run(session) for each in self._recorders)
+        is_own = session is not None and any([await each.has_run(session) for each in self._recorders])
         self.context = context.model_copy(update={"session": None}) if is_own else context
         known = self.context.model_dump(mode="json", include={"profile", "recent", "session"})
         if known := {part: value for part, value in known.items() if value}:

@@ -91,9 +91,6 @@ class Recorder:
         self.is_restored = False  # The call has the run's earlier transcript and its state.
         self._owners, self._connection = call.owners, call.owners.connection
         self._id, self._is_anonymous = conversation_id, customer is None
-        self._conversation = ConversationRef.of(
-            self._connection.backend.namespace, call.tenant, call.handler.name, conversation_id
-        )
         self._turns_known = 0  # The call has been told of the events of this many turns.
         self._missed: list[ChatMessage] = []  # Events whose turns ran elsewhere, while this process lacked the lease.
         self._has_failed = False
@@ -104,8 +101,16 @@ class Recorder:
         # Not in the caller's context, which may be a tool's.
         self.task = self._owners.context.copy().run(self._connection.background.protect, self._run()).task
 
-    def has_run(self, run: RunRef) -> bool:
-        return (found := ConversationRef.of_run(run)) is not None and found[0] == self._conversation
+    async def has_run(self, run: RunRef) -> bool:
+        try:
+            return (found := ConversationRef.of_run(run)) is not None and found[0] == await self._conversation()
+        except Unavailable:  # Nor can the call have read that run.
+            return False
+
+    async def _conversation(self) -> ConversationRef:
+        """Return the conversation that `sp.send` reaches by the same id. The first call may wait for Kafka."""
+        salt = await self._connection.backend.conversation_salt()
+        return ConversationRef.of(salt, self.call.tenant, self.call.handler.name, self._id)
 
     def notify(self) -> None:
         self._changed.set()
@@ -174,7 +179,7 @@ class Recorder:
         if (first := next((each for each in self.waiting if not each.is_stored), None)) is None:
             return None
         if attempt.message is not None:
-            is_its = attempt.message.received.message_id == self._conversation.message_id(first.id)
+            is_its = attempt.message.received.message_id == attempt.owned.follower.conversation.message_id(first.id)
         else:
             is_its = first.id in (attempt.cause and attempt.cause.key, f"{turn.run}#{turn.number}")
         return first if is_its else None
@@ -222,7 +227,7 @@ class Recorder:
             _logger.error("The last %d exchange(s) of a live call were not written.", lost)
         if self._is_anonymous and self.follower is not None:
             with contextlib.suppress(Unavailable):  # It then ends when it has been idle.
-                await request_end(self._owners, self._conversation)
+                await request_end(self._owners, self.follower.conversation)
 
     def _is_done(self) -> bool:
         while self.waiting and self.waiting[0].is_stored:
@@ -320,7 +325,7 @@ class Recorder:
             self._detach()
             self.follower, self.owner, self._turns_known = None, None, 0
             self.call.state = self.call.handler.schema.type.initial()
-        follower = await self._owners.directory.present(self._conversation, fresh=True)
+        follower = await self._owners.directory.present(await self._conversation(), fresh=True)
         history, backend = follower.history, self._connection.backend
         if history.head.customer not in (None, self.customer):
             raise CustomerMismatch("The call's conversation belongs to another customer.")
