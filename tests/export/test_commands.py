@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from safepoint import Safepoint
 from safepoint.adapters import servers
 from safepoint.core.names import RunRef
 from safepoint.settings import Settings
@@ -118,6 +119,15 @@ async def test_a_file_is_replayed_with_no_settings_and_shows_its_tokens(offline,
     assert child.returncode == 1
     assert "tokens 1,200 in and 30 out 1,200 in and 30 out" in out
     assert "Tokens: 7,200 in and 180 out as recorded, and 7,200 in and 180 out now." in out
+
+
+async def test_no_client_connects_from_a_thread_of_a_replayed_handler(offline, monkeypatch):
+    async def model(message):
+        await asyncio.get_running_loop().run_in_executor(None, asyncio.run, Safepoint().__aenter__())
+
+    monkeypatch.setattr(sys.modules[MODULE], "model", model)
+    output = await offline[0]()
+    assert output.status == 1 and "A replay is running" in output.out
 
 
 async def test_a_gate_never_passes_on_nothing(offline, tmp_path, monkeypatch):

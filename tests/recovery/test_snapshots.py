@@ -201,6 +201,8 @@ async def test_a_copy_beside_the_live_store_shows_the_past_and_changes_nothing(l
         assert {line.split()[0] for line in listed.splitlines()[2:]} == {"case", "untouched", "handed", chat}
         past = await operator.json(f"SAFEPOINT_POSTGRES_URL=$COPY safepoint runs transcript {chat}")
         assert [each["content"] for each in past] == ["before", "You said before"]
+        with pytest.raises(ConfigError, match="nothing is exported"):
+            await operator.run("SAFEPOINT_POSTGRES_URL=$COPY safepoint runs export")
         assert '"balance": 20' in shown
         assert history.count("step_completed") == 2
         assert "mira" not in str(await contents(copy))

@@ -8,6 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from safepoint import ConfigError, Evidence, InvalidArgument, OutsideTurn, Policy, Safepoint, current_turn
+from safepoint.adapters import servers
 from safepoint.core.ports import Topic
 from safepoint.replay import Tokens, replay_runs
 from safepoint.sdk.client import setup_of
@@ -391,7 +392,8 @@ async def test_a_replay_writes_nothing_through_a_connected_client(world):
     assert ([await log.ends(topic) for topic in Topic], desk.bank.paid) == (before, [9])
 
 
-async def test_a_handler_can_neither_open_a_run_nor_connect_from_a_bare_thread(world):
+async def test_a_handler_can_neither_open_a_run_nor_connect_from_a_bare_thread(world, monkeypatch):
+    monkeypatch.setattr(servers, "server_backend", lambda *_, **__: 1 / 0)
     Desk(world.sp)
     runs, sp, errors = await talk(world, ["hello"]), new_client(), []
     refund = sp.tool((bank := Bank()).refund)
@@ -401,11 +403,15 @@ async def test_a_handler_can_neither_open_a_run_nor_connect_from_a_bare_thread(w
         with concurrent.futures.ThreadPoolExecutor() as pool:
             for work in (sp.__aenter__(), refund("A-17", 1)):
                 errors.append(type(pool.submit(asyncio.run, work).exception()))
+            loop = asyncio.get_running_loop()
+            sent_back = pool.submit(asyncio.run_coroutine_threadsafe, sp.__aenter__(), loop).result()
+            errors.append(type((await asyncio.gather(asyncio.wrap_future(sent_back), return_exceptions=True))[0]))
         async with sp.run("ledger"):
             pass
 
     (difference,) = differences(await replay_runs(sp, runs))
-    assert ("cannot open another run" in difference, errors, bank.paid) == (True, [ConfigError, OutsideTurn], [])
+    assert ("cannot open another run" in difference, bank.paid) == (True, [])
+    assert errors == [ConfigError, OutsideTurn, ConfigError]
 
 
 async def test_runs_that_cannot_be_replayed_are_named_and_never_pass(world):

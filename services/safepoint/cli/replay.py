@@ -22,6 +22,7 @@ from safepoint.core.log.exported import ExportedRun
 from safepoint.replay import ReplayReport, replay_runs
 from safepoint.sdk.client import Safepoint, setup_of
 from safepoint.sdk.importing import import_client
+from safepoint.sdk.setup import process_is_replaying
 
 DIFFERENT, NOT_REPLAYED = 1, 2  # Exit statuses. A usage error is 2 as well.
 
@@ -50,18 +51,24 @@ def replay(
     """
 
     async def run(sp: Safepoint, choice: RunChoice) -> ReplayReport:
-        runs = _from_file(file, choice) if file else _from_servers(sp, choice, actor_or_user(actor), printer.withheld)
-        with Progress() as progress:
+        async with contextlib.AsyncExitStack() as stack:
+            progress = stack.enter_context(Progress())
             progress.show("Reading runs")
-            async with contextlib.aclosing(runs):
-                return await replay_runs(
-                    sp,
-                    runs,
-                    recorded=recorded,
-                    parallel=jobs,
-                    timeout=timeout,
-                    on_progress=lambda so_far: progress.show(_how_far(so_far)),
-                )
+            if file:
+                runs = _from_file(file, choice)
+            else:
+                reader = await stack.enter_async_context(_reader_for(sp))
+                runs = _from_servers(reader, choice, actor_or_user(actor), printer.withheld)
+            stack.push_async_callback(runs.aclose)
+            process_is_replaying.set()
+            return await replay_runs(
+                sp,
+                runs,
+                recorded=recorded,
+                parallel=jobs,
+                timeout=timeout,
+                on_progress=lambda so_far: progress.show(_how_far(so_far)),
+            )
 
     printer = Printer(all_wording=wording)
     with _exit_on_error(), contextlib.redirect_stdout(sys.stderr):  # What the user's code prints is not the report.
@@ -72,7 +79,10 @@ def replay(
         )
         if choice.is_everything and not file:
             raise InvalidArgument("Say which runs to replay: their ids, a filter such as --since 7d, or --file.")
-        report = asyncio.run(run(sp, choice))
+        try:
+            report = asyncio.run(run(sp, choice))  # It also waits for the threads of `run_in_executor`.
+        finally:
+            process_is_replaying.clear()
     (printer.print_json if as_json else printer.print_text)(report)
     if report.different:
         raise typer.Exit(DIFFERENT)
@@ -109,20 +119,23 @@ def _how_far(report: ReplayReport) -> str:
     return f"Replayed {report.turns:,} turns. Runs: {report.same:,} same, {report.different:,} different"
 
 
-async def _from_servers(
-    sp: Safepoint, choice: RunChoice, actor: str, withheld: set[str]
-) -> AsyncGenerator[ExportedRun]:
-    """Read through a client of its own, as connecting the user's would start hosting their conversations."""
+def _reader_for(sp: Safepoint) -> Safepoint:
+    """Return a client with the same settings, as connecting the user's would start hosting their conversations."""
     setup = setup_of(sp)
-    async with Safepoint(**setup.settings.model_dump(), policy=setup.policy, host=False) as reader:
-        export = Export(setup_of(reader).connected(), choice, actor=actor, purpose="replay")
-        async with contextlib.aclosing(export.runs()) as runs:
-            async for ref, cursor, is_withheld in runs:
-                if is_withheld:  # It is replayed all the same, so that a gate covers it, and only its status is shown.
-                    withheld.add(ref.id)
-                yield ExportedRun.of(ref, cursor.head, cursor.entries)
-        if export.removed:
-            errors.print(f"Left out {export.removed:,} run(s) that were erased or purged.")
+    return Safepoint(**setup.settings.model_dump(), policy=setup.policy, host=False)
+
+
+async def _from_servers(
+    reader: Safepoint, choice: RunChoice, actor: str, withheld: set[str]
+) -> AsyncGenerator[ExportedRun]:
+    export = Export(setup_of(reader).connected(), choice, actor=actor, purpose="replay")
+    async with contextlib.aclosing(export.runs()) as runs:
+        async for ref, cursor, is_withheld in runs:
+            if is_withheld:  # It is replayed all the same, so that a gate covers it, and only its status is shown.
+                withheld.add(ref.id)
+            yield ExportedRun.of(ref, cursor.head, cursor.entries)
+    if export.removed:
+        errors.print(f"Left out {export.removed:,} run(s) that were erased or purged.")
 
 
 async def _from_file(path: Path, choice: RunChoice) -> AsyncGenerator[ExportedRun]:

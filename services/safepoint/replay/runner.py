@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import threading
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -75,11 +74,11 @@ def _unconnected(setup: Setup) -> Iterator[None]:
     if setup.connections:
         yield
         return
-    setup.replay_threads.append(thread := threading.get_ident())
+    setup.replays.append(None)
     try:
         yield
     finally:
-        setup.replay_threads.remove(thread)
+        setup.replays.pop()
 
 
 async def _each(runs: Iterable[ExportedRun] | AsyncIterable[ExportedRun]) -> AsyncIterator[ExportedRun]:

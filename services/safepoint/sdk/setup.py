@@ -35,6 +35,8 @@ AgentFunction = Callable[[Run[Any], Any], Awaitable[Any]]
 
 # Set while `safepoint replay` runs a turn. Every client then uses these owners and their connection, not its own.
 replay_owners: ContextVar[Owners | None] = ContextVar("safepoint_replay_owners", default=None)
+# Set by that command, so that a thread which lacks the variable above can connect no client at all.
+process_is_replaying = threading.Event()
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,8 +62,8 @@ class Setup:
     owners: dict[asyncio.AbstractEventLoop, Owners] = field(default_factory=dict)  # Of each connection.
     hosting: dict[asyncio.AbstractEventLoop, Hosting] = field(default_factory=dict, init=False)  # Likewise.
     unanswered: UnansweredCalls = field(default_factory=UnansweredCalls)  # It outlasts each connection.
-    # The thread of each replay that is running this client's handlers, if the client was unconnected at its start.
-    replay_threads: list[int] = field(default_factory=list)
+    # An item for each replay that is running this client's handlers, if the client was unconnected at its start.
+    replays: list[None] = field(default_factory=list)
 
     @property
     def live(self) -> Connection | None:
@@ -72,9 +74,9 @@ class Setup:
 
     def connect(self) -> Connection:
         """Make a connection on the running loop. It replaces any that the loop has, which is the caller's to close."""
-        if self.replay_threads and threading.get_ident() not in self.replay_threads:
+        if self.replays or process_is_replaying.is_set():
             raise ConfigError(
-                "This Safepoint's handlers are being replayed, so no other thread may connect it. "
+                "A replay is running, so this Safepoint may not connect. "
                 "In a handler, start a thread with `asyncio.to_thread`, which keeps it inside the replay."
             )
         backend = self.backend_for(self.settings)
