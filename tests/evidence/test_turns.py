@@ -89,6 +89,16 @@ async def test_a_models_output_does_not_vouch_for_its_own_quote(world):
         assert (await customer.say("I paid 39")).value == [[HELD]] * 6
 
 
+async def test_bare_text_in_the_state_counts_only_if_it_is_cited(world):
+    @world.sp.conversation("support")
+    async def support(turn):
+        turn.state["summary"] = "She paid 89"
+        cases = [("customer", "paid 89"), ("summary", "paid 89"), ("customer", "paid 39")]
+        return [await verdict_on(turn, *each) for each in cases]
+
+    assert (await Chat(world.sp).say("I paid 39")).value == [HELD, "committed", "committed"]
+
+
 async def test_a_tools_requirement_sees_a_verdict_that_is_only_in_the_log(world, monkeypatch):
     monkeypatch.setattr(type(world.sp._connected().backend.hot), "hint", AsyncMock())  # Redis loses every hint.
 

@@ -1,5 +1,6 @@
 """Checks one piece of evidence against a run's sources, and cuts out the passage that reviewers see."""
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Iterator
 
@@ -18,7 +19,7 @@ _PLACE = re.compile(r"[:/.\[]")
 def check(
     cited: str, quoted: str, indexes: Callable[[], Iterable[SourceIndex]], is_unread: Callable[[str], bool]
 ) -> EvidenceCheck:
-    """Look for an excerpt in the source that it cites or, if the run has none of that name, in every source.
+    """Look for an excerpt in the source that it cites or, if the run has none of that name, in the other sources.
 
     `indexes` may build each index only when it is reached. `is_unread` tells the names that are in none of them.
     """
@@ -29,7 +30,10 @@ def check(
             return found
         if is_unread(name) or any(each.text for each in searched):
             return EvidenceCheck(found=False)
-    found = _search(excerpt, (index.all for index in indexes()), []) if excerpt.parts else None
+    # Bare text in the state may be the model's own. It stands in for a transcript only if the run has none.
+    has_transcript = functools.cache(lambda: any(index.named(TRANSCRIPT) for index in indexes()))
+    groups = ([each for each in index.all if not (each.is_state and has_transcript())] for index in indexes())
+    found = _search(excerpt, groups, []) if excerpt.parts else None
     return found or EvidenceCheck(found=False)
 
 
