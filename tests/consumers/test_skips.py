@@ -6,7 +6,7 @@ import pytest
 
 from safepoint import BadRecord, InvalidArgument, RunErased, SafepointError
 from safepoint.adapters.memory.store import MemoryPostgres
-from safepoint.admin.recovery import replay
+from safepoint.admin.recovery import roll_forward
 from safepoint.admin.recovery.scanning import record_pages
 from safepoint.admin.skipping import Skipping
 from safepoint.common.dead_letters import read_dead_letters
@@ -52,7 +52,7 @@ async def agreed_head(world):
         world._servers.postgres.tables = MemoryPostgres(await backend.log.partitions(Topic.CHECKPOINTS)).tables
     tables, partition = world._servers.postgres.tables, (Topic.CHECKPOINTS, message.partition)
     tables.offsets[partition] = ~0  # As in a frozen copy.
-    await replay._advance(backend, replay._Position(partition, 0, 0, message.offset + 1), until=message.at)
+    await roll_forward._advance(backend, roll_forward._Position(partition, 0, 0, message.offset + 1), until=message.at)
     assert all(each == tables.head(REF.key) for each in heads)
     assert len(tables.skips) == 1
     assert all(each.consumer == "tracer" and each.cause[:7] == "unknown" for each in await read_dead_letters(backend))

@@ -135,7 +135,7 @@ async def test_in_a_terminal_the_story_ends_in_the_console(start, tmp_path):
                 os.close(terminal)
 
 
-async def test_a_replay_survives_a_kill_at_each_kind_of_point(start, stack, file):
+async def test_a_playback_survives_a_kill_at_each_kind_of_point(start, stack, file):
     async with start("--conversations", file, "--kills", 3, "--json", stdout=subprocess.PIPE) as demo:
         await demo.ends(0)
         figures = json.loads(await demo.child.stdout.read())
@@ -162,9 +162,9 @@ async def test_a_replay_survives_a_kill_at_each_kind_of_point(start, stack, file
 
 SABOTAGE = """
 from safepoint.cli.main import main
-from safepoint.tools.demo import replay, stage
+from safepoint.tools.demo import playback, stage
 
-check = replay.Replay.check
+check = playback.Playback.check
 
 async def check_after_sabotage(self):
     bank, spans = self._stage.bank, self._stage.collector.spans
@@ -176,13 +176,13 @@ async def check_after_sabotage(self):
     self._conversations[2].turns[0].message = "Goodbye"
     return await check(self)
 
-replay.Replay.check = check_after_sabotage
+playback.Playback.check = check_after_sabotage
 main()
 """
 
 
 @pytest.mark.slow
-async def test_a_replay_that_finds_differences_names_them_and_fails(start, file):
+async def test_a_playback_that_finds_differences_names_them_and_fails(start, file):
     async with start("--conversations", file, "--kills", 0, launcher=("-c", SABOTAGE)) as demo:
         await demo.ends(1)
     for line in (

@@ -51,7 +51,7 @@ BAD_LINES = {
     "`messages[0].tool_calls[0].function` is missing": b'{"messages": [{"role": "assistant", "tool_calls": [{}]}]}',
     "`write_tools` must be a list": b'{"messages": [], "write_tools": "refund"}',
     "also that of line 1": b'{"id": "retried", "messages": [{"role": "user"}]}',
-    "nothing to replay": b'{"messages": [{"role": "system"}]}',
+    "nothing to play": b'{"messages": [{"role": "system"}]}',
     "`messages[0].role` must be user,": b'{"messages": [{"role": "human"}]}',
     "`messages[0]` answers no open call": b'{"messages": [{"role": "tool", "tool_call_id": "a"}]}',
     "1 to 64 letters": b'{"messages": [{"role": "assistant", "tool_calls": [{"function": {"name": "a b"}}]}]}',

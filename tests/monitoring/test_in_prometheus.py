@@ -16,8 +16,8 @@ from safepoint.tools.demo.bank import running_bank
 from safepoint.tools.demo.collector import running_collector
 from safepoint.tools.demo.conversations import read_conversations
 from safepoint.tools.demo.kills import KillPoint, Moment
+from safepoint.tools.demo.playback import Playback
 from safepoint.tools.demo.processes import running, start_python
-from safepoint.tools.demo.replay import Replay
 from safepoint.tools.demo.stage import Stage
 from tests.monitoring.prometheus import running_prometheus
 from tests.monitoring.reading import PROMETHEUS, ROOT, dashboard_queries
@@ -108,7 +108,7 @@ async def test_a_message_that_no_host_answers_fires_its_alert_until_one_does(sp,
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-async def test_every_panel_has_data_after_a_replay_with_a_kill(sp, settings, exits, tmp_path):
+async def test_every_panel_has_data_after_a_playback_with_a_kill(sp, settings, exits, tmp_path):
     (tmp_path / "policy.toml").write_text("[gate]\nsample_rate = 1.0\n")
     (tmp_path / "recorded.jsonl").write_text(json.dumps(CONVERSATION))
     enter, backend = exits.enter_async_context, server_backend(settings)
@@ -129,8 +129,8 @@ async def test_every_panel_has_data_after_a_replay_with_a_kill(sp, settings, exi
     gateway = await enter(httpx2.AsyncClient(base_url=f"http://127.0.0.1:{gateway_port}", trust_env=False, timeout=60))
 
     conversations = read_conversations(tmp_path / "recorded.jsonl")
-    replay = Replay(Stage(settings, sp, backend, bank, collector, children), conversations)
-    await replay.play([KillPoint("recorded", Moment.AFTER_CALL, conversations[0].writes[0].name)])
+    playback = Playback(Stage(settings, sp, backend, bank, collector, children), conversations)
+    await playback.play([KillPoint("recorded", Moment.AFTER_CALL, conversations[0].writes[0].name)])
     await sp.start("orders", "failing")
     await sp.start("refunds", "hosted", customer="customer")
     await until(lambda: sp.reviews.list(kind="handoff"), 120)

@@ -3,7 +3,7 @@
 import pytest
 
 from safepoint.adapters.memory.servers import MemoryServers
-from safepoint.admin.recovery import replay
+from safepoint.admin.recovery import roll_forward
 from safepoint.core.customers.privacy_events import PrivacyEvent, PrivacyEventKind
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.ports import ProfileRow, Topic
@@ -30,6 +30,7 @@ async def test_a_copy_loses_a_profile_only_to_an_erasure_that_the_persister_acce
         servers.kafka.append(Topic.PROFILES, KEY.encode(), event.model_dump_json().encode())
     for _ in range(2):  # A replay may be run again.
         assert (
-            await replay._erase_customers(servers.backend(), replay._Position(PARTITION, 0, 0, len(events))) == erased
+            await roll_forward._erase_customers(servers.backend(), roll_forward._Position(PARTITION, 0, 0, len(events)))
+            == erased
         )
         assert (KEY not in tables.profiles) == bool(erased)

@@ -25,21 +25,21 @@ _SERVER_VARIABLES = ("SAFEPOINT_KAFKA", "SAFEPOINT_REDIS_URL", "SAFEPOINT_POSTGR
 
 def demo(
     conversations: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Replay these instead: JSON Lines, in the OpenAI chat form.")
+        Path | None, typer.Option(metavar="FILE", help="Play these instead: JSON Lines, in the OpenAI chat form.")
     ] = None,
     kills: Annotated[
-        int | None, typer.Option(help="How often to kill an agent in a replay: 10, or fewer for a short file.")
+        int | None, typer.Option(help="How often to kill an agent in a playback: 10, or fewer for a short file.")
     ] = None,
     seed: Annotated[int | None, typer.Option(help="Chooses where those kills land: 0 unless given.")] = None,
-    json: Annotated[bool, typer.Option("--json", help="Print a replay's figures as JSON.")] = False,
+    json: Annotated[bool, typer.Option("--json", help="Print a playback's figures as JSON.")] = False,
 ) -> None:
-    """Follow one conversation through a kill -9, or replay your own, on real Kafka, Redis and Postgres."""
-    from safepoint.tools.demo.replay_screen import print_differences
+    """Follow one conversation through a kill -9, or play back your own, on real Kafka, Redis and Postgres."""
+    from safepoint.tools.demo.playback_screen import print_differences
 
     if conversations is not None:
-        differences = _replay(conversations, kills, seed or 0, json)
+        differences = _playback(conversations, kills, seed or 0, json)
     elif kills is not None or seed is not None or json:
-        raise InvalidArgument("--kills, --seed and --json are for a replay. Add --conversations FILE.")
+        raise InvalidArgument("--kills, --seed and --json are for a playback. Add --conversations FILE.")
     else:
         differences = _story()
     print_differences(differences, errors)
@@ -70,16 +70,16 @@ def _story() -> list[str]:
         return _until_interrupted(tell(settings))
 
 
-def _replay(path: Path, kills: int | None, seed: int, json: bool) -> list[str]:
+def _playback(path: Path, kills: int | None, seed: int, json: bool) -> list[str]:
     from safepoint.tools.demo.conversations import read_conversations
     from safepoint.tools.demo.kills import plan_kills
-    from safepoint.tools.demo.replay_screen import print_figures, replay_with_progress
+    from safepoint.tools.demo.playback_screen import playback_with_progress, print_figures
 
     conversations = read_conversations(path)
     kill_points = plan_kills(conversations, kills, seed)
     output = errors if json else console
     with _servers(output) as settings:
-        findings = _until_interrupted(replay_with_progress(settings, conversations, kill_points, errors))
+        findings = _until_interrupted(playback_with_progress(settings, conversations, kill_points, errors))
         if json:
             print_json(findings.figures)
         else:

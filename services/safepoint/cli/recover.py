@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from safepoint.admin.recovery import differences, loss, replay
+from safepoint.admin.recovery import differences, loss
+from safepoint.admin.recovery.roll_forward import roll_forward
 from safepoint.cli.common import Actor, Limit, Yes, actor_or_user, confirm, with_client
 from safepoint.cli.output import JsonFlag, cell, console, print_json, report, report_table
 from safepoint.core.errors import InvalidArgument
@@ -49,7 +50,7 @@ def replay_copy(
     as_json: JsonFlag = False,
 ) -> None:
     """Replay the log into a restored copy up to a time, and freeze the copy there, to be read."""
-    done = asyncio.run(replay.replay(load_settings(), _settings_of(copy), max(0, _instant(until))))
+    done = asyncio.run(roll_forward(load_settings(), _settings_of(copy), max(0, _instant(until))))
     sentence = (
         f"The copy is frozen at {cell(done.until)} UTC, after {done.records:,} more record(s). It leaves out "
         f"{done.runs_removed:,} run(s) removed and {done.customers_erased:,} customer(s) erased since then. "

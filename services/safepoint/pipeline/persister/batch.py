@@ -1,4 +1,4 @@
-"""Folds one batch into the changes that store it. It writes nothing, so a replay into a copy can use it too."""
+"""Folds one batch into the changes that store it. It writes nothing, so recovery can use it on a restored copy too."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,1 +1,1 @@
-"""`safepoint demo`: a guided story and a replay of recorded conversations, with the stand-ins that they need."""
+"""`safepoint demo`: a guided story and a playback of recorded conversations, with the stand-ins that they need."""

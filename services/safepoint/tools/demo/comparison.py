@@ -1,4 +1,4 @@
-"""Compares a replay's results with its input. Each `compare_` function returns a sentence for every difference.
+"""Compares a playback's results with its input. Each `compare_` function returns a sentence for every difference.
 
 A transcript must have exactly its recording's messages, in order, apart from these differences of form:
 

@@ -144,7 +144,7 @@ def _turns(form: _Line) -> list[RecordedTurn]:
         elif message.role not in _PROMPT_ROLES:
             raise InvalidArgument(f"`messages[{position}].role` must be user, assistant, tool, system or developer.")
     if not turns:
-        raise InvalidArgument("it has no message of the customer or the agent, so there is nothing to replay.")
+        raise InvalidArgument("it has no message of the customer or the agent, so there is nothing to play.")
     return turns
 
 

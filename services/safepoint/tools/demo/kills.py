@@ -1,4 +1,4 @@
-"""Plans where a replay's workers are killed."""
+"""Plans where a playback's workers are killed."""
 
 import itertools
 import math

@@ -1,4 +1,4 @@
-"""The replay's agent, as a process: an ordinary tool loop, whose model and tools answer from the recordings.
+"""The playback's agent, as a process: an ordinary tool loop, whose model and tools answer from the recordings.
 
 Both find their place in a recording from the turn's transcript, so a wrong transcript derails them as it would a model.
 """
@@ -28,7 +28,7 @@ class Share(BaseModel):
 
 
 class Tally(BaseModel):
-    """The state of a replayed conversation. An attempt that was killed must leave no mark on it."""
+    """The state of a conversation that is played back. An attempt that was killed must leave no mark on it."""
 
     turns: int = 0
     calls: int = 0

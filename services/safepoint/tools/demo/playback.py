@@ -9,12 +9,12 @@ from safepoint.core.conversation.results import Reply
 from safepoint.core.log.records import Status
 from safepoint.tools.demo import comparison
 from safepoint.tools.demo.kills import KillPoint, Moment
+from safepoint.tools.demo.playback_agent import Share
 from safepoint.tools.demo.processes import running_worker
 from safepoint.tools.demo.recording import Conversation
-from safepoint.tools.demo.replay_agent import Share
 from safepoint.tools.demo.stage import Stage
 
-_AGENTS = ("replay-a", "replay-b")
+_AGENTS = ("playback-a", "playback-b")
 _AT_ONCE = 16  # Of each agent's conversations.
 # One turn may be cut off by many kills in a row.
 _REPLY_SECONDS = 600
@@ -45,7 +45,7 @@ class Findings:
     differences: list[str]
 
 
-class Replay:
+class Playback:
     def __init__(self, stage: Stage, conversations: Sequence[Conversation]) -> None:
         self.finished = 0
         self.kills: list[KillPoint] = []
@@ -91,7 +91,7 @@ class Replay:
                 conversations=list(share),
                 kill_points=planned,
             )
-            async with running_worker("safepoint.tools.demo.replay_agent", job, self._stage.settings) as process:
+            async with running_worker("safepoint.tools.demo.playback_agent", job, self._stage.settings) as process:
                 while (event := await process.next_event(_REPLY_SECONDS)) and event["event"] != "kill_point":
                     pass
                 if event is None:

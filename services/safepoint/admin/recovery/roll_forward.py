@@ -29,7 +29,7 @@ _REMOVALS_AT_ONCE = 500
 _CHECKS, _CHECK_SECONDS = 10, 0.2
 
 
-class Replayed(BaseModel):
+class RolledForward(BaseModel):
     until: datetime
     records: int = Field(0, description="Added to the copy.")
     runs_removed: int = Field(0, description="From the copy, as they were erased, purged or deleted after `until`.")
@@ -46,14 +46,14 @@ class _Position:
     end: int
 
 
-async def replay(live: Settings, restored: Settings, until: int) -> Replayed:
-    """Replay the log into the copy. Run it again to go further, to finish, or to apply newer erasures."""
+async def roll_forward(live: Settings, restored: Settings, until: int) -> RolledForward:
+    """Apply the log to the copy. Run it again to go further, to finish, or to apply newer erasures."""
     async with connected(restored) as backend:
         if until > backend.now():
             raise InvalidArgument(f"{_shown(until)} is in the future. Choose a time that has passed.")
         await _refuse_the_live_store(live, restored)
         positions = await _freeze(backend, until)
-        done = Replayed(until=to_datetime(until))
+        done = RolledForward(until=to_datetime(until))
         for position in positions:
             done.records += await _advance(backend, position, until)
             if position.partition[0] is Topic.CHECKPOINTS:
@@ -165,7 +165,7 @@ async def _erase_customers(backend: Backend, position: _Position) -> int:
         statuses |= dict.fromkeys(keys, ErasureStatus()) | await backend.store.erasure_statuses(list(keys))
         for event in events:
             status = statuses[event.customer_key]
-            # An earlier replay may have stored this erasure already.
+            # An earlier call may have stored this erasure already.
             if status.accepts(event) or event.id in status.marks:
                 statuses[event.customer_key] = status.after(event)
                 erasures += [event] if event.mark is PrivacyEventKind.ERASED else []

@@ -1,4 +1,4 @@
-"""Shows a replay: its progress, and then its findings."""
+"""Shows a playback: its progress, and then its findings."""
 
 from collections.abc import Sequence
 
@@ -8,14 +8,14 @@ from rich.table import Table
 
 from safepoint.settings import Settings
 from safepoint.tools.demo.kills import KillPoint
+from safepoint.tools.demo.playback import Findings, Playback
 from safepoint.tools.demo.recording import Conversation
-from safepoint.tools.demo.replay import Findings, Replay
 from safepoint.tools.demo.stage import open_stage
 
 _DIFFERENCES_SHOWN_MAX = 20
 
 
-async def replay_with_progress(
+async def playback_with_progress(
     settings: Settings, conversations: Sequence[Conversation], kill_points: Sequence[KillPoint], console: Console
 ) -> Findings:
     if kill_points and not any(each.writes for each in conversations):
@@ -30,13 +30,13 @@ async def replay_with_progress(
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task("Starting", total=len(conversations), kills=0)
         async with open_stage(settings) as stage:
-            replay = Replay(stage, conversations)
-            progress.update(bar, description="Replaying")
-            await replay.play(
-                kill_points, lambda: progress.update(bar, completed=replay.finished, kills=len(replay.kills))
+            playback = Playback(stage, conversations)
+            progress.update(bar, description="Playing")
+            await playback.play(
+                kill_points, lambda: progress.update(bar, completed=playback.finished, kills=len(playback.kills))
             )
             progress.update(bar, description="Comparing")
-            return await replay.check()
+            return await playback.check()
 
 
 def print_figures(findings: Findings, console: Console) -> None:
