@@ -3,7 +3,7 @@
 import pytest
 
 from safepoint.adapters.memory.servers import MemoryServers
-from safepoint.admin.recovery import roll_forward
+from safepoint.admin.recovery.roll_forward import _erase_customers, _Position
 from safepoint.core.customers.privacy_events import PrivacyEvent, PrivacyEventKind
 from safepoint.core.customers.profiles import customer_key
 from safepoint.core.ports import ProfileRow, Topic
@@ -29,8 +29,5 @@ async def test_a_copy_loses_a_profile_only_to_an_erasure_that_the_persister_acce
         event = PrivacyEvent(mark=kind, v=1, id=f"{at:032x}", customer_key=KEY, tenant="default", at=at, seen=seen)
         servers.kafka.append(Topic.PROFILES, KEY.encode(), event.model_dump_json().encode())
     for _ in range(2):  # A replay may be run again.
-        assert (
-            await roll_forward._erase_customers(servers.backend(), roll_forward._Position(PARTITION, 0, 0, len(events)))
-            == erased
-        )
+        assert await _erase_customers(servers.backend(), _Position(PARTITION, 0, 0, len(events))) == erased
         assert (KEY not in tables.profiles) == bool(erased)

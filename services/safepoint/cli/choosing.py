@@ -1,4 +1,4 @@
-"""The options by which `runs export` and `replay` choose runs."""
+"""The options by which `runs list`, `runs export`, `report` and `replay` choose runs."""
 
 import time
 from typing import Annotated

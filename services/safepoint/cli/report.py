@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
+from safepoint.cli.choosing import Labels, Until
 from safepoint.cli.common import Tenant, with_stale_warning
 from safepoint.cli.output import JsonFlag, cell, console, print_json, print_table
 from safepoint.core.names import DEFAULT_TENANT
@@ -30,10 +31,10 @@ def report(
     since: Annotated[
         str, typer.Option(help="Runs begun since 7d or 12h ago, a day or a time (UTC by default).")
     ] = "7d",
-    until: Annotated[str | None, typer.Option(help="Begun before this time, or by the end of this day.")] = None,
+    until: Until = None,
     by: Annotated[str | None, typer.Option(metavar="LABEL", help="Compare the values of this label.")] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's runs.")] = None,
-    label: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only runs with this label.")] = None,
+    label: Labels = None,
     every: Annotated[str | None, typer.Option(metavar="hour|day|week", help="Also give each one's figures.")] = None,
     timezone: Annotated[str, typer.Option(metavar="ZONE", help="For --every, such as Europe/Paris.")] = "UTC",
     tenant: Tenant = DEFAULT_TENANT,

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 import orjson
 import typer
 
+from safepoint.cli.choosing import Labels, Outcome, Since, Until
 from safepoint.cli.common import (
     Actor,
     Limit,
@@ -58,12 +59,10 @@ def list_runs(
     status: Annotated[Status | None, typer.Option(case_sensitive=False)] = None,
     customer: Annotated[str | None, typer.Option(metavar="ID", help="Only this customer's.")] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
-    outcome: Annotated[str | None, typer.Option(metavar="NAME", help="Only runs that ended so, such as idle.")] = None,
-    label: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only runs with this label.")] = None,
-    since: Annotated[
-        str | None, typer.Option(help="Begun since 7d or 12h ago, a day or a time (UTC by default).")
-    ] = None,
-    until: Annotated[str | None, typer.Option(help="Begun before this time, or by the end of this day.")] = None,
+    outcome: Outcome = None,
+    label: Labels = None,
+    since: Since = None,
+    until: Until = None,
     after: Annotated[str | None, typer.Option(metavar="CURSOR", help="Go on from an earlier page.")] = None,
     in_doubt: Annotated[bool, typer.Option("--in-doubt", help="Only runs with an effect in doubt.")] = False,
     having: Annotated[Trait | None, typer.Option(case_sensitive=False, help="Only the runs behind a figure.")] = None,

@@ -49,7 +49,7 @@ class CallsFromRecord(RecordedCalls):
             else:
                 with contextlib.suppress(StateMismatch):
                     restored = result_type.restore(ended.result)
-                    self._attempt.owned.opened.sources.note(ended)
+                    self._attempt.owned.opened.sources.add_enqueued(ended)
                     return restored
         await asyncio.sleep(_UNRECORDED_SECONDS)
         self._on_unrecorded(name)

@@ -102,7 +102,7 @@ class ReplayedToolCalls(ToolCalls):
         call, result = match.call, match.result
         self._writer.take_in_work_of(call.tool)
         if match.value is None:
-            self._opened.sources.note(call)
+            self._opened.sources.add_enqueued(call)
             return result
-        self._opened.sources.note(replace(call, result={"value": match.value.value}))
+        self._opened.sources.add_enqueued(replace(call, result={"value": match.value.value}))
         return replace(result, value=self._actions.value_of(call.tool, match.value, result.value))

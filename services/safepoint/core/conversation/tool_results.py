@@ -73,11 +73,12 @@ def unmade_result(tool: str, status: ToolStatus) -> ToolResult:
 
 def says_only_applied(tool: str, result: ToolResult) -> bool:
     """Whether the result's words add nothing to the tool's value: no approval, and no earlier call."""
-    return result.text == "applied: " + _WORDS["applied"].format(tool=tool, value=_shown(result.value))
+    return result.text == "applied: " + _WORDS["applied"].format(tool=tool, value=as_text(shown_part(result.value)))
 
 
-def _shown(value: Json) -> str:
-    return as_text(value.get("shown") if isinstance(value, dict) and FOR_FRAMEWORK in value else value)
+def shown_part(result: Json) -> Json:
+    """Return what a model is shown of a tool's result, which leaves out any part for a framework's adapter."""
+    return result.get("shown") if isinstance(result, dict) and FOR_FRAMEWORK in result else result
 
 
 def _describe(journal: Journal, key: str, status: ToolStatus | None) -> tuple[ToolStatus, Json, str]:
@@ -88,7 +89,7 @@ def _describe(journal: Journal, key: str, status: ToolStatus | None) -> tuple[To
         value = journal.effects[key].value
     elif status == "refused" and approval:
         value = approval.note
-    words = (template or _WORDS[status]).format(tool=tool, value=_shown(value))
+    words = (template or _WORDS[status]).format(tool=tool, value=as_text(shown_part(value)))
     if approval and status in ("applied", "rejected", "in_doubt"):
         changed = f", with these arguments in place of yours: {as_text(arguments_of(journal, key))}"
         words = f"A person approved {tool}{changed if approval.outcome is Outcome.OVERRIDDEN else ''}. {words}"

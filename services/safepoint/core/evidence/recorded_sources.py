@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from safepoint.core.conversation.tool_results import FOR_FRAMEWORK
+from safepoint.core.conversation.tool_results import shown_part
 from safepoint.core.customers.context import Context
 from safepoint.core.engine.tools import arguments_of
 from safepoint.core.evidence.own_words import is_model_response
@@ -33,7 +33,7 @@ def sources_of(body: Body | None) -> list[Source]:
         case types.Decided(outcome=Outcome.HANDED_BACK):
             return [Source((body.name or "handoff",), each) for each in (body.value, body.note) if each is not None]
         case types.ToolCalled(result=dict() as result) if not is_model_response(result.get("value")):
-            return [Source((body.tool, TRANSCRIPT), _shown(result.get("value")), arguments=body.arguments)]
+            return [Source((body.tool, TRANSCRIPT), shown_part(result.get("value")), arguments=body.arguments)]
         case types.ToolCalled(error_type="EffectRejected"):
             return [Source((body.tool, TRANSCRIPT), body.reason, arguments=body.arguments)]
         case types.CallEnded(result=dict() as result) if not _is_a_models(body, result.get("value")):
@@ -50,10 +50,6 @@ def _is_a_models(call: types.CallEnded, result: Json) -> bool:
     return call.is_model or (call.attributes or {}).get("gen_ai.operation.name") == "chat" or is_model_response(result)
 
 
-def _shown(result: Json) -> Json:
-    return result.get("shown") if isinstance(result, dict) and FOR_FRAMEWORK in result else result
-
-
 def effect_sources(journal: Journal, name: str, recalled: EffectEntry | None = None) -> list[Source]:
     """Return the effect's result, or the reason for which its provider rejected it, if it has either."""
     effect = recalled or journal.effects.get(name)
@@ -62,7 +58,9 @@ def effect_sources(journal: Journal, name: str, recalled: EffectEntry | None = N
     if effect.is_model or is_model_response(effect.value):
         return []
     if journal.conversation and (action := journal.conversation.actions.get(name)):
-        return [Source((name, action.tool, TRANSCRIPT), _shown(effect.value), arguments=arguments_of(journal, name))]
+        return [
+            Source((name, action.tool, TRANSCRIPT), shown_part(effect.value), arguments=arguments_of(journal, name))
+        ]
     aliases = [alias for alias, recorded in journal.effect_aliases.items() if recorded == name]
     return [Source((name, *aliases), effect.value)]
 

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 Write = tuple[str, str, int]  # A checkpoint, a task, and the identity of a value that it wrote.
 
 _FRAMES_MAX = 12  # A subclass of the saver, or a tracer, may put frames between it and the loop.
-_NO_TASK = "00000000-0000-0000-0000-000000000000"
+# The task id of a write that no task made, such as a resume. LangGraph keeps its own constant private.
+NO_TASK = "00000000-0000-0000-0000-000000000000"
 
 # A generator runs in its caller's context. So this is inherited by the nodes, and by the body of a loop over a stream.
 _begun: contextvars.ContextVar[tuple["Invocation", ...]] = contextvars.ContextVar("safepoint_invocations", default=())
@@ -110,6 +111,6 @@ class Invocation:
             return None
         checkpoint_id, by_task = loop.checkpoint["id"], dict[str, set[Write]]()
         for task, channel, value in tuple(loop.checkpoint_pending_writes):
-            if task != _NO_TASK and channel != RESUME:
+            if task != NO_TASK and channel != RESUME:
                 by_task.setdefault(task, set()).add((checkpoint_id, task, id(value)))
         return checkpoint_id, list(by_task.values())

@@ -11,6 +11,7 @@ from safepoint.integrations.langgraph import checkpoints
 from safepoint.integrations.langgraph.address import Address, customers_in
 from safepoint.integrations.langgraph.checkpoints import Writes
 from safepoint.integrations.langgraph.codec import Codec
+from safepoint.integrations.langgraph.invocation import NO_TASK
 from safepoint.integrations.langgraph.latest import ROOT, LatestCheckpoints
 from safepoint.integrations.langgraph.past_checkpoints import History, Key
 from safepoint.integrations.langgraph.reading import from_history
@@ -19,8 +20,6 @@ from safepoint.integrations.langgraph.threads import Threads
 from safepoint.integrations.langgraph.writing import encode_writes
 
 Choice = Callable[[History], Collection[Key]]
-
-_NO_TASK = "00000000-0000-0000-0000-000000000000"
 
 
 def without_secrets(found: CheckpointTuple) -> CheckpointTuple:
@@ -74,7 +73,7 @@ def _writes_of(codec: Codec, latest: LatestCheckpoints, found: CheckpointTuple, 
     writes: Writes = {}
     for place, (task_id, own) in enumerate(by_task.items()):
         own.sort(key=lambda write: write[0] in WRITES_IDX_MAP)
-        writes |= encode_writes(codec, latest, own, task_id, "" if task_id == _NO_TASK else f"{place:06}")
+        writes |= encode_writes(codec, latest, own, task_id, "" if task_id == NO_TASK else f"{place:06}")
     return {key: write for key, write in writes.items() if key not in known}
 
 

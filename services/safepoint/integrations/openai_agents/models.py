@@ -150,7 +150,10 @@ def _check_final_output(answer: Response | ModelResponse, schema: agents.AgentOu
 
 
 def _with_new_call_ids(output: list[dict[str, Any]], shown: Any) -> list[dict[str, Any]]:
-    """Some endpoints number each answer's calls from 0. The SDK would then drop the earlier call from the history."""
+    """Give a new id to each tool call whose id the history already has.
+
+    Some endpoints number each answer's calls from 0. The SDK would then drop the earlier call from the history.
+    """
     used = {item.get("call_id") for item in shown if isinstance(item, dict)}
     for item in output:
         if item["type"] == "function_call" and (given := item["call_id"]) in used:

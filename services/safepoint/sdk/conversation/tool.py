@@ -120,7 +120,7 @@ class Tool:
 
     @functools.cached_property
     def needed_context(self) -> list[str]:
-        """Those of the context parameters that the function may use. Outside a turn, the others are given None."""
+        """The context parameters that the function may use. Outside a turn, the others are given None."""
         return [name for name in self.context_parameters if _may_use(self.fn, name)]
 
     @property

@@ -53,6 +53,8 @@ State = TypeVar("State")
 
 
 class OpenRun(Generic[State]):
+    """Joins a run's parts to its writer. The methods are grouped by the kind of host that calls them."""
+
     def __init__(
         self, connection: Connection, writer: Writer, schema: Schema[State], state: State, span: str | None = None
     ) -> None:
@@ -315,7 +317,7 @@ class OpenRun(Generic[State]):
     def enqueue_without_state(self, body: Body) -> None:
         """Enqueue a record that leaves the state as it was last saved."""
         self._writer.enqueue(body)
-        self.sources.note(body)
+        self.sources.add_enqueued(body)
 
     async def save_unsaved(self, *, leaving: bool = False) -> None:
         """Save what `take_in` brought, if no boundary has. With `leaving`, the code has ended in good order."""

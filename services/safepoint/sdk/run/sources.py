@@ -98,8 +98,8 @@ class Sources:
         self._digests.add(digest)
         self._added.add(sources_of(added))
 
-    def note(self, body: Body) -> None:
-        """Take in a record that the run's conversation has just enqueued."""
+    def add_enqueued(self, body: Body) -> None:
+        """Add the sources in a record that the run's conversation has just enqueued."""
         if isinstance(body, TurnStarted):
             self._calls, self._context = SourceIndex(sources_of(body)), None
         elif isinstance(body, CallEnded | ToolCalled):

@@ -11,7 +11,7 @@ from safepoint.core.chat.chat_forms import Answer, Request, Words, parsed
 from safepoint.core.chat.state_chat import StateChat
 from safepoint.core.chat.thread_state import has_next_node, is_a_thread
 from safepoint.core.conversation.results import as_text
-from safepoint.core.conversation.tool_results import FOR_FRAMEWORK
+from safepoint.core.conversation.tool_results import shown_part
 from safepoint.core.log import record_types as types
 from safepoint.core.log.body import Body, read_body
 from safepoint.core.log.codec import content_of
@@ -378,7 +378,7 @@ def _follows_a_death(fence: Record) -> bool:
 
 
 def _shown(result: Json) -> Json:
-    return parsed(result.get("shown") if isinstance(result, dict) and FOR_FRAMEWORK in result else result)
+    return parsed(shown_part(result))
 
 
 def _given(arguments: Json) -> Json:
