@@ -47,6 +47,7 @@ async def test_a_conversation_is_read_reviewed_settled_and_audited(sp, settings)
 
         for text in (await out("runs", "list"), await out("runs", "show", run)):
             assert "completed (left)" in text and "channel=sms" in text
+        assert "`safepoint runs transcript`" in text
         transcript = await out("runs", "transcript", run)
         assert transcript.startswith("customer\n    hello\\x1b[2J\n    agent\nagent\n")
         assert 'tool:refund\n    Called with {"order":"A1","amount":160.0}\n    applied: A person' in transcript

@@ -11,6 +11,7 @@ from safepoint.apps.console import freshness, server
 from safepoint.apps.console import settings as console_settings
 from safepoint.apps.console.server import serve_console
 from safepoint.apps.console.settings import ConsoleSettings
+from safepoint.cli.serve import _print_link
 from tests.console.harness import EVIDENCE, SECRET
 from tests.support.otlp import collector
 from tests.support.pipeline import consumers, process
@@ -54,6 +55,13 @@ async def test_a_console_of_ones_own_on_a_frozen_copy_signs_in_without_kafka(unu
     finally:
         stopping.set()
         await serving
+
+
+@pytest.mark.parametrize(("is_terminal", "printed"), [(True, "\nOpen the console: LINK\n\n"), (False, "LINK\n")])
+def test_the_sign_in_link_is_named_in_a_terminal_and_bare_for_a_script(capsys, monkeypatch, is_terminal, printed):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: is_terminal)
+    _print_link("LINK")
+    assert capsys.readouterr().out == printed
 
 
 async def test_lists_say_when_the_persister_is_behind_and_stop_once_it_has_caught_up(sp, settings, monkeypatch):

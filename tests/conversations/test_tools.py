@@ -166,7 +166,9 @@ async def test_a_call_that_now_succeeds_drops_the_records_that_followed_its_fail
 
 
 @pytest.mark.parametrize("resolved_by", ["retry", "look_up", "person"])
-async def test_a_crash_inside_a_tool_leaves_a_doubt_that_is_resolved_as_declared(world, chat, bank, resolved_by):
+async def test_a_crash_inside_a_tool_leaves_a_doubt_that_is_resolved_as_declared(
+    world, chat, bank, resolved_by, caplog
+):
     async def look_up(key, amount):
         return {"refunded": amount} if key in dict(bank.requests) else None
 
@@ -182,6 +184,7 @@ async def test_a_crash_inside_a_tool_leaves_a_doubt_that_is_resolved_as_declared
     assert reply.value == ["in_doubt" if resolved_by == "person" else "applied"]
     assert (len(bank.requests), len(dict(bank.requests))) == (2 if resolved_by == "retry" else 1, 1)
     assert len(await world.sp.reviews.list()) == (resolved_by == "person")
+    assert (f"of run {reply.run!r} is in doubt" in caplog.text) == (resolved_by == "person")
 
 
 @pytest.mark.parametrize(("outcome", "status"), [("applied", "applied"), ("not_applied", "not_started")])

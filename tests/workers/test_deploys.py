@@ -153,7 +153,7 @@ async def test_the_check_does_not_pass_on_a_stale_list_of_runs(sp, settings, mon
         ("deployed:sp", "from json import absent", "cannot import name 'absent'"),
         ("deployed:sp", "sp = 1", "no Safepoint client named 'sp'"),
         ("deployed:sp", "import safepoint; app = safepoint.Safepoint()", "Did you mean deployed:app"),
-        ("deployed:sp", "import safepoint; sp = safepoint.Safepoint()", "has no agents"),
+        ("deployed:sp", "import safepoint; sp = safepoint.Safepoint()", "has no agents.*adapter's `conversation"),
     ],
 )
 def test_a_wrong_import_path_gets_a_clear_error(project, target, source, message):

@@ -27,11 +27,12 @@ from safepoint.cli.output import (
     report,
     report_table,
 )
+from safepoint.core.conversation.ids import ConversationRef
 from safepoint.core.conversation.readable import lines_of
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.log.forks import set_paths
 from safepoint.core.log.records import Status
-from safepoint.core.names import DEFAULT_TENANT
+from safepoint.core.names import DEFAULT_TENANT, RunRef
 from safepoint.core.reports.traits import Trait
 from safepoint.sdk.calls.reports import RunSummary
 from safepoint.sdk.calls.run_filters import labels_of
@@ -144,6 +145,8 @@ def show(
         print_table(["Effect", "Status", "Idempotency key", "Result"], rows)
     console.print("\nstate", style="bold")
     print_json(details.state)
+    if ConversationRef.of_run(RunRef(details.tenant, details.id)):
+        console.print("\n`safepoint runs transcript` prints what was said.")
 
 
 @app.command()

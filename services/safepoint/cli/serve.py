@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import gc
+import sys
 from typing import Annotated, Any
 
 import typer
@@ -65,7 +66,7 @@ async def _serve_one(service: Service, settings: Settings, given: dict[str, Any]
         from safepoint.apps.console.settings import load_console_settings
 
         console = load_console_settings(**given)
-        await monitored(lambda _: serve_console(settings, console, tenant, stopping, announce=typer.echo))
+        await monitored(lambda _: serve_console(settings, console, tenant, stopping, announce=_print_link))
     elif service is Service.GATEWAY:
         from safepoint.gateway.server import serve_gateway
 
@@ -75,6 +76,11 @@ async def _serve_one(service: Service, settings: Settings, given: dict[str, Any]
 
         await monitored(functools.partial(_consume, service, settings, stopping))
     log.info("stopped")
+
+
+def _print_link(link: str) -> None:
+    """Print the sign-in link: bare for a script, and in a terminal set apart from the services' logs."""
+    typer.echo(f"\nOpen the console: {link}\n" if sys.stdout.isatty() else link)
 
 
 async def _consume(service: Service, settings: Settings, stopping: asyncio.Event, health: Health) -> None:

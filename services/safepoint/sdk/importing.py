@@ -45,7 +45,8 @@ def client_with_agents(target: str) -> Safepoint:
     if not (setup_of(client).agents or setup_of(client).handlers):
         name = target.rpartition(":")[2]
         raise ConfigError(
-            f"{target} has no agents. Register one with `@{name}.agent(NAME)` or `@{name}.conversation(NAME)`."
+            f"{target} has no agents. Register one with `@{name}.agent(NAME)` or `@{name}.conversation(NAME)`. "
+            f"With a framework, call its adapter's `conversation({name}, NAME)` when the module is imported."
         )
     return client
 

@@ -122,7 +122,8 @@ class Reviews(Calls):
             check_may_answer(reviewer, role, case.escalated_by)
             if not has_assessed(case.subject, reviewer):
                 raise AssessmentRequired(
-                    f"Give your own conclusion from the evidence first: `safepoint reviews assess {case.id}`."
+                    f"Give your own conclusion from the evidence first: `safepoint reviews assess {case.id}`, "
+                    "or `sp.reviews.assess` in Python."
                 )
             if outcome is Outcome.OVERRIDDEN:
                 check_override(kind, _agents_value(case), data["value"], note)

@@ -114,7 +114,8 @@ class Actions:
             if key not in journal.effects:  # Not even the intent could be written.
                 raise
             if journal.effects[key].outcome is None:
-                _logger.warning("The tool's action %s is in doubt: %s", key, describe_error(error.__cause__ or error))
+                cause = describe_error(error.__cause__ or error)
+                _logger.warning("The tool's action %s of run %r is in doubt: %s", key, opened.ref.id, cause)
                 opened.effects.enqueue_reviews([key])
                 await opened.flush()
 

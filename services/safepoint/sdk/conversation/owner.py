@@ -355,7 +355,11 @@ class Owner:
 
     def _give_up(self, attempt: Attempt, error: BaseException | None) -> None:
         attempt.fail(error)
-        _logger.error("Turn %d of run %r has failed, and has gone to a person.", attempt.turn, self._opened.ref.id)
+        _logger.error(
+            "Turn %d of run %r has failed, and has gone to a person. `safepoint runs show` prints its error.",
+            attempt.turn,
+            self._opened.ref.id,
+        )
 
     def _abandon_attempt(self) -> None:
         """Cancel the attempt in hand so that it does not count, as an outage or a shutdown has cut it off."""
