@@ -9,10 +9,10 @@ from safepoint import BadRecord, InvalidArgument, RunNotFound
 from safepoint.adapters.postgres.rows import pack, unpack
 from safepoint.admin import audit
 from safepoint.admin.audit import Selection, audit_trail
-from safepoint.cli.audit import _instant
 from safepoint.common.new_records import new_record
 from safepoint.core.log.record_types import Signalled
 from safepoint.core.names import RunRef
+from safepoint.core.periods import period
 from safepoint.core.ports import Topic
 from tests.privacy.common import CARD, key, serve, with_keys
 from tests.support.pipeline import cli, client, consumers
@@ -71,13 +71,10 @@ async def test_the_trail_says_who_did_what_and_outlives_an_erasure(settings, sp,
 
 
 def test_a_day_is_whole_and_an_unclear_date_is_refused():
-    assert (
-        _instant("2026-03-31", "until")
-        == _instant("2026-04-01", "since")
-        == _instant("2026-04-01 02:00+02:00", "until")
-    )
-    with pytest.raises(InvalidArgument, match="year first"):
-        _instant("03/04/2026", "since")
+    (_, end_of_day), (midnight, _) = period(None, "2026-03-31", 0), period("2026-04-01", None, 0)
+    assert end_of_day == midnight == period(None, "2026-04-01 02:00+02:00", 0)[1]
+    with pytest.raises(InvalidArgument, match="such as 2026-03-31"):
+        period("03/04/2026", None, 0)
 
 
 async def test_verify_finds_a_changed_swapped_or_missing_record_of_an_encrypted_run(settings):

@@ -1,4 +1,4 @@
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 import typer
@@ -8,6 +8,7 @@ from safepoint.cli.common import Tenant, with_connection
 from safepoint.cli.output import print_csv_row, print_json
 from safepoint.core.errors import InvalidArgument
 from safepoint.core.names import DEFAULT_TENANT, check_name
+from safepoint.core.periods import period
 from safepoint.core.times import from_datetime
 from safepoint.sdk.connection import Connection
 from safepoint.settings import Settings
@@ -18,7 +19,7 @@ Format = Literal["jsonl", "csv"]
 def audit(
     run: Annotated[str | None, typer.Option(help="One run.", metavar="ID")] = None,
     customer: Annotated[str | None, typer.Option(help="All of a customer's runs.", metavar="ID")] = None,
-    since: Annotated[str | None, typer.Option(help="From this day or time, in UTC unless it says.")] = None,
+    since: Annotated[str | None, typer.Option(help="Since 7d or 12h ago, a day or a time (UTC by default).")] = None,
     until: Annotated[str | None, typer.Option(help="To the end of this day, or up to this time.")] = None,
     output: Annotated[Format, typer.Option("--format", case_sensitive=False, help="Of the export.")] = "jsonl",
     tenant: Tenant = DEFAULT_TENANT,
@@ -29,10 +30,9 @@ def audit(
         raise InvalidArgument("Give --run or --customer, not both.")
     if as_json and output == "csv":
         raise InvalidArgument("Give --json or --format csv, not both.")
-    period = {name: _instant(text, name) for name, text in {"since": since, "until": until}.items() if text is not None}
-    wanted = Selection(tenant, run, None if customer is None else check_name(customer, "customer"), **period)
-    if wanted.since >= wanted.until:
-        raise InvalidArgument("--since must be before --until.")
+    start, end = period(since, until, from_datetime(datetime.now(UTC)))
+    bounds = {name: at for name, at in {"since": start, "until": end}.items() if at is not None}
+    wanted = Selection(tenant, run, None if customer is None else check_name(customer, "customer"), **bounds)
 
     async def export(connection: Connection, settings: Settings) -> None:
         if output == "csv":
@@ -44,14 +44,3 @@ def audit(
                 print_json(entry, indent=None)
 
     with_connection(export)
-
-
-def _instant(text: str, option: str) -> int:
-    try:
-        if ":" in text:
-            moment = datetime.fromisoformat(text.strip().upper())
-        else:
-            moment = datetime.combine(date.fromisoformat(text.strip()), time()) + timedelta(days=option == "until")
-    except (ValueError, OverflowError):
-        raise InvalidArgument(f"Write --{option} with the year first: 2026-03-31, or 2026-03-31T09:00+01:00.") from None
-    return from_datetime(moment.replace(tzinfo=moment.tzinfo or UTC))
