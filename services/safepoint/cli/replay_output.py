@@ -22,7 +22,10 @@ _REWORDED_RUNS_SHOWN = 3
 _SKIPPED_RUNS_SHOWN = 3  # For each reason.
 _SHOWN_CHARS_MAX = 2000  # Of a message or a reply. `--json` has them whole.
 _ABSENT = object()
-_WITHHELD = "Its turns are withheld, as it has an open review that you have not assessed."
+_WITHHELD = (
+    "Its turns are withheld, as it has an open review that you have not assessed. "
+    "Find it with `safepoint reviews list`, assess it, and replay again."
+)
 
 
 class Printer:
