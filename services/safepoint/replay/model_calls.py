@@ -50,6 +50,8 @@ class CallsFromRecord(RecordedCalls):
                 with contextlib.suppress(StateMismatch):
                     restored = result_type.restore(ended.result)
                     self._attempt.owned.opened.sources.add_enqueued(ended)
+                    if ended.asked:
+                        self._attempt.requests.make_again(ended.asked)
                     return restored
         await asyncio.sleep(_UNRECORDED_SECONDS)
         self._on_unrecorded(name)

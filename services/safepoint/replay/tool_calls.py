@@ -21,7 +21,13 @@ from safepoint.replay.recorded_turns import RecordedToolCall, RecordedTurn
 from safepoint.replay.writer import ReplayWriter
 from safepoint.sdk.conversation.attempt import Attempt
 from safepoint.sdk.conversation.tool import BadArguments, Tool
-from safepoint.sdk.conversation.tool_calls import ToolCalls, approval_is_needed, checked_arguments, why_refused
+from safepoint.sdk.conversation.tool_calls import (
+    ToolCalls,
+    approval_is_needed,
+    asked_by,
+    checked_arguments,
+    why_refused,
+)
 
 # Added to the time for which the recorded handler waited for a call before it gave that call up.
 GIVE_UP_MARGIN_SECONDS = 1
@@ -38,6 +44,10 @@ class ReplayedToolCalls(ToolCalls):
         super().__init__(attempt)
         self.made: list[tuple[ToolCalled, RecordedToolCall | None]] = []  # Each with the recorded call that it matches.
         self._writer, self._recorded, self._on_call = writer, recorded, on_call
+        attempt.requests.recorded = lambda: (
+            [asked_by(recorded.journal_at_end, each.call) for each in recorded.tool_calls]
+            + [ended.asked for each in recorded.calls.values() for ended, _ in each]
+        )
         self._equal = defaultdict[tuple[str, str], list[RecordedToolCall]](list)  # Unmatched, with the next one last.
         for each in sorted(recorded.tool_calls, key=lambda each: (each.is_required, -each.index)):
             self._equal[each.call.tool, arguments_fingerprint(each.call.arguments)].append(each)
@@ -101,6 +111,8 @@ class ReplayedToolCalls(ToolCalls):
     def _recorded_result(self, match: RecordedToolCall) -> ToolResult:
         call, result = match.call, match.result
         self._writer.take_in_work_of(call.tool)
+        if asked := asked_by(self._recorded.journal_at_end, call):
+            self._attempt.requests.make_again(asked)
         if match.value is None:
             self._opened.sources.add_enqueued(call)
             return result

@@ -236,7 +236,13 @@ class TurnReplay:
     def _ending_actions(self, ended: TurnEnded | None) -> list[Action]:
         recorded = self._recorded
         timers = conversation_of(recorded.history.journal).timers
-        return ending_actions(ended, timers, recorded.cause) if ended else []
+        # The tool of an earlier turn may have ended during this one, and set its timers then.
+        asked = (each.asked for each in recorded.journal_at_end.effects.values() if each.asked)
+        late = {
+            name for each in asked if each.get("turn", 0) < recorded.started.turn for name in each.get("timers", ())
+        }
+        found = ending_actions(ended, timers, recorded.cause) if ended else []
+        return [each for each in found if each.name not in late]
 
     def _message(self) -> Any:
         history = self._recorded.history

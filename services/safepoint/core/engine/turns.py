@@ -102,13 +102,23 @@ def next_step(
         return End(None, conversation.finish)
     is_waiting = is_busy or bool(conversation.timers) or _has_claim_in_review(journal)
     if has_left and not is_waiting:
-        return End("left", Finish())
+        return _unprompted_end(journal, "left")
     if has_message:
         return TakeTurn(None)
     if is_waiting:
         return Rest(min([*deadlines.values(), *conversation.timers.values()], default=None))
     idle_at = conversation.active_at + rules.idle
-    return End("idle", Finish()) if idle_at <= now else Rest(idle_at)
+    return _unprompted_end(journal, "idle") if idle_at <= now else Rest(idle_at)
+
+
+def _unprompted_end(journal: Journal, cause: Literal["idle", "left"]) -> End:
+    """Return the end, with any `finish` from a tool of the last turn whose result that turn did not keep."""
+    conversation = conversation_of(journal)
+    for key, action in reversed(conversation.actions.items()):
+        asked = journal.effects[key].asked if key in journal.effects else None
+        if action.turn == conversation.turns and asked and "finish" in asked:
+            return End(None, Finish.model_validate(asked["finish"]))
+    return End(cause, Finish())
 
 
 def is_overtaken(journal: Journal, cause: Cause | None, messages: int, rules: Rules) -> bool:
@@ -192,6 +202,7 @@ class Progress:
     answered: set[str] = field(default_factory=set)  # The proposals, handoffs and claims whose answers it was given.
     timers: dict[str, int | None] = field(default_factory=dict)  # None cancels one.
     finish: Finish | None = None
+    taken_in: list[str] = field(default_factory=list)  # As `TurnChanges` has it.
     kept: list[Json] | None = None  # As `TurnEnded` has these two.
     replaces: bool = False
 
@@ -202,7 +213,7 @@ def turn_changes(situation: Situation, progress: Progress, delivered: Cause | No
     `delivered` is the event that the turn consumes. `claims` are those that it was told are undecided.
     """
     journal, conversation = situation.journal, conversation_of(situation.journal)
-    changes = TurnChanges(seen=progress.seen, finish=progress.finish)
+    changes = TurnChanges(seen=progress.seen, finish=progress.finish, taken_in=progress.taken_in)
     answered, timers = set(progress.answered), dict[str, int | None](conversation.timers)
     changes.announced = {key: "" for key, each in conversation.actions.items() if each.announced == _APPROVED}
     if delivered is not None:
@@ -213,7 +224,7 @@ def turn_changes(situation: Situation, progress: Progress, delivered: Cause | No
         elif delivered.type == "signal":
             changes.signal = delivered.key
         elif delivered.type == "timer":
-            del timers[delivered.key]
+            timers.pop(delivered.key, None)  # A tool may have cancelled it.
         else:
             answered.add(delivered.key)
     if progress.finish is None:

@@ -75,6 +75,7 @@ class TurnChanges(JournalModel):
     awaited_claims: list[str] = Field(default_factory=list)  # All of them.
     timers: dict[str, int] = Field(default_factory=dict)  # All of them.
     finish: Finish | None = None
+    taken_in: list[str] = Field(default_factory=list)  # The actions whose functions' requests are saved with the turn.
     # The keys of the entries that leave the journal.
     actions: list[str] = Field(default_factory=list)
     proposals: list[str] = Field(default_factory=list)

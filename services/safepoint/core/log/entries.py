@@ -44,6 +44,7 @@ class EffectEntry(RecordedResult):
     is_model: bool = False  # It was given chat messages, so its result is no evidence.
     settled: bool = False  # The outcome is a person's account, which the effect's own result outranks.
     is_offloaded: bool = False  # Its result is only in the run's records. The rest stays while the effect is unseen.
+    asked: Any = None  # What a tool's function asked of its turn, as an `Asked`, until a turn that has it is saved.
 
     @property
     def has_final_result(self) -> bool:

@@ -218,8 +218,12 @@ class Journal(JournalModel):
                 effect.outcome, effect.settled, effect.inherited = body.outcome, False, False
                 effect.value, effect.declared, effect.in_flight_until = body.value, body.declared, 0
                 effect.lost_types = [LostType.model_validate(each) for each in body.lost_types or ()]
+                if body.asked:
+                    self._keep_asked(effect, body.asked)
                 if body.outcome is Outcome.NOT_APPLIED:
                     self.unseen_effects.pop(body.effect, None)
+            case types.EffectFailed() if body.asked:
+                self._keep_asked(self.effects[body.effect], body.asked)
             case types.EffectJoined():
                 self.effect_aliases[body.alias] = body.effect
             case types.EffectNeedsPerson():
@@ -322,6 +326,8 @@ class Journal(JournalModel):
             conversation.actions[key].seen = status
         for key, status in changes.announced.items():
             conversation.actions[key].announced = status
+        for key in changes.taken_in:
+            self.effects[key].asked = None
         if changes.signal is not None:
             self._consume(changes.signal, self.inboxes.get(changes.signal, Inbox()).taken + 1, 0)
         leaving: list[tuple[dict[str, Any], list[str]]] = [
@@ -336,6 +342,13 @@ class Journal(JournalModel):
                 entries.pop(key, None)
         for key, request in (*self.proposals.items(), *self.handoffs.items()) if ended.withdraws else ():
             request.run_ended = key not in conversation.actions and not key.startswith(f"{FAILED_TURN}#")
+
+    def _keep_asked(self, effect: EffectEntry, asked: dict[str, Json]) -> None:
+        """Keep a tool's requests for a turn. Its timers are set now, as no turn may come before they are due."""
+        effect.asked = asked
+        if self.conversation and (timers := asked.get("timers")):
+            merged = self.conversation.timers | timers
+            self.conversation.timers = {name: due for name, due in merged.items() if due is not None}
 
     def _apply_external(self, record: Record, data: Json) -> None:
         match body := read_body(record.header, data):

@@ -216,6 +216,7 @@ class EffectEnded(Body, kind=Kind.RESULT):
     value: Json
     declared: Json = None
     lost_types: list[Json] | None = None
+    asked: dict[str, Json] | None = None  # What the function asked of its turn, as an `Asked`.
 
 
 class EffectNeedsPerson(Body, kind=Kind.DOUBT, event="effect_held", tier=Tier.SUPERVISOR_REVIEW):
@@ -240,6 +241,7 @@ class EffectFailed(Body, kind=Kind.DOUBT, event="effect_in_doubt"):
     began: InHeader[int | None] = None
     error_type: AsError[str | None] = None
     error: Json
+    asked: dict[str, Json] | None = None  # What the function asked of its turn, as an `Asked`.
 
 
 # --- Questions for the gate and for people ---
@@ -374,6 +376,7 @@ class CallEnded(Body, kind=Kind.CALL, event="call_ended"):
     diverges: bool = False
     given: dict[str, str] | None = None  # The status of each action that the attempt had been given before the call.
     unanswered: bool = False  # The attempt had called a tool, and had not been given that result.
+    asked: dict[str, Json] | None = None  # What the function asked of its turn, as an `Asked`.
 
 
 class ToolCalled(Body, kind=Kind.CALL, event="tool_requested"):
@@ -395,6 +398,7 @@ class ToolCalled(Body, kind=Kind.CALL, event="tool_requested"):
     result: dict[str, Json] | None = None  # A `RecordedResult`.
     needs_turn: bool = False  # Only a turn can make the action, as the tool takes its framework's context.
     preface: str | None = None  # What the agent said just before.
+    asked: dict[str, Json] | None = None  # What the function asked of its turn, as an `Asked`.
 
 
 # --- External records, which are written without the lease ---

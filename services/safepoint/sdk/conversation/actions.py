@@ -47,7 +47,16 @@ class Actions:
     def unattended(self) -> list[str]:
         """Return the actions that need work which no call has asked for: approved ones, and a dead owner's doubts."""
         situation = self.situation
-        return [key for key in conversation_of(situation.journal).actions if situation.needs_work(key)]
+        actions = conversation_of(situation.journal).actions
+        return [key for key in actions if situation.needs_work(key) and not self._is_left_to_its_turn(key)]
+
+    def _is_left_to_its_turn(self, key: str) -> bool:
+        """Whether the action's turn runs again, and can resolve its doubt. The tool then has the turn's state."""
+        conversation = conversation_of(journal := self._opened.journal)
+        action = conversation.actions[key]
+        if conversation.turn is None or action.turn <= conversation.turns or status_of(journal, key) != "in_doubt":
+            return False
+        return (tool := self.tools.get(action.tool)) is not None and (tool.idempotent or tool.look_up is not None)
 
     def start(self, key: str, *, is_new: bool = False, tool: Tool | None = None) -> None:
         """Make or resolve the action, unless that is under way. The task has the caller's context."""

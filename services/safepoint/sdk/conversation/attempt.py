@@ -22,11 +22,13 @@ from safepoint.core.log.records import FAILED_TURN, Outcome
 from safepoint.core.log.turn_spans import turn_span
 from safepoint.core.state.values import Json, error_text, through_json
 from safepoint.sdk.conversation.actions import Actions
+from safepoint.sdk.conversation.asking import innermost
 from safepoint.sdk.conversation.call_spans import CallSpans
 from safepoint.sdk.conversation.chunks import ChunkSender
 from safepoint.sdk.conversation.context import context_of
 from safepoint.sdk.conversation.follower import Follower
 from safepoint.sdk.conversation.handler import Registration
+from safepoint.sdk.conversation.requests import Requests
 from safepoint.sdk.conversation.tool import running_tool
 from safepoint.sdk.conversation.turn_usage import TurnUsage
 from safepoint.sdk.conversation.unread_reports import UnreadReports
@@ -79,25 +81,33 @@ class Attempt:
         self.chunks = ChunkSender(opened.connection, owned.follower, self.turn, self.depth)
         self.caller = replace(opened.caller, restarts=True, task=self.span, claims_reached={}, summaries={})
         self.caller.states = lambda: [opened.state if self.state is None else self.state]
-        self.progress = engine.Progress(seen={cause.key: cause.status} if cause and cause.type == "action" else {})
+        self.requests = Requests(opened, owned.handler.schema.type, str(self.depth), self.turn)
+        self.requests.recorded = lambda: (
+            [each.asked for each in history.calls.values()] + [each.asked for each in history.tool_calls]
+        )
+        self.progress = self.requests.progress
+        self.announced = cause.key if cause and cause.type == "action" else None  # Its outcome starts the turn.
+        if cause and self.announced:
+            self.progress.seen[cause.key] = cause.status
         self.usage = TurnUsage(opened, history.usage)
         self.unread_reports = UnreadReports()
-        self.undecided_claims: set[str] = set()
         self.unanswered_calls = 0  # Of tools: those under way, and those that the handler has dropped.
         # The status given to each call of a tool that the turn has recorded, in this attempt or an earlier one.
         self.answers: list[str | None] = [None] * len(history.tool_calls)
         self.entries: list[ChatMessage] = history.opening_of(started, opened.journal)  # Its part of the transcript.
-        self.preface = ""  # What the agent has said since its last call of a tool.
-        self.state: Any = None  # A copy of the run's, made when the handler first asks for it.
         self.ended: EndedTurn | None = None
         self.error: BaseException | None = None  # What the handler raised.
         self.was_stopped = False  # The error is from a write, and not from the handler.
         self.task: asyncio.Task[None] | None = None
         self.questions: dict[str, Json] = {}  # As `TurnEnded` has them. A replay begins with the recorded ones.
-        self._in_tools: dict[str, str] = {}
         self._contexts: dict[str | None, Json] = {}
         self._is_cancelled = False
         self._was_spoken = False  # In a live call, so no webhook has to deliver the reply.
+
+    @property
+    def state(self) -> Any:
+        """The turn's copy of the state, or None if no code has asked for it."""
+        return self.requests.state
 
     @property
     def is_over(self) -> bool:
@@ -114,11 +124,6 @@ class Attempt:
         if self.is_over:
             raise OutsideTurn("This turn has ended. Await every task that a turn starts before it returns.")
 
-    def note_caller(self, kind: str, name: object = "") -> None:
-        """Note that the turn is asked for something, if a tool's function asks. A replay does not run that function."""
-        if (tool := running_tool.get()) is not None:
-            self._in_tools[f"{kind}:{name}"] = tool
-
     def note_context(self, context: Context) -> None:
         """Have the turn's end store the context that the handler was given, so that a replay can give it the same."""
         with contextlib.suppress(UnstorableValue):
@@ -128,8 +133,7 @@ class Attempt:
                 self._contexts.setdefault(context.customer, stored)
 
     def take_preface(self) -> str | None:
-        preface, self.preface = self.preface, ""
-        return preface or None
+        return self.requests.take_preface()
 
     def cancel(self) -> None:
         if not self.is_over:
@@ -150,7 +154,10 @@ class Attempt:
 
     async def run(self, turn: Any) -> None:
         running_tool.set(None)  # A tool of another conversation may have sent this turn's message.
+        innermost.set(None)
         try:
+            if self.owned.follower.call is None:  # A live call first gives the turn its own state.
+                self.requests.take_in_earlier_turns(self.announced)
             with self.owned.opened.tracing.within(self.span):
                 reply = await self.owned.handler.fn(turn)
             # Nothing is awaited from here on, so the turn's last calls and its end go to Kafka in one request.
@@ -169,6 +176,7 @@ class Attempt:
         saved = opened.state
         if self._is_for_approval and self.cause and self.owned.actions.situation.may_make_approved(self.cause.key):
             raise InvalidArgument(f"The turn did not call {self.cause.name!r}, which a person has approved.")
+        self.progress.taken_in = self.requests.actions_taken_in()
         try:
             opened.state = saved if self.state is None else self.state
             self._end(Outcome.ANSWERED, reply, self.progress, self.cause)
@@ -191,7 +199,12 @@ class Attempt:
         comes again. If this raises, nothing has changed.
         """
         opened, self._was_spoken = self.owned.opened, True
-        progress = self.progress if is_whole else engine.Progress(finish=self.progress.finish)
+        progress = (
+            self.progress
+            if is_whole
+            else engine.Progress(timers=self.requests.timers_of_tools, finish=self.progress.finish)
+        )
+        progress.taken_in = [] if state is None else self.requests.actions_taken_in()
         outcome, saved = Outcome.ANSWERED if is_whole else Outcome.INTERRUPTED, opened.state
         try:
             opened.state = saved if state is None else state
@@ -236,7 +249,7 @@ class Attempt:
         opened, history, handler = self.owned.opened, self.owned.follower.history, self.owned.handler
         journal, now = opened.journal, opened.connection.backend.now()
         conversation = conversation_of(journal)
-        changes = engine.turn_changes(self.owned.actions.situation, progress, delivered, self.undecided_claims)
+        changes = engine.turn_changes(self.owned.actions.situation, progress, delivered, self.requests.undecided_claims)
         is_last = len(history.messages) == conversation.answered + (self.message is not None)
         parks = is_last and engine.leaves_nothing_open(journal, changes)
         has_reply = outcome is Outcome.ANSWERED and reply is not None and not self._was_spoken
@@ -260,7 +273,7 @@ class Attempt:
             error=error,
             conversation_id=history.conversation_id if notifies else None,
             chunks=self.chunks.count or None,
-            in_tools=self._in_tools.copy() or None,
+            in_tools=self.requests.in_tools.copy() or None,
             contexts=list(self._contexts.values()) or None,
             questions=self.questions.copy() or None,
             kept=progress.kept,

@@ -19,6 +19,7 @@ from safepoint.core.log.records import Outcome, Status
 from safepoint.core.state.values import error_text
 from safepoint.core.times import microseconds
 from safepoint.sdk.conversation.actions import Actions
+from safepoint.sdk.conversation.asking import innermost
 from safepoint.sdk.conversation.attempt import Attempt, Owned
 from safepoint.sdk.conversation.ended_turns import EndedTurns
 from safepoint.sdk.conversation.follower import Follower
@@ -113,6 +114,7 @@ class Owner:
     async def run(self, own_message: str | None) -> None:
         """Work until there is nothing to do. `own_message` was accepted, and read back, under this lease."""
         self._own_message = own_message
+        innermost.set(None)  # A tool of another conversation may have sent the message.
         watching = self._connection.background.start(self._watch())
         try:
             try:
@@ -202,7 +204,7 @@ class Owner:
             self._failure = None
             raise failure
         for key in self._actions.unattended() if self._stop_at == math.inf else ():
-            with inside(Turn(self._owned)):
+            with inside(Turn(self._owned, action=key)):
                 self._actions.start(key)
 
     def _on_action_done(self, failure: SafepointError | None) -> None:

@@ -1,7 +1,6 @@
 """Carries out `turn.call`: returns what an earlier attempt recorded, or calls the function and records its result."""
 
 import functools
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +11,7 @@ from safepoint.core.log.record_types import CallEnded
 from safepoint.core.state.call_result_type import CallResultType
 from safepoint.core.state.callables import underlying
 from safepoint.core.state.values import Json
+from safepoint.sdk.conversation.asking import Asking
 from safepoint.sdk.conversation.attempt import Attempt
 from safepoint.sdk.conversation.call_spans import CallSpan
 from safepoint.sdk.conversation.model_calls import request_attributes, response_attributes
@@ -34,7 +34,7 @@ class RecordedCalls:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
         self._recorded = dict(attempt.owned.follower.history.calls)  # In the order in which they ended.
-        self._counts = Counter[tuple[str, str | None]]()
+        self._counts = attempt.requests.call_counts
 
     async def call(
         self, call: functools.partial[Any], branch: str | None = None, attributes: dict[str, Json] | None = None
@@ -52,10 +52,15 @@ class RecordedCalls:
                 pass  # The code has changed its return type since. The function is safe to call again.
             else:
                 attempt.usage.result_returned_again(recorded)
+                if recorded.asked:
+                    attempt.requests.make_again(recorded.asked)
+                attempt.requests.note_call(key)
                 return restored
         attributes = request_attributes(call) if attributes is None else attributes
         with attempt.call_spans.of(name, attributes or None) as span:
-            return await self._make(call, key, result_type, span, attributes)
+            returned = await self._make(call, key, result_type, span, attributes)
+        attempt.requests.note_call(key)
+        return returned
 
     def _is_stale(self, recorded: CallEnded) -> bool:
         """Whether the call was made in ignorance of an outcome that this attempt has been given.
@@ -87,8 +92,11 @@ class RecordedCalls:
             given=attempt.progress.seen.copy() or None,
             unanswered=attempt.unanswered_calls > 0,
         )
+        asking, state = Asking(), attempt.state
+        if state is not None and any(each is state for each in (*call.args, *call.keywords.values())):
+            asking.watch_state(attempt.requests)
         try:
-            with attempt.owned.opened.tracing.within(span.id), attempt.usage.calling() as calling:
+            with attempt.owned.opened.tracing.within(span.id), attempt.usage.calling() as calling, asking:
                 returned = await call_anywhere(call)
             result, restored = result_type.capture(returned)
         except BaseException as error:
@@ -103,6 +111,7 @@ class RecordedCalls:
         ended.attributes = attributes | response_attributes(result.get("value")) or None
         attempt.usage.call_ended(calling, ended.attributes or {}, returned=True)
         attempt.check_running()
+        ended.asked = asking.stored()
         self._record_result(key, ended, result)
         return restored
 

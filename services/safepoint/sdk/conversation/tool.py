@@ -26,6 +26,7 @@ from safepoint.core.state.lost_types import lost_types
 from safepoint.core.state.mismatches import first_problem
 from safepoint.core.state.result_type import ResultType
 from safepoint.core.state.values import Json, thaw, through_json
+from safepoint.sdk.conversation.asking import Asking
 from safepoint.sdk.run.effect_call import EffectCall, accepts, call_anywhere
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
@@ -301,20 +302,24 @@ class ToolEffect(EffectCall):
         self.name, self.result_type, self._timeout = name, tool.result_type, tool.timeout
         identity, stored = CallIdentity(function=tool.name, call=""), {"args": [], "kwargs": arguments}
         self.request = EffectRequest(name, key, stored, identity, policy, tool.result_type.schema)
-        self._tool, self._arguments = tool, arguments
+        self._tool, self._arguments, self._asking = tool, arguments, Asking(name)
         tool.bind(arguments)
 
+    def asked(self) -> dict[str, Json] | None:
+        return self._asking.stored()
+
     def _bind(self, key: str) -> functools.partial[Any]:
-        return functools.partial(_with_key, key, self._tool.bind(self._arguments))
+        return functools.partial(_with_key, key, self._asking, self._tool.bind(self._arguments))
 
     def _look_up_call(self, key: str) -> functools.partial[Any]:
-        return functools.partial(_with_key, key, self._tool.look_up_call(self._arguments, key))
+        return functools.partial(_with_key, key, self._asking, self._tool.look_up_call(self._arguments, key))
 
 
-async def _with_key(key: str, call: functools.partial[Any]) -> Any:
+async def _with_key(key: str, asking: Asking, call: functools.partial[Any]) -> Any:
     token = current_key.set(key)
     try:
-        return await call_anywhere(call)
+        with asking:
+            return await call_anywhere(call)
     finally:
         current_key.reset(token)
 

@@ -20,10 +20,11 @@ from safepoint.core.engine import tools as engine
 from safepoint.core.errors import EffectRejected, InvalidArgument, SafepointError
 from safepoint.core.limits import TOOL_ARGUMENTS_BYTES_MAX
 from safepoint.core.log.entries import RecordedResult
-from safepoint.core.log.journal import arguments_fingerprint
+from safepoint.core.log.journal import Journal, arguments_fingerprint
 from safepoint.core.log.record_types import ApprovalRequested, ToolCalled
 from safepoint.core.log.records import Outcome
 from safepoint.core.state.values import Json, error_text, thaw
+from safepoint.sdk.conversation.asking import Asking
 from safepoint.sdk.conversation.attempt import Attempt
 from safepoint.sdk.conversation.call_spans import CallSpan
 from safepoint.sdk.conversation.tool import BadArguments, Tool, current_key
@@ -56,7 +57,7 @@ class ToolCalls:
         # For each call under way, the actions that the calls which overlap it have been routed to report.
         self._reports_beside: dict[object, set[str]] = {}
         self._reporting = Counter[str]()  # How many calls under way report each action.
-        self._announced = attempt.cause.key if attempt.cause and attempt.cause.type == "action" else None
+        self._announced = attempt.announced
 
     async def call(self, tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) -> ToolResult:
         make = functools.partial(self._call, tool, args, kwargs)
@@ -72,7 +73,7 @@ class ToolCalls:
         reported = self._reports_beside[this_call := object()] = set(+self._reporting) | attempt.unread_reports.actions
         try:
             index, call = await self._route(tool, args, kwargs, reported)
-            attempt.note_caller("tool", index)
+            attempt.requests.note_caller("tool", index)
             if tell := on_routed.get():
                 tell(call)
             if call.action and call.route == "resume" and self._actions.situation.may_make_approved(call.action):
@@ -170,19 +171,22 @@ class ToolCalls:
             route="read",
             preface=attempt.take_preface(),
         )
+        asking = Asking()
         try:
-            with opened.tracing.within(span.id):
+            with opened.tracing.within(span.id), asking:
                 returned = await asyncio.wait_for(call_anywhere(tool.bind(arguments)), tool.timeout)
             attempt.check_running()
             result = tool.result_type.capture(returned).model_dump(mode="json", exclude_defaults=True)
-            recorded = self._enqueue(replace(call, result=result))
+            recorded = self._enqueue(replace(call, result=result, asked=asking.stored()))
         except Exception as error:
             attempt.check_running()
             reason = error_text(error, with_type=False)
             if not isinstance(error, EffectRejected):
                 _logger.warning("The tool %r raised %s", tool.name, describe_error(error))
                 reason = f"it failed with {error_type(error)}. It changes nothing, so it may be tried again"
-            recorded = self._enqueue(replace(call, route="reject", reason=reason, error_type=error_type(error)))
+            recorded = self._enqueue(
+                replace(call, route="reject", reason=reason, error_type=error_type(error), asked=asking.stored())
+            )
         attempt.owned.flush_soon()
         return recorded
 
@@ -267,8 +271,16 @@ class ToolCalls:
         elif call.result is not None:
             recorded = RecordedResult.model_validate(call.result)
             result = replace(result, value=self._actions.value_of(call.tool, recorded, result.value))
+        if asked := asked_by(journal, call):
+            attempt.requests.make_again(asked)
         attempt.entries += call_exchange(call, index, result.text)
         return result
+
+
+def asked_by(journal: Journal, call: ToolCalled) -> Json:
+    """Return what the function behind the call's result asked of its turn, unless a saved turn has that."""
+    effect = journal.effects.get(call.action) if call.action and call.route != "block" else None
+    return effect.asked if effect else call.asked
 
 
 def why_refused(missing_facts: list[str]) -> str:

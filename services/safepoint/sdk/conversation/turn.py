@@ -2,9 +2,9 @@
 
 import contextlib
 import functools
-from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
@@ -12,7 +12,9 @@ from safepoint.core.conversation.results import Event, ToolResult, ToolStatus, e
 from safepoint.core.conversation.tool_results import action_result
 from safepoint.core.conversation.transcript import ChatMessage, ReadOnlyList
 from safepoint.core.customers.context import Context
+from safepoint.core.engine.caller import Caller
 from safepoint.core.engine.replies import Decision, Handoff, Verdict
+from safepoint.core.engine.tools import conversation_of
 from safepoint.core.engine.turns import checked_finish
 from safepoint.core.errors import InvalidArgument, OutsideTurn
 from safepoint.core.log.journal import in_turn
@@ -21,10 +23,12 @@ from safepoint.core.names import check_name
 from safepoint.core.policy.prices import stated_usage
 from safepoint.core.state.values import thaw, through_json
 from safepoint.core.times import Duration, microseconds, optional_seconds, seconds
+from safepoint.sdk.conversation.asking import running_functions
 from safepoint.sdk.conversation.attempt import Attempt, Owned
 from safepoint.sdk.conversation.follower import Follower
 from safepoint.sdk.conversation.model_calls import asks_a_model
 from safepoint.sdk.conversation.recorded_calls import RecordedCalls
+from safepoint.sdk.conversation.requests import Requests
 from safepoint.sdk.conversation.tool import Tool
 from safepoint.sdk.conversation.tool_calls import ToolCalls
 from safepoint.sdk.run.done import Done
@@ -44,7 +48,7 @@ tool_route: ContextVar[Route | None] = ContextVar("safepoint_tool_route", defaul
 
 
 def current_turn() -> "Turn[Any]":
-    """Return the turn that the caller is in. In a tool that runs after its approval, that turn can only be read."""
+    """Return the turn that the caller is in. What a tool asks of its turn is recorded with the tool's result."""
     if (turn := _current.get()) is None:
         raise OutsideTurn("No turn is running here. `current_turn()` works inside an `@sp.conversation` handler.")
     return turn
@@ -89,20 +93,48 @@ async def call_tool(tool: Tool, args: Sequence[Any], kwargs: Mapping[str, Any]) 
 class Turn(Generic[State]):
     """One message or event of a conversation, and the handler's answer to it."""
 
-    def __init__(self, owned: Owned, attempt: Attempt | None = None) -> None:
-        """Without an attempt, the turn can only be read. A summary and an approved tool get such a turn."""
+    def __init__(self, owned: Owned, attempt: Attempt | None = None, *, action: str | None = None) -> None:
+        """A summary's turn has no attempt. Nor has that of an `action` that is made between turns."""
         self._owned, self._opened, self._attempt = owned, owned.opened, attempt
-        self._state: State | None = None
+        if attempt is None:
+            entry = conversation_of(self._opened.journal).actions[action] if action else None
+            group = f"{action}@{self._opened.stored.depth}"
+            self._requests = Requests(self._opened, owned.handler.schema.type, group, entry.turn if entry else 0)
+        else:
+            self._requests = attempt.requests
         # A checkpoint that an earlier attempt wrote is not written again, as it may open a review.
-        self._checkpoints, self._earlier_checkpoints = Counter[str](), owned.follower.history.checkpoints.copy()
+        self._earlier_checkpoints = owned.follower.history.checkpoints.copy()
         self._recorded_calls = None if attempt is None else RecordedCalls(attempt)
         self._tool_calls = None if attempt is None else ToolCalls(attempt)
 
     def _running(self) -> Attempt:
         if self._attempt is None:
-            raise OutsideTurn("This turn can only be read: it is that of a summary, or of a tool that was approved.")
+            raise OutsideTurn(
+                "This turn can only be read: it is that of a summary, or of a tool that runs between turns."
+            )
         self._attempt.check_running()
         return self._attempt
+
+    def _kept_requests(self) -> Requests:
+        """Return where to ask for what is saved with a turn. An action may at any time: its record keeps it."""
+        if not any(each.action for each in running_functions()):
+            self._running()
+        return self._requests
+
+    def _caller(self, what: str) -> Caller:
+        """Return who writes a request that has its own record. An action may, until the turn that called it ends."""
+        attempt = self._attempt
+        if (attempt is not None and not attempt.is_over) or not any(each.action for each in running_functions()):
+            return self._running().caller
+        conversation = conversation_of(self._opened.journal)
+        if conversation.turns >= self._requests.turn:
+            raise OutsideTurn(
+                f"`turn.{what}` was not carried out, as the turn that called this tool has ended. "
+                "Call it in the handler, when that is given the tool's result."
+            )
+        return (
+            attempt.caller if attempt else replace(self._opened.caller, restarts=True, claims_reached={}, summaries={})
+        )
 
     # --- What the turn is ---
 
@@ -156,17 +188,15 @@ class Turn(Generic[State]):
     @property
     def state(self) -> State:
         """Change it freely. It is saved when the handler returns, and not if the turn is interrupted or raises."""
-        if self._state is None:
+        if self._requests.state is None:
             self.state = self._opened.copy_of_state()
-        return cast(State, self._state)
+        return cast(State, self._requests.live_state())
 
     @state.setter
     def state(self, state: State) -> None:
         if state is None:
             raise InvalidArgument("The state cannot be None. Set it to an empty dict, or a new model.")
-        self._state = state
-        if self._attempt is not None:
-            self._attempt.state = state
+        self._requests.replace_state(state)
 
     @property
     def transcript(self) -> list[ChatMessage]:
@@ -199,7 +229,7 @@ class Turn(Generic[State]):
         """Keep what the model said beside its next call of a tool, such as "Let me check", in the transcript."""
         if text is not None and not isinstance(text, str):
             raise InvalidArgument("A preface must be a string.")
-        self._running().preface += through_json(text or "", "the preface")
+        self._kept_requests().add_preface(through_json(text or "", "the preface"))
 
     @overload
     async def call(
@@ -227,16 +257,16 @@ class Turn(Generic[State]):
 
     async def checkpoint(self, event: str, /, **attributes: Any) -> None:
         """Mark an event, and check its contract against `state`. The state itself is saved when the turn ends."""
-        self._running()
+        self._caller("checkpoint")
         state = self.state if check_name(event, "event") in self._opened.connection.policy.contracts else None
-        self._checkpoints[event] += 1
-        if self._checkpoints[event] > self._earlier_checkpoints[event]:
+        if self._requests.count_checkpoint(event) > self._earlier_checkpoints[event]:
             await self._opened.mark_event(event, attributes, state)
 
     async def identify(self, customer: str) -> None:
         """Say whose run this is, once the caller is verified. It cannot be changed, and lasts until the run ends."""
-        self._running().note_caller("identify")
-        await Run(self._opened, self._running().caller).identify(customer)
+        caller = self._caller("identify")
+        self._requests.note_caller("identify")
+        await Run(self._opened, caller).identify(customer)
 
     def source(self, id: str, text: str) -> Awaitable[None]:
         """Give the run a text that evidence may quote, citing `id`. It is stored with the turn, awaited or not."""
@@ -247,15 +277,13 @@ class Turn(Generic[State]):
         self, field: str, value: Any, *, confidence: float, evidence: Sequence[Evidence], wait: Duration = 2
     ) -> Verdict:
         """Put a model's inference to the gate. A verdict that is not final by `wait` comes as a later turn's event."""
-        attempt = self._running()
-        attempt.note_caller("claim", field)
-        run = Run(self._opened, attempt.caller)
+        run = Run(self._opened, self._caller("claim"))
+        self._requests.note_caller("claim", field)
         verdict = await run.claim(field, value, confidence=confidence, evidence=evidence, wait=wait)
         if verdict.status in ("pending", "queued_for_review"):
-            attempt.undecided_claims.add(verdict.id)
+            self._requests.note_undecided(verdict.id)
         else:
-            attempt.undecided_claims.discard(verdict.id)
-            attempt.progress.answered.add(verdict.id)
+            self._requests.note_answered(verdict.id)
         return verdict
 
     async def propose(
@@ -270,26 +298,26 @@ class Turn(Generic[State]):
         expires: Duration | None = None,
     ) -> Decision:
         """Ask a person to decide on `action`. A decision that is not in by `wait` comes as a later turn's event."""
-        attempt = self._running()
-        key, expiry = in_turn(check_name(name, "proposal's name"), attempt.turn), optional_seconds(expires, "expires")
-        attempt.note_caller("proposal", name)
+        caller, requests = self._caller("propose"), self._requests
+        key, expiry = in_turn(check_name(name, "proposal's name"), requests.turn), optional_seconds(expires, "expires")
+        requests.note_caller("proposal", name)
         decision = await self._opened.approvals.propose(
-            name, conclusion, action, confidence, evidence, seconds(wait, "wait"), expiry, attempt.caller, key
+            name, conclusion, action, confidence, evidence, seconds(wait, "wait"), expiry, caller, key
         )
         if decision.status != "pending":
-            attempt.progress.answered.add(key)
+            requests.note_answered(key)
         return decision
 
     async def handoff(self, queue: str, summary: str, *, name: str | None = None, wait: Duration = 0) -> Handoff:
         """Pass the case to a person. A hand-back that is not in by `wait` comes as a later turn's event."""
-        attempt = self._running()
+        caller, requests = self._caller("handoff"), self._requests
         if FAILED_TURN in (queue, name):
             raise InvalidArgument(f"The name {FAILED_TURN!r} is kept for turns that fail. Use another.")
-        key = in_turn(check_name(queue if name is None else name, "handoff's name"), attempt.turn)
-        attempt.note_caller("handoff", queue)
-        handoff = await Run(self._opened, attempt.caller).handoff(queue, summary, name=key, wait=wait)
+        key = in_turn(check_name(queue if name is None else name, "handoff's name"), requests.turn)
+        requests.note_caller("handoff", queue)
+        handoff = await Run(self._opened, caller).handoff(queue, summary, name=key, wait=wait)
         if handoff.status != "pending":
-            attempt.progress.answered.add(key)
+            requests.note_answered(key)
         return handoff
 
     def set_timer(self, name: str, after: Duration | None) -> None:
@@ -297,12 +325,15 @@ class Turn(Generic[State]):
 
         It is set when the turn ends, as the state is saved, and keeps the run from going idle.
         """
-        timers, delay = self._running().progress.timers, optional_seconds(after, "after")
+        requests, delay = self._kept_requests(), optional_seconds(after, "after")
         already = self._opened.journal.conversation.timers if self._opened.journal.conversation else {}
-        if delay is not None and len({*already, *timers, check_name(name, "timer's name")}) > _TIMERS_MAX:
+        if (
+            delay is not None
+            and len({*already, *requests.progress.timers, check_name(name, "timer's name")}) > _TIMERS_MAX
+        ):
             raise InvalidArgument(f"A conversation may have {_TIMERS_MAX} timers at once. Use a name again.")
-        self._running().note_caller("timer", name)
-        timers[name] = None if delay is None else self._opened.connection.backend.now() + microseconds(delay)
+        requests.note_caller("timer", name)
+        requests.set_timer(name, None if delay is None else self._opened.connection.backend.now() + microseconds(delay))
 
     def usage(
         self,
@@ -335,5 +366,6 @@ class Turn(Generic[State]):
         it has its outcome.
         """
         finish = checked_finish(result, summary, outcome)
-        self._running().note_caller("finish")
-        self._running().progress.finish = finish
+        requests = self._kept_requests()
+        requests.note_caller("finish")
+        requests.finish(finish)

@@ -71,6 +71,10 @@ class EffectCall:
         running = self._run(self._bind(key))
         return await (observe(self, intent_id, running) if (observe := observer.get()) else running)
 
+    def asked(self) -> dict[str, Any] | None:
+        """Return what the function has asked of a turn, to be stored with its outcome. Only a tool can ask."""
+        return None
+
     def _bind(self, key: str) -> functools.partial[Any]:
         return functools.partial(self._fn, *self._args, **self._kwargs, idempotency_key=key)
 

@@ -152,7 +152,13 @@ class EffectRecorder:
         return effect.outcome is None
 
     def enqueue_result(
-        self, name: str, outcome: Outcome, result: RecordedResult, began: int | None = None, event: str | None = None
+        self,
+        name: str,
+        outcome: Outcome,
+        result: RecordedResult,
+        began: int | None = None,
+        event: str | None = None,
+        asked: Json = None,
     ) -> None:
         ended = types.EffectEnded(
             event=event or _RESULT_EVENTS[outcome],
@@ -163,16 +169,26 @@ class EffectRecorder:
             value=result.value,
             declared=result.declared,
             lost_types=[each.model_dump(exclude_defaults=True) for each in result.lost_types] or None,
+            asked=asked,
         )
         self._writer.enqueue(ended)
 
     async def record_doubt(
-        self, name: str, why: Json, began: int, error_type: str | None = None, *, needs_person: bool = False
+        self,
+        name: str,
+        why: Json,
+        began: int,
+        error_type: str | None = None,
+        *,
+        needs_person: bool = False,
+        asked: Json = None,
     ) -> None:
         """Record that a try ended without an outcome, and have the customer's next context show that."""
         writer, intent_id = self._writer, self._writer.journal.effects[name].id
         writer.enqueue(
-            types.EffectFailed(effect=name, intent_id=intent_id, began=began, error_type=error_type, error=why)
+            types.EffectFailed(
+                effect=name, intent_id=intent_id, began=began, error_type=error_type, error=why, asked=asked
+            )
         )
         if needs_person:
             self._enqueue_needs_person(name)

@@ -85,7 +85,7 @@ class EffectRunner:
                 with self._tracing.effect_call(name, effect.id):
                     result = await call.invoke(effect.key, effect.id)
             except EffectRejected as rejected:
-                await self._record_rejection(name, rejected, began)
+                await self._record_rejection(name, call, rejected, began)
                 return rejected
             except Exception as error:
                 await self._record_doubt(name, call, error, began)
@@ -103,7 +103,7 @@ class EffectRunner:
             with self._tracing.effect(effect.id):
                 found = await call.look_up(effect.key)
         except EffectRejected as rejected:
-            await self._record_rejection(name, rejected, began)
+            await self._record_rejection(name, call, rejected, began)
             return True
         except Exception as error:
             raise in_doubt(name, "Its look-up failed. Call it again.", error) from error
@@ -129,7 +129,9 @@ class EffectRunner:
     ) -> None:
         try:
             captured = call.result_type.capture(result)
-            enqueue = functools.partial(self._effects.enqueue_result, name, Outcome.APPLIED, captured, began, event)
+            enqueue = functools.partial(
+                self._effects.enqueue_result, name, Outcome.APPLIED, captured, began, event, call.asked()
+            )
             if not await self._writer.try_enqueue(enqueue):
                 enqueue()
         except (UnstorableValue, StateTooLarge) as error:
@@ -139,11 +141,13 @@ class EffectRunner:
             raise
         await self._writer.flush()
 
-    async def _record_rejection(self, name: str, rejected: EffectRejected, began: int) -> None:
+    async def _record_rejection(self, name: str, call: EffectCall, rejected: EffectRejected, began: int) -> None:
         reason = RecordedResult(value=error_text(rejected, with_type=False))
-        self._effects.enqueue_result(name, Outcome.REJECTED, reason, began)
+        self._effects.enqueue_result(name, Outcome.REJECTED, reason, began, asked=call.asked())
         await self._writer.flush()
 
     async def _record_doubt(self, name: str, call: EffectCall, error: Exception, began: int) -> None:
         needs_person = call.request.policy == "review"  # The review opens here, as the caller may be gone.
-        await self._effects.record_doubt(name, error_text(error), began, error_type(error), needs_person=needs_person)
+        await self._effects.record_doubt(
+            name, error_text(error), began, error_type(error), needs_person=needs_person, asked=call.asked()
+        )

@@ -371,6 +371,9 @@ class OpenRun(Generic[State]):
     def copy_of_state(self) -> State:
         return self._tracker.copy_of_state()
 
+    def frozen(self, state: State) -> Json:
+        return self._tracker.frozen(state)
+
     async def mark_event(self, event: str, attributes: Mapping[str, Any], state: State | None) -> None:
         """Mark an event without saving the state. `state` is the one to check, if the event has a contract."""
         policy, (kept, dropped, size) = self.connection.policy, span_attributes(attributes)

@@ -156,6 +156,7 @@ class Recorder:
         self._turns_known = attempt.turn
         pending.turn, pending.attempt, pending.carried = turn, attempt, None
         turn.state = pending.state = self.call.state
+        attempt.requests.take_in_earlier_turns(attempt.announced, is_live=True)
         self.call.notify()
         try:
             if is_new_event:

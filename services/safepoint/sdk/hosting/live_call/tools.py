@@ -7,6 +7,7 @@ from safepoint.core.conversation.results import ToolResult, ToolStatus
 from safepoint.core.conversation.tool_results import call_result
 from safepoint.core.engine.tools import conversation_of, status_of
 from safepoint.core.log.record_types import ToolCalled
+from safepoint.sdk.conversation.asking import innermost
 from safepoint.sdk.conversation.attempt import Attempt
 from safepoint.sdk.conversation.tool import current_key
 from safepoint.sdk.conversation.tool_calls import on_routed
@@ -60,6 +61,7 @@ async def call_in_turn(turn: AgentTurn, tool: str, make: MakeCall, on_late: OnLa
     attempt, routed = attempt_of(turn.turn), list[ToolCalled]()
     # A framework's task has the context of whatever started it, which may have been an earlier tool.
     routing, keying = on_routed.set(routed.append), current_key.set(None)
+    asking = innermost.set(None)
     try:
         with inside(turn.turn):
             return await make(turn)
@@ -75,6 +77,7 @@ async def call_in_turn(turn: AgentTurn, tool: str, make: MakeCall, on_late: OnLa
     finally:
         on_routed.reset(routing)
         current_key.reset(keying)
+        innermost.reset(asking)
 
 
 def _result_now(attempt: Attempt, tool: str, call: ToolCalled | None) -> ToolResult:
