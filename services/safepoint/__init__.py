@@ -21,7 +21,20 @@ if TYPE_CHECKING:
     from safepoint.core.evidence.inference import Inference
     from safepoint.core.log.records import Evidence, EvidenceCheck, Status, Tier
     from safepoint.core.policy.model import FieldPolicy, GatePolicy, Periods, Policy, RetentionPolicy, TenantRetention
-    from safepoint.core.reports.results import Comparison, Figures, Report, Share
+    from safepoint.core.policy.prices import Price
+    from safepoint.core.reports.results import (
+        ApprovalFigures,
+        Comparison,
+        Figures,
+        GroupFigures,
+        IntervalFigures,
+        ModelFigures,
+        Percentiles,
+        Report,
+        Share,
+        ToolFigures,
+    )
+    from safepoint.core.reports.traits import Trait
     from safepoint.sdk.calls.reports import (
         Checkpoint,
         EffectReport,
@@ -31,6 +44,7 @@ if TYPE_CHECKING:
         ReviewEvent,
         RunDetails,
         RunSummary,
+        UsageReport,
     )
     from safepoint.sdk.client import Safepoint
     from safepoint.sdk.conversation.handler import Handler
@@ -43,6 +57,8 @@ else:
     # The modules above, lightest first.
     _MODULES = (
         "core.reports.results",
+        "core.reports.traits",
+        "core.policy.prices",
         "core.log.records",
         "core.policy.model",
         "core.customers.context",
@@ -72,6 +88,7 @@ else:
 
 __all__ = [
     "AlreadyDecided",
+    "ApprovalFigures",
     "AssessmentRequired",
     "BadRecord",
     "Checkpoint",
@@ -95,23 +112,28 @@ __all__ = [
     "Figures",
     "ForkIsInert",
     "GatePolicy",
+    "GroupFigures",
     "Handler",
     "Handoff",
     "HandoffConflict",
     "Inference",
     "Interaction",
+    "IntervalFigures",
     "InvalidArgument",
     "KeyMissing",
     "LeaseLost",
     "LogGap",
     "MessageConflict",
     "MessageTooLarge",
+    "ModelFigures",
     "NotFound",
     "OnHold",
     "Origin",
     "OutsideTurn",
+    "Percentiles",
     "Periods",
     "Policy",
+    "Price",
     "ProposalConflict",
     "Receipt",
     "Reply",
@@ -145,10 +167,13 @@ __all__ = [
     "StepConflict",
     "TenantRetention",
     "Tier",
+    "ToolFigures",
     "ToolResult",
+    "Trait",
     "Turn",
     "Unavailable",
     "UnstorableValue",
+    "UsageReport",
     "Utterance",
     "Verdict",
     "WaitRepeated",

@@ -88,7 +88,9 @@ def test_the_forms_of_a_chat_message(message, parts):
 
 _WORDS = st.sampled_from(["role", "type", "content", "parts", "tool_calls", "function", "data", "user", "tool", "text"])
 _JSON = st.recursive(
-    st.none() | st.integers(0, 2) | _WORDS, lambda each: st.lists(each) | st.dictionaries(_WORDS, each)
+    st.none() | st.integers(0, 2) | _WORDS,
+    lambda each: st.lists(each, max_size=3) | st.dictionaries(_WORDS, each, max_size=4),
+    max_leaves=12,
 )
 
 

@@ -12,6 +12,7 @@ from safepoint.admin.export.trail import export_events
 from safepoint.core.conversation.history import History
 from safepoint.core.customers.privacy_events import PrivacyEvent
 from safepoint.core.customers.profiles import customer_key
+from safepoint.core.log.exported import records_of
 from safepoint.core.log.records import Outcome
 from safepoint.core.names import RunRef
 from safepoint.core.ports import RunFilter, Topic
@@ -52,7 +53,7 @@ async def test_a_conversation_has_its_transcript_and_a_log_that_folds_to_it(worl
     run = (await desk.say({"refund": 5})).run
     (line,) = await lines(world.sp)
     assert (line.id, line.agent, line.customer, line.labels) == (run, "support", "mira", {"prompt": "v1"})
-    assert line.messages == await world.sp.transcript(run) == History.of(line.log()).whole_transcript()
+    assert line.messages == await world.sp.transcript(run) == History.of(records_of(line)).whole_transcript()
     assert answers(line.messages) == ["applied"]
 
 
@@ -117,7 +118,7 @@ async def test_an_encrypted_run_in_the_archive_comes_whole_and_readable(tmp_path
         (after,) = await lines(world.sp)
     assert after.records[: len(before.records)] == before.records
     assert after.result == {"card": CARD} and CARD in after.records[1]
-    assert not any(each.key_label for each in after.log())
+    assert not any(each.key_label for each in records_of(after))
 
 
 async def test_an_open_review_withholds_the_agents_side_until_the_exporter_has_assessed_it(world):

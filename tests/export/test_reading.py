@@ -10,6 +10,7 @@ from safepoint import InvalidArgument
 from safepoint.admin.export import reading
 from safepoint.admin.export.reading import read_export
 from safepoint.core.conversation.history import History
+from safepoint.core.log.exported import records_of
 from schemas.events import exported_run_schema
 from tests.export.common import SAMPLE
 
@@ -26,7 +27,7 @@ def test_the_sample_fits_the_schema_and_its_records_give_its_messages():
         Draft7Validator(exported_run_schema()).validate(line)
     runs = list(read_export(SAMPLE))
     assert [(each.agent, each.withheld) for each in runs] == [("support", True), ("support", False), (None, False)]
-    assert History.of(runs[1].log()).whole_transcript() == runs[1].messages
+    assert History.of(records_of(runs[1])).whole_transcript() == runs[1].messages
 
 
 @pytest.mark.parametrize(

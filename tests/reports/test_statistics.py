@@ -7,7 +7,7 @@ import pytest
 from safepoint.core.log.records import Kind
 from safepoint.core.reports.comparisons import compare
 from safepoint.core.reports.intervals import interval_starts, zone_named
-from safepoint.core.reports.results import Group
+from safepoint.core.reports.results import GroupFigures
 from safepoint.core.reports.shares import difference_interval, share
 from safepoint.core.reports.sums import Sums
 from safepoint.core.reports.tally import NAMES_PER_RUN_MAX, OTHER, Tally
@@ -23,7 +23,7 @@ def group(name, resolved, of, handed_off=0):
         tally = Tally(counts={"handoffs": 1, "person": 1} if number < handed_off else {})
         outcome = "resolved" if number < resolved else "idle"
         sums.add(ReportedRun(0, "", name, outcome, False, False, False, False, tally), is_a_week_old=False)
-    return Group(group=name, **dict(sums.figures()))
+    return GroupFigures(group=name, **dict(sums.figures()))
 
 
 @pytest.mark.parametrize("rate", [0.03, 0.5])

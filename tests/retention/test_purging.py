@@ -5,7 +5,7 @@ import pytest
 
 from safepoint import ConfigError, EffectInDoubt, OnHold, RunErased, Unavailable
 from safepoint.core.ports import Topic
-from safepoint.sdk.removal import retention
+from safepoint.sdk.removal import calls, retention
 from tests.privacy.common import CARD, EVIDENCE, time_out
 from tests.retention.common import DAY, fail, finish
 
@@ -191,7 +191,8 @@ async def test_nothing_is_removed_after_a_customers_hold_has_returned(world, ope
     assert await holds[0] == await ids(sp) == set()
 
 
-async def test_a_hold_says_so_if_an_earlier_removal_does_not_end(world):
+async def test_a_hold_says_so_if_an_earlier_removal_does_not_end(world, monkeypatch):
+    monkeypatch.setattr(calls, "_CATCH_UP_SECONDS", 1)
     await finish(world.sp, "case")
     async with world.sp._connected().backend.store.removing("default"):
         with pytest.raises(Unavailable, match="The hold is stored, but"):

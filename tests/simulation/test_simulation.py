@@ -17,6 +17,8 @@ SEEDS = range(360)
 # Tried first, to save time. A change to the product shifts every schedule, and then the search goes on.
 LIKELY_SEEDS = {1, 3, 12, 18, 33, 51, 52, 59, 62, 108, 182, 209, 305, 1324, 3379}
 LIKELY_SEEDS |= {20, 21, 45, 47, 68, 71, 116, 191, 236, 359, 623, 1007}  # Of conversations.
+# Many seeds catch these. Any other can take minutes to catch once the schedules have shifted, so its test is slow.
+CAUGHT_EARLY = {"no fence", "no lease check after the ack", "a doubt is retried by default"}
 PROMISES = {
     "no boundary lost",
     "one history",
@@ -76,6 +78,14 @@ def test_a_seed_replays_exactly():
 
 
 @pytest.mark.parametrize("name", MUTANTS)
+def test_each_mutant_still_fits_the_source(name):
+    with mutated(name):  # It asserts that each piece that it replaces is there.
+        pass
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name in CAUGHT_EARLY else [pytest.mark.slow]) for name in MUTANTS]
+)
 def test_the_checker_catches(name):
     mutant = MUTANTS[name]
 

@@ -1,6 +1,6 @@
 """A world's runs, as `safepoint runs export` writes them."""
 
-from safepoint.core.log.exported import ExportedRun
+from safepoint.core.log.exported import exported_run
 from safepoint.core.ports import EVERYTHING
 from safepoint.sdk.client import setup_of
 from safepoint.sdk.host import Reader
@@ -11,7 +11,7 @@ async def exported(world):
     setup, found = setup_of(world.sp), []
     for ref in sorted((setup.ref(each.id) for each in await world.sp.runs()), key=lambda each: each.id):
         cursor = await Reader(setup.connected().backend, ref).existing(EVERYTHING)
-        found.append(ExportedRun.of(ref, cursor.head, cursor.entries))
+        found.append(exported_run(ref, cursor.head, cursor.entries))
     return found
 
 

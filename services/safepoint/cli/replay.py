@@ -18,7 +18,7 @@ from safepoint.cli.output import JsonFlag, errors
 from safepoint.cli.progress import Progress
 from safepoint.cli.replay_output import Printer
 from safepoint.core.errors import ConfigError, InvalidArgument, RunNotFound, SafepointError
-from safepoint.core.log.exported import ExportedRun
+from safepoint.core.log.exported import ExportedRun, exported_run
 from safepoint.replay import ReplayReport, replay_runs
 from safepoint.sdk.client import Safepoint, setup_of
 from safepoint.sdk.importing import import_client
@@ -133,7 +133,7 @@ async def _from_servers(
         async for ref, cursor, is_withheld in runs:
             if is_withheld:  # It is replayed all the same, so that a gate covers it, and only its status is shown.
                 withheld.add(ref.id)
-            yield ExportedRun.of(ref, cursor.head, cursor.entries)
+            yield exported_run(ref, cursor.head, cursor.entries)
     if export.removed:
         errors.print(f"Left out {export.removed:,} run(s) that were erased or purged.")
 

@@ -22,7 +22,7 @@ from safepoint.core.log.journal import Journal
 from safepoint.core.log.records import EXTERNAL_KINDS, Kind, Outcome, Record
 from safepoint.core.state.patch import apply_patch
 from safepoint.core.state.values import Json, thaw
-from safepoint.replay.results import Tokens, TurnEnding
+from safepoint.replay.results import Tokens, TurnEnding, tokens_in
 
 
 @dataclass(slots=True)
@@ -113,7 +113,7 @@ class _Fold:
         if isinstance(body, types.TurnStarted):
             self._start_attempt(body, record.header.at)
         if (turn := self.turn) is not None:
-            self._tokens += Tokens.of([record])
+            self._tokens += tokens_in([record])
             turn.bodies.append((record.id, body))
             self._note_call(body, record.header.at)
             if isinstance(body, types.TurnEnded):  # First, as its record drops the turn's actions from the journal.

@@ -31,16 +31,16 @@ class Tokens:
     input: int = 0
     output: int = 0
 
-    @classmethod
-    def of(cls, records: Iterable[Record]) -> "Tokens":
-        usages = (usage for record in records for usage in record.header.usage or ())
-        return sum((cls(each.input_tokens, each.output_tokens) for each in usages), Tokens())
-
     def __add__(self, other: "Tokens") -> "Tokens":
         return Tokens(self.input + other.input, self.output + other.output)
 
     def __str__(self) -> str:
         return f"{self.input:,} in and {self.output:,} out"
+
+
+def tokens_in(records: Iterable[Record]) -> Tokens:
+    usages = (usage for record in records for usage in record.header.usage or ())
+    return sum((Tokens(each.input_tokens, each.output_tokens) for each in usages), Tokens())
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 from safepoint.admin.export.reading import read_export
 from safepoint.core.conversation.ids import ConversationRef
 from safepoint.core.errors import InvalidArgument
-from safepoint.core.log.exported import ExportedRun
+from safepoint.core.log.exported import ExportedRun, records_of
 from safepoint.core.log.records import Kind, Record
 from safepoint.core.names import RunRef
 from safepoint.core.times import Duration, optional_seconds
@@ -105,7 +105,7 @@ class _Replay:
         """Start the run's turns, and return once the last one has started."""
         if not isinstance(run, ExportedRun):
             raise InvalidArgument("`runs` must be the path of one file from `safepoint runs export`, or its runs.")
-        records, result = run.log(), RunResult(run.id, run.tenant, run.agent, run.labels)
+        records, result = records_of(run), RunResult(run.id, run.tenant, run.agent, run.labels)
         place = ConversationRef.of_run(RunRef(run.tenant, run.id))
         if (reason := self._why_skipped(run, records)) or place is None:
             return self._add(replace(result, reason=reason))

@@ -27,7 +27,7 @@ from safepoint.replay.actions import (
 )
 from safepoint.replay.model_calls import CallsFromRecord
 from safepoint.replay.recorded_turns import RecordedTurn
-from safepoint.replay.results import Tokens, TurnResult
+from safepoint.replay.results import Tokens, TurnResult, tokens_in
 from safepoint.replay.tool_calls import ReplayedToolCalls
 from safepoint.replay.writer import ReplayWriter
 from safepoint.sdk.connection import Connection
@@ -118,7 +118,7 @@ class TurnReplay:
             await self._run_handler(turn, timeout)
         finally:
             await self._connection.close()
-        return self._result(Tokens() if calls_from_record else Tokens.of(self._writer.records))
+        return self._result(Tokens() if calls_from_record else tokens_in(self._writer.records))
 
     def _start(self, calls_from_record: bool) -> Turn[Any]:
         recorded, schema, writer = self._recorded, self._handler.schema, self._writer

@@ -17,7 +17,7 @@ from safepoint.common.listing import pages_of_runs
 from safepoint.core.access.exports import Purpose
 from safepoint.core.errors import ConfigError, InvalidArgument, RunErased
 from safepoint.core.log.cursor import ReadCursor
-from safepoint.core.log.exported import ExportedRun
+from safepoint.core.log.exported import ExportedRun, exported_run
 from safepoint.core.log.history import chain_problem
 from safepoint.core.names import RunRef
 from safepoint.core.policy.withholding import unassessed
@@ -55,7 +55,7 @@ class Export:
     async def lines(self) -> AsyncGenerator[ExportedRun]:
         async with contextlib.aclosing(self.runs()) as runs:
             async for ref, cursor, withheld in runs:
-                yield await asyncio.to_thread(ExportedRun.of, ref, cursor.head, cursor.entries, withheld=withheld)
+                yield await asyncio.to_thread(exported_run, ref, cursor.head, cursor.entries, withheld=withheld)
 
     async def runs(self) -> AsyncGenerator[WholeRun]:
         await self._prepare()

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from safepoint.core.errors import BadRecord, InvalidArgument
-from safepoint.core.log.exported import VERSION, ExportedRun
+from safepoint.core.log.exported import VERSION, ExportedRun, entries_of
 
 # A line is a whole run, and is read into memory.
 LINE_BYTES_MAX = 1024**3
@@ -48,7 +48,7 @@ def _run_of(line: bytes) -> ExportedRun | None:
     except ValidationError as error:
         raise InvalidArgument(_problem(error)) from None
     try:
-        run.entries()
+        entries_of(run)
     except BadRecord as error:
         raise InvalidArgument(f"{error}. {_AGAIN}") from None
     return run

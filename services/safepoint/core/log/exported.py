@@ -5,7 +5,7 @@ People keep these files, so this is a stored format. A release may add fields. A
 
 from dataclasses import asdict
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
@@ -35,10 +35,6 @@ class ExportedUsage(BaseModel):
     output_tokens: int
     cached_tokens: int = Field(description="These are among the input tokens.")
     cost: float | None = Field(description="Null if some call had no price.")
-
-    @classmethod
-    def of(cls, usage: Usage) -> Self:
-        return cls.model_validate(asdict(usage) | {"cost": usage.known_cost})
 
 
 class ExportedRun(BaseModel):
@@ -75,51 +71,57 @@ class ExportedRun(BaseModel):
         "A replay reads each turn's message, state, calls, results and approvals from these.",
     )
 
-    @classmethod
-    def of(cls, ref: RunRef, head: Head, entries: list[Entry], *, withheld: bool = False) -> Self:
-        """Build the line from all of a run's entries."""
-        records = [each.record for each in entries]
-        if head.conversation:
-            history = History.of(records)
-            messages, journal = plain(history.whole_transcript()), history.journal
-        else:
-            messages, journal = messages_in_state(chain_of(entries)), view_of(entries).journal
-        return cls(
-            v=VERSION,
-            id=ref.id,
-            tenant=ref.tenant,
-            agent=head.agent,
-            customer=head.customer,
-            status=head.status,
-            outcome=head.outcome,
-            labels=head.labels,
-            created_at=to_datetime(head.created_at),
-            ended_at=_time(head.ended_at),
-            usage={model: ExportedUsage.of(each) for model, each in head.usage.items()},
-            withheld=withheld,
-            messages=_customers_side(messages) if withheld else messages,
-            facts={} if withheld else journal.facts,
-            result=None if withheld or head.ended is Status.CANCELED else journal.result,
-            records=[] if withheld else [unencrypted(each).decode() for each in records],
-        )
 
-    def entries(self) -> list[Entry]:
-        """Return the log with each record's position. Raises `BadRecord` if one was changed, moved or taken out."""
-        cursor = ReadCursor(Head(), 0)
-        for number, text in enumerate(self.records, start=1):
-            try:
-                record = decode(text.encode())
-            except BadRecord as error:
-                raise BadRecord(f"{error} (record {number} of run {self.id!r})") from None
-            cursor.fold(record)
-            if cursor.rejected or (record.header.tenant, record.header.run) != (self.tenant, self.id):
-                raise BadRecord(f"broken_chain: record {number} of run {self.id!r} cannot follow those before it")
-        if not self.withheld and (cursor.head.id is None or cursor.head.status is not self.status):
-            raise BadRecord(f"broken_chain: run {self.id!r} lacks its last records")
-        return cursor.entries
+def exported_run(ref: RunRef, head: Head, entries: list[Entry], *, withheld: bool = False) -> ExportedRun:
+    """Build the line from all of a run's entries."""
+    records = [each.record for each in entries]
+    if head.conversation:
+        history = History.of(records)
+        messages, journal = plain(history.whole_transcript()), history.journal
+    else:
+        messages, journal = messages_in_state(chain_of(entries)), view_of(entries).journal
+    return ExportedRun(
+        v=VERSION,
+        id=ref.id,
+        tenant=ref.tenant,
+        agent=head.agent,
+        customer=head.customer,
+        status=head.status,
+        outcome=head.outcome,
+        labels=head.labels,
+        created_at=to_datetime(head.created_at),
+        ended_at=_time(head.ended_at),
+        usage={model: _usage(each) for model, each in head.usage.items()},
+        withheld=withheld,
+        messages=_customers_side(messages) if withheld else messages,
+        facts={} if withheld else journal.facts,
+        result=None if withheld or head.ended is Status.CANCELED else journal.result,
+        records=[] if withheld else [unencrypted(each).decode() for each in records],
+    )
 
-    def log(self) -> list[Record]:
-        return [each.record for each in self.entries()]
+
+def entries_of(line: ExportedRun) -> list[Entry]:
+    """Return the log with each record's position. Raises `BadRecord` if one was changed, moved or taken out."""
+    cursor = ReadCursor(Head(), 0)
+    for number, text in enumerate(line.records, start=1):
+        try:
+            record = decode(text.encode())
+        except BadRecord as error:
+            raise BadRecord(f"{error} (record {number} of run {line.id!r})") from None
+        cursor.fold(record)
+        if cursor.rejected or (record.header.tenant, record.header.run) != (line.tenant, line.id):
+            raise BadRecord(f"broken_chain: record {number} of run {line.id!r} cannot follow those before it")
+    if not line.withheld and (cursor.head.id is None or cursor.head.status is not line.status):
+        raise BadRecord(f"broken_chain: run {line.id!r} lacks its last records")
+    return cursor.entries
+
+
+def records_of(line: ExportedRun) -> list[Record]:
+    return [each.record for each in entries_of(line)]
+
+
+def _usage(usage: Usage) -> ExportedUsage:
+    return ExportedUsage.model_validate(asdict(usage) | {"cost": usage.known_cost})
 
 
 def _time(at: int | None) -> datetime | None:

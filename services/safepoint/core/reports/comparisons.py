@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from safepoint.core.reports.results import Comparison, Group, Share
+from safepoint.core.reports.results import Comparison, GroupFigures, Share
 from safepoint.core.reports.shares import ERROR_RATE, difference_interval, share
 from safepoint.core.reports.wording import SHARE_NAMES, percent
 
@@ -14,7 +14,7 @@ _COMPARED_OUTCOMES_MAX = 8
 _COMPARED_SHARES = ("no_person", "handed_off", "tool_trouble", "came_back")
 
 
-def compare(groups: Sequence[Group]) -> list[Comparison]:
+def compare(groups: Sequence[GroupFigures]) -> list[Comparison]:
     """Compare each of the next largest groups with the largest. Runs without the label take no part.
 
     Of twenty comparisons at 95% each, one would show a difference by chance alone. So they share the error rate, by
@@ -29,8 +29,8 @@ def compare(groups: Sequence[Group]) -> list[Comparison]:
     ]
 
 
-def _paired_shares(group: Group, baseline: Group) -> Iterator[tuple[str, Share, Share]]:
-    def count(outcome: str, *groups: Group) -> int:
+def _paired_shares(group: GroupFigures, baseline: GroupFigures) -> Iterator[tuple[str, Share, Share]]:
+    def count(outcome: str, *groups: GroupFigures) -> int:
         return sum(each.outcomes[outcome].count for each in groups if outcome in each.outcomes)
 
     outcomes = sorted({*group.outcomes, *baseline.outcomes}, key=lambda name: (-count(name, group, baseline), name))

@@ -20,7 +20,7 @@ class Share(_Result):
     high: float | None
 
 
-class Times(_Result):
+class Percentiles(_Result):
     """Percentiles of `count` waits, in seconds, to two significant digits."""
 
     count: int
@@ -29,7 +29,7 @@ class Times(_Result):
     p99: float | None
 
 
-class Approvals(_Result):
+class ApprovalFigures(_Result):
     """Tools' approvals and proposals, by how they ended. The waits are those that a reviewer's decision ended.
 
     `overridden` ones were approved with changes. A refusal that 0.1.0 recorded counts there too.
@@ -42,7 +42,7 @@ class Approvals(_Result):
     expired: int
     withdrawn: int
     open: int
-    wait_seconds: Times
+    wait_seconds: Percentiles
 
 
 class ToolFigures(_Result):
@@ -86,8 +86,8 @@ class Figures(_Result):
     turns: int
     turns_per_run: float | None
     failed_turns: int
-    reply_seconds: Times
-    approvals: Approvals
+    reply_seconds: Percentiles
+    approvals: ApprovalFigures
     tools: list[ToolFigures]
     crashes: int
     input_tokens: int
@@ -101,7 +101,7 @@ class _Named(_Result):
     group: str | None
 
 
-class Group(Figures, _Named):
+class GroupFigures(Figures, _Named):
     """The runs with one value of a label. `group` is None for those without the label, and "all" with no `by`."""
 
 
@@ -110,7 +110,7 @@ class _Timed(_Result):
     end: datetime
 
 
-class Interval(Figures, _Timed):
+class IntervalFigures(Figures, _Timed):
     """The runs that began in one hour, day or week. The first and the last interval are cut to the report's period."""
 
 
@@ -139,6 +139,6 @@ class Report(_Result):
     until: datetime
     by: str | None
     total: Figures
-    groups: list[Group]
+    groups: list[GroupFigures]
     comparisons: list[Comparison]
-    series: list[Interval]
+    series: list[IntervalFigures]

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from safepoint.core.reports.results import Approvals, Figures, ModelFigures, Times, ToolFigures
+from safepoint.core.reports.results import ApprovalFigures, Figures, ModelFigures, Percentiles, ToolFigures
 from safepoint.core.reports.shares import share
 from safepoint.core.reports.tally import OTHER, Tally
 from safepoint.core.reports.traits import ReportedRun
@@ -83,7 +83,7 @@ class Sums:
             turns_per_run=counts["turns"] / runs["with_turns"] if runs["with_turns"] else None,
             failed_turns=counts["failed_turns"],
             reply_seconds=_times(self._reply_ms),
-            approvals=Approvals(
+            approvals=ApprovalFigures(
                 asked=counts["approvals"],
                 open=counts["approvals"] - sum(ends.values()),
                 wait_seconds=_times(self._approval_ms),
@@ -120,7 +120,7 @@ def _model(name: str, sums: Mapping[str, Any]) -> ModelFigures:
     )
 
 
-def _times(waits: Mapping[str, int]) -> Times:
+def _times(waits: Mapping[str, int]) -> Percentiles:
     """`waits` says how often each number of milliseconds occurred. A percentile is the wait of the nearest rank."""
     ordered, total = sorted((int(wait), count) for wait, count in waits.items()), sum(waits.values())
 
@@ -131,4 +131,4 @@ def _times(waits: Mapping[str, int]) -> Times:
                 return wait / 1000
         return None
 
-    return Times(count=total, median=percentile(50), p95=percentile(95), p99=percentile(99))
+    return Percentiles(count=total, median=percentile(50), p95=percentile(95), p99=percentile(99))

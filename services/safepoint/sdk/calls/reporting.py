@@ -11,7 +11,7 @@ from safepoint.core.periods import Moment
 from safepoint.core.ports import Backend, RunFilter, Store
 from safepoint.core.reports.comparisons import compare
 from safepoint.core.reports.intervals import interval_starts, zone_named
-from safepoint.core.reports.results import Group, Interval, Report
+from safepoint.core.reports.results import GroupFigures, IntervalFigures, Report
 from safepoint.core.reports.sums import Sums
 from safepoint.core.reports.traits import WEEK_MICROSECONDS, ReportedRun
 from safepoint.core.times import to_datetime
@@ -52,7 +52,9 @@ async def read_report(
             raise InvalidArgument(
                 f"That label has more than {GROUPS_MAX:,} values. Group by another, or shorten the period."
             )
-    groups = [Group(group=name, **dict(sums.figures())) for name, sums in (by_group if by else {"all": total}).items()]
+    groups = [
+        GroupFigures(group=name, **dict(sums.figures())) for name, sums in (by_group if by else {"all": total}).items()
+    ]
     groups.sort(key=lambda each: (each.group is None, -each.runs, each.group))
     edges = [to_datetime(each).astimezone(zone) for each in (*starts, end)]
     return Report(
@@ -63,7 +65,8 @@ async def read_report(
         groups=groups,
         comparisons=compare(groups),
         series=[
-            Interval(start=edges[n], end=edges[n + 1], **dict(sums.figures())) for n, sums in enumerate(by_interval)
+            IntervalFigures(start=edges[n], end=edges[n + 1], **dict(sums.figures()))
+            for n, sums in enumerate(by_interval)
         ],
     )
 

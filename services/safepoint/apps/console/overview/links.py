@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Self
 
 from safepoint.apps.console.rendering import url
-from safepoint.core.reports.results import Interval
+from safepoint.core.reports.results import IntervalFigures
 from safepoint.core.reports.traits import Trait
 
 # The filter that selects the runs behind each of a report's shares.
@@ -32,7 +32,7 @@ class RunsLink:
             filters |= {"without_label": name} if value is None else {f"label.{name}": value}
         return url("/runs", since=self.since.isoformat(), until=self.until.isoformat(), forks="no", **filters)
 
-    def during(self, interval: Interval) -> Self:
+    def during(self, interval: IntervalFigures) -> Self:
         return replace(self, since=interval.start, until=interval.end)
 
     def in_group(self, label: str, value: str | None) -> Self:

@@ -7,7 +7,7 @@ from typing import Any
 from safepoint.apps.console.overview.links import SHARE_TRAITS, RunsLink
 from safepoint.apps.console.overview.plots import Plot, Plotter, Series
 from safepoint.apps.console.rendering import outcome_name
-from safepoint.core.reports.results import Figures, Interval, Share
+from safepoint.core.reports.results import Figures, IntervalFigures, Share
 from safepoint.core.reports.traits import Trait
 from safepoint.core.reports.wording import NO_FIGURE, SHARE_NAMES, cost_text, percent, seconds_text, share_text
 
@@ -44,7 +44,7 @@ def _having(trait: Trait) -> Link:
     return lambda runs, _: runs(having=trait)
 
 
-def _counts(name: str, tone: str, count: Callable[[Interval], int], link: Link) -> Series:
+def _counts(name: str, tone: str, count: Callable[[IntervalFigures], int], link: Link) -> Series:
     return Series(name, tone, count, link, lambda interval: f"{count(interval):,}")
 
 
@@ -56,7 +56,7 @@ def outcome_tones(total: Figures) -> dict[str, str]:
 
 def outcomes_plot(plotter: Plotter, total: Figures) -> Plot:
     def series(name: str, tone: str) -> Series:
-        def count(interval: Interval) -> int:
+        def count(interval: IntervalFigures) -> int:
             return interval.outcomes[name].count if name in interval.outcomes else 0
 
         return _counts(outcome_name(name), tone, count, lambda runs, _: runs(outcome=name))

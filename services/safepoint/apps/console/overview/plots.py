@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from safepoint.apps.console.overview.links import RunsLink
-from safepoint.core.reports.results import Interval
+from safepoint.core.reports.results import IntervalFigures
 
 _BAR_SHARE = 0.72  # Of an interval's width.
 _BAR_WIDTH_MAX = 14
@@ -20,9 +20,9 @@ class Series:
 
     name: str
     tone: str  # A class in overview.css.
-    value: Callable[[Interval], float | None]
-    link: Callable[[RunsLink, Interval], str]
-    text: Callable[[Interval], str] | None = None  # If the value alone does not say enough.
+    value: Callable[[IntervalFigures], float | None]
+    link: Callable[[RunsLink, IntervalFigures], str]
+    text: Callable[[IntervalFigures], str] | None = None  # If the value alone does not say enough.
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +56,7 @@ class Plot:
 
 @dataclass(frozen=True, slots=True)
 class Plotter:
-    intervals: Sequence[Interval]
+    intervals: Sequence[IntervalFigures]
     every: str
     runs: RunsLink
 
