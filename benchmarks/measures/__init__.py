@@ -38,11 +38,11 @@ class Measure(NamedTuple):
 
 # Those that load in bulk come last, so that the servers' tidying up disturbs no latency.
 MEASURES = {
-    "boundary": Measure("Durable boundary, turns 1 to {turns}", boundaries.boundary),
+    "boundary": Measure("A saved step, turns 1 to {turns}", boundaries.boundary),
     "storage": Measure("Bytes in Postgres for {long_turns} turns", storage.storage),
-    "conversations": Measure("Durable boundary, recorded conversations", boundaries.recorded),
-    "long": Measure("Durable boundary at turn {long_turns}", boundaries.long_run),
-    "encryption": Measure("Durable boundary, encrypted", privacy.encryption),
+    "conversations": Measure("A saved step, recorded conversations", boundaries.recorded),
+    "long": Measure("A saved step at turn {long_turns}", boundaries.long_run),
+    "encryption": Measure("A saved step, encrypted", privacy.encryption),
     "graph": Measure("A LangGraph graph on each saver", graphs.graph),
     "ephemeral": Measure("Ephemeral checkpoint", boundaries.ephemeral),
     "claim": Measure("Claim to verdict", round_trips.claim),

@@ -44,4 +44,4 @@ async def replicated(rig: Rig, section: Section) -> None:
     for name, repeats in turns.items():
         section.add(f"{name}, a turn", "ms", repeats)
     for name, repeats in rates.items():
-        section.add(f"{name}, {sizes.concurrent_runs} at once", "turns/s", repeats)
+        section.add(f"{name}, {sizes.concurrent_runs} at once", "steps/s", repeats)

@@ -38,6 +38,6 @@ async def throughput(rig: Rig, section: Section) -> None:
     found = await interleave(trials, sizes.slow_repeats, warm_up=False)
     rows = await main.postgres.fetchval(count) - before
     check(rows == len(ours) * sizes.slow_repeats * runs * sizes.turns, "every boundary has its row in Postgres")
-    rates = {name: section.add(name, "turns/s", repeats) for name, repeats in found.items()}
+    rates = {name: section.add(name, "steps/s", repeats) for name, repeats in found.items()}
     for each, (peer, times) in itertools.product(ours, _TIMES_AS_MANY.items()):
         section.compare(rates[each.name], rates[peer], ">=", times)
